@@ -1,0 +1,14 @@
+// The log: one line for each event, on standard error. Any thread may call it.
+//
+// Control characters in a message are written as '?', so that no input can forge a line.
+#pragma once
+
+#include "base/status.h"
+
+typedef enum { LOG_LEVEL_INFO, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR } log_level;
+
+void log_line(log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+#define log_info(...) log_line(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,0 +1,24 @@
+load(":prefix.bzl", "PREFIX")
+
+package(default_visibility = ["//visibility:public"])
+
+LIBRARIES = PREFIX + "/targets/x86_64-linux/lib"
+
+# The runtime is linked statically. The rpath is where cuBLASLt is found when it is first needed.
+cc_library(
+    name = "runtime",
+    linkopts = [
+        LIBRARIES + "/libcudart_static.a",
+        "-Wl,-rpath," + LIBRARIES,
+        "-lstdc++",
+        "-ldl",
+        "-lrt",
+    ],
+)
+
+genrule(
+    name = "nvcc",
+    outs = ["nvcc.sh"],
+    cmd = """printf '#!/bin/sh\\nexec "%s" "$$@"\\n' '{}/bin/nvcc' >$@""".format(PREFIX),
+    executable = True,
+)
