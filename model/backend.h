@@ -1,0 +1,160 @@
+// What the forward pass needs of a device: memory, a queue, and six coarse operations.
+//
+// One thread drives a backend. Operations join its queue in order and may run later; the first
+// that fails is reported by `wait`. Their pointers are to the backend's own memory.
+//
+// Sums are FP32. An operand, the input of a matrix or a cached key or value, has the backend's own
+// float type. All arrays are dense and row-major.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/status.h"
+#include "model/batch.h"
+#include "model/description.h"
+
+typedef struct operand operand;
+
+// hidden[t] = scale * table[id of token t]
+typedef struct {
+  const batch *batch;
+  const matrix *table;
+  float scale;
+  const int32_t *last_sampled;  // [slots]
+  float *hidden;
+} embed_op;
+
+// A block's output: N(sum over j of weights[row][j] * sums[row][j]).
+typedef struct {
+  const float *sums;     // [rows][terms][width]; NULL: no such branch
+  int terms;             // 1 where `weights` is NULL
+  const float *weights;  // [rows][terms]
+  const vector *norm;    // NULL: none
+} join_branch;
+
+typedef struct {
+  const vector *norm;  // NULL: no such output
+  operand *values;
+} join_output;
+
+enum { JOIN_BRANCHES = 2, JOIN_OUTPUTS = 3 };
+
+// Adds blocks' outputs to the residual stream, and normalizes it for the blocks that follow:
+//     hidden = (hidden + branch_scale * N_sum(sum of branches)) * scalar;  output = N(hidden)
+// Without a branch `hidden` is only read.
+typedef struct {
+  int rows;
+  int width;
+  float epsilon;
+  float *hidden;
+  const int32_t *pick;  // NULL, or without a branch the row of `hidden` for each output row
+  join_branch branches[JOIN_BRANCHES];
+  const vector *sum_norm;  // NULL: none
+  float branch_scale;
+  float scalar;
+  join_output outputs[JOIN_OUTPUTS];
+} join_op;
+
+// Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
+// are still in range.
+typedef struct {
+  int rows;
+  const router_block *router;
+  const float *scores;  // [rows][experts]
+  int32_t *experts;     // [rows][top_k]
+  float *weights;       // [rows][top_k]
+} route_op;
+
+// output = W input + bias: sums [rows][matrix rows], or, from a gated matrix, operands
+// [rows][matrix rows / 2].
+//
+// With `routes`, the latest route operation, there is an output row for each of a token's experts.
+// A gated bank reads one input row for each token, and an ungated one a row for each output.
+typedef struct {
+  int rows;  // tokens
+  const matrix *matrix;
+  const route_op *routes;
+  const operand *input;
+  void *output;
+} linear_op;
+
+// Normalizes and rotates queries and keys, stores keys and values, and attends causally. Slots
+// that no token has written may hold anything, NaN included.
+typedef struct {
+  const batch *batch;
+  const attention_block *block;
+  float epsilon;
+  int pool;
+  const float *qkv;  // [tokens][rows of block->qkv]
+  operand *cache;    // [pages][kv_heads][key, value][PAGE_TOKENS][head_size]
+  operand *output;   // [tokens][heads][head_size]
+} attend_op;
+
+// Scores or samples each row (see sampling.h). A sample is kept as its slot's last, 0 if the row
+// failed, and where the output is `penalized` it is added to the slot's tallies.
+typedef struct {
+  int rows;
+  int vocabulary;
+  float logit_scale;
+  float logit_cap;
+  const batch_output *outputs;
+  float *sums;            // [rows][vocabulary]; left undefined
+  uint32_t *tallies;      // [slots][vocabulary]
+  int32_t *last_sampled;  // [slots]
+  step_output *results;
+} sample_op;
+
+// The largest operations that will follow.
+typedef struct {
+  int tokens;
+  int sample_rows;
+  const model_description *model;  // already placed
+} backend_limits;
+
+enum { MARK_LIMIT = 4 };
+
+typedef struct backend backend;
+struct backend {
+  char name[96];  // such as "GPU 0 (NVIDIA H200)"
+  size_t operand_bytes;
+  int queue_depth;  // steps worth having under way at once: 1 where operations run when called
+  int step_tokens;  // the size of step that suits it
+
+  // Frees the backend and all memory that it handed out.
+  void (*destroy)(backend *self);
+
+  // The bytes that `allocate` can still reasonably give, and those that it and `place` have taken.
+  size_t (*free_bytes)(backend *self);
+  size_t (*used_bytes)(backend *self);
+
+  // Memory with undefined contents: the backend's own, or host memory that it copies fastest.
+  status (*allocate)(backend *self, size_t size_bytes, void **out);
+  status (*allocate_host)(backend *self, size_t size_bytes, void **out);
+
+  // Reads matrices in, and sets each one's `placed`.
+  status (*place)(backend *self, matrix *const *matrices, int count);
+
+  // Sets up working memory, so that operations need allocate none.
+  status (*reserve)(backend *self, const backend_limits *limits);
+
+  // Memory from `allocate_host` must stay untouched until a later mark is reached. Other host
+  // memory is done with when the call returns.
+  void (*upload)(backend *self, void *to, const void *from_host, size_t size_bytes);
+  void (*download)(backend *self, void *to_host, const void *from, size_t size_bytes);
+  void (*fill)(backend *self, void *to, int byte, size_t size_bytes);
+
+  // Queues what `record` queues. The caller promises that equal keys record equal operations, so a
+  // backend may replay an earlier recording.
+  void (*replay)(backend *self, int key, void (*record)(void *context), void *context);
+
+  // Sets one of MARK_LIMIT marks at the end of the queue, and blocks until a mark is reached.
+  void (*mark)(backend *self, int mark);
+  status (*wait)(backend *self, int mark);
+
+  void (*embed)(backend *self, const embed_op *op);
+  void (*join)(backend *self, const join_op *op);
+  void (*route)(backend *self, const route_op *op);
+  void (*linear)(backend *self, const linear_op *op);
+  void (*attend)(backend *self, const attend_op *op);
+  void (*sample)(backend *self, const sample_op *op);
+};

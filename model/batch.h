@@ -1,0 +1,43 @@
+// A step as backends read it: flat arrays in the backend's memory.
+#pragma once
+
+#include <stdint.h>
+
+#include "model/step.h"
+
+enum { LAST_SAMPLED = -1, SAMPLE = -1 };
+
+typedef struct {
+  int32_t id;  // or LAST_SAMPLED, in its slot
+  int32_t slot;
+  int32_t position;
+  int32_t table[POOL_LIMIT];  // position p is in page pages[table[pool] + p / PAGE_TOKENS]
+} batch_token;
+
+// Up to SPAN_TOKENS consecutive tokens of one sequence.
+enum { SPAN_TOKENS = 64 };
+typedef struct {
+  int32_t first;
+  int32_t count;
+} batch_span;
+
+typedef struct {
+  sampling sampling;
+  int32_t slot;
+  int32_t position;  // of the token that it predicts
+  int32_t target;    // or SAMPLE
+  int32_t penalized;
+} batch_output;
+
+// Sequences of one token come first, and spans cover the tokens of the others.
+typedef struct {
+  int token_count;
+  int single_count;
+  int span_count;
+  int output_count;
+  const batch_token *tokens;
+  const batch_span *spans;
+  const batch_output *outputs;
+  const int32_t *output_rows;  // the token that each output follows
+  const int32_t *pages;
+} batch;

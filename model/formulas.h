@@ -1,0 +1,61 @@
+// Scalar formulas that both backends compile, so that each is written once.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+#include "model/sampling.h"
+#include "model/weights.h"
+
+#ifdef __CUDACC__
+#define FORMULA static inline __host__ __device__
+#else
+#define FORMULA static inline
+#endif
+
+FORMULA float apply_gate(gating how, float gate, float up) {
+  float slope = 1;  // every kind is gate * sigmoid(slope * gate)
+  if (how.kind == GATE_GELU_TANH) {
+    slope = 1.5957691216F * (1 + 0.044715F * gate * gate);
+  } else if (how.kind == GATE_CLAMPED) {
+    slope = 1.702F;  // The comparisons let a NaN through, which fminf would hide.
+    gate = gate > how.limit ? how.limit : gate;
+    up = (fabsf(up) > how.limit ? copysignf(how.limit, up) : up) + 1;
+  }
+  return gate / (1 + expf(-slope * gate)) * up;
+}
+
+// A non-finite sum stays non-finite.
+FORMULA float finish_logit(float sum, float scale, float cap) {
+  return cap > 0 && fabsf(sum) < INFINITY ? cap * tanhf(sum * scale / cap) : sum * scale;
+}
+
+// A token's tally is twice the times it was generated, plus 1 if the prompt holds it.
+enum { TALLY_PROMPT = 1, TALLY_GENERATED = 2 };
+
+FORMULA float penalize(const sampling *rules, float logit, uint32_t tally) {
+  if (!tally) return logit;
+  logit = logit > 0 ? logit / rules->repetition_penalty : logit * rules->repetition_penalty;
+  uint32_t generated = tally / TALLY_GENERATED;
+  if (!generated) return logit;
+  return logit - rules->presence_penalty - (float)generated * rules->frequency_penalty;
+}
+
+FORMULA uint64_t scramble(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return bits ^ (bits >> 31);
+}
+
+// 32 random bits for one candidate at one position.
+FORMULA uint32_t noise_bits(uint64_t seed, int32_t position, int32_t token) {
+  uint64_t counter = (uint64_t)(uint32_t)position << 32 | (uint32_t)token;
+  return (uint32_t)(scramble(scramble(seed) + (counter + 1) * 0x9e3779b97f4a7c15U) >> 32);
+}
+
+// Standard Gumbel noise, finite for all bits. Winners come from `tail` near 0, where a float is
+// finest; near 1 it would round to 1, so it is held below.
+FORMULA float gumbel_noise(uint32_t bits) {
+  float tail = fminf(((float)bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+  return -logf(-log1pf(-tail));
+}

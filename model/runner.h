@@ -1,0 +1,57 @@
+// A model on a backend: its weights, its KV pages, and a short queue of steps.
+//
+// The runner owns the pages' memory; who uses which page is the scheduler's business. One thread
+// at a time calls a runner.
+#pragma once
+
+#include "model/backend.h"
+#include "model/step.h"
+
+typedef struct {
+  int slots;            // sequences that may be live at once
+  int context;          // 0: the model's own, or as much as fits; else it must fit
+  int step_tokens;      // the most tokens in a step; 0: what suits the backend
+  size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
+  int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
+} runner_options;
+
+typedef struct {
+  int window;  // keys that its layers see; 0: all
+  int page_count;
+  size_t page_bytes;
+} pool_shape;
+
+// Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
+typedef struct {
+  int slots;
+  int context;
+  int step_tokens;  // at least `slots`
+  int queue_depth;  // steps that may be submitted and not yet collected
+  int pool_count;
+  pool_shape pools[POOL_LIMIT];
+} runner_capacity;
+
+typedef struct runner runner;
+
+// Places the model's weights on the backend. Both must outlive the runner.
+MUST_USE status runner_create(backend *device, model_description *model,
+                              const runner_options *options, runner **out);
+void runner_destroy(runner *self);
+
+const runner_capacity *runner_get_capacity(const runner *self);
+
+// Tells a slot the tokens so far, of which those from `generated_from` on were generated. Needed
+// before a sequence with penalties first samples in a slot; its samples are then counted for it.
+void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
+                        int generated_from);
+
+// Queues a step, which is not read after the call. Steps run in order, so one may read what the
+// one before it writes.
+void runner_submit(runner *self, const step *plan);
+
+// Waits for the oldest step. Its outputs, in the order of its sequences, stay valid until the next
+// submit. After a failure the backend is lost.
+MUST_USE status runner_collect(runner *self, const step_output **outputs);
+
+// Queues a fill of one page with NaN, which tests use to show that a free page is never read.
+void runner_spoil_page(runner *self, int pool, int page);
