@@ -1,0 +1,44 @@
+// The process's counters, gauges and histograms, and their Prometheus text.
+//
+// A metric is a static variable of the file that updates it, and is listed from the program's
+// start. Any thread may update one, without a lock.
+//
+//     COUNTER(tokens_total, "Tokens generated.");    // sheaf_tokens_total
+//     metric_add(&tokens_total, 1);
+#pragma once
+
+#include <stdint.h>
+
+typedef enum { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM } metric_kind;
+
+// A histogram's bounds go from 0.0001 to 100 in steps of 1, 2.5, 5, which suits seconds.
+enum { METRIC_BOUND_COUNT = 19 };
+
+typedef struct metric {
+  const char *name, *help;
+  metric_kind kind;
+  _Atomic double value;  // a histogram's sum
+  _Atomic uint64_t buckets[METRIC_BOUND_COUNT + 1];
+  struct metric *next;
+} metric;
+
+#define COUNTER(variable, text) DEFINE_METRIC(variable, METRIC_COUNTER, text)
+#define GAUGE(variable, text) DEFINE_METRIC(variable, METRIC_GAUGE, text)
+#define HISTOGRAM(variable, text) DEFINE_METRIC(variable, METRIC_HISTOGRAM, text)
+
+void metric_add(metric *counter_or_gauge, double amount);
+void metric_set(metric *gauge, double value);
+void metric_observe(metric *histogram, double value);
+
+// Every metric, in Prometheus' text format. The caller frees it.
+char *metrics_text(void);
+
+// The macros' helpers.
+#define DEFINE_METRIC(variable, type, text)                            \
+  static metric variable;                                              \
+  __attribute__((constructor)) static void register_##variable(void) { \
+    metric_register(&(variable));                                      \
+  }                                                                    \
+  static metric variable = {.name = "sheaf_" #variable, .help = (text), .kind = (type)}
+
+void metric_register(metric *self);

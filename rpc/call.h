@@ -1,0 +1,95 @@
+// An asynchronous call in this process: one request, any number of replies, then one status.
+//
+//     caller                         service
+//     call_start    -- request -->   start
+//     on_reply      <-- replies --   call_reply
+//     on_end        <-- status ---   call_finish
+//     call_cancel, call_pause  -->   changed, call_cancelled, call_backed_up
+//
+// A layer is a service that calls another. Its inner call names the outer one as its parent, and so
+// inherits cancellation, the deadline and back-pressure.
+//
+// Everything runs on the service's loop, except where marked. `on_reply` and `on_end` never run
+// inside a function of this header. Messages are copied, so a sender may build them on its stack.
+#pragma once
+
+#include "base/status.h"
+#include "rpc/loop.h"
+#include "rpc/message.h"
+
+typedef struct call call;
+typedef struct service service;
+
+typedef enum {
+  METHOD_UNARY,     // one reply
+  METHOD_STREAM,    // many replies
+  METHOD_DIALOGUE,  // a stream of requests on the wire, of which each is a unary call here
+} method_kind;
+
+typedef struct {
+  const char *path;  // "/package.Service/Method"
+  method_kind kind;
+  const ProtobufCMessageDescriptor *request_type, *reply_type;
+  // Optional: adds a reply to the one that waits before it. Both come from `message_copy`.
+  void (*merge)(message *waiting, message *next);
+} method;
+
+// The first member of whatever answers calls.
+struct service {
+  loop *loop;
+  // Refuses the call at once, or takes it and owes it one `call_finish`, even if it is cancelled.
+  status (*start)(service *self, call *incoming);
+  // Optional: an unfinished call was cancelled, or is no longer backed up.
+  void (*changed)(service *self, call *incoming);
+};
+
+// ---- The caller's side. The call is valid until `on_end` returns.
+
+typedef struct {
+  const method *method;
+  const message *request;
+  call *parent;     // optional: a call that the caller is answering, and finishes after this one
+  double deadline;  // on `clock_seconds`; 0: none, or the parent's
+  void (*on_reply)(void *context, message *reply);  // may change the reply, but not keep it
+  void (*on_end)(void *context, const status *result);
+  void *context;
+} call_options;
+
+// After a refusal no callback runs. `out` may be NULL.
+MUST_USE status call_start(service *callee, const call_options *options, call **out);
+
+// Drops the replies that wait, and ends the call with `reason` without waiting for the service.
+void call_cancel(call *self, status reason);
+
+// While a call is paused, its replies and its end wait.
+void call_pause(call *self, bool paused);
+
+// From a thread other than the loop: makes a call and waits for its end. `on_reply` runs on the
+// loop, and `on_end` is not used.
+MUST_USE status call_and_wait(service *callee, const call_options *options);
+
+// ---- The service's side: from any thread, without blocking, until `call_finish`.
+
+const method *call_method(const call *self);
+const message *call_request(const call *self);
+double call_deadline(const call *self);
+
+// Whether the caller has left or the deadline has passed. The service should finish soon.
+bool call_cancelled(const call *self);
+
+// Whether so many replies wait that the service should send no more until `changed`.
+bool call_backed_up(const call *self);
+
+void call_reply(call *self, const message *reply);
+
+// `changed` may still be running, so a service calls `loop_settle` before it frees itself.
+void call_finish(call *self, status result);
+
+// ---- For a service's own use, on the loop.
+
+// A pointer that `changed` can find again.
+void call_set_state(call *self, void *state);
+void *call_state(const call *self);
+
+// Hands a call, unchanged, to another service. For use as the result of `start`.
+MUST_USE status call_forward(call *self, service *callee);

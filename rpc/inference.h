@@ -1,0 +1,42 @@
+// The methods of sheaf.v1.Inference, for calls (rpc/call.h) through a stack of services:
+//
+//     gRPC server or command -> sessions -> text front -> engine
+//                    command -> gRPC client
+//
+// Below the sessions, calls are stateless, complete and valid:
+//
+//   - `session_id` is empty, `offset` is unset, and `prompt.tokens` is the whole list: at least one
+//     token, each in the vocabulary, within the context.
+//   - Prefill: with `logprobs`, `logprobs_from` is set, from 1 to the list's length. The one reply
+//     has `cached_tokens` and the scores from that position on.
+//   - Decode: `sampling` has every field set and in range. `max_tokens` is set, at least 1, and
+//     fits the context. Replies have `tokens` and, if asked, `logprobs`. The last has
+//     `finish_reason` and `usage.cached_tokens`; a first reply should have the latter too, since a
+//     stop string may end the call early.
+//
+// The sessions fill in the rest of each reply. The text front answers Tokenize and handles `stop`
+// and `text`, so an engine sees only Prefill and Decode.
+#pragma once
+
+#include "proto/sheaf/v1/inference.pb-c.h"
+#include "rpc/call.h"
+
+typedef Sheaf__V1__PrefillRequest prefill_request;
+typedef Sheaf__V1__PrefillResponse prefill_reply;
+typedef Sheaf__V1__DecodeRequest decode_request;
+typedef Sheaf__V1__DecodeResponse decode_reply;
+typedef Sheaf__V1__ReleaseRequest release_request;
+typedef Sheaf__V1__ReleaseResponse release_reply;
+typedef Sheaf__V1__ListModelsRequest list_models_request;
+typedef Sheaf__V1__ListModelsResponse list_models_reply;
+typedef Sheaf__V1__TokenizeRequest tokenize_request;
+typedef Sheaf__V1__TokenizeResponse tokenize_reply;
+
+extern const method inference_prefill, inference_decode, inference_release, inference_list_models,
+    inference_tokenize;
+
+// All of them, then NULL.
+extern const method *const inference_methods[];
+
+// The largest reply that stock clients accept.
+enum { REPLY_LIMIT_BYTES = 4 << 20 };

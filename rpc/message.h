@@ -1,0 +1,33 @@
+// protobuf-c messages of any type, and their strings. Any thread may call these.
+//
+// In C, every `string` field is a `byte_string`: it may hold a NUL, does not end in one, and has
+// NULL data when empty. Its UTF-8, and the values of enums, are for the reader to check.
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/status.h"
+
+typedef ProtobufCMessage message;
+typedef ProtobufCBinaryData byte_string;
+
+// Borrows a C string.
+static inline byte_string byte_string_of(const char *text) {
+  return (byte_string){.len = strlen(text), .data = (uint8_t *)text};
+}
+
+static inline bool byte_string_equals(byte_string bytes, const char *text) {
+  return bytes.len == strlen(text) && (bytes.len == 0 || memcmp(bytes.data, text, bytes.len) == 0);
+}
+
+// Reads bytes from a peer. Refuses what is malformed or would take undue memory.
+MUST_USE status message_parse(const ProtobufCMessageDescriptor *type, byte_string packed,
+                              message **out);
+
+// A deep copy.
+message *message_copy(const message *original);
+
+// Releases a parsed or copied message. Accepts NULL.
+void message_free(message *self);
