@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "model/step.h"
+#include "model/kv_plan.h"
 
 enum { LAST_SAMPLED = -1, SAMPLE = -1 };
 
@@ -41,3 +41,11 @@ typedef struct {
   const int32_t *output_rows;  // the token that each output follows
   const int32_t *pages;
 } batch;
+
+// The most bytes that the arrays of a step within `capacity` take.
+size_t batch_bytes_limit(const runner_capacity *capacity);
+
+// Writes a step's arrays to `host`, and returns their bytes. `out` describes them as they will lie
+// once copied to `device`. Their places depend on the counts alone.
+size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
+                  const uint8_t *device, batch *out);

@@ -5,31 +5,8 @@
 #pragma once
 
 #include "model/backend.h"
+#include "model/kv_plan.h"
 #include "model/step.h"
-
-typedef struct {
-  int slots;            // sequences that may be live at once
-  int context;          // 0: the model's own, or as much as fits; else it must fit
-  int step_tokens;      // the most tokens in a step; 0: what suits the backend
-  size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
-  int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
-} runner_options;
-
-typedef struct {
-  int window;  // keys that its layers see; 0: all
-  int page_count;
-  size_t page_bytes;
-} pool_shape;
-
-// Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
-typedef struct {
-  int slots;
-  int context;
-  int step_tokens;  // at least `slots`
-  int queue_depth;  // steps that may be submitted and not yet collected
-  int pool_count;
-  pool_shape pools[POOL_LIMIT];
-} runner_capacity;
 
 typedef struct runner runner;
 

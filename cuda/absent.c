@@ -1,0 +1,11 @@
+// The CUDA backend of a build without CUDA.
+#include "cuda/cuda.h"
+
+int cuda_device_count(void) {
+  return 0;
+}
+
+status cuda_backend_create(int device, backend **out) {
+  *out = NULL;
+  return failure(STATUS_FAILED_PRECONDITION, "GPU %d: this build of Sheaf has no CUDA", device);
+}

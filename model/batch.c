@@ -1,0 +1,119 @@
+#include "model/batch.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/numbers.h"
+
+// The offset of each array, in bytes.
+typedef struct {
+  size_t outputs;
+  size_t output_rows;
+  size_t tokens;
+  size_t spans;
+  size_t pages;
+} layout;
+
+static layout lay_out(const batch *counts) {
+  layout at = {0};
+  at.output_rows = at.outputs + counts->output_count * sizeof(batch_output);
+  at.tokens = at.output_rows + counts->output_count * sizeof(int32_t);
+  at.spans = at.tokens + counts->token_count * sizeof(batch_token);
+  at.pages = at.spans + counts->span_count * sizeof(batch_span);
+  return at;
+}
+
+size_t batch_bytes_limit(const runner_capacity *capacity) {
+  int most = capacity->step_tokens;
+  size_t pages = DIVIDE_UP(capacity->context, PAGE_TOKENS);
+  return lay_out(&(batch){.token_count = most, .span_count = most, .output_count = most}).pages +
+         pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
+}
+
+static batch count(const step *plan) {
+  batch counts = {0};
+  for (int i = 0; i < plan->sequence_count; i++) {
+    int tokens = plan->sequences[i].token_count;
+    counts.token_count += tokens;
+    counts.single_count += tokens == 1;
+    counts.span_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, SPAN_TOKENS);
+    counts.output_count += plan->sequences[i].output_count;
+  }
+  return counts;
+}
+
+// Where the next item of each array goes.
+typedef struct {
+  batch_token *tokens;
+  int next_single;
+  int next_other;
+  batch_span *span;
+  batch_output *output;
+  int32_t *output_row;
+  int32_t *pages;
+  int page_count;
+} packer;
+
+// Copies the part of each page table that the sequence's tokens see.
+static void pack_pages(packer *to, const step_sequence *from, const runner_capacity *capacity,
+                       int32_t table[POOL_LIMIT]) {
+  int end = DIVIDE_UP(from->position + from->token_count, PAGE_TOKENS);
+  for (int pool = 0; pool < capacity->pool_count; pool++) {
+    int first = first_page_seen(from->position, capacity->pools[pool].window);
+    memcpy(to->pages + to->page_count, from->pages[pool] + first, (end - first) * sizeof(int32_t));
+    table[pool] = to->page_count - first;
+    to->page_count += end - first;
+  }
+}
+
+static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
+  for (int i = 0; i < from->output_count; i++) {
+    *to->output_row++ = first_row + from->first_output + i;
+    *to->output++ = (batch_output){
+        .sampling = from->sampling,
+        .slot = from->slot,
+        .position = from->position + from->first_output + i + 1,
+        .target = from->targets ? from->targets[i] : SAMPLE,
+        .penalized = !from->targets && sampling_has_penalties(&from->sampling),
+    };
+  }
+}
+
+static void pack_sequence(packer *to, const step_sequence *from, const runner_capacity *capacity) {
+  assert(from->slot < capacity->slots && from->position + from->token_count <= capacity->context);
+  int *next_row = from->token_count == 1 ? &to->next_single : &to->next_other;
+  batch_token token = {.slot = from->slot};
+  pack_pages(to, from, capacity, token.table);
+  pack_outputs(to, from, *next_row);
+  for (int i = 0; i < from->token_count; i++, ++*next_row) {
+    token.id = from->tokens ? from->tokens[i] : LAST_SAMPLED;
+    token.position = from->position + i;
+    to->tokens[*next_row] = token;
+    if (from->token_count > 1 && i % SPAN_TOKENS == 0) {
+      *to->span++ = (batch_span){*next_row, MIN(SPAN_TOKENS, from->token_count - i)};
+    }
+  }
+}
+
+size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
+                  const uint8_t *device, batch *out) {
+  *out = count(plan);
+  assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
+  layout at = lay_out(out);
+  out->outputs = (const batch_output *)(device + at.outputs);
+  out->output_rows = (const int32_t *)(device + at.output_rows);
+  out->tokens = (const batch_token *)(device + at.tokens);
+  out->spans = (const batch_span *)(device + at.spans);
+  out->pages = (const int32_t *)(device + at.pages);
+
+  packer to = {
+      .tokens = (batch_token *)(host + at.tokens),
+      .next_other = out->single_count,
+      .span = (batch_span *)(host + at.spans),
+      .output = (batch_output *)(host + at.outputs),
+      .output_row = (int32_t *)(host + at.output_rows),
+      .pages = (int32_t *)(host + at.pages),
+  };
+  for (int i = 0; i < plan->sequence_count; i++) pack_sequence(&to, &plan->sequences[i], capacity);
+  return at.pages + to.page_count * sizeof(int32_t);
+}

@@ -1,0 +1,179 @@
+#include "model/forward.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+// Enough rows to keep the head's product efficient, at a megabyte of logits each.
+enum { SAMPLE_ROW_LIMIT = 256 };
+
+// The most elements that any layer needs for one token.
+typedef struct {
+  size_t qkv, attended, dense_gated, scores, routes, expert_gated;
+} widths;
+
+static widths measure(const model_description *model) {
+  widths most = {0};
+  for (int i = 0; i < model->layer_count; i++) {
+    const layer_description *layer = &model->layers[i];
+    most.qkv = MAX(most.qkv, (size_t)layer->attention.qkv->rows);
+    most.attended = MAX(most.attended, (size_t)layer->attention.output->columns);
+    if (layer->dense.down) {
+      most.dense_gated = MAX(most.dense_gated, (size_t)layer->dense.down->columns);
+    }
+    if (layer->experts.down) {
+      size_t top_k = layer->router.top_k;
+      most.scores = MAX(most.scores, (size_t)layer->experts.down->bank);
+      most.routes = MAX(most.routes, top_k);
+      most.expert_gated = MAX(most.expert_gated, top_k * layer->experts.down->columns);
+    }
+  }
+  return most;
+}
+
+status forward_allocate(forward_pass *pass) {
+  widths most = measure(pass->model);
+  size_t hidden = pass->model->hidden;
+  size_t vocabulary = pass->model->vocabulary;
+  size_t slots = pass->capacity->slots;
+  size_t tokens = pass->capacity->step_tokens;
+  size_t operands = tokens * pass->device->operand_bytes;
+  size_t sums = tokens * sizeof(float);
+  pass->sample_rows = MIN(tokens, SAMPLE_ROW_LIMIT);
+  const struct {
+    void *pointer;
+    size_t size_bytes;
+  } buffers[] = {
+      {&pass->tallies, slots * vocabulary * sizeof(uint32_t)},
+      {&pass->last_sampled, slots * sizeof(int32_t)},
+      {&pass->hidden, sums * hidden},
+      {&pass->block_input, operands * hidden},
+      {&pass->expert_input, operands * hidden},
+      {&pass->router_input, operands * hidden},
+      {&pass->qkv, sums * most.qkv},
+      {&pass->attended, operands * most.attended},
+      {&pass->dense_gated, operands * most.dense_gated},
+      {&pass->block_sums, sums * hidden},
+      {&pass->scores, sums * most.scores},
+      {&pass->experts, tokens * most.routes * sizeof(int32_t)},
+      {&pass->expert_weights, sums * most.routes},
+      {&pass->expert_gated, operands * most.expert_gated},
+      {&pass->expert_sums, sums * most.routes * hidden},
+      {&pass->logits, pass->sample_rows * vocabulary * sizeof(float)},
+      {&pass->results, tokens * sizeof(step_output)},
+  };
+  for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+    TRY(pass->device->allocate(pass->device, buffers[i].size_bytes, buffers[i].pointer));
+  }
+  return ok();
+}
+
+static void multiply(const forward_pass *pass, int rows, const matrix *weights,
+                     const route_op *routes, const operand *input, void *output) {
+  if (weights)
+    pass->device->linear(pass->device, &(linear_op){rows, weights, routes, input, output});
+}
+
+// A join that as yet adds nothing, and normalizes into `block_input`.
+static join_op join_into(const forward_pass *pass, int rows, const vector *norm) {
+  return (join_op){
+      .rows = rows,
+      .width = pass->model->hidden,
+      .epsilon = pass->model->epsilon,
+      .hidden = pass->hidden,
+      .branch_scale = pass->model->branch_scale,
+      .scalar = 1,
+      .outputs = {{norm, pass->block_input}},
+  };
+}
+
+static void run_attention(const forward_pass *pass, const batch *work, int index) {
+  const layer_description *layer = &pass->model->layers[index];
+  const attention_block *block = &layer->attention;
+  int rows = work->token_count;
+  multiply(pass, rows, block->qkv, NULL, pass->block_input, pass->qkv);
+  pass->device->attend(pass->device, &(attend_op){
+                                         .batch = work,
+                                         .block = block,
+                                         .epsilon = pass->model->epsilon,
+                                         .pool = kv_pool_of(pass->capacity, block),
+                                         .qkv = pass->qkv,
+                                         .cache = pass->caches[index],
+                                         .output = pass->attended,
+                                     });
+  multiply(pass, rows, block->output, NULL, pass->attended, pass->block_sums);
+
+  join_op join = join_into(pass, rows, layer->dense.input_norm);
+  join.branches[0] = (join_branch){pass->block_sums, 1, NULL, block->output_norm};
+  join.outputs[1] = (join_output){layer->experts.input_norm, pass->expert_input};
+  join.outputs[2] = (join_output){layer->router.input_norm, pass->router_input};
+  pass->device->join(pass->device, &join);
+}
+
+// The dense block's products stand between the experts', whose weights can be fetched only once
+// the router has finished.
+static void run_feed_forward(const forward_pass *pass, int rows, const layer_description *layer,
+                             const vector *next_norm) {
+  const router_block *router = &layer->router;
+  route_op routes = {rows, router, pass->scores, pass->experts, pass->expert_weights};
+  join_op join = join_into(pass, rows, next_norm);
+  join.sum_norm = layer->sum_norm;
+  join.scalar = layer->scalar;
+  if (layer->dense.down) {
+    join.branches[0] = (join_branch){pass->block_sums, 1, NULL, layer->dense.output_norm};
+  }
+  if (layer->experts.down) {
+    join.branches[1] =
+        (join_branch){pass->expert_sums, router->top_k, routes.weights, layer->experts.output_norm};
+    const operand *input = router->input_norm ? pass->router_input : pass->expert_input;
+    multiply(pass, rows, router->scores, NULL, input, pass->scores);
+    pass->device->route(pass->device, &routes);
+  }
+  multiply(pass, rows, layer->dense.gate_up, NULL, pass->block_input, pass->dense_gated);
+  multiply(pass, rows, layer->experts.gate_up, &routes, pass->expert_input, pass->expert_gated);
+  multiply(pass, rows, layer->dense.down, NULL, pass->dense_gated, pass->block_sums);
+  multiply(pass, rows, layer->experts.down, &routes, pass->expert_gated, pass->expert_sums);
+  pass->device->join(pass->device, &join);
+}
+
+static void run_head(const forward_pass *pass, const batch *work, int first, int rows) {
+  const model_description *model = pass->model;
+  // Where output i follows token i, the last layer's join has already normalized the right rows.
+  if (rows != work->single_count || rows != work->token_count) {
+    join_op gather = join_into(pass, rows, model->final_norm);
+    gather.pick = work->output_rows + first;
+    pass->device->join(pass->device, &gather);
+  }
+  multiply(pass, rows, model->head, NULL, pass->block_input, pass->logits);
+  pass->device->sample(pass->device, &(sample_op){
+                                         .rows = rows,
+                                         .vocabulary = model->vocabulary,
+                                         .logit_scale = model->logit_scale,
+                                         .logit_cap = model->logit_cap,
+                                         .outputs = work->outputs + first,
+                                         .sums = pass->logits,
+                                         .tallies = pass->tallies,
+                                         .last_sampled = pass->last_sampled,
+                                         .results = pass->results + first,
+                                     });
+}
+
+// The norm of whatever reads the residual stream after `layers` layers.
+static const vector *norm_after(const model_description *model, int layers) {
+  return layers < model->layer_count ? model->layers[layers].attention.input_norm
+                                     : model->final_norm;
+}
+
+void forward_run(const forward_pass *pass, const batch *work) {
+  const model_description *model = pass->model;
+  pass->device->embed(pass->device, &(embed_op){work, model->embedding, model->embedding_scale,
+                                                pass->last_sampled, pass->hidden});
+  join_op first_norm = join_into(pass, work->token_count, norm_after(model, 0));
+  pass->device->join(pass->device, &first_norm);
+  for (int i = 0; i < model->layer_count; i++) {
+    run_attention(pass, work, i);
+    run_feed_forward(pass, work->token_count, &model->layers[i], norm_after(model, i + 1));
+  }
+  for (int first = 0; first < work->output_count; first += pass->sample_rows) {
+    run_head(pass, work, first, MIN(pass->sample_rows, work->output_count - first));
+  }
+}

@@ -1,0 +1,44 @@
+// The forward pass: one walk over a model's layers, as operations on a backend.
+#pragma once
+
+#include "model/backend.h"
+
+// All that a pass reads and writes, in the backend's memory.
+typedef struct {
+  backend *device;
+  const model_description *model;
+  const runner_capacity *capacity;
+  int sample_rows;  // the head runs on this many outputs at a time
+
+  // Kept from step to step.
+  operand **caches;  // for each layer
+  uint32_t *tallies;
+  int32_t *last_sampled;
+
+  // A row for each token.
+  float *hidden;
+  operand *block_input;
+  operand *expert_input;
+  operand *router_input;
+  float *qkv;
+  operand *attended;
+  operand *dense_gated;
+  float *block_sums;
+  float *scores;
+
+  // A row for each of a token's experts.
+  int32_t *experts;
+  float *expert_weights;
+  operand *expert_gated;
+  float *expert_sums;
+
+  // A row for each output.
+  float *logits;
+  step_output *results;
+} forward_pass;
+
+// Allocates everything but `caches`, given the first three fields.
+MUST_USE status forward_allocate(forward_pass *pass);
+
+// Queues the operations that compute `results` for a batch.
+void forward_run(const forward_pass *pass, const batch *work);

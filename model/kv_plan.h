@@ -1,0 +1,39 @@
+// How a model's KV memory is cut into pools of pages. Pure arithmetic: no device is touched.
+#pragma once
+
+#include "model/step.h"
+
+typedef struct {
+  int slots;            // sequences that may be live at once
+  int context;          // 0: the model's own, or as much as fits; else it must fit
+  int step_tokens;      // the most tokens in a step; 0: what suits the backend
+  size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
+  int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
+} runner_options;
+
+typedef struct {
+  int window;  // keys that its layers see; 0: all
+  int page_count;
+  size_t page_bytes;
+} pool_shape;
+
+// Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
+typedef struct {
+  int slots;
+  int context;
+  int step_tokens;  // at least `slots`
+  int queue_depth;  // steps that may be submitted and not yet collected
+  int pool_count;
+  pool_shape pools[POOL_LIMIT];
+} runner_capacity;
+
+// The pool of a layer's pages.
+int kv_pool_of(const runner_capacity *capacity, const attention_block *block);
+
+// The bytes of one page in one layer.
+size_t kv_layer_page_bytes(const attention_block *block, size_t operand_bytes);
+
+// Sets the pools and the context of `capacity`, whose other fields are given, so that the pools
+// take at most `budget_bytes`. Of `options` it reads `context` and `kv_tokens`.
+MUST_USE status kv_plan(const model_description *model, const runner_options *options,
+                        size_t operand_bytes, size_t budget_bytes, runner_capacity *capacity);
