@@ -20,4 +20,18 @@ typedef struct {
 
 // The checkpoint must outlive the model.
 MUST_USE status model_open(checkpoint *source, model **out);
+
+// Accepts NULL.
 void model_close(model *self);
+
+// The weights that share a role, a format and an encoding.
+typedef struct {
+  const char *role;    // such as "attention" or "experts"
+  const char *format;  // such as "NVFP4"
+  encoding_name encoding;
+  size_t size_bytes;   // once encoded
+  size_t token_bytes;  // of those, what decoding one token reads
+} weight_usage;
+
+// Lists every weight of the model, by role. The caller frees the list.
+weight_usage *model_list_usage(const model *self, int *count);

@@ -1,0 +1,50 @@
+// A checkpoint on disk: named tensors and config keys, whatever the container.
+//
+// Every container presents Hugging Face's tensor names and config. Opening maps the files and checks
+// their structure, and reads no weights. An open checkpoint is immutable, so any thread may use it.
+// All that it points to stays valid until it is closed.
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "checkpoint/tensor.h"
+
+// A JSON object, and the path of the file that it came from. Both are NULL if there is none.
+typedef struct {
+  json_t *keys;
+  const char *file;
+} document;
+
+typedef struct {
+  char *path;
+  document config;
+  document generation;    // generation_config.json
+  document quantization;  // the quantizer's settings, from the config or from a file beside it
+  document gguf;          // all of a GGUF file's keys, such as "tokenizer.ggml.tokens"
+  mapped_file tokenizer;  // tokenizer.json; its `bytes` are NULL if there is none
+  ARRAY(tensor) tensors;
+
+  map tensors_by_key;
+  ARRAY(mapped_file) files;
+} checkpoint;
+
+// `path` is a folder of safetensors, a GGUF file (any part of a split one), or a folder that holds
+// one GGUF model. A failure names the file, and the tensor or key.
+MUST_USE status checkpoint_open(const char *path, checkpoint **out);
+
+// Accepts NULL.
+void checkpoint_close(checkpoint *self);
+
+// The tensor with this Hugging Face name, or NULL.
+const tensor *checkpoint_find(const checkpoint *self, const char *key);
+
+// 128 bits, in hexadecimal.
+typedef struct {
+  char text[33];
+} fingerprint;
+
+// A hash of the weights, the configs and the tokenizer, wherever they are kept. It reads every byte,
+// on all cores, so it is best run on a thread of its own while the weights load.
+fingerprint checkpoint_fingerprint(const checkpoint *self);
