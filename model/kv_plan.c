@@ -31,8 +31,7 @@ static void find_pools(const model_description *model, size_t operand_bytes,
   }
 }
 
-// The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
-static int pages_held(const pool_shape *pool, int length, int queued) {
+int kv_pages_held(const pool_shape *pool, int length, int queued) {
   int all = DIVIDE_UP(length, PAGE_TOKENS);
   return pool->window ? MIN(all, DIVIDE_UP(pool->window + queued, PAGE_TOKENS) + 2) : all;
 }
@@ -43,7 +42,7 @@ static size_t fit_one_sequence(runner_capacity *capacity, int length, int page_l
   size_t bytes = 0;
   for (int i = 0; i < capacity->pool_count; i++) {
     pool_shape *pool = &capacity->pools[i];
-    pool->page_count = pages_held(pool, length, capacity->queue_depth * capacity->step_tokens);
+    pool->page_count = kv_pages_held(pool, length, capacity->queue_depth * capacity->step_tokens);
     if (pool->page_count > page_limit) return SIZE_MAX;
     bytes += pool->page_count * pool->page_bytes;
   }
@@ -68,13 +67,13 @@ static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_li
   int typical = MIN(capacity->context, TYPICAL_TOKENS);
   size_t sequence_bytes = 0;
   for (int i = 0; i < capacity->pool_count; i++) {
-    sequence_bytes += pages_held(&capacity->pools[i], typical, 0) * capacity->pools[i].page_bytes;
+    sequence_bytes += kv_pages_held(&capacity->pools[i], typical, 0) * capacity->pools[i].page_bytes;
   }
   double sequences = (double)spare_bytes / (double)sequence_bytes;
   double all_slots_full = (double)capacity->slots * (capacity->context + PAGE_TOKENS) / PAGE_TOKENS;
   for (int i = 0; i < capacity->pool_count; i++) {
     pool_shape *pool = &capacity->pools[i];
-    double pages = pool->page_count + sequences * pages_held(pool, typical, 0);
+    double pages = pool->page_count + sequences * kv_pages_held(pool, typical, 0);
     pool->page_count = (int)MIN(pages, MIN(all_slots_full, page_limit));
   }
 }

@@ -33,6 +33,9 @@ int kv_pool_of(const runner_capacity *capacity, const attention_block *block);
 // The bytes of one page in one layer.
 size_t kv_layer_page_bytes(const attention_block *block, size_t operand_bytes);
 
+// The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
+int kv_pages_held(const pool_shape *pool, int length, int queued);
+
 // Sets the pools and the context of `capacity`, whose other fields are given, so that the pools
 // take at most `budget_bytes`. Of `options` it reads `context` and `kv_tokens`.
 MUST_USE status kv_plan(const model_description *model, const runner_options *options,
