@@ -1,0 +1,117 @@
+// Every token's key and value are stored first, and its finished query is left where its result
+// will go. Then groups of queries attend.
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "cpu/operations.h"
+
+// Queries that share a KV head are numbered token by token, then head by head.
+typedef struct {
+  int token;  // the first of a span, or a single
+  int first_query;
+  int count;
+} query_range;
+
+typedef struct {
+  const attend_op *op;
+  const kernels *kernels;
+  ARRAY(query_range) ranges;
+} attention;
+
+// Normalizes and rotates one head. `turns` holds the cosines, then the sines.
+static void finish_head(const attend_op *op, const float *from, const vector *norm,
+                        const float *turns, float *to) {
+  int half = op->block->head_size / 2;
+  if (norm) {
+    normalize(from, 2 * half, op->epsilon, norm, to);
+    from = to;
+  }
+#pragma omp simd
+  for (int i = 0; i < half; i++) {
+    float low = from[i], high = from[i + half];
+    to[i] = low * turns[i] - high * turns[i + half];
+    to[i + half] = high * turns[i] + low * turns[i + half];
+  }
+}
+
+static float *keys_of(const attend_op *op, size_t page, int kv_head) {
+  const attention_block *block = op->block;
+  return (float *)op->cache +
+         (page * block->kv_heads + kv_head) * 2 * PAGE_TOKENS * block->head_size;
+}
+
+static float *output_of(const attend_op *op, size_t token, int head) {
+  return (float *)op->output + (token * op->block->heads + head) * op->block->head_size;
+}
+
+static void prepare_token(const void *context, int index) {
+  const attend_op *op = context;
+  const attention_block *block = op->block;
+  const batch_token *token = &op->batch->tokens[index];
+  int size = block->head_size;
+  float turns[size];
+  for (int i = 0; i < size / 2; i++) {
+    float angle = (float)token->position * block->frequencies->placed[i];
+    turns[i] = cosf(angle) * block->rope_scale;
+    turns[i + size / 2] = sinf(angle) * block->rope_scale;
+  }
+
+  const float *queries = op->qkv + (size_t)index * block->qkv->rows;
+  const float *keys = queries + block->heads * size;
+  const float *values = block->value_from_key ? keys : keys + block->kv_heads * size;
+  for (int head = 0; head < block->heads; head++) {
+    finish_head(op, queries + head * size, block->query_norm, turns, output_of(op, index, head));
+  }
+  int page = op->batch->pages[token->table[op->pool] + token->position / PAGE_TOKENS];
+  for (int head = 0; head < block->kv_heads; head++) {
+    float *key = keys_of(op, page, head) + token->position % PAGE_TOKENS * size;
+    float *value = key + PAGE_TOKENS * size;
+    finish_head(op, keys + head * size, block->key_norm, turns, key);
+    memcpy(value, values + head * size, size * sizeof *value);
+    if (block->value_norm) normalize(value, size, op->epsilon, NULL, value);
+  }
+}
+
+static void attend_range(const void *context, int item) {
+  const attention *job = context;
+  const attend_op *op = job->op;
+  int sharing = op->block->heads / op->block->kv_heads;
+  int kv_head = item / (int)job->ranges.count;
+  query_range range = job->ranges.items[item % job->ranges.count];
+  query_group group = {
+      .block = op->block,
+      .cache = keys_of(op, 0, kv_head),
+      .pages = op->batch->pages,
+      .table = op->batch->tokens[range.token].table[op->pool],
+      .count = range.count,
+  };
+  for (int i = 0; i < range.count; i++) {
+    int token = range.token + (range.first_query + i) / sharing;
+    int head = kv_head * sharing + (range.first_query + i) % sharing;
+    group.queries[i].position = op->batch->tokens[token].position;
+    group.queries[i].head = head;
+    group.queries[i].values = output_of(op, token, head);
+  }
+  job->kernels->attend(&group);
+}
+
+static void add_ranges(attention *job, batch_span span) {
+  int queries = span.count * job->op->block->heads / job->op->block->kv_heads;
+  int most = job->kernels->panel_rows;
+  for (int first = 0; first < queries; first += most) {
+    ARRAY_PUSH(&job->ranges, (query_range){span.first, first, MIN(most, queries - first)});
+  }
+}
+
+void cpu_attend(backend *device, const attend_op *op) {
+  cpu_backend *self = cpu_of(device);
+  const batch *work = op->batch;
+  team_run(self->team, work->token_count, prepare_token, op);
+
+  attention job = {.op = op, .kernels = self->kernels};
+  for (int i = 0; i < work->single_count; i++) add_ranges(&job, (batch_span){i, 1});
+  for (int i = 0; i < work->span_count; i++) add_ranges(&job, work->spans[i]);
+  team_run(self->team, (int)job.ranges.count * op->block->kv_heads, attend_range, &job);
+  free(job.ranges.items);
+}

@@ -1,0 +1,104 @@
+// Attention with one query in each lane, and a running softmax that takes a page at a time. Pages
+// start at fixed positions, and one that a query does not see leaves its lane as it was.
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "cpu/kernels/tile.h"
+
+// e^x for x <= 0, to two units in the last place; 0 where it would be subnormal.
+INLINE floats exponential(floats x) {
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the low bits.
+  floats rounded = multiply_add(x, splat((float)M_LOG2E), splat(0x1.8p23F));
+  floats power = rounded - 0x1.8p23F;
+  floats rest = multiply_add(power, splat(-0x1.62e4p-1F), x);  // ln 2, in two parts
+  rest = multiply_add(power, splat(-0x1.7f7d1cp-20F), rest);
+  const float taylor[] = {1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1};
+  floats series = splat(1 / 5040.0F);
+  UNROLLED for (int i = 0; i < 7; i++) series = multiply_add(series, rest, splat(taylor[i]));
+  return choose(x < -87.0F, splat(0), series * (floats)(((words)rounded + 127) << 23));
+}
+
+typedef struct {
+  const attention_block *block;
+  integers positions[PANEL_VECTORS];
+  panel_column highest;   // score so far
+  panel_column total;     // of e^(score - highest)
+  panel_column *queries;  // [head_size]
+  panel_column *sums;     // [head_size]: of e^(score - highest) * value
+} softmax;
+
+// Turns the products with keys from position `first` on into their weights.
+INLINE void weigh(softmax *state, int v, int first, int count, panel_column *scores) {
+  const attention_block *block = state->block;
+  uint32_t window = block->window ? block->window : INT32_MAX;
+  floats highest = state->highest[v];
+  for (int i = 0; i < count; i++) {
+    integers seen = (words)(state->positions[v] - (first + i)) < window;
+    scores[i][v] = choose(seen, scores[i][v] * block->scale, splat(-INFINITY));
+    highest = choose(scores[i][v] > highest, scores[i][v], highest);
+  }
+  floats fade = exponential(state->highest[v] - highest);
+  floats total = state->total[v] * fade;
+  for (int i = 0; i < count; i++) {
+    scores[i][v] = exponential(scores[i][v] - highest);
+    total += scores[i][v];
+  }
+  for (int d = 0; d < block->head_size; d++) state->sums[d][v] *= fade;
+  state->highest[v] = highest;
+  state->total[v] = total;
+}
+
+// Takes in `count` keys of one page, and their values.
+INLINE void attend_page(softmax *state, int vectors, const float *keys, int first, int count) {
+  int size = state->block->head_size;
+  const float *inputs[MAX(size, PAGE_TOKENS)];
+  _Alignas(64) panel_column scores[PAGE_TOKENS] = {0};
+  for (int i = 0; i < count; i++) inputs[i] = keys + i * size;
+  accumulate((tile_terms){state->queries, size, 0, 1, vectors}, inputs, count, scores);
+  for (int v = 0; v < vectors; v++) weigh(state, v, first, count, scores);
+  for (int d = 0; d < size; d++) inputs[d] = keys + PAGE_TOKENS * size + d;
+  accumulate((tile_terms){scores, count, 0, size, vectors}, inputs, size, state->sums);
+}
+
+static void attend_pages(softmax *state, const query_group *group) {
+  const attention_block *block = group->block;
+  size_t page_floats = (size_t)block->kv_heads * 2 * PAGE_TOKENS * block->head_size;
+  int first = block->window ? MAX(0, group->queries[0].position - block->window + 1) : 0;
+  int end = group->queries[group->count - 1].position + 1;
+  while (first < end) {
+    int count = MIN(PAGE_TOKENS - first % PAGE_TOKENS, end - first);
+    int page = group->pages[group->table + first / PAGE_TOKENS];
+    const float *keys = group->cache + page * page_floats + first % PAGE_TOKENS * block->head_size;
+    if (group->count <= LANES) {
+      attend_page(state, 1, keys, first, count);
+    } else {
+      attend_page(state, PANEL_VECTORS, keys, first, count);
+    }
+    first += count;
+  }
+}
+
+void FOR_LEVEL(attend_group)(const query_group *group) {
+  const attention_block *block = group->block;
+  int size = block->head_size;
+  _Alignas(64) panel_column queries[size], sums[size];
+  memset(queries, 0, sizeof queries);
+  memset(sums, 0, sizeof sums);
+  softmax state = {.block = block, .queries = queries, .sums = sums};
+  for (int i = 0; i < group->count; i++) {
+    int v = i / LANES, lane = i % LANES;
+    state.positions[v][lane] = group->queries[i].position;
+    state.highest[v][lane] = block->sinks ? block->sinks->placed[group->queries[i].head] : -FLT_MAX;
+    state.total[v][lane] = block->sinks ? 1 : 0;
+    for (int d = 0; d < size; d++) queries[d][v][lane] = group->queries[i].values[d];
+  }
+  attend_pages(&state, group);
+  for (int i = 0; i < group->count; i++) {
+    int v = i / LANES, lane = i % LANES;
+    for (int d = 0; d < size; d++) {
+      group->queries[i].values[d] = sums[d][v][lane] / state.total[v][lane];
+    }
+  }
+}

@@ -1,0 +1,55 @@
+// The inner loops, compiled once for each instruction set.
+//
+// A vector's lanes always belong to different outputs: rows of a matrix, or queries. So each sum is
+// taken term by term in one order, and its bits do not depend on what is computed beside it.
+#pragma once
+
+#include "model/backend.h"
+
+enum {
+  PANEL_ROW_LIMIT = 32,  // the most `panel_rows` of any instruction set
+  BLOCK_COLUMNS = 16,    // columns that always share their scale
+};
+
+// `panel_rows` consecutive rows of a matrix, still encoded. Each plane is cut into 32-bit words and
+// transposed, so that one load fetches the same word of many rows:
+//
+//     word 0 of row 0, word 0 of row 1, ... | word 1 of row 0, word 1 of row 1, ... | ...
+//
+// Codes are padded with zeros to whole blocks, and a matrix's last panel with rows of zeros.
+typedef struct {
+  const encoding *scheme;
+  int columns;
+  const uint32_t *words[PLANE_COUNT];  // NULL: no such plane
+} panel;
+
+// The queries that read one KV head, for some consecutive tokens of one sequence: at most
+// `panel_rows` of them.
+typedef struct {
+  const attention_block *block;
+  const float *cache;    // the KV head's keys in page 0
+  const int32_t *pages;  // of the pool, for the whole batch
+  int table;             // where the sequence's start
+  int count;
+  struct {
+    int position;
+    int head;
+    float *values;  // the query, which its result replaces
+  } queries[PANEL_ROW_LIMIT];
+} query_group;
+
+typedef struct {
+  const char *name;
+  int panel_rows;
+
+  // out[column - first][row] = the weights before their row scales. `first` starts a block, and
+  // `out` has room for whole blocks.
+  void (*widen)(const panel *weights, int first, int count, float *out);
+
+  // sums[i][row] = the product of the panel and inputs[i].
+  void (*multiply)(const panel *weights, const float *const *inputs, int count, float *sums);
+
+  void (*attend)(const query_group *group);
+} kernels;
+
+extern const kernels kernels_baseline, kernels_avx2, kernels_avx512;

@@ -1,0 +1,73 @@
+// Reads the numbers of a panel's planes (see encoding.h), one row in each lane.
+#pragma once
+
+#include <math.h>
+
+#include "cpu/kernels/lanes.h"
+
+// Field `index` of each row's bit stream, in the low bits. The bits above it are left as they come.
+INLINE words field_at(const uint32_t *stream, size_t index, int bits) {
+  const words *word = (const words *)stream + index * bits / 32 * PANEL_VECTORS;
+  int shift = (int)(index * bits % 32);
+  words field = word[0] >> shift;
+  if (shift + bits > 32) field |= word[PANEL_VECTORS] << (32 - shift);
+  return field;
+}
+
+// A float narrower than FP32, whose magnitudes from `first_special` on are not finite.
+INLINE floats widen_float(words field, int exponent_bits, int mantissa_bits,
+                          int32_t first_special) {
+  int sign_at = exponent_bits + mantissa_bits;
+  int bias = (1 << (exponent_bits - 1)) - 1;
+  integers magnitude = (integers)field & ((1 << sign_at) - 1);
+  integers normal = (magnitude << (23 - mantissa_bits)) + ((127 - bias) << 23);
+  normal |= (magnitude >= first_special) & 0x7f800000;
+  floats subnormal = to_floats((words)magnitude) / (float)(1 << (bias - 1 + mantissa_bits));
+  floats value = choose(magnitude < (1 << mantissa_bits), subnormal, (floats)normal);
+  return (floats)((words)value | (field >> sign_at << 31));
+}
+
+INLINE floats widen_e2m1(words field) {
+#if defined(__AVX512F__)
+  floats table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+  return __builtin_shuffle(table, field);
+#elif defined(__AVX2__)
+  floats table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+  return (floats)((words)__builtin_shuffle(table, field) | (field >> 3 << 31));
+#else
+  return widen_float(field, 2, 1, 8);
+#endif
+}
+
+INLINE floats widen_e8m0(words field) {
+  words exponent = field & 0xff;
+  return choose(exponent == 0, splat(0x1p-127F),
+                choose(exponent == 0xff, splat(NAN), (floats)(exponent << 23)));
+}
+
+// Number `index` of each row. `bits` is the width of an unsigned one.
+INLINE floats number_at(const uint32_t *stream, size_t index, number_type type, int bits) {
+  switch (type) {
+    case NUMBER_UNSIGNED:
+      return to_floats(field_at(stream, index, bits) & ((1U << bits) - 1));
+    case NUMBER_INT8:
+      return to_floats((words)((integers)(field_at(stream, index, 8) << 24) >> 24));
+    case NUMBER_E2M1:
+      return widen_e2m1(field_at(stream, index, 4));
+    case NUMBER_E4M3:
+      return widen_float(field_at(stream, index, 8), 4, 3, 0x7f);
+    case NUMBER_E5M2:
+      return widen_float(field_at(stream, index, 8), 5, 2, 0x7c);
+    case NUMBER_E8M0:
+      return widen_e8m0(field_at(stream, index, 8));
+    case NUMBER_BF16:
+      return (floats)(field_at(stream, index, 16) << 16);
+    case NUMBER_F16:
+      return widen_float(field_at(stream, index, 16), 5, 10, 0x7c00);
+    case NUMBER_F32:
+      return (floats)field_at(stream, index, 32);
+    case NUMBER_NONE:
+      break;
+  }
+  return splat(1);
+}

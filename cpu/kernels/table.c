@@ -1,0 +1,9 @@
+#include "cpu/kernels/lanes.h"
+
+const kernels FOR_LEVEL(kernels) = {
+    .name = LEVEL_NAME,
+    .panel_rows = PANEL_ROWS,
+    .widen = FOR_LEVEL(widen_panel),
+    .multiply = FOR_LEVEL(multiply_panel),
+    .attend = FOR_LEVEL(attend_group),
+};

@@ -1,0 +1,49 @@
+// The register-blocked product that matrices and attention share:
+//
+//     sums[i] += sum over k < depth of columns[k] * inputs[i][first + k * stride]
+#pragma once
+
+#include "cpu/kernels/lanes.h"
+
+// One value for each row of a panel.
+typedef floats panel_column[PANEL_VECTORS];
+
+typedef struct {
+  const panel_column *columns;
+  int depth;
+  int first;
+  int stride;
+  int vectors;  // of each column that are in use
+} tile_terms;
+
+INLINE void accumulate_tile(tile_terms terms, const float *const *inputs, int count,
+                            panel_column *sums) {
+  panel_column held[TILE_INPUTS];
+  UNROLLED for (int i = 0; i < count; i++) {
+    UNROLLED for (int v = 0; v < terms.vectors; v++) held[i][v] = sums[i][v];
+  }
+  for (ptrdiff_t k = 0; k < terms.depth; k++) {
+    UNROLLED for (int i = 0; i < count; i++) {
+      floats input = splat(inputs[i][terms.first + k * terms.stride]);
+      UNROLLED for (int v = 0; v < terms.vectors; v++) {
+        held[i][v] = multiply_add(terms.columns[k][v], input, held[i][v]);
+      }
+    }
+  }
+  UNROLLED for (int i = 0; i < count; i++) {
+    UNROLLED for (int v = 0; v < terms.vectors; v++) sums[i][v] = held[i][v];
+  }
+}
+
+INLINE void accumulate(tile_terms terms, const float *const *inputs, int count,
+                       panel_column *sums) {
+  int i = 0;
+  for (; i + TILE_INPUTS <= count; i += TILE_INPUTS) {
+    accumulate_tile(terms, inputs + i, TILE_INPUTS, sums + i);
+  }
+  UNROLLED for (int size = 4; size > 0; size /= 2) {
+    if (i + size > count) continue;
+    accumulate_tile(terms, inputs + i, size, sums + i);
+    i += size;
+  }
+}

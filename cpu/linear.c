@@ -1,0 +1,141 @@
+// Output rows are sorted into bundles that use the same matrix of the bank. A thread then takes one
+// panel for one bundle, so that it widens each weight once for many tokens.
+#include <string.h>
+
+#include "base/numbers.h"
+#include "cpu/operations.h"
+#include "model/formulas.h"
+
+enum { BUNDLE_ROWS = 128 };
+
+typedef struct {
+  int member;
+  int count;
+  int rows[BUNDLE_ROWS];
+} bundle;
+
+typedef struct {
+  const linear_op *op;
+  const kernels *kernels;
+  int output_rows;
+  int rows_per_input;
+  ARRAY(bundle) bundles;
+  int panel_count;                      // for each bundle; a gate's and an up's count as one
+  float *reordered[MATRIX_PART_LIMIT];  // NULL, or the input of each output row in a part's order
+} product;
+
+static int member_of(const product *job, int row) {
+  return job->op->routes ? job->op->routes->experts[row] : 0;
+}
+
+static const float *input_of(const product *job, int row) {
+  return (const float *)job->op->input +
+         (size_t)(row / job->rows_per_input) * job->op->matrix->columns;
+}
+
+static void make_bundles(product *job) {
+  size_t *latest = NEW_ARRAY(size_t, job->op->matrix->bank);  // counted from 1
+  for (int row = 0; row < job->output_rows; row++) {
+    int member = member_of(job, row);
+    if (!latest[member] || job->bundles.items[latest[member] - 1].count == BUNDLE_ROWS) {
+      ARRAY_PUSH(&job->bundles, (bundle){.member = member});
+      latest[member] = job->bundles.count;
+    }
+    bundle *open = &job->bundles.items[latest[member] - 1];
+    open->rows[open->count++] = row;
+  }
+  free(latest);
+}
+
+static float *reorder_inputs(const product *job, const int32_t *orders) {
+  size_t columns = job->op->matrix->columns;
+  float *reordered = NEW_ARRAY(float, job->output_rows *columns);
+  for (int row = 0; row < job->output_rows; row++) {
+    const int32_t *order = orders + member_of(job, row) * columns;
+    const float *input = input_of(job, row);
+    for (size_t k = 0; k < columns; k++) reordered[row * columns + k] = input[order[k]];
+  }
+  return reordered;
+}
+
+static int panels_in(const product *job, int part) {
+  return DIVIDE_UP(job->op->matrix->parts[part].rows, job->kernels->panel_rows);
+}
+
+// A panel's sums for a bundle, with their biases.
+typedef struct {
+  int first;  // of the matrix's rows
+  int width;
+  _Alignas(64) float values[BUNDLE_ROWS * PANEL_ROW_LIMIT];  // [bundle rows][panel rows]
+} panel_sums;
+
+static void sum_panel(const product *job, const bundle *rows, int part, int index,
+                      panel_sums *sums) {
+  const matrix *weights = job->op->matrix;
+  int panel_rows = job->kernels->panel_rows;
+  sums->first = index * panel_rows;
+  sums->width = MIN(panel_rows, weights->parts[part].rows - sums->first);
+  for (int earlier = 0; earlier < part; earlier++) sums->first += weights->parts[earlier].rows;
+
+  const float *inputs[BUNDLE_ROWS];
+  const float *reordered = job->reordered[part];
+  for (int i = 0; i < rows->count; i++) {
+    int row = rows->rows[i];
+    inputs[i] = reordered ? reordered + (size_t)row * weights->columns : input_of(job, row);
+  }
+  panel encoded = placed_panel(weights, rows->member, part, index);
+  job->kernels->multiply(&encoded, inputs, rows->count, sums->values);
+
+  if (!weights->bias) return;
+  const float *bias = weights->bias + (size_t)rows->member * weights->rows + sums->first;
+  for (int i = 0; i < rows->count; i++) {
+    for (int n = 0; n < sums->width; n++) sums->values[i * panel_rows + n] += bias[n];
+  }
+}
+
+static void run_panel(const void *context, int item) {
+  const product *job = context;
+  const matrix *weights = job->op->matrix;
+  const bundle *rows = &job->bundles.items[item / job->panel_count];
+  int index = item % job->panel_count;
+  int part = 0;
+  while (index >= panels_in(job, part)) index -= panels_in(job, part++);
+
+  bool gated = weights->gate.kind != GATE_NONE;
+  panel_sums sums, ups;
+  sum_panel(job, rows, part, index, &sums);
+  if (gated) sum_panel(job, rows, 1, index, &ups);
+  size_t output_width = gated ? weights->rows / 2 : weights->rows;
+  for (int i = 0; i < rows->count; i++) {
+    float *output = (float *)job->op->output + rows->rows[i] * output_width + sums.first;
+    const float *sum = sums.values + i * job->kernels->panel_rows;
+    const float *up = ups.values + i * job->kernels->panel_rows;
+    if (gated) {
+      for (int n = 0; n < sums.width; n++) output[n] = apply_gate(weights->gate, sum[n], up[n]);
+    } else {
+      memcpy(output, sum, sums.width * sizeof *sum);
+    }
+  }
+}
+
+void cpu_linear(backend *device, const linear_op *op) {
+  cpu_backend *self = cpu_of(device);
+  const matrix *weights = op->matrix;
+  bool gated = weights->gate.kind != GATE_NONE;
+  int top_k = op->routes ? op->routes->router->top_k : 1;
+  product job = {
+      .op = op,
+      .kernels = self->kernels,
+      .output_rows = op->rows * top_k,
+      .rows_per_input = gated ? top_k : 1,
+  };
+  make_bundles(&job);
+  for (int part = 0; part < weights->part_count; part++) {
+    if (part == 0 || !gated) job.panel_count += panels_in(&job, part);
+    const int32_t *orders = weights->parts[part].order;
+    if (orders) job.reordered[part] = reorder_inputs(&job, orders);
+  }
+  team_run(self->team, (int)job.bundles.count * job.panel_count, run_panel, &job);
+  for (int part = 0; part < MATRIX_PART_LIMIT; part++) free(job.reordered[part]);
+  free(job.bundles.items);
+}

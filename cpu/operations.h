@@ -1,0 +1,32 @@
+// The CPU backend's state, and its operations: each has a file of its own.
+#pragma once
+
+#include "base/memory.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/team.h"
+
+typedef struct {
+  backend interface;
+  const kernels *kernels;
+  team *team;
+  ARRAY(void *) allocations;
+  size_t used_bytes;
+} cpu_backend;
+
+static inline cpu_backend *cpu_of(backend *device) {
+  return (cpu_backend *)device;
+}
+
+status cpu_place(backend *device, matrix *const *matrices, int count);
+void cpu_embed(backend *device, const embed_op *op);
+void cpu_join(backend *device, const join_op *op);
+void cpu_route(backend *device, const route_op *op);
+void cpu_linear(backend *device, const linear_op *op);
+void cpu_attend(backend *device, const attend_op *op);
+void cpu_sample(backend *device, const sample_op *op);
+
+// Panel `index` of one part of one matrix of a placed bank.
+panel placed_panel(const matrix *weights, int member, int part, int index);
+
+// out = rms(values) * weight, or without a weight rms(values). `out` may be `values`.
+void normalize(const float *values, int length, float epsilon, const vector *weight, float *out);

@@ -1,0 +1,151 @@
+// Reads matrices into panels (see kernels.h).
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/numbers.h"
+#include "cpu/machine.h"
+#include "cpu/operations.h"
+
+enum { PANELS_PER_READ = 8, SYSTEM_PAGE_BYTES = 4096 };
+
+// A part's panels lie one after another, member by member of the bank.
+typedef struct {
+  int panel_count;                   // of one member
+  size_t plane_at[PLANE_COUNT + 1];  // in a panel, in words; the last is the panel's size
+  uint32_t *words;
+} placed_part;
+
+struct placed_matrix {
+  placed_part parts[MATRIX_PART_LIMIT];
+};
+
+static placed_part lay_out(const matrix *weights, const matrix_part *part, int panel_rows) {
+  placed_part layout = {.panel_count = DIVIDE_UP(part->rows, panel_rows)};
+  for (plane which = 0; which < PLANE_COUNT; which++) {
+    size_t row_bytes =
+        encoding_plane_bytes(&part->encoding, which, ROUND_UP(weights->columns, BLOCK_COLUMNS));
+    layout.plane_at[which + 1] =
+        layout.plane_at[which] + DIVIDE_UP(row_bytes, sizeof(uint32_t)) * panel_rows;
+  }
+  return layout;
+}
+
+// The words of a part that lie before one of its panels.
+static size_t words_before(const placed_part *placed, int member, int index) {
+  return ((size_t)member * placed->panel_count + index) * placed->plane_at[PLANE_COUNT];
+}
+
+panel placed_panel(const matrix *weights, int member, int part, int index) {
+  const placed_part *placed = &weights->placed->parts[part];
+  const uint32_t *words = placed->words + words_before(placed, member, index);
+  panel result = {.scheme = &weights->parts[part].encoding, .columns = weights->columns};
+  for (plane which = 0; which < PLANE_COUNT; which++) {
+    bool present = placed->plane_at[which + 1] > placed->plane_at[which];
+    result.words[which] = present ? words + placed->plane_at[which] : NULL;
+  }
+  return result;
+}
+
+typedef struct {
+  const matrix *weights;
+  const matrix_part *part;
+  const placed_part *placed;
+  int panel_rows;
+  int reads;  // for each member
+  atomic_bool *failed;
+  status *first_failure;
+} loading;
+
+static void scatter_row(const uint8_t *row, size_t size_bytes, int panel_rows, uint32_t *to) {
+  for (; size_bytes >= sizeof *to; size_bytes -= sizeof *to, row += sizeof *to, to += panel_rows) {
+    memcpy(to, row, sizeof *to);
+  }
+  if (size_bytes) memcpy(to, row, size_bytes);
+}
+
+static void transpose(const loading *job, planes rows, int row_count, uint32_t *panels) {
+  const placed_part *placed = job->placed;
+  memset(panels, 0,
+         words_before(placed, 0, DIVIDE_UP(row_count, job->panel_rows)) * sizeof *panels);
+  for (plane which = 0; which < PLANE_COUNT; which++) {
+    size_t row_bytes = encoding_plane_bytes(&job->part->encoding, which, job->weights->columns);
+    for (int row = 0; row_bytes && row < row_count; row++) {
+      uint32_t *to = panels + words_before(placed, 0, row / job->panel_rows) +
+                     placed->plane_at[which] + row % job->panel_rows;
+      scatter_row(rows.bytes[which] + row * row_bytes, row_bytes, job->panel_rows, to);
+    }
+  }
+}
+
+static void load_panels(const void *context, int item) {
+  const loading *job = context;
+  const matrix_part *part = job->part;
+  int member = item / job->reads;
+  int first_panel = item % job->reads * PANELS_PER_READ;
+  int first_row = first_panel * job->panel_rows;
+  int row_count = MIN(PANELS_PER_READ * job->panel_rows, part->rows - first_row);
+  int columns = job->weights->columns;
+  uint8_t *buffer = allocate(encoding_layout_bytes(&part->encoding, columns, row_count), 1);
+  planes rows = encoding_lay_out(&part->encoding, columns, row_count, buffer);
+  status result = part->read(part, member, first_row, row_count, rows);
+  if (result.code == STATUS_OK) {
+    transpose(job, rows, row_count,
+              job->placed->words + words_before(job->placed, member, first_panel));
+  } else if (!atomic_exchange(job->failed, true)) {
+    *job->first_failure = result;
+  }
+  free(buffer);
+}
+
+// Weights are read from end to end for every token, which small pages slow down.
+static void prefer_huge_pages(void *memory, size_t size_bytes) {
+  size_t lead = (uintptr_t)memory % SYSTEM_PAGE_BYTES;
+  madvise((uint8_t *)memory - lead, size_bytes + lead, MADV_HUGEPAGE);
+}
+
+static status place_part(backend *device, const matrix *weights, const matrix_part *part,
+                         placed_part *placed) {
+  int panel_rows = cpu_of(device)->kernels->panel_rows;
+  *placed = lay_out(weights, part, panel_rows);
+  size_t size_bytes = words_before(placed, weights->bank, 0) * sizeof(uint32_t);
+  TRY(device->allocate(device, size_bytes, (void **)&placed->words));
+  prefer_huge_pages(placed->words, size_bytes);
+
+  atomic_bool failed = false;
+  status result = ok();
+  int reads = DIVIDE_UP(placed->panel_count, PANELS_PER_READ);
+  loading job = {weights, part, placed, panel_rows, reads, &failed, &result};
+  team_run(cpu_of(device)->team, weights->bank * reads, load_panels, &job);
+  return result;
+}
+
+// The system would grant more than it has, and end the process once that was written.
+static status check_room(matrix *const *matrices, int count) {
+  size_t needed_bytes = 0;
+  for (int i = 0; i < count; i++) {
+    const matrix *weights = matrices[i];
+    for (const matrix_part *part = weights->parts; part < weights->parts + weights->part_count;
+         part++) {
+      needed_bytes +=
+          encoding_row_bytes(&part->encoding, weights->columns) * part->rows * weights->bank;
+    }
+  }
+  size_t available_bytes = machine_available_bytes();
+  if (needed_bytes <= available_bytes) return ok();
+  return failure(STATUS_RESOURCE_EXHAUSTED,
+                 "the weights take %.3g GB, and %.3g GB of memory are available",
+                 1e-9 * needed_bytes, 1e-9 * available_bytes);
+}
+
+status cpu_place(backend *device, matrix *const *matrices, int count) {
+  TRY(check_room(matrices, count));
+  for (int i = 0; i < count; i++) {
+    matrix *weights = matrices[i];
+    TRY(device->allocate(device, sizeof(placed_matrix), (void **)&weights->placed));
+    for (int part = 0; part < weights->part_count; part++) {
+      TRY(place_part(device, weights, &weights->parts[part], &weights->placed->parts[part]));
+    }
+  }
+  return ok();
+}
