@@ -69,6 +69,12 @@ planes encoding_skip_rows(const encoding *scheme, int columns, planes from, size
 // Writes the FP32 weights of the first row of `row`.
 void encoding_decode_row(const encoding *scheme, int columns, planes row, float *weights);
 
+// Gives each code of a bit stream a byte of its own. It may write 7 bytes more than `count`.
+void encoding_spread(const uint8_t *stream, int bits, int count, uint8_t *codes);
+
+// Converts numbers to FP32, which loses nothing. Those of under 8 bits must be spread first.
+void encoding_widen(number_type type, const uint8_t *from, int count, float *values);
+
 bool encoding_equal(const encoding *a, const encoding *b);
 
 // A short name, such as "e2m1, e4m3 scale per 16".

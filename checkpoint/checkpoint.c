@@ -1,0 +1,58 @@
+#include "checkpoint/checkpoint.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "checkpoint/container.h"
+
+static status index_tensors(checkpoint *self) {
+  for (size_t i = 0; i < self->tensors.count; i++) {
+    tensor *next = &self->tensors.items[i];
+    const tensor *twin = map_put(&self->tensors_by_key, next->key, strlen(next->key), next);
+    if (twin) {
+      return tensor_context(next, failure(STATUS_INVALID_ARGUMENT, "it is also in %s", twin->file));
+    }
+  }
+  return ok();
+}
+
+static status read_container(checkpoint *self) {
+  struct stat facts;
+  if (stat(self->path, &facts)) return failure_from_errno("%s", self->path);
+  return folder_read(self);
+}
+
+status checkpoint_open(const char *path, checkpoint **out) {
+  checkpoint *self = NEW(checkpoint);
+  self->path = duplicate(path, strlen(path));
+  status result = read_container(self);
+  if (result.code == STATUS_OK) result = index_tensors(self);
+  if (result.code == STATUS_OK) {
+    *out = self;
+  } else {
+    checkpoint_close(self);
+  }
+  return result;
+}
+
+void checkpoint_close(checkpoint *self) {
+  if (!self) return;
+  json_decref(self->config.keys);
+  json_decref(self->generation.keys);
+  json_decref(self->quantization.keys);
+  json_decref(self->gguf.keys);
+  map_deinit(&self->tensors_by_key);
+  for (size_t i = 0; i < self->tensors.count; i++) {
+    free(self->tensors.items[i].key);
+    free(self->tensors.items[i].name);
+  }
+  free(self->tensors.items);
+  for (size_t i = 0; i < self->files.count; i++) file_unmap(&self->files.items[i]);
+  free(self->files.items);
+  free(self->path);
+  free(self);
+}
+
+const tensor *checkpoint_find(const checkpoint *self, const char *key) {
+  return map_get(&self->tensors_by_key, key, strlen(key));
+}

@@ -1,0 +1,19 @@
+// What the readers of containers share. Each fills a checkpoint that is not yet indexed, and may
+// leave it half built on failure.
+#pragma once
+
+#include <glob.h>
+
+#include "checkpoint/checkpoint.h"
+
+// Maps a file for as long as the checkpoint lives, and makes it part of the fingerprint.
+MUST_USE status checkpoint_map(checkpoint *self, const char *path, mapped_file *out);
+
+// The files of a folder whose names match a pattern, in order. Release them with `globfree`.
+glob_t list_files(const char *folder, const char *pattern);
+
+// Adds the tensors of some safetensors files.
+MUST_USE status safetensors_read(checkpoint *self, char *const *paths, size_t count);
+
+// Reads the configs, the tokenizer and the safetensors of a folder laid out as on Hugging Face.
+MUST_USE status folder_read(checkpoint *self);
