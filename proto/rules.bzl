@@ -36,7 +36,7 @@ def embedded_descriptors(name, srcs):
         srcs = srcs,
         outs = [name + ".inc"],
         cmd = """
-            {} -I{} --descriptor_set_out=$@.bin $(SRCS)
+            {} -I{} --include_source_info --descriptor_set_out=$@.bin $(SRCS)
             od -An -v -tu1 $@.bin | sed -E 's/[0-9]+/&,/g' >$@ && rm $@.bin
         """.format(_PROTOC, native.package_name()),
     )

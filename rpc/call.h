@@ -30,7 +30,8 @@ typedef struct {
   const char *path;  // "/package.Service/Method"
   method_kind kind;
   const ProtobufCMessageDescriptor *request_type, *reply_type;
-  // Optional: adds a reply to the one that waits before it. Both come from `message_copy`.
+  // At most one reply waits for its caller. This adds the next to it; without it, the next replaces
+  // it. Both come from `message_copy`.
   void (*merge)(message *waiting, message *next);
 } method;
 
@@ -58,10 +59,10 @@ typedef struct {
 // After a refusal no callback runs. `out` may be NULL.
 MUST_USE status call_start(service *callee, const call_options *options, call **out);
 
-// Drops the replies that wait, and ends the call with `reason` without waiting for the service.
+// Drops what waits, and ends the call with `reason`, which may be OK, not waiting for the service.
 void call_cancel(call *self, status reason);
 
-// While a call is paused, its replies and its end wait.
+// While a call is paused, its replies wait, and are merged.
 void call_pause(call *self, bool paused);
 
 // From a thread other than the loop: makes a call and waits for its end. `on_reply` runs on the
@@ -77,13 +78,16 @@ double call_deadline(const call *self);
 // Whether the caller has left or the deadline has passed. The service should finish soon.
 bool call_cancelled(const call *self);
 
-// Whether so many replies wait that the service should send no more until `changed`.
+// Whether so much waits that the service should send no more until `changed`.
 bool call_backed_up(const call *self);
 
 void call_reply(call *self, const message *reply);
 
 // `changed` may still be running, so a service calls `loop_settle` before it frees itself.
 void call_finish(call *self, status result);
+
+// Replies and finishes well.
+void call_answer(call *self, const message *reply);
 
 // ---- For a service's own use, on the loop.
 

@@ -1,10 +1,11 @@
-// The thread on which calls, services and timers run, so that they need no locks.
+// A thread that runs tasks and timers in turn, so that they need no locks.
 //
-// Nothing on it may block or compute for long: every stream's tokens pass through it.
+// A stack of services shares one loop. Every stream's tokens pass through that one, so nothing on
+// it may block or compute for long.
 #pragma once
 
 typedef struct loop loop;
-typedef struct timer timer;
+typedef struct loop_timer loop_timer;
 typedef void loop_task(void *context);
 
 // Starts the thread, with every signal blocked.
@@ -22,8 +23,11 @@ void loop_invoke(loop *self, loop_task *task, void *context);
 // From another thread: waits for the tasks posted so far, and for those that they post in turn.
 void loop_settle(loop *self);
 
+// For libevent's own servers and clients.
+struct event_base *loop_event_base(loop *self);
+
 // A timer runs its task once for each start. Only the loop may start or stop it.
-timer *timer_create(loop *owner, loop_task *task, void *context);
-void timer_destroy(timer *self);
-void timer_start(timer *self, double delay_seconds);  // replaces an earlier start
-void timer_stop(timer *self);
+loop_timer *loop_timer_create(loop *owner, loop_task *task, void *context);
+void loop_timer_destroy(loop_timer *self);
+void loop_timer_start(loop_timer *self, double delay_seconds);  // replaces an earlier start
+void loop_timer_stop(loop_timer *self);

@@ -1,0 +1,109 @@
+#include "rpc/admin.h"
+
+#include <event2/buffer.h>
+#include <event2/http.h>
+#include <netinet/in.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/metrics.h"
+#include "rpc/address.h"
+#include "rpc/loop.h"
+
+enum { HEADER_LIMIT_BYTES = 8192, IDLE_SECONDS = 10 };
+
+struct admin {
+  loop *loop;
+  struct evhttp *http;
+  int port;
+  atomic_bool ready;
+};
+
+static void respond(struct evhttp_request *request, int code, const char *text) {
+  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
+                    "text/plain; version=0.0.4; charset=utf-8");
+  evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text));
+  evhttp_send_reply(request, code, NULL, NULL);
+}
+
+static void answer(struct evhttp_request *request, void *context) {
+  admin *self = context;
+  const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+  if (strcmp(path, "/livez") == 0) {
+    respond(request, HTTP_OK, "live\n");
+  } else if (strcmp(path, "/readyz") == 0) {
+    bool ready = self->ready;
+    respond(request, ready ? HTTP_OK : HTTP_SERVUNAVAIL, ready ? "ready\n" : "not ready\n");
+  } else if (strcmp(path, "/metrics") == 0) {
+    char *text = metrics_text();
+    respond(request, HTTP_OK, text);
+    free(text);
+  } else {
+    respond(request, HTTP_NOTFOUND, "this port serves /livez, /readyz and /metrics\n");
+  }
+}
+
+static int bound_port(struct evhttp_bound_socket *listener) {
+  struct sockaddr_in6 bound = {0};  // IPv4 keeps its port in the same place
+  socklen_t size_bytes = sizeof bound;
+  getsockname(evhttp_bound_socket_get_fd(listener), (struct sockaddr *)&bound, &size_bytes);
+  return ntohs(bound.sin6_port);
+}
+
+typedef struct {
+  admin *self;
+  listen_address where;
+  status result;
+} opening;
+
+static void open_http(void *context) {
+  opening *job = context;
+  admin *self = job->self;
+  self->http = evhttp_new(loop_event_base(self->loop));
+  evhttp_set_allowed_methods(self->http, EVHTTP_REQ_GET);
+  evhttp_set_max_headers_size(self->http, HEADER_LIMIT_BYTES);
+  evhttp_set_max_body_size(self->http, 0);
+  evhttp_set_timeout(self->http, IDLE_SECONDS);
+  evhttp_set_gencb(self->http, answer, self);
+  struct evhttp_bound_socket *listener =
+      evhttp_bind_socket_with_handle(self->http, job->where.host, job->where.port);
+  if (listener) {
+    self->port = bound_port(listener);
+  } else {
+    job->result = failure_from_errno("cannot listen on %s:%d", job->where.host, job->where.port);
+  }
+}
+
+status admin_create(const char *address, admin **out) {
+  opening job = {.result = ok()};
+  TRY(listen_address_parse(address, &job.where));
+  job.self = NEW(admin);
+  job.self->loop = loop_create();
+  loop_invoke(job.self->loop, open_http, &job);
+  if (job.result.code == STATUS_OK) {
+    *out = job.self;
+  } else {
+    admin_destroy(job.self);
+  }
+  return job.result;
+}
+
+static void close_http(void *http) {
+  evhttp_free(http);
+}
+
+void admin_destroy(admin *self) {
+  if (!self) return;
+  loop_invoke(self->loop, close_http, self->http);
+  loop_destroy(self->loop);
+  free(self);
+}
+
+int admin_port(const admin *self) {
+  return self->port;
+}
+
+void admin_set_ready(admin *self, bool ready) {
+  self->ready = ready;
+}

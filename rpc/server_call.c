@@ -1,0 +1,158 @@
+#include "rpc/server_call.h"
+
+#include "base/memory.h"
+#include "base/metrics.h"
+
+COUNTER(grpc_errors_total, "gRPC calls that the server ended with an error.");
+COUNTER(grpc_stalls_total, "gRPC calls ended because the peer stopped reading or writing.");
+
+typedef struct {
+  server_call_options options;
+  call *running;
+  status result;  // of the latest call
+
+  // At most one step is in flight: a read, a write or the status.
+  completion step;
+  bool stepping;
+  loop_timer *stall;
+  grpc_byte_buffer *buffer;
+  bool wants_request, sent_headers, sent_status;
+
+  completion closing;
+  int cancelled;
+  bool closed;
+} server_call;
+
+static void advance(server_call *self);
+
+static void start_step(server_call *self, grpc_op operation, loop_task *then) {
+  grpc_op operations[] = {operation, {.op = GRPC_OP_SEND_INITIAL_METADATA}};
+  bool with_headers = !self->sent_headers && operation.op != GRPC_OP_RECV_MESSAGE;
+  self->sent_headers |= with_headers;
+  self->stepping = true;
+  self->step = (completion){.task = then, .context = self};
+  loop_timer_start(self->stall, self->options.stall_seconds);
+  wire_start(self->options.rpc, operations, with_headers ? 2 : 1, &self->step);
+}
+
+// Returns the step's buffer, if it had one.
+static grpc_byte_buffer *end_step(server_call *self) {
+  grpc_byte_buffer *buffer = self->buffer;
+  self->buffer = NULL;
+  self->stepping = false;
+  loop_timer_stop(self->stall);
+  return buffer;
+}
+
+static void on_stall(void *context) {
+  server_call *self = context;
+  metric_add(&grpc_stalls_total, 1);
+  grpc_call_cancel_with_status(self->options.rpc, GRPC_STATUS_DEADLINE_EXCEEDED,
+                               "the client stopped reading or writing", NULL);
+}
+
+static void on_written(void *context) {
+  server_call *self = context;
+  grpc_byte_buffer_destroy(end_step(self));
+  if (self->running && self->step.succeeded) call_pause(self->running, false);
+  advance(self);
+}
+
+static void send_status(server_call *self) {
+  if (self->result.code != STATUS_OK) metric_add(&grpc_errors_total, 1);
+  self->sent_status = true;
+  grpc_slice details = grpc_slice_from_copied_string(self->result.message);
+  grpc_op operation = {
+      .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+      .data.send_status_from_server = {.status = (grpc_status_code)self->result.code,
+                                       .status_details = &details},
+  };
+  start_step(self, operation, on_written);
+  grpc_slice_unref(details);
+}
+
+static void on_reply(void *context, message *reply) {
+  server_call *self = context;
+  call_pause(self->running, true);
+  self->buffer = wire_pack(reply);
+  start_step(self, (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {self->buffer}},
+             on_written);
+}
+
+static void on_end(void *context, const status *result) {
+  server_call *self = context;
+  self->running = NULL;
+  self->result = *result;
+  advance(self);
+}
+
+static status call_service(server_call *self, grpc_byte_buffer *packed) {
+  message *request;
+  TRY(wire_unpack(packed, self->options.method->request_type, &request));
+  call_options options = {
+      .method = self->options.method,
+      .request = request,
+      .deadline = self->options.deadline,
+      .on_reply = on_reply,
+      .on_end = on_end,
+      .context = self,
+  };
+  status result = call_start(self->options.callee, &options, &self->running);
+  message_free(request);
+  return result;
+}
+
+static void on_read(void *context) {
+  server_call *self = context;
+  grpc_byte_buffer *packed = end_step(self);
+  bool dialogue = self->options.method->kind == METHOD_DIALOGUE;
+  self->wants_request = dialogue && packed;
+  if (self->closed) {
+    grpc_byte_buffer_destroy(packed);
+  } else if (packed) {
+    self->result = call_service(self, packed);
+  } else if (!dialogue) {
+    self->result = failure(STATUS_INVALID_ARGUMENT, "the call has no request");
+  }
+  advance(self);
+}
+
+static void on_closed(void *context) {
+  server_call *self = context;
+  self->closed = true;
+  if (self->running) call_cancel(self->running, failure(STATUS_CANCELLED, "the client has left"));
+  advance(self);
+}
+
+static void server_call_free(server_call *self) {
+  grpc_call_unref(self->options.rpc);
+  loop_timer_destroy(self->stall);
+  self->options.on_gone(self->options.context);
+  free(self);
+}
+
+// Does whatever comes next, once neither gRPC nor the service is busy.
+static void advance(server_call *self) {
+  if (self->stepping || self->running) return;
+  if (self->closed) {
+    server_call_free(self);
+  } else if (self->wants_request && self->result.code == STATUS_OK) {
+    start_step(self, (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&self->buffer}},
+               on_read);
+  } else if (!self->sent_status) {
+    send_status(self);
+  }
+}
+
+void server_call_start(const server_call_options *options) {
+  server_call *self = NEW(server_call);
+  self->options = *options;
+  self->result = options->refusal;
+  self->wants_request = true;
+  self->stall = loop_timer_create(options->loop, on_stall, self);
+  self->closing = (completion){.task = on_closed, .context = self};
+  grpc_op closing = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&self->cancelled}};
+  wire_start(options->rpc, &closing, 1, &self->closing);
+  advance(self);
+}

@@ -1,0 +1,97 @@
+#include "session/checks.h"
+
+#include <float.h>
+
+#include "base/numbers.h"
+#include "session/random.h"
+
+status check_model_name(const served_model *served, byte_string name) {
+  if (name.len == 0 || byte_string_equals(name, served->name)) return ok();
+  return failure(STATUS_NOT_FOUND, "unknown model: this server has \"%s\"", served->name);
+}
+
+status check_prompt(const served_model *served, size_t kept, const int32_t *ids, size_t count) {
+  if (kept + count == 0) return failure(STATUS_INVALID_ARGUMENT, "the prompt is empty");
+  if (kept + count > served->context_length) {
+    return failure(STATUS_OUT_OF_RANGE, "the prompt makes %zu tokens, but the context holds %u",
+                   kept + count, served->context_length);
+  }
+  for (size_t i = 0; i < count; i++) {
+    if ((uint32_t)ids[i] < served->vocabulary_size) continue;
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "token %d, at index %zu of the prompt, is outside the vocabulary of %u", ids[i],
+                   i, served->vocabulary_size);
+  }
+  return ok();
+}
+
+// NaN is in no range.
+static status check_range(const char *name, double value, double least, double most,
+                          const char *range) {
+  if (value >= least && value <= most) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "%s is %g, but must be %s", name, value, range);
+}
+
+static status check_sampling(const Sheaf__V1__Sampling *rules) {
+  TRY(check_range("temperature", rules->temperature, 0, FLT_MAX, "finite and at least 0"));
+  TRY(check_range("top_k", rules->top_k, 0, INT32_MAX, "at least 0"));
+  TRY(check_range("top_p", rules->top_p, FLT_MIN, 1, "above 0 and at most 1"));
+  TRY(check_range("min_p", rules->min_p, 0, 1, "from 0 to 1"));
+  TRY(check_range("repetition_penalty", rules->repetition_penalty, FLT_MIN, FLT_MAX,
+                  "finite and above 0"));
+  TRY(check_range("presence_penalty", rules->presence_penalty, -2, 2, "from -2 to 2"));
+  return check_range("frequency_penalty", rules->frequency_penalty, -2, 2, "from -2 to 2");
+}
+
+// Gives an unset field, which is alone in its `oneof`, a value.
+#define SET_DEFAULT(rules, field, FIELD, value)                                      \
+  if (!(rules)->optional_##field##_case) {                                           \
+    (rules)->optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD; \
+    (rules)->field = (value);                                                        \
+  }
+
+status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,
+                         Sheaf__V1__Sampling *out) {
+  const sampling *usual = &served->default_sampling;
+  *out = given ? *given : (Sheaf__V1__Sampling)SHEAF__V1__SAMPLING__INIT;
+  SET_DEFAULT(out, temperature, TEMPERATURE, usual->temperature)
+  SET_DEFAULT(out, top_k, TOP_K, usual->top_k)
+  SET_DEFAULT(out, top_p, TOP_P, usual->top_p)
+  SET_DEFAULT(out, min_p, MIN_P, usual->min_p)
+  SET_DEFAULT(out, repetition_penalty, REPETITION_PENALTY, usual->repetition_penalty)
+  SET_DEFAULT(out, presence_penalty, PRESENCE_PENALTY, usual->presence_penalty)
+  SET_DEFAULT(out, frequency_penalty, FREQUENCY_PENALTY, usual->frequency_penalty)
+  // 53 bits survive a reader that takes every JSON number as a double.
+  SET_DEFAULT(out, seed, SEED, secret_bits() >> 11)
+  TRY(check_sampling(out));
+
+  // Below this a draw is greedy in all but name, and dividing a logit by it could overflow.
+  const float least_temperature = 1e-6F;
+  if (out->temperature < least_temperature) out->temperature = 0;
+  if ((uint32_t)out->top_k >= served->vocabulary_size) out->top_k = 0;
+  return ok();
+}
+
+status complete_scoring(prefill_request *request, size_t kept, size_t length) {
+  enum { OTHER_FIELDS_BYTES = 64 };
+  const size_t most_scores = (REPLY_LIMIT_BYTES - OTHER_FIELDS_BYTES) / sizeof(float);
+  bool given = request->optional_logprobs_from_case;
+  if (!request->logprobs) {
+    return given ? failure(STATUS_INVALID_ARGUMENT, "logprobs_from needs logprobs") : ok();
+  }
+  size_t from = MAX(given ? request->logprobs_from : kept, 1);
+  if (from > length) {
+    return failure(STATUS_OUT_OF_RANGE, "logprobs_from is %zu, but there are only %zu tokens", from,
+                   length);
+  }
+  if (length - from > most_scores) {
+    return failure(STATUS_OUT_OF_RANGE,
+                   "%zu log-probabilities would pass the 4 MiB of a reply: send at most %zu tokens "
+                   "in each Prefill",
+                   length - from, most_scores);
+  }
+  request->optional_logprobs_from_case =
+      SHEAF__V1__PREFILL_REQUEST__OPTIONAL_LOGPROBS_FROM_LOGPROBS_FROM;
+  request->logprobs_from = (uint32_t)from;
+  return ok();
+}

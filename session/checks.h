@@ -1,0 +1,19 @@
+// What makes a request valid for a model, and what its unset fields mean.
+#pragma once
+
+#include "session/sessions.h"
+
+// An empty name means the one model.
+MUST_USE status check_model_name(const served_model *served, byte_string name);
+
+// Checks the tokens that a call appends to the `kept` ones, and the list that results.
+MUST_USE status check_prompt(const served_model *served, size_t kept, const int32_t *ids,
+                             size_t count);
+
+// Sets every field of `out`, from `given`, which may be NULL, or else from the model's defaults.
+MUST_USE status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,
+                                  Sheaf__V1__Sampling *out);
+
+// Sets `logprobs_from`, if scores are asked for, for a list of `length` tokens whose prompt starts
+// at `kept`. Refuses more scores than a reply can hold.
+MUST_USE status complete_scoring(prefill_request *request, size_t kept, size_t length);
