@@ -19,7 +19,8 @@ typedef struct {
   const kernels *kernels;
   int output_rows;
   int rows_per_input;
-  ARRAY(bundle) bundles;
+  int bundle_count;
+  bundle *bundles;
   int panel_count;                      // for each bundle; a gate's and an up's count as one
   float *reordered[MATRIX_PART_LIMIT];  // NULL, or the input of each output row in a part's order
 } product;
@@ -34,15 +35,17 @@ static const float *input_of(const product *job, int row) {
 }
 
 static void make_bundles(product *job) {
-  size_t *latest = NEW_ARRAY(size_t, job->op->matrix->bank);  // counted from 1
+  int bank = job->op->matrix->bank;
+  // One partly filled bundle for each member in use, and the full ones.
+  job->bundles = NEW_ARRAY(bundle, MIN(bank, job->output_rows) + job->output_rows / BUNDLE_ROWS);
+  bundle **latest = NEW_ARRAY(bundle *, bank);
   for (int row = 0; row < job->output_rows; row++) {
     int member = member_of(job, row);
-    if (!latest[member] || job->bundles.items[latest[member] - 1].count == BUNDLE_ROWS) {
-      ARRAY_PUSH(&job->bundles, (bundle){.member = member});
-      latest[member] = job->bundles.count;
+    if (!latest[member] || latest[member]->count == BUNDLE_ROWS) {
+      latest[member] = &job->bundles[job->bundle_count++];
+      latest[member]->member = member;
     }
-    bundle *open = &job->bundles.items[latest[member] - 1];
-    open->rows[open->count++] = row;
+    latest[member]->rows[latest[member]->count++] = row;
   }
   free(latest);
 }
@@ -96,7 +99,7 @@ static void sum_panel(const product *job, const bundle *rows, int part, int inde
 static void run_panel(const void *context, int item) {
   const product *job = context;
   const matrix *weights = job->op->matrix;
-  const bundle *rows = &job->bundles.items[item / job->panel_count];
+  const bundle *rows = &job->bundles[item / job->panel_count];
   int index = item % job->panel_count;
   int part = 0;
   while (index >= panels_in(job, part)) index -= panels_in(job, part++);
@@ -135,7 +138,7 @@ void cpu_linear(backend *device, const linear_op *op) {
     const int32_t *orders = weights->parts[part].order;
     if (orders) job.reordered[part] = reorder_inputs(&job, orders);
   }
-  team_run(self->team, (int)job.bundles.count * job.panel_count, run_panel, &job);
+  team_run(self->team, job.bundle_count * job.panel_count, run_panel, &job);
   for (int part = 0; part < MATRIX_PART_LIMIT; part++) free(job.reordered[part]);
-  free(job.bundles.items);
+  free(job.bundles);
 }

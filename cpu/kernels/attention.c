@@ -1,5 +1,6 @@
 // Attention with one query in each lane, and a running softmax that takes a page at a time. Pages
 // start at fixed positions, and one that a query does not see leaves its lane as it was.
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -81,6 +82,7 @@ static void attend_pages(softmax *state, const query_group *group) {
 }
 
 void FOR_LEVEL(attend_group)(const query_group *group) {
+  assert(group->count > 0 && group->count <= PANEL_ROWS);
   const attention_block *block = group->block;
   int size = block->head_size;
   _Alignas(64) panel_column queries[size], sums[size];

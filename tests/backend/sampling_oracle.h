@@ -1,0 +1,18 @@
+// What model/sampling.h says, in double precision and by sorting.
+#pragma once
+
+#include "model/sampling.h"
+
+typedef struct {
+  int token;
+  double share;
+} token_chance;
+
+// Every token with its probability, the likeliest first. The temperature is above 0. Free it.
+token_chance *exact_chances(const float *logits, const uint32_t *tallies, int vocabulary,
+                            const sampling *rules);
+
+double exact_logprob(const double *logits, int vocabulary, int token);
+
+// Fails unless `counts`, of each token's draws, could well have come from `chances`.
+void assert_drawn_from(const token_chance *chances, const int *counts, int vocabulary, int draws);

@@ -1,0 +1,279 @@
+#include <math.h>
+
+#include "base/memory.h"
+#include "model/formulas.h"
+#include "tests/backend/sampling_oracle.h"
+#include "tests/backend/suites.h"
+#include "tests/support/check.h"
+
+enum { ROWS = 16, SMALL = 1003, FULL = 262144 };
+
+static const sampling PLAIN = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+
+static backend_factory *create_backend;
+
+// ROWS rows of equal sums and tallies. Row i has slot i, unless a test says otherwise.
+typedef struct {
+  backend *device;
+  sample_op op;
+  float *sums;
+  uint32_t *tallies;
+  batch_output outputs[ROWS];
+  step_output results[ROWS];
+  int32_t last_sampled[ROWS];
+} rig;
+
+static void *device_array(rig *self, size_t count, size_t item_bytes) {
+  void *memory;
+  assert_ok(self->device->allocate(self->device, count * item_bytes, &memory));
+  self->device->fill(self->device, memory, 0x7f, count * item_bytes);
+  return memory;
+}
+
+// A quarter of the tokens are all but impossible, a few stand out, and some of all have a history.
+static rig rig_create(int vocabulary, sampling rules) {
+  rig self = {create_backend(), .sums = NEW_ARRAY(float, vocabulary),
+              .tallies = NEW_ARRAY(uint32_t, vocabulary)};
+  model_description model = {.vocabulary = vocabulary};
+  assert_ok(self.device->reserve(self.device, &(backend_limits){ROWS, ROWS, &model}));
+  self.op = (sample_op){
+      .rows = ROWS,
+      .vocabulary = vocabulary,
+      .logit_scale = 1,
+      .outputs = device_array(&self, ROWS, sizeof(batch_output)),
+      .sums = device_array(&self, ROWS * vocabulary, sizeof(float)),
+      .tallies = device_array(&self, ROWS * vocabulary, sizeof(uint32_t)),
+      .last_sampled = device_array(&self, ROWS, sizeof(int32_t)),
+      .results = device_array(&self, ROWS, sizeof(step_output)),
+  };
+  uint64_t seed = 7;
+  for (int i = 0; i < vocabulary; i++) {
+    self.sums[i] = i % 4 == 1 ? -80 : 3 * random_float(&seed);
+    self.tallies[i] = random_below(&seed, 2) * random_below(&seed, 8);
+  }
+  for (int i = 0; i < 100; i++) {
+    self.sums[random_below(&seed, vocabulary)] = logf(vocabulary) - 3 + 2 * random_float(&seed);
+  }
+  for (int row = 0; row < ROWS; row++) {
+    self.outputs[row] = (batch_output){rules, row, row, SAMPLE, sampling_has_penalties(&rules)};
+  }
+  return self;
+}
+
+static void rig_destroy(rig *self) {
+  self->device->destroy(self->device);
+  free(self->sums);
+  free(self->tallies);
+}
+
+static void load_sums(rig *self) {
+  size_t count = self->op.vocabulary;
+  for (int row = 0; row < ROWS; row++) {
+    self->device->upload(self->device, self->op.sums + row * count, self->sums, count * 4);
+  }
+}
+
+static void load_tallies(rig *self) {
+  size_t count = self->op.vocabulary;
+  for (int row = 0; row < ROWS; row++) {
+    self->device->upload(self->device, self->op.tallies + row * count, self->tallies, count * 4);
+  }
+}
+
+static void run(rig *self) {
+  backend *device = self->device;
+  device->upload(device, (void *)self->op.outputs, self->outputs, sizeof self->outputs);
+  device->sample(device, &self->op);
+  device->download(device, self->results, self->op.results, sizeof self->results);
+  device->download(device, self->last_sampled, self->op.last_sampled, sizeof self->last_sampled);
+  device->mark(device, 0);
+  assert_ok(device->wait(device, 0));
+}
+
+// Draws differ by position, or by seed. Returns how often each token was drawn.
+static int *count_draws(rig *self, int draws) {
+  int *counts = NEW_ARRAY(int, self->op.vocabulary);
+  for (int round = 0; round < draws / ROWS; round++) {
+    for (int row = 0; row < ROWS; row++) self->outputs[row].sampling.seed = round;
+    load_sums(self);
+    if (self->outputs[0].penalized) load_tallies(self);
+    run(self);
+    for (int row = 0; row < ROWS; row++) {
+      assert_int_in_range(self->results[row].token, 0, self->op.vocabulary - 1);
+      counts[self->results[row].token]++;
+    }
+  }
+  return counts;
+}
+
+static void check_frequencies(int vocabulary, int draws, sampling rules) {
+  rig test = rig_create(vocabulary, rules);
+  token_chance *chances = exact_chances(test.sums, test.tallies, vocabulary, &rules);
+  int *counts = count_draws(&test, draws);
+  assert_drawn_from(chances, counts, vocabulary, draws);
+  free(counts);
+  free(chances);
+  rig_destroy(&test);
+}
+
+// Many draws from a small vocabulary find a slight bias, which a few from a full one would miss.
+static void check_rules(sampling rules) {
+  check_frequencies(SMALL, 4096, rules);
+  check_frequencies(FULL, 128, rules);
+}
+
+TEST(frequencies_match_the_softmax) {
+  check_frequencies(FULL, 768, PLAIN);
+  check_frequencies(SMALL, 8192, (sampling){0, 1.7F, .top_p = 1, .repetition_penalty = 1});
+}
+
+TEST(frequencies_match_with_top_k) {
+  check_rules((sampling){0, 1.3F, .top_k = 9, .top_p = 1, .repetition_penalty = 1});
+  check_rules((sampling){0, 2, .top_k = 700, .top_p = 1, .repetition_penalty = 1});
+}
+
+TEST(frequencies_match_with_top_p) {
+  check_rules((sampling){0, 1, .top_p = 0.8F, .repetition_penalty = 1});
+}
+
+TEST(frequencies_match_with_min_p) {
+  check_rules((sampling){0, 0.9F, .top_p = 1, .min_p = 0.3F, .repetition_penalty = 1});
+}
+
+TEST(frequencies_match_with_penalties_and_every_filter) {
+  check_rules((sampling){0, 0.7F, 64, 0.9F, 0.05F, 1.1F, -0.4F, 0.3F});
+}
+
+// Three equal logits lead. Returns how many different tokens are drawn, which must be among them.
+static int leaders_drawn(sampling rules) {
+  rig test = rig_create(SMALL, rules);
+  test.sums[5] = test.sums[600] = test.sums[SMALL - 1] = 7;
+  int *counts = count_draws(&test, 4 * ROWS);
+  assert_true(counts[5] > 0 && counts[5] + counts[600] + counts[SMALL - 1] == 4 * ROWS);
+  int drawn = 1 + (counts[600] > 0) + (counts[SMALL - 1] > 0);
+  free(counts);
+  rig_destroy(&test);
+  return drawn;
+}
+
+TEST(equal_logits_stay_together_and_greedy_takes_the_lowest_id) {
+  assert_int_equal(leaders_drawn((sampling){0, 0, .top_p = 1, .repetition_penalty = 1}), 1);
+  assert_int_equal(leaders_drawn((sampling){0, 1, 2, .top_p = 1, .repetition_penalty = 1}), 3);
+  assert_int_equal(leaders_drawn((sampling){0, 1, .top_p = 1e-6F, .repetition_penalty = 1}), 3);
+  assert_int_equal(leaders_drawn((sampling){0, 1, 0, 1, .min_p = 1, .repetition_penalty = 1}), 3);
+}
+
+TEST(a_tiny_temperature_is_greedy) {
+  rig test = rig_create(SMALL, (sampling){0, 1e-38F, .top_p = 1, .repetition_penalty = 1});
+  test.sums[3] = 20;
+  test.sums[700] = 21;
+  load_sums(&test);
+  run(&test);
+  for (int row = 0; row < ROWS; row++) assert_int_equal(test.results[row].token, 700);
+  rig_destroy(&test);
+}
+
+TEST(a_draw_is_the_highest_noisy_logit_in_any_row) {
+  rig test = rig_create(FULL, PLAIN);
+  for (int row = 0; row < ROWS; row++) test.outputs[row].sampling.seed = UINT64_MAX - row;
+  load_sums(&test);
+  run(&test);
+  for (int row = 0; row < ROWS; row++) {
+    int best = 0;
+    double highest = -INFINITY;
+    for (int i = 0; i < FULL; i++) {
+      double tail = (noise_bits(UINT64_MAX - row, row, i) + 0.5) * 0x1p-32;
+      double score = test.sums[i] - log(-log1p(-tail));
+      if (score > highest) highest = score, best = i;
+    }
+    assert_int_equal(test.results[row].token, best);
+    assert_int_equal(test.last_sampled[row], best);
+  }
+  rig_destroy(&test);
+}
+
+// Odd rows score a target, which must leave their slots alone.
+TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
+  rig test = rig_create(FULL, (sampling){3, 0.5F, 5, 0.9F, 0, 1.5F, 1, 1});
+  test.op.logit_scale = 1.5F;
+  test.op.logit_cap = 30;
+  for (int row = 1; row < ROWS; row += 2) {
+    test.outputs[row] = (batch_output){.slot = row, .target = FULL - row};
+  }
+  load_sums(&test);
+  load_tallies(&test);
+  run(&test);
+  double *logits = NEW_ARRAY(double, FULL);
+  for (int i = 0; i < FULL; i++) logits[i] = 30 * tanh(test.sums[i] * 1.5 / 30);
+  for (int row = 0; row < ROWS; row++) {
+    step_output result = test.results[row];
+    if (row % 2) assert_int_equal(result.token, FULL - row);
+    assert_int_equal(test.last_sampled[row], row % 2 ? 0x7f7f7f7f : result.token);
+    assert_true(fabs(result.logprob - exact_logprob(logits, FULL, result.token)) < 1e-4);
+  }
+  free(logits);
+  rig_destroy(&test);
+}
+
+TEST(samples_are_tallied) {
+  rig test = rig_create(SMALL, (sampling){.top_p = 1, .repetition_penalty = 1, .frequency_penalty = 1});
+  memset(test.tallies, 0, SMALL * sizeof *test.tallies);
+  test.sums[10] = 21.5F;
+  test.sums[20] = 20;
+  load_tallies(&test);
+  const int expected[] = {10, 10, 20, 10, 20};
+  for (size_t i = 0; i < COUNT_OF(expected); i++) {
+    load_sums(&test);
+    run(&test);
+    for (int row = 0; row < ROWS; row++) assert_int_equal(test.results[row].token, expected[i]);
+  }
+  rig_destroy(&test);
+}
+
+TEST(a_logit_that_is_not_finite_fails_its_row_alone) {
+  rig test = rig_create(FULL, (sampling){1, 0.7F, 64, 0.95F, .repetition_penalty = 1});
+  test.op.logit_cap = 30;
+  test.outputs[2].target = 4;
+  load_sums(&test);
+  run(&test);
+  rig clean = test;
+
+  const float faults[] = {NAN, INFINITY, NAN, -INFINITY};
+  load_sums(&test);
+  for (int row = 0; row < 4; row++) {
+    test.device->upload(test.device, test.op.sums + row * FULL + row * (FULL - 1) / 3, &faults[row], 4);
+  }
+  run(&test);
+  for (int row = 0; row < 4; row++) {
+    assert_int_equal(test.results[row].token, TOKEN_FAILED);
+    if (row != 2) assert_int_equal(test.last_sampled[row], 0);
+  }
+  assert_memory_equal(test.results + 4, clean.results + 4, (ROWS - 4) * sizeof(step_output));
+  rig_destroy(&test);
+}
+
+TEST(noise_is_finite_and_precise_at_the_extreme_bits) {
+  for (uint32_t bits = 0; bits < 1000; bits++) {
+    assert_true(fabs(gumbel_noise(bits) + log(-log1p(-(bits + 0.5) * 0x1p-32))) < 1e-5);
+    assert_true(isfinite(gumbel_noise(~bits)));
+  }
+}
+
+int run_sampling_suite(backend_factory *create) {
+  create_backend = create;
+  const struct CMUnitTest sampling_tests[] = {
+      cmocka_unit_test(frequencies_match_the_softmax),
+      cmocka_unit_test(frequencies_match_with_top_k),
+      cmocka_unit_test(frequencies_match_with_top_p),
+      cmocka_unit_test(frequencies_match_with_min_p),
+      cmocka_unit_test(frequencies_match_with_penalties_and_every_filter),
+      cmocka_unit_test(equal_logits_stay_together_and_greedy_takes_the_lowest_id),
+      cmocka_unit_test(a_tiny_temperature_is_greedy),
+      cmocka_unit_test(a_draw_is_the_highest_noisy_logit_in_any_row),
+      cmocka_unit_test(logprobs_follow_the_cap_and_ignore_the_rules),
+      cmocka_unit_test(samples_are_tallied),
+      cmocka_unit_test(a_logit_that_is_not_finite_fails_its_row_alone),
+      cmocka_unit_test(noise_is_finite_and_precise_at_the_extreme_bits),
+  };
+  return cmocka_run_group_tests(sampling_tests, NULL, NULL);
+}

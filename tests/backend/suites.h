@@ -1,0 +1,12 @@
+// Tests that every backend must pass. Each suite returns its number of failures.
+#pragma once
+
+#include "model/backend.h"
+
+typedef backend *backend_factory(void);
+
+// The sample operation, against model/sampling.h worked out in double precision.
+int run_sampling_suite(backend_factory *create);
+
+// A small model under a runner. With `exact`, a sequence's bits must not depend on its batch.
+int run_runner_suite(backend_factory *create, bool exact);
