@@ -15,7 +15,8 @@ static status map_descriptor(int descriptor, const char *path, mapped_file *out)
     return failure(STATUS_INVALID_ARGUMENT, "%s: not a regular file", path);
   }
   size_t size_bytes = facts.st_size;
-  const void *bytes = size_bytes ? mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, descriptor, 0) : "";
+  const void *bytes =
+      size_bytes ? mmap(NULL, size_bytes, PROT_READ, MAP_SHARED, descriptor, 0) : "";
   if (bytes == MAP_FAILED) return failure_from_errno("%s", path);
   *out = (mapped_file){duplicate(path, strlen(path)), bytes, size_bytes};
   return ok();

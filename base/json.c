@@ -43,7 +43,8 @@ static bool is_huge_integer(const char *token, size_t length) {
   return huge;
 }
 
-// Copies the text, respelling the numbers that jansson refuses. Returns about how many values it has.
+// Copies the text, respelling the numbers that jansson refuses. Returns about how many values it
+// has.
 static size_t respell(const char *text, const char *end, text_buffer *out) {
   size_t values = 0;
   const char *copied = text;
@@ -85,8 +86,8 @@ status json_parse_object(const void *text, size_t size_bytes, json_t **out) {
   size_t mark_bytes = size_bytes >= 3 && !memcmp(start, "\xef\xbb\xbf", 3) ? 3 : 0;
   text_buffer plain = {0};
   status result = respell(start + mark_bytes, start + size_bytes, &plain) > JSON_VALUE_LIMIT
-                      ? failure(STATUS_INVALID_ARGUMENT,
-                                "the JSON is over the limit of %d values", JSON_VALUE_LIMIT)
+                      ? failure(STATUS_INVALID_ARGUMENT, "the JSON is over the limit of %d values",
+                                JSON_VALUE_LIMIT)
                       : parse(&plain, out);
   free(plain.items);
   return result;

@@ -1,8 +1,8 @@
 // A checkpoint on disk: named tensors and config keys, whatever the container.
 //
-// Every container presents Hugging Face's tensor names and config. Opening maps the files and checks
-// their structure, and reads no weights. An open checkpoint is immutable, so any thread may use it.
-// All that it points to stays valid until it is closed.
+// Every container presents Hugging Face's tensor names and config. Opening maps the files and
+// checks their structure, and reads no weights. An open checkpoint is immutable, so any thread may
+// use it. All that it points to stays valid until it is closed.
 #pragma once
 
 #include "base/file.h"
@@ -45,6 +45,6 @@ typedef struct {
   char text[33];
 } fingerprint;
 
-// A hash of the weights, the configs and the tokenizer, wherever they are kept. It reads every byte,
-// on all cores, so it is best run on a thread of its own while the weights load.
+// A hash of the weights, the configs and the tokenizer, wherever they are kept. It reads every
+// byte, on all cores, so it is best run on a thread of its own while the weights load.
 fingerprint checkpoint_fingerprint(const checkpoint *self);

@@ -125,7 +125,8 @@ static status read_shard(shard *self) {
   const mapped_file *file = &self->file;
   uint64_t header_bytes = 0;
   memcpy(&header_bytes, file->bytes, MIN(file->size_bytes, sizeof header_bytes));
-  if (file->size_bytes < sizeof header_bytes || header_bytes > file->size_bytes - sizeof header_bytes) {
+  if (file->size_bytes < sizeof header_bytes ||
+      header_bytes > file->size_bytes - sizeof header_bytes) {
     return failure(STATUS_INVALID_ARGUMENT, "%s: truncated in its header, or not safetensors",
                    file->path);
   }

@@ -1,5 +1,6 @@
-// Planes to FP32. The helpers are free of branches and inlined, so that each clone of an entry point
-// vectorizes them at its own width. No clone fuses a multiply with an add, so all give the same bits.
+// Planes to FP32. The helpers are free of branches and inlined, so that each clone of an entry
+// point vectorizes them at its own width. No clone fuses a multiply with an add, so all give the
+// same bits.
 
 #include <string.h>
 
@@ -27,8 +28,10 @@ INLINED uint32_t choose(bool condition, uint32_t yes, uint32_t no) {
   return (yes & mask) | (no & ~mask);
 }
 
-// A sign, an exponent and a mantissa, as F32 bits. Magnitudes from `first_special` on are not finite.
-INLINED uint32_t small_float(uint32_t code, int exponent_bits, int mantissa_bits, int first_special) {
+// A sign, an exponent and a mantissa, as F32 bits. Magnitudes from `first_special` on are not
+// finite.
+INLINED uint32_t small_float(uint32_t code, int exponent_bits, int mantissa_bits,
+                             int first_special) {
   int width = exponent_bits + mantissa_bits;
   int bias = (1 << (exponent_bits - 1)) - 1;
   int32_t magnitude = code & ((1 << width) - 1);
@@ -51,7 +54,8 @@ INLINED float value_of(number_type type, uint32_t code) {
   return result.value;
 }
 
-INLINED void widen_as(number_type type, int size_bytes, const uint8_t *from, int count, float *values) {
+INLINED void widen_as(number_type type, int size_bytes, const uint8_t *from, int count,
+                      float *values) {
 #pragma omp simd
   for (int i = 0; i < count; i++) values[i] = value_of(type, load(from, i, size_bytes));
 }
@@ -106,7 +110,8 @@ typedef struct {
   float offsets[TILE_COLUMNS / RUN + 1];
 } group_terms;
 
-INLINED void read_terms(const encoding *scheme, const planes *row, int first, int count, group_terms *out) {
+INLINED void read_terms(const encoding *scheme, const planes *row, int first, int count,
+                        group_terms *out) {
   size_t skipped = encoding_plane_bytes(scheme, PLANE_SCALES, first * scheme->group);
   encoding_widen(scheme->scale, row->bytes[PLANE_SCALES] + skipped, count, out->scales);
   if (scheme->has_offsets) {
@@ -124,13 +129,15 @@ INLINED void read_terms(const encoding *scheme, const planes *row, int first, in
 }
 
 // Turns the values of the columns from `first` to `end` into weights.
-INLINED void apply_terms(const encoding *scheme, const planes *row, int first, int end, float *weights) {
+INLINED void apply_terms(const encoding *scheme, const planes *row, int first, int end,
+                         float *weights) {
   float row_scale = value_of(NUMBER_F32, load(row->bytes[PLANE_ROW_SCALES], 0, 4));
   int group = scheme->group ? scheme->group : end;
   int first_group = first / group;
   group_terms terms;
   terms.scales[0] = 1;
-  if (scheme->group) read_terms(scheme, row, first_group, DIVIDE_UP(end, group) - first_group, &terms);
+  if (scheme->group)
+    read_terms(scheme, row, first_group, DIVIDE_UP(end, group) - first_group, &terms);
 
   const encoding plain = *scheme;  // which the stores below cannot change
   for (int g = 0, k = first; k < end; g++) {

@@ -29,7 +29,8 @@ size_t encoding_plane_bytes(const encoding *scheme, plane which, int columns) {
     case PLANE_OFFSETS:
       return scheme->has_offsets ? scale_bytes : 0;
     case PLANE_SUPER_SCALES:
-      return scheme->scale == NUMBER_INT8 ? DIVIDE_UP(columns, SUPER_GROUP) * sizeof(uint16_t[2]) : 0;
+      return scheme->scale == NUMBER_INT8 ? DIVIDE_UP(columns, SUPER_GROUP) * sizeof(uint16_t[2])
+                                          : 0;
     case PLANE_ROW_SCALES:
       return scheme->code_bits <= 8 ? sizeof(float) : 0;
     case PLANE_COUNT:

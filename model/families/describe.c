@@ -1,0 +1,142 @@
+#include "model/families/describe.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "model/families/family.h"
+
+static const family *const families[] = {
+    &gemma4_family, &gemma4_unified_family, &gpt_oss_family, &granite_moe_family,
+    &llama_family,  &mistral_family,        &mixtral_family, &qwen2_family,
+    &qwen3_family,  &qwen3_moe_family,
+};
+
+static const family *find_family(loader *from) {
+  const char *type = config_text_or(from, "model_type", "missing");
+  char known[160] = "";
+  for (size_t i = 0; i < COUNT_OF(families); i++) {
+    const char *const *types = families[i]->model_types;
+    for (int j = 0; j < MODEL_TYPE_LIMIT && types[j]; j++) {
+      if (!strcmp(type, types[j])) return families[i];
+    }
+    size_t length = strlen(known);
+    snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "", types[0]);
+  }
+  config_refuse(from, STATUS_UNIMPLEMENTED, "model_type", "is %.64s; the supported ones are %s",
+                type, known);
+  return NULL;
+}
+
+// A multimodal model keeps its text settings in text_config, all but a few.
+static json_t *copy_text_config(json_t *whole) {
+  json_t *inner = json_object_get(whole, "text_config");
+  if (!json_is_object(inner)) return json_copy(whole);
+  json_t *config = json_copy(inner);
+  static const char *const inherited[] = {"model_type", "tie_word_embeddings"};
+  for (size_t i = 0; i < COUNT_OF(inherited); i++) {
+    const char *key = inherited[i];
+    if (!json_object_get(config, key)) json_object_set(config, key, json_object_get(whole, key));
+  }
+  return config;
+}
+
+static void add_defaults(json_t *config, const config_default *defaults) {
+  for (; defaults->key; defaults++) {
+    if (json_object_get(config, defaults->key)) continue;
+    json_object_set_new(config, defaults->key, json_real(defaults->value));
+  }
+}
+
+// Moves to the first of some scopes, ended by NULL, that has this module. Failing that, to the
+// first.
+static bool enter_scope_of(loader *from, const char *name, const char *const *scopes) {
+  for (const char *const *scope = scopes; *scope; scope++) {
+    snprintf(from->scope, sizeof from->scope, "%s", *scope);
+    if (has_matrix(from, (matrix_plan){.parts = {{name}}})) return true;
+  }
+  snprintf(from->scope, sizeof from->scope, "%s", scopes[0]);
+  return false;
+}
+
+static void describe_layers(loader *from, const family *kind, model_description *model) {
+  size_t root_length = strlen(from->scope);
+  model->layers = NEW_ARRAY(layer_description, model->layer_count);
+  for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
+    snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
+    model->layers[i].scalar = 1;
+    kind->describe_layer(from, i, &model->layers[i]);
+  }
+}
+
+// A window that holds the whole context needs no pool of its own.
+static void check_windows(loader *from, model_description *model) {
+  int windows[POOL_LIMIT];
+  int count = 0;
+  for (int i = 0; i < model->layer_count; i++) {
+    int *window = &model->layers[i].attention.window;
+    if (*window >= model->context) *window = 0;
+    int pool = 0;
+    while (pool < count && windows[pool] != *window) pool++;
+    if (pool == POOL_LIMIT) {
+      config_refuse(from, STATUS_UNIMPLEMENTED, "sliding_window",
+                    "gives the layers more than %d kinds of window", POOL_LIMIT);
+      return;
+    }
+    if (pool == count) windows[count++] = *window;
+  }
+}
+
+static void describe_as(loader *from, const family *kind, model_description *model) {
+  add_defaults(from->config, kind->defaults);
+  model->vocabulary = config_size(from, "vocab_size", VOCABULARY_LIMIT);
+  model->hidden = config_size(from, "hidden_size", WIDTH_LIMIT);
+  model->layer_count = config_size(from, "num_hidden_layers", LAYER_LIMIT);
+  model->context = config_size(from, "max_position_embeddings", CONTEXT_LIMIT);
+  model->epsilon = (float)config_number(from, "rms_norm_eps");
+  model->branch_scale = model->embedding_scale = model->logit_scale = 1;
+  if (kind->describe_model) kind->describe_model(from, model);
+
+  enter_scope_of(
+      from, "embed_tokens",
+      (const char *[]){"model.", "model.language_model.", "language_model.model.", "", NULL});
+  model->embedding = load_linear(from, "embed_tokens", model->vocabulary, model->hidden, false);
+  model->final_norm = load_vector(from, "norm", model->hidden);
+  describe_layers(from, kind, model);
+  check_windows(from, model);
+
+  // As in transformers, a stored head is used even where the config ties it to the embedding.
+  bool stored = enter_scope_of(from, "lm_head", (const char *[]){"", "language_model.", NULL});
+  model->head = !stored && config_flag(from, "tie_word_embeddings")
+                    ? model->embedding
+                    : load_linear(from, "lm_head", model->vocabulary, model->hidden, false);
+}
+
+status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
+  loader from = {.model = out, .config = copy_text_config(source->config.keys)};
+  from.result = catalog_init(&from.tensors, source);
+  const family *kind = find_family(&from);
+  if (kind) {
+    *family_name = kind->model_types[0];
+    describe_as(&from, kind, out);
+  }
+  if (from.result.code == STATUS_OK) from.result = catalog_check_all_used(&from.tensors);
+
+  out->vectors = from.vectors.items;
+  out->vector_count = (int)from.vectors.count;
+  out->matrices = from.matrices.items;
+  out->matrix_count = (int)from.matrices.count;
+  catalog_deinit(&from.tensors);
+  json_decref(from.config);
+  return from.result;
+}
+
+void description_deinit(model_description *self) {
+  for (int i = 0; i < self->vector_count; i++) {
+    free(self->vectors[i]->values);
+    free(self->vectors[i]);
+  }
+  for (int i = 0; i < self->matrix_count; i++) matrix_destroy(self->matrices[i]);
+  free(self->vectors);
+  free(self->matrices);
+  free(self->layers);
+}

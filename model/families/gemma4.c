@@ -1,0 +1,125 @@
+// Gemma 4: norms on both sides of each block, sliding and global layers with unlike heads, and in
+// the MoE sizes a dense branch beside the experts.
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "model/families/family.h"
+
+static const config_default defaults[] = {
+    {"global_head_dim", 512},
+    {"head_dim", 256},
+    {"max_position_embeddings", 131072},
+    {"num_key_value_heads", 4},
+    {"rms_norm_eps", 1e-6},
+    {"sliding_window", 512},
+    {"tie_word_embeddings", 1},
+    {0},
+};
+
+static const config_default unified_defaults[] = {
+    {"global_head_dim", 512},
+    {"head_dim", 256},
+    {"max_position_embeddings", 262144},
+    {"num_key_value_heads", 4},
+    {"rms_norm_eps", 1e-6},
+    {"sliding_window", 1024},
+    {"tie_word_embeddings", 1},
+    {0},
+};
+
+static float round_to_bf16(double value) {
+  int exponent;
+  double fraction = frexp(value, &exponent);
+  return (float)ldexp(rint(fraction * 256), exponent - 8);
+}
+
+static void describe_model(loader *from, model_description *model) {
+  if (config_flag(from, "hidden_size_per_layer_input")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "hidden_size_per_layer_input",
+                  "asks for per-layer embeddings, which are not supported");
+  }
+  if (config_flag(from, "num_kv_shared_layers")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "num_kv_shared_layers",
+                  "asks for layers that share KV, which are not supported");
+  }
+  if (!strcmp(config_text_or(from, "use_bidirectional_attention", ""), "all")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "use_bidirectional_attention",
+                  "is all, but only causal models are supported");
+  }
+  model->embedding_scale = round_to_bf16(sqrt(model->hidden));  // as in training
+  model->logit_cap = (float)config_number_or(from, "final_logit_softcapping", 0);
+  if (config_get(from, "rope_parameters")) return;
+  json_object_set_new(
+      from->config, "rope_parameters",
+      json_pack("{s{sf} s{sf ss sf}}", "sliding_attention", "rope_theta", 1e4, "full_attention",
+                "rope_theta", 1e6, "rope_type", "proportional", "partial_rotary_factor", 0.25));
+}
+
+// A layer's entry in per_layer_config, whose keys may be padded with zeros.
+static const json_t *find_overrides(const json_t *per_layer, int index) {
+  const json_t *found = NULL;
+  for (int digits = 1; digits <= 4 && !found; digits++) {
+    char key[16];
+    snprintf(key, sizeof key, "%0*d", digits, index);
+    found = json_object_get(per_layer, key);
+  }
+  return found;
+}
+
+static attention_block load_gemma_attention(loader *from, int index) {
+  bool slides = layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
+  bool biased = config_flag(from, "attention_bias");
+  attention_plan plan = {
+      .window = slides ? config_size(from, "sliding_window", CONTEXT_LIMIT) : 0,
+      .qkv_bias = biased,
+      .output_bias = biased,
+      .head_norms = true,
+      .value_from_key = !slides && config_flag(from, "attention_k_eq_v"),
+  };
+  if (!slides && !config_get(from, "per_layer_config")) {
+    plan.head_size = config_size(from, "global_head_dim", HEAD_SIZE_LIMIT);
+    if (plan.value_from_key)
+      plan.kv_heads = config_size_or(from, "num_global_key_value_heads", HEAD_LIMIT, 0);
+  }
+  attention_block block = load_attention(from, plan);
+  block.scale = 1;
+  block.value_norm = true;
+  block.output_norm = load_vector(from, "post_attention_layernorm", from->model->hidden);
+  return block;
+}
+
+static void add_experts(loader *from, gating gate, layer_description *layer) {
+  int hidden = from->model->hidden;
+  experts_plan plan = {.norm = "pre_feedforward_layernorm_2", .gate = gate};
+  plan.count = config_size(from, "num_experts", EXPERT_LIMIT);
+  plan.width = config_size(from, "moe_intermediate_size", WIDTH_LIMIT);
+  layer->experts = load_experts(from, plan);
+  layer->experts.output_norm = load_vector(from, "post_feedforward_layernorm_2", hidden);
+
+  layer->router = load_router(from, plan, "top_k_experts");
+  layer->router.expert_scale = load_vector(from, "router.per_expert_scale", plan.count);
+  vector *norm = layer->router.input_norm = load_vector(from, "router.scale", hidden);
+  for (int i = 0; i < norm->length; i++) norm->values[i] = (float)(norm->values[i] / sqrt(hidden));
+}
+
+static void describe_layer(loader *from, int index, layer_description *layer) {
+  int hidden = from->model->hidden;
+  from->section = find_overrides(config_get(from, "per_layer_config"), index);
+  layer->attention = load_gemma_attention(from, index);
+
+  gating gate = config_gate(from, "hidden_activation", "gelu_pytorch_tanh");
+  layer->dense = load_dense(from, "pre_feedforward_layernorm", gate, false);
+  if (config_flag(from, "enable_moe_block")) {
+    layer->dense.output_norm = load_vector(from, "post_feedforward_layernorm_1", hidden);
+    add_experts(from, gate, layer);
+  }
+  layer->sum_norm = load_vector(from, "post_feedforward_layernorm", hidden);
+  layer->scalar = load_scalar(from, "layer_scalar");
+  from->section = NULL;
+}
+
+const family gemma4_family = {{"gemma4", "gemma4_text"}, defaults, describe_model, describe_layer};
+const family gemma4_unified_family = {
+    {"gemma4_unified", "gemma4_unified_text"}, unified_defaults, describe_model, describe_layer};

@@ -1,0 +1,29 @@
+// Granite MoE: Mixtral with multipliers on the embedding, the scores, the branches and the logits.
+
+#include "model/families/family.h"
+
+static const config_default defaults[] = {
+    {"max_position_embeddings", 2048},
+    {"num_experts", 8},
+    {"num_experts_per_tok", 2},
+    {"rms_norm_eps", 1e-6},
+    {"rope_theta", 1e4},
+    {0},
+};
+
+static void describe_model(loader *from, model_description *model) {
+  model->embedding_scale = (float)config_number_or(from, "embedding_multiplier", 1);
+  model->branch_scale = (float)config_number_or(from, "residual_multiplier", 1);
+  model->logit_scale = (float)(1 / config_number_or(from, "logits_scaling", 1));
+}
+
+static void describe_layer(loader *from, int index, layer_description *layer) {
+  (void)index;
+  bool biased = config_flag(from, "attention_bias");
+  layer->attention =
+      load_attention(from, (attention_plan){.qkv_bias = biased, .output_bias = biased});
+  layer->attention.scale = (float)config_number_or(from, "attention_multiplier", 1);
+  load_mixture(from, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")}, layer);
+}
+
+const family granite_moe_family = {{"granitemoe"}, defaults, describe_model, describe_layer};

@@ -1,0 +1,21 @@
+// Llama, and SmolLM2, which shares its config.
+
+#include "model/families/family.h"
+
+static const config_default defaults[] = {
+    {"max_position_embeddings", 2048},
+    {"rms_norm_eps", 1e-6},
+    {"rope_theta", 1e4},
+    {0},
+};
+
+static void describe_layer(loader *from, int index, layer_description *layer) {
+  (void)index;
+  bool biased = config_flag(from, "attention_bias");
+  layer->attention =
+      load_attention(from, (attention_plan){.qkv_bias = biased, .output_bias = biased});
+  layer->dense = load_dense(from, "post_attention_layernorm",
+                            config_gate(from, "hidden_act", "silu"), config_flag(from, "mlp_bias"));
+}
+
+const family llama_family = {{"llama"}, defaults, NULL, describe_layer};

@@ -1,0 +1,146 @@
+// Rotary frequencies. Each step is rounded to FP32 where transformers rounds it, since an error in
+// a frequency grows with the position.
+
+#include <math.h>
+#include <string.h>
+
+#include "model/families/family.h"
+
+static void divide_all(vector *frequencies, double factor) {
+  for (int i = 0; i < frequencies->length; i++) frequencies->values[i] /= (float)factor;
+}
+
+static double original_context(loader *from) {
+  return config_size_or(from, "original_max_position_embeddings", CONTEXT_LIMIT,
+                        config_size(from, "max_position_embeddings", CONTEXT_LIMIT));
+}
+
+static void scale_linearly(loader *from, attention_block *block) {
+  divide_all(block->frequencies, config_number(from, "factor"));
+}
+
+// Only the fastest pairs turn.
+static void scale_proportionally(loader *from, attention_block *block) {
+  double turning = floor(config_number_or(from, "partial_rotary_factor", 1) * block->head_size / 2);
+  for (int i = 0; i < block->frequencies->length; i++) {
+    if (i >= turning) block->frequencies->values[i] = 0;
+  }
+  divide_all(block->frequencies, config_number_or(from, "factor", 1));
+}
+
+// Long waves are stretched, short ones are kept, and those between are blended.
+static void scale_as_llama3(loader *from, attention_block *block) {
+  float factor = (float)config_number(from, "factor");
+  double low = config_number(from, "low_freq_factor");
+  double high = config_number(from, "high_freq_factor");
+  double context = original_context(from);
+  for (int i = 0; i < block->frequencies->length; i++) {
+    float *frequency = &block->frequencies->values[i];
+    float wavelength = 1 / *frequency * (float)(2 * M_PI);
+    if (wavelength > (float)(context / low)) {
+      *frequency /= factor;
+    } else if (wavelength >= (float)(context / high) && high > low) {
+      float kept = (1 / wavelength * (float)context - (float)low) / (float)(high - low);
+      *frequency = (1 - kept) * *frequency / factor + kept * *frequency;
+    }
+  }
+}
+
+static float period(double theta, int pair, int head_size) {
+  return (float)pow((float)theta, (float)(2 * pair) / (float)head_size);
+}
+
+static double yarn_magnitude(double factor, double weight) {
+  return factor > 1 ? 0.1 * weight * log(factor) + 1 : 1;
+}
+
+static double yarn_rope_scale(loader *from, double factor) {
+  double weight = json_number_value(config_get(from, "mscale"));
+  double all_weight = json_number_value(config_get(from, "mscale_all_dim"));
+  return config_number_or(from, "attention_factor",
+                          weight && all_weight
+                              ? yarn_magnitude(factor, weight) / yarn_magnitude(factor, all_weight)
+                              : yarn_magnitude(factor, 1));
+}
+
+// Pairs that turn often within the original context are kept, and those that turn seldom are
+// stretched.
+static void scale_as_yarn(loader *from, attention_block *block) {
+  double context = original_context(from);
+  double factor = config_number_or(from, "factor", from->model->context / context);
+  double theta = config_number(from, "rope_theta");
+  int size = block->head_size;
+  double low =
+      size * log(context / (config_number_or(from, "beta_fast", 32) * 2 * M_PI)) / (2 * log(theta));
+  double high =
+      size * log(context / (config_number_or(from, "beta_slow", 1) * 2 * M_PI)) / (2 * log(theta));
+  bool truncate = !config_get(from, "truncate") || config_flag(from, "truncate");
+  low = fmax(truncate ? floor(low) : low, 0);
+  high = fmin(truncate ? ceil(high) : high, size - 1);
+  if (low == high) high += 0.001;
+
+  for (int i = 0; i < block->frequencies->length; i++) {
+    float kept = 1 - fminf(fmaxf(((float)i - (float)low) / (float)(high - low), 0), 1);
+    float stretched = 1 / ((float)factor * period(theta, i, size));
+    block->frequencies->values[i] = stretched * (1 - kept) + block->frequencies->values[i] * kept;
+  }
+  block->rope_scale = (float)yarn_rope_scale(from, factor);
+  from->model->context = (int)fmin(fmax(from->model->context, factor * context), CONTEXT_LIMIT);
+}
+
+static const struct {
+  const char *type;
+  void (*scale)(loader *from, attention_block *block);
+} scalings[] = {
+    {"default", NULL},          {"dynamic", NULL},  // changes nothing within
+                                                    // max_position_embeddings
+    {"linear", scale_linearly}, {"llama3", scale_as_llama3}, {"proportional", scale_proportionally},
+    {"yarn", scale_as_yarn},
+};
+
+static void apply_scaling(loader *from, attention_block *block) {
+  const char *type = config_text_or(from, "rope_type", config_text_or(from, "type", "default"));
+  if (strcmp(type, "proportional") != 0 &&
+      config_number_or(from, "partial_rotary_factor", 1) != 1) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "partial_rotary_factor",
+                  "is not supported with %s RoPE", type);
+  }
+  for (size_t i = 0; i < COUNT_OF(scalings); i++) {
+    if (strcmp(type, scalings[i].type) != 0) continue;
+    if (scalings[i].scale) scalings[i].scale(from, block);
+    return;
+  }
+  config_refuse(from, STATUS_UNIMPLEMENTED, "rope_type", "is %s, which is not supported", type);
+}
+
+// Older configs have rope_scaling. Newer ones may keep a set of parameters for each kind of layer.
+static const json_t *find_parameters(loader *from, const attention_block *block) {
+  const char *key = config_get(from, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const json_t *all = config_get(from, key);
+  if (all && !json_is_object(all))
+    config_refuse(from, STATUS_INVALID_ARGUMENT, key, "must be an object");
+  const json_t *own = json_object_get(all, block->window ? "sliding_attention" : "full_attention");
+  if (!json_is_object(own) &&
+      (json_object_get(all, "sliding_attention") || json_object_get(all, "full_attention"))) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, key, "must cover each kind of layer");
+  }
+  return own ? own : all;
+}
+
+void describe_rope(loader *from, attention_block *block) {
+  const json_t *outer = from->section;
+  from->section = find_parameters(from, block);
+  double theta = config_number(from, "rope_theta");
+  block->rope_scale = 1;
+  block->frequencies = new_vector(from, block->head_size / 2);
+  float *values = block->frequencies->values;
+  for (int i = 0; i < block->head_size / 2; i++) values[i] = 1 / period(theta, i, block->head_size);
+  apply_scaling(from, block);
+  from->section = outer;
+
+  bool finite = isfinite(block->rope_scale);
+  for (int i = 0; i < block->head_size / 2; i++) finite &= isfinite(values[i]) != 0;
+  if (!finite)
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_parameters",
+                  "give a rotation that is not finite");
+}

@@ -1,0 +1,125 @@
+#include "model/formats/catalog.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <string.h>
+
+static const char *const known_methods[] = {
+    "",      "awq",   "compressed-tensors", "fbgemm_fp8", "fp8", "gptq", "modelopt*", "mxfp4",
+    "mxfp8", "quark",
+};
+
+// Tensors that play no part in what Sheaf computes.
+static const char *const idle_tensors[] = {
+    // Activations and the KV cache stay at 16 bits.
+    "*[._]input_scale",
+    "*[._]input_global_scale",
+    "*[._]input_zero_point",
+    "*[._]activation_scale",
+    "*.output_scale",
+    "*.[qkv]_scale",
+    "*.kv_scale",
+    "*.prob_scale",
+    "*.[qkv]_zero_point",
+    "*_proj.[kv]_bias",
+    // These repeat the config.
+    "*.weight_shape",
+    "*.rotary_emb.inv_freq",
+    // Other senses, and draft heads.
+    "*vision*",
+    "*visual.*",
+    "*audio*",
+    "*multi_modal_projector.*",
+    "mtp.*",
+};
+
+// Some quantizers write these for every module, as zeros where there are none.
+static const char *const idle_if_zero[] = {"*.bias", "*.weight_zero_point"};
+
+static bool matches_any(const char *const *patterns, size_t count, const char *text) {
+  for (size_t i = 0; i < count; i++) {
+    if (!fnmatch(patterns[i], text, FNM_CASEFOLD)) return true;
+  }
+  return false;
+}
+
+static void add_block(catalog *self, json_int_t rows, json_int_t columns) {
+  if (rows < 1 || rows > INT_MAX / 2 || columns < 1 || columns > INT_MAX / 2) return;
+  for (int i = 0; i < self->block_count; i++) {
+    if (self->blocks[i].rows == rows && self->blocks[i].columns == columns) return;
+  }
+  if (self->block_count < STATED_LIMIT) self->blocks[self->block_count++] = (extent){rows, columns};
+}
+
+static void add_stated_block(catalog *self, const json_t *shape) {
+  if (json_is_string(shape)) {  // such as "128x128"
+    char *rest;
+    long rows = strtol(json_string_value(shape), &rest, 10);
+    if (*rest == 'x') add_block(self, rows, strtol(rest + 1, NULL, 10));
+  }
+  add_block(self, json_integer_value(json_array_get(shape, 0)),
+            json_integer_value(json_array_get(shape, 1)));
+}
+
+static void gather_blocks(catalog *self, json_t *settings) {
+  add_block(self, 1, json_integer_value(json_object_get(settings, "group_size")));
+  add_block(self, 1, json_integer_value(json_object_get(settings, "q_group_size")));
+  add_stated_block(self, json_object_get(settings, "weight_block_size"));
+  add_stated_block(self, json_object_get(settings, "block_structure"));
+  const char *key;
+  json_t *inner;
+  json_object_foreach(settings, key, inner) gather_blocks(self, inner);
+}
+
+static status check_method(const catalog *self) {
+  const json_t *settings = self->source->quantization.keys;
+  if (!matches_any(known_methods, COUNT_OF(known_methods), self->method)) {
+    return failure(STATUS_UNIMPLEMENTED, "quant_method %s is not supported", self->method);
+  }
+  if (json_object_size(json_object_get(settings, "transform_config"))) {
+    return failure(STATUS_UNIMPLEMENTED, "a transform_config is not supported");
+  }
+  const char *sparsity =
+      json_string_value(json_object_get(json_object_get(settings, "sparsity_config"), "format"));
+  if (sparsity && strcmp(sparsity, "dense") != 0) {
+    return failure(STATUS_UNIMPLEMENTED, "sparsity_config: format %s is not supported", sparsity);
+  }
+  return ok();
+}
+
+status catalog_init(catalog *self, const checkpoint *source) {
+  const document *settings = &source->quantization;
+  const char *method = json_string_value(json_object_get(settings->keys, "quant_method"));
+  *self = (catalog){.source = source,
+                    .used = NEW_ARRAY(bool, source->tensors.count),
+                    .method = method ? method : ""};
+  gather_blocks(self, settings->keys);
+  return with_context(check_method(self), "%s", settings->file);
+}
+
+void catalog_deinit(catalog *self) {
+  free(self->used);
+}
+
+void catalog_mark_used(catalog *self, const tensor *used) {
+  self->used[used - self->source->tensors.items] = true;
+}
+
+static bool is_zero(const tensor *values) {
+  for (size_t i = 0; i < values->size_bytes; i++) {
+    if (values->bytes[i]) return false;
+  }
+  return true;
+}
+
+status catalog_check_all_used(const catalog *self) {
+  for (size_t i = 0; i < self->source->tensors.count; i++) {
+    const tensor *left = &self->source->tensors.items[i];
+    if (self->used[i] || matches_any(idle_tensors, COUNT_OF(idle_tensors), left->key)) continue;
+    if (matches_any(idle_if_zero, COUNT_OF(idle_if_zero), left->key) && is_zero(left)) continue;
+    return tensor_context(left, failure(STATUS_UNIMPLEMENTED,
+                                        "the model that the config describes has no use for it, "
+                                        "and leaving it out could change the results"));
+  }
+  return ok();
+}

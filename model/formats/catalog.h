@@ -1,0 +1,37 @@
+// A checkpoint's tensors as one load sees them: which have been used, and what the quantizer
+// stated.
+//
+// The tensors decide a module's format. The quantizer's settings supply only what shapes cannot
+// show, so no list of included or excluded modules is ever matched. One thread uses a catalog.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+typedef struct {
+  int rows;
+  int columns;
+} extent;
+
+enum { STATED_LIMIT = 16 };
+
+typedef struct {
+  const checkpoint *source;
+  bool *used;  // for each tensor
+
+  const char *method;  // the quant_method, or ""
+
+  // Each distinct shape that the settings give, anywhere, to the weights that share a scale. A
+  // group has one row.
+  int block_count;
+  extent blocks[STATED_LIMIT];
+} catalog;
+
+// Fails on a quantizer whose tensors could be taken for another's. Call `catalog_deinit` either
+// way.
+MUST_USE status catalog_init(catalog *self, const checkpoint *source);
+void catalog_deinit(catalog *self);
+
+void catalog_mark_used(catalog *self, const tensor *used);
+
+// Fails on a tensor that would change the text model's results and has not been used.
+MUST_USE status catalog_check_all_used(const catalog *self);

@@ -1,0 +1,51 @@
+// A weight format: how to recognize a module's tensors, and how to lower them to an encoding.
+#pragma once
+
+#include "model/formats/module.h"
+
+// One matrix as its checkpoint stores it. It is immutable once bound.
+typedef struct stored_matrix stored_matrix;
+struct stored_matrix {
+  const char *format;  // such as "NVFP4"
+  encoding encoding;
+  int columns;
+
+  // Writes planes, with columns in their stored order. Many threads may call it at once.
+  void (*lower)(const stored_matrix *self, int first_row, int row_count, planes out);
+
+  // Where the terms come from. An absent one has no `from`.
+  grid codes;
+  grid scales;
+  int block_rows;  // 0, or the rows that share each row of `scales`
+  grid zeros;
+  grid offsets;
+  grid row_scales;  // one for each row, or one for all
+  bool row_scales_divide;
+  grid column_groups;  // act-order: the I32 group of each column
+};
+
+typedef struct {
+  bool (*recognizes)(const module *from);
+
+  // Checks the tensors and fills in `out`, which comes with `columns`, and `lower_by_copying`.
+  status (*bind)(const module *from, stored_matrix *out);
+} weight_format;
+
+extern const weight_format dense_format, nvfp4_format;
+
+// Whether the module has a tensor that could hold weights.
+bool format_finds_weights(const module *from);
+
+// Binds a module in whichever format it has.
+MUST_USE status format_bind(const module *from, stored_matrix *out);
+
+// The names under which the module keeps its codes and its scales.
+const char *codes_name(const module *from);
+const char *scales_name(const module *from);
+
+// Takes codes of `bits` bits that are packed along each row, in a tensor of one of these kinds.
+MUST_USE status take_codes(const module *from, unsigned kinds, int bits, stored_matrix *out);
+
+// Lowers grids that are already laid out as planes: the codes, and all terms but the zeros.
+void lower_by_copying(const stored_matrix *self, int first_row, int row_count, planes out);
+void lower_scales(const stored_matrix *self, int first_row, int row_count, planes out);

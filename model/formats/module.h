@@ -1,0 +1,65 @@
+// A module: the tensors that share a path, such as "model.layers.0.mlp.up_proj", and together hold
+// one matrix. Formats see each tensor as a grid, so none of them knows of banks or of
+// transposition.
+#pragma once
+
+#include "model/encoding.h"
+#include "model/formats/catalog.h"
+
+enum { PATH_BYTES = 192 };
+
+typedef struct {
+  catalog *tensors;
+  char path[PATH_BYTES];
+  int rows;
+  int columns;
+  int bank;         // 0, or the size of a first axis that all its tensors have
+  int index;        // along that axis
+  bool transposed;  // its tensors' two axes are swapped
+} module;
+
+// A tensor, or one expert's share of it, as rows and columns. Axes after the second join the
+// columns.
+typedef struct {
+  const tensor *from;  // NULL: there is no such grid
+  const uint8_t *bytes;
+  extent size;
+  size_t row_step_bytes;
+  size_t column_step_bytes;
+} grid;
+
+// A set of tensor kinds.
+#define KIND(name) (1U << TENSOR_##name)
+#define FLOAT_KINDS (KIND(BF16) | KIND(F16) | KIND(F32))
+
+// Whether the tensor exists, and is of one of these kinds.
+bool tensor_is(const tensor *candidate, unsigned kinds);
+
+// The type of a float tensor's numbers.
+number_type tensor_number_type(const tensor *numbers);
+
+// The tensor PATH.NAME or PATH_NAME, or NULL. A "weight" may also be named PATH alone.
+const tensor *module_find(const module *self, const char *name);
+
+// The first of some names, ended by NULL, that the module has. Failing that, the first of all.
+const char *module_choose(const module *self, const char *const *names);
+
+// The size of a tensor's grid: 0 by 0 if it is missing or lacks the bank's axis.
+extent module_extent(const module *self, const char *name);
+
+// Takes a tensor into use. Fails if it is missing, or is not of these kinds and this size.
+MUST_USE status module_take(const module *self, const char *name, unsigned kinds, extent size,
+                            grid *out);
+
+// Reads a float tensor that has one finite value for each of the module's rows, into new memory.
+MUST_USE status module_read_vector(const module *self, const char *name, float **out);
+
+static inline const uint8_t *grid_at(const grid *self, int row, int column) {
+  return self->bytes + row * self->row_step_bytes + column * self->column_step_bytes;
+}
+
+// Copies whole rows, one straight after another.
+void grid_copy_rows(const grid *self, int first_row, int row_count, uint8_t *out);
+
+// One number of a float grid.
+float grid_value(const grid *self, int row, int column);

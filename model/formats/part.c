@@ -1,0 +1,62 @@
+#include "model/formats/part.h"
+
+int part_stored_row(const part_source *source, int row) {
+  int head_size = source->bank[0].codes.from->paired_head_size;
+  if (!head_size) return source->first_row + row * source->row_step;
+  int within = row % head_size;
+  return row - within + within % (head_size / 2) * 2 + within / (head_size / 2);
+}
+
+// Whether no number has all the bits of `mask` set among its highest 16.
+static inline bool none_has(uint32_t mask, size_t item_bytes, const uint8_t *numbers,
+                            size_t size_bytes) {
+  uint8_t found = 0;
+#pragma omp simd reduction(| : found)
+  for (size_t i = 0; i < size_bytes / item_bytes; i++) {
+    uint8_t high = numbers[(i + 1) * item_bytes - 1];
+    uint8_t low = numbers[(i + 1) * item_bytes - 1 - (item_bytes > 1)];
+    found |= (uint8_t)((~high & mask >> 8) | (~low & mask)) == 0;
+  }
+  return !found;
+}
+
+static bool all_finite(number_type type, const uint8_t *numbers, size_t size_bytes) {
+  if (type == NUMBER_E4M3) return none_has(0x7f00, 1, numbers, size_bytes);
+  if (type == NUMBER_E8M0) return none_has(0xff00, 1, numbers, size_bytes);
+  if (type == NUMBER_F16) return none_has(0x7c00, 2, numbers, size_bytes);
+  if (type == NUMBER_BF16) return none_has(0x7f80, 2, numbers, size_bytes);
+  return type != NUMBER_F32 || none_has(0x7f80, 4, numbers, size_bytes);
+}
+
+static status check_scales(const stored_matrix *stored, int row_count, planes lowered) {
+  const encoding *scheme = &stored->encoding;
+  const struct {
+    plane which;
+    number_type type;
+    const tensor *from;  // NULL: it is stored among the codes
+  } terms[] = {
+      {PLANE_SCALES, scheme->scale, stored->scales.from},
+      {PLANE_OFFSETS, scheme->scale, stored->offsets.from},
+      {PLANE_SUPER_SCALES, NUMBER_F16, NULL},
+      {PLANE_ROW_SCALES, NUMBER_F32, stored->row_scales.from},
+  };
+  for (size_t i = 0; i < COUNT_OF(terms); i++) {
+    size_t size_bytes = encoding_plane_bytes(scheme, terms[i].which, stored->columns) * row_count;
+    if (all_finite(terms[i].type, lowered.bytes[terms[i].which], size_bytes)) continue;
+    return tensor_context(terms[i].from ? terms[i].from : stored->codes.from,
+                          failure(STATUS_INVALID_ARGUMENT, "it gives a scale that is not finite"));
+  }
+  return ok();
+}
+
+status part_read(const matrix_part *part, int index, int first_row, int row_count, planes out) {
+  const part_source *source = part->source;
+  const stored_matrix *stored = &source->bank[index];
+  bool in_order = source->row_step == 1 && !source->bank[0].codes.from->paired_head_size;
+  int run = in_order ? row_count : 1;
+  for (int i = 0; i < row_count; i += run) {
+    stored->lower(stored, part_stored_row(source, first_row + i), run,
+                  encoding_skip_rows(&part->encoding, stored->columns, out, i));
+  }
+  return check_scales(stored, row_count, out);
+}

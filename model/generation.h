@@ -1,0 +1,7 @@
+// How a checkpoint likes to generate.
+#pragma once
+
+#include "model/model.h"
+
+// Sets the default sampling and the end tokens of a model that is already described.
+MUST_USE status read_generation(const checkpoint *source, model *self);

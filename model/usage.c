@@ -1,0 +1,71 @@
+// Adds up a model's weights by role, format and encoding.
+
+#include <string.h>
+
+#include "model/formats/matrix.h"
+#include "model/model.h"
+
+typedef ARRAY(weight_usage) usage_list;
+
+static void add(usage_list *list, weight_usage more) {
+  for (weight_usage *same = list->items; same < list->items + list->count; same++) {
+    if (strcmp(same->role, more.role) != 0 || strcmp(same->format, more.format) != 0 ||
+        strcmp(same->encoding.text, more.encoding.text) != 0) {
+      continue;
+    }
+    same->size_bytes += more.size_bytes;
+    same->token_bytes += more.token_bytes;
+    return;
+  }
+  ARRAY_PUSH(list, more);
+}
+
+// A token reads `chosen` matrices of the bank, or, with none chosen, one row.
+static void add_matrix(usage_list *list, const char *role, const matrix *weights, int chosen) {
+  for (int i = 0; weights && i < weights->part_count; i++) {
+    const matrix_part *part = &weights->parts[i];
+    size_t row_bytes = encoding_row_bytes(&part->encoding, weights->columns);
+    if (weights->bias) row_bytes += sizeof(float);
+    add(list, (weight_usage){role, matrix_part_format(part), encoding_describe(&part->encoding),
+                             row_bytes * part->rows * weights->bank,
+                             chosen ? row_bytes * part->rows * chosen : row_bytes});
+  }
+}
+
+static void add_layers(usage_list *list, const model_description *description) {
+  const layer_description *first = description->layers;
+  const layer_description *end = first + description->layer_count;
+  for (const layer_description *layer = first; layer < end; layer++) {
+    add_matrix(list, "attention", layer->attention.qkv, 1);
+    add_matrix(list, "attention", layer->attention.output, 1);
+  }
+  for (const layer_description *layer = first; layer < end; layer++) {
+    add_matrix(list, "dense MLP", layer->dense.gate_up, 1);
+    add_matrix(list, "dense MLP", layer->dense.down, 1);
+  }
+  for (const layer_description *layer = first; layer < end; layer++) {
+    add_matrix(list, "router", layer->router.scores, 1);
+  }
+  for (const layer_description *layer = first; layer < end; layer++) {
+    add_matrix(list, "experts", layer->experts.gate_up, layer->router.top_k);
+    add_matrix(list, "experts", layer->experts.down, layer->router.top_k);
+  }
+}
+
+weight_usage *model_list_usage(const model *self, int *count) {
+  const model_description *description = &self->description;
+  usage_list list = {0};
+  ARRAY_RESERVE(&list, 1);
+  bool tied = description->head == description->embedding;
+  if (!tied) add_matrix(&list, "embedding", description->embedding, 0);
+  add_layers(&list, description);
+  add_matrix(&list, tied ? "embedding and head" : "head", description->head, 1);
+
+  encoding_name f32 = encoding_describe(&(encoding){.code = NUMBER_F32, .code_bits = 32});
+  for (int i = 0; i < description->vector_count; i++) {
+    size_t size_bytes = description->vectors[i]->length * sizeof(float);
+    add(&list, (weight_usage){"vectors", "dense", f32, size_bytes, size_bytes});
+  }
+  *count = (int)list.count;
+  return list.items;
+}
