@@ -13,8 +13,8 @@
 
 #define SERVING_STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 
-const method health_check = {HEALTH_METHOD(Check)};
-const method health_watch = {HEALTH_METHOD(Watch), .kind = METHOD_STREAM};
+static const method health_check = {HEALTH_METHOD(Check)};
+static const method health_watch = {HEALTH_METHOD(Watch), .kind = METHOD_STREAM};
 const method *const health_methods[] = {&health_check, &health_watch, NULL};
 
 typedef struct watcher {

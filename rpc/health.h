@@ -11,7 +11,6 @@ typedef enum {
   HEALTH_CLOSED,  // also ends every Watch, which would otherwise hold up a drain
 } health_state;
 
-extern const method health_check, health_watch;
 extern const method *const health_methods[];
 
 // Starts as serving.

@@ -1,0 +1,15 @@
+// A gRPC server on a free loopback port, and a client of it on the same loop.
+#pragma once
+
+#include "base/memory.h"
+#include "rpc/client.h"
+#include "rpc/server.h"
+#include "tests/support/check.h"
+
+static inline service *loopback_open(service *callee, double stall_seconds, server **out) {
+  assert_ok(server_create(&(server_options){"127.0.0.1:0", stall_seconds}, callee, out));
+  char *address = format_string("127.0.0.1:%d", server_port(*out));
+  service *client = client_create(callee->loop, address);
+  free(address);
+  return client;
+}
