@@ -1,0 +1,45 @@
+// Runs of bytes, and the UTF-8 characters in them.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+#include "base/status.h"
+
+// Borrowed bytes, which may hold NUL and need not end in one.
+typedef struct {
+  const char *bytes;
+  size_t size;
+} span;
+
+typedef ARRAY(char) byte_array;
+
+#define SPAN(literal) ((span){literal, sizeof(literal) - 1})
+
+// The arguments of "%.*s".
+#define SPAN_FORMAT(text) (int)(text).size, (text).bytes
+
+static inline span span_slice(span text, size_t start, size_t end) {
+  return (span){text.bytes + start, end - start};
+}
+
+static inline span span_of(const byte_array *array) {
+  return (span){array->items, array->count};
+}
+
+static inline void append_span(byte_array *array, span text) {
+  ARRAY_APPEND(array, text.bytes, text.size);
+}
+
+// Names the offset of the first byte that is not UTF-8.
+MUST_USE status utf8_check(span text);
+
+// The rest take valid UTF-8.
+
+// The character that starts at `at`, and the one that ends there.
+span character_at(span text, size_t at);
+span character_before(span text, size_t at);
+
+int32_t code_point_of(span character);
+void append_code_point(byte_array *array, int32_t code_point);
