@@ -1,0 +1,16 @@
+// The two questions that Sheaf asks of the hub's API.
+#pragma once
+
+#include "base/json.h"
+#include "checkpoint/hub/repository.h"
+
+// With a cached copy to fall back on, one short attempt is enough.
+typedef enum { ASK_BRIEFLY, ASK_PATIENTLY } patience;
+
+// The commit that the revision stands for. The caller frees it.
+MUST_USE status api_get_commit(const repository *repo, patience wait, char **out_commit);
+
+// Adds a commit's files to the object `files`, in the form that the cache's trees have:
+// name -> {"size", "blob_id"} and, for a large file, {"lfs_sha256", "lfs_size", "xet_hash"}.
+MUST_USE status api_list_files(const repository *repo, const char *commit, patience wait,
+                               json_t *files);

@@ -1,0 +1,19 @@
+// Downloads files into a snapshot, several at once.
+//
+// A blob gets its name only once its size and hash are right. Until then its bytes are in
+// HASH.incomplete, from which a later attempt, or a later run, goes on.
+#pragma once
+
+#include <stdint.h>
+
+#include "checkpoint/hub/repository.h"
+
+// Its name and hash are already known to be safe in a path.
+typedef struct {
+  const char *name;
+  const char *hash;  // SHA-256 of the bytes, or git's SHA-1 of the blob
+  int64_t size_bytes;
+} remote_file;
+
+MUST_USE status download_files(const repository *repo, const char *commit, const remote_file *files,
+                               size_t count);

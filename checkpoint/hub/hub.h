@@ -1,0 +1,12 @@
+// Finds a model on disk, downloading it from the Hugging Face hub if need be.
+//
+// Downloads go to the cache that `huggingface_hub` uses, in its layout and under its locks, so
+// either program reuses the other's files and several processes may fetch one model at once.
+// Settings come from the same HF_* environment variables. Progress goes to standard error.
+#pragma once
+
+#include "base/status.h"
+
+// `model` is a folder or file that exists, whose path is returned as it is, or ID[@REVISION],
+// which gives the folder of that snapshot. The caller frees the path.
+MUST_USE status hub_resolve(const char *model, char **out_path);

@@ -1,0 +1,78 @@
+#include "checkpoint/hub/repository.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "checkpoint/hub/disk.h"
+
+bool is_safe_name(const char *name) {
+  for (const char *at = name; *at; at++) {
+    if (iscntrl((unsigned char)*at)) return false;
+  }
+  for (const char *part = name;; part++) {
+    size_t size = strcspn(part, "/");
+    if (size <= 2 && strspn(part, ".") == size) return false;
+    part += size;
+    if (!*part) return true;
+  }
+}
+
+bool is_hash(const char *text, size_t digits) {
+  return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+// NAME or OWNER/NAME. "--" would make the cache's folder ambiguous.
+static bool is_repository_id(const char *id) {
+  for (const char *at = id; *at; at++) {
+    if (!isalnum((unsigned char)*at) && !strchr("-_./", *at)) return false;
+  }
+  return is_safe_name(id) && strchr(id, '/') == strrchr(id, '/') && !strstr(id, "--");
+}
+
+bool repository_init(repository *repo, const hub_settings *settings, const char *model) {
+  const char *at_sign = strchrnul(model, '@');
+  char *id = duplicate(model, at_sign - model);
+  const char *slash = strchrnul(id, '/');
+  char *name =
+      format_string("models--%.*s%s%s", (int)(slash - id), id, *slash ? "--" : "", slash + !!*slash);
+  *repo = (repository){
+      .settings = settings,
+      .id = id,
+      .revision = format_string("%s", *at_sign ? at_sign + 1 : "main"),
+      .folder = format_string("%s/%s", settings->cache, name),
+      .lock_folder = format_string("%s/.locks/%s", settings->cache, name),
+  };
+  free(name);
+  return is_repository_id(repo->id) && is_safe_name(repo->revision);
+}
+
+void repository_deinit(repository *repo) {
+  free(repo->id);
+  free(repo->revision);
+  free(repo->folder);
+  free(repo->lock_folder);
+}
+
+static char *ref_path(const repository *repo) {
+  return format_string("%s/refs/%s", repo->folder, repo->revision);
+}
+
+char *repository_cached_commit(const repository *repo) {
+  if (is_hash(repo->revision, SHA1_DIGITS)) return duplicate(repo->revision, SHA1_DIGITS);
+  char *path = ref_path(repo);
+  char *commit = first_word_of_file(path);
+  free(path);
+  if (is_hash(commit, SHA1_DIGITS)) return commit;
+  free(commit);
+  return NULL;
+}
+
+status repository_save_commit(const repository *repo, const char *commit) {
+  char *cached = repository_cached_commit(repo);
+  char *path = ref_path(repo);
+  status result = cached && strcmp(cached, commit) == 0 ? ok() : replace_file(path, commit);
+  free(path);
+  free(cached);
+  return result;
+}
