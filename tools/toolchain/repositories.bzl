@@ -24,7 +24,7 @@ _environment = repository_rule(
 def _gpu_impl(ctx):
     present = ctx.path("/dev/nvidiactl").exists
     ctx.file("BUILD.bazel")
-    ctx.file("defs.bzl", "NEEDS_GPU = {}\n".format([] if present else ["@platforms//:incompatible"]))
+    ctx.file("defs.bzl", "NEEDS_GPU = {}\n".format([] if present else ["@sheaf//tools/rules:unavailable"]))
 
 _gpu = repository_rule(implementation = _gpu_impl, local = True)
 
