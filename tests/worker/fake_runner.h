@@ -1,0 +1,27 @@
+// A runner without a model, which fails the test when a step breaks the rules of paging.
+//
+// Where a model would store a token's keys and values, it stores a digest of the tenant and all the
+// tokens up to that one. Each page that a step reads must hold the digests of its own sequence, and
+// outputs are made from the digest, so the right ones can be worked out with no scheduler.
+#pragma once
+
+#include "worker/scheduler.h"
+
+enum { FAKE_VOCABULARY = 64, FAKE_END_TOKEN = 0, FAKE_POISON = FAKE_VOCABULARY, FAKE_DEPTH = 3 };
+
+typedef struct fake_runner fake_runner;
+
+// `prefix_digest` gives the digest of the first `length` tokens of the request with this seed.
+fake_runner *fake_runner_create(const runner_capacity *capacity,
+                                uint64_t (*prefix_digest)(uint64_t seed, int length));
+void fake_runner_destroy(fake_runner *self);
+
+void fake_runner_submit(fake_runner *self, const step_plan *plan);
+const step_output *fake_runner_collect(fake_runner *self);
+
+// The digest after one more token. It is 0, and all outputs fail, from FAKE_POISON on.
+uint64_t fake_digest(uint64_t before, int32_t token);
+
+// `generated` counts the tokens so far under penalties, and is 0 without.
+step_output fake_sample(uint64_t digest, uint64_t seed, int generated);
+step_output fake_score(uint64_t digest, int32_t target);

@@ -1,0 +1,242 @@
+// Lists of events, and the steps that must follow from them.
+#include "worker/scheduler.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "tests/support/check.h"
+
+enum { SAMPLED = 7, END_TOKEN = 9, TOKEN_LIMIT = 10000, WINDOW = 64 };
+
+static scheduler *subject;
+static char names[] = "abcd";
+static int cached_tokens[4];
+static sequence_outcome outcomes[4];
+
+static void begin(runner_capacity capacity) {
+  static const int32_t end_token = END_TOKEN;
+  if (subject) scheduler_destroy(subject);
+  capacity.context = TOKEN_LIMIT;
+  subject = scheduler_create(&capacity, &end_token, 1);
+}
+
+static runner_capacity plain(int slots, int step_tokens, int queue_depth, int pages) {
+  return (runner_capacity){.slots = slots,
+                           .step_tokens = step_tokens,
+                           .queue_depth = queue_depth,
+                           .pool_count = 1,
+                           .pools = {{.page_count = pages}}};
+}
+
+static runner_capacity sliding(int window_pages) {
+  runner_capacity capacity = plain(2, 64, 1, 1000);
+  capacity.pools[capacity.pool_count++] = (pool_shape){WINDOW, window_pages, 0};
+  return capacity;
+}
+
+// A prompt is one token over and over. The seed carries the request's name into the steps.
+static sequence *add(char name, int32_t token, sequence_request request) {
+  static int32_t tokens[TOKEN_LIMIT];
+  for (int i = 0; i < request.token_count; i++) tokens[i] = token;
+  request.owner = &names[name - 'a'];
+  request.tokens = tokens;
+  request.tenant = request.tenant ? request.tenant : "";
+  request.sampling.seed = name;
+  request.sampling.repetition_penalty = 1;
+  outcomes[name - 'a'] = OUTCOME_RUNNING;
+  return scheduler_add(subject, &request);
+}
+
+#define ADD(name, token, ...) add(name, token, (sequence_request){.token_count = __VA_ARGS__})
+
+// "a32+8>1" is 8 tokens of request a from position 32, with one output. "*" marks a token that is
+// still on the device.
+static const char *next_step(void) {
+  static char text[256];
+  char *end = text;
+  const step_plan *plan = scheduler_plan(subject);
+  for (int i = 0; plan && i < plan->step.sequence_count; i++) {
+    const step_sequence *row = &plan->step.sequences[i];
+    end += sprintf(end, "%s%c%d+%d", i ? " " : "", (char)row->sampling.seed, row->position,
+                   row->token_count);
+    if (!row->tokens) *end++ = '*';
+    if (row->output_count) end += sprintf(end, ">%d", row->output_count);
+  }
+  *end = '\0';
+  return text;
+}
+
+// Returns the number of reports.
+static int end_step_with(int32_t first_token) {
+  static step_output outputs[TOKEN_LIMIT];
+  for (int i = 0; i < 128; i++) outputs[i].token = i ? SAMPLED : first_token;
+  const sequence_report *reports;
+  int count = scheduler_complete(subject, outputs, &reports);
+  for (int i = 0; i < count; i++) {
+    int who = (char *)reports[i].owner - names;
+    cached_tokens[who] = reports[i].cached_tokens;
+    outcomes[who] = reports[i].outcome;
+  }
+  return count;
+}
+
+#define QUEUES(expected) assert_string_equal(next_step(), expected)
+#define RUNS(expected) (QUEUES(expected), end_step_with(SAMPLED))
+
+static void run_all(void) {
+  while (scheduler_plan(subject)) end_step_with(SAMPLED);
+}
+
+static int cached_for(int32_t token, int length) {
+  ADD('d', token, length);
+  run_all();
+  return cached_tokens[3];
+}
+
+static double usage(void) {
+  return scheduler_get_stats(subject).kv_usage;
+}
+
+TEST(prompts_take_smaller_chunks_beside_a_stream) {
+  begin(plain(4, 64, 1, 100));
+  ADD('a', 1, 100, .max_tokens = 3);
+  RUNS("a0+64");
+  ADD('b', 2, 150);
+  RUNS("a64+36>1 b0+28");
+  RUNS("a100+1>1 b28+16");
+  RUNS("a101+1>1 b44+16");
+  RUNS("b60+64");
+  RUNS("b124+26");
+  QUEUES("");
+  assert_true(outcomes[0] == OUTCOME_LENGTH && outcomes[1] == OUTCOME_LENGTH && usage() == 0);
+}
+
+TEST(a_step_queued_past_the_end_token_is_dropped) {
+  begin(plain(1, 64, 2, 4));
+  ADD('a', 1, 10, .max_tokens = 20);
+  ADD('b', 2, 10, .max_tokens = 1);
+  QUEUES("a0+10>1");
+  QUEUES("a10+1*>1");
+  QUEUES("");
+  end_step_with(END_TOKEN);
+  assert_int_equal(outcomes[0], OUTCOME_END_TOKEN);
+  QUEUES("");
+  assert_int_equal(end_step_with(SAMPLED), 0);
+  QUEUES("b0+10>1");
+  QUEUES("");
+}
+
+TEST(a_cancel_frees_pages_once_its_steps_end) {
+  begin(plain(2, 32, 2, 4));
+  sequence *a = ADD('a', 1, 100);
+  QUEUES("a0+32");
+  QUEUES("a32+32");
+  scheduler_cancel(subject, a);
+  assert_int_equal(end_step_with(SAMPLED), 0);
+  assert_true(usage() == 0.5);
+  assert_int_equal(end_step_with(SAMPLED), 0);
+  assert_true(usage() == 0);
+}
+
+TEST(a_failed_token_ends_one_stream) {
+  begin(plain(2, 64, 1, 10));
+  ADD('a', 1, 5, .max_tokens = 9);
+  ADD('b', 2, 5, .max_tokens = 9);
+  QUEUES("a0+5>1 b0+5>1");
+  end_step_with(TOKEN_FAILED);
+  assert_int_equal(outcomes[0], OUTCOME_FAILED);
+  QUEUES("b5+1>1");
+}
+
+TEST(the_newest_stream_gives_way_and_resumes) {
+  begin(plain(2, 128, 1, 5));
+  ADD('a', 1, 64, .max_tokens = 3);
+  ADD('b', 2, 63, .max_tokens = 4);
+  RUNS("a0+64>1 b0+63>1");
+  RUNS("a64+1>1 b63+1>1");
+  RUNS("a65+1>1");
+  assert_int_equal(scheduler_get_stats(subject).preemptions, 1);
+  RUNS("b64+1>1");
+  RUNS("b65+1>1");
+  assert_true(outcomes[1] == OUTCOME_LENGTH && cached_tokens[1] == 0);
+}
+
+TEST(a_paused_stream_gives_up_its_slot_only_when_it_is_wanted) {
+  begin(plain(1, 64, 1, 10));
+  sequence *a = ADD('a', 1, 40, .max_tokens = 9);
+  RUNS("a0+40>1");
+  scheduler_pause(a, true);
+  QUEUES("");
+  assert_int_equal(scheduler_get_stats(subject).running, 1);
+  ADD('b', 2, 5);
+  RUNS("b0+5");
+  QUEUES("");
+  scheduler_pause(a, false);
+  RUNS("a32+9>1");
+}
+
+TEST(scored_positions_are_not_taken_from_the_cache) {
+  begin(plain(1, 64, 1, 10));
+  assert_int_equal(cached_for(1, 128), 0);
+  ADD('a', 1, 128, .score_from = 64);
+  RUNS("a32+64>33");
+  RUNS("a96+32>31");
+  ADD('a', 1, 128, .score_from = 65);
+  RUNS("a64+64>63");
+}
+
+TEST(tenants_share_nothing) {
+  begin(plain(1, 64, 1, 20));
+  cached_for(1, 100);
+  ADD('a', 1, 100, .tenant = "other");
+  run_all();
+  assert_int_equal(cached_tokens[0], 0);
+  assert_int_equal(cached_for(1, 100), 96);
+}
+
+TEST(the_least_recently_used_prefix_is_evicted_from_its_end) {
+  begin(plain(1, 64, 1, 7));
+  cached_for(1, 97);
+  cached_for(2, 97);
+  assert_int_equal(cached_for(1, 97), 96);
+  cached_for(3, 33);
+  assert_int_equal(cached_for(1, 97), 96);
+  assert_int_equal(cached_for(2, 97), 64);
+}
+
+TEST(a_decode_resumes_from_its_prefill_past_the_window) {
+  for (int length = 1000; length <= 1025; length++) {
+    begin(sliding(6));
+    cached_for(1, length);
+    assert_int_equal(cached_for(1, length), (length - 1) / PAGE_TOKENS * PAGE_TOKENS);
+  }
+}
+
+TEST(a_cut_resumes_from_the_latest_snapshot) {
+  begin(sliding(20));
+  ADD('a', SAMPLED, 9000, .max_tokens = 900);
+  run_all();
+  assert_int_equal(cached_for(SAMPLED, 9900), 9888);
+  assert_int_equal(cached_for(SAMPLED, 9000), 8992);
+  assert_int_equal(cached_for(SAMPLED, 8500), 8192);
+  assert_int_equal(cached_for(SAMPLED, 5000), 4096);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(prompts_take_smaller_chunks_beside_a_stream),
+      cmocka_unit_test(a_step_queued_past_the_end_token_is_dropped),
+      cmocka_unit_test(a_cancel_frees_pages_once_its_steps_end),
+      cmocka_unit_test(a_failed_token_ends_one_stream),
+      cmocka_unit_test(the_newest_stream_gives_way_and_resumes),
+      cmocka_unit_test(a_paused_stream_gives_up_its_slot_only_when_it_is_wanted),
+      cmocka_unit_test(scored_positions_are_not_taken_from_the_cache),
+      cmocka_unit_test(tenants_share_nothing),
+      cmocka_unit_test(the_least_recently_used_prefix_is_evicted_from_its_end),
+      cmocka_unit_test(a_decode_resumes_from_its_prefill_past_the_window),
+      cmocka_unit_test(a_cut_resumes_from_the_latest_snapshot),
+  };
+  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  scheduler_destroy(subject);
+  return failures;
+}

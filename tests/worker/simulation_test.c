@@ -1,0 +1,230 @@
+// Drives the scheduler through a million seeded events, over many shapes of runner.
+//
+// The fake runner checks each page that a step touches. This file checks that every request gets
+// exactly the outputs that it would get alone, that it ends once, and that no page is lost.
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "tests/support/check.h"
+#include "tests/worker/fake_runner.h"
+
+enum { WORLDS = 250, EVENTS = 4000, CLIENTS = 12, CONTEXT = 320, TENANTS = 2 };
+
+// Makes one request after another. Its last list of tokens is a prefix for later ones.
+typedef struct {
+  sequence *live;
+  bool paused;
+  sequence_request request;
+  int32_t tokens[CONTEXT];
+  uint64_t digests[CONTEXT + 1];
+  step_output expected[CONTEXT];
+  int expected_count;
+  sequence_outcome expected_outcome;
+  int received;
+} client;
+
+static struct {
+  uint64_t random;
+  runner_capacity capacity;
+  scheduler *scheduler;
+  fake_runner *runner;
+  client clients[CLIENTS];
+  uint64_t requests;
+} world;
+
+// What the runs have come across, to show that they test what they claim to.
+static struct {
+  uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1];
+} seen;
+
+// A cancelled request is in no new step, so its client's next one can't be mistaken for it.
+static uint64_t prefix_digest(uint64_t seed, int length) {
+  const client *asker = &world.clients[seed % CLIENTS];
+  assert_true(asker->live && asker->request.sampling.seed == seed && !asker->paused);
+  return asker->digests[length];
+}
+
+static int below(int limit) {
+  return random_below(&world.random, limit);
+}
+
+static void add_token(client *self, int position, int32_t token) {
+  self->tokens[position] = token;
+  self->digests[position + 1] = fake_digest(self->digests[position], token);
+}
+
+// Keeps the first outcome, but goes on as the steps that are queued past it do.
+static void expect(client *self, step_output output, bool ends) {
+  if (self->expected_outcome != OUTCOME_LENGTH) return;
+  if (output.token == TOKEN_FAILED) {
+    self->expected_outcome = OUTCOME_FAILED;
+    return;
+  }
+  self->expected[self->expected_count++] = output;
+  if (ends) self->expected_outcome = OUTCOME_END_TOKEN;
+}
+
+static void work_out_outputs(client *self) {
+  const sequence_request *request = &self->request;
+  self->expected_count = self->received = 0;
+  self->expected_outcome = OUTCOME_LENGTH;
+  for (int at = request->score_from; at > 0 && at < request->token_count; at++) {
+    expect(self, fake_score(self->digests[at], self->tokens[at]), false);
+  }
+  for (int made = 0; made < request->max_tokens; made++) {
+    int at = request->token_count + made;
+    step_output output = fake_sample(self->digests[at], request->sampling.seed,
+                                     sampling_has_penalties(&request->sampling) ? made : 0);
+    expect(self, output, output.token == FAKE_END_TOKEN && !request->ignore_eos);
+    add_token(self, at, MAX(output.token, 0));
+  }
+}
+
+static void write_prompt(client *self, int tenant, int length) {
+  const client *source = &world.clients[below(CLIENTS)];
+  int shared = below(3) ? below(CONTEXT) : 0;
+  self->digests[0] = tenant + 1;
+  for (int at = 0; at < length; at++) {
+    int32_t token = below(5000) ? below(FAKE_VOCABULARY) : FAKE_POISON;
+    add_token(self, at, at < shared ? source->tokens[at] : token);
+  }
+}
+
+static void arrive(client *self) {
+  int tenant = below(TENANTS);
+  int length = 1 + below(CONTEXT - 1);
+  write_prompt(self, tenant, length);
+  bool generates = below(3);
+  self->request = (sequence_request){
+      .owner = self,
+      .tenant = tenant ? "b" : "a",
+      .tokens = self->tokens,
+      .token_count = length,
+      .score_from = !generates && below(2) ? 1 + below(length) : 0,
+      .max_tokens = generates ? 1 + below(MIN(CONTEXT - length, 80)) : 0,
+      .sampling = {.seed = ++world.requests * CLIENTS + (self - world.clients),
+                   .repetition_penalty = 1 + below(2)},
+      .ignore_eos = below(2),
+  };
+  work_out_outputs(self);
+  self->paused = false;
+  self->live = scheduler_add(world.scheduler, &self->request);
+}
+
+static void receive(const sequence_report *report) {
+  client *self = report->owner;
+  assert_non_null(self->live);
+  assert_true(self->received + report->output_count <= self->expected_count);
+  assert_memory_equal(report->outputs, self->expected + self->received,
+                      report->output_count * sizeof(step_output));
+  self->received += report->output_count;
+  assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.token_count);
+  if (report->outcome == OUTCOME_RUNNING) return;
+  assert_int_equal(report->outcome, self->expected_outcome);
+  if (report->outcome != OUTCOME_FAILED) assert_int_equal(self->received, self->expected_count);
+  seen.outcomes[report->outcome]++;
+  self->live = NULL;
+}
+
+static bool submit_step(void) {
+  const step_plan *plan = scheduler_plan(world.scheduler);
+  if (plan) fake_runner_submit(world.runner, plan);
+  return plan;
+}
+
+static bool end_step(void) {
+  if (scheduler_get_stats(world.scheduler).steps_under_way == 0) return false;
+  const sequence_report *reports;
+  int count = scheduler_complete(world.scheduler, fake_runner_collect(world.runner), &reports);
+  for (int i = 0; i < count; i++) receive(&reports[i]);
+  return true;
+}
+
+static void set_paused(client *self, bool paused) {
+  self->paused = paused;
+  scheduler_pause(self->live, paused);
+}
+
+static void act(client *self) {
+  int choice = below(16);
+  if (!self->live) {
+    arrive(self);
+  } else if (choice == 0) {
+    scheduler_cancel(world.scheduler, self->live);
+    self->live = NULL;
+    seen.cancels++;
+  } else {
+    set_paused(self, choice < 3);
+  }
+}
+
+static void check_counts(void) {
+  int live = 0;
+  for (int i = 0; i < CLIENTS; i++) live += world.clients[i].live != NULL;
+  scheduler_stats stats = scheduler_get_stats(world.scheduler);
+  assert_true(stats.waiting + stats.running >= live);
+  if (stats.steps_under_way == 0) assert_int_equal(stats.waiting + stats.running, live);
+  assert_true(stats.kv_usage >= 0 && stats.kv_usage <= (stats.running > 0));
+}
+
+// Pools range from the least that one sequence needs to several times that.
+static runner_capacity random_capacity(void) {
+  runner_capacity capacity = {.slots = 1 + below(8), .context = CONTEXT};
+  capacity.step_tokens = capacity.slots + below(below(2) ? 200 : 20);
+  capacity.queue_depth = 1 + below(FAKE_DEPTH);
+  capacity.pool_count = 1 + below(POOL_LIMIT);
+  for (pool_shape *pool = capacity.pools; pool < capacity.pools + capacity.pool_count; pool++) {
+    pool->window = below(2) ? 1 + below(100) : 0;
+    int least = kv_pages_held(pool, CONTEXT, capacity.queue_depth * capacity.step_tokens);
+    pool->page_count = least + below(below(2) ? 4 : 60);
+  }
+  return capacity;
+}
+
+// Those that are not paused must end while the others still are.
+static void drain(void) {
+  while (submit_step() || end_step()) check_counts();
+  for (client *each = world.clients; each < world.clients + CLIENTS; each++) {
+    assert_true(!each->live || each->paused);
+    if (each->live) set_paused(each, false);
+  }
+  while (submit_step() || end_step()) check_counts();
+  for (int i = 0; i < CLIENTS; i++) assert_null(world.clients[i].live);
+}
+
+static void run_world(uint64_t seed) {
+  static const int32_t end_token = FAKE_END_TOKEN;
+  memset(&world, 0, sizeof world);
+  world.random = seed;
+  world.capacity = random_capacity();
+  world.scheduler = scheduler_create(&world.capacity, &end_token, 1);
+  world.runner = fake_runner_create(&world.capacity, prefix_digest);
+  for (int event = 0; event < EVENTS;) {
+    int choice = below(8);
+    if (choice == 0) act(&world.clients[below(CLIENTS)]);
+    event += choice == 0 || (choice < 5 ? submit_step() : end_step());
+    check_counts();
+  }
+  drain();
+  scheduler_stats stats = scheduler_get_stats(world.scheduler);
+  assert_true(stats.kv_usage == 0);
+  seen.preemptions += stats.preemptions;
+  seen.cached_tokens += stats.cached_tokens;
+  fake_runner_destroy(world.runner);
+  scheduler_destroy(world.scheduler);
+}
+
+static uint64_t current_seed;
+
+TEST(pages_add_up_and_every_request_ends_once) {
+  for (current_seed = 1; current_seed <= WORLDS; current_seed++) run_world(current_seed);
+  assert_true(seen.preemptions > 1000 && seen.cached_tokens > 100000 && seen.cancels > 1000);
+  assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
+  assert_true(seen.outcomes[OUTCOME_FAILED] > 100);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(pages_add_up_and_every_request_ends_once)};
+  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  if (failures) print_error("in the world of seed %d\n", (int)current_seed);
+  return failures;
+}

@@ -1,0 +1,207 @@
+#include "worker/engine.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "worker/job.h"
+
+GAUGE(requests_waiting, "Calls that wait for a slot or for KV pages.");
+GAUGE(requests_running, "Calls that hold a slot and KV pages.");
+GAUGE(kv_usage_ratio, "The share of KV pages in use, in the fullest pool. Cached pages are free.");
+COUNTER(prompt_tokens_total, "Tokens in the prompts of calls that have started.");
+COUNTER(cached_tokens_total, "Prompt tokens that were found in the cache.");
+COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
+COUNTER(steps_total, "Batches computed.");
+
+typedef TAILQ_HEAD(, job) job_list;
+
+typedef struct {
+  service base;
+  engine_options options;
+  int job_limit;
+  atomic_int job_count;
+  pthread_t thread;
+
+  // What the loop leaves for the engine's thread.
+  pthread_mutex_t lock;
+  pthread_cond_t has_news;
+  job_list arrivals;
+  bool calls_changed;
+  bool stopping;
+
+  // The engine's thread's own.
+  runner *runner;
+  scheduler *scheduler;
+  job_list jobs;
+  status health;
+} engine;
+
+// ---- On the loop
+
+static status start_call(service *base, call *incoming) {
+  engine *self = (engine *)base;
+  if (self->job_count >= self->job_limit) {
+    return failure(STATUS_RESOURCE_EXHAUSTED,
+                   "the queue is full, with %d calls running or waiting; retry in a second",
+                   self->job_limit);
+  }
+  self->job_count++;
+  job *arrived = job_create(incoming);
+  pthread_mutex_lock(&self->lock);
+  TAILQ_INSERT_TAIL(&self->arrivals, arrived, link);
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_news);
+  return ok();
+}
+
+static void raise_flag(engine *self, bool *flag) {
+  pthread_mutex_lock(&self->lock);
+  *flag = true;
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_news);
+}
+
+static void note_change(service *base, call *changed) {
+  (void)changed;
+  engine *self = (engine *)base;
+  raise_flag(self, &self->calls_changed);
+}
+
+// ---- On the engine's thread
+
+static void finish(engine *self, job *done, status result) {
+  TAILQ_REMOVE(&self->jobs, done, link);
+  self->job_count--;
+  job_finish(done, result);
+}
+
+// Tells the scheduler what the callers want now.
+static void review_calls(engine *self) {
+  for (job *each = TAILQ_FIRST(&self->jobs), *next; each; each = next) {
+    next = TAILQ_NEXT(each, link);
+    if (self->health.code == STATUS_OK && !call_cancelled(each->call)) {
+      scheduler_pause(each->sequence, call_backed_up(each->call));
+      continue;
+    }
+    scheduler_cancel(self->scheduler, each->sequence);
+    finish(self, each, self->health.code ? self->health : failure(STATUS_CANCELLED, "cancelled"));
+  }
+}
+
+// With `wait`, blocks until there is news. Returns false when the engine is to stop.
+static bool take_news(engine *self, bool wait) {
+  job_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
+  pthread_mutex_lock(&self->lock);
+  while (wait && TAILQ_EMPTY(&self->arrivals) && !self->calls_changed && !self->stopping) {
+    pthread_cond_wait(&self->has_news, &self->lock);
+  }
+  TAILQ_CONCAT(&arrivals, &self->arrivals, link);
+  bool calls_changed = self->calls_changed;
+  bool stopping = self->stopping;
+  self->calls_changed = false;
+  pthread_mutex_unlock(&self->lock);
+
+  job *each;
+  TAILQ_FOREACH(each, &arrivals, link) {
+    sequence_request request = job_request(each);
+    each->sequence = scheduler_add(self->scheduler, &request);
+  }
+  TAILQ_CONCAT(&self->jobs, &arrivals, link);
+  if (calls_changed || self->health.code != STATUS_OK) review_calls(self);
+  return !stopping;
+}
+
+static void submit_steps(engine *self) {
+  for (const step_plan *plan; (plan = scheduler_plan(self->scheduler));) {
+    for (int i = 0; i < plan->history_count; i++) {
+      const slot_history *past = &plan->histories[i];
+      runner_set_history(self->runner, past->slot, past->tokens, past->count, past->generated_from);
+    }
+    runner_submit(self->runner, &plan->step);
+    metric_add(&steps_total, 1);
+  }
+}
+
+static void deliver(engine *self, const sequence_report *report) {
+  job *owner = report->owner;
+  if (report->outcome == OUTCOME_FAILED) {
+    finish(self, owner, failure(STATUS_INTERNAL, "the model gave a logit that is not finite"));
+    return;
+  }
+  job_reply(owner, report);
+  if (report->outcome == OUTCOME_RUNNING) {
+    scheduler_pause(owner->sequence, call_backed_up(owner->call));
+  } else {
+    finish(self, owner, ok());
+  }
+}
+
+static void lose_backend(engine *self, const status *cause) {
+  self->health = failure(STATUS_UNAVAILABLE, "the device has failed: %s", cause->message);
+  log_error("%s", self->health.message);
+  review_calls(self);
+  if (self->options.on_lost) self->options.on_lost();
+}
+
+static void collect_step(engine *self) {
+  const step_output *outputs;
+  status result = runner_collect(self->runner, &outputs);
+  if (result.code != STATUS_OK) {
+    lose_backend(self, &result);
+    return;
+  }
+  const sequence_report *reports;
+  int count = scheduler_complete(self->scheduler, outputs, &reports);
+  for (int i = 0; i < count; i++) deliver(self, &reports[i]);
+}
+
+static void publish_stats(const scheduler_stats *stats) {
+  metric_set(&requests_waiting, stats->waiting);
+  metric_set(&requests_running, stats->running);
+  metric_set(&kv_usage_ratio, stats->kv_usage);
+  metric_set(&prompt_tokens_total, stats->prompt_tokens);
+  metric_set(&cached_tokens_total, stats->cached_tokens);
+  metric_set(&preemptions_total, stats->preemptions);
+}
+
+static void *run(void *context) {
+  engine *self = context;
+  for (bool busy = false; take_news(self, !busy) || busy;) {
+    submit_steps(self);
+    scheduler_stats stats = scheduler_get_stats(self->scheduler);
+    publish_stats(&stats);
+    busy = stats.steps_under_way > 0 && self->health.code == STATUS_OK;
+    if (busy) collect_step(self);
+  }
+  return NULL;
+}
+
+service *engine_create(loop *owner, runner *model_runner, const engine_options *options) {
+  const runner_capacity *capacity = runner_get_capacity(model_runner);
+  engine *self = NEW(engine);
+  self->base = (service){.loop = owner, .start = start_call, .changed = note_change};
+  self->options = *options;
+  self->job_limit = capacity->slots + options->max_queue;
+  self->runner = model_runner;
+  self->scheduler = scheduler_create(capacity, options->end_tokens, options->end_token_count);
+  TAILQ_INIT(&self->arrivals);
+  TAILQ_INIT(&self->jobs);
+  pthread_mutex_init(&self->lock, NULL);
+  pthread_cond_init(&self->has_news, NULL);
+  pthread_create(&self->thread, NULL, run, self);
+  return &self->base;
+}
+
+void engine_destroy(service *base) {
+  engine *self = (engine *)base;
+  loop_settle(base->loop);
+  raise_flag(self, &self->stopping);
+  pthread_join(self->thread, NULL);
+  loop_settle(base->loop);
+  scheduler_destroy(self->scheduler);
+  pthread_cond_destroy(&self->has_news);
+  pthread_mutex_destroy(&self->lock);
+  free(self);
+}

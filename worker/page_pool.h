@@ -1,0 +1,37 @@
+// Who uses each KV page of one pool, and what the unused ones still hold.
+//
+// A full page may be published under a key that stands for its contents. It can then be found and
+// shared until it is taken for something else. Pages that nobody holds are taken in this order:
+// those without a key, those with one, and last the snapshots; each kind least recently used first.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+  uint8_t bytes[32];
+} page_key;
+
+enum { NO_PAGE = -1 };
+
+typedef struct page_pool page_pool;
+
+page_pool *page_pool_create(int page_count);
+void page_pool_destroy(page_pool *self);
+
+// The pages that nobody holds.
+int page_pool_available(const page_pool *self);
+
+// Holds a page that nobody else does, and forgets its contents. One must be available.
+int32_t page_pool_take(page_pool *self);
+
+void page_pool_retain(page_pool *self, int32_t page);
+
+// With `snapshot`, a published page is among the last to be taken from now on.
+void page_pool_release(page_pool *self, int32_t page, bool snapshot);
+
+// Gives a key to a page that the caller took. A page that had the key loses it.
+void page_pool_publish(page_pool *self, int32_t page, const page_key *key);
+
+// The page with this key, or NO_PAGE.
+int32_t page_pool_find(const page_pool *self, const page_key *key);

@@ -1,0 +1,294 @@
+#include "worker/scheduler.h"
+
+#include <assert.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "worker/sequence.h"
+
+// Streams wait for the whole of each step, so beside them prompts get only a part of one.
+enum { PROMPT_SHARE_DIVISOR = 4 };
+
+// A sequence's part in a step under way.
+typedef struct {
+  sequence *member;
+  int token_count;
+  int output_count;
+} step_part;
+
+typedef ARRAY(step_part) step_record;
+typedef TAILQ_HEAD(sequence_list, sequence) sequence_list;
+
+struct scheduler {
+  kv_cache cache;
+  const runner_capacity *capacity;
+  const int32_t *end_tokens;
+  int end_token_count;
+
+  sequence_list waiting;  // in the order in which they will start
+  sequence_list running;  // oldest first
+  ARRAY(int) free_slots;
+  step_record *records;  // a ring of `queue_depth`
+  int oldest_record;
+  scheduler_stats stats;
+
+  step_plan plan;
+  ARRAY(step_sequence) rows;
+  ARRAY(slot_history) histories;
+  ARRAY(sequence_report) reports;
+};
+
+scheduler *scheduler_create(const runner_capacity *capacity, const int32_t *end_tokens,
+                            int end_token_count) {
+  scheduler *self = NEW(scheduler);
+  kv_cache_init(&self->cache, capacity);
+  self->capacity = &self->cache.capacity;
+  self->end_tokens = end_tokens;
+  self->end_token_count = end_token_count;
+  TAILQ_INIT(&self->waiting);
+  TAILQ_INIT(&self->running);
+  for (int slot = capacity->slots - 1; slot >= 0; slot--) ARRAY_PUSH(&self->free_slots, slot);
+  self->records = NEW_ARRAY(step_record, capacity->queue_depth);
+  return self;
+}
+
+void scheduler_destroy(scheduler *self) {
+  TAILQ_CONCAT(&self->waiting, &self->running, link);
+  for (sequence *each = TAILQ_FIRST(&self->waiting), *next; each; each = next) {
+    next = TAILQ_NEXT(each, link);
+    sequence_destroy(each);
+  }
+  for (int i = 0; i < self->capacity->queue_depth; i++) free(self->records[i].items);
+  kv_cache_deinit(&self->cache);
+  free(self->records);
+  free(self->free_slots.items);
+  free(self->rows.items);
+  free(self->histories.items);
+  free(self->reports.items);
+  free(self);
+}
+
+scheduler_stats scheduler_get_stats(const scheduler *self) {
+  scheduler_stats stats = self->stats;
+  stats.running = self->capacity->slots - self->free_slots.count;
+  stats.kv_usage = kv_cache_usage(&self->cache);
+  return stats;
+}
+
+// ---- Moves between the two lists
+
+static void leave_waiting(scheduler *self, sequence *target) {
+  TAILQ_REMOVE(&self->waiting, target, link);
+  self->stats.waiting--;
+}
+
+static void leave_running(scheduler *self, sequence *target) {
+  assert(target->computed == target->queued);
+  TAILQ_REMOVE(&self->running, target, link);
+  kv_cache_detach(&self->cache, &target->table);
+  ARRAY_PUSH(&self->free_slots, target->slot);
+  target->slot = NO_SLOT;
+}
+
+static void start(scheduler *self, sequence *next) {
+  leave_waiting(self, next);
+  TAILQ_INSERT_TAIL(&self->running, next, link);
+  next->slot = self->free_slots.items[--self->free_slots.count];
+  next->queued = kv_cache_attach(&self->cache, &next->table, sequence_cache_limit(next));
+  next->computed = next->queued;
+  if (next->cached_tokens < 0) {
+    next->cached_tokens = next->computed;
+    self->stats.cached_tokens += next->computed;
+    self->stats.prompt_tokens += next->length;
+  }
+  if (next->generates && sampling_has_penalties(&next->sampling)) {
+    ARRAY_PUSH(&self->histories,
+               (slot_history){next->slot, next->tokens, next->length, next->table.prompt_length});
+  }
+}
+
+static void preempt(scheduler *self, sequence *victim) {
+  leave_running(self, victim);
+  TAILQ_INSERT_HEAD(&self->waiting, victim, link);
+  self->stats.waiting++;
+  self->stats.preemptions++;
+}
+
+static void retire_if_done(scheduler *self, sequence *target) {
+  if (target->owner || target->computed < target->queued) return;
+  leave_running(self, target);
+  sequence_destroy(target);
+}
+
+sequence *scheduler_add(scheduler *self, const sequence_request *request) {
+  assert(request->token_count > 0);
+  assert(request->token_count + request->max_tokens <= self->capacity->context);
+  sequence *added = sequence_create(request);
+  TAILQ_INSERT_TAIL(&self->waiting, added, link);
+  self->stats.waiting++;
+  return added;
+}
+
+void scheduler_cancel(scheduler *self, sequence *target) {
+  if (target->slot == NO_SLOT) {
+    leave_waiting(self, target);
+    sequence_destroy(target);
+  } else {
+    target->owner = NULL;
+    retire_if_done(self, target);
+  }
+}
+
+void scheduler_pause(sequence *target, bool paused) {
+  target->paused = paused;
+}
+
+// ---- Planning
+
+// A running sequence that is paused and in no step, or NULL.
+static sequence *find_stalled(const scheduler *self) {
+  sequence *each;
+  TAILQ_FOREACH_REVERSE(each, &self->running, sequence_list, link) {
+    if (each->paused && each->computed == each->queued) return each;
+  }
+  return NULL;
+}
+
+// The tokens that the next step has for prompts.
+static int prompt_budget(const scheduler *self) {
+  int streams = 0;
+  sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) streams += sequence_tokens_ready(each) == 1;
+  int whole = self->capacity->step_tokens;
+  return streams ? MIN(whole - streams, DIVIDE_UP(whole, PROMPT_SHARE_DIVISOR)) : whole;
+}
+
+// Sizes each running sequence's chunk and finds pages for it. Returns false if they run out.
+static bool size_chunks(scheduler *self, int *budget) {
+  *budget = prompt_budget(self);
+  sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    each->chunk = sequence_tokens_ready(each);
+    if (each->chunk > 1) {
+      each->chunk = MIN(each->chunk, *budget);
+      *budget -= each->chunk;
+    }
+    if (!kv_cache_extend(&self->cache, &each->table, each->queued + each->chunk)) return false;
+  }
+  return true;
+}
+
+// Leaves a page for each running sequence, so that a newcomer is not preempted at once.
+static bool can_start(const scheduler *self, const sequence *next) {
+  int running = self->capacity->slots - self->free_slots.count;
+  return self->free_slots.count > 0 && kv_cache_has_room(&self->cache, next->length, running);
+}
+
+static bool make_room(scheduler *self, const sequence *next) {
+  while (!can_start(self, next)) {
+    sequence *stalled = find_stalled(self);
+    if (!stalled) return false;
+    preempt(self, stalled);
+  }
+  return true;
+}
+
+// With budget left, every earlier prompt has all its pages, so none is promised twice.
+static void start_waiting(scheduler *self, int budget) {
+  for (sequence *next = TAILQ_FIRST(&self->waiting), *after; next && budget > 0; next = after) {
+    after = TAILQ_NEXT(next, link);
+    if (next->paused) continue;
+    if (!make_room(self, next)) return;
+    start(self, next);
+    next->chunk = MIN(sequence_tokens_ready(next), budget);
+    budget -= next->chunk;
+    bool extended = kv_cache_extend(&self->cache, &next->table, next->queued + next->chunk);
+    assert(extended);
+  }
+}
+
+static const step_plan *queue_chunks(scheduler *self) {
+  int turn = (self->oldest_record + self->stats.steps_under_way) % self->capacity->queue_depth;
+  step_record *record = &self->records[turn];
+  record->count = self->rows.count = 0;
+  sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (each->chunk == 0) continue;
+    step_sequence row = sequence_queue_chunk(each);
+    ARRAY_PUSH(&self->rows, row);
+    ARRAY_PUSH(record, (step_part){each, row.token_count, row.output_count});
+  }
+  if (self->rows.count == 0) return NULL;
+  self->stats.steps_under_way++;
+  self->plan = (step_plan){
+      self->histories.count, self->histories.items, {self->rows.count, self->rows.items}};
+  return &self->plan;
+}
+
+const step_plan *scheduler_plan(scheduler *self) {
+  if (self->stats.steps_under_way == self->capacity->queue_depth) return NULL;
+  self->histories.count = 0;
+  int budget;
+  while (!size_chunks(self, &budget)) {
+    // The steps under way may free pages, and until they end no sequence can give up its own.
+    if (self->stats.steps_under_way > 0) return NULL;
+    sequence *stalled = find_stalled(self);
+    preempt(self, stalled ? stalled : TAILQ_LAST(&self->running, sequence_list));
+  }
+  start_waiting(self, budget);
+  return queue_chunks(self);
+}
+
+// ---- The end of a step
+
+static bool is_end_token(const scheduler *self, int32_t token) {
+  for (int i = 0; i < self->end_token_count; i++) {
+    if (self->end_tokens[i] == token) return true;
+  }
+  return false;
+}
+
+static sequence_outcome accept_outputs(scheduler *self, sequence *member,
+                                       const step_output *outputs, int count) {
+  for (int i = 0; i < count; i++) {
+    if (outputs[i].token == TOKEN_FAILED) return OUTCOME_FAILED;
+  }
+  kv_cache_advance(&self->cache, &member->table, member->computed);
+  if (!member->generates) {
+    member->next_scored += count;
+  } else if (count > 0) {
+    member->tokens[member->length++] = outputs->token;
+    if (!member->ignore_eos && is_end_token(self, outputs->token)) return OUTCOME_END_TOKEN;
+  }
+  return member->computed == member->end ? OUTCOME_LENGTH : OUTCOME_RUNNING;
+}
+
+static void complete_part(scheduler *self, const step_part *part, const step_output *outputs) {
+  sequence *member = part->member;
+  member->computed += part->token_count;
+  if (member->owner) {
+    sequence_outcome outcome = accept_outputs(self, member, outputs, part->output_count);
+    int count = outcome == OUTCOME_FAILED ? 0 : part->output_count;
+    if (count > 0 || outcome != OUTCOME_RUNNING) {
+      ARRAY_PUSH(&self->reports,
+                 (sequence_report){member->owner, outputs, count, member->cached_tokens, outcome});
+    }
+    if (outcome != OUTCOME_RUNNING) member->owner = NULL;
+  }
+  retire_if_done(self, member);
+}
+
+int scheduler_complete(scheduler *self, const step_output *outputs,
+                       const sequence_report **reports) {
+  assert(self->stats.steps_under_way > 0);
+  const step_record *record = &self->records[self->oldest_record];
+  self->oldest_record = (self->oldest_record + 1) % self->capacity->queue_depth;
+  self->stats.steps_under_way--;
+  self->reports.count = 0;
+  for (size_t i = 0; i < record->count; i++) {
+    complete_part(self, &record->items[i], outputs);
+    outputs += record->items[i].output_count;
+  }
+  *reports = self->reports.items;
+  return self->reports.count;
+}
