@@ -21,4 +21,4 @@ typedef struct {
 service *engine_create(loop *owner, runner *model_runner, const engine_options *options);
 
 // Once its callers have seen every call end.
-void engine_destroy(service *self);
+void engine_destroy(service *base);

@@ -232,8 +232,9 @@ const step_plan *scheduler_plan(scheduler *self) {
   while (!size_chunks(self, &budget)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
     if (self->stats.steps_under_way > 0) return NULL;
-    sequence *stalled = find_stalled(self);
-    preempt(self, stalled ? stalled : TAILQ_LAST(&self->running, sequence_list));
+    sequence *stalled = find_stalled(self), *newest = TAILQ_LAST(&self->running, sequence_list);
+    assert(newest && newest != TAILQ_FIRST(&self->running));  // one alone always fits
+    preempt(self, stalled ? stalled : newest);
   }
   start_waiting(self, budget);
   return queue_chunks(self);

@@ -1,0 +1,34 @@
+// A subcommand of `sheaf`. Each is a file of its own, and main.c lists them.
+#pragma once
+
+#include "base/status.h"
+#include "cli/settings.h"
+
+// Options come in groups, and a command takes whole groups.
+enum {
+  OPTIONS_MEMORY = 1 << 0,
+  OPTIONS_MODEL = 1 << 1,
+  OPTIONS_BATCHING = 1 << 2,
+  OPTIONS_SERVER = 1 << 3,
+  OPTIONS_CLIENT = 1 << 4,
+  OPTIONS_PROMPT = 1 << 5,
+  OPTIONS_SAMPLING = 1 << 6,
+  OPTIONS_GENERATE = 1 << 7,
+  OPTIONS_BENCH = 1 << 8,
+
+  OPTIONS_LOADING = OPTIONS_MEMORY | OPTIONS_MODEL,
+};
+
+typedef struct {
+  const char *name;
+  const char *summary;
+  const char *input;    // with OPTIONS_PROMPT, the name of the operand after MODEL
+  const char *example;  // its arguments
+  unsigned groups;
+  status (*run)(const settings *asked);
+} command;
+
+extern const command serve_command, worker_command, generate_command, score_command, bench_command,
+    inspect_command;
+
+#define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,0 +1,175 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "cli/command.h"
+#include "cli/model_files.h"
+#include "model/kv_plan.h"
+
+// A GPU's, for sizing without one.
+enum { OPERAND_BYTES = 2, STEP_TOKENS = 4096, QUEUE_DEPTH = 2 };
+
+// The weights that have one role and one encoding.
+typedef struct {
+  const char *role;
+  encoding encoding;
+  double weights;
+  double bytes;
+  double bytes_read;  // for each token
+} weight_group;
+
+typedef ARRAY(weight_group) weight_groups;
+
+typedef struct {
+  char text[24];
+} amount;
+
+// Such as "14.2 GB".
+static amount scaled(double value, const char *unit) {
+  static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+  size_t power = 0;
+  for (; value >= 999.5 && power + 1 < COUNT_OF(prefixes); power++) value /= 1000;
+  amount result;
+  snprintf(result.text, sizeof result.text, "%.3g %s%s", value, prefixes[power], unit);
+  return result;
+}
+
+static weight_group *find_group(weight_groups *groups, const char *role, const encoding *scheme) {
+  for (size_t i = 0; i < groups->count; i++) {
+    weight_group *group = &groups->items[i];
+    if (!strcmp(group->role, role) && encoding_equal(&group->encoding, scheme)) return group;
+  }
+  ARRAY_PUSH(groups, (weight_group){.role = role, .encoding = *scheme});
+  return &groups->items[groups->count - 1];
+}
+
+// A token reads `times_read` matrices of the bank.
+static void add_matrix(weight_groups *groups, const char *role, const matrix *weights,
+                       double times_read) {
+  for (int i = 0; weights && i < weights->part_count; i++) {
+    const matrix_part *part = &weights->parts[i];
+    double bytes = (double)part->rows * encoding_row_bytes(&part->encoding, weights->columns);
+    weight_group *group = find_group(groups, role, &part->encoding);
+    group->weights += (double)weights->bank * part->rows * weights->columns;
+    group->bytes += weights->bank * bytes;
+    group->bytes_read += times_read * bytes;
+  }
+}
+
+static weight_groups group_weights(const model_description *shape) {
+  weight_groups groups = {0};
+  bool tied = shape->head == shape->embedding;
+  if (!tied) add_matrix(&groups, "embedding", shape->embedding, 1.0 / shape->embedding->rows);
+  for (const layer_description *layer = shape->layers; layer < shape->layers + shape->layer_count;
+       layer++) {
+    add_matrix(&groups, "attention", layer->attention.qkv, 1);
+    add_matrix(&groups, "attention", layer->attention.output, 1);
+    add_matrix(&groups, "dense", layer->dense.gate_up, 1);
+    add_matrix(&groups, "dense", layer->dense.down, 1);
+    add_matrix(&groups, "router", layer->router.scores, 1);
+    add_matrix(&groups, "experts", layer->experts.gate_up, layer->router.top_k);
+    add_matrix(&groups, "experts", layer->experts.down, layer->router.top_k);
+  }
+  add_matrix(&groups, tied ? "embedding, head" : "head", shape->head, 1);
+  return groups;
+}
+
+static void print_architecture(const model_files *files) {
+  const model_description *shape = &files->model->description;
+  printf("%s\n%s: %d layers, width %d, vocabulary %d, context %d\n", files->name,
+         files->model->family, shape->layer_count, shape->hidden, shape->vocabulary,
+         shape->context);
+  for (int i = 0; i < shape->layer_count; i++) {
+    const layer_description *layer = &shape->layers[i];
+    if (!layer->experts.down) continue;
+    printf("%d experts of width %d, %d for each token\n", layer->experts.down->bank,
+           layer->experts.down->columns, layer->router.top_k);
+    break;
+  }
+  printf("tokenizer: %s\n", files->checkpoint->tokenizer.bytes ? "tokenizer.json" : "none");
+}
+
+static void print_group(const weight_group *group, const char *format) {
+  printf("%-16s %9s %9s %12s  %s\n", group->role, scaled(group->weights, "").text,
+         scaled(group->bytes, "B").text, scaled(group->bytes_read, "B").text, format);
+}
+
+// Returns their bytes.
+static double print_weights(const model_description *shape) {
+  weight_groups groups = group_weights(shape);
+  weight_group total = {.role = "total"};
+  printf("\n%-16s %9s %9s %12s  %s\n", "role", "weights", "bytes", "read a token", "format");
+  for (size_t i = 0; i < groups.count; i++) {
+    const weight_group *group = &groups.items[i];
+    print_group(group, encoding_describe(&group->encoding).text);
+    total.weights += group->weights;
+    total.bytes += group->bytes;
+    total.bytes_read += group->bytes_read;
+  }
+  print_group(&total, "");
+  free(groups.items);
+  return total.bytes;
+}
+
+static void print_pool(const model_description *shape, const pool_shape *pool) {
+  const attention_block *block = NULL;
+  int layers = 0;
+  for (int i = 0; i < shape->layer_count; i++) {
+    if (shape->layers[i].attention.window != pool->window) continue;
+    block = &shape->layers[i].attention;
+    layers++;
+  }
+  if (!block) return;
+  printf("%d layers of %d heads (%d for KV) of size %d keep ", layers, block->heads,
+         block->kv_heads, block->head_size);
+  if (pool->window) {
+    printf("the last %d tokens", pool->window);
+  } else {
+    printf("every token");
+  }
+  printf(": %s of KV a token\n", scaled((double)pool->page_bytes / PAGE_TOKENS, "B").text);
+}
+
+static status plan_kv(const model_description *shape, size_t budget_bytes, runner_capacity *out) {
+  *out = (runner_capacity){.slots = 1, .step_tokens = STEP_TOKENS, .queue_depth = QUEUE_DEPTH};
+  return kv_plan(shape, &(runner_options){0}, OPERAND_BYTES, budget_bytes, out);
+}
+
+static status print_memory(const model_description *shape, double weight_bytes, size_t gpu_bytes) {
+  runner_capacity whole, fitting;
+  TRY(plan_kv(shape, SIZE_MAX, &whole));
+  double needed = weight_bytes;
+  putchar('\n');
+  for (const pool_shape *pool = whole.pools; pool < whole.pools + whole.pool_count; pool++) {
+    print_pool(shape, pool);
+    needed += (double)pool->page_bytes *
+              kv_pages_held(pool, whole.context, QUEUE_DEPTH * STEP_TOKENS);
+  }
+  printf("\nOn a GPU, not counting working memory:\n");
+  printf("  the whole context of %d tokens needs %s\n", whole.context, scaled(needed, "B").text);
+  if (!gpu_bytes) return ok();
+  bool fits = plan_kv(shape, MAX(gpu_bytes - weight_bytes, 0), &fitting).code == STATUS_OK;
+  printf("  %s holds a context of %d tokens\n", scaled(gpu_bytes, "B").text,
+         fits ? fitting.context : 0);
+  return ok();
+}
+
+static status run_inspect(const settings *asked) {
+  model_files files;
+  status result = model_files_open(asked, &files);
+  if (result.code == STATUS_OK) {
+    const model_description *shape = &files.model->description;
+    print_architecture(&files);
+    result = print_memory(shape, print_weights(shape), asked->gpu_memory);
+  }
+  model_files_close(&files);
+  return result;
+}
+
+const command inspect_command = {
+    .name = "inspect",
+    .summary = "Describe a model's layers, formats and memory, without loading it",
+    .example = EXAMPLE_MODEL " --gpu-memory 8GB",
+    .groups = OPTIONS_MEMORY,
+    .run = run_inspect,
+};

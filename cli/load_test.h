@@ -1,0 +1,33 @@
+// A closed-loop load: each stream starts a Decode as soon as its last one ends.
+//
+// Prompts are random tokens, so none is found in the cache. Times are taken where replies arrive.
+#pragma once
+
+#include "cli/settings.h"
+#include "rpc/inference.h"
+
+typedef struct {
+  int requests;
+  int max_tokens;
+  uint32_t vocabulary_size;
+  uint64_t seed;  // of the prompts and the samples
+} load_plan;
+
+typedef ARRAY(double) sample_list;
+
+typedef struct {
+  sample_list first_token_seconds;     // for each call
+  sample_list between_tokens_seconds;  // for each token after a call's first reply
+  sample_list stream_rates;            // for each call, tokens a second after its first reply
+  double seconds;
+  double prefill_seconds;  // while any call had yet to get a token
+  int64_t prompt_tokens;
+  int64_t cached_tokens;
+  int64_t generated_tokens;
+} load_result;
+
+// Takes the streams, the prompts' length and the sampling from `asked`, and logs its progress. The
+// first failure of a call ends it. `out` needs `load_result_deinit` either way.
+MUST_USE status load_test_run(service *callee, const settings *asked, load_plan plan,
+                              load_result *out);
+void load_result_deinit(load_result *self);

@@ -1,0 +1,74 @@
+// The `sheaf` program: finds the subcommand, and turns its status into an exit code.
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/options.h"
+
+#define VERSION "0.1.0"
+
+enum { EXIT_USAGE = 2 };
+
+static const command *const commands[] = {
+    &serve_command, &worker_command, &generate_command,
+    &score_command, &bench_command,  &inspect_command,
+};
+
+static void print_help(FILE *to) {
+  fprintf(to, "Sheaf serves quantized mixture-of-experts language models.\n\n");
+  fprintf(to, "Usage: sheaf COMMAND [ARGUMENTS]\n\n");
+  for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+  }
+  fprintf(to, "\n`sheaf COMMAND --help` lists its options, and `sheaf --version` the version.\n");
+  fprintf(to, "\nExample:\n  sheaf serve %s\n", serve_command.example);
+}
+
+static status run_in_users_folder(const command *chosen, const settings *asked) {
+  // `bazel run` starts a program among its runfiles.
+  const char *folder = getenv("BUILD_WORKING_DIRECTORY");
+  if (folder && chdir(folder) != 0) return failure_from_errno("cannot enter %s", folder);
+  TRY(chosen->run(asked));
+  if (fflush(stdout) != 0 || ferror(stdout)) {
+    return failure(STATUS_DATA_LOSS, "cannot write to standard output");
+  }
+  return ok();
+}
+
+static int run_command(const command *chosen, int argc, char **argv) {
+  settings asked;
+  status result = settings_parse(chosen, argc, argv, &asked);
+  int code = EXIT_SUCCESS;
+  if (result.code != STATUS_OK) {
+    log_error("%s; see `sheaf %s --help`", result.message, chosen->name);
+    code = EXIT_USAGE;
+  } else if (asked.help) {
+    print_command_help(chosen);
+  } else if ((result = run_in_users_folder(chosen, &asked)).code != STATUS_OK) {
+    log_error("%s", result.message);
+    code = EXIT_FAILURE;
+  }
+  settings_deinit(&asked);
+  return code;
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    print_help(stderr);
+    return EXIT_USAGE;
+  }
+  const char *first = argv[1];
+  for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    if (!strcmp(first, commands[i]->name)) return run_command(commands[i], argc - 1, argv + 1);
+  }
+  if (!strcmp(first, "--version")) {
+    puts("sheaf " VERSION);
+  } else if (!strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help")) {
+    print_help(stdout);
+  } else {
+    log_error("\"%.80s\" is not a command; see `sheaf --help`", first);
+    return EXIT_USAGE;
+  }
+  return EXIT_SUCCESS;
+}

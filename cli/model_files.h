@@ -1,0 +1,17 @@
+// The MODEL operand, found and opened. No weights are read and no device is touched.
+#pragma once
+
+#include "cli/settings.h"
+#include "model/model.h"
+
+typedef struct {
+  char *name;  // --name, else the id or the last part of the path
+  checkpoint *checkpoint;
+  model *model;
+} model_files;
+
+// Downloads the model if need be. `out` needs closing even after a failure.
+MUST_USE status model_files_open(const settings *asked, model_files *out);
+
+// Accepts zeroed files.
+void model_files_close(model_files *self);

@@ -1,0 +1,202 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/values.h"
+
+typedef struct {
+  unsigned group;
+  const char *name;
+  const char *placeholder;  // NULL for a switch
+  size_t offset;
+  value_reader *read;
+  const char *fallback;  // NULL: the field stays 0, and `help` says what that means
+  const char *help;
+} option_spec;
+
+#define AT(field) offsetof(settings, field)
+
+static const option_spec specs[] = {
+    {OPTIONS_CLIENT, "server", "ADDR", AT(server), read_address, NULL,
+     "call a running server in place of loading MODEL"},
+    {OPTIONS_CLIENT, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
+    {OPTIONS_PROMPT, "prompt-ids", "1,2,3", AT(prompt_ids), read_ids, NULL,
+     "the prompt as token ids"},
+
+    {OPTIONS_BENCH, "streams", "N", AT(streams), read_positive, "1", "calls under way at once"},
+    {OPTIONS_BENCH, "prompt-tokens", "N", AT(prompt_tokens), read_positive, "1024",
+     "the length of each prompt"},
+    {OPTIONS_BENCH, "max-tokens", "N", AT(max_tokens), read_positive, "128",
+     "tokens that each call generates"},
+    {OPTIONS_BENCH, "requests", "N", AT(requests), read_positive, NULL,
+     "calls to measure (default: 4 for each stream)"},
+    {OPTIONS_GENERATE, "max-tokens", "N", AT(max_tokens), read_positive, NULL,
+     "the most tokens to generate (default: the rest of the context)"},
+    {OPTIONS_GENERATE, "ignore-eos", NULL, AT(ignore_eos), read_switch, NULL,
+     "go on past the model's end tokens"},
+
+    {OPTIONS_SAMPLING, "temperature", "T", AT(temperature), read_real, NULL,
+     "0 is greedy (this and the next six default to the checkpoint's)"},
+    {OPTIONS_SAMPLING, "top-k", "K", AT(top_k), read_count, NULL,
+     "keep the K likeliest tokens; 0 keeps all"},
+    {OPTIONS_SAMPLING, "top-p", "P", AT(top_p), read_real, NULL,
+     "keep the fewest tokens that hold this probability"},
+    {OPTIONS_SAMPLING, "min-p", "P", AT(min_p), read_real, NULL,
+     "keep tokens at least P times as likely as the best"},
+    {OPTIONS_SAMPLING, "repetition-penalty", "X", AT(repetition_penalty), read_real, NULL,
+     "scale down the logits of tokens seen; 1 is off"},
+    {OPTIONS_SAMPLING, "presence-penalty", "X", AT(presence_penalty), read_real, NULL,
+     "subtract X from the logit of each token generated"},
+    {OPTIONS_SAMPLING, "frequency-penalty", "X", AT(frequency_penalty), read_real, NULL,
+     "subtract X for each time that it was"},
+    {OPTIONS_SAMPLING, "seed", "S", AT(seed), read_seed, NULL, "repeat a run (default: random)"},
+
+    {OPTIONS_SERVER, "listen", "ADDR", AT(listen), read_address, "127.0.0.1:50051",
+     "gRPC; port 0 picks a free one"},
+    {OPTIONS_SERVER, "admin", "ADDR", AT(admin), read_address, "127.0.0.1:9090",
+     "/livez, /readyz and /metrics"},
+    {OPTIONS_SERVER, "no-auth", NULL, AT(no_auth), read_switch, NULL,
+     "let --listen be an address that other hosts can reach"},
+    {OPTIONS_SERVER, "session-ttl", "SECONDS", AT(session_ttl), read_timeout, "3600",
+     "how long an idle session is kept"},
+    {OPTIONS_SERVER, "drain-timeout", "SECONDS", AT(drain_timeout), read_seconds, "25",
+     "how long calls may go on after SIGTERM"},
+    {OPTIONS_SERVER, "stall-timeout", "SECONDS", AT(stall_timeout), read_timeout, "60",
+     "how long a client may leave a reply unread"},
+
+    {OPTIONS_MODEL, "devices", "DEVICE", AT(device), read_device, NULL,
+     "cpu, or a GPU's number (default: GPU 0, else the CPU)"},
+    {OPTIONS_MODEL, "head", "KIND", AT(head), read_head, "auto",
+     "auto or stored; both read the output head as it is stored"},
+    {OPTIONS_MODEL, "name", "NAME", AT(name), read_text, NULL,
+     "the model's name in calls (default: its id or folder)"},
+    {OPTIONS_MODEL, "context", "N", AT(context), read_positive, NULL,
+     "the most tokens in a session (default: the model's, or what fits)"},
+    {OPTIONS_MODEL, "step-tokens", "N", AT(step_tokens), read_positive, NULL,
+     "the most tokens in one batch (default: what suits the device)"},
+    {OPTIONS_MEMORY, "gpu-memory", "SIZE", AT(gpu_memory), read_size, NULL,
+     "the device memory to use, such as 24GB (default: what is free)"},
+
+    {OPTIONS_BATCHING, "kv-tokens", "N", AT(kv_tokens), read_positive, NULL,
+     "the most tokens in KV memory (default: what fits)"},
+    {OPTIONS_BATCHING, "max-streams", "N", AT(max_streams), read_positive, "256",
+     "calls that run at once"},
+    {OPTIONS_BATCHING, "max-queue", "N", AT(max_queue), read_count, "1024",
+     "further calls that may wait"},
+};
+
+enum { SPEC_COUNT = COUNT_OF(specs), FIRST_SPEC_CODE = 256 };
+_Static_assert(SPEC_COUNT <= 64, "`given` has a bit for each option");
+
+static status store(settings *self, const option_spec *spec, const char *text) {
+  return spec->read(text, (char *)self + spec->offset);
+}
+
+static status give(settings *self, const option_spec *spec, const char *source, const char *text) {
+  self->given |= UINT64_C(1) << (spec - specs);
+  return with_context(store(self, spec, text), "%s=%.80s", source, text);
+}
+
+bool settings_has(const settings *self, const void *field) {
+  for (int i = 0; i < SPEC_COUNT; i++) {
+    if ((const char *)self + specs[i].offset == field && (self->given >> i & 1)) return true;
+  }
+  return false;
+}
+
+static status read_flags(const command *chosen, int argc, char **argv, settings *self) {
+  struct option flags[SPEC_COUNT + 2] = {{"help", no_argument, NULL, 'h'}};
+  for (int i = 0, count = 1; i < SPEC_COUNT; i++) {
+    if (!(specs[i].group & chosen->groups)) continue;
+    int argument = specs[i].placeholder ? required_argument : no_argument;
+    flags[count++] = (struct option){specs[i].name, argument, NULL, FIRST_SPEC_CODE + i};
+  }
+  for (int code; !self->help && (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+    const char *last = argv[optind - 1];
+    if (code == ':') return failure(STATUS_INVALID_ARGUMENT, "%s needs a value", last);
+    if (code == '?' && optopt && optopt < FIRST_SPEC_CODE) {
+      return failure(STATUS_INVALID_ARGUMENT, "-%c is not an option; put -- before such an operand",
+                     optopt);
+    }
+    if (code == '?') return failure(STATUS_INVALID_ARGUMENT, "%s is not an option here", last);
+    self->help = code == 'h';
+    if (self->help) break;
+    const option_spec *spec = &specs[code - FIRST_SPEC_CODE];
+    char flag[64];
+    snprintf(flag, sizeof flag, "--%s", spec->name);
+    TRY(give(self, spec, flag, spec->placeholder ? optarg : "true"));
+  }
+  return ok();
+}
+
+// Fills in an option that no flag has set.
+static status read_variable(settings *self, const option_spec *spec) {
+  char variable[64];
+  snprintf(variable, sizeof variable, "SHEAF_%s", spec->name);
+  for (char *c = variable; *c; c++) *c = *c == '-' ? '_' : toupper(*c);
+  const char *text = getenv(variable);
+  if (text && *text) return give(self, spec, variable, text);
+  return spec->fallback ? store(self, spec, spec->fallback) : ok();
+}
+
+static status check_remote(uint64_t flags_given) {
+  for (int i = 0; i < SPEC_COUNT; i++) {
+    if ((flags_given >> i & 1) && (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING))) {
+      return failure(STATUS_INVALID_ARGUMENT, "--%s is for loading a MODEL, not for --server",
+                     specs[i].name);
+    }
+  }
+  return ok();
+}
+
+static status read_operands(const command *chosen, char **operands, settings *self) {
+  if (!self->server && !(self->model = *operands++)) {
+    return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
+  }
+  if (chosen->input && !self->prompt_ids.count && !(self->input = *operands++)) {
+    return failure(STATUS_INVALID_ARGUMENT, "%s or --prompt-ids is missing", chosen->input);
+  }
+  if (!*operands) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "\"%.80s\" is one argument too many", *operands);
+}
+
+status settings_parse(const command *chosen, int argc, char **argv, settings *out) {
+  *out = (settings){.device = DEVICE_AUTO};
+  TRY(read_flags(chosen, argc, argv, out));
+  if (out->help) return ok();
+  uint64_t flags_given = out->given;
+  bool server_flag = out->server != NULL;
+  for (int i = 0; i < SPEC_COUNT; i++) {
+    if ((specs[i].group & chosen->groups) && !(flags_given >> i & 1)) {
+      TRY(read_variable(out, &specs[i]));
+    }
+  }
+  // A MODEL on the command line wins over SHEAF_SERVER.
+  int inputs = chosen->input && !out->prompt_ids.count;
+  if (!server_flag && argc - optind > inputs) out->server = NULL;
+  if (out->server) TRY(check_remote(flags_given));
+  return read_operands(chosen, argv + optind, out);
+}
+
+void settings_deinit(settings *self) {
+  free(self->prompt_ids.items);
+}
+
+void print_command_help(const command *chosen) {
+  printf("%s.\n\nUsage: sheaf %s %s", chosen->summary, chosen->name,
+         chosen->groups & OPTIONS_CLIENT ? "(MODEL | --server ADDR)" : "MODEL");
+  if (chosen->input) printf(" (%s | --prompt-ids 1,2,3)", chosen->input);
+  printf(" [OPTIONS]\n\nMODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n\n");
+  for (const option_spec *spec = specs; spec < specs + SPEC_COUNT; spec++) {
+    if (!(spec->group & chosen->groups)) continue;
+    printf("  --%s %-*s %s", spec->name, 22 - (int)strlen(spec->name),
+           spec->placeholder ? spec->placeholder : "", spec->help);
+    if (spec->fallback) printf(" (default: %s)", spec->fallback);
+    putchar('\n');
+  }
+  printf("\nEach option has a variable too: SHEAF_GPU_MEMORY for --gpu-memory. Flags win.\n");
+  printf("\nExample:\n  sheaf %s %s\n", chosen->name, chosen->example);
+}

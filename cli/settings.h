@@ -1,0 +1,56 @@
+// What the command line and the SHEAF_ variables say. Strings point into those two.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+
+enum { DEVICE_AUTO = -2, DEVICE_CPU = -1 };  // others are GPUs
+
+typedef ARRAY(int32_t) id_list;
+
+typedef struct {
+  const char *model;  // NULL with `server`
+  const char *input;  // the operand after MODEL; NULL with `prompt_ids`
+  bool help;
+
+  int device;
+  const char *head;
+  const char *name;
+  int context;
+  size_t gpu_memory;
+  int step_tokens;
+
+  int kv_tokens;
+  int max_streams;
+  int max_queue;
+
+  const char *listen;
+  const char *admin;
+  bool no_auth;
+  double session_ttl;
+  double drain_timeout;
+  double stall_timeout;
+
+  const char *server;
+  bool json;
+  id_list prompt_ids;
+  bool ignore_eos;
+
+  int max_tokens;
+  double temperature;
+  int top_k;
+  double top_p;
+  double min_p;
+  double repetition_penalty;
+  double presence_penalty;
+  double frequency_penalty;
+  uint64_t seed;
+
+  int streams;
+  int prompt_tokens;
+  int requests;
+
+  uint64_t given;  // a bit for each option that did not keep its default
+} settings;

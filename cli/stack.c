@@ -1,0 +1,174 @@
+#include "cli/stack.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cli/model_files.h"
+#include "coordinator/text_front.h"
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+#include "worker/engine.h"
+
+// Part of the load, on a thread of its own. A zeroed one has succeeded.
+typedef struct {
+  status (*work)(stack *self);
+  stack *owner;
+  pthread_t thread;
+  bool running;
+  status result;
+} errand;
+
+struct stack {
+  const settings *asked;
+  stack_options options;
+  runner_options sizes;
+  double opened_at;
+  stack_facts facts;
+
+  model_files files;
+  errand making_device, making_tokenizer, making_fingerprint;
+  backend *device;
+  tokenizer *vocabulary;
+  fingerprint fingerprint;
+
+  runner *runner;
+  service *engine, *text_front, *sessions;
+};
+
+static void *run_errand(void *context) {
+  errand *self = context;
+  self->result = self->work(self->owner);
+  return NULL;
+}
+
+static void errand_start(errand *self, status (*work)(stack *), stack *owner) {
+  *self = (errand){.work = work, .owner = owner, .running = true};
+  pthread_create(&self->thread, NULL, run_errand, self);
+}
+
+static status errand_wait(errand *self) {
+  if (self->running) pthread_join(self->thread, NULL);
+  self->running = false;
+  return self->result;
+}
+
+static status make_device(stack *self) {
+  int device = self->asked->device;
+  if (device == DEVICE_AUTO) device = cuda_device_count() > 0 ? 0 : DEVICE_CPU;
+  if (device != DEVICE_CPU) return cuda_backend_create(device, &self->device);
+  self->device = cpu_backend_create();
+  return ok();
+}
+
+static status make_tokenizer(stack *self) {
+  const mapped_file *file = &self->files.checkpoint->tokenizer;
+  if (!file->bytes) return ok();
+  status result =
+      tokenizer_from_json((const char *)file->bytes, file->size_bytes, &self->vocabulary);
+  return with_context(result, "%s", file->path);
+}
+
+static status make_fingerprint(stack *self) {
+  self->fingerprint = checkpoint_fingerprint(self->files.checkpoint);
+  return ok();
+}
+
+status stack_open(const settings *asked, stack_options options, stack **out) {
+  stack *self = *out = NEW(stack);
+  self->asked = asked;
+  self->options = options;
+  self->opened_at = clock_seconds();
+  self->sizes = (runner_options){
+      .slots = asked->max_streams,
+      .context = asked->context,
+      .step_tokens = asked->step_tokens,
+      .memory_bytes = asked->gpu_memory,
+      .kv_tokens = asked->kv_tokens,
+  };
+  errand_start(&self->making_device, make_device, self);
+  TRY(model_files_open(asked, &self->files));
+  if (options.tokenizer) errand_start(&self->making_tokenizer, make_tokenizer, self);
+  if (options.fingerprint) errand_start(&self->making_fingerprint, make_fingerprint, self);
+  return ok();
+}
+
+status stack_encode(stack *self, byte_string text, token_array *tokens) {
+  TRY(errand_wait(&self->making_tokenizer));
+  if (!self->vocabulary) {
+    return failure(STATUS_FAILED_PRECONDITION, "%s has no tokenizer.json; use --prompt-ids",
+                   self->asked->model);
+  }
+  return tokenizer_encode(self->vocabulary, (const char *)text.data, text.len,
+                          (encode_options){.add_special = true, .parse_special = true}, tokens);
+}
+
+status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens) {
+  size_t context = self->sizes.context;
+  if (!context) context = self->files.model->description.context;
+  if (prompt_tokens > context) {
+    return failure(STATUS_OUT_OF_RANGE, "the prompt has %zu tokens, more than the context of %zu",
+                   prompt_tokens, context);
+  }
+  self->sizes.slots = 1;
+  if (prompt_tokens + max_tokens < context) self->sizes.context = prompt_tokens + max_tokens;
+  return ok();
+}
+
+static void start_services(stack *self, loop *owner) {
+  const model *opened = self->files.model;
+  self->facts = (stack_facts){
+      .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
+                 runner_get_capacity(self->runner)->context, opened->default_sampling},
+      .device = self->device->name,
+      .has_tokenizer = self->vocabulary != NULL,
+      .load_seconds = clock_seconds() - self->opened_at,
+  };
+  engine_options options = {
+      .end_tokens = opened->end_tokens,
+      .end_token_count = opened->end_token_count,
+      .max_queue = self->asked->max_queue,
+      .on_lost = self->options.on_lost,
+  };
+  session_limits limits = DEFAULT_SESSION_LIMITS;
+  if (self->asked->session_ttl > 0) limits.idle_seconds = self->asked->session_ttl;
+  self->engine = engine_create(owner, self->runner, &options);
+  self->text_front = text_front_create(self->vocabulary, self->engine);
+  self->sessions = sessions_create(&self->facts.served, limits, self->text_front);
+}
+
+status stack_start(stack *self, loop *owner, service **out) {
+  TRY(errand_wait(&self->making_device));
+  log_info("loading %s on %s", self->files.name, self->device->name);
+  TRY(runner_create(self->device, &self->files.model->description, &self->sizes, &self->runner));
+  TRY(errand_wait(&self->making_tokenizer));
+  TRY(errand_wait(&self->making_fingerprint));
+  start_services(self, owner);
+  log_info("loaded in %.2f s, with a context of %u tokens and %.3g GB of device memory",
+           self->facts.load_seconds, self->facts.served.context_length,
+           1e-9 * self->device->used_bytes(self->device));
+  *out = self->sessions;
+  return ok();
+}
+
+const stack_facts *stack_get_facts(const stack *self) {
+  return &self->facts;
+}
+
+void stack_destroy(stack *self) {
+  if (!self) return;
+  errand_wait(&self->making_device);
+  errand_wait(&self->making_tokenizer);
+  errand_wait(&self->making_fingerprint);
+  if (self->sessions) {
+    sessions_destroy(self->sessions);
+    text_front_destroy(self->text_front);
+    engine_destroy(self->engine);
+  }
+  runner_destroy(self->runner);
+  if (self->device) self->device->destroy(self->device);
+  if (self->vocabulary) tokenizer_destroy(self->vocabulary);
+  model_files_close(&self->files);
+  free(self);
+}

@@ -1,0 +1,45 @@
+// A model served in this process:  sessions -> text front -> engine -> runner -> device.
+//
+// It loads in two halves, so that a command can read its prompt before it sizes the KV memory. The
+// device's context, the tokenizer and the fingerprint are each made on a thread of their own, and
+// waited for only where they are needed.
+#pragma once
+
+#include "cli/settings.h"
+#include "rpc/inference.h"
+#include "session/sessions.h"
+#include "text/tokenizer.h"
+
+typedef struct stack stack;
+
+typedef struct {
+  bool tokenizer;                  // load it, if the checkpoint has one
+  bool fingerprint;                // which reads every byte of the checkpoint
+  void (*on_lost)(void);  // optional: see engine.h
+} stack_options;
+
+// Opens the model. `asked` must outlive the stack, and `out` needs destroying even after a failure.
+MUST_USE status stack_open(const settings *asked, stack_options options, stack **out);
+
+// Between the halves: turns a session's first text into tokens.
+MUST_USE status stack_encode(stack *self, byte_string text, token_array *tokens);
+
+// Between the halves: makes room for only one sequence, of `prompt_tokens` and at most `max_tokens`
+// more (INT_MAX: the rest of the context).
+MUST_USE status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens);
+
+// Loads the weights and starts the services on `owner`. `out` is the top one.
+MUST_USE status stack_start(stack *self, loop *owner, service **out);
+
+// Once every call has ended, and before the loop. Accepts NULL.
+void stack_destroy(stack *self);
+
+typedef struct {
+  served_model served;
+  const char *device;
+  bool has_tokenizer;
+  double load_seconds;
+} stack_facts;
+
+// Of a stack that has started.
+const stack_facts *stack_get_facts(const stack *self);

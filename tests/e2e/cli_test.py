@@ -1,0 +1,136 @@
+"""The commands, as a user types them."""
+
+import json
+import math
+import re
+import shutil
+
+import pytest
+
+from tests.e2e.harness import CONTEXT, EXACT, assert_same_tokens, ids, sheaf
+
+COMMANDS = ["serve", "worker", "generate", "score", "bench", "inspect"]
+
+
+def as_json(*arguments, **variables):
+    return json.loads(sheaf(*arguments, "--json", **variables).stdout)
+
+
+def test_help_and_version():
+    assert re.fullmatch(r"sheaf \d+\.\d+\.\d+\n", sheaf("--version").stdout)
+    overview = sheaf("--help").stdout
+    for command in COMMANDS:
+        assert f"  {command} " in overview
+        assert f"Example:\n  sheaf {command} " in sheaf(command, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("frobnicate", "not a command"),
+        ("serve", "MODEL is missing"),
+        ("serve m --json", "--json is not an option"),
+        ("serve m --listen", "--listen needs a value"),
+        ("serve m --listen 50051", "HOST:PORT"),
+        ("serve m --max-streams 0", "--max-streams=0: expected a whole number from 1"),
+        ("serve m --devices 0,1", "one device"),
+        ("serve m --head int8", "auto or stored"),
+        ("inspect m --gpu-memory 24", "24GB"),
+        ("generate m", "TEXT or --prompt-ids"),
+        ("generate m two words", '"words" is one argument too many'),
+        ("generate m --prompt-ids 1,,2", "token ids"),
+        ("generate m text --temperature nan", "expected a number"),
+        ("generate --server 127.0.0.1:1 text --context 8", "not for --server"),
+    ],
+)
+def test_bad_usage(arguments, words):
+    assert words in sheaf(*arguments.split(), code=2).stderr
+
+
+def test_failures_name_their_cause(model, server, tmp_path):
+    def failure(*arguments):
+        return sheaf(*arguments, code=1).stderr
+
+    assert "--no-auth" in failure("serve", model, "--listen", "0.0.0.0:0")
+    assert "--listen" in failure("serve", model, "--admin=127.0.0.1:0", "--listen", server.address)
+    assert str(tmp_path) in failure("inspect", tmp_path)
+    assert "GPU" in failure("generate", model, "text", "--devices", 99)
+    assert "vocabulary" in failure("generate", model, "--prompt-ids", "2,9999")
+    assert "missing.txt" in failure("score", model, tmp_path / "missing.txt")
+    assert "two tokens" in failure("score", model, "--prompt-ids", 2)
+    assert "context" in failure("bench", "--server", server.address, "--prompt-tokens", CONTEXT)
+
+
+def test_generate_alone_and_through_a_server(model, server):
+    options = ["the rain", "--max-tokens", 20, "--seed", 5, "--top-k", 9, "--ignore-eos"]
+    expected = server.decode(
+        prompt={"text": "the rain"}, max_tokens=20, sampling={"seed": 5, "top_k": 9}
+    )
+    assert as_json("generate", "--server", server.address, *options) == {
+        "tokens": expected.tokens,
+        "text": expected.text,
+        "finish_reason": "length",
+        "seed": "5",
+    }
+    local = as_json("generate", model, *options)
+    assert_same_tokens(local["tokens"], expected.tokens)
+    printed = sheaf("generate", model, *options).stdout
+    assert printed.splitlines() == (local["text"] + "\n").splitlines()
+
+
+def test_flags_win_over_variables(model, server):
+    variables = {"SHEAF_MAX_TOKENS": "3", "SHEAF_IGNORE_EOS": "1", "SHEAF_PORT": "tcp://x"}
+    variables["SHEAF_SERVER"] = server.address
+    assert len(as_json("generate", "text", **variables)["tokens"]) == 3
+    assert len(as_json("generate", "text", "--max-tokens=4", **variables)["tokens"]) == 4
+    assert "loading tiny" in sheaf("generate", model, "text", **variables).stderr
+    assert "SHEAF_TOP_K=x" in sheaf("generate", model, "text", code=2, SHEAF_TOP_K="x").stderr
+
+
+def test_a_checkpoint_without_a_tokenizer_takes_ids(model, tmp_path):
+    bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    printed = sheaf("generate", bare, "--prompt-ids", "2,3", "--max-tokens", 3, "--ignore-eos")
+    assert re.fullmatch(r"\d+,\d+,\d+\n", printed.stdout)
+    assert "--prompt-ids" in sheaf("generate", bare, "text", code=1).stderr
+
+
+def test_score(model, server):
+    expected = server.api.Prefill(prompt=ids([2, 30, 40, 50]), logprobs=True).logprobs
+    sessions = server.metric("sessions")
+    for target in [[model], ["--server", server.address]]:
+        scored = as_json("score", *target, "--prompt-ids", "2,30,40,50")
+        assert scored["logprobs"] == pytest.approx(expected, abs=1e-6 if EXACT else 0.25)
+        assert scored["perplexity"] == pytest.approx(math.exp(-sum(scored["logprobs"]) / 3))
+    assert server.metric("sessions") == sessions
+
+
+def test_score_reads_files_as_people_save_them(model, tmp_path):
+    (tmp_path / "clean").write_bytes(b"the rain\nin Spain\n")
+    (tmp_path / "windows").write_bytes(b"\xef\xbb\xbfthe rain\r\nin Spain\r\n")
+    (tmp_path / "latin").write_bytes(b"caf\xe9")
+    (tmp_path / "long").write_bytes(b"Q" * CONTEXT)
+    here = {"BUILD_WORKING_DIRECTORY": str(tmp_path)}
+    assert as_json("score", model, "windows", **here) == as_json("score", model, "clean", **here)
+    assert "UTF-8" in sheaf("score", model, "latin", code=1, **here).stderr
+    assert f"{CONTEXT + 1} tokens" in sheaf("score", model, "long", code=1, **here).stderr
+
+
+def test_bench(model, server):
+    load = ["--streams", 3, "--requests", 5, "--prompt-tokens", 70, "--max-tokens", 20]
+    for target in [[model, "--kv-tokens", 4096], ["--server", server.address]]:
+        found = as_json("bench", *target, *load)
+        assert (found["generated_tokens"], found["cached_tokens"]) == (100, 0)
+        assert found["output_tokens_per_second"] == pytest.approx(100 / found["seconds"])
+        assert 0 < found["first_token_ms"]["median"] <= found["first_token_ms"]["p99"]
+        assert found["first_token_ms"]["p99"] <= 1000 * found["seconds"]
+    repeated = sheaf("bench", "--server", server.address, *load, "--seed", found["seed"])
+    assert f"({5 * 64} tokens were cached)" in repeated.stdout
+
+
+def test_inspect(model):
+    printed = sheaf("inspect", model, "--gpu-memory", "1GB").stdout
+    assert "gemma4: 3 layers" in printed and "8 experts of width 64, 3 for each token" in printed
+    # Three layers of eight experts, each three matrices of 96 by 64.
+    assert re.search(r"^experts +442 k .* e2m1", printed, re.M)
+    assert f"holds a context of {CONTEXT} tokens" in printed
+    assert "holds a context of 0 tokens" in sheaf("inspect", model, "--gpu-memory=0.1MB").stdout
