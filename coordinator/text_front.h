@@ -12,4 +12,4 @@
 service *text_front_create(const tokenizer *vocabulary, service *below);
 
 // Once its callers have seen every call end, and before the layer below.
-void text_front_destroy(service *self);
+void text_front_destroy(service *base);

@@ -48,8 +48,9 @@ static void on_end(void *context, const status *result) {
 
 static status check_stops(const decode_request *request) {
   if (request->n_stop > MAX_STOP_STRINGS) {
-    return failure(STATUS_INVALID_ARGUMENT, "there are %zu stop strings, but at most %d are allowed",
-                   request->n_stop, MAX_STOP_STRINGS);
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "there are %zu stop strings, but at most %d are allowed", request->n_stop,
+                   MAX_STOP_STRINGS);
   }
   for (size_t i = 0; i < request->n_stop; i++) {
     byte_string stop = request->stop[i];

@@ -92,10 +92,10 @@ static status start(service *base, call *incoming) {
   self->opened = self->closed = (completion){.task = settle, .context = self};
   self->read = (completion){.task = on_read, .context = self};
   self->pending = 3;
-  self->rpc = grpc_channel_create_call(
-      owner->channel, NULL, GRPC_PROPAGATE_DEFAULTS, wire_queue(owner->wire),
-      grpc_slice_from_static_string(call_method(incoming)->path), NULL,
-      deadline_to_wire(call_deadline(incoming)), NULL);
+  self->rpc = grpc_channel_create_call(owner->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
+                                       wire_queue(owner->wire),
+                                       grpc_slice_from_static_string(call_method(incoming)->path),
+                                       NULL, deadline_to_wire(call_deadline(incoming)), NULL);
   call_set_state(incoming, self);
 
   const grpc_op opening[] = {

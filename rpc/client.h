@@ -10,4 +10,4 @@
 service *client_create(loop *owner, const char *address);
 
 // Once its callers have seen every call end.
-void client_destroy(service *self);
+void client_destroy(service *base);

@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "proto/grpc/health/v1/health.pb-c.h"
 
-#define HEALTH_METHOD(Name)                                             \
-  .path = "/grpc.health.v1.Health/" #Name,                              \
+#define HEALTH_METHOD(Name)                                            \
+  .path = "/grpc.health.v1.Health/" #Name,                             \
   .request_type = &grpc__health__v1__health_check_request__descriptor, \
   .reply_type = &grpc__health__v1__health_check_response__descriptor
 
@@ -30,7 +30,8 @@ typedef struct {
 } health;
 
 static Grpc__Health__V1__HealthCheckResponse answer(const health *self, const call *incoming) {
-  byte_string name = ((const Grpc__Health__V1__HealthCheckRequest *)call_request(incoming))->service;
+  byte_string name =
+      ((const Grpc__Health__V1__HealthCheckRequest *)call_request(incoming))->service;
   Grpc__Health__V1__HealthCheckResponse reply = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
   if (name.len > 0 && !byte_string_equals(name, "sheaf.v1.Inference")) {
     reply.status = SERVING_STATUS(SERVICE_UNKNOWN);

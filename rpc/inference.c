@@ -26,9 +26,8 @@ static void merge_decode_replies(message *waiting, message *next) {
   }
 }
 
-#define INFERENCE_METHOD(Name, name)                       \
-  .path = "/sheaf.v1.Inference/" #Name,                    \
-  .request_type = &sheaf__v1__##name##_request__descriptor, \
+#define INFERENCE_METHOD(Name, name)                                                              \
+  .path = "/sheaf.v1.Inference/" #Name, .request_type = &sheaf__v1__##name##_request__descriptor, \
   .reply_type = &sheaf__v1__##name##_response__descriptor
 
 const method inference_prefill = {INFERENCE_METHOD(Prefill, prefill)};

@@ -10,12 +10,12 @@ typedef Grpc__Reflection__V1__ServerReflectionResponse answer;
 #define QUESTION(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_##name
 #define ANSWER(name) GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_##name
 
-#define REFLECTION_METHOD(version)                                                 \
-  &(const method) {                                                                \
-    .path = "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo",  \
-    .kind = METHOD_DIALOGUE,                                                       \
-    .request_type = &grpc__reflection__v1__server_reflection_request__descriptor,  \
-    .reply_type = &grpc__reflection__v1__server_reflection_response__descriptor,   \
+#define REFLECTION_METHOD(version)                                                  \
+  &(const method){                                                                  \
+      .path = "/grpc.reflection." version ".ServerReflection/ServerReflectionInfo", \
+      .kind = METHOD_DIALOGUE,                                                      \
+      .request_type = &grpc__reflection__v1__server_reflection_request__descriptor, \
+      .reply_type = &grpc__reflection__v1__server_reflection_response__descriptor,  \
   }
 
 const method *const reflection_methods[] = {REFLECTION_METHOD("v1"), REFLECTION_METHOD("v1alpha"),
@@ -129,7 +129,8 @@ static status start(service *base, call *incoming) {
       break;
     case QUESTION(FILE_CONTAINING_SYMBOL): {
       entry *type = find(&self->types, asked->file_containing_symbol);
-      send_file(incoming, reply, type ? type : find(&self->services, asked->file_containing_symbol));
+      send_file(incoming, reply,
+                type ? type : find(&self->services, asked->file_containing_symbol));
       break;
     }
     case QUESTION(FILE_CONTAINING_EXTENSION):

@@ -6,4 +6,4 @@
 extern const method *const reflection_methods[];
 
 service *reflection_create(loop *owner);
-void reflection_destroy(service *self);
+void reflection_destroy(service *base);

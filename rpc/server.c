@@ -193,7 +193,8 @@ status server_create(const server_options *options, service *inference, server *
   self->port = listen_on(self->grpc, &where);
   if (self->port == 0) {
     server_free(self);
-    return failure(STATUS_UNAVAILABLE, "cannot listen on %s: it is in use, or not open to this user and host",
+    return failure(STATUS_UNAVAILABLE,
+                   "cannot listen on %s: it is in use, or not open to this user and host",
                    options->address);
   }
   grpc_server_start(self->grpc);

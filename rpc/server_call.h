@@ -14,7 +14,7 @@ typedef struct {
   service *callee;
   double deadline;
   double stall_seconds;
-  status refusal;     // unless OK, the whole answer, and `method` and `callee` are not used
+  status refusal;      // unless OK, the whole answer, and `method` and `callee` are not used
   loop_task *on_gone;  // runs when nothing of the call is left
   void *context;
 } server_call_options;

@@ -42,7 +42,7 @@ double deadline_from_wire(gpr_timespec deadline);
 gpr_timespec deadline_to_wire(double deadline);
 
 #define INTEGER_ARG(name, number) \
-  { .type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number) }
+  {.type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number)}
 
 // Both sides ping a silent peer, and drop one that does not answer. A long prefill is silent.
 #define KEEPALIVE_ARGS                                   \

@@ -44,10 +44,10 @@ static status check_sampling(const Sheaf__V1__Sampling *rules) {
 }
 
 // Gives an unset field, which is alone in its `oneof`, a value.
-#define SET_DEFAULT(rules, field, FIELD, value)                                      \
-  if (!(rules)->optional_##field##_case) {                                           \
+#define SET_DEFAULT(rules, field, FIELD, value)                                         \
+  if (!(rules)->optional_##field##_case) {                                              \
     (rules)->optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD; \
-    (rules)->field = (value);                                                        \
+    (rules)->field = (value);                                                           \
   }
 
 status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,

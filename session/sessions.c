@@ -9,7 +9,8 @@ typedef struct {
 } sessions;
 
 static void release(session_table *table, call *incoming) {
-  session *entry = session_find(table, ((const release_request *)call_request(incoming))->session_id);
+  session *entry =
+      session_find(table, ((const release_request *)call_request(incoming))->session_id);
   if (entry) session_remove(table, entry);
   release_reply reply = SHEAF__V1__RELEASE_RESPONSE__INIT;
   call_answer(incoming, &reply.base);

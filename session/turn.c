@@ -11,7 +11,7 @@ typedef struct {
   uint32_t offset;
 } edit;
 
-#define EDIT_OF(request)                                                 \
+#define EDIT_OF(request)                                              \
   ((edit){(request)->model, (request)->session_id, (request)->prompt, \
           (request)->optional_offset_case != 0, (request)->offset})
 

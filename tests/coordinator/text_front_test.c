@@ -27,8 +27,8 @@ static char id[33];
 
 static int create_stack(void **state) {
   (void)state;
-  static const served_model served = {"tiny", "", VOCABULARY, 100,
-                                      {.top_p = 1, .repetition_penalty = 1}};
+  static const served_model served = {
+      "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}};
   engine = fake_engine_create();
   text = text_front_create(vocabulary, fake_engine_service(engine));
   front = sessions_create(&served, DEFAULT_SESSION_LIMITS, text);
@@ -56,7 +56,8 @@ static int tear_down(void **state) {
 }
 
 // Checks the whole list that the engine is told, and keeps the session's id.
-static void assert_prefill(Sheaf__V1__Prompt *prompt, bool restart, const int32_t *ids, size_t count) {
+static void assert_prefill(Sheaf__V1__Prompt *prompt, bool restart, const int32_t *ids,
+                           size_t count) {
   prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
   request.session_id = byte_string_of(id);
   request.prompt = prompt;
@@ -202,7 +203,8 @@ int main(void) {
       WITH_TEXT(held_text_comes_out_at_the_end),
       WITH_TEXT(back_pressure_reaches_the_engine_through_both_layers),
       WITH_TEXT(bad_stop_strings_are_refused),
-      cmocka_unit_test_setup_teardown(without_a_tokenizer_only_ids_are_served, create_stack, tear_down),
+      cmocka_unit_test_setup_teardown(without_a_tokenizer_only_ids_are_served, create_stack,
+                                      tear_down),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

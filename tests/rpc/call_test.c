@@ -20,7 +20,7 @@ static int in_process(void **state) {
 
 static void serve(double stall_seconds) {
   in_process(NULL);
-  front = loopback_open(front, stall_seconds, &listener);
+  front = loopback_open(front, stall_seconds, front->loop, &listener);
 }
 
 static int over_grpc(void **state) {
@@ -154,7 +154,8 @@ TEST(many_streams_keep_their_own_tokens) {
   call *taken[STREAMS];
   for (int i = 0; i < STREAMS; i++) taken[i] = fake_engine_take(engine);
   for (int i = 0; i < STREAMS; i++) {
-    fake_send_last(taken[i], ((const decode_request *)call_request(taken[i]))->prompt->tokens->ids, 1);
+    fake_send_last(taken[i], ((const decode_request *)call_request(taken[i]))->prompt->tokens->ids,
+                   1);
   }
   for (int32_t i = 0; i < STREAMS; i++) {
     const decode_reply *reply = probe_next(callers[i]);
@@ -182,7 +183,8 @@ TEST(bad_calls_harm_no_other) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
   method unknown = inference_decode;
   unknown.path = "/sheaf.v1.Inference/Chat";
-  assert_status(probe_end(probe_start(front, &unknown, &request, 0)), STATUS_UNIMPLEMENTED, "method");
+  assert_status(probe_end(probe_start(front, &unknown, &request, 0)), STATUS_UNIMPLEMENTED,
+                "method");
 
   // Its field 3 is a number, where a Decode request has a message.
   tokenize_request wrong = SHEAF__V1__TOKENIZE_REQUEST__INIT;
@@ -200,7 +202,8 @@ TEST(bad_calls_harm_no_other) {
 TEST(a_bad_or_busy_address_is_refused) {
   char *busy = format_string("127.0.0.1:%d", server_port(listener));
   server *second;
-  assert_status(server_create(&(server_options){busy, 1}, front, &second), STATUS_UNAVAILABLE, busy);
+  assert_status(server_create(&(server_options){busy, 1}, front, &second), STATUS_UNAVAILABLE,
+                busy);
   free(busy);
   const char *malformed[] = {"127.0.0.1", "127.0.0.1:65536", "127.0.0.1:-1", "127.0.0.1:0x", ""};
   for (size_t i = 0; i < COUNT_OF(malformed); i++) {
@@ -209,7 +212,7 @@ TEST(a_bad_or_busy_address_is_refused) {
   }
 }
 
-#define HEALTH_METHOD(path, kind)                                                  \
+#define HEALTH_METHOD(path, kind)                                                             \
   {"/grpc.health.v1.Health/" path, kind, &grpc__health__v1__health_check_request__descriptor, \
    &grpc__health__v1__health_check_response__descriptor, NULL}
 

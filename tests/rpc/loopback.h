@@ -1,4 +1,4 @@
-// A gRPC server on a free loopback port, and a client of it on the same loop.
+// A gRPC server on a free loopback port, and a client of it.
 #pragma once
 
 #include "base/memory.h"
@@ -6,10 +6,11 @@
 #include "rpc/server.h"
 #include "tests/support/check.h"
 
-static inline service *loopback_open(service *callee, double stall_seconds, server **out) {
+static inline service *loopback_open(service *callee, double stall_seconds, loop *client_loop,
+                                     server **out) {
   assert_ok(server_create(&(server_options){"127.0.0.1:0", stall_seconds}, callee, out));
   char *address = format_string("127.0.0.1:%d", server_port(*out));
-  service *client = client_create(callee->loop, address);
+  service *client = client_create(client_loop, address);
   free(address);
   return client;
 }

@@ -39,10 +39,12 @@ static status parse_repeated(byte_string field, size_t count) {
 }
 
 TEST(a_message_that_would_swell_is_refused) {
-  byte_string empty_stop = BYTES("\x3a\x00"), one_token_prompt = BYTES("\x1a\x05\x0a\x03\x0a\x01\x07");
+  byte_string empty_stop = BYTES("\x3a\x00"),
+              one_token_prompt = BYTES("\x1a\x05\x0a\x03\x0a\x01\x07");
   assert_ok(parse_repeated(empty_stop, 100));
   assert_status(parse_repeated(empty_stop, 2 << 20), STATUS_INVALID_ARGUMENT, "too many fields");
-  assert_status(parse_repeated(one_token_prompt, 20000), STATUS_INVALID_ARGUMENT, "too many fields");
+  assert_status(parse_repeated(one_token_prompt, 20000), STATUS_INVALID_ARGUMENT,
+                "too many fields");
 }
 
 TEST(the_densest_prompt_fits_the_budget) {

@@ -25,7 +25,8 @@ static void assert_answer(int field, const char *about, const char *words) {
   assert_int_equal(reply.original_request->message_request_case, field);
   reply.original_request = NULL;
   uint8_t *packed = allocate(protobuf_c_message_get_packed_size(&reply.base), 1);
-  assert_non_null(memmem(packed, protobuf_c_message_pack(&reply.base, packed), words, strlen(words)));
+  assert_non_null(
+      memmem(packed, protobuf_c_message_pack(&reply.base, packed), words, strlen(words)));
   free(packed);
   assert_ok(probe_end(caller));
 }
@@ -52,7 +53,8 @@ int main(void) {
   };
   fake_engine *engine = fake_engine_create();
   server *listener;
-  client = loopback_open(fake_engine_service(engine), SERVER_STALL_SECONDS, &listener);
+  service *unused = fake_engine_service(engine);
+  client = loopback_open(unused, SERVER_STALL_SECONDS, unused->loop, &listener);
   info.path = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
   int failures = cmocka_run_group_tests_name("v1", tests, NULL, NULL);
   info.path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";

@@ -1,5 +1,5 @@
 // Times tokens from an engine's thread, through the sessions, to a caller: in the process, and over
-// gRPC on loopback. The client shares the server's process and loop, so its work is counted too.
+// gRPC on loopback. The client shares the server's process, so its work is counted too.
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -83,7 +83,8 @@ int main(void) {
   served_model served = {"fake", "", 2, 1 << 20, {.top_p = 1, .repetition_penalty = 1}};
   service *sessions = sessions_create(&served, DEFAULT_SESSION_LIMITS, fake_engine_service(engine));
   server *listener;
-  service *client = loopback_open(sessions, SERVER_STALL_SECONDS, &listener);
+  loop *client_loop = loop_create();
+  service *client = loopback_open(sessions, SERVER_STALL_SECONDS, client_loop, &listener);
 
   const workload loads[] = {{1, 1000, 0.002}, {1000, 40, 0.05}, {2000, 200, 0.01}};
   puts("path       streams  tokens/s  median us    p99 us  engine us  CPU us");
@@ -92,6 +93,7 @@ int main(void) {
     measure("gRPC", client, engine, loads[i]);
   }
   client_destroy(client);
+  loop_destroy(client_loop);
   server_destroy(listener, 0);
   sessions_destroy(sessions);
   fake_engine_destroy(engine);

@@ -100,7 +100,8 @@ static void assert_session(const int32_t *ids, size_t count) {
 static void release(void) {
   release_request request = SHEAF__V1__RELEASE_REQUEST__INIT;
   request.session_id = byte_string_of(id);
-  assert_ok(call_and_wait(front, &(call_options){.method = &inference_release, .request = &request.base}));
+  assert_ok(call_and_wait(front,
+                          &(call_options){.method = &inference_release, .request = &request.base}));
 }
 
 TEST(decode_appends_its_prompt_and_its_output) {
@@ -241,11 +242,11 @@ TEST(no_room_or_no_budget_generates_nothing) {
   assert_ok(probe_end(caller));
 }
 
-#define SAMPLING(field, FIELD, value)                                                          \
-  &(Sheaf__V1__Sampling) {                                                                     \
-    .base = PROTOBUF_C_MESSAGE_INIT(&sheaf__v1__sampling__descriptor), .field = (value),       \
-    .optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD                 \
-  }
+#define SAMPLING(field, FIELD, value)                                    \
+  &(Sheaf__V1__Sampling){                                                \
+      .base = PROTOBUF_C_MESSAGE_INIT(&sheaf__v1__sampling__descriptor), \
+      .field = (value),                                                  \
+      .optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD}
 
 static probe *decode_with(Sheaf__V1__Sampling *given) {
   decode_request request = decode_of(TOKEN_PROMPT(IDS(1)), NO_OFFSET);
@@ -272,8 +273,9 @@ TEST(unset_sampling_comes_from_the_checkpoint_and_zero_is_set) {
   assert_int_not_equal(completed(NULL).seed, completed(NULL).seed);
 }
 
-#define assert_refused(field, FIELD, value) \
-  assert_status(probe_end(decode_with(SAMPLING(field, FIELD, value))), STATUS_INVALID_ARGUMENT, #field)
+#define assert_refused(field, FIELD, value)                                                     \
+  assert_status(probe_end(decode_with(SAMPLING(field, FIELD, value))), STATUS_INVALID_ARGUMENT, \
+                #field)
 
 TEST(bad_sampling_is_refused_by_name) {
   assert_refused(temperature, TEMPERATURE, NAN);
