@@ -1,0 +1,120 @@
+"""Tiny random checkpoints of each family, built and saved by transformers itself."""
+
+from pathlib import Path
+
+import torch
+import transformers
+
+from tools.synthesize import TINY
+
+SIZES = {
+    "vocab_size": TINY.vocab_size,
+    "hidden_size": 96,
+    "intermediate_size": 160,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "pad_token_id": 0,
+    "bos_token_id": 2,
+    "eos_token_id": 1,
+}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 5000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 5000.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+WINDOW = {"sliding_window": 48}
+LATE_WINDOW = WINDOW | {"use_sliding_window": True, "max_window_layers": 1}
+EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 3}
+QWEN_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+MULTIPLIERS = {
+    "attention_multiplier": 0.3,
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
+
+
+def gemma4_text(**changes: object) -> dict:
+    config = TINY.text_config() | changes
+    del config["model_type"]
+    return config
+
+
+# Each case's model type, stored float type and config.
+FAMILIES = {
+    "gemma4_moe": ("gemma4", torch.bfloat16, {"text_config": gemma4_text()}),
+    "gemma4_dense": (
+        "gemma4_text",
+        torch.bfloat16,
+        gemma4_text(enable_moe_block=False, attention_k_eq_v=False),
+    ),
+    "gemma4_unified": (
+        "gemma4_unified",
+        torch.bfloat16,
+        {"text_config": gemma4_text(enable_moe_block=False)},
+    ),
+    "llama_f16": ("llama", torch.float16, SIZES | {"rope_parameters": LLAMA3, "head_dim": 32}),
+    "llama_f32": (
+        "llama",
+        torch.float32,
+        SIZES | {"rope_parameters": LLAMA3, "tie_word_embeddings": True},
+    ),
+    "mistral": ("mistral", torch.bfloat16, SIZES | WINDOW),
+    "mixtral": ("mixtral", torch.bfloat16, SIZES | EXPERTS),
+    "qwen2": ("qwen2", torch.bfloat16, SIZES | LATE_WINDOW),
+    "qwen3": ("qwen3", torch.bfloat16, SIZES | {"head_dim": 64, "rope_parameters": YARN}),
+    "qwen3_moe": ("qwen3_moe", torch.bfloat16, SIZES | QWEN_EXPERTS | {"norm_topk_prob": True}),
+    "qwen3_moe_mixed": (
+        "qwen3_moe",
+        torch.bfloat16,
+        SIZES | QWEN_EXPERTS | {"mlp_only_layers": [0]},
+    ),
+    "granite_moe": ("granitemoe", torch.bfloat16, SIZES | EXPERTS | MULTIPLIERS),
+    # With equal widths, only the family tells which way round a bank lies.
+    "gpt_oss": (
+        "gpt_oss",
+        torch.bfloat16,
+        SIZES
+        | EXPERTS
+        | WINDOW
+        | {"intermediate_size": 96, "rope_parameters": YARN | {"truncate": False}},
+    ),
+}
+
+
+def randomize(name: str, weight: torch.Tensor) -> None:
+    """Makes each weight large enough, and unlike 1 enough, to move the result."""
+    if name.endswith("model.norm.weight"):
+        weight.normal_(0, 3)
+    elif name.endswith(("bias", "sinks")):
+        weight.normal_(0, 0.5)
+    elif name.endswith(("q_norm.weight", "k_norm.weight")):
+        weight.uniform_(0.3, 0.8)
+    elif name.endswith("router.scale"):
+        weight.uniform_(10, 20)
+    elif weight.dim() == 1:
+        weight.uniform_(0.5, 1.5)
+    else:
+        weight.normal_(0, weight.shape[-1] ** -0.5)
+
+
+def write_family(folder: Path, case: str) -> Path:
+    model_type, dtype, settings = FAMILIES[case]
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    torch.manual_seed(0)
+    for name, weight in model.state_dict().items():
+        randomize(name, weight)
+    model.save_pretrained(folder)
+    return folder

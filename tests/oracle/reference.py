@@ -1,0 +1,67 @@
+"""transformers as the oracle, on a GPU where there is one. Quantized weights are decoded here."""
+
+import json
+import re
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors.torch import load_file
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PLAINLY = {"attn_implementation": "eager", "experts_implementation": "eager"}
+E2M1 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+
+torch.set_float32_matmul_precision("highest")  # no TF32
+transformers.logging.disable_progress_bar()
+
+Tensors = dict[str, torch.Tensor]
+
+
+def read_shards(folder: Path) -> Tensors:
+    index = json.loads((folder / "model.safetensors.index.json").read_text())
+    shards = [load_file(folder / name) for name in set(index["weight_map"].values())]
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
+
+
+def decode_nvfp4(tensors: Tensors, module: str) -> torch.Tensor:
+    codes = tensors[f"{module}.weight"].to(DEVICE).long()
+    values = torch.tensor(E2M1, device=DEVICE)[torch.stack([codes & 15, codes >> 4], -1).flatten(1)]
+    scales = tensors[f"{module}.weight_scale"].to(DEVICE).float().repeat_interleave(16, 1)
+    return values * scales * tensors[f"{module}.weight_scale_2"].item()
+
+
+@torch.no_grad()
+def load_gemma4_nvfp4(folder: Path, dtype: torch.dtype) -> transformers.PreTrainedModel:
+    config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
+    with torch.device(DEVICE):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **PLAINLY)
+    tensors = read_shards(folder)
+    for name, weight in model.model.state_dict(prefix="model.language_model.").items():
+        if bank := re.fullmatch(r"(.*\.experts)\.(gate_up|down)_proj", name):
+            for expert in range(len(weight)):
+                modules = [f"{bank[1]}.{expert}.{part}_proj" for part in bank[2].split("_")]
+                weight[expert] = torch.cat([decode_nvfp4(tensors, module) for module in modules])
+        else:
+            weight.copy_(tensors[name])
+    return model
+
+
+def load(folder: Path, dtype: torch.dtype = torch.float32) -> transformers.PreTrainedModel:
+    if (folder / "hf_quant_config.json").exists():
+        model = load_gemma4_nvfp4(folder, dtype)
+    else:
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **PLAINLY)
+    # Gemma was trained with this factor rounded to BF16.
+    embedding = model.get_input_embeddings()
+    if hasattr(embedding, "embed_scale"):
+        embedding.embed_scale = embedding.embed_scale.bfloat16().to(dtype)
+    return model.to(DEVICE).eval()
+
+
+@torch.no_grad()
+def logprobs(folder: Path, tokens: list[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """Teacher-forced, for each token after the first."""
+    ids = torch.tensor([tokens], device=DEVICE)
+    logits = load(folder, dtype)(ids, use_cache=False).logits[0, :-1]
+    return logits.float().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten().cpu()
