@@ -6,18 +6,19 @@
 #include "cpu/kernels/numbers.h"
 #include "cpu/kernels/tile.h"
 
-enum { CHUNK_COLUMNS = 256, CACHE_LINE_WORDS = 16, PREFETCH_WORDS = 512 };
+enum { CHUNK_COLUMNS = 256, SHORT_CHUNK_COLUMNS = 64, FEW_INPUTS = 16 };
+enum { CACHE_LINE_WORDS = 16, PREFETCH_WORDS = 1024 };
 
 // weight = (value - zero) * scale + offset
 typedef struct {
   panel_column zero, scale, offset;
 } group_terms;
 
-static floats group_number(const panel *weights, plane which, int v, int group, number_type type) {
+INLINE floats group_number(const panel *weights, plane which, int v, int group, number_type type) {
   return number_at(weights->words[which] + v * LANES, group, type, 8);
 }
 
-INLINE void read_terms(const panel *weights, int group, int column, group_terms *terms) {
+static void read_terms(const panel *weights, int group, int column, group_terms *terms) {
   const encoding *scheme = weights->scheme;
   UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
     floats zero = splat((float)scheme->zero), scale = splat(1), offset = splat(0);
@@ -127,8 +128,10 @@ static void multiply_in_chunks(const panel *weights, const float *const *inputs,
                                panel_column *sums) {
   _Alignas(64) panel_column chunk[CHUNK_COLUMNS];
   memset(sums, 0, count * sizeof *sums);
-  for (int first = 0; first < weights->columns; first += CHUNK_COLUMNS) {
-    int depth = MIN(CHUNK_COLUMNS, weights->columns - first);
+  // With few inputs memory sets the pace, and short chunks keep it fetching during the sums.
+  int chunk_columns = count <= FEW_INPUTS ? SHORT_CHUNK_COLUMNS : CHUNK_COLUMNS;
+  for (int first = 0; first < weights->columns; first += chunk_columns) {
+    int depth = MIN(chunk_columns, weights->columns - first);
     sweep_panel(weights, (sweep){first, depth, NULL, chunk});
     accumulate((tile_terms){chunk, depth, first, 1, PANEL_VECTORS}, inputs, count, sums);
   }

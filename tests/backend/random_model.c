@@ -22,7 +22,9 @@ static attention_block attention(random_weights *made, attention_block block, bo
   int query_rows = HEADS * block.head_size, key_rows = block.kv_heads * block.head_size;
   matrix_recipe qkv = {
       .columns = HIDDEN,
-      .parts = {{query_rows, dense}, {key_rows, dense}, {block.value_from_key ? 0 : key_rows, dense}},
+      .parts = {{query_rows, dense},
+                {key_rows, dense},
+                {block.value_from_key ? 0 : key_rows, dense}},
       .biased = biased,
   };
   block.heads = HEADS;
@@ -40,12 +42,14 @@ static feed_forward_block feed_forward(random_weights *made, int bank, gating ga
   matrix_recipe gate_up = {bank, HIDDEN, {{INNER, scheme}, {INNER, scheme}}, false, biased, gate};
   feed_forward_block block = {.input_norm = norm(made, HIDDEN)};
   block.gate_up = random_matrix(made, &gate_up);
-  block.down = random_matrix(made, &(matrix_recipe){bank, INNER, {{HIDDEN, scheme}}, .biased = biased});
+  block.down =
+      random_matrix(made, &(matrix_recipe){bank, INNER, {{HIDDEN, scheme}}, .biased = biased});
   return block;
 }
 
 static void fill_like_gemma(random_weights *made, layer_description *layer) {
-  attention_block sizes = {.kv_heads = 1, .head_size = 64, .value_from_key = true, .value_norm = true};
+  attention_block sizes = {
+      .kv_heads = 1, .head_size = 64, .value_from_key = true, .value_norm = true};
   layer->attention = attention(made, sizes, false);
   layer->attention.query_norm = norm(made, sizes.head_size);
   layer->attention.key_norm = norm(made, sizes.head_size);

@@ -31,7 +31,7 @@ typedef enum {
   LIKE_AWQ,
   LIKE_GPTQ_3,
   LIKE_MLX_2,
-  LIKE_MLX_7,
+  LIKE_MLX_6,
   LIKE_Q4_0,
   LIKE_Q5_1,
   LIKE_Q8_0,

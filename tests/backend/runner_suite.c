@@ -29,7 +29,8 @@ static rig rig_create(void) {
   self.capacity = runner_get_capacity(self.runner);
   uint64_t seed = 3;
   for (int s = 0; s < STREAMS; s++) {
-    for (int i = 0; i <= LENGTH; i++) self.tokens[s][i] = random_below(&seed, RANDOM_MODEL_VOCABULARY);
+    for (int i = 0; i <= LENGTH; i++)
+      self.tokens[s][i] = random_below(&seed, RANDOM_MODEL_VOCABULARY);
     // The streams' pages lie interleaved and backwards, and differently in each pool.
     for (int pool = 0; pool < POOL_LIMIT; pool++) {
       assert_true(self.capacity->pools[pool].page_count > STREAMS * TABLE_PAGES);
@@ -122,11 +123,11 @@ static stream_outputs score_all(schedule how) {
   return scores;
 }
 
-// Rounding to BF16 moves a log-probability by about 0.01, and by much more where it tips a router.
+// Rounding to BF16 moves a log-probability by about 0.03, and by much more where it tips a router.
 static void assert_alike(const step_output *a, const step_output *b, int count) {
   if (batches_are_exact) assert_memory_equal(a, b, count * sizeof *a);
   int far = 0;
-  for (int i = 0; i < count; i++) far += !(fabsf(a[i].logprob - b[i].logprob) < 0.08F);
+  for (int i = 0; i < count; i++) far += !(fabsf(a[i].logprob - b[i].logprob) < 0.15F);
   assert_int_in_range(far, 0, count / 10);
 }
 

@@ -30,7 +30,8 @@ token_chance *exact_chances(const float *logits, const uint32_t *tallies, int vo
                             const sampling *rules) {
   token_chance *chances = NEW_ARRAY(token_chance, vocabulary);
   for (int i = 0; i < vocabulary; i++) {
-    chances[i] = (token_chance){i, exp(penalized(logits[i], tallies[i], rules) / rules->temperature)};
+    chances[i] =
+        (token_chance){i, exp(penalized(logits[i], tallies[i], rules) / rules->temperature)};
   }
   qsort(chances, vocabulary, sizeof *chances, by_falling_share);
   keep_from(rules->top_k ? chances[rules->top_k - 1].share : 0, chances, vocabulary);

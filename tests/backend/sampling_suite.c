@@ -216,7 +216,8 @@ TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
 }
 
 TEST(samples_are_tallied) {
-  rig test = rig_create(SMALL, (sampling){.top_p = 1, .repetition_penalty = 1, .frequency_penalty = 1});
+  rig test =
+      rig_create(SMALL, (sampling){.top_p = 1, .repetition_penalty = 1, .frequency_penalty = 1});
   memset(test.tallies, 0, SMALL * sizeof *test.tallies);
   test.sums[10] = 21.5F;
   test.sums[20] = 20;
@@ -241,7 +242,8 @@ TEST(a_logit_that_is_not_finite_fails_its_row_alone) {
   const float faults[] = {NAN, INFINITY, NAN, -INFINITY};
   load_sums(&test);
   for (int row = 0; row < 4; row++) {
-    test.device->upload(test.device, test.op.sums + row * FULL + row * (FULL - 1) / 3, &faults[row], 4);
+    test.device->upload(test.device, test.op.sums + row * FULL + row * (FULL - 1) / 3, &faults[row],
+                        4);
   }
   run(&test);
   for (int row = 0; row < 4; row++) {

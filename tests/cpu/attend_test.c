@@ -37,7 +37,8 @@ static void check_head(const attention_block *block, const float *qkv, int posit
   double query[size], key[size], value[size], sums[size];
   double total = block->sinks ? exp((double)block->sinks->values[head]) : 0;
   memset(sums, 0, sizeof sums);
-  exact_head(qkv + position * width + head * size, size, block->query_norm, block->query_norm, query);
+  exact_head(qkv + position * width + head * size, size, block->query_norm, block->query_norm,
+             query);
   for (int at = position; at >= 0 && (!block->window || position - at < block->window); at--) {
     exact_head(qkv + at * width + key_at, size, block->key_norm, block->key_norm, key);
     exact_head(qkv + at * width + value_at, size, block->value_norm, NULL, value);
@@ -63,11 +64,15 @@ static float *attend_all(cpu_level level, random_weights *made, const attention_
   batch_token tokens[TOKENS];
   for (int i = 0; i < TOKENS; i++) tokens[i] = (batch_token){.position = i, .table = {0, 1}};
   for (int i = 0, first = 0; first < TOKENS; first += chunks[i++]) {
-    batch work = {chunks[i], chunks[i] == 1, chunks[i] > 1, .tokens = tokens + first,
-                  .spans = &(batch_span){0, chunks[i]}, .pages = pages};
-    device->attend(device, &(attend_op){&work, block, EPSILON, 1, qkv + first * block->qkv->rows,
-                                        (operand *)cache,
-                                        (operand *)(output + first * block->heads * size)});
+    batch work = {chunks[i],
+                  chunks[i] == 1,
+                  chunks[i] > 1,
+                  .tokens = tokens + first,
+                  .spans = &(batch_span){0, chunks[i]},
+                  .pages = pages};
+    device->attend(
+        device, &(attend_op){&work, block, EPSILON, 1, qkv + first * block->qkv->rows,
+                             (operand *)cache, (operand *)(output + first * block->heads * size)});
   }
   device->destroy(device);
   return output;
@@ -107,7 +112,8 @@ TEST(normalizes_and_takes_values_from_keys) {
 TEST(keeps_to_windows_with_sinks_and_any_head_size) {
   const int windows[] = {1, 7, 32, 33};
   for (int i = 0; i < 4; i++) {
-    attention_block block = {.heads = 3, .kv_heads = 3, .head_size = 2 + 4 * i, .window = windows[i]};
+    attention_block block = {
+        .heads = 3, .kv_heads = 3, .head_size = 2 + 4 * i, .window = windows[i]};
     check_attention(block, false, i % 2);
   }
 }

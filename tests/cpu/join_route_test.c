@@ -15,7 +15,8 @@ static void exact_norm(double values[WIDTH], const vector *weight) {
 }
 
 static void assert_near(const void *actual, const double *expected, int count) {
-  for (int i = 0; i < count; i++) assert_true(fabs(((const float *)actual)[i] - expected[i]) < 2e-6);
+  for (int i = 0; i < count; i++)
+    assert_true(fabs(((const float *)actual)[i] - expected[i]) < 2e-6);
 }
 
 static void run_join(const join_op *op) {
@@ -26,15 +27,16 @@ static void run_join(const join_op *op) {
 
 TEST(joins_two_branches) {
   random_weights *made = random_weights_create(1);
-  float(*before)[WIDTH] = (void *)random_floats(made, ROWS * WIDTH, 0, 1);
-  float(*dense)[WIDTH] = (void *)random_floats(made, ROWS * WIDTH, 0, 1);
-  float(*experts)[TERMS][WIDTH] = (void *)random_floats(made, ROWS * TERMS * WIDTH, 0, 1);
-  float(*weights)[TERMS] = (void *)random_floats(made, ROWS * TERMS, 0.5F, 0.5F);
+  float (*before)[WIDTH] = (void *)random_floats(made, ROWS * WIDTH, 0, 1);
+  float (*dense)[WIDTH] = (void *)random_floats(made, ROWS * WIDTH, 0, 1);
+  float (*experts)[TERMS][WIDTH] = (void *)random_floats(made, ROWS * TERMS * WIDTH, 0, 1);
+  float (*weights)[TERMS] = (void *)random_floats(made, ROWS * TERMS, 0.5F, 0.5F);
   float hidden[ROWS][WIDTH], output[ROWS][WIDTH];
   memcpy(hidden, before, sizeof hidden);
   join_op op = {ROWS, WIDTH, EPSILON, hidden[0], .branch_scale = 0.7F, .scalar = 0.9F};
   op.branches[0] = (join_branch){.sums = dense[0], .terms = 1};
-  op.branches[1] = (join_branch){experts[0][0], TERMS, weights[0], random_vector(made, WIDTH, 1, 1)};
+  op.branches[1] =
+      (join_branch){experts[0][0], TERMS, weights[0], random_vector(made, WIDTH, 1, 1)};
   op.sum_norm = random_vector(made, WIDTH, 1, 1);
   op.outputs[2] = (join_output){random_vector(made, WIDTH, 1, 1), (operand *)output};
   run_join(&op);
