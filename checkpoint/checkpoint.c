@@ -16,10 +16,37 @@ static status index_tensors(checkpoint *self) {
   return ok();
 }
 
+static status read_gguf(checkpoint *self, const char *path) {
+  TRY(gguf_read(self, path));
+  return gguf_translate(self);
+}
+
+static status read_only_gguf(checkpoint *self, const glob_t *files) {
+  const char *found = NULL;
+  for (size_t i = 0; i < files->gl_pathc; i++) {
+    const char *path = files->gl_pathv[i];
+    if (gguf_is_later_part(path) || strstr(basename(path), "mmproj")) continue;  // a vision tower
+    if (found) {
+      return failure(STATUS_INVALID_ARGUMENT, "%s holds several models: name one, such as %s",
+                     self->path, found);
+    }
+    found = path;
+  }
+  return read_gguf(self, found ? found : files->gl_pathv[0]);
+}
+
 static status read_container(checkpoint *self) {
   struct stat facts;
   if (stat(self->path, &facts)) return failure_from_errno("%s", self->path);
-  return folder_read(self);
+  if (!S_ISDIR(facts.st_mode)) return read_gguf(self, self->path);
+
+  glob_t safetensors = list_files(self->path, "*.safetensors");
+  glob_t ggufs = list_files(self->path, "*.gguf");
+  status result =
+      ggufs.gl_pathc && !safetensors.gl_pathc ? read_only_gguf(self, &ggufs) : folder_read(self);
+  globfree(&safetensors);
+  globfree(&ggufs);
+  return result;
 }
 
 status checkpoint_open(const char *path, checkpoint **out) {

@@ -17,3 +17,16 @@ MUST_USE status safetensors_read(checkpoint *self, char *const *paths, size_t co
 
 // Reads the configs, the tokenizer and the safetensors of a folder laid out as on Hugging Face.
 MUST_USE status folder_read(checkpoint *self);
+
+// Reads the keys and tensors of a GGUF file, and of the other parts if it is one of several.
+MUST_USE status gguf_read(checkpoint *self, const char *path);
+
+// Whether a GGUF file's name makes it a part after the first.
+bool gguf_is_later_part(const char *path);
+
+// Gives a GGUF checkpoint the config and the tensor keys that it would have on Hugging Face.
+MUST_USE status gguf_translate(checkpoint *self);
+
+// Their helpers: a tensor's key, and the generation config.
+char *gguf_tensor_key(const char *architecture, const char *name);
+json_t *gguf_generation(const json_t *keys);

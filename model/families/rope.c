@@ -92,9 +92,12 @@ static const struct {
   const char *type;
   void (*scale)(loader *from, attention_block *block);
 } scalings[] = {
-    {"default", NULL},          {"dynamic", NULL},  // changes nothing within
-                                                    // max_position_embeddings
-    {"linear", scale_linearly}, {"llama3", scale_as_llama3}, {"proportional", scale_proportionally},
+    {"default", NULL},
+    {"dynamic", NULL},  // changes nothing within
+                        // max_position_embeddings
+    {"linear", scale_linearly},
+    {"llama3", scale_as_llama3},
+    {"proportional", scale_proportionally},
     {"yarn", scale_as_yarn},
 };
 
@@ -111,6 +114,20 @@ static void apply_scaling(loader *from, attention_block *block) {
     return;
   }
   config_refuse(from, STATUS_UNIMPLEMENTED, "rope_type", "is %s, which is not supported", type);
+}
+
+// GGUF folds a scaling into one divisor for each frequency.
+static void apply_divisors(loader *from, vector *frequencies) {
+  const json_t *divisors = config_get(from, "frequency_divisors");
+  if (!divisors) return;
+  if (json_array_size(divisors) != (size_t)frequencies->length) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_freqs.weight",
+                  "must be %d finite F32 values", frequencies->length);
+    return;
+  }
+  for (int i = 0; i < frequencies->length; i++) {
+    frequencies->values[i] /= (float)json_number_value(json_array_get(divisors, i));
+  }
 }
 
 // Older configs have rope_scaling. Newer ones may keep a set of parameters for each kind of layer.
@@ -136,6 +153,7 @@ void describe_rope(loader *from, attention_block *block) {
   float *values = block->frequencies->values;
   for (int i = 0; i < block->head_size / 2; i++) values[i] = 1 / period(theta, i, block->head_size);
   apply_scaling(from, block);
+  apply_divisors(from, block->frequencies);
   from->section = outer;
 
   bool finite = isfinite(block->rope_scale);

@@ -25,6 +25,7 @@ static const char *const idle_tensors[] = {
     // These repeat the config.
     "*.weight_shape",
     "*.rotary_emb.inv_freq",
+    "rope_freqs.weight",
     // Other senses, and draft heads.
     "*vision*",
     "*visual.*",
@@ -42,6 +43,9 @@ static bool matches_any(const char *const *patterns, size_t count, const char *t
   }
   return false;
 }
+
+#define IS_ONE_OF(text, ...) \
+  matches_any((const char *[]){__VA_ARGS__}, COUNT_OF(((const char *[]){__VA_ARGS__})), text)
 
 static void add_block(catalog *self, json_int_t rows, json_int_t columns) {
   if (rows < 1 || rows > INT_MAX / 2 || columns < 1 || columns > INT_MAX / 2) return;
@@ -61,14 +65,31 @@ static void add_stated_block(catalog *self, const json_t *shape) {
             json_integer_value(json_array_get(shape, 1)));
 }
 
-static void gather_blocks(catalog *self, json_t *settings) {
-  add_block(self, 1, json_integer_value(json_object_get(settings, "group_size")));
-  add_block(self, 1, json_integer_value(json_object_get(settings, "q_group_size")));
-  add_stated_block(self, json_object_get(settings, "weight_block_size"));
-  add_stated_block(self, json_object_get(settings, "block_structure"));
+static void note_scheme(catalog *self, const char *name) {
+  if (!name) return;
+  self->whole_rows |= IS_ONE_OF(name, "*channel*", "*tensor", "fp8", "w8a16");
+  if (IS_ONE_OF(name, "fp8_pb_wo")) add_block(self, 128, 128);
+}
+
+// Each producer has its own words for the same few facts, and its own nesting.
+static void gather_statements(catalog *self, json_t *settings) {
   const char *key;
-  json_t *inner;
-  json_object_foreach(settings, key, inner) gather_blocks(self, inner);
+  json_t *value;
+  json_object_foreach(settings, key, value) {
+    json_int_t number = json_integer_value(value);
+    if (json_is_object(value)) {
+      gather_statements(self, value);
+    } else if (IS_ONE_OF(key, "bits", "num_bits", "w_bit")) {
+      if (number > 0 && number <= 8) self->code_widths |= 1U << number;
+    } else if (IS_ONE_OF(key, "group_size", "q_group_size")) {
+      add_block(self, 1, number);
+      self->whole_rows |= number == -1;
+    } else if (IS_ONE_OF(key, "weight_block_size", "block_structure")) {
+      add_stated_block(self, value);
+    } else if (IS_ONE_OF(key, "strategy", "qscheme", "quant_algo")) {
+      note_scheme(self, json_string_value(value));
+    }
+  }
 }
 
 static status check_method(const catalog *self) {
@@ -93,7 +114,7 @@ status catalog_init(catalog *self, const checkpoint *source) {
   *self = (catalog){.source = source,
                     .used = NEW_ARRAY(bool, source->tensors.count),
                     .method = method ? method : ""};
-  gather_blocks(self, settings->keys);
+  gather_statements(self, settings->keys);
   return with_context(check_method(self), "%s", settings->file);
 }
 

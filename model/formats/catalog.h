@@ -20,10 +20,11 @@ typedef struct {
 
   const char *method;  // the quant_method, or ""
 
-  // Each distinct shape that the settings give, anywhere, to the weights that share a scale. A
-  // group has one row.
+  // What the settings state for any module at all. Shapes must agree with one of these.
+  unsigned code_widths;  // bit b: codes of b bits
+  bool whole_rows;       // a scale may serve a whole row, or a whole matrix
   int block_count;
-  extent blocks[STATED_LIMIT];
+  extent blocks[STATED_LIMIT];  // of weights that share a scale; a group is a block of one row
 } catalog;
 
 // Fails on a quantizer whose tensors could be taken for another's. Call `catalog_deinit` either

@@ -28,6 +28,56 @@ status take_codes(const module *from, unsigned kinds, int bits, stored_matrix *o
                      &out->codes);
 }
 
+static extent count_blocks(const module *from, extent block) {
+  return (extent){DIVIDE_UP(from->rows, block.rows), DIVIDE_UP(from->columns, block.columns)};
+}
+
+// The block of weights that share each of `scales`. If none fits, the one that was to be expected.
+static extent find_block(const module *from, extent scales) {
+  const catalog *stated = from->tensors;
+  extent candidates[STATED_LIMIT + 4];
+  int count = stated->block_count;
+  memcpy(candidates, stated->blocks, count * sizeof(extent));
+  if (stated->whole_rows || !stated->block_count) {
+    candidates[count++] = (extent){1, from->columns};
+    candidates[count++] = (extent){from->rows, from->columns};
+  }
+  if (!stated->block_count) {
+    candidates[count++] = (extent){128, 128};
+    if (scales.columns && from->columns % scales.columns == 0) {
+      candidates[count++] = (extent){1, from->columns / scales.columns};
+    }
+  }
+  for (int i = 0; i < count; i++) {
+    extent wanted = count_blocks(from, candidates[i]);
+    if (wanted.rows == scales.rows && wanted.columns == scales.columns) return candidates[i];
+  }
+  return candidates[0];
+}
+
+status take_scales(const module *from, unsigned kinds, bool grouped, stored_matrix *out) {
+  const char *name = scales_name(from);
+  extent block = find_block(from, module_extent(from, name));
+  grid scales = {0};
+  TRY(module_take(from, name, kinds, count_blocks(from, block), &scales));
+  bool whole_rows = block.columns == from->columns;
+  if (whole_rows && !grouped && tensor_is(scales.from, FLOAT_KINDS) &&
+      (block.rows == 1 || scales.size.rows == 1)) {
+    out->row_scales = scales;
+    return ok();
+  }
+  if (!whole_rows && block.columns % 16) {
+    return tensor_context(
+        scales.from,
+        failure(STATUS_UNIMPLEMENTED, "its groups of %d are not a multiple of 16", block.columns));
+  }
+  out->scales = scales;
+  out->block_rows = block.rows;
+  out->encoding.scale = tensor_number_type(scales.from);
+  out->encoding.group = ROUND_UP(block.columns, 16);
+  return ok();
+}
+
 static void lower_row_scales(const stored_matrix *self, int first_row, int row_count,
                              uint8_t *out) {
   const grid *stored = &self->row_scales;

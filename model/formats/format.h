@@ -18,6 +18,7 @@ struct stored_matrix {
   grid scales;
   int block_rows;  // 0, or the rows that share each row of `scales`
   grid zeros;
+  bool zeros_less_one;  // as GPTQ v1 stores them
   grid offsets;
   grid row_scales;  // one for each row, or one for all
   bool row_scales_divide;
@@ -31,7 +32,8 @@ typedef struct {
   status (*bind)(const module *from, stored_matrix *out);
 } weight_format;
 
-extern const weight_format dense_format, nvfp4_format;
+extern const weight_format awq_format, compressed_integer_format, dense_format, fp8_format,
+    gguf_block_format, gptq_format, microscaled_format, mlx_affine_format, nvfp4_format;
 
 // Whether the module has a tensor that could hold weights.
 bool format_finds_weights(const module *from);
@@ -45,6 +47,10 @@ const char *scales_name(const module *from);
 
 // Takes codes of `bits` bits that are packed along each row, in a tensor of one of these kinds.
 MUST_USE status take_codes(const module *from, unsigned kinds, int bits, stored_matrix *out);
+
+// Takes scales of these kinds, for the matrix, for each row, or for the groups or blocks that their
+// shape shows. Float scales for whole rows become row scales, unless `grouped`.
+MUST_USE status take_scales(const module *from, unsigned kinds, bool grouped, stored_matrix *out);
 
 // Lowers grids that are already laid out as planes: the codes, and all terms but the zeros.
 void lower_by_copying(const stored_matrix *self, int first_row, int row_count, planes out);

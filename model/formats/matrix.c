@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "model/formats/integers.h"
 #include "model/formats/part.h"
 
 static module module_of(catalog *tensors, const matrix_plan *plan, int part, int index) {
@@ -49,7 +50,7 @@ static status bind_part(catalog *tensors, const matrix_plan *plan, int part, mat
     TRY(check_alike(&source->bank[0], &source->bank[index]));
   }
   out->encoding = source->bank[0].encoding;
-  return ok();
+  return find_column_order(source->bank, self->bank, &out->order);
 }
 
 static status read_bias(catalog *tensors, const matrix_plan *plan, matrix *self) {

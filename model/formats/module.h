@@ -31,11 +31,13 @@ typedef struct {
 // A set of tensor kinds.
 #define KIND(name) (1U << TENSOR_##name)
 #define FLOAT_KINDS (KIND(BF16) | KIND(F16) | KIND(F32))
+#define FP8_KINDS (KIND(E4M3) | KIND(E5M2))
+#define EXPONENT_KINDS (KIND(E8M0) | KIND(U8))
 
 // Whether the tensor exists, and is of one of these kinds.
 bool tensor_is(const tensor *candidate, unsigned kinds);
 
-// The type of a float tensor's numbers.
+// The type of the numbers in a tensor of floats or of bytes.
 number_type tensor_number_type(const tensor *numbers);
 
 // The tensor PATH.NAME or PATH_NAME, or NULL. A "weight" may also be named PATH alone.
@@ -61,5 +63,5 @@ static inline const uint8_t *grid_at(const grid *self, int row, int column) {
 // Copies whole rows, one straight after another.
 void grid_copy_rows(const grid *self, int first_row, int row_count, uint8_t *out);
 
-// One number of a float grid.
+// One number of such a tensor.
 float grid_value(const grid *self, int row, int column);

@@ -14,7 +14,7 @@ enum { GROUP = 16 };
 static bool recognizes(const module *from) {
   const tensor *codes = module_find(from, codes_name(from));
   const char *scales = scales_name(from);
-  bool in_bytes = tensor_is(module_find(from, scales), KIND(U8) | KIND(E8M0));
+  bool in_bytes = tensor_is(module_find(from, scales), EXPONENT_KINDS);
   if (tensor_is(codes, KIND(U32))) {
     return in_bytes && module_extent(from, scales).columns == from->columns / GROUP;
   }

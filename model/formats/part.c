@@ -1,5 +1,7 @@
 #include "model/formats/part.h"
 
+#include "model/formats/integers.h"
+
 int part_stored_row(const part_source *source, int row) {
   int head_size = source->bank[0].codes.from->paired_head_size;
   if (!head_size) return source->first_row + row * source->row_step;
@@ -57,6 +59,10 @@ status part_read(const matrix_part *part, int index, int first_row, int row_coun
   for (int i = 0; i < row_count; i += run) {
     stored->lower(stored, part_stored_row(source, first_row + i), run,
                   encoding_skip_rows(&part->encoding, stored->columns, out, i));
+  }
+  if (part->order) {
+    reorder_codes(stored, part->order + (size_t)index * stored->columns, row_count,
+                  out.bytes[PLANE_CODES]);
   }
   return check_scales(stored, row_count, out);
 }

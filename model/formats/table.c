@@ -22,8 +22,8 @@
 
 // The first that recognizes a module takes it.
 static const weight_format *const formats[] = {
-    &dense_format,
-    &nvfp4_format,
+    &dense_format,      &gguf_block_format,         &nvfp4_format, &microscaled_format, &fp8_format,
+    &mlx_affine_format, &compressed_integer_format, &awq_format,   &gptq_format,
 };
 
 bool format_finds_weights(const module *from) {

@@ -1,0 +1,261 @@
+// GGUF's keys, as the config that the model has on Hugging Face. Values are passed on unchecked,
+// since families check them as they would any config's.
+
+#include <string.h>
+
+#include "checkpoint/container.h"
+
+typedef struct {
+  const char *gguf;
+  const char *hub;
+} key_pair;
+
+typedef struct {
+  checkpoint *source;
+  const char *architecture;
+  json_t *config;
+} translation;
+
+// The value of ARCHITECTURE.NAME.
+static json_t *get(const translation *self, const char *name) {
+  char *key = format_string("%s.%s", self->architecture, name);
+  json_t *value = json_object_get(self->source->gguf.keys, key);
+  free(key);
+  return value;
+}
+
+// `pairs` end with an empty one.
+static void copy_keys(const translation *self, const key_pair *pairs, json_t *to) {
+  for (; pairs->gguf; pairs++) json_object_set(to, pairs->hub, get(self, pairs->gguf));
+}
+
+static const tensor *find_stored(const translation *self, const char *name) {
+  for (size_t i = 0; i < self->source->tensors.count; i++) {
+    if (!strcmp(self->source->tensors.items[i].name, name)) return &self->source->tensors.items[i];
+  }
+  return NULL;
+}
+
+static void set_flag(const translation *self, const char *key, bool value) {
+  json_object_set_new(self->config, key, json_boolean(value));
+}
+
+// Values that are not finite F32 are left out, for which the list is then refused.
+static json_t *list_divisors(const tensor *stored) {
+  enum { LIMIT = 4096 };
+  json_t *list = json_array();
+  if (!stored || stored->type->kind != TENSOR_F32 || stored->size_bytes > LIMIT) return list;
+  for (size_t at = 0; at < stored->size_bytes; at += sizeof(float)) {
+    float divisor;
+    memcpy(&divisor, stored->bytes + at, sizeof divisor);
+    json_array_append_new(list, json_real(divisor));
+  }
+  return list;
+}
+
+static double head_size(const translation *self) {
+  const json_t *stated = get(self, "attention.key_length");
+  double heads = json_number_value(get(self, "attention.head_count"));
+  if (stated) return json_number_value(stated);
+  return heads > 0 ? json_number_value(get(self, "embedding_length")) / heads : 0;
+}
+
+static json_t *translate_rope(const translation *self) {
+  static const key_pair pairs[] = {
+      {"rope.freq_base", "rope_theta"},
+      {"rope.scale_linear", "factor"},
+      {"rope.scaling.type", "rope_type"},
+      {"rope.scaling.factor", "factor"},
+      {"rope.scaling.original_context_length", "original_max_position_embeddings"},
+      {"rope.scaling.yarn_attn_factor", "attention_factor"},
+      {"rope.scaling.yarn_beta_fast", "beta_fast"},
+      {"rope.scaling.yarn_beta_slow", "beta_slow"},
+      {0},
+  };
+  json_t *rope = json_object();
+  copy_keys(self, pairs, rope);
+  const char *type = json_string_value(json_object_get(rope, "rope_type"));
+  if (!type || !strcmp(type, "none")) {
+    bool linear = !type && json_number_value(json_object_get(rope, "factor")) != 0;
+    json_object_set_new(rope, "rope_type", json_string(linear ? "linear" : "default"));
+  }
+  double turning = json_number_value(get(self, "rope.dimension_count"));
+  if (turning > 0 && head_size(self) > 0) {
+    json_object_set_new(rope, "partial_rotary_factor", json_real(turning / head_size(self)));
+  }
+  const tensor *divisors = find_stored(self, "rope_freqs.weight");
+  if (divisors) json_object_set_new(rope, "frequency_divisors", list_divisors(divisors));
+  return rope;
+}
+
+static void translate_common(const translation *self) {
+  static const key_pair pairs[] = {
+      {"block_count", "num_hidden_layers"},
+      {"context_length", "max_position_embeddings"},
+      {"embedding_length", "hidden_size"},
+      {"feed_forward_length", "intermediate_size"},
+      {"attention.head_count", "num_attention_heads"},
+      {"attention.head_count_kv", "num_key_value_heads"},
+      {"attention.key_length", "head_dim"},
+      {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+      {"attention.sliding_window", "sliding_window"},
+      {"expert_count", "num_experts"},
+      {"expert_used_count", "num_experts_per_tok"},
+      {"expert_feed_forward_length", "moe_intermediate_size"},
+      {0},
+  };
+  copy_keys(self, pairs, self->config);
+  json_object_set_new(self->config, "rope_parameters", translate_rope(self));
+  set_flag(self, "tie_word_embeddings", !find_stored(self, "output.weight"));
+  set_flag(self, "attention_bias", find_stored(self, "blk.0.attn_output.bias"));
+  set_flag(self, "mlp_bias", find_stored(self, "blk.0.ffn_down.bias"));
+}
+
+// For RoPE on neighbouring pairs, the converter has moved the rows of Q and K.
+static void mark_paired_rows(const translation *self) {
+  double size = head_size(self);
+  for (size_t i = 0; i < self->source->tensors.count; i++) {
+    tensor *next = &self->source->tensors.items[i];
+    bool turns = strstr(next->name, ".attn_q.") || strstr(next->name, ".attn_k.");
+    if (turns && size >= 2 && size <= UINT16_MAX) next->paired_head_size = (int)size;
+  }
+}
+
+// Mistral and Mixtral are "llama" too.
+static void finish_llama(const translation *self) {
+  mark_paired_rows(self);
+  if (json_number_value(get(self, "expert_count")) > 0) {
+    json_object_set_new(self->config, "model_type", json_string("mixtral"));
+  }
+}
+
+static void finish_granite(const translation *self) {
+  static const key_pair pairs[] = {
+      {"attention.scale", "attention_multiplier"},
+      {"embedding_scale", "embedding_multiplier"},
+      {"residual_scale", "residual_multiplier"},
+      {"logit_scale", "logits_scaling"},
+      {0},
+  };
+  copy_keys(self, pairs, self->config);
+  mark_paired_rows(self);
+}
+
+static void finish_qwen3_moe(const translation *self) {
+  set_flag(self, "norm_topk_prob", true);
+}
+
+static void finish_gpt_oss(const translation *self) {
+  json_object_set_new(json_object_get(self->config, "rope_parameters"), "truncate", json_false());
+}
+
+// The keys without "swa" are the global layers', and so are the divisors of the frequencies.
+static void translate_gemma4_rope(const translation *self) {
+  json_t *full = json_object_get(self->config, "rope_parameters");
+  if (!json_object_get(full, "frequency_divisors"))
+    json_object_set_new(full, "frequency_divisors", json_array());
+  json_t *sliding = json_pack("{sf}", "rope_theta", 1e4);
+  json_object_set(sliding, "rope_theta", get(self, "rope.freq_base_swa"));
+  json_object_set_new(self->config, "rope_parameters",
+                      json_pack("{sO so}", "full_attention", full, "sliding_attention", sliding));
+}
+
+static void translate_gemma4_layers(const translation *self) {
+  const json_t *pattern = get(self, "attention.sliding_window_pattern");
+  json_t *kv_heads = get(self, "attention.head_count_kv");
+  json_t *types = json_array();
+  json_t *layers = json_object();
+  for (size_t i = 0; i < json_array_size(pattern) && i <= UINT16_MAX; i++) {
+    const json_t *flag = json_array_get(pattern, i);
+    bool slides = json_is_true(flag) || json_integer_value(flag);
+    json_array_append_new(types, json_string(slides ? "sliding_attention" : "full_attention"));
+    json_t *layer = json_object();
+    json_object_set(layer, "head_dim",
+                    get(self, slides ? "attention.key_length_swa" : "attention.key_length"));
+    json_object_set(layer, "num_key_value_heads", json_array_get(kv_heads, i));
+    char *key = format_string("%zu", i);
+    json_object_set_new(layers, key, layer);
+    free(key);
+  }
+  json_object_set_new(self->config, "layer_types", types);
+  json_object_set_new(self->config, "per_layer_config", layers);
+}
+
+static void finish_gemma4(const translation *self) {
+  static const key_pair pairs[] = {
+      {"attention.shared_kv_layers", "num_kv_shared_layers"},
+      {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+      {"expert_used_count", "top_k_experts"},
+      {"final_logit_softcapping", "final_logit_softcapping"},
+      {0},
+  };
+  copy_keys(self, pairs, self->config);
+  set_flag(self, "enable_moe_block", json_number_value(get(self, "expert_count")) > 0);
+  char *last_value =
+      format_string("blk.%.0f.attn_v.weight", json_number_value(get(self, "block_count")) - 1);
+  set_flag(self, "attention_k_eq_v", !find_stored(self, last_value));
+  free(last_value);
+  translate_gemma4_rope(self);
+  translate_gemma4_layers(self);
+}
+
+static const struct {
+  const char *name;
+  const char *model_type;
+  void (*finish)(const translation *self);
+} architectures[] = {
+    {"gemma4", "gemma4", finish_gemma4},
+    {"gpt-oss", "gpt_oss", finish_gpt_oss},
+    {"granitemoe", "granitemoe", finish_granite},
+    {"llama", "llama", finish_llama},
+    {"qwen2", "qwen2", NULL},
+    {"qwen3", "qwen3", NULL},
+    {"qwen3moe", "qwen3_moe", finish_qwen3_moe},
+};
+
+// Keys with no counterpart in a config, and the one value of each that changes nothing.
+static status check_neutral_keys(const translation *self) {
+  static const struct {
+    const char *name;
+    double value;
+  } neutral[] = {{"attention.causal", 1},
+                 {"attention.clamp_kqv", 0},
+                 {"attention.max_alibi_bias", 0},
+                 {"rope.scaling.attn_factor", 1},
+                 {"rope.scaling.yarn_log_multiplier", 0}};
+  for (size_t i = 0; i < COUNT_OF(neutral); i++) {
+    const json_t *value = get(self, neutral[i].name);
+    if (!value || json_is_true(value) + json_number_value(value) == neutral[i].value) continue;
+    return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", self->source->gguf.file,
+                   self->architecture, neutral[i].name);
+  }
+  return ok();
+}
+
+static status translate_as(checkpoint *source, size_t index) {
+  translation self = {source, architectures[index].name,
+                      json_pack("{ss}", "model_type", architectures[index].model_type)};
+  source->config = (document){self.config, source->gguf.file};
+  source->generation = (document){gguf_generation(source->gguf.keys), source->gguf.file};
+  for (size_t i = 0; i < source->tensors.count; i++) {
+    source->tensors.items[i].key =
+        gguf_tensor_key(self.architecture, source->tensors.items[i].name);
+  }
+  const tensor *embedding = find_stored(&self, "token_embd.weight");
+  if (!embedding)
+    return failure(STATUS_INVALID_ARGUMENT, "%s: tensor token_embd.weight is missing",
+                   source->path);
+  json_object_set_new(self.config, "vocab_size", json_integer(embedding->shape.sizes[0]));
+  translate_common(&self);
+  if (architectures[index].finish) architectures[index].finish(&self);
+  return check_neutral_keys(&self);
+}
+
+status gguf_translate(checkpoint *self) {
+  const char *name = json_string_value(json_object_get(self->gguf.keys, "general.architecture"));
+  for (size_t i = 0; name && i < COUNT_OF(architectures); i++) {
+    if (!strcmp(name, architectures[i].name)) return translate_as(self, i);
+  }
+  return failure(STATUS_UNIMPLEMENTED, "%s: general.architecture is %.64s, which is not supported",
+                 self->gguf.file, name ? name : "missing");
+}

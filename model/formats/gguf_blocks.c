@@ -1,0 +1,181 @@
+// GGUF's quantized types. A block keeps its scales beside its codes, and splits each code's bits
+// over several arrays. d, m and dmin are F16.
+
+#include "base/numbers.h"
+#include "model/formats/integers.h"
+
+enum { SMALL = 32 };  // the values in a block that is not a K-quant's
+
+// Where one block's terms go, and a byte for each of its codes.
+typedef struct {
+  uint8_t *restrict codes;
+  uint8_t *restrict scales;
+  uint8_t *restrict offsets;
+  uint8_t *restrict super_scales;
+} block_output;
+
+// Low nibbles are the first `count` codes, and high nibbles the next.
+static inline void split_nibbles(const uint8_t *restrict bytes, int count,
+                                 uint8_t *restrict codes) {
+#pragma omp simd
+  for (int i = 0; i < count; i++) {
+    codes[i] = bytes[i] & 15;
+    codes[count + i] = bytes[i] >> 4;
+  }
+}
+
+// Each of 32 codes gets some high bits from one of 32 bytes.
+static inline void add_high_bits(const uint8_t *restrict bytes, int shift, int mask,
+                                 uint8_t *restrict codes) {
+#pragma omp simd
+  for (int i = 0; i < SMALL; i++) codes[i] |= (bytes[i] >> shift & mask) << 4;
+}
+
+// 32 fifth bits, then 16 bytes of nibbles.
+static inline void split_five_bits(const uint8_t *bytes, uint8_t *codes) {
+  uint8_t fifth[SMALL + 7];
+  encoding_spread(bytes, 1, SMALL, fifth);
+  split_nibbles(bytes + 4, 16, codes);
+  add_high_bits(fifth, 0, 1, codes);
+}
+
+// d, nibbles
+static void unpack_q4_0(const uint8_t *block, const block_output *out) {
+  memcpy(out->scales, block, 2);
+  split_nibbles(block + 2, 16, out->codes);
+}
+
+// d, m, nibbles
+static void unpack_q4_1(const uint8_t *block, const block_output *out) {
+  memcpy(out->scales, block, 2);
+  memcpy(out->offsets, block + 2, 2);
+  split_nibbles(block + 4, 16, out->codes);
+}
+
+// d, fifth bits, nibbles
+static void unpack_q5_0(const uint8_t *block, const block_output *out) {
+  memcpy(out->scales, block, 2);
+  split_five_bits(block + 2, out->codes);
+}
+
+// d, m, fifth bits, nibbles
+static void unpack_q5_1(const uint8_t *block, const block_output *out) {
+  memcpy(out->scales, block, 2);
+  memcpy(out->offsets, block + 2, 2);
+  split_five_bits(block + 4, out->codes);
+}
+
+// d, signed bytes
+static void unpack_q8_0(const uint8_t *block, const block_output *out) {
+  memcpy(out->scales, block, 2);
+  uint8_t *codes = out->codes;
+#pragma omp simd
+  for (int i = 0; i < SMALL; i++) codes[i] = block[2 + i] ^ 0x80;
+}
+
+// an exponent, nibbles
+static void unpack_mxfp4(const uint8_t *block, const block_output *out) {
+  out->scales[0] = block[0];
+  split_nibbles(block + 1, 16, out->codes);
+}
+
+// d, dmin, then eight scales and eight minima of 6 bits in 12 bytes; and the nibbles, wherever they
+// are.
+static void unpack_k_quant(const uint8_t *block, const uint8_t *nibbles, const block_output *out) {
+  memcpy(out->super_scales, block, 4);
+  out->super_scales[3] ^= 0x80;  // minima are subtracted, and offsets added
+  const uint8_t *six = block + 4;
+  for (size_t j = 0; j < 4; j++) {
+    out->scales[j] = six[j] & 63;
+    out->offsets[j] = six[j + 4] & 63;
+    out->scales[j + 4] = (six[j + 8] & 15) | six[j] >> 6 << 4;
+    out->offsets[j + 4] = six[j + 8] >> 4 | six[j + 4] >> 6 << 4;
+    split_nibbles(nibbles + j * SMALL, SMALL, out->codes + j * 2 * SMALL);
+  }
+}
+
+static void unpack_q4_k(const uint8_t *block, const block_output *out) {
+  unpack_k_quant(block, block + 16, out);
+}
+
+// 32 bytes of fifth bits come before the nibbles.
+static void unpack_q5_k(const uint8_t *block, const block_output *out) {
+  unpack_k_quant(block, block + 48, out);
+  for (int j = 0; j < 8; j++) add_high_bits(block + 16, j, 1, out->codes + j * SMALL);
+}
+
+// 128 bytes of nibbles, 64 of high bit pairs, 16 signed scales, d
+static void unpack_q6_k(const uint8_t *block, const block_output *out) {
+  for (size_t half = 0; half < 2; half++) {
+    uint8_t *codes = out->codes + half * 128;
+    split_nibbles(block + half * 64, 64, codes);
+    for (int j = 0; j < 4; j++) add_high_bits(block + 128 + half * 32, 2 * j, 3, codes + j * SMALL);
+  }
+  memcpy(out->scales, block + 192, 16);
+  memcpy(out->super_scales, block + 208, 2);
+  memset(out->super_scales + 2, 0, 2);
+}
+
+#define INTEGERS(bits, scale_type, size, zero_code) \
+  {NUMBER_UNSIGNED, bits, scale_type, size, zero_code, .has_offsets = (zero_code) == 0}
+
+// A type has either a constant zero or offsets.
+static const struct {
+  void (*unpack)(const uint8_t *block, const block_output *out);
+  encoding encoding;
+} types[] = {
+    [TENSOR_Q4_0] = {unpack_q4_0, INTEGERS(4, NUMBER_F16, 32, 8)},
+    [TENSOR_Q4_1] = {unpack_q4_1, INTEGERS(4, NUMBER_F16, 32, 0)},
+    [TENSOR_Q5_0] = {unpack_q5_0, INTEGERS(5, NUMBER_F16, 32, 16)},
+    [TENSOR_Q5_1] = {unpack_q5_1, INTEGERS(5, NUMBER_F16, 32, 0)},
+    [TENSOR_Q8_0] = {unpack_q8_0, INTEGERS(8, NUMBER_F16, 32, 128)},
+    [TENSOR_Q4_K] = {unpack_q4_k, INTEGERS(4, NUMBER_INT8, 32, 0)},
+    [TENSOR_Q5_K] = {unpack_q5_k, INTEGERS(5, NUMBER_INT8, 32, 0)},
+    [TENSOR_Q6_K] = {unpack_q6_k, INTEGERS(6, NUMBER_INT8, 16, 32)},
+    [TENSOR_MXFP4] = {unpack_mxfp4, {NUMBER_E2M1, 4, NUMBER_E8M0, .group = 32}},
+};
+
+enum { TILE_VALUES = 2048 };
+
+// Rows are whole blocks, so a run of rows is a run of blocks, and each block is like a short row.
+static void lower(const stored_matrix *self, int first_row, int row_count, planes out) {
+  const tensor_type *type = self->codes.from->type;
+  const uint8_t *block = grid_at(&self->codes, first_row, 0);
+  size_t step[PLANE_COUNT];
+  for (plane p = 0; p < PLANE_COUNT; p++)
+    step[p] = encoding_plane_bytes(&self->encoding, p, type->block_values);
+  uint8_t codes[TILE_VALUES];
+  block_output next = {codes, out.bytes[PLANE_SCALES], out.bytes[PLANE_OFFSETS],
+                       out.bytes[PLANE_SUPER_SCALES]};
+
+  size_t total = (size_t)row_count * self->columns;
+  for (size_t done = 0; done < total; done += TILE_VALUES) {
+    int count = (int)MIN(TILE_VALUES, total - done);
+    for (next.codes = codes; next.codes < codes + count; next.codes += type->block_values) {
+      types[type->kind].unpack(block, &next);
+      block += type->block_bytes;
+      next.scales += step[PLANE_SCALES];
+      if (next.offsets) next.offsets += step[PLANE_OFFSETS];
+      if (next.super_scales) next.super_scales += step[PLANE_SUPER_SCALES];
+    }
+    int bits = self->encoding.code_bits;
+    pack_codes(codes, bits, count, out.bytes[PLANE_CODES] + done / 8 * bits);
+  }
+  lower_scales(self, first_row, row_count, out);
+}
+
+static bool recognizes(const module *from) {
+  const tensor *weights = module_find(from, "weight");
+  return weights && weights->type->kind < COUNT_OF(types) && types[weights->type->kind].unpack;
+}
+
+static status bind(const module *from, stored_matrix *out) {
+  const tensor_type *type = module_find(from, "weight")->type;
+  out->format = type->name;
+  out->encoding = types[type->kind].encoding;
+  out->lower = lower;
+  return module_take(from, "weight", 1U << type->kind, (extent){from->rows, from->columns},
+                     &out->codes);
+}
+
+const weight_format gguf_block_format = {recognizes, bind};
