@@ -51,7 +51,7 @@ typedef struct {
   const message *request;
   call *parent;     // optional: a call that the caller is answering, and finishes after this one
   double deadline;  // on `clock_seconds`; 0: none, or the parent's
-  void (*on_reply)(void *context, message *reply);  // may change the reply, but not keep it
+  void (*on_reply)(void *context, message *reply);  // to keep the reply, use `message_take`
   void (*on_end)(void *context, const status *result);
   void *context;
 } call_options;

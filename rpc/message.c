@@ -82,6 +82,12 @@ message *message_copy(const message *original) {
   return copy;
 }
 
+message *message_take(message *original) {
+  message *taken = duplicate(original, original->descriptor->sizeof_message);
+  protobuf_c_message_init(taken->descriptor, original);
+  return taken;
+}
+
 void message_free(message *self) {
   protobuf_c_message_free_unpacked(self, NULL);
 }

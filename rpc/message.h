@@ -29,5 +29,8 @@ MUST_USE status message_parse(const ProtobufCMessageDescriptor *type, byte_strin
 // A deep copy.
 message *message_copy(const message *original);
 
+// Moves what a parsed or copied message holds into a new one, and leaves it empty.
+message *message_take(message *original);
+
 // Releases a parsed or copied message. Accepts NULL.
 void message_free(message *self);

@@ -32,7 +32,7 @@ typedef struct {
 } acceptor;
 
 struct server {
-  loop *loop;
+  loop *loop, *helper;
   wire *wire;
   grpc_server *grpc;
   service *inference, *health, *reflection;
@@ -89,6 +89,7 @@ static status route(const server *self, byte_string path, server_call_options *o
 static void serve(server *self, acceptor *arrival) {
   server_call_options options = {
       .loop = self->loop,
+      .helper = self->helper,
       .rpc = arrival->rpc,
       .deadline = deadline_from_wire(arrival->details.deadline),
       .stall_seconds = self->stall_seconds,
@@ -170,6 +171,7 @@ static int listen_on(grpc_server *grpc, const listen_address *where) {
 
 static void server_free(server *self) {
   grpc_server_destroy(self->grpc);
+  loop_destroy(self->helper);
   wire_destroy(self->wire);
   health_destroy(self->health);
   reflection_destroy(self->reflection);
@@ -182,6 +184,7 @@ status server_create(const server_options *options, service *inference, server *
   TRY(listen_address_parse(options->address, &where));
   server *self = NEW(server);
   self->loop = inference->loop;
+  self->helper = loop_create();
   self->inference = inference;
   self->health = health_create(self->loop);
   self->reflection = reflection_create(self->loop);

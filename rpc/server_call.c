@@ -6,16 +6,21 @@
 COUNTER(grpc_errors_total, "gRPC calls that the server ended with an error.");
 COUNTER(grpc_stalls_total, "gRPC calls ended because the peer stopped reading or writing.");
 
+enum { LARGE_REQUEST_BYTES = 64 << 10 };
+
 typedef struct {
   server_call_options options;
   call *running;
   status result;  // of the latest call
 
-  // At most one step is in flight: a read, a write or the status.
+  // At most one step is in flight: a read, a conversion, a write or the status.
   completion step;
   bool stepping;
   loop_timer *stall;
   grpc_byte_buffer *buffer;
+  message *unpacked;
+  loop_task *conversion;
+  bool large;
   bool wants_request, sent_headers, sent_status;
 
   completion closing;
@@ -35,13 +40,28 @@ static void start_step(server_call *self, grpc_op operation, loop_task *then) {
   wire_start(self->options.rpc, operations, with_headers ? 2 : 1, &self->step);
 }
 
-// Returns the step's buffer, if it had one.
-static grpc_byte_buffer *end_step(server_call *self) {
-  grpc_byte_buffer *buffer = self->buffer;
-  self->buffer = NULL;
+static void end_step(server_call *self) {
   self->stepping = false;
   loop_timer_stop(self->stall);
-  return buffer;
+}
+
+static void convert_on_helper(void *context) {
+  server_call *self = context;
+  self->conversion(self);
+  loop_post(self->options.loop, self->step.task, self);
+}
+
+// Turns `buffer` into `unpacked` or back, on the helper's thread if that would hold up the loop.
+static void convert(server_call *self, loop_task *conversion, loop_task *then) {
+  if (!self->large) {
+    conversion(self);
+    then(self);
+    return;
+  }
+  self->stepping = true;
+  self->conversion = conversion;
+  self->step.task = then;
+  loop_post(self->options.helper, convert_on_helper, self);
 }
 
 static void on_stall(void *context) {
@@ -53,7 +73,9 @@ static void on_stall(void *context) {
 
 static void on_written(void *context) {
   server_call *self = context;
-  grpc_byte_buffer_destroy(end_step(self));
+  end_step(self);
+  grpc_byte_buffer_destroy(self->buffer);
+  self->buffer = NULL;
   if (self->running && self->step.succeeded) call_pause(self->running, false);
   advance(self);
 }
@@ -71,12 +93,23 @@ static void send_status(server_call *self) {
   grpc_slice_unref(details);
 }
 
+static void pack_reply(void *context) {
+  server_call *self = context;
+  self->buffer = wire_pack(self->unpacked);
+  message_free(self->unpacked);
+}
+
+static void write_reply(void *context) {
+  server_call *self = context;
+  start_step(self, (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {self->buffer}},
+             on_written);
+}
+
 static void on_reply(void *context, message *reply) {
   server_call *self = context;
   call_pause(self->running, true);
-  self->buffer = wire_pack(reply);
-  start_step(self, (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {self->buffer}},
-             on_written);
+  self->unpacked = message_take(reply);
+  convert(self, pack_reply, write_reply);
 }
 
 static void on_end(void *context, const status *result) {
@@ -86,34 +119,42 @@ static void on_end(void *context, const status *result) {
   advance(self);
 }
 
-static status call_service(server_call *self, grpc_byte_buffer *packed) {
-  message *request;
-  TRY(wire_unpack(packed, self->options.method->request_type, &request));
+static void parse_request(void *context) {
+  server_call *self = context;
+  self->result = wire_unpack(self->buffer, self->options.method->request_type, &self->unpacked);
+  self->buffer = NULL;
+}
+
+static void call_service(void *context) {
+  server_call *self = context;
+  end_step(self);
+  self->large &= self->options.method->kind != METHOD_STREAM;  // tokens never wait for the helper
   call_options options = {
       .method = self->options.method,
-      .request = request,
+      .request = self->unpacked,
       .deadline = self->options.deadline,
       .on_reply = on_reply,
       .on_end = on_end,
       .context = self,
   };
-  status result = call_start(self->options.callee, &options, &self->running);
-  message_free(request);
-  return result;
+  if (self->result.code == STATUS_OK && !self->closed) {
+    self->result = call_start(self->options.callee, &options, &self->running);
+  }
+  message_free(self->unpacked);
+  advance(self);
 }
 
 static void on_read(void *context) {
   server_call *self = context;
-  grpc_byte_buffer *packed = end_step(self);
+  end_step(self);
   bool dialogue = self->options.method->kind == METHOD_DIALOGUE;
-  self->wants_request = dialogue && packed;
-  if (self->closed) {
-    grpc_byte_buffer_destroy(packed);
-  } else if (packed) {
-    self->result = call_service(self, packed);
-  } else if (!dialogue) {
-    self->result = failure(STATUS_INVALID_ARGUMENT, "the call has no request");
+  self->wants_request = dialogue && self->buffer;
+  if (self->buffer) {
+    self->large = grpc_byte_buffer_length(self->buffer) > LARGE_REQUEST_BYTES;
+    convert(self, parse_request, call_service);
+    return;
   }
+  if (!dialogue) self->result = failure(STATUS_INVALID_ARGUMENT, "the call has no request");
   advance(self);
 }
 

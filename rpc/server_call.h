@@ -9,6 +9,7 @@
 
 typedef struct {
   loop *loop;
+  loop *helper;    // parses a large request and packs its reply, which takes milliseconds
   grpc_call *rpc;  // taken over
   const method *method;
   service *callee;

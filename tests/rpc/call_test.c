@@ -101,6 +101,25 @@ TEST(a_deadline_cancels) {
   fake_engine_finish_cancelled(engine, fake_engine_take(engine));
 }
 
+TEST(megabytes_pass_both_ways) {
+  enum { COUNT = 2 << 20 };
+  int32_t *ids = NEW_ARRAY(int32_t, COUNT);
+  for (int32_t i = 0; i < COUNT; i++) ids[i] = i;
+  tokenize_request request = SHEAF__V1__TOKENIZE_REQUEST__INIT;
+  request.text = (byte_string){COUNT * sizeof *ids, (uint8_t *)ids};
+  probe *caller = probe_start(front, &inference_tokenize, &request, 0);
+  call *taken = fake_engine_take(engine);
+  byte_string text = ((const tokenize_request *)call_request(taken))->text;
+  tokenize_reply echo = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
+  echo.ids = (int32_t *)text.data;
+  echo.n_ids = text.len / sizeof *ids;
+  call_answer(taken, &echo.base);
+  const tokenize_reply *reply = probe_next(caller);
+  assert_ids(reply->ids, reply->n_ids, ids, COUNT);
+  assert_ok(probe_end(caller));
+  free(ids);
+}
+
 enum { CHUNK = 1000 };
 
 // Sends the next thousand of 0, 1, 2 and so on.
@@ -287,6 +306,7 @@ int main(void) {
       BOTH_WAYS(a_cancel_ends_the_call_before_the_service_does),
       BOTH_WAYS(the_service_sees_the_deadline),
       BOTH_WAYS(a_slow_reader_stalls_only_itself_and_loses_nothing),
+      BOTH_WAYS(megabytes_pass_both_ways),
       BOTH_WAYS(many_streams_keep_their_own_tokens),
       ON(in_process, a_deadline_cancels),
       cmocka_unit_test_teardown(a_reader_that_stays_stalled_is_ended, tear_down),
