@@ -143,8 +143,9 @@ static uint64_t heap_pop(bpe_run *run) {
 // Queues the merge of the symbol at `at` with the next, if there is one.
 static void offer_merge(bpe_run *run, int32_t at) {
   bpe_symbol *symbols = run->symbols.items, *left = &symbols[at];
-  left->rank =
-      left->next == NONE ? NONE : pair_map_get(&run->model->ranks, left->id, symbols[left->next].id);
+  left->rank = left->next == NONE
+                   ? NONE
+                   : pair_map_get(&run->model->ranks, left->id, symbols[left->next].id);
   if (left->rank != NONE) heap_push(run, (uint64_t)left->rank << 32 | (uint32_t)at);
 }
 

@@ -1,5 +1,6 @@
 #include "text/detokenizer.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -44,6 +45,7 @@ static void replace_partial(detokenizer *stream) {
 
 static void add_byte(detokenizer *stream, uint8_t byte) {
   if (stream->partial_size && !continues_character(stream, byte)) replace_partial(stream);
+  assert(stream->partial_size < sizeof stream->partial);
   stream->partial[stream->partial_size++] = byte;
   size_t size = character_size(stream->partial[0]);
   if (!size) {
@@ -119,7 +121,8 @@ static status check_stop(const char *stop) {
 status detokenizer_create(const tokenizer *vocabulary, detokenizer_options options,
                           detokenizer **out_stream) {
   if (options.stop_count > MAX_STOP_STRINGS) {
-    return failure(STATUS_INVALID_ARGUMENT, "there are more than %d stop strings", MAX_STOP_STRINGS);
+    return failure(STATUS_INVALID_ARGUMENT, "there are more than %d stop strings",
+                   MAX_STOP_STRINGS);
   }
   for (size_t i = 0; i < options.stop_count; i++) {
     TRY(with_context(check_stop(options.stops[i]), "stop string %zu", i));

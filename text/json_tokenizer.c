@@ -1,4 +1,5 @@
-// Reads a tokenizer.json. Its "truncation" and "padding" are settings for training, and are ignored.
+// Reads a tokenizer.json. Its "truncation" and "padding" are settings for training, and are
+// ignored.
 #include "text/json_components.h"
 #include "text/json_fields.h"
 #include "text/tokenizer.h"
@@ -6,6 +7,7 @@
 static status read_token(span text, const json_t *value, bpe_spec *spec) {
   int32_t id;
   TRY(read_token_id(value, &id));
+  ARRAY_RESERVE(&spec->tokens, 1);
   while (spec->tokens.count <= (size_t)id) ARRAY_PUSH(&spec->tokens, (span){0});
   if (spec->tokens.items[id].bytes) {
     return failure(STATUS_INVALID_ARGUMENT, "another token has the id %d", id);
@@ -28,7 +30,8 @@ static status read_vocabulary(json_t *vocabulary, bpe_spec *spec) {
 // A merge is spelled ["a", "b"] or "a b".
 static bool read_merge(const json_t *item, merge_spec *out) {
   if (json_is_array(item)) {
-    *out = (merge_spec){span_of_json(json_array_get(item, 0)), span_of_json(json_array_get(item, 1))};
+    *out =
+        (merge_spec){span_of_json(json_array_get(item, 0)), span_of_json(json_array_get(item, 1))};
     return json_array_size(item) == 2;
   }
   span text = span_of_json(item);

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/disk.h"
@@ -105,7 +104,8 @@ static status verify(const download *job) {
 }
 
 static status discard_partial(download *job) {
-  if (ftruncate(job->partial, 0) != 0) return failure_from_errno("cannot empty %s", job->partial_path);
+  if (ftruncate(job->partial, 0) != 0)
+    return failure_from_errno("cannot empty %s", job->partial_path);
   progress_add(&job->group->bar, -job->size_bytes, false);
   job->size_bytes = 0;
   return ok();
@@ -130,7 +130,8 @@ static status complete_partial(download *job) {
 
 static status fetch_blob(download *job) {
   TRY(make_parents(job->blob_path));
-  job->partial = open(job->partial_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+  job->partial =
+      open(job->partial_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (job->partial < 0) return failure_from_errno("cannot open %s", job->partial_path);
   job->size_bytes = lseek(job->partial, 0, SEEK_END);
   progress_add(&job->group->bar, job->size_bytes, false);
@@ -187,7 +188,8 @@ static status download_file(batch *group, remote_file file) {
       .link_path = format_string("%s/snapshots/%s/%s", repo->folder, group->commit, file.name),
   };
   status result = place_file(&job);
-  char *strings[] = {escaped, job.url, job.blob_path, job.partial_path, job.lock_path, job.link_path};
+  char *strings[] = {escaped,          job.url,       job.blob_path,
+                     job.partial_path, job.lock_path, job.link_path};
   for (size_t i = 0; i < COUNT_OF(strings); i++) free(strings[i]);
   return with_context(result, "%s", file.name);
 }
@@ -198,7 +200,6 @@ status download_files(const repository *repo, const char *commit, const remote_f
   int64_t total_bytes = 0;
   for (size_t i = 0; i < count; i++) total_bytes += files[i].size_bytes;
   batch group = {.repo = repo, .commit = commit};
-  log_info("downloading %zu file%s of %s", count, count == 1 ? "" : "s", repo->id);
   progress_init(&group.bar, repo->id, total_bytes);
   status first_failure = ok();
 #pragma omp parallel for schedule(dynamic) num_threads(MIN(count, PARALLEL_DOWNLOADS))

@@ -57,10 +57,11 @@ static status refusal(CURL *request) {
   }
   // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
   if (code == 401 || code == 404) {
-    return failure(STATUS_NOT_FOUND,
-                   "not found on disk or on the hub (HTTP %ld): check the spelling, and HF_TOKEN if "
-                   "the repository is private",
-                   code);
+    return failure(
+        STATUS_NOT_FOUND,
+        "not found on disk or on the hub (HTTP %ld): check the spelling, and HF_TOKEN if "
+        "the repository is private",
+        code);
   }
   bool passing = code == 408 || code == 429 || code >= 500;
   return failure(passing ? STATUS_UNAVAILABLE : STATUS_PERMISSION_DENIED,

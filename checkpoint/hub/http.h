@@ -20,5 +20,6 @@ char *http_next_page(CURL *request);
 // A copy of `text` with all escaped that is special in a URL, but for the characters in `kept`.
 char *http_escape(const char *text, const char *kept);
 
-// After `failures` failed attempts in a row: returns false if that is enough, or else waits a while.
+// After `failures` failed attempts in a row: returns false if that is enough, or else waits a
+// while.
 bool http_wait_to_retry(int failures);

@@ -3,6 +3,7 @@
 // Downloads go to the cache that `huggingface_hub` uses, in its layout and under its locks, so
 // either program reuses the other's files and several processes may fetch one model at once.
 // Settings come from the same HF_* environment variables. Progress goes to standard error.
+// A model that is whole in the cache is used, with a warning, if the hub does not answer.
 #pragma once
 
 #include "base/status.h"

@@ -1,6 +1,6 @@
 // Shows a download's progress on standard error: a bar on a terminal, else a line now and then.
 //
-// Any thread may call `progress_add`.
+// A tiny download shows nothing. Any thread may call `progress_add`.
 #pragma once
 
 #include <pthread.h>

@@ -34,8 +34,8 @@ bool repository_init(repository *repo, const hub_settings *settings, const char 
   const char *at_sign = strchrnul(model, '@');
   char *id = duplicate(model, at_sign - model);
   const char *slash = strchrnul(id, '/');
-  char *name =
-      format_string("models--%.*s%s%s", (int)(slash - id), id, *slash ? "--" : "", slash + !!*slash);
+  char *name = format_string("models--%.*s%s%s", (int)(slash - id), id, *slash ? "--" : "",
+                             slash + !!*slash);
   *repo = (repository){
       .settings = settings,
       .id = id,

@@ -49,7 +49,8 @@ void hub_settings_init(hub_settings *settings) {
   size_t endpoint_size = strlen(endpoint);
   while (endpoint_size && endpoint[endpoint_size - 1] == '/') endpoint_size--;
   *settings = (hub_settings){
-      .cache = path_or(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", NULL)), home, "hub"),
+      .cache =
+          path_or(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", NULL)), home, "hub"),
       .endpoint = duplicate(endpoint, endpoint_size),
       .token = read_token(home),
       .certificate_file = variable("SSL_CERT_FILE", variable("CURL_CA_BUNDLE", NULL)),

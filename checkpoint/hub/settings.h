@@ -5,8 +5,8 @@
 
 typedef struct {
   char *cache;
-  char *endpoint;  // with no closing slash
-  char *token;     // may be NULL
+  char *endpoint;                                     // with no closing slash
+  char *token;                                        // may be NULL
   const char *certificate_file, *certificate_folder;  // NULL for libcurl's own
   long request_timeout_s;                             // for a whole request to the API
   long stall_timeout_s;                               // for a download that receives nothing

@@ -9,9 +9,9 @@ static const char CONFIG[] = "config.json";
 static const char INDEX[] = "model.safetensors.index.json";
 static const char WEIGHTS[] = "model.safetensors";
 static const char *const OPTIONAL_FILES[] = {
-    "generation_config.json", "hf_quant_config.json", "quantize_config.json",
-    "quant_config.json",      "tokenizer.json",       "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "generation_config.json",  "hf_quant_config.json", "quantize_config.json",
+    "quant_config.json",       "tokenizer.json",       "tokenizer_config.json",
+    "special_tokens_map.json", "chat_template.jinja",  "chat_template.json",
 };
 
 enum { TREE_FORMAT_VERSION = 1 };
@@ -38,7 +38,8 @@ static json_t *read_tree(const snapshot *self) {
 static void save_tree(const snapshot *self) {
   char *path = tree_path(self);
   if (!path_exists(path)) {
-    json_t *tree = json_pack("{si sO}", "format_version", TREE_FORMAT_VERSION, "files", self->files);
+    json_t *tree =
+        json_pack("{si sO}", "format_version", TREE_FORMAT_VERSION, "files", self->files);
     char *text = json_dumps(tree, JSON_INDENT(1) | JSON_SORT_KEYS);
     status result = replace_file(path, text);
     if (result.code != STATUS_OK) log_warning("%s", result.message);
@@ -49,7 +50,8 @@ static void save_tree(const snapshot *self) {
 }
 
 void snapshot_init(snapshot *self, const repository *repo, char *commit) {
-  *self = (snapshot){repo, commit, .folder = format_string("%s/snapshots/%s", repo->folder, commit)};
+  *self =
+      (snapshot){repo, commit, .folder = format_string("%s/snapshots/%s", repo->folder, commit)};
   self->files = read_tree(self);
 }
 
@@ -88,7 +90,8 @@ static status add_shards(const json_t *index, json_t *names) {
   const char *tensor;
   json_object_foreach(shards, tensor, shard) {
     if (!json_is_string(shard) || !is_safe_name(json_string_value(shard))) {
-      return failure(STATUS_DATA_LOSS, "%s: the file of %s is not in the repository", INDEX, tensor);
+      return failure(STATUS_DATA_LOSS, "%s: the file of %s is not in the repository", INDEX,
+                     tensor);
     }
     add_name(names, json_string_value(shard));
   }
