@@ -23,10 +23,10 @@ status call_unary(service *callee, const method *which, const message *request, 
 
 Sheaf__V1__Sampling sampling_message(const settings *asked) {
   Sheaf__V1__Sampling rules = SHEAF__V1__SAMPLING__INIT;
-#define COPY_IF_GIVEN(field, FIELD)                                                    \
-  if (settings_has(asked, &asked->field)) {                                            \
+#define COPY_IF_GIVEN(field, FIELD)                                                  \
+  if (settings_has(asked, &asked->field)) {                                          \
     rules.optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD; \
-    rules.field = asked->field;                                                        \
+    rules.field = asked->field;                                                      \
   }
   COPY_IF_GIVEN(temperature, TEMPERATURE)
   COPY_IF_GIVEN(top_k, TOP_K)

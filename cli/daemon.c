@@ -113,6 +113,11 @@ static void print_calls(const daemon_parts *self) {
   free(address);
 }
 
+// Without a device, calls need only the time to send their status.
+static double drain_seconds(const settings *asked) {
+  return device_lost ? 1 : asked->drain_timeout;
+}
+
 static status serve_until_stopped(daemon_parts *self, bool text) {
   TRY(open_ports(self));
   stack_options options = {.tokenizer = text, .fingerprint = true, .on_lost = on_device_lost};
@@ -127,7 +132,7 @@ static status serve_until_stopped(daemon_parts *self, bool text) {
 
   while (sem_wait(&stop_wanted) != 0) continue;
   admin_set_ready(self->admin, false);
-  log_info("stopping; calls have %g s to end", self->asked->drain_timeout);
+  log_info("stopping; calls have %g s to end", drain_seconds(self->asked));
   return ok();
 }
 
@@ -135,7 +140,7 @@ status daemon_run(const settings *asked, bool text) {
   catch_signals();
   daemon_parts self = {.asked = asked, .gate.base = {.loop = loop_create(), .start = pass_gate}};
   status result = serve_until_stopped(&self, text);
-  if (self.server) server_destroy(self.server, asked->drain_timeout);
+  if (self.server) server_destroy(self.server, drain_seconds(asked));
   stack_destroy(self.stack);
   if (self.admin) admin_destroy(self.admin);
   loop_destroy(self.gate.base.loop);

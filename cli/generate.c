@@ -46,9 +46,9 @@ static void print_as_json(const completion *self) {
                        ended ? "eos" : "length", "seed", seed_json(self->seed)));
 }
 
-// A model without a tokenizer has given no text, so its ids stand in.
-static void end_line(const completion *self) {
-  for (size_t i = 0; self->text.count == 0 && i < self->tokens.count; i++) {
+// A model without a tokenizer gives no text, so its ids stand in.
+static void end_line(const completion *self, bool prompt_is_ids) {
+  for (size_t i = 0; prompt_is_ids && self->text.count == 0 && i < self->tokens.count; i++) {
     printf(i ? ",%d" : "%d", self->tokens.items[i]);
   }
   if (self->tokens.count) putchar('\n');
@@ -64,7 +64,7 @@ static status complete(const settings *asked, one_shot *target) {
                                                                  .on_reply = on_reply,
                                                                  .context = &made});
   if (made.streaming) {
-    end_line(&made);
+    end_line(&made, !asked->input);
   } else if (result.code == STATUS_OK) {
     print_as_json(&made);
   }

@@ -142,8 +142,8 @@ static status print_memory(const model_description *shape, double weight_bytes, 
   putchar('\n');
   for (const pool_shape *pool = whole.pools; pool < whole.pools + whole.pool_count; pool++) {
     print_pool(shape, pool);
-    needed += (double)pool->page_bytes *
-              kv_pages_held(pool, whole.context, QUEUE_DEPTH * STEP_TOKENS);
+    needed +=
+        (double)pool->page_bytes * kv_pages_held(pool, whole.context, QUEUE_DEPTH * STEP_TOKENS);
   }
   printf("\nOn a GPU, not counting working memory:\n");
   printf("  the whole context of %d tokens needs %s\n", whole.context, scaled(needed, "B").text);

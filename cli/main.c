@@ -45,9 +45,10 @@ static int run_command(const command *chosen, int argc, char **argv) {
     code = EXIT_USAGE;
   } else if (asked.help) {
     print_command_help(chosen);
-  } else if ((result = run_in_users_folder(chosen, &asked)).code != STATUS_OK) {
-    log_error("%s", result.message);
-    code = EXIT_FAILURE;
+  } else {
+    result = run_in_users_folder(chosen, &asked);
+    if (result.code != STATUS_OK) log_error("%s", result.message);
+    code = result.code == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   settings_deinit(&asked);
   return code;

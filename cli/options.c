@@ -39,7 +39,7 @@ static const option_spec specs[] = {
      "go on past the model's end tokens"},
 
     {OPTIONS_SAMPLING, "temperature", "T", AT(temperature), read_real, NULL,
-     "0 is greedy (this and the next six default to the checkpoint's)"},
+     "0 is greedy (sampling defaults to the checkpoint's)"},
     {OPTIONS_SAMPLING, "top-k", "K", AT(top_k), read_count, NULL,
      "keep the K likeliest tokens; 0 keeps all"},
     {OPTIONS_SAMPLING, "top-p", "P", AT(top_p), read_real, NULL,
@@ -153,11 +153,15 @@ static status check_remote(uint64_t flags_given) {
 }
 
 static status read_operands(const command *chosen, char **operands, settings *self) {
-  if (!self->server && !(self->model = *operands++)) {
-    return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
+  if (!self->server) {
+    self->model = *operands++;
+    if (!self->model) return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
   }
-  if (chosen->input && !self->prompt_ids.count && !(self->input = *operands++)) {
-    return failure(STATUS_INVALID_ARGUMENT, "%s or --prompt-ids is missing", chosen->input);
+  if (chosen->input && !self->prompt_ids.count) {
+    self->input = *operands++;
+    if (!self->input) {
+      return failure(STATUS_INVALID_ARGUMENT, "%s or --prompt-ids is missing", chosen->input);
+    }
   }
   if (!*operands) return ok();
   return failure(STATUS_INVALID_ARGUMENT, "\"%.80s\" is one argument too many", *operands);

@@ -13,8 +13,8 @@
 typedef struct stack stack;
 
 typedef struct {
-  bool tokenizer;                  // load it, if the checkpoint has one
-  bool fingerprint;                // which reads every byte of the checkpoint
+  bool tokenizer;         // load it, if the checkpoint has one
+  bool fingerprint;       // which reads every byte of the checkpoint
   void (*on_lost)(void);  // optional: see engine.h
 } stack_options;
 

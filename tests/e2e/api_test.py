@@ -11,6 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.e2e.harness import (
+    BEYOND_BUFFERS,
     CONTEXT,
     END_TOKENS,
     EXACT,
@@ -172,8 +173,8 @@ BAD_REQUESTS = [
 
 
 def test_bad_requests_harm_no_other_stream(server):
-    expected = Completion(server.unread_stream(max_tokens=1500)).tokens
-    bystander = server.unread_stream(max_tokens=1500)
+    expected = Completion(server.unread_stream(max_tokens=BEYOND_BUFFERS)).tokens
+    bystander = server.unread_stream(max_tokens=BEYOND_BUFFERS)
     for fields, code, words in BAD_REQUESTS:
         with refused(code, words):
             server.decode(**{"prompt": ids([2, 3]), **fields})

@@ -27,6 +27,7 @@ EXACT = DEVICE == "cpu"
 PATIENCE = 120
 VOCABULARY = 512
 CONTEXT = 16384
+BEYOND_BUFFERS = 800  # more tokens than an unread stream can hold
 END_TOKENS = {1, 50, 106}
 GREEDY = {"temperature": 0}
 
@@ -171,7 +172,9 @@ class Server:
         return Stub(self._channels[-1], service)
 
     def health(self):
-        return {1: "SERVING", 2: "NOT_SERVING"}[self.connect("grpc.health.v1.Health").Check().status]
+        return {1: "SERVING", 2: "NOT_SERVING"}[
+            self.connect("grpc.health.v1.Health").Check().status
+        ]
 
     def get(self, path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

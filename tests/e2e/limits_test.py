@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from tests.e2e.harness import (
+    BEYOND_BUFFERS,
     PATIENCE,
     Completion,
     Server,
@@ -50,8 +51,8 @@ def test_a_full_queue_refuses_calls(model):
 
 def test_a_slow_reader_holds_up_nobody_and_loses_nothing(model):
     with Server(model, "--max-streams", 1) as server:
-        expected = Completion(server.unread_stream(max_tokens=2000))
-        slow = server.unread_stream(max_tokens=2000)
+        expected = Completion(server.unread_stream(max_tokens=BEYOND_BUFFERS))
+        slow = server.unread_stream(max_tokens=BEYOND_BUFFERS)
         first = next(slow)
         assert len(server.decode(prompt=ids([4, 5]), max_tokens=5).tokens) == 5
         assert server.metric("preemptions_total") > 0
@@ -75,12 +76,12 @@ def test_preempted_streams_give_the_same_tokens(model):
         {
             "prompt": ids(random_ids(40 + seed, seed)),
             "sampling": {"seed": seed, "frequency_penalty": 0.5, "repetition_penalty": 1.2},
-            "max_tokens": 200,
+            "max_tokens": 120,
             "ignore_eos": True,
         }
         for seed in range(4)
     ]
-    with Server(model, "--kv-tokens", 320, "--step-tokens", 24) as server:
+    with Server(model, "--kv-tokens", 256, "--step-tokens", 24) as server:
         alone = [server.decode(**request).tokens for request in requests]
 
         def run_together():
@@ -95,12 +96,12 @@ def test_preempted_streams_give_the_same_tokens(model):
 
 def test_sigterm_lets_streams_finish(model):
     with Server(model, "--drain-timeout", PATIENCE) as server:
-        stream = server.unread_stream(max_tokens=2000)
+        stream = server.unread_stream(max_tokens=BEYOND_BUFFERS)
         first = next(stream)
         server.process.terminate()
         wait_for(lambda: server.get("/readyz")[0] == 503)
         assert server.get("/livez")[0] == 200
-        assert len(Completion([first, *stream]).tokens) == 2000
+        assert len(Completion([first, *stream]).tokens) == BEYOND_BUFFERS
         server.process.wait(PATIENCE)
 
 

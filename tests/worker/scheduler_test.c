@@ -41,7 +41,7 @@ static sequence *add(char name, int32_t token, sequence_request request) {
   request.owner = &names[name - 'a'];
   request.tokens = tokens;
   request.tenant = request.tenant ? request.tenant : "";
-  request.sampling.seed = name;
+  request.sampling.seed = (unsigned char)name;
   request.sampling.repetition_penalty = 1;
   outcomes[name - 'a'] = OUTCOME_RUNNING;
   return scheduler_add(subject, &request);
