@@ -15,22 +15,26 @@ typedef struct {
   int count;
 } candidates;
 
-static int highest_of(const float *values, int count) {
-  int best = 0;
-  for (int i = 1; i < count; i++) {
-    if (values[i] > values[best]) best = i;
-  }
-  return best;
+static float highest_of(const float *values, int count) {
+  float highest = -INFINITY;
+#pragma omp simd reduction(max : highest)
+  for (int i = 0; i < count; i++) highest = values[i] > highest ? values[i] : highest;
+  return highest;
+}
+
+static int first_equal(const float *values, int count, float wanted) {
+  int i = 0;
+  while (i < count - 1 && values[i] != wanted) i++;
+  return i;
 }
 
 // Turns sums into logits. Returns the log of the softmax's divisor, or NaN if one is not finite.
 static double finish_logits(const sample_op *op, float *logits) {
-  float highest = -INFINITY;
   for (int i = 0; i < op->vocabulary; i++) {
     logits[i] = finish_logit(logits[i], op->logit_scale, op->logit_cap);
     if (!isfinite(logits[i])) return NAN;
-    highest = MAX(highest, logits[i]);
   }
+  float highest = highest_of(logits, op->vocabulary);
   double total = 0;
   for (int i = 0; i < op->vocabulary; i++) total += expf(logits[i] - highest);
   return highest + log(total);
@@ -52,6 +56,16 @@ static double likelihood(candidate item) {
   return expf(item.score);
 }
 
+static void drop_deeper(candidates *kept, int shift, uint32_t last) {
+  int count = 0;
+  for (int i = 0; i < kept->count; i++) {
+    candidate item = kept->items[i];
+    kept->items[count] = item;
+    count += depth_of(item) >> shift <= last;
+  }
+  kept->count = count;
+}
+
 // Keeps the fewest best candidates whose weights reach `goal`, and their equals. The depth of the
 // last is found digit by digit, each from a histogram of those that match the digits before it.
 static void keep_best(candidates *kept, double (*weight)(candidate), double goal) {
@@ -67,12 +81,8 @@ static void keep_best(candidates *kept, double (*weight)(candidate), double goal
     int digit = 0;
     while (digit < DIGITS - 1 && weights[digit] < goal) goal -= weights[digit++];
     last += digit;
+    drop_deeper(kept, shift, last);
   }
-  int count = 0;
-  for (int i = 0; i < kept->count; i++) {
-    if (depth_of(kept->items[i]) <= last) kept->items[count++] = kept->items[i];
-  }
-  kept->count = count;
 }
 
 static void keep_likely(candidates *kept, const sampling *rules) {
@@ -104,13 +114,13 @@ static int32_t race(candidates kept, const batch_output *output) {
 
 static int32_t draw(const float *logits, int vocabulary, const batch_output *output) {
   const sampling *rules = &output->sampling;
-  int best = highest_of(logits, vocabulary);
-  if (rules->temperature == 0) return best;
+  float highest = highest_of(logits, vocabulary);
+  if (rules->temperature == 0) return first_equal(logits, vocabulary, highest);
 
   // Scores are measured from the best, so that no temperature makes one overflow upward.
   candidates kept = {NEW_ARRAY(candidate, vocabulary), vocabulary};
   for (int i = 0; i < vocabulary; i++) {
-    float gap = logits[i] == logits[best] ? 0 : logits[i] - logits[best];
+    float gap = logits[i] == highest ? 0 : logits[i] - highest;
     kept.items[i] = (candidate){i, gap / rules->temperature};
   }
   keep_likely(&kept, rules);

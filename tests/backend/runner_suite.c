@@ -87,10 +87,15 @@ typedef struct {
   step_output at[STREAMS][LENGTH];
 } stream_outputs;
 
-static void score_step(rig *self, const step *plan, stream_outputs *scores) {
+static const step_output *run_step(rig *self, const step *plan) {
   const step_output *outputs;
   runner_submit(self->runner, plan);
   assert_ok(runner_collect(self->runner, &outputs));
+  return outputs;
+}
+
+static void score_step(rig *self, const step *plan, stream_outputs *scores) {
+  const step_output *outputs = run_step(self, plan);
   for (const step_sequence *chunk = plan->sequences; chunk < plan->sequences + plan->sequence_count;
        chunk++) {
     for (int i = 0; i < chunk->output_count; i++) {
@@ -156,16 +161,14 @@ TEST(free_pages_are_never_read) {
 TEST(a_spoiled_page_in_use_fails_its_stream_alone) {
   rig test = rig_create();
   step_sequence chunks[] = {chunk_of(&test, 0, 0, PROMPT), chunk_of(&test, 1, 0, PROMPT)};
-  score_step(&test, &(step){2, chunks}, NULL);
+  run_step(&test, &(step){2, chunks});
   runner_spoil_page(test.runner, 0, test.pages[0][0][1]);
   for (int s = 0; s < 2; s++) {
     chunks[s] = chunk_of(&test, s, PROMPT, 1);
     chunks[s].output_count = 1;
     chunks[s].sampling = (sampling){.top_p = 1, .repetition_penalty = 1};
   }
-  const step_output *outputs;
-  runner_submit(test.runner, &(step){2, chunks});
-  assert_ok(runner_collect(test.runner, &outputs));
+  const step_output *outputs = run_step(&test, &(step){2, chunks});
   assert_int_equal(outputs[0].token, TOKEN_FAILED);
   assert_true(outputs[1].token >= 0 && isfinite(outputs[1].logprob));
   rig_destroy(&test);

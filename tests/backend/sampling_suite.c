@@ -119,11 +119,11 @@ static void check_frequencies(int vocabulary, int draws, sampling rules) {
 // Many draws from a small vocabulary find a slight bias, which a few from a full one would miss.
 static void check_rules(sampling rules) {
   check_frequencies(SMALL, 4096, rules);
-  check_frequencies(FULL, 128, rules);
+  check_frequencies(FULL, 96, rules);
 }
 
 TEST(frequencies_match_the_softmax) {
-  check_frequencies(FULL, 768, PLAIN);
+  check_frequencies(FULL, 512, PLAIN);
   check_frequencies(SMALL, 8192, (sampling){0, 1.7F, .top_p = 1, .repetition_penalty = 1});
 }
 

@@ -16,7 +16,7 @@ TEXT = (
     "A sheaf is a bundle of cut stalks, tied together after the harvest so that the grain can dry. "
     "Before machines did this work, reapers went ahead with sickles, and binders followed them, "
     "twisting a handful of straw into a band for each bundle. Eight or twelve sheaves were then "
-    "stood on end to make a stook, which shed the rain and let the wind through. After 2 or 3 weeks "
+    "stood on end to make a stook, which shed the rain and let the wind through. After 2 weeks "
     "the farmer carted them to the barn, where they waited for threshing in the winter."
 )
 
