@@ -10,8 +10,9 @@ const char *codes_name(const module *from) {
 }
 
 const char *scales_name(const module *from) {
-  return module_choose(
-      from, (const char *[]){"weight_scale", "weight_scale_inv", "scales", "scale", NULL});
+  bool is_mlx = tensor_is(module_find(from, "weight"), KIND(U32));
+  if (is_mlx || module_find(from, "blocks") || module_find(from, "qweight")) return "scales";
+  return module_choose(from, (const char *[]){"weight_scale", "weight_scale_inv", "scale", NULL});
 }
 
 status take_codes(const module *from, unsigned kinds, int bits, stored_matrix *out) {

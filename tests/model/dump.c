@@ -3,49 +3,14 @@
 // Loads a model as a backend would, and prints what it found as JSON. FILE gets each part's decoded
 // weights as F32 [bank][rows][columns], in the order of the JSON's "parts".
 
-#include <stdio.h>
+#include "tests/model/read_model.h"
 
-#include "base/numbers.h"
-#include "model/model.h"
-
-enum { PIECE_ROWS = 37 };  // so that reads start inside words, blocks and heads
-
-static void write_row(const matrix_part *part, int index, int columns, planes row, FILE *out) {
-  float *encoded = NEW_ARRAY(float, columns);
-  float *weights = NEW_ARRAY(float, columns);
-  encoding_decode_row(&part->encoding, columns, row, encoded);
-  for (int j = 0; j < columns; j++)
-    weights[part->order ? part->order[index * columns + j] : j] = encoded[j];
-  fwrite(weights, sizeof(float), columns, out);
-  free(encoded);
-  free(weights);
-}
-
-static status read_part(const matrix *whole, const matrix_part *part, FILE *out) {
-  const encoding *scheme = &part->encoding;
-  int columns = whole->columns;
-  uint8_t *buffer = allocate(1, encoding_layout_bytes(scheme, columns, PIECE_ROWS));
-  planes piece = encoding_lay_out(scheme, columns, PIECE_ROWS, buffer);
-  status result = ok();
-  for (int index = 0; index < whole->bank; index++) {
-    for (int first = 0; first < part->rows && result.code == STATUS_OK; first += PIECE_ROWS) {
-      int count = MIN(PIECE_ROWS, part->rows - first);
-      result = part->read(part, index, first, count, piece);
-      for (int i = 0; out && i < count; i++) {
-        write_row(part, index, columns, encoding_skip_rows(scheme, columns, piece, i), out);
-      }
-    }
-  }
-  free(buffer);
-  return result;
-}
-
-static status read_parts(const model_description *shape, FILE *out, json_t *list) {
+static json_t *list_parts(const model_description *shape) {
+  json_t *list = json_array();
   for (int i = 0; i < shape->matrix_count; i++) {
     const matrix *whole = shape->matrices[i];
     for (int j = 0; j < whole->part_count; j++) {
       const matrix_part *part = &whole->parts[j];
-      TRY(read_part(whole, part, out));
       json_array_append_new(
           list,
           json_pack("{ss si s[iii] ss sI}", "matrix", whole->name, "part", j, "shape", whole->bank,
@@ -53,19 +18,23 @@ static status read_parts(const model_description *shape, FILE *out, json_t *list
                     "row_bytes", (json_int_t)encoding_row_bytes(&part->encoding, whole->columns)));
     }
   }
-  return ok();
+  return list;
+}
+
+static json_t *list_values(const vector *from) {
+  json_t *list = json_array();
+  for (int i = 0; i < from->length; i++) json_array_append_new(list, json_real(from->values[i]));
+  return list;
 }
 
 static json_t *list_layers(const model_description *shape) {
   json_t *layers = json_array();
   for (int i = 0; i < shape->layer_count; i++) {
     const attention_block *block = &shape->layers[i].attention;
-    json_t *frequencies = json_array();
-    for (int j = 0; j < block->frequencies->length; j++) {
-      json_array_append_new(frequencies, json_real(block->frequencies->values[j]));
-    }
-    json_array_append_new(layers, json_pack("{si sf so}", "window", block->window, "rope_scale",
-                                            block->rope_scale, "frequencies", frequencies));
+
+    json_array_append_new(
+        layers, json_pack("{si sf so}", "window", block->window, "rope_scale", block->rope_scale,
+                          "frequencies", list_values(block->frequencies)));
   }
   return layers;
 }
@@ -88,19 +57,20 @@ static json_t *summarize(const checkpoint *source, const model *loaded) {
   json_t *ends = json_array();
   for (int i = 0; i < loaded->end_token_count; i++)
     json_array_append_new(ends, json_integer(loaded->end_tokens[i]));
-  return json_pack("{ss ss si s{sf si sf sf sf} so so so s[]}", "family", loaded->family,
-                   "fingerprint", checkpoint_fingerprint(source).text, "context",
-                   loaded->description.context, "sampling", "temperature", rules->temperature,
-                   "top_k", rules->top_k, "top_p", rules->top_p, "min_p", rules->min_p,
-                   "repetition_penalty", rules->repetition_penalty, "end_tokens", ends, "layers",
-                   list_layers(&loaded->description), "usage", list_usage(loaded), "parts");
+  return json_pack(
+      "{ss ss si s{sf si sf sf sf} so so so so so}", "family", loaded->family, "fingerprint",
+      checkpoint_fingerprint(source).text, "context", loaded->description.context, "sampling",
+      "temperature", rules->temperature, "top_k", rules->top_k, "top_p", rules->top_p, "min_p",
+      rules->min_p, "repetition_penalty", rules->repetition_penalty, "end_tokens", ends, "layers",
+      list_layers(&loaded->description), "usage", list_usage(loaded), "parts",
+      list_parts(&loaded->description), "final_norm", list_values(loaded->description.final_norm));
 }
 
 static status dump(const checkpoint *source, const model *loaded, const char *path) {
   FILE *out = path ? fopen(path, "wb") : NULL;
   if (path && !out) return failure_from_errno("%s", path);
   json_t *summary = summarize(source, loaded);
-  status result = read_parts(&loaded->description, out, json_object_get(summary, "parts"));
+  status result = read_model(&loaded->description, out);
   if (result.code == STATUS_OK) json_dumpf(summary, stdout, 0);
   json_decref(summary);
   if (out) fclose(out);

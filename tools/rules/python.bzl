@@ -1,16 +1,16 @@
 """Tests and tools that run under the pinned Python."""
 
-def _python_args(*args):
-    return ["$(rootpath @python)"] + list(args)
+def _paths(*labels):
+    return ["$(rootpath {})".format(label) for label in labels]
 
-def pytest(name, src = None, data = [], size = "medium", **kwargs):
-    """Runs pytest on one file, by default `name`.py. Modules that it imports go in `data`."""
-    src = src or name + ".py"
+def pytest(name, src = None, also = [], python = "@python", data = [], size = "medium", **kwargs):
+    """Runs pytest on `src`, by default `name`.py, and `also`. Modules that they import go in `data`."""
+    srcs = [src or name + ".py"] + also
     native.sh_test(
         name = name,
         srcs = ["//tools/rules:exec.sh"],
-        args = _python_args("-m pytest -p no:cacheprovider -q -ra", "$(rootpath {})".format(src)),
-        data = data + [src, "@python"],
+        args = _paths(python) + ["-m pytest -p no:cacheprovider -q -ra"] + _paths(*srcs),
+        data = data + srcs + [python],
         size = size,
         **kwargs
     )
@@ -20,7 +20,7 @@ def python_tool(name, data = [], args = [], **kwargs):
     native.sh_binary(
         name = name,
         srcs = ["//tools/rules:exec.sh"],
-        args = _python_args("$(rootpath {}.py)".format(name), *args),
+        args = _paths("@python", name + ".py") + args,
         data = data + [name + ".py", "@python"],
         **kwargs
     )

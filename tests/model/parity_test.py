@@ -1,0 +1,131 @@
+"""Whole quantized models, against transformers on the weights that their producers read back."""
+
+from pathlib import Path
+
+import mlx.core as mx
+import mlx_lm.utils
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from tests.model import sample, schemes, to_gguf
+from tests.model.schemes import SCHEMES, Tensors
+from tests.oracle import reference
+from tests.oracle.families import write_family
+from tests.oracle.tiny import VOCABULARY
+from tests.parity.compare import random_tokens, score
+from tools.synthesize import TINY
+
+TOKENS = random_tokens(100, VOCABULARY)  # twice the windows
+
+
+def assert_parity(checkpoint: Path, decoded: Tensors, config: dict, scratch: Path) -> None:
+    exact = reference.logprobs(sample.save(scratch / "decoded", decoded, config), TOKENS)
+    assert (score(checkpoint, TOKENS) - exact).abs().max() < 2e-4
+
+
+@pytest.mark.parametrize(
+    ("case", "scheme"),
+    [
+        ("qwen3", "fp8_block"),
+        ("qwen2", "awq"),
+        ("qwen3_moe", "gptq_4_act_order"),
+        ("mixtral", "compressed_packed4_asymmetric"),
+        ("mistral", "compressed_packed4_act_order"),
+        ("gemma4_dense", "compressed_fp8_channel"),
+    ],
+)
+def test_quantized(tmp_path, case, scheme):
+    weights, config = sample.read_saved(write_family(tmp_path, case))
+    stored, decoded = sample.quantize_all(weights, lambda _: SCHEMES[scheme])
+    folder = sample.save(tmp_path / "quantized", stored, config, SCHEMES[scheme].settings)
+    assert_parity(folder, decoded, config, tmp_path)
+
+
+@pytest.mark.parametrize("scheme", ["gpt_oss_mxfp4", "modelopt_nvfp4"])
+def test_gpt_oss_banks(tmp_path, scheme):
+    weights, config = sample.read_saved(write_family(tmp_path, "gpt_oss"))
+    stored = sample.quantize_transposed_banks(weights, SCHEMES[scheme])
+    folder = sample.save(tmp_path / "quantized", stored, config, SCHEMES[scheme].settings)
+    assert_parity(folder, weights, config, tmp_path)
+
+
+COMMON_CASES = [
+    "gemma4_moe",
+    "gemma4_dense",
+    "llama_f32",
+    "mixtral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "granite_moe",
+    "gpt_oss",
+]
+
+
+def for_mlx(config: dict) -> dict:
+    """Adds the older keys that mlx-lm needs to build the model."""
+    text = config.get("text_config", config)
+    older = {"head_dim": text["hidden_size"] // text["num_attention_heads"]}
+    older |= {
+        "rope_theta": text["rope_parameters"].get("rope_theta"),
+        "num_experts": text.get("num_local_experts"),
+    }
+    older |= {
+        "global_head_dim": TINY.global_head_dim,
+        "num_global_key_value_heads": TINY.num_global_key_value_heads,
+    }
+    return older | config | {"text_config": older | text, "vocab_size": VOCABULARY}
+
+
+def mlx_bits(module: str) -> int:
+    return 8 if module.endswith((".gate", "router", "router.layer", "router.proj")) else 5
+
+
+@pytest.mark.parametrize("case", [*COMMON_CASES, "mistral"])
+def test_mlx(tmp_path, case):
+    """mlx-lm itself renames, regroups and quantizes. It takes gpt-oss only with MXFP4 experts."""
+    weights, config = sample.read_saved(write_family(tmp_path, case))
+    if case == "gpt_oss":
+        scheme = SCHEMES["gpt_oss_mxfp4"]
+        stored = sample.quantize_transposed_banks(weights, scheme)
+        sample.save(tmp_path, stored, config, scheme.settings)
+    model, _ = mlx_lm.utils.load_model(tmp_path, model_config=for_mlx(config))
+    model.set_dtype(mx.bfloat16)
+    model, written = mlx_lm.utils.quantize_model(
+        model,
+        config,
+        32,
+        5,
+        quant_predicate=lambda module, _: {"group_size": 32, "bits": mlx_bits(module)},
+    )
+    mlx_lm.utils.save_model(tmp_path / "mlx", model)
+    mlx_lm.utils.save_config(written, tmp_path / "mlx" / "config.json")
+
+    for name, weight in weights.items():
+        if weight.dim() == 1 or name.endswith("bias"):
+            weight.copy_(weight.bfloat16())
+        elif weight.dim() == 2 or case != "gpt_oss":
+            weight.copy_(
+                schemes.mlx(mlx_bits(name.removesuffix(".weight")), 32).quantize(weight)[1]
+            )
+    assert_parity(tmp_path / "mlx", weights, config, tmp_path)
+
+
+@pytest.mark.parametrize("case", [*COMMON_CASES, "llama_f16"])
+def test_gguf(tmp_path, case):
+    weights, config = sample.read_saved(write_family(tmp_path, case))
+    if case == "qwen2":  # GGUF has no keys for its window
+        config |= {"use_sliding_window": False, "sliding_window": None, "layer_types": None}
+    mix = {
+        "attn_q": Type.Q4_0,
+        "attn_k": Type.Q5_1,
+        "attn_v": Type.F16,
+        "ffn_down_exps": Type.MXFP4,
+    }
+    file = to_gguf.convert(
+        tmp_path / "model.gguf",
+        weights,
+        config,
+        lambda name: mix.get(name.split(".")[-2], Type.Q8_0),
+    )
+    assert_parity(file, weights, config, tmp_path)

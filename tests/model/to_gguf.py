@@ -1,0 +1,188 @@
+"""Converts a Hugging Face checkpoint as llama.cpp does, with the gguf package's names and types."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import gguf
+import numpy as np
+import torch
+from gguf import MODEL_ARCH as ARCH
+from gguf import GGMLQuantizationType as Type
+
+Tensors = dict[str, torch.Tensor]
+
+ARCHITECTURES = {
+    "gemma4_text": ARCH.GEMMA4,
+    "gpt_oss": ARCH.GPT_OSS,
+    "granitemoe": ARCH.GRANITE_MOE,
+    "llama": ARCH.LLAMA,
+    "mistral": ARCH.LLAMA,
+    "mixtral": ARCH.LLAMA,
+    "qwen2": ARCH.QWEN2,
+    "qwen3": ARCH.QWEN3,
+    "qwen3_moe": ARCH.QWEN3MOE,
+}
+
+# A config's keys, and the writer's call for each.
+SETTERS = {
+    "num_hidden_layers": "block_count",
+    "max_position_embeddings": "context_length",
+    "hidden_size": "embedding_length",
+    "intermediate_size": "feed_forward_length",
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "num_attention_heads": "head_count",
+    "num_key_value_heads": "head_count_kv",
+    "head_dim": "key_length",
+    "rms_norm_eps": "layer_norm_rms_eps",
+    "sliding_window": "sliding_window",
+    "num_experts": "expert_count",
+    "num_local_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "top_k_experts": "expert_used_count",
+    "attention_multiplier": "attention_scale",
+    "embedding_multiplier": "embedding_scale",
+    "residual_multiplier": "residual_scale",
+    "logits_scaling": "logit_scale",
+    "final_logit_softcapping": "final_logit_softcapping",
+}
+
+MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
+
+# Where each K-quant keeps its F16 factors. The package reads these types but cannot write them.
+FACTORS = {Type.Q4_K: slice(0, 4), Type.Q5_K: slice(0, 4), Type.Q6_K: slice(208, 210)}
+
+
+def quantize(weight: np.ndarray, kind: Type) -> np.ndarray:
+    if kind not in FACTORS:
+        return gguf.quantize(weight, kind)
+    random = np.random.default_rng(weight.view(np.uint32).flat[0])
+    blocks = random.integers(
+        256, size=(weight.size // 256, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8
+    )
+    factors = blocks[:, FACTORS[kind]]
+    factors[:] = (
+        random.normal(0, 1e-3, (len(blocks), factors.shape[1] // 2))
+        .astype(np.float16)
+        .view(np.uint8)
+    )
+    return blocks.reshape(*weight.shape[:-1], -1)
+
+
+def gemma4_keys(config: dict) -> tuple[dict, np.ndarray]:
+    slides = [kind == "sliding_attention" for kind in config["layer_types"]]
+    overrides = {int(layer): keys for layer, keys in config["per_layer_config"].items()}
+    layers = [config | overrides.get(layer, {}) for layer in range(len(slides))]
+    full, sliding = (config["rope_parameters"][f"{kind}_attention"] for kind in ("full", "sliding"))
+    size = layers[-1]["head_dim"]
+    keys = {
+        "sliding_window_pattern": slides,
+        "head_count_kv": [layer["num_key_value_heads"] for layer in layers],
+        "key_length": size,
+        "key_length_swa": config["head_dim"],
+        "rope_dimension_count": size,
+        "rope_freq_base": full["rope_theta"],
+        "rope_freq_base_swa": sliding["rope_theta"],
+        "shared_kv_layers": 0,
+        "embedding_length_per_layer_input": 0,
+    }
+    if not config["enable_moe_block"]:
+        keys["expert_count"] = 0
+    return keys, np.where(np.arange(size // 2) < size // 2 * full["partial_rotary_factor"], 1, 1e30)
+
+
+def rope_keys(config: dict, head_size: int) -> tuple[dict, np.ndarray | None]:
+    rope = config.get("rope_parameters", config)
+    keys = {"rope_freq_base": rope["rope_theta"], "rope_dimension_count": head_size}
+    if rope.get("rope_type") == "yarn":
+        keys["rope_scaling_type"] = gguf.RopeScalingType.YARN
+        keys["rope_scaling_factor"] = rope["factor"]
+        keys["rope_scaling_orig_ctx_len"] = rope["original_max_position_embeddings"]
+    if rope.get("rope_type") != "llama3":
+        return keys, None
+    wavelengths = 2 * np.pi * rope["rope_theta"] ** (np.arange(0, head_size, 2) / head_size)
+    turns = rope["original_max_position_embeddings"] / wavelengths
+    kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+    return keys, 1 / ((1 - kept) / rope["factor"] + kept)
+
+
+def regroup(tensors: Tensors, arch: ARCH) -> dict[str, Sequence[torch.Tensor]]:
+    """Views of the tensors, with gate and up apart and each bank's experts together."""
+    views = {}
+    for name, tensor in sorted(tensors.items()):
+        name = name.replace("language_model.", "")
+        if match := re.fullmatch(r"(.*\.\d+)\.\w+\.experts\.(\d+)\.(\w+)\.weight", name):
+            part = MIXTRAL_PARTS.get(match[3], match[3])
+            # Names come in alphabetical order, and no test has ten experts.
+            views.setdefault(f"{match[1]}.mlp.experts.{part}.weight", []).append(tensor)
+        elif name.endswith("input_linear.weight"):
+            for part, half in zip(("gate", "up"), tensor.chunk(2, 1), strict=True):
+                views[name.replace("block_sparse_moe.input_linear", f"mlp.experts.{part}_proj")] = (
+                    half
+                )
+        elif arch == ARCH.GPT_OSS and (
+            match := re.fullmatch(r"(.*experts)\.(.*)_proj(_bias)?", name)
+        ):
+            rows, parts = tensor if match[3] else tensor.transpose(1, 2), match[2].split("_")
+            for index, part in enumerate(parts):
+                views[f"{match[1]}.{part}_proj.{'bias' if match[3] else 'weight'}"] = rows[
+                    :, index :: len(parts)
+                ]
+        else:
+            views[name if name.endswith((".weight", ".bias")) else name + ".weight"] = tensor
+    return views
+
+
+def gguf_name(name: str, names: gguf.TensorNameMap) -> str:
+    if match := re.fullmatch(r"model\.layers\.(\d+)\.router\.(per_expert_)?scale\.weight", name):
+        return f"blk.{match[1]}.{'ffn_down_exps' if match[2] else 'ffn_gate_inp'}.scale"
+    found = names.get_name(name, (".weight", ".bias"))
+    assert found, name
+    return found
+
+
+def convert(
+    path: Path,
+    tensors: Tensors,
+    config: dict,
+    choose: Callable[[str], Type],
+    *,
+    extra=None,
+    **options,
+) -> Path:
+    """Leaves the F32 `tensors` holding the weights as the gguf package reads them back."""
+    config = config.get("text_config", config)
+    arch = ARCHITECTURES[config["model_type"]]
+    head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    keys, divisors = gemma4_keys(config) if arch == ARCH.GEMMA4 else rope_keys(config, head_size)
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[arch], **options)
+    common = {setter: config[key] for key, setter in SETTERS.items() if config.get(key)}
+    for setter, value in (common | keys | (extra or {})).items():
+        getattr(writer, f"add_{setter}")(value)
+    if divisors is not None:
+        writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
+
+    names = gguf.get_tensor_name_map(arch, config["num_hidden_layers"])
+    for source, view in regroup(tensors, arch).items():
+        name = gguf_name(source, names)
+        weight = (torch.stack(view) if isinstance(view, list) else view).contiguous().numpy()
+        is_matrix = weight.ndim > 1 and name.endswith(".weight") and "ffn_gate_inp" not in name
+        kind = choose(name) if is_matrix else Type.F32
+        stored = quantize(weight.copy(), kind)
+        decoded = torch.from_numpy(gguf.dequantize(stored, kind))
+        for target, values in (
+            zip(view, decoded, strict=True) if isinstance(view, list) else [(view, decoded)]
+        ):
+            target.copy_(values)
+        if arch in (ARCH.LLAMA, ARCH.GRANITE_MOE) and re.search(r"attn_[qk]\.", name):
+            stored = (
+                stored.reshape(-1, 2, head_size // 2, *stored.shape[1:])
+                .swapaxes(1, 2)
+                .reshape(stored.shape)
+            )
+        writer.add_tensor(name, stored, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
