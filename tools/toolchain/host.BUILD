@@ -80,7 +80,7 @@ toolchain(
         "edit": "-ledit",
         "event": "-levent -levent_pthreads -levent_core",
         "grpc": "-lgrpc -lgpr",
-        "hiredis": "-lhiredis -lhiredis_ssl",
+        "hiredis": "-lhiredis",
         "jansson": "-ljansson",
         "microhttpd": "-lmicrohttpd",
         "openmp": "-lgomp",
