@@ -115,6 +115,7 @@ static int32_t race(candidates kept, const batch_output *output) {
 static int32_t draw(const float *logits, int vocabulary, const batch_output *output) {
   const sampling *rules = &output->sampling;
   float highest = highest_of(logits, vocabulary);
+  if (highest == -INFINITY) return TOKEN_FAILED;
   if (rules->temperature == 0) return first_equal(logits, vocabulary, highest);
 
   // Scores are measured from the best, so that no temperature makes one overflow upward.
@@ -129,17 +130,22 @@ static int32_t draw(const float *logits, int vocabulary, const batch_output *out
   return token;
 }
 
-static int32_t draw_penalized(const sample_op *op, const float *logits,
-                              const batch_output *output) {
-  uint32_t *tallies = op->tallies + (size_t)output->slot * op->vocabulary;
-  float *penalized = NEW_ARRAY(float, op->vocabulary);
-  for (int i = 0; i < op->vocabulary; i++) {
-    penalized[i] = penalize(&output->sampling, logits[i], tallies[i]);
-  }
-  int32_t token = draw(penalized, op->vocabulary, output);
-  free(penalized);
-  tallies[token] += TALLY_GENERATED;
+static int32_t draw_adjusted(const sample_op *op, const float *logits, const batch_output *output) {
+  float *adjusted = NEW_ARRAY(float, op->vocabulary);
+  for (int i = 0; i < op->vocabulary; i++) adjusted[i] = adjust_logit(op, output, logits[i], i);
+  int32_t token = draw(adjusted, op->vocabulary, output);
+  free(adjusted);
   return token;
+}
+
+// Uses up the logits that it lists.
+static void list_likeliest(float *logits, int vocabulary, double log_total, step_output *top,
+                           int count) {
+  for (int i = 0; i < count; i++) {
+    int token = first_equal(logits, vocabulary, highest_of(logits, vocabulary));
+    top[i] = (step_output){token, (float)(logits[token] - log_total)};
+    logits[token] = -INFINITY;
+  }
 }
 
 static void sample_row(const void *context, int row) {
@@ -147,15 +153,14 @@ static void sample_row(const void *context, int row) {
   const batch_output *output = &op->outputs[row];
   float *logits = op->sums + (size_t)row * op->vocabulary;
   double log_total = finish_logits(op, logits);
-  step_output result = {TOKEN_FAILED, NAN};
-  if (!isnan(log_total)) {
-    result.token = output->target != SAMPLE ? output->target
-                   : output->penalized      ? draw_penalized(op, logits, output)
-                                            : draw(logits, op->vocabulary, output);
-    result.logprob = (float)(logits[result.token] - log_total);
-  }
-  if (output->target == SAMPLE) op->last_sampled[output->slot] = MAX(result.token, 0);
-  op->results[row] = result;
+  int32_t token = isnan(log_total)           ? TOKEN_FAILED
+                  : output->target != SAMPLE ? output->target
+                  : output->adjustments      ? draw_adjusted(op, logits, output)
+                                             : draw(logits, op->vocabulary, output);
+  if (output->target == SAMPLE) keep_sample(op, output, token);
+  step_output *results = op->results + output->result;
+  results[0] = (step_output){token, (float)(logits[MAX(token, 0)] - log_total)};
+  list_likeliest(logits, op->vocabulary, log_total, results + 1, output->top_count);
 }
 
 void cpu_sample(backend *device, const sample_op *op) {

@@ -90,17 +90,26 @@ typedef struct {
   operand *output;   // [tokens][heads][head_size]
 } attend_op;
 
+// What each slot keeps from step to step.
+typedef struct {
+  int32_t *last_sampled;  // [slots]
+  uint32_t *tallies;      // [slots][vocabulary]
+  float *biases;          // [slots][vocabulary]
+  uint32_t *masks;        // [slots][mask words]: bit t % 32 of word t / 32 allows token t
+} slot_tables;
+
+#define MASK_WORDS(vocabulary) (((vocabulary) + 31) / 32)
+
 // Scores or samples each row (see sampling.h). A sample is kept as its slot's last, 0 if the row
-// failed, and where the output is `penalized` it is added to the slot's tallies.
+// failed, and where penalties apply it is added to the slot's tallies.
 typedef struct {
   int rows;
   int vocabulary;
   float logit_scale;
   float logit_cap;
   const batch_output *outputs;
-  float *sums;            // [rows][vocabulary]; left undefined
-  uint32_t *tallies;      // [slots][vocabulary]
-  int32_t *last_sampled;  // [slots]
+  float *sums;  // [rows][vocabulary]; left undefined
+  slot_tables slots;
   step_output *results;
 } sample_op;
 

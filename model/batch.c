@@ -52,6 +52,7 @@ typedef struct {
   int32_t *output_row;
   int32_t *pages;
   int page_count;
+  int result_count;
 } packer;
 
 // Copies the part of each page table that the sequence's tokens see.
@@ -67,6 +68,8 @@ static void pack_pages(packer *to, const step_sequence *from, const runner_capac
 }
 
 static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
+  int adjustments = sampling_has_penalties(&from->sampling) * ADJUST_PENALTIES |
+                    from->biased * ADJUST_BIASES | from->masked * ADJUST_MASK;
   for (int i = 0; i < from->output_count; i++) {
     *to->output_row++ = first_row + from->first_output + i;
     *to->output++ = (batch_output){
@@ -74,8 +77,11 @@ static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
         .slot = from->slot,
         .position = from->position + from->first_output + i + 1,
         .target = from->targets ? from->targets[i] : SAMPLE,
-        .penalized = !from->targets && sampling_has_penalties(&from->sampling),
+        .adjustments = from->targets ? 0 : adjustments,
+        .result = to->result_count,
+        .top_count = from->top_count,
     };
+    to->result_count += 1 + from->top_count;
   }
 }
 
@@ -115,5 +121,6 @@ size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *ho
       .pages = (int32_t *)(host + at.pages),
   };
   for (int i = 0; i < plan->sequence_count; i++) pack_sequence(&to, &plan->sequences[i], capacity);
+  out->result_count = to.result_count;
   return at.pages + to.page_count * sizeof(int32_t);
 }

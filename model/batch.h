@@ -21,12 +21,17 @@ typedef struct {
   int32_t count;
 } batch_span;
 
+// Bits that say which of a slot's tables apply.
+enum { ADJUST_PENALTIES = 1, ADJUST_BIASES = 2, ADJUST_MASK = 4 };
+
 typedef struct {
   sampling sampling;
   int32_t slot;
   int32_t position;  // of the token that it predicts
   int32_t target;    // or SAMPLE
-  int32_t penalized;
+  int32_t adjustments;
+  int32_t result;  // its place among the results; its `top_count` likeliest tokens follow
+  int32_t top_count;
 } batch_output;
 
 // Sequences of one token come first, and spans cover the tokens of the others.
@@ -35,6 +40,7 @@ typedef struct {
   int single_count;
   int span_count;
   int output_count;
+  int result_count;
   const batch_token *tokens;
   const batch_span *spans;
   const batch_output *outputs;

@@ -4,8 +4,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#include "model/sampling.h"
-#include "model/weights.h"
+#include "model/backend.h"
 
 #ifdef __CUDACC__
 #define FORMULA static inline __host__ __device__
@@ -39,6 +38,27 @@ FORMULA float penalize(const sampling *rules, float logit, uint32_t tally) {
   uint32_t generated = tally / TALLY_GENERATED;
   if (!generated) return logit;
   return logit - rules->presence_penalty - (float)generated * rules->frequency_penalty;
+}
+
+// Step 1 of sampling.h. A dropped token's logit is -infinity.
+FORMULA float adjust_logit(const sample_op *op, const batch_output *output, float logit,
+                           int token) {
+  size_t at = (size_t)output->slot * op->vocabulary + token;
+  size_t word = (size_t)output->slot * MASK_WORDS(op->vocabulary) + token / 32;
+  if (output->adjustments & ADJUST_PENALTIES) {
+    logit = penalize(&output->sampling, logit, op->slots.tallies[at]);
+  }
+  if (output->adjustments & ADJUST_BIASES) logit += op->slots.biases[at];
+  bool dropped = output->adjustments & ADJUST_MASK && !(op->slots.masks[word] >> token % 32 & 1);
+  return dropped ? -INFINITY : logit;
+}
+
+// Keeps a sample, or TOKEN_FAILED, in its slot.
+FORMULA void keep_sample(const sample_op *op, const batch_output *output, int token) {
+  op->slots.last_sampled[output->slot] = token == TOKEN_FAILED ? 0 : token;
+  if (token != TOKEN_FAILED && output->adjustments & ADJUST_PENALTIES) {
+    op->slots.tallies[(size_t)output->slot * op->vocabulary + token] += TALLY_GENERATED;
+  }
 }
 
 FORMULA uint64_t scramble(uint64_t bits) {

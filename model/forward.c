@@ -43,8 +43,10 @@ status forward_allocate(forward_pass *pass) {
     void *pointer;
     size_t size_bytes;
   } buffers[] = {
-      {&pass->tallies, slots * vocabulary * sizeof(uint32_t)},
-      {&pass->last_sampled, slots * sizeof(int32_t)},
+      {&pass->slots.tallies, slots * vocabulary * sizeof(uint32_t)},
+      {&pass->slots.biases, slots * vocabulary * sizeof(float)},
+      {&pass->slots.masks, slots * MASK_WORDS(vocabulary) * sizeof(uint32_t)},
+      {&pass->slots.last_sampled, slots * sizeof(int32_t)},
       {&pass->hidden, sums * hidden},
       {&pass->block_input, operands * hidden},
       {&pass->expert_input, operands * hidden},
@@ -59,7 +61,7 @@ status forward_allocate(forward_pass *pass) {
       {&pass->expert_gated, operands * most.expert_gated},
       {&pass->expert_sums, sums * most.routes * hidden},
       {&pass->logits, pass->sample_rows * vocabulary * sizeof(float)},
-      {&pass->results, tokens * sizeof(step_output)},
+      {&pass->results, tokens * (1 + TOP_LIMIT) * sizeof(step_output)},
   };
   for (size_t i = 0; i < COUNT_OF(buffers); i++) {
     TRY(pass->device->allocate(pass->device, buffers[i].size_bytes, buffers[i].pointer));
@@ -151,9 +153,8 @@ static void run_head(const forward_pass *pass, const batch *work, int first, int
                                          .logit_cap = model->logit_cap,
                                          .outputs = work->outputs + first,
                                          .sums = pass->logits,
-                                         .tallies = pass->tallies,
-                                         .last_sampled = pass->last_sampled,
-                                         .results = pass->results + first,
+                                         .slots = pass->slots,
+                                         .results = pass->results,
                                      });
 }
 
@@ -166,7 +167,7 @@ static const vector *norm_after(const model_description *model, int layers) {
 void forward_run(const forward_pass *pass, const batch *work) {
   const model_description *model = pass->model;
   pass->device->embed(pass->device, &(embed_op){work, model->embedding, model->embedding_scale,
-                                                pass->last_sampled, pass->hidden});
+                                                pass->slots.last_sampled, pass->hidden});
   join_op first_norm = join_into(pass, work->token_count, norm_after(model, 0));
   pass->device->join(pass->device, &first_norm);
   for (int i = 0; i < model->layer_count; i++) {

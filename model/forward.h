@@ -12,8 +12,7 @@ typedef struct {
 
   // Kept from step to step.
   operand **caches;  // for each layer
-  uint32_t *tallies;
-  int32_t *last_sampled;
+  slot_tables slots;
 
   // A row for each token.
   float *hidden;

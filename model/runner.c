@@ -38,7 +38,7 @@ static status place_weights(backend *device, model_description *model) {
 static status allocate_queue(runner *self) {
   backend *device = self->device;
   size_t array_bytes = batch_bytes_limit(&self->capacity);
-  size_t output_bytes = self->capacity.step_tokens * sizeof(step_output);
+  size_t output_bytes = self->capacity.step_tokens * (1 + TOP_LIMIT) * sizeof(step_output);
   for (int i = 0; i < self->capacity.queue_depth; i++) {
     TRY(device->allocate_host(device, array_bytes, (void **)&self->queue[i].arrays));
     TRY(device->allocate_host(device, output_bytes, (void **)&self->queue[i].outputs));
@@ -119,9 +119,24 @@ void runner_set_history(runner *self, int slot, const int32_t *tokens, int count
   uint32_t *tallies = NEW_ARRAY(uint32_t, vocabulary);
   for (int i = 0; i < generated_from; i++) tallies[tokens[i]] = TALLY_PROMPT;
   for (int i = generated_from; i < count; i++) tallies[tokens[i]] += TALLY_GENERATED;
-  self->device->upload(self->device, self->pass.tallies + slot * vocabulary, tallies,
+  self->device->upload(self->device, self->pass.slots.tallies + slot * vocabulary, tallies,
                        vocabulary * sizeof *tallies);
   free(tallies);
+}
+
+void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
+  size_t vocabulary = self->pass.model->vocabulary;
+  float *table = NEW_ARRAY(float, vocabulary);
+  for (int i = 0; i < count; i++) table[biases[i].token] = biases[i].bias;
+  self->device->upload(self->device, self->pass.slots.biases + slot * vocabulary, table,
+                       vocabulary * sizeof *table);
+  free(table);
+}
+
+void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
+  size_t words = MASK_WORDS(self->pass.model->vocabulary);
+  self->device->upload(self->device, self->pass.slots.masks + slot * words, mask,
+                       words * sizeof *mask);
 }
 
 static void run_pass(void *context) {
@@ -145,7 +160,7 @@ void runner_submit(runner *self, const step *plan) {
     run_pass(self);
   }
   device->download(device, entry->outputs, self->pass.results,
-                   work->output_count * sizeof(step_output));
+                   work->result_count * sizeof(step_output));
   device->mark(device, turn);
 }
 

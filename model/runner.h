@@ -22,6 +22,15 @@ const runner_capacity *runner_get_capacity(const runner *self);
 void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
                         int generated_from);
 
+// Each sets a table for the slot's samples in the steps submitted after it: what is added to some
+// tokens' logits, and which tokens are allowed (bit t % 32 of word t / 32, for the vocabulary).
+typedef struct {
+  int32_t token;
+  float bias;
+} token_bias;
+void runner_set_biases(runner *self, int slot, const token_bias *biases, int count);
+void runner_set_mask(runner *self, int slot, const uint32_t *mask);
+
 // Queues a step, which is not read after the call. Steps run in order, so one may read what the
 // one before it writes.
 void runner_submit(runner *self, const step *plan);

@@ -2,7 +2,8 @@
 //
 //  1. Penalties. A token of the prompt or the output has its logit divided by `repetition_penalty`
 //     if positive, else multiplied. One generated c > 0 times then loses
-//     `presence_penalty` + c * `frequency_penalty`.
+//     `presence_penalty` + c * `frequency_penalty`. Then a token's bias is added, and one that
+//     the mask leaves out is dropped.
 //  2. With a temperature of 0 the highest logit wins. Otherwise logits are divided by it.
 //  3. `top_k` keeps the k highest, `top_p` the fewest of those that hold that share of their
 //     probability, and `min_p` those at least that share as likely as the best. Equal logits are

@@ -10,10 +10,11 @@
 #include "model/sampling.h"
 
 enum { PAGE_TOKENS = 32 };
+enum { TOP_LIMIT = 20 };  // of `top_count`, which is also at most the vocabulary
 
 typedef struct {
   // A number below the runner's `slots` that no other live sequence has. The slot keeps the
-  // sequence's last sampled token and its tallies for the penalties.
+  // sequence's last sampled token and its tallies for the penalties, its biases and its mask.
   int slot;
 
   int position;  // of the first token; the pages hold the keys and values of all before it
@@ -29,6 +30,9 @@ typedef struct {
   int output_count;
   const int32_t *targets;  // the tokens to score, one for each output; NULL: sample the one output
   sampling sampling;
+  bool biased;    // the sample follows the slot's biases
+  bool masked;    // the sample keeps to the slot's mask
+  int top_count;  // each output is followed by this many more: the likeliest tokens, best first
 } step_sequence;
 
 typedef struct {
@@ -39,7 +43,7 @@ typedef struct {
 enum { TOKEN_FAILED = -1 };
 
 typedef struct {
-  int32_t token;  // the sample or the target; TOKEN_FAILED if a logit was not finite
+  int32_t token;  // the sample or the target; TOKEN_FAILED for a non-finite logit or empty mask
   float logprob;  // the model's own, before temperature and penalties
 } step_output;
 

@@ -19,7 +19,7 @@ typedef struct {
   float *sums;
   uint32_t *tallies;
   batch_output outputs[ROWS];
-  step_output results[ROWS];
+  step_output results[ROWS + TOP_LIMIT];  // The last row may list its likeliest.
   int32_t last_sampled[ROWS];
 } rig;
 
@@ -42,9 +42,11 @@ static rig rig_create(int vocabulary, sampling rules) {
       .logit_scale = 1,
       .outputs = device_array(&self, ROWS, sizeof(batch_output)),
       .sums = device_array(&self, ROWS * vocabulary, sizeof(float)),
-      .tallies = device_array(&self, ROWS * vocabulary, sizeof(uint32_t)),
-      .last_sampled = device_array(&self, ROWS, sizeof(int32_t)),
-      .results = device_array(&self, ROWS, sizeof(step_output)),
+      .slots = {device_array(&self, ROWS, sizeof(int32_t)),
+                device_array(&self, ROWS * vocabulary, sizeof(uint32_t)),
+                device_array(&self, ROWS * vocabulary, sizeof(float)),
+                device_array(&self, ROWS * MASK_WORDS(vocabulary), sizeof(uint32_t))},
+      .results = device_array(&self, ROWS + TOP_LIMIT, sizeof(step_output)),
   };
   uint64_t seed = 7;
   for (int i = 0; i < vocabulary; i++) {
@@ -55,7 +57,8 @@ static rig rig_create(int vocabulary, sampling rules) {
     self.sums[random_below(&seed, vocabulary)] = logf(vocabulary) - 3 + 2 * random_float(&seed);
   }
   for (int row = 0; row < ROWS; row++) {
-    self.outputs[row] = (batch_output){rules, row, row, SAMPLE, sampling_has_penalties(&rules)};
+    self.outputs[row] = (batch_output){
+        rules, row, row, SAMPLE, sampling_has_penalties(&rules) * ADJUST_PENALTIES, .result = row};
   }
   return self;
 }
@@ -76,7 +79,8 @@ static void load_sums(rig *self) {
 static void load_tallies(rig *self) {
   size_t count = self->op.vocabulary;
   for (int row = 0; row < ROWS; row++) {
-    self->device->upload(self->device, self->op.tallies + row * count, self->tallies, count * 4);
+    self->device->upload(self->device, self->op.slots.tallies + row * count, self->tallies,
+                         count * 4);
   }
 }
 
@@ -85,7 +89,8 @@ static void run(rig *self) {
   device->upload(device, (void *)self->op.outputs, self->outputs, sizeof self->outputs);
   device->sample(device, &self->op);
   device->download(device, self->results, self->op.results, sizeof self->results);
-  device->download(device, self->last_sampled, self->op.last_sampled, sizeof self->last_sampled);
+  device->download(device, self->last_sampled, self->op.slots.last_sampled,
+                   sizeof self->last_sampled);
   device->mark(device, 0);
   assert_ok(device->wait(device, 0));
 }
@@ -96,7 +101,7 @@ static int *count_draws(rig *self, int draws) {
   for (int round = 0; round < draws / ROWS; round++) {
     for (int row = 0; row < ROWS; row++) self->outputs[row].sampling.seed = round;
     load_sums(self);
-    if (self->outputs[0].penalized) load_tallies(self);
+    if (self->outputs[0].adjustments) load_tallies(self);
     run(self);
     for (int row = 0; row < ROWS; row++) {
       assert_int_in_range(self->results[row].token, 0, self->op.vocabulary - 1);
@@ -198,7 +203,7 @@ TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
   test.op.logit_scale = 1.5F;
   test.op.logit_cap = 30;
   for (int row = 1; row < ROWS; row += 2) {
-    test.outputs[row] = (batch_output){.slot = row, .target = FULL - row};
+    test.outputs[row] = (batch_output){.slot = row, .target = FULL - row, .result = row};
   }
   load_sums(&test);
   load_tallies(&test);
@@ -254,6 +259,49 @@ TEST(a_logit_that_is_not_finite_fails_its_row_alone) {
   rig_destroy(&test);
 }
 
+TEST(biases_and_masks_apply_to_their_own_rows) {
+  rig test = rig_create(SMALL, (sampling){1, 0.7F, 5, 0.9F, .repetition_penalty = 1});
+  backend *device = test.device;
+  slot_tables slots = test.op.slots;
+  device->fill(device, slots.biases, 0, sizeof(float) * ROWS * SMALL);
+  device->fill(device, slots.masks, 0, sizeof(uint32_t) * ROWS * MASK_WORDS(SMALL));
+  device->upload(device, slots.biases + SMALL + 9, &(float){200}, 4);
+  device->upload(device, slots.masks + 2 * MASK_WORDS(SMALL) + 1001 / 32, &(int){1 << 1001 % 32},
+                 4);
+  load_sums(&test);
+  run(&test);
+  rig plain = test;
+
+  test.outputs[1].adjustments = ADJUST_BIASES;
+  test.outputs[2].adjustments = test.outputs[3].adjustments = ADJUST_MASK | ADJUST_BIASES;
+  load_sums(&test);
+  run(&test);
+  assert_int_equal(test.results[1].token, 9);
+  assert_true(test.results[1].logprob < -80);
+  assert_int_equal(test.results[2].token, 1001);
+  assert_int_equal(test.results[3].token, TOKEN_FAILED);
+  assert_memory_equal(test.results + 4, plain.results + 4, (ROWS - 4) * sizeof(step_output));
+  rig_destroy(&test);
+}
+
+TEST(the_likeliest_tokens_are_listed_by_the_models_own_logits) {
+  const int vocabularies[] = {SMALL, FULL};
+  for (size_t i = 0; i < COUNT_OF(vocabularies); i++) {
+    rig test = rig_create(vocabularies[i], (sampling){.top_p = 1, .repetition_penalty = 3});
+    test.outputs[ROWS - 1].top_count = TOP_LIMIT;
+    load_sums(&test);
+    load_tallies(&test);
+    run(&test);
+    token_chance *chances = exact_chances(test.sums, test.tallies, vocabularies[i], &PLAIN);
+    for (int rank = 0; rank < TOP_LIMIT; rank++) {
+      assert_int_equal(test.results[ROWS + rank].token, chances[rank].token);
+      assert_true(fabs(test.results[ROWS + rank].logprob - log(chances[rank].share)) < 1e-4);
+    }
+    free(chances);
+    rig_destroy(&test);
+  }
+}
+
 TEST(noise_is_finite_and_precise_at_the_extreme_bits) {
   for (uint32_t bits = 0; bits < 1000; bits++) {
     assert_true(fabs(gumbel_noise(bits) + log(-log1p(-(bits + 0.5) * 0x1p-32))) < 1e-5);
@@ -275,6 +323,8 @@ int run_sampling_suite(backend_factory *create) {
       cmocka_unit_test(logprobs_follow_the_cap_and_ignore_the_rules),
       cmocka_unit_test(samples_are_tallied),
       cmocka_unit_test(a_logit_that_is_not_finite_fails_its_row_alone),
+      cmocka_unit_test(biases_and_masks_apply_to_their_own_rows),
+      cmocka_unit_test(the_likeliest_tokens_are_listed_by_the_models_own_logits),
       cmocka_unit_test(noise_is_finite_and_precise_at_the_extreme_bits),
   };
   return cmocka_run_group_tests(sampling_tests, NULL, NULL);
