@@ -46,6 +46,7 @@ def sheaf_repositories():
     """Declares every external repository that Sheaf uses."""
     _environment(name = "host")
     _environment(name = "cuda")
+    _environment(name = "memcheck")
     _environment(name = "python")
     _gpu(name = "gpu")
     _stand_in(

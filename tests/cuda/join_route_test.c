@@ -1,0 +1,90 @@
+// The residual stream's joins, and the choice of experts.
+#include <math.h>
+
+#include "tests/cuda/twins.h"
+#include "tests/support/check.h"
+
+static const tolerance FP32 = {1e-5F, 1e-5F};
+
+static void run_join(rig *self, join_op op) {
+  size_t count = (size_t)op.rows * op.width;
+  for (int i = 0; i < JOIN_OUTPUTS; i++) op.outputs[i].values = rig_output(self, count);
+  self->device->join(self->device, &op);
+  rig_show(self, op.hidden, SUMS, count, FP32);
+  for (int i = 0; i < JOIN_OUTPUTS; i++) {
+    rig_show(self, op.outputs[i].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
+  }
+}
+
+static void join(rig *self, const void *details) {
+  enum { ROWS = 3, TERMS = 10 };
+  int width = *(const int *)details;
+  const vector *norms[6];
+  for (int i = 0; i < 6; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
+  rig_start(self, ROWS);
+  join_branch dense = {rig_random_sums(self, ROWS * width, 2), 1, NULL, norms[0]};
+  join_branch experts = {rig_random_sums(self, ROWS * TERMS * width, 3), TERMS,
+                         rig_random_sums(self, ROWS * TERMS, 1), norms[1]};
+  join_op op = {
+      .rows = ROWS,
+      .width = width,
+      .epsilon = 0.01F,
+      .hidden = rig_random_sums(self, ROWS * width, 1),
+      .branches = {dense, experts},
+      .sum_norm = norms[2],
+      .branch_scale = 0.7F,
+      .scalar = 1.2F,
+      .outputs = {{.norm = norms[3]}, {.norm = norms[4]}, {.norm = norms[5]}},
+  };
+  run_join(self, op);
+  op.branches[0].sums = NULL;
+  op.branches[0].norm = op.branches[1].norm = op.sum_norm = op.outputs[0].norm = NULL;
+  run_join(self, op);
+  op.branches[1] = (join_branch){0};
+  op.pick = rig_bytes(self, (int32_t[ROWS]){2, 0, 2}, ROWS * sizeof(int32_t));
+  run_join(self, op);
+}
+
+TEST(joins_agree_at_each_width) {
+  const int widths[] = {8, 576, 2816, 3080, 4096, 5376, 16384};
+  for (size_t i = 0; i < COUNT_OF(widths); i++) assert_twins_agree(join, &widths[i], "join");
+}
+
+typedef struct {
+  int experts;
+  int top_k;
+  bool renormalize;
+} router_shape;
+
+static void route(rig *self, const void *details) {
+  enum { ROWS = 5 };
+  const router_shape *shape = details;
+  int experts = shape->experts;
+  matrix_recipe recipe = {.columns = 8, .parts = {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
+  self->layer.router =
+      (router_block){NULL, random_matrix(self->made, &recipe), shape->top_k, shape->renormalize,
+                     random_vector(self->made, experts, 1, 0.5F)};
+  rig_start(self, ROWS);
+  float *scores = random_floats(self->made, ROWS * experts, 0, 4);
+  for (int i = 0; i < experts; i++) scores[i] = truncf(scores[i] / 3);  // ties, and both zeros
+  scores[ROWS * experts - 2] = NAN;
+  size_t count = ROWS * shape->top_k;
+  route_op op = {ROWS, &self->layer.router, rig_bytes(self, scores, ROWS * experts * sizeof(float)),
+                 rig_output(self, count), rig_output(self, count)};
+  self->device->route(self->device, &op);
+  rig_show(self, op.weights, SUMS, count, FP32);
+  rig_show(self, op.experts, INTEGERS, count - shape->top_k, (tolerance){0});
+}
+
+TEST(routes_agree_with_ties_and_a_nan) {
+  const router_shape shapes[] = {{128, 8, true}, {8, 2, false}, {60, 60, true}, {1024, 10, false}};
+  for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(route, &shapes[i], "route");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(joins_agree_at_each_width),
+      cmocka_unit_test(routes_agree_with_ties_and_a_nan),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

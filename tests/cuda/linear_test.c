@@ -1,0 +1,168 @@
+// Products and the embedding: every encoding, in every role, through every kernel.
+#include "tests/cuda/twins.h"
+#include "tests/support/check.h"
+
+// Rows have length 1 and inputs are within 1, so rounding each weight moves a sum by about 0.001.
+static const tolerance ROUNDED_SUMS = {0.008F, 0};
+static const tolerance EXACT_SUMS = {1e-4F, 0};
+static const tolerance GATED = {0.02F, BF16_ROUNDING};
+
+// Either side of each kernel's tile of inputs, and of each change of kernel.
+static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 32, 33, 65, 150};
+enum { TOKEN_LIMIT = 150, TOP_K = 3 };
+
+typedef struct {
+  matrix_recipe recipe;
+  tolerance allowed;
+} product;
+
+static void multiply(rig *self, const void *details) {
+  const product *job = details;
+  matrix *weights = random_matrix(self->made, &job->recipe);
+  bool routed = weights->bank > 1;
+  bool gated = weights->gate.kind != GATE_NONE;
+  if (routed) {
+    matrix_recipe scores = {.columns = 8, .parts = {{weights->bank, SAMPLE_ENCODINGS[LIKE_BF16]}}};
+    self->layer.router =
+        (router_block){.scores = random_matrix(self->made, &scores), .top_k = TOP_K};
+  }
+  rig_start(self, TOKEN_LIMIT);
+  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) {
+    int tokens = TOKEN_COUNTS[i];
+    size_t rows = routed ? tokens * TOP_K : tokens;
+    route_op routes = {tokens, &self->layer.router, NULL, rig_output(self, rows),
+                       rig_output(self, rows)};
+    if (routed) {
+      float *scores = random_floats(self->made, tokens * weights->bank, 0, 1);
+      for (int t = 0; t < tokens; t++) scores[t * weights->bank] += 1;  // a crowded expert
+      routes.scores = rig_bytes(self, scores, tokens * weights->bank * sizeof(float));
+    }
+    size_t outputs = rows * weights->rows / (gated ? 2 : 1);
+    linear_op op = {tokens, weights, routed ? &routes : NULL,
+                    rig_random_operands(self, (gated ? (size_t)tokens : rows) * weights->columns),
+                    rig_output(self, outputs)};
+    if (routed) self->device->route(self->device, &routes);
+    for (int pass = 0; pass < 2; pass++) {  // The second finds the routes settled.
+      self->device->linear(self->device, &op);
+    }
+    rig_show(self, op.output, gated ? OPERANDS : SUMS, outputs, job->allowed);
+  }
+}
+
+static void check_product(matrix_recipe recipe, tolerance allowed) {
+  assert_twins_agree(multiply, &(product){recipe, allowed},
+                     encoding_describe(&recipe.parts[0].encoding).text);
+}
+
+// Whether a BF16 holds each of its weights, before the row's scale.
+static bool widens_exactly(const encoding *scheme) {
+  if (scheme->code_bits >= 16) return scheme->code == NUMBER_BF16;
+  return scheme->scale == NUMBER_NONE || scheme->scale == NUMBER_E4M3 ||
+         scheme->scale == NUMBER_E8M0;
+}
+
+#define FOR_EACH_ENCODING(scheme)                 \
+  for (const encoding *scheme = SAMPLE_ENCODINGS; \
+       (scheme) < SAMPLE_ENCODINGS + SAMPLE_ENCODING_COUNT; (scheme)++)
+
+static void look_up(rig *self, const void *details) {
+  matrix *table = random_matrix(self->made, details);
+  rig_start(self, table->rows);
+  batch_token *tokens = random_weights_hold(self->made, table->rows, sizeof(batch_token));
+  for (int i = 0; i < table->rows; i++)
+    tokens[i] = (batch_token){.id = i ? i : LAST_SAMPLED, .slot = 1};
+  batch work = {.token_count = table->rows,
+                .tokens = rig_bytes(self, tokens, table->rows * sizeof *tokens)};
+  size_t count = (size_t)table->rows * table->columns;
+  embed_op op = {&work, table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count)};
+  self->device->embed(self->device, &op);
+  // The slack covers a weight whose offset all but cancels it, and a scale's rounded remainder.
+  tolerance allowed = {2e-6F, 1.01F * BF16_ROUNDING};
+  rig_show(self, op.hidden, SUMS, count,
+           widens_exactly(&table->parts[0].encoding) ? (tolerance){0, 1e-6F} : allowed);
+}
+
+TEST(each_weight_is_rounded_at_most_once) {
+  FOR_EACH_ENCODING(scheme) {
+    matrix_recipe recipe = {
+        .columns = 1120, .parts = {{37, *scheme}}, .ordered = scheme->has_zeros};
+    assert_twins_agree(look_up, &recipe, encoding_describe(scheme).text);
+  }
+}
+
+TEST(each_encoding_works_as_packed_projections) {
+  FOR_EACH_ENCODING(scheme) {
+    check_product(
+        (matrix_recipe){
+            .columns = 608, .parts = {{72, *scheme}, {24, *scheme}, {37, *scheme}}, .biased = true},
+        widens_exactly(scheme) ? EXACT_SUMS : ROUNDED_SUMS);
+  }
+}
+
+TEST(each_encoding_works_as_a_gated_bank) {
+  FOR_EACH_ENCODING(scheme) {
+    check_product((matrix_recipe){.bank = 17,
+                                  .columns = 288,
+                                  .parts = {{72, *scheme}, {72, *scheme}},
+                                  .biased = true,
+                                  .gate = {GATE_SILU + (scheme - SAMPLE_ENCODINGS) % 3, 0.7F}},
+                  GATED);
+  }
+}
+
+TEST(gemma_shapes) {
+  encoding dense = SAMPLE_ENCODINGS[LIKE_BF16];
+  encoding nvfp4 = SAMPLE_ENCODINGS[LIKE_NVFP4];
+  gating gelu = {GATE_GELU_TANH, 0};
+  check_product((matrix_recipe){1, 2816, {{2112, dense}, {2112, dense}}, .gate = gelu}, GATED);
+  check_product((matrix_recipe){8, 2816, {{704, nvfp4}, {704, nvfp4}}, .gate = gelu}, GATED);
+  check_product((matrix_recipe){8, 704, {{2816, nvfp4}}, .biased = false}, EXACT_SUMS);
+}
+
+TEST(a_tall_matrix_takes_the_tiled_kernel) {
+  check_product((matrix_recipe){.columns = 96, .parts = {{20003, SAMPLE_ENCODINGS[LIKE_Q8_0]}}},
+                ROUNDED_SUMS);
+}
+
+TEST(parts_may_differ_in_encoding_and_in_order) {
+  encoding awq = SAMPLE_ENCODINGS[LIKE_AWQ];
+  encoding q6 = SAMPLE_ENCODINGS[LIKE_Q6_K];
+  encoding dense = SAMPLE_ENCODINGS[LIKE_F16];
+  gating silu = {GATE_SILU, 0};
+  for (int ordered = 0; ordered < 2; ordered++) {
+    check_product(
+        (matrix_recipe){1, 256, {{50, awq}, {48, dense}, {16, q6}}, ordered, .biased = true},
+        ROUNDED_SUMS);
+    check_product((matrix_recipe){1, 256, {{40, dense}, {40, q6}}, ordered, true, silu}, GATED);
+    check_product((matrix_recipe){5, 256, {{40, awq}, {40, q6}}, ordered, true, silu}, GATED);
+    check_product((matrix_recipe){5, 256, {{50, awq}}, ordered, .biased = true}, ROUNDED_SUMS);
+  }
+}
+
+TEST(rarer_scales_and_groups) {
+  const encoding schemes[] = {
+      {NUMBER_UNSIGNED, 4, NUMBER_F32, 96, .has_zeros = true},
+      {NUMBER_UNSIGNED, 8, NUMBER_BF16, 608, .has_zeros = true},
+      {NUMBER_UNSIGNED, 8, NUMBER_F32, 64, .has_offsets = true},
+      {NUMBER_UNSIGNED, 6, NUMBER_F16, 64, .has_offsets = true},
+      {NUMBER_UNSIGNED, 5, NUMBER_INT8, 32, .has_offsets = true},
+      {NUMBER_E5M2, 8, NUMBER_BF16, .group = 128},
+      {NUMBER_E4M3, 8, NUMBER_F16, .group = 32},
+  };
+  for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+    check_product((matrix_recipe){.columns = 608, .parts = {{40, schemes[i]}}}, ROUNDED_SUMS);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_weight_is_rounded_at_most_once),
+      cmocka_unit_test(each_encoding_works_as_packed_projections),
+      cmocka_unit_test(each_encoding_works_as_a_gated_bank),
+      cmocka_unit_test(gemma_shapes),
+      cmocka_unit_test(a_tall_matrix_takes_the_tiled_kernel),
+      cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
+      cmocka_unit_test(rarer_scales_and_groups),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,72 @@
+"""CUDA C++ libraries, compiled by the pinned nvcc."""
+
+load("@host//:prefix.bzl", "PREFIX")
+
+# Hopper has code of its own. Ampere and Ada run the sm_80 code, and later cards compile its PTX.
+_ARCHITECTURES = [
+    "-gencode=arch=compute_90,code=sm_90",
+    # TUNE     "-gencode=arch=compute_80,code=[sm_80,compute_80]",
+]
+
+_FLAGS = [
+    "-std=c++20",
+    "-O3",
+    "--Werror=all-warnings",
+    "--compress-mode=size",
+    "--compiler-bindir=" + PREFIX + "/bin/x86_64-conda-linux-gnu-g++",
+    "--compiler-options=-fPIC,-Wall,-Werror",
+    "-I.",
+]
+
+NEEDS_CUDA = select({
+    "//tools/rules:without_cuda": ["//tools/rules:unavailable"],
+    "//conditions:default": [],
+})
+
+def _cuda_objects_impl(ctx):
+    headers = depset(
+        ctx.files.hdrs,
+        transitive = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps],
+    )
+    objects = []
+    for source in ctx.files.srcs:
+        compiled = ctx.actions.declare_file("_{}/{}.o".format(ctx.label.name, source.basename))
+        ctx.actions.run(
+            executable = ctx.executable._nvcc,
+            arguments = _FLAGS + _ARCHITECTURES + ["-c", source.path, "-o", compiled.path],
+            inputs = depset([source], transitive = [headers]),
+            outputs = [compiled],
+            mnemonic = "Nvcc",
+            progress_message = "Compiling " + source.short_path,
+            use_default_shell_env = True,
+        )
+        objects.append(compiled)
+    return [DefaultInfo(files = depset(objects))]
+
+_cuda_objects = rule(
+    implementation = _cuda_objects_impl,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "hdrs": attr.label_list(allow_files = True),
+        "srcs": attr.label_list(allow_files = [".cu"]),
+        "_nvcc": attr.label(default = "@cuda//:nvcc", executable = True, cfg = "exec"),
+    },
+)
+
+def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
+    """A library of .cu files and their private headers. --config=cpu leaves it out."""
+    _cuda_objects(
+        name = name + "_objects",
+        srcs = srcs,
+        hdrs = hdrs,
+        deps = deps,
+        target_compatible_with = NEEDS_CUDA,
+    )
+    native.cc_library(
+        name = name,
+        srcs = [name + "_objects"],
+        deps = deps + ["@cuda//:runtime"],
+        linkstatic = True,
+        target_compatible_with = NEEDS_CUDA,
+        **kwargs
+    )
