@@ -51,15 +51,23 @@ INLINE void weigh(softmax *state, int v, int first, int count, panel_column *sco
   state->total[v] = total;
 }
 
+// Keys and values are read across their rows, in an order that the processor cannot foresee.
+INLINE void prefetch(const float *rows, int count) {
+  for (int i = 0; i < count; i += CACHE_LINE_WORDS) __builtin_prefetch(rows + i);
+}
+
 // Takes in `count` keys of one page, and their values.
 INLINE void attend_page(softmax *state, int vectors, const float *keys, int first, int count) {
   int size = state->block->head_size;
   const float *inputs[MAX(size, PAGE_TOKENS)];
   _Alignas(64) panel_column scores[PAGE_TOKENS] = {0};
+  const float *values = keys + PAGE_TOKENS * size;
+  prefetch(keys, count * size);
+  prefetch(values, count * size);
   for (int i = 0; i < count; i++) inputs[i] = keys + i * size;
   accumulate((tile_terms){state->queries, size, 0, 1, vectors}, inputs, count, scores);
   for (int v = 0; v < vectors; v++) weigh(state, v, first, count, scores);
-  for (int d = 0; d < size; d++) inputs[d] = keys + PAGE_TOKENS * size + d;
+  for (int d = 0; d < size; d++) inputs[d] = values + d;
   accumulate((tile_terms){scores, count, 0, size, vectors}, inputs, size, state->sums);
 }
 

@@ -20,7 +20,7 @@ enum { LANES = 8, TILE_INPUTS = 6 };
 enum { LANES = 4, TILE_INPUTS = 4 };
 #endif
 
-enum { PANEL_VECTORS = 2, PANEL_ROWS = PANEL_VECTORS * LANES };
+enum { PANEL_VECTORS = 2, PANEL_ROWS = PANEL_VECTORS * LANES, CACHE_LINE_WORDS = 16 };
 
 #define VECTOR __attribute__((vector_size(4 * LANES), aligned(4), may_alias))
 typedef float floats VECTOR;

@@ -7,7 +7,7 @@
 #include "cpu/kernels/tile.h"
 
 enum { CHUNK_COLUMNS = 256, SHORT_CHUNK_COLUMNS = 64, FEW_INPUTS = 16 };
-enum { CACHE_LINE_WORDS = 16, PREFETCH_WORDS = 1024 };
+enum { PREFETCH_WORDS = 1024 };
 
 // weight = (value - zero) * scale + offset
 typedef struct {
