@@ -86,7 +86,9 @@ static void print_architecture(const model_files *files) {
            layer->experts.down->columns, layer->router.top_k);
     break;
   }
-  printf("tokenizer: %s\n", files->checkpoint->tokenizer.bytes ? "tokenizer.json" : "none");
+  bool inside = json_object_get(files->checkpoint->gguf.keys, "tokenizer.ggml.tokens");
+  const char *beside = files->checkpoint->tokenizer.bytes ? "tokenizer.json" : "none";
+  printf("tokenizer: %s\n", inside ? "in the GGUF file" : beside);
 }
 
 static void print_group(const weight_group *group, const char *format) {

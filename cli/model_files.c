@@ -5,7 +5,7 @@
 #include "checkpoint/hub/hub.h"
 
 static char *default_name(const char *operand, const char *path) {
-  if (strcmp(operand, path) != 0) return duplicate(operand, strcspn(operand, "@"));
+  if (strcmp(operand, path) != 0) return duplicate(operand, strcspn(operand, "@:"));
   char *whole = realpath(path, NULL);
   char *name = format_string("%s", basename(whole ? whole : path));
   free(whole);

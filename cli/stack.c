@@ -9,6 +9,7 @@
 #include "coordinator/text_front.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
+#include "text/files.h"
 #include "worker/engine.h"
 
 // Part of the load, on a thread of its own. A zeroed one has succeeded.
@@ -30,7 +31,8 @@ struct stack {
   model_files files;
   errand making_device, making_tokenizer, making_fingerprint;
   backend *device;
-  tokenizer *vocabulary;
+  named_files text_files;
+  language *language;
   fingerprint fingerprint;
 
   runner *runner;
@@ -63,11 +65,9 @@ static status make_device(stack *self) {
 }
 
 static status make_tokenizer(stack *self) {
-  const mapped_file *file = &self->files.checkpoint->tokenizer;
-  if (!file->bytes) return ok();
-  status result =
-      tokenizer_from_json((const char *)file->bytes, file->size_bytes, &self->vocabulary);
-  return with_context(result, "%s", file->path);
+  TRY(text_files_read(self->files.checkpoint, &self->text_files));
+  return with_context(language_load(&self->text_files, &self->language), "%s",
+                      self->files.checkpoint->path);
 }
 
 static status make_fingerprint(stack *self) {
@@ -96,11 +96,11 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
 
 status stack_encode(stack *self, byte_string text, token_array *tokens) {
   TRY(errand_wait(&self->making_tokenizer));
-  if (!self->vocabulary) {
-    return failure(STATUS_FAILED_PRECONDITION, "%s has no tokenizer.json; use --prompt-ids",
+  if (!self->language) {
+    return failure(STATUS_FAILED_PRECONDITION, "%s has no tokenizer; use --prompt-ids",
                    self->asked->model);
   }
-  return tokenizer_encode(self->vocabulary, (const char *)text.data, text.len,
+  return tokenizer_encode(self->language->vocabulary, (const char *)text.data, text.len,
                           (encode_options){.add_special = true, .parse_special = true}, tokens);
 }
 
@@ -122,7 +122,7 @@ static void start_services(stack *self, loop *owner) {
       .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
                  runner_get_capacity(self->runner)->context, opened->default_sampling},
       .device = self->device->name,
-      .has_tokenizer = self->vocabulary != NULL,
+      .has_tokenizer = self->language != NULL,
       .load_seconds = clock_seconds() - self->opened_at,
   };
   engine_options options = {
@@ -134,7 +134,7 @@ static void start_services(stack *self, loop *owner) {
   session_limits limits = DEFAULT_SESSION_LIMITS;
   if (self->asked->session_ttl > 0) limits.idle_seconds = self->asked->session_ttl;
   self->engine = engine_create(owner, self->runner, &options);
-  self->text_front = text_front_create(self->vocabulary, self->engine);
+  self->text_front = text_front_create(self->language, self->engine);
   self->sessions = sessions_create(&self->facts.served, limits, self->text_front);
 }
 
@@ -168,7 +168,8 @@ void stack_destroy(stack *self) {
   }
   runner_destroy(self->runner);
   if (self->device) self->device->destroy(self->device);
-  if (self->vocabulary) tokenizer_destroy(self->vocabulary);
+  language_destroy(self->language);
+  text_files_deinit(&self->text_files);
   model_files_close(&self->files);
   free(self);
 }

@@ -85,10 +85,10 @@ static status start(service *base, call *incoming) {
   return call_forward(incoming, self->below);
 }
 
-service *text_front_create(const tokenizer *vocabulary, service *below) {
+service *text_front_create(const language *speech, service *below) {
   text_front *self = NEW(text_front);
   self->base = (service){.loop = below->loop, .start = start};
-  self->vocabulary = vocabulary;
+  self->vocabulary = speech ? speech->vocabulary : NULL;
   self->below = below;
   self->short_texts.thread = loop_create();
   self->long_texts.thread = loop_create();

@@ -5,11 +5,11 @@
 #pragma once
 
 #include "rpc/inference.h"
-#include "text/tokenizer.h"
+#include "text/language.h"
 
-// The tokenizer must outlive the layer. With NULL, as in a bare worker, replies have no text, and
+// The language must outlive the layer. With NULL, as in a bare worker, replies have no text, and
 // calls that need a tokenizer are refused.
-service *text_front_create(const tokenizer *vocabulary, service *below);
+service *text_front_create(const language *speech, service *below);
 
 // Once its callers have seen every call end, and before the layer below.
 void text_front_destroy(service *base);

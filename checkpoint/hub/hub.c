@@ -21,11 +21,11 @@ static status find_latest(const repository *repo, patience wait, snapshot *out) 
   return snapshot_list(out, wait);
 }
 
-// Fills in both snapshots as far as it needs, and points to the folder to use.
-static status choose_folder(const repository *repo, snapshot *cached, snapshot *latest,
-                            const char **out_folder) {
+// Fills in both snapshots as far as it needs, and points to the one to use.
+static status choose_snapshot(const repository *repo, snapshot *cached, snapshot *latest,
+                              const snapshot **out) {
   status in_cache = find_cached(repo, cached);
-  *out_folder = cached->folder;
+  *out = cached;
   if (repo->settings->offline) return with_context(in_cache, "HF_HUB_OFFLINE is set");
   bool has_copy = in_cache.code == STATUS_OK;
   status on_hub = find_latest(repo, has_copy ? ASK_BRIEFLY : ASK_PATIENTLY, latest);
@@ -35,16 +35,16 @@ static status choose_folder(const repository *repo, snapshot *cached, snapshot *
   }
   TRY(on_hub);
   TRY(snapshot_download(latest));
-  *out_folder = latest->folder;
+  *out = latest;
   // The revision moves last, so an interrupted update leaves the earlier copy in use.
   return repository_save_commit(repo, latest->commit);
 }
 
 static status resolve_repository(const repository *repo, char **out_path) {
   snapshot cached = {0}, latest = {0};
-  const char *folder;
-  status result = choose_folder(repo, &cached, &latest, &folder);
-  if (result.code == STATUS_OK) *out_path = format_string("%s", folder);
+  const snapshot *chosen;
+  status result = choose_snapshot(repo, &cached, &latest, &chosen);
+  if (result.code == STATUS_OK) *out_path = snapshot_model_path(chosen);
   snapshot_deinit(&cached);
   snapshot_deinit(&latest);
   return result;

@@ -9,5 +9,6 @@
 #include "base/status.h"
 
 // `model` is a folder or file that exists, whose path is returned as it is, or ID[@REVISION],
-// which gives the folder of that snapshot. The caller frees the path.
+// which gives the folder of that snapshot. A repository of GGUF files gives one of them, which
+// ID[@REVISION]:FILE chooses. The caller frees the path.
 MUST_USE status hub_resolve(const char *model, char **out_path);

@@ -31,7 +31,7 @@ static bool is_repository_id(const char *id) {
 }
 
 bool repository_init(repository *repo, const hub_settings *settings, const char *model) {
-  const char *at_sign = strchrnul(model, '@');
+  const char *at_sign = model + strcspn(model, "@:"), *colon = strchrnul(at_sign, ':');
   char *id = duplicate(model, at_sign - model);
   const char *slash = strchrnul(id, '/');
   char *name = format_string("models--%.*s%s%s", (int)(slash - id), id, *slash ? "--" : "",
@@ -39,7 +39,9 @@ bool repository_init(repository *repo, const hub_settings *settings, const char 
   *repo = (repository){
       .settings = settings,
       .id = id,
-      .revision = format_string("%s", *at_sign ? at_sign + 1 : "main"),
+      .revision =
+          *at_sign == '@' ? duplicate(at_sign + 1, colon - at_sign - 1) : format_string("main"),
+      .file = *colon ? format_string("%s", colon + 1) : NULL,
       .folder = format_string("%s/%s", settings->cache, name),
       .lock_folder = format_string("%s/.locks/%s", settings->cache, name),
   };
@@ -50,6 +52,7 @@ bool repository_init(repository *repo, const hub_settings *settings, const char 
 void repository_deinit(repository *repo) {
   free(repo->id);
   free(repo->revision);
+  free(repo->file);
   free(repo->folder);
   free(repo->lock_folder);
 }

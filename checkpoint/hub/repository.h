@@ -18,11 +18,12 @@ typedef struct {
   const hub_settings *settings;
   char *id;
   char *revision;
+  char *file;  // which GGUF file; NULL: unsaid
   char *folder;
   char *lock_folder;
 } repository;
 
-// Parses ID[@REVISION], and returns false if `model` is no such thing. Either way the result
+// Parses ID[@REVISION][:FILE], and returns false if `model` is no such thing. Either way the result
 // needs `repository_deinit`.
 bool repository_init(repository *repo, const hub_settings *settings, const char *model);
 void repository_deinit(repository *repo);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "checkpoint/hub/disk.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/hub/gguf_choice.h"
 
 static const char CONFIG[] = "config.json";
 static const char INDEX[] = "model.safetensors.index.json";
@@ -98,10 +99,16 @@ static status add_shards(const json_t *index, json_t *names) {
   return ok();
 }
 
+static bool is_gguf(const snapshot *self) {
+  if (self->repo->file) return true;
+  return !has_file(self, INDEX) && !has_file(self, WEIGHTS) && has_gguf(self->files);
+}
+
 // The files that say whether there is access, and which shards there are.
 static status name_first_files(const snapshot *self, json_t *names) {
+  if (is_gguf(self)) return choose_gguf(self->files, self->repo->file, names);
   if (self->files && !has_file(self, INDEX) && !has_file(self, WEIGHTS)) {
-    return failure(STATUS_NOT_FOUND, "the repository has neither %s nor %s", WEIGHTS, INDEX);
+    return failure(STATUS_NOT_FOUND, "the repository has neither %s nor %s, and no GGUF file", WEIGHTS, INDEX);
   }
   add_name(names, CONFIG);
   if (has_file(self, INDEX)) add_name(names, INDEX);
@@ -109,6 +116,7 @@ static status name_first_files(const snapshot *self, json_t *names) {
 }
 
 static status name_other_files(const snapshot *self, json_t *names) {
+  if (is_gguf(self)) return ok();
   for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
     if (has_file(self, OPTIONAL_FILES[i])) add_name(names, OPTIONAL_FILES[i]);
   }
@@ -183,4 +191,13 @@ status snapshot_download(const snapshot *self) {
   // later, since only the list tells an interrupted download from a model with no tokenizer.
   save_tree(self);
   return with_names(self, name_other_files, download_missing);
+}
+
+char *snapshot_model_path(const snapshot *self) {
+  json_t *names = json_object();
+  bool is_file = is_gguf(self) && name_first_files(self, names).code == STATUS_OK;
+  char *path = format_string("%s%s%s", self->folder, is_file ? "/" : "",
+                             is_file ? json_object_iter_key(json_object_iter(names)) : "");
+  json_decref(names);
+  return path;
 }

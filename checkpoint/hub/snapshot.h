@@ -26,3 +26,6 @@ MUST_USE status snapshot_list(snapshot *self, patience wait);
 
 // Downloads the needed files that are missing. The list must be known.
 MUST_USE status snapshot_download(const snapshot *self);
+
+// Of a snapshot that is whole: its folder, or its GGUF file. The caller frees it.
+char *snapshot_model_path(const snapshot *self);

@@ -20,7 +20,7 @@ static const char TOKENIZER_JSON[] =
     " 'model': {'type': 'BPE', 'merges': [['a', 'b']],"
     "   'vocab': {'<s>': 0, 'a': 1, 'b': 2, 'c': 3, 'ab': 4, 'Ā': 5, 'Ã': 6, '©': 7}}}";
 
-static tokenizer *vocabulary;
+static language *speech;
 static fake_engine *engine;
 static service *text, *front;
 static char id[33];
@@ -30,7 +30,7 @@ static int create_stack(void **state) {
   static const served_model served = {
       "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}};
   engine = fake_engine_create();
-  text = text_front_create(vocabulary, fake_engine_service(engine));
+  text = text_front_create(speech, fake_engine_service(engine));
   front = sessions_create(&served, DEFAULT_SESSION_LIMITS, text);
   id[0] = '\0';
   return 0;
@@ -41,7 +41,8 @@ static int create_with_tokenizer(void **state) {
   for (size_t i = 0; i < sizeof json; i++) {
     json[i] = TOKENIZER_JSON[i] == '\'' ? '"' : TOKENIZER_JSON[i];
   }
-  assert_ok(tokenizer_from_json(json, sizeof json - 1, &vocabulary));
+  named_file file = {"tokenizer.json", json, sizeof json - 1};
+  assert_ok(language_load(&(named_files){&file, 1, 1}, &speech));
   return create_stack(state);
 }
 
@@ -50,8 +51,8 @@ static int tear_down(void **state) {
   sessions_destroy(front);
   text_front_destroy(text);
   fake_engine_destroy(engine);
-  if (vocabulary) tokenizer_destroy(vocabulary);
-  vocabulary = NULL;
+  language_destroy(speech);
+  speech = NULL;
   return 0;
 }
 

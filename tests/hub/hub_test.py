@@ -227,6 +227,33 @@ def test_a_single_file_of_weights_or_none(user, hub):
     assert "neither model.safetensors nor" in user.failure()
 
 
+PARTS = [f"big/m-Q8_0-0000{i}-of-00002.gguf" for i in (1, 2)]
+GGUFS = ["m-F16.gguf", "m-BF16.gguf", "m.Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "mmproj-F16.gguf", *PARTS]
+
+
+@pytest.mark.parametrize(
+    ("published", "suffix", "fetched"),
+    [
+        (GGUFS, ":f16", ["m-F16.gguf"]),
+        (GGUFS, "@main:m.Q4_K_M.gguf", ["m.Q4_K_M.gguf"]),
+        (GGUFS, ":Q8_0", PARTS),
+        (["mmproj-F16.gguf", "config.json", *PARTS], "", PARTS),
+    ],
+)
+def test_takes_one_gguf_model(user, hub, published, suffix, fetched):
+    folder = user.folder / "snapshots" / hub.publish({name: name.encode() for name in published})
+    assert user.resolve(REPO + suffix) == folder / fetched[0]
+    assert sorted(str(p.relative_to(folder)) for p in folder.rglob("*.*")) == fetched
+    assert user.resolve(REPO + suffix, HF_HUB_OFFLINE="1") == folder / fetched[0]
+
+
+def test_lists_the_gguf_files_to_choose_from(user, hub):
+    hub.publish({name: b"" for name in GGUFS})
+    assert "one of F16, BF16, Q4_K_M, Q4_K_M, Q8_0" in user.failure()
+    assert "one of m.Q4_K_M.gguf, m-UD-Q4_K_M.gguf" in user.failure(REPO + ":q4_k_m")
+    assert "no GGUF file fits" in user.failure(REPO + ":Q2_K")
+
+
 def test_a_local_path_wins(user, hub):
     (user.home / REPO).mkdir(parents=True)
     assert user.resolve() == Path(REPO)

@@ -24,7 +24,7 @@ def git_hash(data):
 
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".gguf"))
 
 
 class MockHub:

@@ -1,4 +1,4 @@
-// Lets Python drive a tokenizer. Usage: driver TOKENIZER_JSON
+// Lets Python drive a tokenizer. Usage: driver TOKENIZER_JSON, or a GGUF file's keys as JSON
 //
 // Each line of input is a JSON request, and gets a line of JSON:
 //   {"text", "add_special", "parse_special"}  ->  {"ids", "seconds"}
@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "tests/text/load.h"
 #include "text/detokenizer.h"
 
 static void require(status result) {
@@ -64,8 +65,9 @@ int main(int argc, char **argv) {
   if (argc != 2) return 2;
   mapped_file file;
   require(file_map(argv[1], &file));
-  tokenizer *vocabulary;
-  require(tokenizer_from_json((const char *)file.bytes, file.size_bytes, &vocabulary));
+  language *speech = NULL;
+  require(load_language((const char *)file.bytes, file.size_bytes, &speech));
+  const tokenizer *vocabulary = speech->vocabulary;
   file_unmap(&file);
   char *line = NULL;
   size_t capacity;
@@ -79,6 +81,6 @@ int main(int argc, char **argv) {
     json_decref(request);
   }
   free(line);
-  tokenizer_destroy(vocabulary);
+  language_destroy(speech);
   return 0;
 }

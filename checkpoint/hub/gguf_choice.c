@@ -1,0 +1,95 @@
+#include "checkpoint/hub/gguf_choice.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "checkpoint/hub/repository.h"
+
+#define NUMBER "[0-9][0-9][0-9][0-9][0-9]"
+
+typedef ARRAY(char) text_buffer;
+
+static bool is_part(const char *name) {
+  return fnmatch("*-" NUMBER "-of-" NUMBER ".gguf", name, 0) == 0;
+}
+
+// The length of what all of a model's parts begin with.
+static size_t stem_length(const char *name) {
+  return strlen(name) - strlen(is_part(name) ? "-00001-of-00002.gguf" : ".gguf");
+}
+
+// A whole model or its first part, and not a vision tower.
+static bool is_model(const char *name) {
+  if (fnmatch("*.gguf", name, 0) != 0 || strstr(name, "mmproj") || !is_safe_name(name)) return false;
+  return !is_part(name) || strncmp(name + stem_length(name), "-00001", strlen("-00001")) == 0;
+}
+
+static bool ends_with_words(const char *name, const char *words) {
+  size_t stem = stem_length(name), size = strlen(words);
+  if (size > stem || strncasecmp(name + stem - size, words, size) != 0) return false;
+  return size == stem || strchr("-_./", name[stem - size - 1]);
+}
+
+// A name's last word, such as "Q4_K_M", is enough to choose by, and keeps a long list short.
+static void append_choice(text_buffer *list, const char *name, bool whole) {
+  size_t end = whole ? strlen(name) : stem_length(name), start = whole ? 0 : end;
+  while (start > 0 && !strchr("-./", name[start - 1])) start--;
+  if (list->count) ARRAY_APPEND(list, ", ", 2);
+  ARRAY_APPEND(list, name + start, end - start);
+}
+
+static status refuse(json_t *files, const char *wanted, size_t matches) {
+  text_buffer list = {0};
+  bool narrowed = wanted && matches > 0;
+  const char *name;
+  json_t *unused;
+  json_object_foreach(files, name, unused) {
+    if (!is_model(name) || (narrowed && !ends_with_words(name, wanted))) continue;
+    append_choice(&list, name, narrowed);
+  }
+  ARRAY_PUSH(&list, '\0');
+  status result = failure(matches ? STATUS_INVALID_ARGUMENT : STATUS_NOT_FOUND,
+                          "%s: write ID:FILE, where FILE is one of %s",
+                          matches ? "several GGUF files fit" : "no GGUF file fits", list.items);
+  free(list.items);
+  return result;
+}
+
+static void add_parts(const char *first, json_t *names) {
+  json_object_set_new(names, first, json_null());
+  if (!is_part(first)) return;
+  int stem = (int)stem_length(first);
+  long count = strtol(first + stem + strlen("-00001-of-"), NULL, 10);
+  for (long number = 2; number <= count; number++) {
+    char *name = format_string("%.*s-%05ld-of-%05ld.gguf", stem, first, number, count);
+    json_object_set_new(names, name, json_null());
+    free(name);
+  }
+}
+
+status choose_gguf(json_t *files, const char *wanted, json_t *names) {
+  if (!has_gguf(files)) return failure(STATUS_NOT_FOUND, "there is no GGUF file to choose");
+  bool is_exact = wanted && json_object_get(files, wanted) && is_model(wanted);
+  const char *name, *chosen = NULL;
+  size_t matches = 0;
+  json_t *unused;
+  json_object_foreach(files, name, unused) {
+    if (!is_model(name)) continue;
+    if (is_exact ? strcmp(name, wanted) != 0 : wanted && !ends_with_words(name, wanted)) continue;
+    chosen = name;
+    matches++;
+  }
+  if (matches != 1) return refuse(files, wanted, matches);
+  add_parts(chosen, names);
+  return ok();
+}
+
+bool has_gguf(json_t *files) {
+  const char *name;
+  json_t *unused;
+  json_object_foreach(files, name, unused) {
+    if (is_model(name)) return true;
+  }
+  return false;
+}

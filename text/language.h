@@ -1,0 +1,16 @@
+// What a model needs for text: its tokenizer and its way with chats. Immutable, so it may be shared.
+#pragma once
+
+#include "base/named_file.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+  tokenizer *vocabulary;
+} language;
+
+// From the files of text/files.h, which may be released afterwards. `*out` is NULL if they hold no
+// tokenizer.
+MUST_USE status language_load(const named_files *files, language **out);
+
+// Accepts NULL.
+void language_destroy(language *self);
