@@ -124,9 +124,9 @@ static void mark_paired_rows(const translation *self) {
 // Mistral and Mixtral are "llama" too.
 static void finish_llama(const translation *self) {
   mark_paired_rows(self);
-  if (json_number_value(get(self, "expert_count")) > 0) {
-    json_object_set_new(self->config, "model_type", json_string("mixtral"));
-  }
+  const char *type = get(self, "attention.sliding_window") ? "mistral" : "llama";
+  if (json_number_value(get(self, "expert_count")) > 0) type = "mixtral";
+  json_object_set_new(self->config, "model_type", json_string(type));
 }
 
 static void finish_granite(const translation *self) {
@@ -190,7 +190,7 @@ static void finish_gemma4(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
-  set_flag(self, "enable_moe_block", json_number_value(get(self, "expert_count")) > 0);
+  set_flag(self, "enable_moe_block", find_stored(self, "blk.0.ffn_gate_inp.weight"));
   char *last_value =
       format_string("blk.%.0f.attn_v.weight", json_number_value(get(self, "block_count")) - 1);
   set_flag(self, "attention_k_eq_v", !find_stored(self, last_value));

@@ -7,6 +7,7 @@ status tensor_measure(const tensor *self, size_t *size_bytes) {
   const int64_t value_limit = (int64_t)1 << 48;
   const tensor_shape *shape = &self->shape;
   int64_t values = 1;
+  int64_t last_size = 1;
   int64_t bound = 1;  // counts an empty axis as 1, so that no part of the shape overflows either
   for (int axis = 0; axis < shape->rank; axis++) {
     int64_t size = shape->sizes[axis];
@@ -14,11 +15,11 @@ status tensor_measure(const tensor *self, size_t *size_bytes) {
       return failure(STATUS_INVALID_ARGUMENT, "the shape %s is absurd", shape_describe(shape).text);
     }
     values *= size;
+    last_size = size;
     bound *= size ? size : 1;
   }
   const tensor_type *type = self->type;
-  if (type->kind != TENSOR_OTHER &&
-      (shape->rank ? shape->sizes[shape->rank - 1] : 1) % type->block_values) {
+  if (type->kind != TENSOR_OTHER && last_size % type->block_values) {
     return failure(STATUS_INVALID_ARGUMENT, "the shape %s is not whole %s blocks of %d",
                    shape_describe(shape).text, type->name, type->block_values);
   }

@@ -134,10 +134,9 @@ INLINED void apply_terms(const encoding *scheme, const planes *row, int first, i
   float row_scale = value_of(NUMBER_F32, load(row->bytes[PLANE_ROW_SCALES], 0, 4));
   int group = scheme->group ? scheme->group : end;
   int first_group = first / group;
-  group_terms terms;
-  terms.scales[0] = 1;
-  if (scheme->group)
-    read_terms(scheme, row, first_group, DIVIDE_UP(end, group) - first_group, &terms);
+  int count = DIVIDE_UP(end, group) - first_group;
+  group_terms terms = {.scales = {1}};
+  if (scheme->group) read_terms(scheme, row, first_group, count, &terms);
 
   const encoding plain = *scheme;  // which the stores below cannot change
   for (int g = 0, k = first; k < end; g++) {

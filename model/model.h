@@ -29,6 +29,7 @@ typedef struct {
   const char *role;    // such as "attention" or "experts"
   const char *format;  // such as "NVFP4"
   encoding_name encoding;
+  size_t weight_count;
   size_t size_bytes;   // once encoded
   size_t token_bytes;  // of those, what decoding one token reads
 } weight_usage;

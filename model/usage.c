@@ -13,6 +13,7 @@ static void add(usage_list *list, weight_usage more) {
         strcmp(same->encoding.text, more.encoding.text) != 0) {
       continue;
     }
+    same->weight_count += more.weight_count;
     same->size_bytes += more.size_bytes;
     same->token_bytes += more.token_bytes;
     return;
@@ -24,10 +25,11 @@ static void add(usage_list *list, weight_usage more) {
 static void add_matrix(usage_list *list, const char *role, const matrix *weights, int chosen) {
   for (int i = 0; weights && i < weights->part_count; i++) {
     const matrix_part *part = &weights->parts[i];
+    size_t rows = (size_t)weights->bank * part->rows;
     size_t row_bytes = encoding_row_bytes(&part->encoding, weights->columns);
     if (weights->bias) row_bytes += sizeof(float);
     add(list, (weight_usage){role, matrix_part_format(part), encoding_describe(&part->encoding),
-                             row_bytes * part->rows * weights->bank,
+                             rows * weights->columns, rows * row_bytes,
                              chosen ? row_bytes * part->rows * chosen : row_bytes});
   }
 }
@@ -63,8 +65,9 @@ weight_usage *model_list_usage(const model *self, int *count) {
 
   encoding_name f32 = encoding_describe(&(encoding){.code = NUMBER_F32, .code_bits = 32});
   for (int i = 0; i < description->vector_count; i++) {
-    size_t size_bytes = description->vectors[i]->length * sizeof(float);
-    add(&list, (weight_usage){"vectors", "dense", f32, size_bytes, size_bytes});
+    size_t length = description->vectors[i]->length;
+    size_t size_bytes = length * sizeof(float);
+    add(&list, (weight_usage){"vectors", "dense", f32, length, size_bytes, size_bytes});
   }
   *count = (int)list.count;
   return list.items;

@@ -47,7 +47,9 @@ static void scale_as_llama3(loader *from, attention_block *block) {
 }
 
 static float period(double theta, int pair, int head_size) {
-  return (float)pow((float)theta, (float)(2 * pair) / (float)head_size);
+  double base = (float)theta;
+  double exponent = (float)(2 * pair) / (float)head_size;
+  return (float)pow(base, exponent);
 }
 
 static double yarn_magnitude(double factor, double weight) {

@@ -1,7 +1,6 @@
 #include "model/formats/catalog.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 #include <string.h>
 
 static const char *const known_methods[] = {
@@ -48,7 +47,8 @@ static bool matches_any(const char *const *patterns, size_t count, const char *t
   matches_any((const char *[]){__VA_ARGS__}, COUNT_OF(((const char *[]){__VA_ARGS__})), text)
 
 static void add_block(catalog *self, json_int_t rows, json_int_t columns) {
-  if (rows < 1 || rows > INT_MAX / 2 || columns < 1 || columns > INT_MAX / 2) return;
+  enum { SIDE_LIMIT = 1 << 20 };
+  if (rows < 1 || rows > SIDE_LIMIT || columns < 1 || columns > SIDE_LIMIT) return;
   for (int i = 0; i < self->block_count; i++) {
     if (self->blocks[i].rows == rows && self->blocks[i].columns == columns) return;
   }

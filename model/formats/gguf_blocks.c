@@ -33,10 +33,13 @@ static inline void add_high_bits(const uint8_t *restrict bytes, int shift, int m
 
 // 32 fifth bits, then 16 bytes of nibbles.
 static inline void split_five_bits(const uint8_t *bytes, uint8_t *codes) {
-  uint8_t fifth[SMALL + 7];
-  encoding_spread(bytes, 1, SMALL, fifth);
+  uint64_t fifth[SMALL / 8];
+  for (int i = 0; i < SMALL / 8; i++) {
+    // Byte j of the word keeps only bit j, which the addition carries to its top.
+    fifth[i] = (bytes[i] * 0x0101010101010101U & 0x8040201008040201U) + 0x7f7f7f7f7f7f7f7fU;
+  }
   split_nibbles(bytes + 4, 16, codes);
-  add_high_bits(fifth, 0, 1, codes);
+  add_high_bits((const uint8_t *)fifth, 7, 1, codes);
 }
 
 // d, nibbles

@@ -1,5 +1,7 @@
 #include "model/formats/integers.h"
 
+#include <assert.h>
+
 #include "base/numbers.h"
 
 status find_code_bits(const module *from, int *bits) {
@@ -19,6 +21,7 @@ status find_code_bits(const module *from, int *bits) {
 }
 
 void pack_codes(const uint8_t *codes, int bits, int count, uint8_t *stream) {
+  assert(bits <= 8);
   if (bits == 4 && count % 2 == 0) {
 #pragma omp simd
     for (size_t i = 0; i < (size_t)count / 2; i++) stream[i] = codes[2 * i] | codes[2 * i + 1] << 4;

@@ -1,5 +1,6 @@
 #include "model/formats/module.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -97,6 +98,7 @@ status module_take(const module *self, const char *name, unsigned kinds, extent 
 status module_read_vector(const module *self, const char *name, float **out) {
   grid stored = {0};
   TRY(module_take(self, name, FLOAT_KINDS, (extent){self->rows, 1}, &stored));
+  assert(stored.from);
   float *values = NEW_ARRAY(float, self->rows);
   encoding_widen(tensor_number_type(stored.from), stored.bytes, self->rows, values);
   for (int i = 0; i < self->rows; i++) {

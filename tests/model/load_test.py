@@ -1,4 +1,4 @@
-"""A checkpoint as people really keep it loads, and a damaged or unsupported one says what is wrong."""
+"""Checkpoints load as people keep them, and a damaged or unsupported one says what is wrong."""
 
 import json
 import os

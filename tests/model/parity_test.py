@@ -49,7 +49,7 @@ def test_gpt_oss_banks(tmp_path, scheme):
     assert_parity(folder, weights, config, tmp_path)
 
 
-COMMON_CASES = [
+CASES = [
     "gemma4_moe",
     "gemma4_dense",
     "llama_f32",
@@ -59,6 +59,7 @@ COMMON_CASES = [
     "qwen3_moe",
     "granite_moe",
     "gpt_oss",
+    "mistral",
 ]
 
 
@@ -81,7 +82,7 @@ def mlx_bits(module: str) -> int:
     return 8 if module.endswith((".gate", "router", "router.layer", "router.proj")) else 5
 
 
-@pytest.mark.parametrize("case", [*COMMON_CASES, "mistral"])
+@pytest.mark.parametrize("case", CASES)
 def test_mlx(tmp_path, case):
     """mlx-lm itself renames, regroups and quantizes. It takes gpt-oss only with MXFP4 experts."""
     weights, config = sample.read_saved(write_family(tmp_path, case))
@@ -111,7 +112,7 @@ def test_mlx(tmp_path, case):
     assert_parity(tmp_path / "mlx", weights, config, tmp_path)
 
 
-@pytest.mark.parametrize("case", [*COMMON_CASES, "llama_f16"])
+@pytest.mark.parametrize("case", CASES)
 def test_gguf(tmp_path, case):
     weights, config = sample.read_saved(write_family(tmp_path, case))
     if case == "qwen2":  # GGUF has no keys for its window

@@ -86,8 +86,6 @@ def gemma4_keys(config: dict) -> tuple[dict, np.ndarray]:
         "shared_kv_layers": 0,
         "embedding_length_per_layer_input": 0,
     }
-    if not config["enable_moe_block"]:
-        keys["expert_count"] = 0
     return keys, np.where(np.arange(size // 2) < size // 2 * full["partial_rotary_factor"], 1, 1e30)
 
 
