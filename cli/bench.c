@@ -167,7 +167,7 @@ static status bench_through_loopback(const settings *asked, stack *loaded, loop 
   service *top;
   TRY(stack_start(loaded, server_loop, &top));
   server *local;
-  TRY(server_create(&(server_options){"127.0.0.1:0", SERVER_STALL_SECONDS}, top, &local));
+  TRY(server_create(&(server_options){.address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS}, top, &local));
   char *address = format_string("127.0.0.1:%d", server_port(local));
   status result = bench_server(asked, address, stack_get_facts(loaded));
   free(address);

@@ -14,10 +14,12 @@ enum { BACKLOG_LIMIT_BYTES = 2048 };
 struct call {
   loop *loop;
   call_options options;  // with a request of its own
+  call_origin origin;
 
   // The loop's.
   service *callee;
   void *state;
+  call_affinity affinity;
   loop_timer *expiry;
   LIST_HEAD(, call) children;
   LIST_ENTRY(call) siblings;
@@ -93,6 +95,11 @@ status call_start(service *callee, const call_options *options, call **out) {
   self->options = *options;
   self->options.request = message_copy(options->request);
   if (parent && !options->deadline) self->options.deadline = parent->options.deadline;
+  if (options->origin) {
+    self->origin = *options->origin;
+  } else if (parent) {
+    self->origin = parent->origin;
+  }
   self->paused = parent && parent->paused;
   pthread_mutex_init(&self->lock, NULL);
 
@@ -182,6 +189,10 @@ double call_deadline(const call *self) {
   return self->options.deadline;
 }
 
+const call_origin *call_get_origin(const call *self) {
+  return &self->origin;
+}
+
 bool call_cancelled(const call *self) {
   return self->cancelled;
 }
@@ -225,6 +236,15 @@ void call_set_state(call *self, void *state) {
 
 void *call_state(const call *self) {
   return self->state;
+}
+
+bool call_paused(const call *self) {
+  return self->paused;
+}
+
+call_affinity *call_get_affinity(call *self) {
+  while (!self->ended && self->options.parent) self = self->options.parent;
+  return &self->affinity;
 }
 
 status call_forward(call *self, service *callee) {

@@ -7,7 +7,7 @@
 //     call_cancel, call_pause  -->   changed, call_cancelled, call_backed_up
 //
 // A layer is a service that calls another. Its inner call names the outer one as its parent, and so
-// inherits cancellation, the deadline and back-pressure.
+// inherits cancellation, the deadline, back-pressure and the origin.
 //
 // Everything runs on the service's loop, except where marked. `on_reply` and `on_end` never run
 // inside a function of this header. Messages are copied, so a sender may build them on its stack.
@@ -16,6 +16,7 @@
 #include "base/status.h"
 #include "rpc/loop.h"
 #include "rpc/message.h"
+#include "rpc/origin.h"
 
 typedef struct call call;
 typedef struct service service;
@@ -54,6 +55,7 @@ typedef struct {
   void (*on_reply)(void *context, message *reply);  // to keep the reply, use `message_take`
   void (*on_end)(void *context, const status *result);
   void *context;
+  const call_origin *origin;  // copied; NULL: the parent's, or none
 } call_options;
 
 // After a refusal no callback runs. `out` may be NULL.
@@ -74,6 +76,7 @@ MUST_USE status call_and_wait(service *callee, const call_options *options);
 const method *call_method(const call *self);
 const message *call_request(const call *self);
 double call_deadline(const call *self);
+const call_origin *call_get_origin(const call *self);
 
 // Whether the caller has left or the deadline has passed. The service should finish soon.
 bool call_cancelled(const call *self);
@@ -94,6 +97,18 @@ void call_answer(call *self, const message *reply);
 // A pointer that `changed` can find again.
 void call_set_state(call *self, void *state);
 void *call_state(const call *self);
+
+// Whether the caller has paused it.
+bool call_paused(const call *self);
+
+// Where a session's pages are. The sessions and the router tell each other through this.
+typedef struct {
+  uint64_t worker;  // 0: unknown
+  size_t cached_tokens;
+} call_affinity;
+
+// Starts zeroed. Until it ends, a call shares its parent's.
+call_affinity *call_get_affinity(call *self);
 
 // Hands a call, unchanged, to another service. For use as the result of `start`.
 MUST_USE status call_forward(call *self, service *callee);

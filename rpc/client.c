@@ -1,148 +1,175 @@
 #include "rpc/client.h"
 
+#include <assert.h>
+#include <ctype.h>
 #include <grpc/credentials.h>
 
+#include "base/log.h"
 #include "base/memory.h"
-#include "rpc/wire.h"
+#include "rpc/client_call.h"
+#include "rpc/pem.h"
 
-// Room for the ids of the longest text that a server takes.
-enum { RECEIVE_LIMIT_BYTES = 64 << 20 };
+// Room for the largest tokenizer, and for the ids of the longest text that a server takes.
+enum { RECEIVE_LIMIT_BYTES = 160 << 20 };
+
+enum { API_KEY, AUTHORITY, CERTIFICATE, PRIVATE_KEY, FILE_COUNT };
+
+struct dialer {
+  loop *loop;
+  wire *wire;
+  bool relays;
+  secret_file files[FILE_COUNT];
+  char *authorization;  // or NULL
+  grpc_channel_credentials *credentials;
+};
 
 typedef struct {
   service base;
-  wire *wire;
+  dialer *dialer;
   grpc_channel *channel;
+  int holds;  // its owner's, and one for each call
 } client;
 
-typedef struct {
-  call *incoming;
-  grpc_call *rpc;
-  completion opened, read, closed;
-  int pending;     // of those three; `read` counts until the replies end
-  bool suspended;  // no read is in flight, as the caller is backed up
-  bool replied;
-  grpc_byte_buffer *request, *reply;
-  grpc_metadata_array headers, trailers;
-  grpc_status_code code;
-  grpc_slice details;
-  status fault;  // found on this side
-} client_call;
-
-static status result_of(client_call *self) {
-  if (self->fault.code != STATUS_OK) return self->fault;
-  if (self->code == GRPC_STATUS_OK) {
-    return self->replied ? ok() : failure(STATUS_INTERNAL, "the server sent no reply");
+static status adopt_key(dialer *self) {
+  const secret_file *file = &self->files[API_KEY];
+  if (!file->path) return ok();
+  const char *key = file->text + strspn(file->text, " \t\r\n"), *end = key;
+  while (isgraph((unsigned char)*end)) end++;
+  if (end == key || end[strspn(end, " \t\r\n")]) {
+    return failure(STATUS_INVALID_ARGUMENT, "%s must hold one key and nothing else", file->path);
   }
-  bool known = (unsigned)self->code <= STATUS_UNAUTHENTICATED;
-  byte_string details = slice_bytes(&self->details);
-  return failure(known ? (status_code)self->code : STATUS_UNKNOWN, "%.*s", (int)details.len,
-                 (const char *)details.data);
-}
-
-static void settle(void *context) {
-  client_call *self = context;
-  if (--self->pending > 0) return;
-  call_finish(self->incoming, result_of(self));
-  grpc_byte_buffer_destroy(self->request);
-  grpc_metadata_array_destroy(&self->headers);
-  grpc_metadata_array_destroy(&self->trailers);
-  grpc_slice_unref(self->details);
-  grpc_call_unref(self->rpc);
-  free(self);
-}
-
-static void read_next(client_call *self) {
-  self->suspended = false;
-  if (call_cancelled(self->incoming)) {
-    settle(self);
-  } else if (call_backed_up(self->incoming)) {
-    self->suspended = true;
-  } else {
-    grpc_op read = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&self->reply}};
-    wire_start(self->rpc, &read, 1, &self->read);
-  }
-}
-
-static void on_read(void *context) {
-  client_call *self = context;
-  if (!self->reply) {
-    settle(self);
-    return;
-  }
-  message *reply;
-  status result = wire_unpack(self->reply, call_method(self->incoming)->reply_type, &reply);
-  self->reply = NULL;
-  if (result.code != STATUS_OK) {
-    self->fault = failure(STATUS_INTERNAL, "from the server: %s", result.message);
-    grpc_call_cancel(self->rpc, NULL);
-    settle(self);
-    return;
-  }
-  self->replied = true;
-  call_reply(self->incoming, reply);
-  message_free(reply);
-  read_next(self);
-}
-
-static status start(service *base, call *incoming) {
-  client *owner = (client *)base;
-  client_call *self = NEW(client_call);
-  self->incoming = incoming;
-  self->request = wire_pack(call_request(incoming));
-  self->opened = self->closed = (completion){.task = settle, .context = self};
-  self->read = (completion){.task = on_read, .context = self};
-  self->pending = 3;
-  self->rpc = grpc_channel_create_call(owner->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
-                                       wire_queue(owner->wire),
-                                       grpc_slice_from_static_string(call_method(incoming)->path),
-                                       NULL, deadline_to_wire(call_deadline(incoming)), NULL);
-  call_set_state(incoming, self);
-
-  const grpc_op opening[] = {
-      {.op = GRPC_OP_SEND_INITIAL_METADATA},
-      {.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {self->request}},
-      {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
-      {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&self->headers}},
-  };
-  const grpc_op closing = {
-      .op = GRPC_OP_RECV_STATUS_ON_CLIENT,
-      .data.recv_status_on_client = {&self->trailers, &self->code, &self->details, NULL},
-  };
-  wire_start(self->rpc, opening, COUNT_OF(opening), &self->opened);
-  wire_start(self->rpc, &closing, 1, &self->closed);
-  read_next(self);
+  free(self->authorization);
+  self->authorization = format_string("Bearer %.*s", (int)(end - key), key);
   return ok();
 }
 
-static void changed(service *base, call *incoming) {
-  (void)base;
-  client_call *self = call_state(incoming);
-  if (call_cancelled(incoming)) grpc_call_cancel(self->rpc, NULL);
-  if (self->suspended) read_next(self);
+static status adopt_tls(dialer *self) {
+  const secret_file *files = self->files;
+  TRY(pem_check_authority(&files[AUTHORITY]));
+  TRY(pem_check_pair(&files[CERTIFICATE], &files[PRIVATE_KEY]));
+  grpc_channel_credentials_release(self->credentials);
+  grpc_ssl_pem_key_cert_pair pair = {files[PRIVATE_KEY].text, files[CERTIFICATE].text};
+  self->credentials = files[AUTHORITY].path
+                          ? grpc_ssl_credentials_create_ex(
+                                files[AUTHORITY].text, pair.cert_chain ? &pair : NULL, NULL, NULL)
+                          : grpc_insecure_credentials_create();
+  return ok();
 }
 
-service *client_create(loop *owner, const char *address) {
-  client *self = NEW(client);
-  self->base = (service){.loop = owner, .start = start, .changed = changed};
-  self->wire = wire_create(owner);
+static void refresh(dialer *self, int first_file, int end_file, status (*adopt)(dialer *)) {
+  bool replaced = false;
+  for (int i = first_file; i < end_file; i++) replaced |= secret_file_refresh(&self->files[i]);
+  if (!replaced) return;
+  status result = adopt(self);
+  if (result.code != STATUS_OK) log_warning("%s; the old one stays in force", result.message);
+}
+
+static status load(dialer *self) {
+  if (self->files[CERTIFICATE].path && !self->files[AUTHORITY].path) {
+    return failure(STATUS_INVALID_ARGUMENT, "--tls-client-cert needs --tls-ca");
+  }
+  for (int i = 0; i < FILE_COUNT; i++) TRY(secret_file_read(&self->files[i]));
+  TRY(adopt_key(self));
+  return adopt_tls(self);
+}
+
+status dialer_create(loop *owner, const client_options *options, dialer **out) {
+  dialer *self = NEW(dialer);
+  *self = (dialer){.loop = owner, .wire = wire_create(owner), .relays = true};
+  self->files[API_KEY].path = options->api_key;
+  self->files[AUTHORITY].path = options->authority;
+  self->files[CERTIFICATE].path = options->certificate;
+  self->files[PRIVATE_KEY].path = options->private_key;
+  status result = load(self);
+  if (result.code == STATUS_OK) {
+    *out = self;
+  } else {
+    dialer_destroy(self);
+  }
+  return result;
+}
+
+void dialer_destroy(dialer *self) {
+  if (!self) return;
+  loop_settle(self->loop);
+  grpc_channel_credentials_release(self->credentials);
+  wire_destroy(self->wire);
+  for (int i = 0; i < FILE_COUNT; i++) secret_file_deinit(&self->files[i]);
+  free(self->authorization);
+  free(self);
+}
+
+static void release_hold(void *context) {
+  client *self = context;
+  if (--self->holds > 0) return;
+  grpc_channel_destroy(self->channel);
+  free(self);
+}
+
+static status start(service *base, call *incoming) {
+  client *self = (client *)base;
+  refresh(self->dialer, API_KEY, API_KEY + 1, adopt_key);
+  self->holds++;
+  client_call_options options = {
+      .channel = self->channel,
+      .wire = self->dialer->wire,
+      .authorization = self->dialer->authorization,
+      .relays = self->dialer->relays,
+      .on_gone = release_hold,
+      .context = self,
+  };
+  client_call_start(&options, incoming);
+  return ok();
+}
+
+service *dialer_open(dialer *self, const char *address, const char *host_name) {
+  refresh(self, AUTHORITY, FILE_COUNT, adopt_tls);
   grpc_arg arguments[] = {
       KEEPALIVE_ARGS,
       INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RECEIVE_LIMIT_BYTES),
       INTEGER_ARG(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000),
       INTEGER_ARG(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+      INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, !self->relays),
+      INTEGER_ARG(GRPC_ARG_ENABLE_RETRIES, !self->relays),
+      {.type = GRPC_ARG_STRING,
+       .key = GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
+       .value.string = (char *)host_name},
   };
-  grpc_channel_credentials *plain = grpc_insecure_credentials_create();
-  self->channel =
-      grpc_channel_create(address, plain, &(grpc_channel_args){COUNT_OF(arguments), arguments});
-  grpc_channel_credentials_release(plain);
-  return &self->base;
+  bool renamed = host_name && self->files[AUTHORITY].path;
+  grpc_channel_args given = {COUNT_OF(arguments) - !renamed, arguments};
+  client *opened = NEW(client);
+  *opened = (client){
+      .base = {.loop = self->loop, .start = start, .changed = client_call_changed},
+      .dialer = self,
+      .channel = grpc_channel_create(address, self->credentials, &given),
+      .holds = 1,
+  };
+  return &opened->base;
+}
+
+void dialer_close(service *base) {
+  release_hold(base);
+}
+
+status client_connect(loop *owner, const char *address, const client_options *options,
+                      service **out) {
+  dialer *own;
+  TRY(dialer_create(owner, options, &own));
+  own->relays = false;
+  *out = dialer_open(own, address, NULL);
+  return ok();
+}
+
+service *client_create(loop *owner, const char *address) {
+  service *plain = NULL;
+  status result = client_connect(owner, address, &(client_options){0}, &plain);
+  assert(result.code == STATUS_OK);
+  return plain;
 }
 
 void client_destroy(service *base) {
   if (!base) return;
-  client *self = (client *)base;
-  loop_settle(base->loop);
-  grpc_channel_destroy(self->channel);
-  wire_destroy(self->wire);
-  free(self);
+  dialer *own = ((client *)base)->dialer;
+  loop_invoke(own->loop, release_hold, base);
+  dialer_destroy(own);
 }

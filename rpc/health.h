@@ -6,14 +6,14 @@
 #include "rpc/call.h"
 
 typedef enum {
-  HEALTH_SERVING,
   HEALTH_NOT_SERVING,
+  HEALTH_SERVING,
   HEALTH_CLOSED,  // also ends every Watch, which would otherwise hold up a drain
 } health_state;
 
 extern const method *const health_methods[];
 
-// Starts as serving.
+// Starts as not serving.
 service *health_create(loop *owner);
 void health_destroy(service *self);
 

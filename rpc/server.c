@@ -1,16 +1,17 @@
 #include "rpc/server.h"
 
 #include <grpc/compression.h>
-#include <grpc/credentials.h>
 #include <semaphore.h>
 
 #include "base/memory.h"
 #include "base/metrics.h"
 #include "rpc/address.h"
+#include "rpc/cluster.h"
 #include "rpc/health.h"
 #include "rpc/inference.h"
 #include "rpc/reflection.h"
 #include "rpc/server_call.h"
+#include "rpc/server_guard.h"
 
 COUNTER(grpc_calls_total, "gRPC calls received.");
 GAUGE(grpc_calls_open, "gRPC calls in progress.");
@@ -36,6 +37,7 @@ struct server {
   wire *wire;
   grpc_server *grpc;
   service *inference, *health, *reflection;
+  server_guard guard;
   int port;
   double stall_seconds;
   acceptor acceptors[ACCEPTOR_COUNT];
@@ -62,7 +64,9 @@ static void on_call_gone(void *context) {
   release_hold(self);
 }
 
-static status route(const server *self, byte_string path, server_call_options *options) {
+static status route(const server *self, acceptor *arrival, server_call_options *options) {
+  status identified =
+      server_guard_identify(&self->guard, arrival->rpc, &arrival->headers, &options->origin);
   if (self->open_calls >= OPEN_CALL_LIMIT) {
     return failure(STATUS_RESOURCE_EXHAUSTED, "%d calls are open: retry in a second",
                    OPEN_CALL_LIMIT);
@@ -72,15 +76,19 @@ static status route(const server *self, byte_string path, server_call_options *o
     service *callee;
   } routes[] = {
       {inference_methods, self->inference},
+      {cluster_methods, self->inference},
       {health_methods, self->health},
       {reflection_methods, self->reflection},
   };
   for (size_t i = 0; i < COUNT_OF(routes); i++) {
     for (const method *const *each = routes[i].methods; *each; each++) {
-      if (!byte_string_equals(path, (*each)->path)) continue;
+      if (!byte_string_equals(slice_bytes(&arrival->details.method), (*each)->path)) continue;
       options->method = *each;
       options->callee = routes[i].callee;
-      return ok();
+      if (options->callee != self->inference) return ok();
+      TRY(identified);
+      if (routes[i].methods != cluster_methods) return ok();
+      return server_guard_check_coordinator(&self->guard, &options->origin);
     }
   }
   return failure(STATUS_UNIMPLEMENTED, "no such method");
@@ -96,7 +104,7 @@ static void serve(server *self, acceptor *arrival) {
       .on_gone = on_call_gone,
       .context = self,
   };
-  options.refusal = route(self, slice_bytes(&arrival->details.method), &options);
+  options.refusal = route(self, arrival, &options);
   self->holds++;
   self->open_calls++;
   metric_add(&grpc_calls_open, 1);
@@ -159,12 +167,12 @@ static grpc_server *create_grpc_server(void) {
 }
 
 // Returns the port, or 0.
-static int listen_on(grpc_server *grpc, const listen_address *where) {
+static int listen_on(server *self, const listen_address *where) {
   bool ipv6 = strchr(where->host, ':');
   char *address = format_string(ipv6 ? "[%s]:%d" : "%s:%d", where->host, where->port);
-  grpc_server_credentials *plain = grpc_insecure_server_credentials_create();
-  int port = grpc_server_add_http2_port(grpc, address, plain);
-  grpc_server_credentials_release(plain);
+  grpc_server_credentials *credentials = server_guard_credentials(&self->guard);
+  int port = grpc_server_add_http2_port(self->grpc, address, credentials);
+  grpc_server_credentials_release(credentials);
   free(address);
   return port;
 }
@@ -175,6 +183,7 @@ static void server_free(server *self) {
   wire_destroy(self->wire);
   health_destroy(self->health);
   reflection_destroy(self->reflection);
+  server_guard_deinit(&self->guard);
   sem_destroy(&self->stopped);
   free(self);
 }
@@ -189,11 +198,12 @@ status server_create(const server_options *options, service *inference, server *
   self->health = health_create(self->loop);
   self->reflection = reflection_create(self->loop);
   self->stall_seconds = options->stall_seconds;
+  server_guard_init(&self->guard, options->guard, options->is_worker);
   sem_init(&self->stopped, 0, 0);
   self->wire = wire_create(self->loop);
   self->grpc = create_grpc_server();
   grpc_server_register_completion_queue(self->grpc, wire_queue(self->wire), NULL);
-  self->port = listen_on(self->grpc, &where);
+  self->port = listen_on(self, &where);
   if (self->port == 0) {
     server_free(self);
     return failure(STATUS_UNAVAILABLE,

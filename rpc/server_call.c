@@ -20,6 +20,7 @@ typedef struct {
   grpc_byte_buffer *buffer;
   message *unpacked;
   loop_task *conversion;
+  grpc_metadata request_id, retry_hints[2];
   bool large;
   bool wants_request, sent_headers, sent_status;
 
@@ -31,7 +32,11 @@ typedef struct {
 static void advance(server_call *self);
 
 static void start_step(server_call *self, grpc_op operation, loop_task *then) {
-  grpc_op operations[] = {operation, {.op = GRPC_OP_SEND_INITIAL_METADATA}};
+  grpc_op operations[] = {
+      operation,
+      {.op = GRPC_OP_SEND_INITIAL_METADATA,
+       .data.send_initial_metadata = {.count = 1, .metadata = &self->request_id}},
+  };
   bool with_headers = !self->sent_headers && operation.op != GRPC_OP_RECV_MESSAGE;
   self->sent_headers |= with_headers;
   self->stepping = true;
@@ -80,14 +85,23 @@ static void on_written(void *context) {
   advance(self);
 }
 
+static grpc_metadata constant_header(const char *name, const char *value) {
+  return (grpc_metadata){.key = grpc_slice_from_static_string(name),
+                         .value = grpc_slice_from_static_string(value)};
+}
+
 static void send_status(server_call *self) {
   if (self->result.code != STATUS_OK) metric_add(&grpc_errors_total, 1);
   self->sent_status = true;
   grpc_slice details = grpc_slice_from_copied_string(self->result.message);
+  self->retry_hints[0] = constant_header(RETRY_HEADER, RETRY_SECONDS);
+  self->retry_hints[1] = constant_header("grpc-retry-pushback-ms", RETRY_SECONDS "000");
+  bool overloaded = self->result.code == STATUS_RESOURCE_EXHAUSTED;
   grpc_op operation = {
       .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
-      .data.send_status_from_server = {.status = (grpc_status_code)self->result.code,
-                                       .status_details = &details},
+      .data.send_status_from_server = {overloaded ? COUNT_OF(self->retry_hints) : 0,
+                                       self->retry_hints, (grpc_status_code)self->result.code,
+                                       &details},
   };
   start_step(self, operation, on_written);
   grpc_slice_unref(details);
@@ -136,6 +150,7 @@ static void call_service(void *context) {
       .on_reply = on_reply,
       .on_end = on_end,
       .context = self,
+      .origin = &self->options.origin,
   };
   if (self->result.code == STATUS_OK && !self->closed) {
     self->result = call_start(self->options.callee, &options, &self->running);
@@ -167,6 +182,7 @@ static void on_closed(void *context) {
 
 static void server_call_free(server_call *self) {
   grpc_call_unref(self->options.rpc);
+  grpc_slice_unref(self->request_id.value);
   loop_timer_destroy(self->stall);
   self->options.on_gone(self->options.context);
   free(self);
@@ -189,6 +205,8 @@ void server_call_start(const server_call_options *options) {
   server_call *self = NEW(server_call);
   self->options = *options;
   self->result = options->refusal;
+  self->request_id.key = grpc_slice_from_static_string(REQUEST_ID_HEADER);
+  self->request_id.value = grpc_slice_from_copied_string(options->origin.request_id);
   self->wants_request = true;
   self->stall = loop_timer_create(options->loop, on_stall, self);
   self->closing = (completion){.task = on_closed, .context = self};

@@ -13,6 +13,7 @@ typedef struct {
   grpc_call *rpc;  // taken over
   const method *method;
   service *callee;
+  call_origin origin;
   double deadline;
   double stall_seconds;
   status refusal;      // unless OK, the whole answer, and `method` and `callee` are not used

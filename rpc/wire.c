@@ -12,6 +12,11 @@ struct wire {
   grpc_completion_queue *queue;
 };
 
+// gRPC's own log would repeat what statuses say, in another format. GRPC_VERBOSITY turns it on.
+__attribute__((constructor)) static void silence_grpc(void) {
+  setenv("GRPC_VERBOSITY", "NONE", false);
+}
+
 static void poll_queue(void *context) {
   wire *self = context;
   for (;;) {

@@ -7,6 +7,9 @@
 #include "rpc/loop.h"
 #include "rpc/message.h"
 
+// A coordinator's calls to a worker name their tenant in this.
+#define TENANT_HEADER "sheaf-tenant"
+
 typedef struct wire wire;
 
 // The tag of an operation: when that ends, `succeeded` is set and `task` runs on the loop.

@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "base/numbers.h"
-#include "session/random.h"
+#include "base/random.h"
 
 status check_model_name(const served_model *served, byte_string name) {
   if (name.len == 0 || byte_string_equals(name, served->name)) return ok();

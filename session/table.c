@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/metrics.h"
-#include "session/random.h"
+#include "base/random.h"
 
 GAUGE(sessions, "Sessions that are kept.");
 GAUGE(session_tokens, "Tokens in all sessions.");

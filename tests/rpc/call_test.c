@@ -221,12 +221,12 @@ TEST(bad_calls_harm_no_other) {
 TEST(a_bad_or_busy_address_is_refused) {
   char *busy = format_string("127.0.0.1:%d", server_port(listener));
   server *second;
-  assert_status(server_create(&(server_options){busy, 1}, front, &second), STATUS_UNAVAILABLE,
+  assert_status(server_create(&(server_options){.address = busy}, front, &second), STATUS_UNAVAILABLE,
                 busy);
   free(busy);
   const char *malformed[] = {"127.0.0.1", "127.0.0.1:65536", "127.0.0.1:-1", "127.0.0.1:0x", ""};
   for (size_t i = 0; i < COUNT_OF(malformed); i++) {
-    assert_status(server_create(&(server_options){malformed[i], 1}, front, &second),
+    assert_status(server_create(&(server_options){.address = malformed[i]}, front, &second),
                   STATUS_INVALID_ARGUMENT, "HOST:PORT");
   }
 }

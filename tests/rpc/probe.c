@@ -41,7 +41,7 @@ static void start(void *context) {
 probe *probe_start(service *callee, const method *called, const void *request, double deadline) {
   probe *self = NEW(probe);
   self->callee = callee;
-  self->options = (call_options){called, request, NULL, deadline, on_reply, on_end, self};
+  self->options = (call_options){called, request, NULL, deadline, on_reply, on_end, self, NULL};
   sem_init(&self->news, 0, 0);
   sem_init(&self->ended, 0, 0);
   loop_invoke(callee->loop, start, self);

@@ -38,7 +38,7 @@ static void on_end(void *context, const status *result) {
 static void start_call(void *context) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
   request.prompt = TOKEN_PROMPT(IDS(1));
-  call_options options = {&inference_decode, &request.base, NULL, 0, on_reply, on_end, context};
+  call_options options = {&inference_decode, &request.base, NULL, 0, on_reply, on_end, context, NULL};
   assert_ok(call_start(((run *)context)->front, &options, NULL));
 }
 

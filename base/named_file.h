@@ -1,0 +1,27 @@
+// A model's small files, such as its tokenizer and chat templates, as bytes under a name.
+//
+// A worker lists them, and hands the list to a coordinator that has no checkpoint. Neither looks
+// inside, so a new file needs only a writer and a reader. Those whose names begin with "tokenizer."
+// fix what each token id means: a session moves only between models in which they are equal.
+#pragma once
+
+#include <string.h>
+
+#include "base/memory.h"
+
+typedef struct {
+  const char *name;  // such as "tokenizer.json"
+  const char *bytes;
+  size_t size_bytes;
+} named_file;
+
+// Borrows its names and bytes.
+typedef ARRAY(named_file) named_files;
+
+// The file, or NULL.
+static inline const named_file *named_files_find(const named_files *files, const char *name) {
+  for (size_t i = 0; i < files->count; i++) {
+    if (strcmp(files->items[i].name, name) == 0) return &files->items[i];
+  }
+  return NULL;
+}

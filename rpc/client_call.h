@@ -1,0 +1,20 @@
+// One gRPC call on the client: it sends the request, and reads replies as fast as the caller takes
+// them. It lives on the loop and frees itself.
+#pragma once
+
+#include "rpc/call.h"
+#include "rpc/wire.h"
+
+typedef struct {
+  grpc_channel *channel;
+  wire *wire;
+  const char *authorization;  // optional: that header's value
+  bool relays;                // names the call's tenant
+  loop_task *on_gone;         // runs when nothing of the call is left
+  void *context;
+} client_call_options;
+
+void client_call_start(const client_call_options *options, call *incoming);
+
+// The `changed` of its service.
+void client_call_changed(service *base, call *incoming);

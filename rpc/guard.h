@@ -1,0 +1,55 @@
+// Who may call a server: its API keys, its certificate, and the authority of its clients'.
+//
+// The gRPC and HTTP ports share one guard, and any thread may use it. A file that has changed is
+// read again within a second; if it is then unusable, the last good one stays in force.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/status.h"
+#include "rpc/message.h"
+#include "rpc/origin.h"
+
+typedef struct guard guard;
+
+// Paths, which must outlive the guard. Each may be NULL.
+typedef struct {
+  const char *api_keys;  // lines of "TENANT KEY"
+  const char *certificate, *private_key;
+  const char *client_authority;
+  bool no_auth;  // lets anyone call, on any address
+} guard_options;
+
+MUST_USE status guard_create(const guard_options *options, guard **out);
+
+// Accepts NULL.
+void guard_destroy(guard *self);
+
+// Refuses a HOST:PORT that other hosts can reach, unless callers must prove who they are.
+MUST_USE status guard_check_address(const guard *self, const char *address);
+
+// What came with a call. Each may be empty.
+typedef struct {
+  byte_string authorization;  // "Bearer KEY"
+  byte_string common_name;    // of a client certificate that TLS has verified
+  byte_string request_id;
+} call_proof;
+
+// Finds the tenant, from the key or else the certificate, or fails with UNAUTHENTICATED. The
+// request id is set either way.
+MUST_USE status guard_identify(guard *self, const call_proof *proof, call_origin *out);
+
+// Whether this caller may use the Worker service and speak for other tenants.
+bool guard_is_coordinator(const guard *self, const call_origin *origin);
+
+// PEM texts.
+typedef struct {
+  uint64_t version;  // 0 in a zeroed one
+  char *certificate, *private_key;
+  char *client_authority;   // NULL: clients are not asked for certificates
+  bool client_is_required;  // there are no keys, so a client without a certificate may be dropped
+} tls_identity;
+
+// Brings a copy up to date, and returns whether it changed. Without TLS it stays zeroed.
+bool guard_update_tls(guard *self, tls_identity *copy);
+void tls_identity_deinit(tls_identity *self);

@@ -1,0 +1,19 @@
+// Whose call it is. A plain value, which inner calls inherit.
+#pragma once
+
+#include <stdbool.h>
+
+enum { NAME_LIMIT_BYTES = 64 };
+
+typedef struct {
+  char tenant[NAME_LIMIT_BYTES + 1];      // empty where no key or certificate is asked for
+  char request_id[NAME_LIMIT_BYTES + 1];  // the caller's own, or a random one; printable ASCII
+  bool relayed;                           // by a coordinator, which keeps the session itself
+} call_origin;
+
+// Header names, for gRPC and HTTP alike.
+#define REQUEST_ID_HEADER "x-request-id"
+#define RETRY_HEADER "retry-after"
+
+// The value of RETRY_HEADER, which comes with every RESOURCE_EXHAUSTED.
+#define RETRY_SECONDS "1"
