@@ -26,10 +26,10 @@ static status read_if_present(checkpoint *self, const char *name, document *out)
 static status read_quantization(checkpoint *self) {
   const json_t *config = self->config.keys;
   json_t *const inside[] = {
+      json_object_get(config, "quantization"),  // MLX's, which may leave its source's in place
       json_object_get(config, "quantization_config"),
       json_object_get(json_object_get(config, "text_config"), "quantization_config"),
       json_object_get(config, "compression_config"),
-      json_object_get(config, "quantization"),
   };
   for (size_t i = 0; i < COUNT_OF(inside); i++) {
     if (!json_is_object(inside[i])) continue;
