@@ -1,5 +1,4 @@
 #include <stdio.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "cli/command.h"
@@ -8,17 +7,6 @@
 
 // A GPU's, for sizing without one.
 enum { OPERAND_BYTES = 2, STEP_TOKENS = 4096, QUEUE_DEPTH = 2 };
-
-// The weights that have one role and one encoding.
-typedef struct {
-  const char *role;
-  encoding encoding;
-  double weights;
-  double bytes;
-  double bytes_read;  // for each token
-} weight_group;
-
-typedef ARRAY(weight_group) weight_groups;
 
 typedef struct {
   char text[24];
@@ -32,46 +20,6 @@ static amount scaled(double value, const char *unit) {
   amount result;
   snprintf(result.text, sizeof result.text, "%.3g %s%s", value, prefixes[power], unit);
   return result;
-}
-
-static weight_group *find_group(weight_groups *groups, const char *role, const encoding *scheme) {
-  for (size_t i = 0; i < groups->count; i++) {
-    weight_group *group = &groups->items[i];
-    if (!strcmp(group->role, role) && encoding_equal(&group->encoding, scheme)) return group;
-  }
-  ARRAY_PUSH(groups, (weight_group){.role = role, .encoding = *scheme});
-  return &groups->items[groups->count - 1];
-}
-
-// A token reads `times_read` matrices of the bank.
-static void add_matrix(weight_groups *groups, const char *role, const matrix *weights,
-                       double times_read) {
-  for (int i = 0; weights && i < weights->part_count; i++) {
-    const matrix_part *part = &weights->parts[i];
-    double bytes = (double)part->rows * encoding_row_bytes(&part->encoding, weights->columns);
-    weight_group *group = find_group(groups, role, &part->encoding);
-    group->weights += (double)weights->bank * part->rows * weights->columns;
-    group->bytes += weights->bank * bytes;
-    group->bytes_read += times_read * bytes;
-  }
-}
-
-static weight_groups group_weights(const model_description *shape) {
-  weight_groups groups = {0};
-  bool tied = shape->head == shape->embedding;
-  if (!tied) add_matrix(&groups, "embedding", shape->embedding, 1.0 / shape->embedding->rows);
-  for (const layer_description *layer = shape->layers; layer < shape->layers + shape->layer_count;
-       layer++) {
-    add_matrix(&groups, "attention", layer->attention.qkv, 1);
-    add_matrix(&groups, "attention", layer->attention.output, 1);
-    add_matrix(&groups, "dense", layer->dense.gate_up, 1);
-    add_matrix(&groups, "dense", layer->dense.down, 1);
-    add_matrix(&groups, "router", layer->router.scores, 1);
-    add_matrix(&groups, "experts", layer->experts.gate_up, layer->router.top_k);
-    add_matrix(&groups, "experts", layer->experts.down, layer->router.top_k);
-  }
-  add_matrix(&groups, tied ? "embedding, head" : "head", shape->head, 1);
-  return groups;
 }
 
 static void print_architecture(const model_files *files) {
@@ -91,26 +39,29 @@ static void print_architecture(const model_files *files) {
   printf("tokenizer: %s\n", inside ? "in the GGUF file" : beside);
 }
 
-static void print_group(const weight_group *group, const char *format) {
-  printf("%-16s %9s %9s %12s  %s\n", group->role, scaled(group->weights, "").text,
-         scaled(group->bytes, "B").text, scaled(group->bytes_read, "B").text, format);
+#define USAGE_COLUMNS "%-18s %9s %9s %12s  %s"
+
+static void print_usage(const weight_usage *usage) {
+  printf(USAGE_COLUMNS, usage->role, scaled(usage->weight_count, "").text,
+         scaled(usage->size_bytes, "B").text, scaled(usage->token_bytes, "B").text, usage->format);
+  printf(*usage->format ? " (%s)\n" : "%s\n", usage->encoding.text);
 }
 
 // Returns their bytes.
-static double print_weights(const model_description *shape) {
-  weight_groups groups = group_weights(shape);
-  weight_group total = {.role = "total"};
-  printf("\n%-16s %9s %9s %12s  %s\n", "role", "weights", "bytes", "read a token", "format");
-  for (size_t i = 0; i < groups.count; i++) {
-    const weight_group *group = &groups.items[i];
-    print_group(group, encoding_describe(&group->encoding).text);
-    total.weights += group->weights;
-    total.bytes += group->bytes;
-    total.bytes_read += group->bytes_read;
+static double print_weights(const model *opened) {
+  int count;
+  weight_usage *list = model_list_usage(opened, &count);
+  weight_usage total = {.role = "total", .format = ""};
+  printf("\n" USAGE_COLUMNS "\n", "role", "weights", "bytes", "read a token", "format");
+  for (const weight_usage *usage = list; usage < list + count; usage++) {
+    print_usage(usage);
+    total.weight_count += usage->weight_count;
+    total.size_bytes += usage->size_bytes;
+    total.token_bytes += usage->token_bytes;
   }
-  print_group(&total, "");
-  free(groups.items);
-  return total.bytes;
+  print_usage(&total);
+  free(list);
+  return total.size_bytes;
 }
 
 static void print_pool(const model_description *shape, const pool_shape *pool) {
@@ -162,7 +113,7 @@ static status run_inspect(const settings *asked) {
   if (result.code == STATUS_OK) {
     const model_description *shape = &files.model->description;
     print_architecture(&files);
-    result = print_memory(shape, print_weights(shape), asked->gpu_memory);
+    result = print_memory(shape, print_weights(files.model), asked->gpu_memory);
   }
   model_files_close(&files);
   return result;

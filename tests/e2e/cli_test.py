@@ -131,6 +131,6 @@ def test_inspect(model):
     printed = sheaf("inspect", model, "--gpu-memory", "1GB").stdout
     assert "gemma4: 3 layers" in printed and "8 experts of width 64, 3 for each token" in printed
     # Three layers of eight experts, each three matrices of 96 by 64.
-    assert re.search(r"^experts +442 k .* e2m1", printed, re.M)
+    assert re.search(r"^experts +442 k .* NVFP4 \(e2m1", printed, re.M)
     assert f"holds a context of {CONTEXT} tokens" in printed
     assert "holds a context of 0 tokens" in sheaf("inspect", model, "--gpu-memory=0.1MB").stdout
