@@ -4,11 +4,11 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
+#include "cli/access.h"
 #include "cli/calls.h"
 #include "cli/load_test.h"
 #include "cli/options.h"
 #include "cli/stack.h"
-#include "rpc/client.h"
 #include "rpc/server.h"
 
 enum { REQUESTS_PER_STREAM = 4, WARM_UP_TOKENS = 16 };
@@ -154,9 +154,10 @@ static status bench_first_model(bench *self, service *client) {
 
 static status bench_server(const settings *asked, const char *address, const stack_facts *local) {
   loop *client_loop = loop_create();
-  service *client = client_create(client_loop, address);
+  service *client = NULL;
+  status result = open_client(local ? &(settings){0} : asked, client_loop, address, &client);
   bench self = {.asked = asked, .local = local};
-  status result = bench_first_model(&self, client);
+  if (result.code == STATUS_OK) result = bench_first_model(&self, client);
   load_result_deinit(&self.result);
   client_destroy(client);
   loop_destroy(client_loop);

@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "cli/settings.h"
 
-// Options come in groups, and a command takes whole groups.
+// Options come in groups, and a command takes whole groups. An option may be in several.
 enum {
   OPTIONS_MEMORY = 1 << 0,
   OPTIONS_MODEL = 1 << 1,
@@ -15,7 +15,12 @@ enum {
   OPTIONS_SAMPLING = 1 << 6,
   OPTIONS_GENERATE = 1 << 7,
   OPTIONS_BENCH = 1 << 8,
+  OPTIONS_ENGINE = 1 << 16,
+  OPTIONS_STORE = 1 << 17,
+  OPTIONS_COORDINATOR = 1 << 18,
+  OPTIONS_STATUS = 1 << 19,
 
+  OPTIONS_CALLING = OPTIONS_CLIENT | OPTIONS_COORDINATOR | OPTIONS_STATUS,
   OPTIONS_LOADING = OPTIONS_MEMORY | OPTIONS_MODEL,
 };
 
@@ -28,7 +33,8 @@ typedef struct {
   status (*run)(const settings *asked);
 } command;
 
-extern const command serve_command, worker_command, generate_command, score_command, bench_command,
+extern const command serve_command, worker_command, coordinator_command, status_command,
+    generate_command, score_command, bench_command,
     inspect_command;
 
 #define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"

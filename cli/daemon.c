@@ -1,16 +1,17 @@
 #include "cli/daemon.h"
 
-#include <arpa/inet.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
-#include "cli/stack.h"
+#include "cli/access.h"
 #include "rpc/admin.h"
 #include "rpc/server.h"
+
+enum { TICK_US = 20000 };  // how often the main thread looks at health and signals
 
 // Stands behind the gRPC port while there is no model yet.
 typedef struct {
@@ -20,28 +21,24 @@ typedef struct {
 
 typedef struct {
   const settings *asked;
+  guard *guard;
+  session_keeper *keeper;
   admin *admin;
   gate gate;
   server *server;
-  stack *stack;
+  role *role;
+  role_health health;
 } daemon_parts;
 
-static sem_t stop_wanted;
 static atomic_bool serving;
-static atomic_bool device_lost;
+static atomic_int stop_signal;
 
 static void on_signal(int number) {
+  stop_signal = number;
   if (!atomic_exchange(&serving, false)) _exit(128 + number);
-  sem_post(&stop_wanted);
-}
-
-static void on_device_lost(void) {
-  device_lost = true;
-  sem_post(&stop_wanted);
 }
 
 static void catch_signals(void) {
-  sem_init(&stop_wanted, 0, 0);
   signal(SIGTERM, on_signal);
   signal(SIGINT, on_signal);
   signal(SIGPIPE, SIG_IGN);
@@ -57,28 +54,14 @@ static int host_length(const char *address) {
   return strrchr(address, ':') - address;
 }
 
-static bool is_loopback(const char *address) {
-  char *host = duplicate(address, host_length(address));
-  struct in_addr number;
-  bool loopback = !strcmp(host, "localhost") || !strcmp(host, "[::1]") ||
-                  (inet_pton(AF_INET, host, &number) && ntohl(number.s_addr) >> 24 == 127);
-  free(host);
-  return loopback;
-}
-
 static status open_ports(daemon_parts *self) {
   const settings *asked = self->asked;
-  if (!asked->no_auth && !is_loopback(asked->listen)) {
-    return failure(STATUS_INVALID_ARGUMENT,
-                   "anyone who can reach %s could use the model; add --no-auth if that is meant",
-                   asked->listen);
-  }
+  TRY(with_context(guard_check_address(self->guard, asked->listen), "--listen"));
   TRY(with_context(admin_create(asked->admin, &self->admin), "--admin"));
   log_info("admin port on %.*s:%d", host_length(asked->admin), asked->admin,
            admin_port(self->admin));
-  server_options options = {.address = asked->listen, .stall_seconds = asked->stall_timeout};
+  server_options options = {asked->listen, asked->stall_timeout, self->guard, self->role->is_worker};
   TRY(with_context(server_create(&options, &self->gate.base, &self->server), "--listen"));
-  server_set_healthy(self->server, false);
   log_info("gRPC port on %.*s:%d", host_length(asked->listen), asked->listen,
            server_port(self->server));
   return ok();
@@ -94,8 +77,14 @@ static void print_shell_word(const char *word) {
 }
 
 static void print_calls(const daemon_parts *self) {
-  bool text = stack_get_facts(self->stack)->has_tokenizer;
-  const char *listen = self->asked->listen;
+  const settings *asked = self->asked;
+  // These calls would be refused, or spoil a log that a program reads.
+  if (asked->api_keys || asked->tls_cert || strcmp(asked->log_format, "json") == 0) {
+    log_info("Ready");
+    return;
+  }
+  bool text = self->role->takes_text;
+  const char *listen = asked->listen;
   char *address = format_string("%.*s:%d", host_length(listen), listen, server_port(self->server));
   char *program = realpath("/proc/self/exe", NULL);
   printf("Ready. Try either of these in another terminal:\n\n  ");
@@ -113,36 +102,61 @@ static void print_calls(const daemon_parts *self) {
   free(address);
 }
 
-// Without a device, calls need only the time to send their status.
-static double drain_seconds(const settings *asked) {
-  return device_lost ? 1 : asked->drain_timeout;
+static void show_health(daemon_parts *self, role_health health) {
+  if (health == self->health) return;
+  if (health == ROLE_STALLED) log_error("a step has taken over %g s", self->asked->step_timeout);
+  if (health == ROLE_READY && self->health == ROLE_STALLED) log_info("the step has ended");
+  server_set_healthy(self->server, health == ROLE_READY);
+  admin_set_ready(self->admin, health == ROLE_READY);
+  admin_set_live(self->admin, health < ROLE_STALLED);
+  if (health == ROLE_READY && self->health == ROLE_STARTING) print_calls(self);
+  self->health = health;
 }
 
-static status serve_until_stopped(daemon_parts *self, bool text) {
-  TRY(open_ports(self));
-  stack_options options = {.tokenizer = text, .fingerprint = true, .on_lost = on_device_lost};
-  TRY(stack_open(self->asked, options, &self->stack));
-  service *top;
-  TRY(stack_start(self->stack, self->gate.base.loop, &top));
-  self->gate.behind = top;
-  serving = true;
-  server_set_healthy(self->server, true);
-  admin_set_ready(self->admin, true);
-  print_calls(self);
-
-  while (sem_wait(&stop_wanted) != 0) continue;
+static void drain(daemon_parts *self) {
+  const settings *asked = self->asked;
   admin_set_ready(self->admin, false);
-  log_info("stopping; calls have %g s to end", drain_seconds(self->asked));
+  server_set_healthy(self->server, false);
+  if (stop_signal == SIGTERM && asked->drain_delay > 0) {
+    log_info("unready; taking calls for another %g s", asked->drain_delay);
+    for (double end = clock_seconds() + asked->drain_delay; clock_seconds() < end;) usleep(TICK_US);
+  }
+  log_info("stopping; calls have %g s to end", asked->drain_timeout);
+  if (self->role->drain) self->role->drain(self->role);
+}
+
+static status serve_until_stopped(daemon_parts *self) {
+  TRY(open_guard(self->asked, &self->guard));
+  TRY(open_keeper(self->asked, self->gate.base.loop, &self->keeper));
+  TRY(open_ports(self));
+  service *top;
+  TRY(self->role->start(self->role, self->asked, self->keeper, &top));
+  self->gate.behind = top;
+  for (serving = true; serving; usleep(TICK_US)) {
+    show_health(self, self->role->check(self->role));
+    if (self->health == ROLE_LOST) {
+      return failure(STATUS_UNAVAILABLE, "stopped because the device failed");
+    }
+  }
+  drain(self);
   return ok();
 }
 
-status daemon_run(const settings *asked, bool text) {
+status daemon_run(const settings *asked, role *behind) {
+  if (strcmp(asked->log_format, "json") == 0) log_use_json();
   catch_signals();
-  daemon_parts self = {.asked = asked, .gate.base = {.loop = loop_create(), .start = pass_gate}};
-  status result = serve_until_stopped(&self, text);
-  if (self.server) server_destroy(self.server, drain_seconds(asked));
-  stack_destroy(self.stack);
-  if (self.admin) admin_destroy(self.admin);
+  daemon_parts self = {
+      .asked = asked, .role = behind, .gate.base = {.loop = loop_create(), .start = pass_gate}};
+  status result = serve_until_stopped(&self);
+  // After a failure, calls need only the time to send their status.
+  double drain_seconds = result.code == STATUS_OK ? asked->drain_timeout : 1;
+  server_destroy(self.server, drain_seconds);
+  // A stalled engine would never let go of its device.
+  if (self.health == ROLE_STALLED) _exit(EXIT_FAILURE);
+  behind->stop(behind);
+  session_keeper_destroy(self.keeper);
+  guard_destroy(self.guard);
+  admin_destroy(self.admin);
   loop_destroy(self.gate.base.loop);
-  return device_lost ? failure(STATUS_UNAVAILABLE, "stopped because the device failed") : result;
+  return result;
 }

@@ -1,11 +1,9 @@
-// The life of a server process: its ports, the load, and the drain.
+// The life of a server process: its ports, its start, its health, and the drain.
 //
-// Both ports answer from before the load, as not ready. SIGTERM or SIGINT starts the drain; during
-// the load or the drain, it ends the process at once. A failed device ends it with an error.
+// The ports answer from before the start, as not ready. SIGTERM or SIGINT starts the drain; during
+// the start or the drain, it ends the process at once. A failed device ends it with an error.
 #pragma once
 
-#include "base/status.h"
-#include "cli/settings.h"
+#include "cli/role.h"
 
-// Without `text`, the server knows only token ids.
-MUST_USE status daemon_run(const settings *asked, bool text);
+MUST_USE status daemon_run(const settings *asked, role *behind);

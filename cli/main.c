@@ -11,7 +11,8 @@
 enum { EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
-    &serve_command, &worker_command, &generate_command,
+    &serve_command, &worker_command, &coordinator_command, &status_command,
+    &generate_command,
     &score_command, &bench_command,  &inspect_command,
 };
 
@@ -19,7 +20,7 @@ static void print_help(FILE *to) {
   fprintf(to, "Sheaf serves quantized mixture-of-experts language models.\n\n");
   fprintf(to, "Usage: sheaf COMMAND [ARGUMENTS]\n\n");
   for (size_t i = 0; i < COUNT_OF(commands); i++) {
-    fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+    fprintf(to, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
   }
   fprintf(to, "\n`sheaf COMMAND --help` lists its options, and `sheaf --version` the version.\n");
   fprintf(to, "\nExample:\n  sheaf serve %s\n", serve_command.example);

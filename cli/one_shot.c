@@ -1,6 +1,6 @@
 #include "cli/one_shot.h"
 
-#include "rpc/client.h"
+#include "cli/access.h"
 
 static void use_tokens(one_shot *self, int32_t *ids, size_t count) {
   self->tokens.ids = ids;
@@ -34,8 +34,7 @@ status one_shot_open(one_shot *self, const settings *asked, byte_string text, in
     self->prompt.text = text;
   }
   if (!asked->server) return load(self, asked, max_tokens);
-  self->service = client_create(self->loop, asked->server);
-  return ok();
+  return open_client(asked, self->loop, asked->server, &self->service);
 }
 
 void one_shot_close(one_shot *self) {

@@ -22,7 +22,9 @@ typedef struct {
 static const option_spec specs[] = {
     {OPTIONS_CLIENT, "server", "ADDR", AT(server), read_address, NULL,
      "call a running server in place of loading MODEL"},
-    {OPTIONS_CLIENT, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
+    {OPTIONS_STATUS, "server", "ADDR", AT(server), read_address, "127.0.0.1:50051",
+     "a coordinator, or any other server"},
+    {OPTIONS_CLIENT | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
     {OPTIONS_PROMPT, "prompt-ids", "1,2,3", AT(prompt_ids), read_ids, NULL,
      "the prompt as token ids"},
 
@@ -54,18 +56,53 @@ static const option_spec specs[] = {
      "subtract X for each time that it was"},
     {OPTIONS_SAMPLING, "seed", "S", AT(seed), read_seed, NULL, "repeat a run (default: random)"},
 
+    {OPTIONS_COORDINATOR, "workers", "ADDR,...", AT(workers), read_text, NULL,
+     "HOST:PORT of each worker; a name stands for all its addresses"},
+    {OPTIONS_COORDINATOR, "worker-timeout", "SECONDS", AT(worker_timeout), read_timeout, "3",
+     "how long a worker may be silent before its streams move"},
+    {OPTIONS_COORDINATOR, "failover-timeout", "SECONDS", AT(failover_timeout), read_seconds, "60",
+     "how long a stream waits for a worker to move to"},
+    {OPTIONS_COORDINATOR, "drain-delay", "SECONDS", AT(drain_delay), read_seconds, "5",
+     "how long new calls are still taken after SIGTERM"},
+    {OPTIONS_CALLING, "api-key-file", "FILE", AT(api_key_file), read_text, NULL,
+     "call with the key in this file"},
+    {OPTIONS_CALLING, "tls-ca", "FILE", AT(tls_ca), read_text, NULL,
+     "call over TLS, and trust this authority"},
+    {OPTIONS_CALLING, "tls-client-cert", "FILE", AT(tls_client_cert), read_text, NULL,
+     "call with this certificate"},
+    {OPTIONS_CALLING, "tls-client-key", "FILE", AT(tls_client_key), read_text, NULL,
+     "its private key"},
+    {OPTIONS_STORE, "store", "URL", AT(store), read_text, NULL,
+     "keep sessions in valkey[s]://[[USER]:PASSWORD@]HOST[:PORT] (default: in memory)"},
+    {OPTIONS_STORE, "store-ca", "FILE", AT(store_ca), read_text, NULL,
+     "the authority of a valkeys:// server (default: the system's)"},
+
     {OPTIONS_SERVER, "listen", "ADDR", AT(listen), read_address, "127.0.0.1:50051",
      "gRPC; port 0 picks a free one"},
     {OPTIONS_SERVER, "admin", "ADDR", AT(admin), read_address, "127.0.0.1:9090",
      "/livez, /readyz and /metrics"},
+    {OPTIONS_SERVER, "api-keys", "FILE", AT(api_keys), read_text, NULL,
+     "ask callers for a key; each line is TENANT KEY"},
+    {OPTIONS_SERVER, "tls-cert", "FILE", AT(tls_cert), read_text, NULL,
+     "serve TLS with this certificate"},
+    {OPTIONS_SERVER, "tls-key", "FILE", AT(tls_key), read_text, NULL, "its private key"},
+    {OPTIONS_SERVER, "tls-client-ca", "FILE", AT(tls_client_ca), read_text, NULL,
+     "ask callers for a certificate from this authority"},
     {OPTIONS_SERVER, "no-auth", NULL, AT(no_auth), read_switch, NULL,
-     "let --listen be an address that other hosts can reach"},
+     "let other hosts call with no key or certificate"},
+    {OPTIONS_SERVER, "tenant-sessions", "N", AT(tenant_sessions), read_positive, "100000",
+     "sessions that a tenant may keep"},
+    {OPTIONS_SERVER, "tenant-streams", "N", AT(tenant_streams), read_positive, "4096",
+     "calls that a tenant may have open here"},
+    {OPTIONS_SERVER, "log-format", "KIND", AT(log_format), read_log_format, "text", "text or json"},
     {OPTIONS_SERVER, "session-ttl", "SECONDS", AT(session_ttl), read_timeout, "3600",
      "how long an idle session is kept"},
     {OPTIONS_SERVER, "drain-timeout", "SECONDS", AT(drain_timeout), read_seconds, "25",
      "how long calls may go on after SIGTERM"},
     {OPTIONS_SERVER, "stall-timeout", "SECONDS", AT(stall_timeout), read_timeout, "60",
      "how long a client may leave a reply unread"},
+    {OPTIONS_ENGINE, "step-timeout", "SECONDS", AT(step_timeout), read_timeout, "60",
+     "how long a batch may take before health turns red"},
 
     {OPTIONS_MODEL, "devices", "DEVICE", AT(device), read_device, NULL,
      "cpu, or a GPU's number (default: GPU 0, else the CPU)"},
@@ -152,8 +189,12 @@ static status check_remote(uint64_t flags_given) {
   return ok();
 }
 
+static bool takes_model(const command *chosen) {
+  return chosen->groups & OPTIONS_LOADING;
+}
+
 static status read_operands(const command *chosen, char **operands, settings *self) {
-  if (!self->server) {
+  if (takes_model(chosen) && !self->server) {
     self->model = *operands++;
     if (!self->model) return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
   }
@@ -181,6 +222,9 @@ status settings_parse(const command *chosen, int argc, char **argv, settings *ou
   // A MODEL on the command line wins over SHEAF_SERVER.
   int inputs = chosen->input && !out->prompt_ids.count;
   if (!server_flag && argc - optind > inputs) out->server = NULL;
+  if ((chosen->groups & OPTIONS_COORDINATOR) && !out->workers) {
+    return failure(STATUS_INVALID_ARGUMENT, "--workers is missing");
+  }
   if (out->server) TRY(check_remote(flags_given));
   return read_operands(chosen, argv + optind, out);
 }
@@ -190,13 +234,16 @@ void settings_deinit(settings *self) {
 }
 
 void print_command_help(const command *chosen) {
-  printf("%s.\n\nUsage: sheaf %s %s", chosen->summary, chosen->name,
-         chosen->groups & OPTIONS_CLIENT ? "(MODEL | --server ADDR)" : "MODEL");
+  printf("%s.\n\nUsage: sheaf %s", chosen->summary, chosen->name);
+  if (takes_model(chosen)) {
+    fputs(chosen->groups & OPTIONS_CLIENT ? " (MODEL | --server ADDR)" : " MODEL", stdout);
+  }
   if (chosen->input) printf(" (%s | --prompt-ids 1,2,3)", chosen->input);
-  printf(" [OPTIONS]\n\nMODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n\n");
+  printf(" [OPTIONS]\n\n");
+  if (takes_model(chosen)) puts("MODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n");
   for (const option_spec *spec = specs; spec < specs + SPEC_COUNT; spec++) {
     if (!(spec->group & chosen->groups)) continue;
-    printf("  --%s %-*s %s", spec->name, 22 - (int)strlen(spec->name),
+    printf("  --%s %-*s %s", spec->name, 24 - (int)strlen(spec->name),
            spec->placeholder ? spec->placeholder : "", spec->help);
     if (spec->fallback) printf(" (default: %s)", spec->fallback);
     putchar('\n');

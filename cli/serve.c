@@ -1,14 +1,14 @@
 #include "cli/command.h"
-#include "cli/daemon.h"
+#include "cli/model_role.h"
 
 static status run_serve(const settings *asked) {
-  return daemon_run(asked, true);
+  return serve_model(asked, false);
 }
 
 const command serve_command = {
     .name = "serve",
     .summary = "Serve a model over gRPC, for text and token ids",
     .example = EXAMPLE_MODEL,
-    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER,
+    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER | OPTIONS_ENGINE | OPTIONS_STORE,
     .run = run_serve,
 };

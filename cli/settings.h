@@ -32,6 +32,15 @@ typedef struct {
   double session_ttl;
   double drain_timeout;
   double stall_timeout;
+  double step_timeout;
+  const char *log_format;
+  const char *api_keys, *tls_cert, *tls_key, *tls_client_ca;
+  int tenant_sessions, tenant_streams;
+  const char *store, *store_ca;
+
+  const char *workers;
+  double worker_timeout, failover_timeout, drain_delay;
+  const char *api_key_file, *tls_ca, *tls_client_cert, *tls_client_key;
 
   const char *server;
   bool json;

@@ -11,6 +11,7 @@
 #include "cuda/cuda.h"
 #include "text/files.h"
 #include "worker/engine.h"
+#include "worker/reporter.h"
 
 // Part of the load, on a thread of its own. A zeroed one has succeeded.
 typedef struct {
@@ -66,6 +67,7 @@ static status make_device(stack *self) {
 
 static status make_tokenizer(stack *self) {
   TRY(text_files_read(self->files.checkpoint, &self->text_files));
+  if (!self->options.tokenizer) return ok();
   return with_context(language_load(&self->text_files, &self->language), "%s",
                       self->files.checkpoint->path);
 }
@@ -89,7 +91,9 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
   };
   errand_start(&self->making_device, make_device, self);
   TRY(model_files_open(asked, &self->files));
-  if (options.tokenizer) errand_start(&self->making_tokenizer, make_tokenizer, self);
+  if (options.tokenizer || options.keeper) {
+    errand_start(&self->making_tokenizer, make_tokenizer, self);
+  }
   if (options.fingerprint) errand_start(&self->making_fingerprint, make_fingerprint, self);
   return ok();
 }
@@ -120,22 +124,26 @@ static void start_services(stack *self, loop *owner) {
   const model *opened = self->files.model;
   self->facts = (stack_facts){
       .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
-                 runner_get_capacity(self->runner)->context, opened->default_sampling},
+                 runner_get_capacity(self->runner)->context, opened->default_sampling,
+                 lineage_of(self->files.name, &self->text_files)},
       .device = self->device->name,
       .has_tokenizer = self->language != NULL,
+      .text_files = &self->text_files,
       .load_seconds = clock_seconds() - self->opened_at,
   };
   engine_options options = {
       .end_tokens = opened->end_tokens,
       .end_token_count = opened->end_token_count,
       .max_queue = self->asked->max_queue,
-      .on_lost = self->options.on_lost,
+      .step_timeout_seconds = self->asked->step_timeout,
+      .logs_calls = self->options.keeper != NULL,
   };
-  session_limits limits = DEFAULT_SESSION_LIMITS;
-  if (self->asked->session_ttl > 0) limits.idle_seconds = self->asked->session_ttl;
-  self->engine = engine_create(owner, self->runner, &options);
+  self->engine = self->facts.engine = engine_create(owner, self->runner, &options);
   self->text_front = text_front_create(self->language, self->engine);
-  self->sessions = sessions_create(&self->facts.served, limits, self->text_front);
+  const served_model *served = &self->facts.served;
+  self->sessions = self->options.keeper
+                       ? sessions_create_with(served, self->options.keeper, self->text_front)
+                       : sessions_create(served, DEFAULT_SESSION_LIMITS, self->text_front);
 }
 
 status stack_start(stack *self, loop *owner, service **out) {

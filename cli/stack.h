@@ -5,6 +5,7 @@
 // waited for only where they are needed.
 #pragma once
 
+#include "base/named_file.h"
 #include "cli/settings.h"
 #include "rpc/inference.h"
 #include "session/sessions.h"
@@ -15,7 +16,7 @@ typedef struct stack stack;
 typedef struct {
   bool tokenizer;         // load it, if the checkpoint has one
   bool fingerprint;       // which reads every byte of the checkpoint
-  void (*on_lost)(void);  // optional: see engine.h
+  session_keeper *keeper;  // a server's, which also logs its calls; NULL: sessions of its own
 } stack_options;
 
 // Opens the model. `asked` must outlive the stack, and `out` needs destroying even after a failure.
@@ -38,6 +39,8 @@ typedef struct {
   served_model served;
   const char *device;
   bool has_tokenizer;
+  const named_files *text_files;
+  service *engine;
   double load_seconds;
 } stack_facts;
 

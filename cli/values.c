@@ -110,6 +110,11 @@ status read_head(const char *text, void *field) {
   return read_text(text, field);
 }
 
+status read_log_format(const char *text, void *field) {
+  if (strcmp(text, "text") != 0 && strcmp(text, "json") != 0) return expected("text or json");
+  return read_text(text, field);
+}
+
 status read_device(const char *text, void *field) {
   if (strchr(text, ',') || !strcmp(text, "all")) {
     return failure(STATUS_INVALID_ARGUMENT, "a model runs on one device; name one, such as 0");

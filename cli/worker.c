@@ -1,14 +1,14 @@
 #include "cli/command.h"
-#include "cli/daemon.h"
+#include "cli/model_role.h"
 
 static status run_worker(const settings *asked) {
-  return daemon_run(asked, false);
+  return serve_model(asked, true);
 }
 
 const command worker_command = {
     .name = "worker",
-    .summary = "Serve a model over gRPC, for token ids only",
-    .example = "/models/gemma-4 --devices 0 --listen 0.0.0.0:50051 --no-auth",
-    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER,
+    .summary = "Serve a model to a coordinator, or to clients that send token ids",
+    .example = "/models/gemma-4 --devices 0 --listen 0.0.0.0:50051 --api-keys keys.txt",
+    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER | OPTIONS_ENGINE,
     .run = run_worker,
 };

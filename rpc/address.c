@@ -2,10 +2,12 @@
 
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
-status listen_address_parse(const char *text, listen_address *out) {
-  char name[256], digits[6];
+#include "base/memory.h"
+
+status address_split(const char *text, listen_address *out) {
+  char *name = out->host, digits[6];
   int end = 0;
   bool matched = text[0] == '[' ? sscanf(text, "[%255[^]]]:%5[0-9]%n", name, digits, &end) == 2
                                 : sscanf(text, "%255[^:]:%5[0-9]%n", name, digits, &end) == 2;
@@ -13,7 +15,12 @@ status listen_address_parse(const char *text, listen_address *out) {
   if (!matched || text[end] != '\0' || out->port > UINT16_MAX) {
     return failure(STATUS_INVALID_ARGUMENT, "the address \"%s\" is not HOST:PORT", text);
   }
+  return ok();
+}
 
+status listen_address_parse(const char *text, listen_address *out) {
+  TRY(address_split(text, out));
+  const char *name = out->host;
   struct addrinfo *found;
   int error = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
   if (error) {
@@ -23,4 +30,8 @@ status listen_address_parse(const char *text, listen_address *out) {
               NI_NUMERICHOST);
   freeaddrinfo(found);
   return ok();
+}
+
+char *address_text(const listen_address *self) {
+  return format_string(strchr(self->host, ':') ? "[%s]:%d" : "%s:%d", self->host, self->port);
 }

@@ -1,4 +1,4 @@
-// The address on which a server listens.
+// Addresses as people write them: HOST:PORT or [HOST]:PORT.
 #pragma once
 
 #include <netdb.h>
@@ -6,10 +6,16 @@
 #include "base/status.h"
 
 typedef struct {
-  char host[NI_MAXHOST];  // numeric, without brackets
+  char host[NI_MAXHOST];  // without brackets
   int port;
 } listen_address;
 
-// Reads HOST:PORT or [HOST]:PORT. A name stands for its first address alone, so that two servers
-// cannot split a name's addresses between them.
+// Leaves the host as it is written.
+MUST_USE status address_split(const char *text, listen_address *out);
+
+// Makes the host numeric. A name stands for its first address alone, so that two servers cannot
+// split a name's addresses between them.
 MUST_USE status listen_address_parse(const char *text, listen_address *out);
+
+// The caller frees it.
+char *address_text(const listen_address *self);

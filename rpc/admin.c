@@ -17,7 +17,7 @@ struct admin {
   loop *loop;
   struct evhttp *http;
   int port;
-  atomic_bool ready;
+  atomic_bool live, ready;
 };
 
 static void respond(struct evhttp_request *request, int code, const char *text) {
@@ -31,7 +31,8 @@ static void answer(struct evhttp_request *request, void *context) {
   admin *self = context;
   const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
   if (strcmp(path, "/livez") == 0) {
-    respond(request, HTTP_OK, "live\n");
+    bool live = self->live;
+    respond(request, live ? HTTP_OK : HTTP_SERVUNAVAIL, live ? "live\n" : "not live\n");
   } else if (strcmp(path, "/readyz") == 0) {
     bool ready = self->ready;
     respond(request, ready ? HTTP_OK : HTTP_SERVUNAVAIL, ready ? "ready\n" : "not ready\n");
@@ -79,6 +80,7 @@ status admin_create(const char *address, admin **out) {
   opening job = {.result = ok()};
   TRY(listen_address_parse(address, &job.where));
   job.self = NEW(admin);
+  job.self->live = true;
   job.self->loop = loop_create();
   loop_invoke(job.self->loop, open_http, &job);
   if (job.result.code == STATUS_OK) {
@@ -102,6 +104,10 @@ void admin_destroy(admin *self) {
 
 int admin_port(const admin *self) {
   return self->port;
+}
+
+void admin_set_live(admin *self, bool live) {
+  self->live = live;
 }
 
 void admin_set_ready(admin *self, bool ready) {

@@ -14,4 +14,5 @@ MUST_USE status admin_create(const char *address, admin **out);
 void admin_destroy(admin *self);
 
 int admin_port(const admin *self);
+void admin_set_live(admin *self, bool live);
 void admin_set_ready(admin *self, bool ready);

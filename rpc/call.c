@@ -120,8 +120,8 @@ status call_start(service *callee, const call_options *options, call **out) {
 void call_cancel(call *self, status reason) {
   if (self->cancelled || self->ended) return;
   pthread_mutex_lock(&self->lock);
-  self->cancelled = true;
   self->result = reason;
+  self->cancelled = true;
   unlock_and_deliver(self);
   call *child;
   LIST_FOREACH(child, &self->children, siblings) call_cancel(child, reason);
@@ -195,6 +195,10 @@ const call_origin *call_get_origin(const call *self) {
 
 bool call_cancelled(const call *self) {
   return self->cancelled;
+}
+
+status_code call_cancel_code(const call *self) {
+  return self->result.code;
 }
 
 bool call_backed_up(const call *self) {

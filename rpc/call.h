@@ -81,6 +81,9 @@ const call_origin *call_get_origin(const call *self);
 // Whether the caller has left or the deadline has passed. The service should finish soon.
 bool call_cancelled(const call *self);
 
+// Why, if it is.
+status_code call_cancel_code(const call *self);
+
 // Whether so much waits that the service should send no more until `changed`.
 bool call_backed_up(const call *self);
 

@@ -10,7 +10,8 @@
 //   - Prefill: with `logprobs`, `logprobs_from` is set, from 1 to the list's length. The one reply
 //     has `cached_tokens` and the scores from that position on.
 //   - Decode: `sampling` has every field set and in range. `max_tokens` is set, at least 1, and
-//     fits the context. Replies have `tokens` and, if asked, `logprobs`. The last has
+//     fits the context. `generated_from`, if set, is within the list.
+//     Replies have `tokens` and, if asked, `logprobs`. The last has
 //     `finish_reason` and `usage.cached_tokens`; a first reply should have the latter too, since a
 //     stop string may end the call early.
 //

@@ -165,6 +165,14 @@ void loop_timer_destroy(loop_timer *self) {
   free(self);
 }
 
+static void destroy_timer(void *timer) {
+  loop_timer_destroy(timer);
+}
+
+void loop_timer_dispose(loop *owner, loop_timer *self) {
+  loop_invoke(owner, destroy_timer, self);
+}
+
 void loop_timer_start(loop_timer *self, double delay_seconds) {
   const double longest_seconds = 1e9;
   long microseconds = lround(1e6 * MIN(MAX(delay_seconds, 0), longest_seconds));

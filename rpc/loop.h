@@ -31,3 +31,6 @@ loop_timer *loop_timer_create(loop *owner, loop_task *task, void *context);
 void loop_timer_destroy(loop_timer *self);
 void loop_timer_start(loop_timer *self, double delay_seconds);  // replaces an earlier start
 void loop_timer_stop(loop_timer *self);
+
+// From another thread: destroys a timer that may be running.
+void loop_timer_dispose(loop *owner, loop_timer *self);

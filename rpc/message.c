@@ -29,6 +29,12 @@ status message_parse(const ProtobufCMessageDescriptor *type, byte_string packed,
                  budget_bytes ? "is malformed" : "has too many fields");
 }
 
+byte_string message_string(const message *self, const char *name) {
+  const ProtobufCFieldDescriptor *field =
+      protobuf_c_message_descriptor_get_field_by_name(self->descriptor, name);
+  return field ? *(const byte_string *)((const char *)self + field->offset) : (byte_string){0};
+}
+
 static size_t value_bytes(ProtobufCType type) {
   switch (type) {
     case PROTOBUF_C_TYPE_BYTES:

@@ -26,6 +26,9 @@ static inline bool byte_string_equals(byte_string bytes, const char *text) {
 MUST_USE status message_parse(const ProtobufCMessageDescriptor *type, byte_string packed,
                               message **out);
 
+// The string field of this name. Empty if the type has none.
+byte_string message_string(const message *self, const char *name);
+
 // A deep copy.
 message *message_copy(const message *original);
 

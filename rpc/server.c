@@ -168,8 +168,7 @@ static grpc_server *create_grpc_server(void) {
 
 // Returns the port, or 0.
 static int listen_on(server *self, const listen_address *where) {
-  bool ipv6 = strchr(where->host, ':');
-  char *address = format_string(ipv6 ? "[%s]:%d" : "%s:%d", where->host, where->port);
+  char *address = address_text(where);
   grpc_server_credentials *credentials = server_guard_credentials(&self->guard);
   int port = grpc_server_add_http2_port(self->grpc, address, credentials);
   grpc_server_credentials_release(credentials);

@@ -7,6 +7,7 @@
 
 status check_model_name(const served_model *served, byte_string name) {
   if (name.len == 0 || byte_string_equals(name, served->name)) return ok();
+  if (byte_string_equals(name, served->fingerprint)) return ok();
   return failure(STATUS_NOT_FOUND, "unknown model: this server has \"%s\"", served->name);
 }
 
@@ -70,6 +71,15 @@ status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *
   if (out->temperature < least_temperature) out->temperature = 0;
   if ((uint32_t)out->top_k >= served->vocabulary_size) out->top_k = 0;
   return ok();
+}
+
+status complete_budget(const served_model *served, decode_request *request, size_t length) {
+  uint32_t room = served->context_length - length;
+  request->max_tokens = request->optional_max_tokens_case ? MIN(request->max_tokens, room) : room;
+  request->optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
+  if (request->generated_from <= length) return ok();
+  return failure(STATUS_OUT_OF_RANGE, "generated_from is %u, but there are only %zu tokens",
+                 request->generated_from, length);
 }
 
 status complete_scoring(prefill_request *request, size_t kept, size_t length) {

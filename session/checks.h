@@ -3,7 +3,7 @@
 
 #include "session/sessions.h"
 
-// An empty name means the one model.
+// An empty name means the one model, and its fingerprint does as well as its name.
 MUST_USE status check_model_name(const served_model *served, byte_string name);
 
 // Checks the tokens that a call appends to the `kept` ones, and the list that results.
@@ -13,6 +13,9 @@ MUST_USE status check_prompt(const served_model *served, size_t kept, const int3
 // Sets every field of `out`, from `given`, which may be NULL, or else from the model's defaults.
 MUST_USE status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,
                                   Sheaf__V1__Sampling *out);
+
+// Sets `max_tokens` for a list of `length` tokens, and checks `generated_from`.
+MUST_USE status complete_budget(const served_model *served, decode_request *request, size_t length);
 
 // Sets `logprobs_from`, if scores are asked for, for a list of `length` tokens whose prompt starts
 // at `kept`. Refuses more scores than a reply can hold.

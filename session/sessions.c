@@ -1,27 +1,34 @@
 #include "session/sessions.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "session/checks.h"
 #include "session/turn.h"
 
 typedef struct {
   service base;
   turn_context shared;
+  session_keeper *own_keeper;
 } sessions;
 
-static void release(session_table *table, call *incoming) {
-  session *entry =
-      session_find(table, ((const release_request *)call_request(incoming))->session_id);
-  if (entry) session_remove(table, entry);
-  release_reply reply = SHEAF__V1__RELEASE_RESPONSE__INIT;
-  call_answer(incoming, &reply.base);
+bool session_is_of(const served_model *served, byte_string id) {
+  char prefix[LINEAGE_BYTES + 1];
+  snprintf(prefix, sizeof prefix, "%08" PRIx32, served->lineage);
+  return id.len == SESSION_ID_BYTES && memcmp(id.data, prefix, LINEAGE_BYTES) == 0;
+}
+
+Sheaf__V1__Model served_model_entry(const served_model *served) {
+  Sheaf__V1__Model entry = SHEAF__V1__MODEL__INIT;
+  entry.name = byte_string_of(served->name);
+  entry.fingerprint = byte_string_of(served->fingerprint);
+  entry.vocabulary_size = served->vocabulary_size;
+  entry.context_length = served->context_length;
+  return entry;
 }
 
 static void list_models(const served_model *served, call *incoming) {
-  Sheaf__V1__Model only = SHEAF__V1__MODEL__INIT, *models = &only;
-  only.name = byte_string_of(served->name);
-  only.fingerprint = byte_string_of(served->fingerprint);
-  only.vocabulary_size = served->vocabulary_size;
-  only.context_length = served->context_length;
+  Sheaf__V1__Model only = served_model_entry(served), *models = &only;
   list_models_reply reply = SHEAF__V1__LIST_MODELS_RESPONSE__INIT;
   reply.n_models = 1;
   reply.models = &models;
@@ -31,38 +38,46 @@ static void list_models(const served_model *served, call *incoming) {
 static status start(service *base, call *incoming) {
   turn_context *shared = &((sessions *)base)->shared;
   const method *called = call_method(incoming);
+  if (called == &inference_prefill || called == &inference_decode) {
+    return turn_start(shared, incoming);
+  }
   if (called == &inference_release) {
-    release(shared->table, incoming);
+    session_keeper_release(shared->keeper, incoming);
     return ok();
   }
   if (called == &inference_list_models) {
     list_models(&shared->served, incoming);
     return ok();
   }
-  if (called == &inference_tokenize) {
-    const tokenize_request *request = (const tokenize_request *)call_request(incoming);
-    TRY(check_model_name(&shared->served, request->model));
-    return call_forward(incoming, shared->below);
-  }
-  return turn_start(shared, incoming);
+  TRY(check_model_name(&shared->served, message_string(call_request(incoming), "model")));
+  return call_forward(incoming, shared->below);
 }
 
-service *sessions_create(const served_model *served, session_limits limits, service *below) {
+service *sessions_create_with(const served_model *served, session_keeper *keeper, service *below) {
   sessions *self = NEW(sessions);
   self->base = (service){.loop = below->loop, .start = start};
-  self->shared.served = *served;
-  self->shared.table = session_table_create(below->loop, limits);
-  self->shared.below = below;
+  self->shared = (turn_context){.served = *served, .keeper = keeper, .below = below};
   return &self->base;
 }
 
-static void destroy_table(void *table) {
-  session_table_destroy(table);
+service *sessions_create(const served_model *served, session_limits limits, service *below) {
+  session_keeper *keeper = session_keeper_create(below->loop, limits, NULL);
+  service *base = sessions_create_with(served, keeper, below);
+  ((sessions *)base)->own_keeper = keeper;
+  return base;
 }
 
-void sessions_destroy(service *self) {
-  if (!self) return;
-  loop_settle(self->loop);
-  loop_invoke(self->loop, destroy_table, ((sessions *)self)->shared.table);
-  free(self);
+void sessions_destroy(service *base) {
+  if (!base) return;
+  loop_settle(base->loop);
+  session_keeper_destroy(((sessions *)base)->own_keeper);
+  free(base);
+}
+
+void sessions_set_context(service *base, uint32_t context_length) {
+  ((sessions *)base)->shared.served.context_length = context_length;
+}
+
+bool sessions_are_idle(const service *base) {
+  return ((const sessions *)base)->shared.turn_count == 0;
 }

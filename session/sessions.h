@@ -1,4 +1,4 @@
-// The top layer of every stack: it checks requests, fills in their defaults, and keeps sessions.
+// The top layer of a model's stack: it checks requests, fills in their defaults, and keeps sessions.
 //
 // It answers Release and ListModels itself, and turns Prefill and Decode into the stateless calls
 // that rpc/inference.h describes. A `text` prompt first goes through Tokenize on the layer below.
@@ -7,6 +7,7 @@
 
 #include "model/sampling.h"
 #include "rpc/inference.h"
+#include "session/keeper.h"
 
 // Its strings must outlive the layer.
 typedef struct {
@@ -15,18 +16,24 @@ typedef struct {
   uint32_t vocabulary_size;
   uint32_t context_length;
   sampling default_sampling;
+  uint32_t lineage;  // stands for the name and the tokenizer, and starts each session's id
 } served_model;
 
-typedef struct {
-  double idle_seconds;  // a session expires this long after its last call
-  size_t count;         // at either cap, calls that would add more are refused
-  size_t total_tokens;
-} session_limits;
+// Whether an id could be that of one of the model's sessions.
+bool session_is_of(const served_model *served, byte_string id);
 
-#define DEFAULT_SESSION_LIMITS \
-  ((session_limits){.idle_seconds = 3600, .count = 100000, .total_tokens = 1 << 28})
+// Its entry in ListModels, which borrows from it.
+Sheaf__V1__Model served_model_entry(const served_model *served);
 
+// With sessions of its own, in memory.
 service *sessions_create(const served_model *served, session_limits limits, service *below);
 
+// The keeper must outlive the layer.
+service *sessions_create_with(const served_model *served, session_keeper *keeper, service *below);
+
 // Once its callers have seen every call end, and before the layer below.
-void sessions_destroy(service *self);
+void sessions_destroy(service *base);
+
+// On the loop, for a model whose workers come and go.
+void sessions_set_context(service *base, uint32_t context_length);
+bool sessions_are_idle(const service *base);

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "session/checks.h"
+#include "session/lease.h"
 
 // The fields that Prefill and Decode have in common.
 typedef struct {
@@ -20,46 +21,70 @@ typedef struct {
   call *incoming;
   bool decoding;
   edit asked;  // points into the request
-  uint64_t epoch;
-  char session_id[SESSION_ID_BYTES + 1];  // set once the turn holds a session
-  token_list from_text;
-  token_list tokens;  // the whole list, until it is stored
   Sheaf__V1__Sampling sampling;
+  lease *lease;  // NULL if no session is kept
+  size_t kept;   // of the session's tokens
+  token_list from_text;
+  token_list tokens;  // the whole list, until it is saved
   Sheaf__V1__Usage usage;
   bool replied;
+  message *last_reply;  // while the session is being stored
+  int waits;            // for that, and for the call below
+  status result;
 } turn;
 
-static void turn_free(turn *self) {
+static void end(turn *self, status result) {
+  turn_context *shared = self->shared;
+  const call_origin *origin = call_get_origin(self->incoming);
+  lease_destroy(self->lease);
+  tally_add(&shared->keeper->streams, origin->tenant, -1);
+  shared->turn_count--;
+  call_finish(self->incoming, result);
   free(self->from_text.items);
   free(self->tokens.items);
   free(self);
 }
 
-// The session, unless the turn has none, or has lost it or let it go.
-static session *held_session(const turn *self) {
-  session *entry = session_find(self->shared->table, byte_string_of(self->session_id));
-  return entry && entry->holder && entry->epoch == self->epoch ? entry : NULL;
+static void end_if_failed(turn *self, status result) {
+  if (result.code != STATUS_OK) end(self, result);
 }
 
-// Comes before each reply. After the last, a newer call finds nothing to abort.
-static void store(turn *self, const int32_t *generated, size_t count, bool last) {
-  session_table *table = self->shared->table;
-  session *entry = held_session(self);
-  if (entry) {
-    if (!self->replied) session_replace(table, entry, &self->tokens);
-    session_append(table, entry, generated, count);
-    if (last) session_let_go(table, entry);
+static void end_wait(void *context, const status *result) {
+  turn *self = context;
+  if (self->result.code == STATUS_OK) self->result = *result;
+  if (--self->waits == 0) end(self, self->result);
+}
+
+// ---- Replies
+
+static void on_stored(turn *self, const status *result) {
+  if (result->code == STATUS_OK) call_reply(self->incoming, self->last_reply);
+  message_free(self->last_reply);
+  end_wait(self, result);
+}
+
+static void pass_on(turn *self, const message *reply, const int32_t *generated, size_t count,
+                    bool last) {
+  if (self->lease) {
+    if (!self->replied) lease_save(self->lease, &self->tokens);
+    lease_append(self->lease, generated, count, call_get_affinity(self->incoming)->worker);
   }
   self->replied = true;
+  if (!self->lease || !last) {
+    call_reply(self->incoming, reply);
+    return;
+  }
+  self->last_reply = message_copy(reply);
+  self->waits++;
+  lease_finish(self->lease);
 }
 
 static void on_prefill_reply(void *context, message *received) {
   turn *self = context;
   prefill_reply reply = *(prefill_reply *)received;
-  store(self, NULL, 0, true);
-  reply.session_id = byte_string_of(self->session_id);
+  if (self->lease) reply.session_id = byte_string_of(lease_id(self->lease));
   reply.length = self->usage.prompt_tokens;
-  call_reply(self->incoming, &reply.base);
+  pass_on(self, &reply.base, NULL, 0, true);
 }
 
 static void on_decode_reply(void *context, message *received) {
@@ -70,106 +95,80 @@ static void on_decode_reply(void *context, message *received) {
   self->usage.completion_tokens += reply.n_tokens;
   reply.length = self->usage.prompt_tokens + self->usage.completion_tokens;
   reply.seed = self->replied ? 0 : self->sampling.seed;
-  reply.usage = last ? &self->usage : NULL;
-  store(self, reply.tokens, reply.n_tokens, last);
-  call_reply(self->incoming, &reply.base);
+  bool wants_usage = last || (!self->replied && call_get_origin(self->incoming)->relayed);
+  reply.usage = wants_usage ? &self->usage : NULL;
+  pass_on(self, &reply.base, reply.tokens, reply.n_tokens, last);
 }
 
-static void on_end(void *context, const status *result) {
-  turn *self = context;
-  session *entry = held_session(self);
-  if (entry) {
-    session_let_go(self->shared->table, entry);
-    if (entry->tokens.count == 0) session_remove(self->shared->table, entry);
-  }
-  call_finish(self->incoming, *result);
-  turn_free(self);
-}
+// ---- The call below
 
-// Finds the session that the request names, if any, and how many of its tokens stay.
-static status find_session(const turn *self, session **entry, size_t *kept) {
-  const edit *asked = &self->asked;
-  *entry = session_find(self->shared->table, asked->session_id);
-  if (asked->session_id.len > 0 && !*entry) {
-    return failure(STATUS_NOT_FOUND, "unknown session: it may have expired or been released");
-  }
-  // A call can overtake an older one whose text is being tokenized.
-  if (*entry && (*entry)->epoch > self->epoch) return failure(STATUS_ABORTED, SUPERSEDED);
-  size_t length = *entry ? (*entry)->tokens.count : 0;
-  *kept = asked->has_offset ? asked->offset : length;
-  if (*kept <= length) return ok();
-  return failure(STATUS_OUT_OF_RANGE, "offset is %zu, but the session has %zu tokens", *kept,
-                 length);
-}
-
-static void hold(turn *self, session *entry, call *holder) {
-  session_hold(self->shared->table, entry, holder, self->epoch);
-  memcpy(self->session_id, entry->id, sizeof self->session_id);
-}
-
-static status call_below(turn *self, const message *request, call **out) {
+static status call_below(turn *self, const message *request) {
   call_options options = {
       .method = call_method(self->incoming),
       .request = request,
       .parent = self->incoming,
       .on_reply = self->decoding ? on_decode_reply : on_prefill_reply,
-      .on_end = on_end,
+      .on_end = end_wait,
       .context = self,
   };
-  return call_start(self->shared->below, &options, out);
+  call *inner;
+  TRY(call_start(self->shared->below, &options, &inner));
+  if (self->lease) lease_hold(self->lease, inner);
+  return ok();
 }
 
-static status prefill(turn *self, session *entry, Sheaf__V1__Prompt *whole, size_t kept) {
+static status check_room(const turn *self, size_t length) {
+  if (!self->lease || length <= lease_found(self->lease)->room_tokens) return ok();
+  return failure(STATUS_RESOURCE_EXHAUSTED,
+                 "sessions may hold at most %zu tokens in all: release one, or retry later",
+                 self->shared->keeper->limits.total_tokens);
+}
+
+static status prefill(turn *self, Sheaf__V1__Prompt *whole) {
   prefill_request request = *(const prefill_request *)call_request(self->incoming);
   request.session_id = (byte_string){0};
   request.optional_offset_case = SHEAF__V1__PREFILL_REQUEST__OPTIONAL_OFFSET__NOT_SET;
   request.prompt = whole;
-  TRY(complete_scoring(&request, kept, self->tokens.count));
-  TRY(session_check_room(self->shared->table, entry, self->tokens.count));
-  call *inner;
-  TRY(call_below(self, &request.base, &inner));
-  hold(self, entry ? entry : session_add(self->shared->table), inner);
-  return ok();
+  TRY(complete_scoring(&request, self->kept, self->tokens.count));
+  TRY(check_room(self, self->tokens.count));
+  return call_below(self, &request.base);
 }
 
 // With no token to generate there is nothing to compute: pages are only a cache of the list.
-static void decode_nothing(turn *self, session *entry) {
-  if (entry) hold(self, entry, self->incoming);
+static void decode_nothing(turn *self) {
+  if (self->lease) lease_hold(self->lease, self->incoming);
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
   reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
   on_decode_reply(self, &reply.base);
-  on_end(self, &(status){.code = STATUS_OK});
+  end_wait(self, &(status){.code = STATUS_OK});
 }
 
-static status decode(turn *self, session *entry, Sheaf__V1__Prompt *whole) {
+static status decode(turn *self, Sheaf__V1__Prompt *whole) {
   decode_request request = *(const decode_request *)call_request(self->incoming);
-  uint32_t room = self->shared->served.context_length - self->tokens.count;
-  request.max_tokens = request.optional_max_tokens_case ? MIN(request.max_tokens, room) : room;
-  request.optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
   request.session_id = (byte_string){0};
   request.optional_offset_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_OFFSET__NOT_SET;
   request.prompt = whole;
   request.sampling = &self->sampling;
-  bool generates = request.max_tokens > 0;
-  if (entry) TRY(session_check_room(self->shared->table, entry, self->tokens.count + generates));
-  if (!generates) {
-    decode_nothing(self, entry);
-    return ok();
-  }
-  call *inner;
-  TRY(call_below(self, &request.base, &inner));
-  if (entry) hold(self, entry, inner);
+  TRY(complete_budget(&self->shared->served, &request, self->tokens.count));
+  TRY(check_room(self, self->tokens.count + (request.max_tokens > 0)));
+  if (request.max_tokens > 0) return call_below(self, &request.base);
+  decode_nothing(self);
   return ok();
+}
+
+static void note_affinity(const turn *self, const opened_session *found) {
+  size_t common = self->kept, limit = MIN(found->tokens.count, self->tokens.count);
+  while (common < limit && found->tokens.items[common] == self->tokens.items[common]) common++;
+  *call_get_affinity(self->incoming) = (call_affinity){found->worker, common};
 }
 
 // Goes on once the prompt's tokens are known.
 static status run(turn *self, const int32_t *ids, size_t count) {
-  session *entry;
-  size_t kept = 0;
-  TRY(find_session(self, &entry, &kept));
-  TRY(check_prompt(&self->shared->served, kept, ids, count));
-  if (entry) ARRAY_APPEND(&self->tokens, entry->tokens.items, kept);
+  TRY(check_prompt(&self->shared->served, self->kept, ids, count));
+  const opened_session *found = self->lease ? lease_found(self->lease) : NULL;
+  if (found) ARRAY_APPEND(&self->tokens, found->tokens.items, self->kept);
   ARRAY_APPEND(&self->tokens, ids, count);
+  if (found) note_affinity(self, found);
   self->usage.prompt_tokens = self->tokens.count;
 
   Sheaf__V1__Tokens list = SHEAF__V1__TOKENS__INIT;
@@ -178,7 +177,15 @@ static status run(turn *self, const int32_t *ids, size_t count) {
   Sheaf__V1__Prompt whole = SHEAF__V1__PROMPT__INIT;
   whole.kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
   whole.tokens = &list;
-  return self->decoding ? decode(self, entry, &whole) : prefill(self, entry, &whole, kept);
+  return self->decoding ? decode(self, &whole) : prefill(self, &whole);
+}
+
+// ---- The prompt
+
+// Whether to go on after a wait.
+static status check_wanted(const turn *self, const status *awaited) {
+  TRY(*awaited);
+  return call_cancelled(self->incoming) ? failure(STATUS_CANCELLED, "cancelled") : ok();
 }
 
 static void on_tokens(void *context, message *received) {
@@ -188,18 +195,15 @@ static void on_tokens(void *context, message *received) {
 
 static void on_tokenized(void *context, const status *tokenized) {
   turn *self = context;
-  status result = *tokenized;
+  status result = check_wanted(self, tokenized);
   if (result.code == STATUS_OK) result = run(self, self->from_text.items, self->from_text.count);
-  if (result.code != STATUS_OK) on_end(self, &result);
+  end_if_failed(self, result);
 }
 
 static status tokenize(turn *self, byte_string text) {
-  session *entry;
-  size_t kept = 0;
-  TRY(find_session(self, &entry, &kept));
   tokenize_request request = SHEAF__V1__TOKENIZE_REQUEST__INIT;
   request.text = text;
-  request.continuation = kept > 0;
+  request.continuation = self->kept > 0;
   call_options options = {
       .method = &inference_tokenize,
       .request = &request.base,
@@ -211,17 +215,13 @@ static status tokenize(turn *self, byte_string text) {
   return call_start(self->shared->below, &options, NULL);
 }
 
-static status begin(turn *self) {
-  const served_model *served = &self->shared->served;
-  const message *request = call_request(self->incoming);
-  if (self->decoding) {
-    self->asked = EDIT_OF((const decode_request *)request);
-    TRY(complete_sampling(served, ((const decode_request *)request)->sampling, &self->sampling));
-  } else {
-    self->asked = EDIT_OF((const prefill_request *)request);
+static status read_prompt(turn *self) {
+  size_t length = self->lease ? lease_found(self->lease)->tokens.count : 0;
+  self->kept = self->asked.has_offset ? self->asked.offset : length;
+  if (self->kept > length) {
+    return failure(STATUS_OUT_OF_RANGE, "offset is %zu, but the session has %zu tokens", self->kept,
+                   length);
   }
-  TRY(check_model_name(served, self->asked.model));
-
   const Sheaf__V1__Prompt *prompt = self->asked.prompt;
   if (!prompt) return run(self, NULL, 0);
   switch (prompt->kind_case) {
@@ -234,14 +234,64 @@ static status begin(turn *self) {
   }
 }
 
+// ---- The session
+
+static void on_lease_done(void *context, const status *done) {
+  turn *self = context;
+  if (self->last_reply) {
+    on_stored(self, done);
+    return;
+  }
+  status result = check_wanted(self, done);
+  end_if_failed(self, result.code == STATUS_OK ? read_prompt(self) : result);
+}
+
+static status open_session(turn *self) {
+  byte_string id = self->asked.session_id;
+  const served_model *served = &self->shared->served;
+  bool is_new = id.len == 0;
+  if (is_new && (self->decoding || call_get_origin(self->incoming)->relayed)) {
+    return read_prompt(self);
+  }
+  session_key key;
+  if (is_new) {
+    key = session_key_new(self->incoming, served->lineage);
+  } else if (!session_key_of(self->incoming, id, &key) || !session_is_of(served, id)) {
+    return UNKNOWN_SESSION;
+  }
+  self->lease = lease_create(self->shared->keeper, &key, on_lease_done, self);
+  lease_open(self->lease, is_new);
+  return ok();
+}
+
+static status begin(turn *self) {
+  const served_model *served = &self->shared->served;
+  const message *request = call_request(self->incoming);
+  if (self->decoding) {
+    self->asked = EDIT_OF((const decode_request *)request);
+    TRY(complete_sampling(served, ((const decode_request *)request)->sampling, &self->sampling));
+  } else {
+    self->asked = EDIT_OF((const prefill_request *)request);
+  }
+  TRY(check_model_name(served, self->asked.model));
+  return open_session(self);
+}
+
 status turn_start(turn_context *shared, call *incoming) {
+  session_keeper *keeper = shared->keeper;
+  const call_origin *origin = call_get_origin(incoming);
+  if (!origin->relayed && tally_get(&keeper->streams, origin->tenant) >= keeper->limits.streams) {
+    return failure(STATUS_RESOURCE_EXHAUSTED, "a tenant may have %zu calls open: retry in a second",
+                   keeper->limits.streams);
+  }
+  tally_add(&keeper->streams, origin->tenant, 1);
+  shared->turn_count++;
   turn *self = NEW(turn);
   self->shared = shared;
   self->incoming = incoming;
   self->decoding = call_method(incoming) == &inference_decode;
-  self->epoch = ++shared->last_epoch;
+  self->waits = 1;
   sheaf__v1__usage__init(&self->usage);
-  status result = begin(self);
-  if (result.code != STATUS_OK) turn_free(self);
-  return result;
+  end_if_failed(self, begin(self));
+  return ok();
 }

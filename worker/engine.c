@@ -3,15 +3,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/numbers.h"
 #include "worker/job.h"
 
-GAUGE(requests_waiting, "Calls that wait for a slot or for KV pages.");
-GAUGE(requests_running, "Calls that hold a slot and KV pages.");
-GAUGE(kv_usage_ratio, "The share of KV pages in use, in the fullest pool. Cached pages are free.");
-COUNTER(prompt_tokens_total, "Tokens in the prompts of calls that have started.");
-COUNTER(cached_tokens_total, "Prompt tokens that were found in the cache.");
 COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
 COUNTER(steps_total, "Batches computed.");
 
@@ -30,6 +27,10 @@ typedef struct {
   job_list arrivals;
   bool calls_changed;
   bool stopping;
+
+  // What it leaves for others, under the same lock.
+  engine_load load;
+  _Atomic double busy_since;  // 0 while it waits for news
 
   // The engine's thread's own.
   runner *runner;
@@ -74,6 +75,7 @@ static void note_change(service *base, call *changed) {
 static void finish(engine *self, job *done, status result) {
   TAILQ_REMOVE(&self->jobs, done, link);
   self->job_count--;
+  if (self->options.logs_calls) call_record_log(&done->record, done->call, &result);
   job_finish(done, result);
 }
 
@@ -95,8 +97,10 @@ static bool take_news(engine *self, bool wait) {
   job_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
   pthread_mutex_lock(&self->lock);
   while (wait && TAILQ_EMPTY(&self->arrivals) && !self->calls_changed && !self->stopping) {
+    self->busy_since = 0;
     pthread_cond_wait(&self->has_news, &self->lock);
   }
+  self->busy_since = clock_seconds();
   TAILQ_CONCAT(&arrivals, &self->arrivals, link);
   bool calls_changed = self->calls_changed;
   bool stopping = self->stopping;
@@ -118,6 +122,9 @@ static void submit_steps(engine *self) {
     for (int i = 0; i < plan->history_count; i++) {
       const slot_history *past = &plan->histories[i];
       runner_set_history(self->runner, past->slot, past->tokens, past->count, past->generated_from);
+    }
+    for (int i = 0; i < plan->started_count; i++) {
+      call_record_start(&((job *)plan->started[i])->record);
     }
     runner_submit(self->runner, &plan->step);
     metric_add(&steps_total, 1);
@@ -142,7 +149,6 @@ static void lose_backend(engine *self, const status *cause) {
   self->health = failure(STATUS_UNAVAILABLE, "the device has failed: %s", cause->message);
   log_error("%s", self->health.message);
   review_calls(self);
-  if (self->options.on_lost) self->options.on_lost();
 }
 
 static void collect_step(engine *self) {
@@ -157,12 +163,14 @@ static void collect_step(engine *self) {
   for (int i = 0; i < count; i++) deliver(self, &reports[i]);
 }
 
-static void publish_stats(const scheduler_stats *stats) {
-  metric_set(&requests_waiting, stats->waiting);
-  metric_set(&requests_running, stats->running);
-  metric_set(&kv_usage_ratio, stats->kv_usage);
-  metric_set(&prompt_tokens_total, stats->prompt_tokens);
-  metric_set(&cached_tokens_total, stats->cached_tokens);
+static void publish_stats(engine *self, const scheduler_stats *stats) {
+  pthread_mutex_lock(&self->lock);
+  self->load.health = self->health.code == STATUS_OK ? ENGINE_WORKING : ENGINE_LOST;
+  self->load.running = stats->running;
+  self->load.backlog_tokens = MIN(stats->backlog_tokens, UINT32_MAX);
+  self->load.kv_usage = stats->kv_usage;
+  pthread_mutex_unlock(&self->lock);
+  publish_load(stats->running, stats->waiting, stats->kv_usage);
   metric_set(&preemptions_total, stats->preemptions);
 }
 
@@ -171,11 +179,35 @@ static void *run(void *context) {
   for (bool busy = false; take_news(self, !busy) || busy;) {
     submit_steps(self);
     scheduler_stats stats = scheduler_get_stats(self->scheduler);
-    publish_stats(&stats);
+    publish_stats(self, &stats);
     busy = stats.steps_under_way > 0 && self->health.code == STATUS_OK;
     if (busy) collect_step(self);
   }
   return NULL;
+}
+
+engine_load engine_get_load(service *base) {
+  engine *self = (engine *)base;
+  pthread_mutex_lock(&self->lock);
+  engine_load load = self->load;
+  pthread_mutex_unlock(&self->lock);
+  int job_count = self->job_count;
+  load.running = MIN(load.running, job_count);
+  load.waiting = job_count - load.running;
+  double since = self->busy_since, limit_seconds = self->options.step_timeout_seconds;
+  if (since && limit_seconds && clock_seconds() > since + limit_seconds) {
+    load.health = MAX(load.health, ENGINE_STALLED);
+  }
+  return load;
+}
+
+// Pools with a window need only a part of each sequence, so the largest pool is the measure.
+static uint32_t cache_tokens(const runner_capacity *capacity) {
+  uint64_t pages = 0;
+  for (int i = 0; i < capacity->pool_count; i++) {
+    pages = MAX(pages, (uint64_t)capacity->pools[i].page_count);
+  }
+  return MIN(pages * PAGE_TOKENS, UINT32_MAX);
 }
 
 service *engine_create(loop *owner, runner *model_runner, const engine_options *options) {
@@ -184,6 +216,9 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
   self->base = (service){.loop = owner, .start = start_call, .changed = note_change};
   self->options = *options;
   self->job_limit = capacity->slots + options->max_queue;
+  self->load = (engine_load){.slots = capacity->slots,
+                             .max_queue = options->max_queue,
+                             .cache_tokens = cache_tokens(capacity)};
   self->runner = model_runner;
   self->scheduler = scheduler_create(capacity, options->end_tokens, options->end_token_count);
   TAILQ_INIT(&self->arrivals);

@@ -11,10 +11,8 @@ typedef struct {
   const int32_t *end_tokens;  // must outlive the engine
   int end_token_count;
   int max_queue;  // calls that may wait beyond the runner's slots; more get RESOURCE_EXHAUSTED
-
-  // Optional. Runs once, on the engine's thread, if the backend fails. From then on every call ends
-  // with UNAVAILABLE.
-  void (*on_lost)(void);
+  double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
+  bool logs_calls;
 } engine_options;
 
 // Nothing else may use the runner while the engine exists.
@@ -22,3 +20,21 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
 
 // Once its callers have seen every call end.
 void engine_destroy(service *base);
+
+typedef enum {
+  ENGINE_WORKING,
+  ENGINE_STALLED,
+  ENGINE_LOST,  // the backend has failed: from now on every call ends with UNAVAILABLE
+} engine_health;
+
+typedef struct {
+  engine_health health;
+  int slots, max_queue;
+  uint32_t cache_tokens;
+  int running, waiting;
+  uint32_t backlog_tokens;
+  double kv_usage;
+} engine_load;
+
+// From any thread.
+engine_load engine_get_load(service *base);

@@ -1,15 +1,11 @@
 #include "worker/job.h"
 
 #include "base/clock.h"
-#include "base/metrics.h"
-
-COUNTER(generated_tokens_total, "Tokens generated.");
-HISTOGRAM(first_token_seconds, "Time from a Decode's arrival at the engine to its first token.");
 
 job *job_create(call *incoming) {
   job *self = NEW(job);
   self->call = incoming;
-  self->arrival = clock_seconds();
+  self->record.arrival = clock_seconds();
   return self;
 }
 
@@ -37,7 +33,7 @@ static sampling sampling_of(const Sheaf__V1__Sampling *asked) {
 }
 
 sequence_request job_request(job *self) {
-  sequence_request request = {.owner = self, .tenant = ""};
+  sequence_request request = {.owner = self, .tenant = call_get_origin(self->call)->tenant};
   const Sheaf__V1__Prompt *prompt;
   if (is_decode(self)) {
     const decode_request *asked = (const decode_request *)call_request(self->call);
@@ -45,13 +41,16 @@ sequence_request job_request(job *self) {
     request.max_tokens = asked->max_tokens;
     request.sampling = sampling_of(asked->sampling);
     request.ignore_eos = asked->ignore_eos;
+    if (asked->optional_generated_from_case) {
+      request.generated_count = prompt->tokens->n_ids - asked->generated_from;
+    }
   } else {
     const prefill_request *asked = (const prefill_request *)call_request(self->call);
     prompt = asked->prompt;
     request.score_from = asked->logprobs ? asked->logprobs_from : 0;
   }
   request.tokens = prompt->tokens->ids;
-  request.token_count = prompt->tokens->n_ids;
+  request.token_count = self->record.prompt_tokens = prompt->tokens->n_ids;
   return request;
 }
 
@@ -69,11 +68,8 @@ static void reply_with_token(job *self, const sequence_report *report) {
                               ? SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS
                               : SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
   }
-  if (!self->has_token || report->outcome != OUTCOME_RUNNING) reply.usage = &usage;
-
-  if (!self->has_token) metric_observe(&first_token_seconds, clock_seconds() - self->arrival);
-  self->has_token = true;
-  metric_add(&generated_tokens_total, 1);
+  if (!self->record.generated_tokens || report->outcome != OUTCOME_RUNNING) reply.usage = &usage;
+  call_record_reply(&self->record, report->cached_tokens, 1);
   call_reply(self->call, &reply.base);
 }
 
@@ -86,6 +82,7 @@ static void reply_with_scores(job *self, const sequence_report *report) {
   reply.cached_tokens = report->cached_tokens;
   reply.n_logprobs = self->scores.count;
   reply.logprobs = self->scores.items;
+  call_record_reply(&self->record, report->cached_tokens, 0);
   call_reply(self->call, &reply.base);
 }
 

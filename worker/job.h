@@ -4,14 +4,14 @@
 #include <sys/queue.h>
 
 #include "base/memory.h"
+#include "rpc/call_record.h"
 #include "rpc/inference.h"
 #include "worker/scheduler.h"
 
 typedef struct job {
   call *call;
   sequence *sequence;
-  double arrival;  // on `clock_seconds`
-  bool has_token;
+  call_record record;
   ARRAY(float) scores;
   TAILQ_ENTRY(job) link;
 } job;

@@ -35,6 +35,7 @@ struct scheduler {
   step_plan plan;
   ARRAY(step_sequence) rows;
   ARRAY(slot_history) histories;
+  ARRAY(void *) started;
   ARRAY(sequence_report) reports;
 };
 
@@ -64,6 +65,7 @@ void scheduler_destroy(scheduler *self) {
   free(self->free_slots.items);
   free(self->rows.items);
   free(self->histories.items);
+  free(self->started.items);
   free(self->reports.items);
   free(self);
 }
@@ -72,6 +74,10 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
   scheduler_stats stats = self->stats;
   stats.running = self->capacity->slots - self->free_slots.count;
   stats.kv_usage = kv_cache_usage(&self->cache);
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    stats.backlog_tokens += MAX(each->length - each->queued, 0);
+  }
   return stats;
 }
 
@@ -80,6 +86,7 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
 static void leave_waiting(scheduler *self, sequence *target) {
   TAILQ_REMOVE(&self->waiting, target, link);
   self->stats.waiting--;
+  self->stats.backlog_tokens -= target->length;
 }
 
 static void leave_running(scheduler *self, sequence *target) {
@@ -98,12 +105,11 @@ static void start(scheduler *self, sequence *next) {
   next->computed = next->queued;
   if (next->cached_tokens < 0) {
     next->cached_tokens = next->computed;
-    self->stats.cached_tokens += next->computed;
-    self->stats.prompt_tokens += next->length;
+    ARRAY_PUSH(&self->started, next->owner);
   }
   if (next->generates && sampling_has_penalties(&next->sampling)) {
     ARRAY_PUSH(&self->histories,
-               (slot_history){next->slot, next->tokens, next->length, next->table.prompt_length});
+               (slot_history){next->slot, next->tokens, next->length, next->generated_from});
   }
 }
 
@@ -111,6 +117,7 @@ static void preempt(scheduler *self, sequence *victim) {
   leave_running(self, victim);
   TAILQ_INSERT_HEAD(&self->waiting, victim, link);
   self->stats.waiting++;
+  self->stats.backlog_tokens += victim->length;
   self->stats.preemptions++;
 }
 
@@ -126,6 +133,7 @@ sequence *scheduler_add(scheduler *self, const sequence_request *request) {
   sequence *added = sequence_create(request);
   TAILQ_INSERT_TAIL(&self->waiting, added, link);
   self->stats.waiting++;
+  self->stats.backlog_tokens += added->length;
   return added;
 }
 
@@ -221,13 +229,18 @@ static const step_plan *queue_chunks(scheduler *self) {
   if (self->rows.count == 0) return NULL;
   self->stats.steps_under_way++;
   self->plan = (step_plan){
-      self->histories.count, self->histories.items, {self->rows.count, self->rows.items}};
+      .history_count = self->histories.count,
+      .histories = self->histories.items,
+      .step = {self->rows.count, self->rows.items},
+      .started_count = self->started.count,
+      .started = self->started.items,
+  };
   return &self->plan;
 }
 
 const step_plan *scheduler_plan(scheduler *self) {
   if (self->stats.steps_under_way == self->capacity->queue_depth) return NULL;
-  self->histories.count = 0;
+  self->histories.count = self->started.count = 0;
   int budget;
   while (!size_chunks(self, &budget)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.

@@ -20,6 +20,7 @@ typedef struct {
   const char *tenant;  // only equal tenants share cached pages
   const int32_t *tokens;
   int token_count;
+  int generated_count;  // of those, the last so many, which an earlier call generated
   int score_from;  // without `max_tokens`, the position of the first token to score; 0: none
   int max_tokens;  // 0: it only computes its tokens
   sampling sampling;
@@ -54,16 +55,17 @@ typedef struct {
   int history_count;
   const slot_history *histories;  // to be set before the step runs
   step step;
+  int started_count;
+  void *const *started;  // the owners of the sequences whose first step this is
 } step_plan;
 
 typedef struct {
   int waiting;
   int running;  // sequences that hold a slot
   int steps_under_way;
+  uint64_t backlog_tokens;  // of prompts, that no step has had yet
   double kv_usage;
   uint64_t preemptions;
-  uint64_t prompt_tokens;  // of all sequences that have started
-  uint64_t cached_tokens;
 } scheduler_stats;
 
 // `end_tokens` must outlive the scheduler.

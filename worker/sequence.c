@@ -16,6 +16,7 @@ sequence *sequence_create(const sequence_request *request) {
       .ignore_eos = request->ignore_eos,
       .tokens = NEW_ARRAY(int32_t, length_limit),
       .length = request->token_count,
+      .generated_from = request->token_count - request->generated_count,
       .end = MAX(request->token_count, length_limit - 1),
       .next_scored = request->score_from ? request->score_from : INT_MAX,
       .cached_tokens = -1,

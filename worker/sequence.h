@@ -23,6 +23,7 @@ struct sequence {
 
   int32_t *tokens;
   int length;
+  int generated_from;
   int end;  // the number of tokens to run: the last that it generates never does
   int queued;
   int computed;

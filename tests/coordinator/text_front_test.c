@@ -28,7 +28,7 @@ static char id[33];
 static int create_stack(void **state) {
   (void)state;
   static const served_model served = {
-      "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}};
+      "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}, 0};
   engine = fake_engine_create();
   text = text_front_create(speech, fake_engine_service(engine));
   front = sessions_create(&served, DEFAULT_SESSION_LIMITS, text);

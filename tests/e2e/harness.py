@@ -101,7 +101,9 @@ class Stub:
         reply = message_factory.GetMessageClass(method.output_type)
         kind = channel.unary_stream if method.server_streaming else channel.unary_unary
         call = kind(path, request.SerializeToString, reply.FromString)
-        return lambda timeout=PATIENCE, **fields: call(request(**fields), timeout=timeout)
+        return lambda timeout=PATIENCE, metadata=None, **fields: call(
+            request(**fields), timeout=timeout, metadata=metadata
+        )
 
 
 class Completion:
@@ -118,24 +120,25 @@ class Completion:
 
 
 class Server:
-    """A `sheaf serve` or `sheaf worker` on free ports. Leaving it checks its exit code."""
+    """A `sheaf serve`, `worker` or `coordinator` on free ports. Leaving it checks its exit code."""
 
     def __init__(self, model, *options, command="serve", ready=True, **variables):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         self._channels = []
         self.expected_exit = 0
-        ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--max-streams", "8"]
+        ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+        loading = [model, "--max-streams", "8"] if model else []
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [BINARY, command, model, *ports, *map(str, options)],
+                [BINARY, command, *loading, *ports, *map(str, options)],
                 env=environment(**variables),
                 stdout=log,
                 stderr=log,
             )
         try:
-            self.admin = self._await_log(r"admin port on (\S+)\n")[1]
-            self.address = self._await_log(r"gRPC port on (\S+)\n")[1]
+            self.admin = self._await_log(r'admin port on (\S+?)["\n]')[1]
+            self.address = self._await_log(r'gRPC port on (\S+?)["\n]')[1]
             if ready:
                 self._await_log("Ready")
             self.api = self.connect()

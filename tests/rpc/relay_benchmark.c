@@ -80,7 +80,7 @@ static void measure(const char *name, service *front, fake_engine *engine, workl
 
 int main(void) {
   fake_engine *engine = fake_engine_create();
-  served_model served = {"fake", "", 2, 1 << 20, {.top_p = 1, .repetition_penalty = 1}};
+  served_model served = {"fake", "", 2, 1 << 20, {.top_p = 1, .repetition_penalty = 1}, 0};
   service *sessions = sessions_create(&served, DEFAULT_SESSION_LIMITS, fake_engine_service(engine));
   server *listener;
   loop *client_loop = loop_create();

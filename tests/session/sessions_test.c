@@ -79,8 +79,8 @@ static void answer_prefill(probe *caller, call *taken, uint32_t expected_length)
   const prefill_reply *reply = probe_next(caller);
   assert_int_equal(reply->length, expected_length);
   assert_int_equal(reply->cached_tokens, FAKE_CACHED_TOKENS);
-  assert_int_equal(reply->session_id.len, 32);
-  memcpy(id, reply->session_id.data, 32);
+  assert_int_equal(reply->session_id.len, SESSION_ID_BYTES);
+  memcpy(id, reply->session_id.data, SESSION_ID_BYTES);
   assert_ok(probe_end(caller));
 }
 
@@ -214,6 +214,7 @@ TEST(a_call_that_is_overtaken_while_tokenizing_is_aborted) {
   assert_session(IDS(1));
   tokenize_reply none = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
   call_answer(tokenizing, &none.base);
+  fake_engine_finish_cancelled(engine, fake_engine_take(engine));
   assert_status(probe_end(older), STATUS_ABORTED, "newer call");
 }
 
@@ -324,7 +325,7 @@ TEST(a_reply_past_4_mib_is_refused_before_it_is_computed) {
 }
 
 TEST(sessions_and_their_tokens_are_capped) {
-  create(&TINY, (session_limits){.idle_seconds = 1000, .count = 2, .total_tokens = 5});
+  create(&TINY, (session_limits){.idle_seconds = 1000, .count = 2, .total_tokens = 5, .streams = 9});
   start_session(IDS(1, 2));
   probe *failing = send_prefill(prefill_of("", TOKEN_PROMPT(IDS(1))));
   call_finish(fake_engine_take(engine), failure(STATUS_INTERNAL, "a fault"));

@@ -1,6 +1,7 @@
 // What only a failing device shows. This file stands in for the runner at link time.
 #include "worker/engine.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "base/memory.h"
@@ -34,12 +35,7 @@ status runner_collect(runner *self, const step_output **outputs) {
 
 static runner device;
 static service *engine;
-static atomic_int losses;
 static atomic_int unavailable;
-
-static void count_loss(void) {
-  losses++;
-}
 
 static void count_end(void *context, const status *result) {
   (void)context;
@@ -78,9 +74,8 @@ static status decode_and_wait(void) {
 static void start_engine(int32_t every_token) {
   device = (runner){.capacity = {SLOTS, 20000, 16, 2, 1, {{.page_count = 2000}}},
                     .outputs = {{.token = every_token}, {.token = every_token}}};
-  losses = 0;
   engine = engine_create(loop_create(), &device,
-                         &(engine_options){.max_queue = CALLS, .on_lost = count_loss});
+                         &(engine_options){.max_queue = CALLS});
 }
 
 static void stop_engine(void) {
@@ -111,9 +106,9 @@ TEST(a_lost_device_ends_every_call) {
   assert_status(decode_and_wait(), STATUS_UNAVAILABLE, "fell off the bus");
   assert_status(decode_and_wait(), STATUS_UNAVAILABLE, "fell off the bus");
   loop_invoke(engine->loop, resume_calls, calls);
+  while (engine_get_load(engine).health != ENGINE_LOST) sched_yield();
   stop_engine();
   assert_int_equal(unavailable, CALLS);
-  assert_int_equal(losses, 1);
 }
 
 TEST(a_logit_that_is_not_finite_fails_the_call_and_not_the_engine) {
@@ -121,8 +116,8 @@ TEST(a_logit_that_is_not_finite_fails_the_call_and_not_the_engine) {
   assert_status(decode_and_wait(), STATUS_INTERNAL, "not finite");
   device.outputs[0].token = 1;
   assert_ok(decode_and_wait());
+  assert_int_equal(engine_get_load(engine).health, ENGINE_WORKING);
   stop_engine();
-  assert_int_equal(losses, 0);
 }
 
 int main(void) {

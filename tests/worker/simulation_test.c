@@ -118,6 +118,7 @@ static void receive(const sequence_report *report) {
                       report->output_count * sizeof(step_output));
   self->received += report->output_count;
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.token_count);
+  if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
   if (report->outcome == OUTCOME_RUNNING) return;
   assert_int_equal(report->outcome, self->expected_outcome);
   if (report->outcome != OUTCOME_FAILED) assert_int_equal(self->received, self->expected_count);
@@ -208,7 +209,7 @@ static void run_world(uint64_t seed) {
   scheduler_stats stats = scheduler_get_stats(world.scheduler);
   assert_true(stats.kv_usage == 0);
   seen.preemptions += stats.preemptions;
-  seen.cached_tokens += stats.cached_tokens;
+  assert_int_equal(stats.backlog_tokens, 0);
   fake_runner_destroy(world.runner);
   scheduler_destroy(world.scheduler);
 }

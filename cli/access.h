@@ -1,0 +1,17 @@
+// From settings to the things that hold keys, certificates and the store's address.
+#pragma once
+
+#include "cli/settings.h"
+#include "rpc/client.h"
+#include "rpc/guard.h"
+#include "session/keeper.h"
+
+// `asked` must outlive each result.
+
+client_options client_options_of(const settings *asked);
+
+// A client of a server, which `client_destroy` ends.
+MUST_USE status open_client(const settings *asked, loop *owner, const char *address, service **out);
+
+MUST_USE status open_guard(const settings *asked, guard **out);
+MUST_USE status open_keeper(const settings *asked, loop *owner, session_keeper **out);

@@ -1,0 +1,26 @@
+// What stands behind a server's ports: a model, or a coordinator. The main thread calls it.
+#pragma once
+
+#include "cli/settings.h"
+#include "session/keeper.h"
+
+typedef enum {
+  ROLE_STARTING,
+  ROLE_READY,
+  ROLE_STALLED,  // not even live, until it recovers
+  ROLE_LOST,     // the process ends with an error
+} role_health;
+
+typedef struct role role;
+
+struct role {
+  bool is_worker;
+  bool takes_text;  // known once it has started
+  // `top` answers the ports' calls. It may take long, and `stop` follows even if it fails.
+  status (*start)(role *self, const settings *asked, session_keeper *keeper, service **top);
+  role_health (*check)(role *self);
+  // Optional: the process is stopping, but its ports are still open.
+  void (*drain)(role *self);
+  // Once every call has ended.
+  void (*stop)(role *self);
+};

@@ -1,0 +1,228 @@
+#include "coordinator/cluster/catalog.h"
+
+#include <sys/queue.h>
+
+#include "base/clock.h"
+
+#define DESCRIBE_SECONDS 20.0
+#define ABSENCE_SECONDS 3600.0
+
+typedef struct entry {
+  catalog *owner;
+  uint64_t id;
+  call *fetching;
+  bool loading;  // the builder's thread has the next three
+  message *description;
+  edition *edition;
+  status result;
+  double needed_at;
+  LIST_ENTRY(entry) others;
+} entry;
+
+struct catalog {
+  session_keeper *keeper;
+  double failover_seconds;
+  loop *builder;
+  LIST_HEAD(, entry) entries;  // the newest first
+};
+
+catalog *catalog_create(session_keeper *keeper, double failover_seconds) {
+  catalog *self = NEW(catalog);
+  *self = (catalog){keeper, failover_seconds, loop_create(), {0}};
+  return self;
+}
+
+static void entry_destroy(void *context) {
+  entry *self = context;
+  edition_destroy(self->edition);
+  free(self);
+}
+
+static void cancel_fetches(void *context) {
+  entry *each;
+  LIST_FOREACH(each, &((catalog *)context)->entries, others) {
+    if (each->fetching) call_cancel(each->fetching, failure(STATUS_CANCELLED, "stopping"));
+  }
+}
+
+void catalog_destroy(catalog *self) {
+  loop_invoke(self->keeper->loop, cancel_fetches, self);
+  loop_settle(self->keeper->loop);
+  loop_destroy(self->builder);
+  loop_settle(self->keeper->loop);
+  for (entry *each = LIST_FIRST(&self->entries), *next; each; each = next) {
+    next = LIST_NEXT(each, others);
+    entry_destroy(each);
+  }
+  free(self);
+}
+
+// ---- Coming and going
+
+static void on_loaded(void *context) {
+  ((entry *)context)->loading = false;
+}
+
+static void load(void *context) {
+  entry *self = context;
+  catalog *owner = self->owner;
+  self->result = with_context(edition_create((describe_reply *)self->description, owner->keeper,
+                                             owner->failover_seconds, &self->edition),
+                              "cannot use its model");
+  message_free(self->description);
+  loop_post(owner->keeper->loop, on_loaded, self);
+}
+
+static void on_description(void *context, message *reply) {
+  entry *self = context;
+  message_free(self->description);
+  self->description = message_take(reply);
+}
+
+static void on_fetched(void *context, const status *result) {
+  entry *self = context;
+  self->fetching = NULL;
+  if (result->code == STATUS_OK && ((describe_reply *)self->description)->edition == self->id) {
+    loop_post(self->owner->builder, load, self);
+    return;
+  }
+  // The next report of a worker asks again.
+  LIST_REMOVE(self, others);
+  message_free(self->description);
+  free(self);
+}
+
+static status fetch(catalog *self, uint64_t id, service *worker) {
+  entry *added = NEW(entry);
+  *added = (entry){.owner = self, .id = id, .loading = true, .needed_at = clock_seconds()};
+  Sheaf__V1__DescribeRequest request = SHEAF__V1__DESCRIBE_REQUEST__INIT;
+  call_options options = {
+      .method = &cluster_describe,
+      .request = &request.base,
+      .deadline = clock_seconds() + DESCRIBE_SECONDS,
+      .on_reply = on_description,
+      .on_end = on_fetched,
+      .context = added,
+  };
+  status result = call_start(worker, &options, &added->fetching);
+  if (result.code == STATUS_OK) {
+    LIST_INSERT_HEAD(&self->entries, added, others);
+  } else {
+    free(added);
+  }
+  return result;
+}
+
+status catalog_obtain(catalog *self, uint64_t id, service *worker, edition **out) {
+  entry *found = LIST_FIRST(&self->entries);
+  while (found && found->id != id) found = LIST_NEXT(found, others);
+  if (!found) TRY(fetch(self, id, worker));
+  if (!found || found->loading) return failure(STATUS_UNAVAILABLE, "fetching its tokenizer");
+  found->needed_at = clock_seconds();
+  *out = found->edition;
+  return found->result;
+}
+
+// The first edition that has loaded, from `at` on.
+static const entry *usable(const entry *at) {
+  while (at && (at->loading || !at->edition)) at = LIST_NEXT(at, others);
+  return at;
+}
+
+#define FOR_EACH_EDITION(each, self)                           \
+  for (const entry *each = usable(LIST_FIRST(&(self)->entries)); each; \
+       each = usable(LIST_NEXT(each, others)))
+
+// The newest edition of this name that has a worker, or NULL.
+static const edition *find_served(const catalog *self, const char *name) {
+  FOR_EACH_EDITION(each, self) {
+    if (each->edition->workers.count && !strcmp(each->edition->served.name, name)) {
+      return each->edition;
+    }
+  }
+  return NULL;
+}
+
+static bool is_over(const catalog *self, entry *candidate) {
+  const edition *model = candidate->edition;
+  if (model && (model->workers.count || !sessions_are_idle(model->sessions))) {
+    candidate->needed_at = clock_seconds();
+  }
+  // A worker joins only with its next report after the load.
+  double spared_seconds = model && find_served(self, model->served.name) ? 10 : ABSENCE_SECONDS;
+  return clock_seconds() > candidate->needed_at + spared_seconds;
+}
+
+void catalog_sweep(catalog *self) {
+  for (entry *each = LIST_FIRST(&self->entries), *next; each; each = next) {
+    next = LIST_NEXT(each, others);
+    if (each->loading || !is_over(self, each)) continue;
+    LIST_REMOVE(each, others);
+    loop_post(self->builder, entry_destroy, each);
+  }
+}
+
+// ---- Calls
+
+static status check_one_name(const catalog *self) {
+  const char *name = NULL;
+  FOR_EACH_EDITION(each, self) {
+    const edition *model = each->edition;
+    if (!model->workers.count) continue;
+    if (name && strcmp(name, model->served.name) != 0) {
+      return failure(STATUS_INVALID_ARGUMENT, "`model` must be set: there are \"%s\" and \"%s\"",
+                     name, model->served.name);
+    }
+    name = model->served.name;
+  }
+  return ok();
+}
+
+static bool is_less_busy(const edition *left, const edition *right) {
+  return routing_pressure(left->router.routing) < routing_pressure(right->router.routing);
+}
+
+status catalog_forward(catalog *self, call *incoming) {
+  byte_string name = message_string(call_request(incoming), "model");
+  byte_string session_id = message_string(call_request(incoming), "session_id");
+  if (!name.len && !session_id.len) TRY(check_one_name(self));
+  const edition *best = NULL;
+  bool any = false, named = false;
+  FOR_EACH_EDITION(each, self) {
+    const edition *model = each->edition;
+    if (!model->served.context_length) continue;  // no worker has joined yet
+    any = true;
+    if (name.len && !byte_string_equals(name, model->served.name)) continue;
+    named = true;
+    if (session_id.len && !session_is_of(&model->served, session_id)) continue;
+    if (!best || is_less_busy(model, best)) best = model;
+  }
+  if (best) return call_forward(incoming, best->sessions);
+  if (!any) return failure(STATUS_UNAVAILABLE, "no worker is ready yet");
+  return named ? UNKNOWN_SESSION
+               : failure(STATUS_NOT_FOUND, "unknown model: ListModels has those that are served");
+}
+
+void catalog_list_models(const catalog *self, call *incoming) {
+  ARRAY(Sheaf__V1__Model) models = {0};
+  FOR_EACH_EDITION(each, self) {
+    const edition *model = each->edition;
+    if (model != find_served(self, model->served.name)) continue;
+    served_model newest = model->served;
+    newest.fingerprint = model->workers.items[model->workers.count - 1].link->fingerprint;
+    ARRAY_PUSH(&models, served_model_entry(&newest));
+  }
+  list_models_reply reply = SHEAF__V1__LIST_MODELS_RESPONSE__INIT;
+  reply.n_models = models.count;
+  reply.models = NEW_ARRAY(Sheaf__V1__Model *, models.count);
+  for (size_t i = 0; i < models.count; i++) reply.models[i] = &models.items[i];
+  call_answer(incoming, &reply.base);
+  free(reply.models);
+  free(models.items);
+}
+
+int catalog_waiting_count(const catalog *self) {
+  int count = 0;
+  FOR_EACH_EDITION(each, self) count += routing_waiting_count(each->edition->router.routing);
+  return count;
+}

@@ -1,0 +1,138 @@
+#include "coordinator/cluster/member.h"
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "base/numbers.h"
+
+COUNTER(workers_lost_total, "Times that a worker died, hung or was cut off.");
+
+enum {
+  LATE_BEATS = 6,         // three reports
+  CONNECTING_BEATS = 50,  // the least that a new link gets for its first report
+  RETRY_BEAT_LIMIT = 10,
+};
+
+member *member_create(member_context *shared, const char *address, const char *host_name) {
+  member *self = NEW(member);
+  self->shared = shared;
+  self->address = format_string("%s", address);
+  self->host_name = format_string("%s", host_name);
+  self->problem = failure(STATUS_UNAVAILABLE, "connecting");
+  return self;
+}
+
+void member_destroy(member *self) {
+  free(self->address);
+  free(self->host_name);
+  free(self);
+}
+
+static status join(member *self, const worker_report *report) {
+  map *joined = &self->shared->by_instance;
+  const member *twin = map_get(joined, &report->instance, sizeof report->instance);
+  if (twin) return failure(STATUS_ALREADY_EXISTS, "it is also at %s", twin->address);
+  edition *model;
+  TRY(catalog_obtain(self->shared->catalog, report->edition, self->link.client, &model));
+  self->edition = model;
+  self->link.instance = report->instance;
+  self->link.fingerprint = duplicate(report->fingerprint.data, report->fingerprint.len);
+  map_put(joined, &self->link.instance, sizeof self->link.instance, self);
+  self->target = edition_add_worker(model, &self->link, report);
+  log_info("worker %s has joined, with %s (%.8s)", self->address, model->served.name,
+           self->link.fingerprint);
+  return ok();
+}
+
+// A worker that has drained leaves with OK.
+static void leave(member *self, const status *why) {
+  if (!self->edition) return;
+  bool crashed = why->code != STATUS_OK;
+  if (crashed) {
+    log_warning("worker %s is lost: %s", self->address, why->message);
+    metric_add(&workers_lost_total, 1);
+  } else {
+    log_info("worker %s has left", self->address);
+  }
+  map_remove(&self->shared->by_instance, &self->link.instance, sizeof self->link.instance);
+  edition_remove_worker(self->edition, self->target, crashed);
+  self->edition = NULL;
+  free(self->link.fingerprint);
+}
+
+// Logs each kind of trouble once. A worker that is only not there yet is none.
+static void set_problem(member *self, status problem) {
+  bool usual = problem.code == STATUS_OK || problem.code == STATUS_UNAVAILABLE ||
+               problem.code == STATUS_ALREADY_EXISTS;
+  if (!usual && problem.code != self->problem.code) {
+    log_warning("worker %s: %s", self->address, problem.message);
+  }
+  self->problem = problem;
+}
+
+static void on_report(void *context, message *received) {
+  member *self = context;
+  const worker_report *report = ((watch_reply *)received)->report;
+  if (!report) return;
+  message_free((message *)self->latest);
+  self->latest = (watch_reply *)message_take(received);
+  self->quiet_beats = self->failures = 0;
+  bool ready = report->state == WORKER_STATE(READY);
+  if (!ready && report->state != WORKER_STATE(DRAINING)) {
+    set_problem(self, failure(STATUS_UNAVAILABLE, "its device has failed or stalled"));
+    leave(self, &self->problem);
+    return;
+  }
+  if (!self->edition && ready) set_problem(self, join(self, report));
+  if (self->edition) edition_report(self->edition, self->target, report, !ready || !self->listed);
+}
+
+static void on_link_end(void *context, const status *result) {
+  member *self = context;
+  leave(self, result);
+  // What a first link runs into, such as a wrong certificate, is worth a line.
+  if (self->failures == RETRY_BEAT_LIMIT && result->code == STATUS_UNAVAILABLE) {
+    log_warning("worker %s is out of reach: %s", self->address, result->message);
+  }
+  set_problem(self, result->code ? *result : failure(STATUS_UNAVAILABLE, "it has stopped"));
+  dialer_close(self->link.client);
+  message_free((message *)self->latest);
+  self->latest = NULL;
+  self->watch = NULL;
+  self->quiet_beats = 0;
+  self->failures++;
+}
+
+static void open_link(member *self) {
+  self->link = (worker_link){
+      .client = dialer_open(self->shared->dialer, self->address, self->host_name),
+      .address = self->address,
+  };
+  Sheaf__V1__WatchRequest request = SHEAF__V1__WATCH_REQUEST__INIT;
+  call_options options = {
+      .method = &cluster_watch,
+      .request = &request.base,
+      .on_reply = on_report,
+      .on_end = on_link_end,
+      .context = self,
+  };
+  self->quiet_beats = 0;
+  status result = call_start(self->link.client, &options, &self->watch);
+  if (result.code != STATUS_OK) on_link_end(self, &result);
+}
+
+void member_beat(member *self) {
+  self->quiet_beats++;
+  if (!self->watch) {
+    if (self->listed && self->quiet_beats >= MIN(self->failures, RETRY_BEAT_LIMIT)) open_link(self);
+    return;
+  }
+  if (self->edition && self->quiet_beats > LATE_BEATS) routing_doubt(self->target);
+  int limit = MAX(self->shared->silent_beat_limit, self->latest ? 0 : CONNECTING_BEATS);
+  if (self->quiet_beats <= limit) return;
+  call_cancel(self->watch,
+              failure(STATUS_UNAVAILABLE, "it has been silent for %.1f s", limit * BEAT_SECONDS));
+}
+
+void member_hang_up(member *self) {
+  if (self->watch) call_cancel(self->watch, ok());
+}

@@ -1,0 +1,45 @@
+// One address at which a worker may be: its link, its reports, and its place in an edition. It lives
+// on the loop.
+//
+// Each link is a new connection, since the old one may be cut with no word from the network. Time is
+// counted in beats, so a pause of this process is never taken for a worker's silence.
+#pragma once
+
+#include "base/map.h"
+#include "coordinator/cluster/catalog.h"
+#include "rpc/client.h"
+
+#define BEAT_SECONDS 0.1
+
+// What all members share.
+typedef struct {
+  dialer *dialer;
+  catalog *catalog;
+  int silent_beat_limit;
+  map by_instance;  // those in an edition: a worker with two addresses joins once
+} member_context;
+
+typedef struct {
+  member_context *shared;
+  char *address, *host_name;
+  bool listed;  // among the addresses that were last found; if not, it is drained
+
+  worker_link link;
+  call *watch;
+  int quiet_beats;      // since its last report, or since the link ended
+  int failures;         // of links, in a row
+  watch_reply *latest;  // NULL until the link has a report
+  edition *edition;     // NULL unless it has joined
+  target *target;
+  status problem;
+} member;
+
+member *member_create(member_context *shared, const char *address, const char *host_name);
+
+// Only while it has no `watch`.
+void member_destroy(member *self);
+
+void member_beat(member *self);
+
+// Ends its link, which is gone once the loop has settled.
+void member_hang_up(member *self);

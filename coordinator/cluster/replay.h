@@ -1,0 +1,34 @@
+// A Prefill or Decode and the tokens that it has had: enough to go on from there on any worker.
+//
+// The request is copied whole, so a field that is added to it carries over by itself.
+#pragma once
+
+#include "base/memory.h"
+#include "rpc/inference.h"
+
+typedef struct {
+  const message *request;  // borrowed
+  const Sheaf__V1__Tokens *prompt;
+  uint32_t max_tokens;
+  ARRAY(int32_t) tokens;  // the prompt and those generated; empty before the first
+  uint32_t cached_tokens;  // of the prompt, on the first worker that replied
+  bool complete;           // the last reply has come
+} replay;
+
+void replay_init(replay *self, const message *request);
+void replay_deinit(replay *self);
+
+// Takes a reply in, and makes it read as if from the first worker. Returns its count of tokens.
+size_t replay_note(replay *self, message *reply);
+
+typedef struct {
+  union {
+    prefill_request prefill;
+    decode_request decode;
+  };
+  Sheaf__V1__Prompt prompt;
+  Sheaf__V1__Tokens tokens;
+} replay_request;
+
+// What to ask of a worker with these weights. Valid until the next call of a function here.
+const message *replay_build(const replay *self, const char *fingerprint, replay_request *storage);

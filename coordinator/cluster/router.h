@@ -1,0 +1,33 @@
+// What stands in for the engine in a coordinator: a service that answers stateless Prefill and
+// Decode calls (rpc/inference.h) by relaying them to workers. It lives on the loop.
+//
+// When routing moves a call, the router sends the same request to the new worker, with the tokens so
+// far added to its prompt. Whatever the old worker still says is dropped, so the layers above see
+// one unbroken stream.
+#pragma once
+
+#include "coordinator/routing/routing.h"
+#include "rpc/inference.h"
+
+// The owner of each of routing's workers.
+typedef struct {
+  service *client;
+  const char *address;
+  char *fingerprint;
+  uint64_t instance;
+} worker_link;
+
+typedef struct {
+  service base;
+  routing *routing;
+  double failover_seconds;  // how long a call may wait for a worker
+} router;
+
+void router_init(router *self, loop *owner, double failover_seconds);
+void router_deinit(router *self);
+
+// Carries out routing's orders. It must follow each event that routing is told.
+void router_obey(router *self);
+
+// Times that a call of any router has gone to another worker.
+uint64_t router_failover_count(void);

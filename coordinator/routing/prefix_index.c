@@ -1,0 +1,84 @@
+#include "coordinator/routing/prefix_index.h"
+
+#include <xxhash.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+enum {
+  PAGE = 32,
+  MARKS_PER_DOUBLING = 4,
+  BUCKET_ENTRIES = 8,  // one cache line
+  TOKENS_PER_ENTRY = 32,
+  BUCKET_LIMIT = 1 << 14,
+};
+
+static size_t mark_position(int mark) {
+  int pages = mark + 1, doublings = MAX(pages / MARKS_PER_DOUBLING - 1, 0);
+  return (size_t)PAGE * (pages - doublings * MARKS_PER_DOUBLING) << doublings;
+}
+
+void prefix_marks_init(prefix_marks *self, uint64_t seed, const int32_t *tokens, size_t count) {
+  self->count = 0;
+  for (size_t from = 0, to; self->count < MARK_LIMIT && (to = mark_position(self->count)) <= count;
+       from = to) {
+    seed = XXH3_64bits_withSeed(tokens + from, (to - from) * sizeof *tokens, seed);
+    self->hashes[self->count++] = seed;
+  }
+}
+
+void prefix_index_init(prefix_index *self, uint32_t cache_tokens) {
+  size_t buckets = MIN(cache_tokens / (TOKENS_PER_ENTRY * BUCKET_ENTRIES) + 1, BUCKET_LIMIT);
+  *self = (prefix_index){
+      .entries = NEW_ARRAY(prefix_entry, buckets * BUCKET_ENTRIES),
+      .bucket_count = buckets,
+      .cache_tokens = cache_tokens,
+      .clock = cache_tokens,  // so that empty entries count as evicted
+  };
+}
+
+void prefix_index_deinit(prefix_index *self) {
+  free(self->entries);
+}
+
+static uint32_t age_of(const prefix_index *self, const prefix_entry *entry) {
+  return self->clock - entry->used_at;
+}
+
+// The hash's entry, or else the oldest in its bucket.
+static prefix_entry *find_entry(const prefix_index *self, uint64_t hash) {
+  prefix_entry *bucket = &self->entries[((hash >> 32) * self->bucket_count >> 32) * BUCKET_ENTRIES];
+  prefix_entry *oldest = bucket;
+  for (prefix_entry *each = bucket; each < bucket + BUCKET_ENTRIES; each++) {
+    if (each->tag == (uint32_t)hash) return each;
+    if (age_of(self, each) > age_of(self, oldest)) oldest = each;
+  }
+  return oldest;
+}
+
+static bool is_cached(const prefix_index *self, uint64_t hash) {
+  const prefix_entry *entry = find_entry(self, hash);
+  return entry->tag == (uint32_t)hash && age_of(self, entry) < self->cache_tokens;
+}
+
+// Using a mark uses all before it, so those that are cached come first.
+size_t prefix_index_match(const prefix_index *self, const prefix_marks *marks, size_t at_least) {
+  int cached = 0;
+  while (cached < marks->count && mark_position(cached) < at_least) cached++;
+  if (cached == marks->count || !is_cached(self, marks->hashes[cached])) return 0;
+  for (int missing = marks->count; cached + 1 < missing;) {
+    int middle = (cached + missing) / 2;
+    *(is_cached(self, marks->hashes[middle]) ? &cached : &missing) = middle;
+  }
+  return mark_position(cached);
+}
+
+void prefix_index_add(prefix_index *self, const prefix_marks *marks) {
+  for (int i = marks->count - 1; i >= 0; i--) {
+    *find_entry(self, marks->hashes[i]) = (prefix_entry){(uint32_t)marks->hashes[i], self->clock};
+  }
+}
+
+void prefix_index_age(prefix_index *self, size_t tokens) {
+  self->clock += tokens;
+}

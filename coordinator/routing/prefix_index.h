@@ -1,0 +1,46 @@
+// A guess at which prefixes a worker still has in its cache, from the prompts that it was sent.
+//
+// A prompt is hashed up to marks whose spacing grows with their position, so that a long one has few
+// and a match is found to within a fifth:
+//
+//     32  64  96 ... 256  320  384  448  512  640  768  896  1024  1280 ...
+//
+// A mark counts as evicted once the worker has computed a cacheful since it last used it. The index
+// has a fixed size, and a wrong guess costs only time.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MARK_LIMIT = 64 };  // up to 4 million tokens
+
+typedef struct {
+  int count;
+  uint64_t hashes[MARK_LIMIT];
+} prefix_marks;
+
+// Equal marks need equal seeds.
+void prefix_marks_init(prefix_marks *self, uint64_t seed, const int32_t *tokens, size_t count);
+
+typedef struct {
+  uint32_t tag;
+  uint32_t used_at;
+} prefix_entry;
+
+typedef struct {
+  prefix_entry *entries;
+  size_t bucket_count;
+  uint32_t cache_tokens;
+  uint32_t clock;  // tokens computed; it wraps
+} prefix_index;
+
+void prefix_index_init(prefix_index *self, uint32_t cache_tokens);
+void prefix_index_deinit(prefix_index *self);
+
+// The length of the longest cached prefix, or 0 if that is below `at_least`.
+size_t prefix_index_match(const prefix_index *self, const prefix_marks *marks, size_t at_least);
+
+void prefix_index_add(prefix_index *self, const prefix_marks *marks);
+
+// The worker has filled this much more of its cache.
+void prefix_index_age(prefix_index *self, size_t tokens);

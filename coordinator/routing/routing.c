@@ -1,0 +1,275 @@
+#include "coordinator/routing/routing.h"
+
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/numbers.h"
+#include "coordinator/routing/choice.h"
+
+// A report that was sent before a crash may still be on its way.
+enum { REPORTS_TO_CLEAR_A_CRASH = 2 };
+
+routing *routing_create(uint64_t seed) {
+  routing *self = NEW(routing);
+  self->seed = seed;
+  TAILQ_INIT(&self->waiting);
+  TAILQ_INIT(&self->orders);
+  return self;
+}
+
+void routing_destroy(routing *self) {
+  free(self->workers.items);
+  free(self);
+}
+
+// ---- Moves
+
+static void withdraw_order(routing *self, route *call) {
+  if (call->has_order) TAILQ_REMOVE(&self->orders, call, order_link);
+  call->has_order = false;
+}
+
+static void give_order(routing *self, route *call, order_kind kind) {
+  withdraw_order(self, call);
+  call->has_order = true;
+  call->order = kind;
+  TAILQ_INSERT_TAIL(&self->orders, call, order_link);
+}
+
+static void set_backlog(route *call, size_t tokens) {
+  call->worker->own_backlog_tokens += tokens - call->backlog_tokens;
+  call->backlog_tokens = tokens;
+}
+
+static void set_other_calls(routing *self, target *worker, int count) {
+  self->call_count += count - worker->other_calls;
+  worker->other_calls = count;
+}
+
+// Takes it off its worker, or out of the queue.
+static void detach(routing *self, route *call) {
+  if (call->worker) {
+    set_backlog(call, 0);
+    TAILQ_REMOVE(&call->worker->routes, call, link);
+    call->worker->own_calls--;
+    self->call_count--;
+  } else if (call->waiting) {
+    TAILQ_REMOVE(&self->waiting, call, link);
+    self->waiting_count--;
+  }
+  call->worker = NULL;
+  call->waiting = false;
+  if (self->on_trial == call) self->on_trial = NULL;
+}
+
+static void make_wait(routing *self, route *call) {
+  detach(self, call);
+  call->waiting = true;
+  TAILQ_INSERT_TAIL(&self->waiting, call, link);
+  self->waiting_count++;
+  give_order(self, call, ORDER_WAIT);
+}
+
+static bool place(routing *self, route *call, choice chosen) {
+  target *worker = chosen.worker;
+  if (!worker) return false;
+  detach(self, call);
+  call->worker = worker;
+  call->offered_weights = worker->facts.weights;
+  TAILQ_INSERT_TAIL(&worker->routes, call, link);
+  worker->own_calls++;
+  self->call_count++;
+  set_backlog(call, call->length - chosen.cached_tokens);
+  prefix_index_age(&worker->cached, call->backlog_tokens);
+  prefix_index_add(&worker->cached, &call->marks);
+  give_order(self, call, ORDER_RUN);
+  return true;
+}
+
+static bool is_suspect(const route *call) {
+  return call->crashes >= CRASHES_TO_SUSPECT;
+}
+
+static bool start_trial(routing *self) {
+  route *call;
+  TAILQ_FOREACH(call, &self->waiting, link) {
+    choice chosen = is_suspect(call) ? choose_for_trial(self, call) : (choice){0};
+    if (!chosen.worker) continue;
+    route_list *neighbours = &chosen.worker->routes;
+    while (!TAILQ_EMPTY(neighbours)) make_wait(self, TAILQ_FIRST(neighbours));
+    place(self, call, chosen);
+    self->on_trial = call;
+    return true;
+  }
+  return false;
+}
+
+// With `freed`, only that worker can have made a difference to those who wait.
+static void serve_waiting(routing *self, const target *freed) {
+  if (!self->on_trial && start_trial(self)) freed = NULL;
+  for (route *call = TAILQ_FIRST(&self->waiting), *next; call; call = next) {
+    if (freed && !is_open(self, freed)) return;
+    next = TAILQ_NEXT(call, link);
+    if (is_suspect(call) || (freed && !can_serve(freed, call))) continue;
+    place(self, call, choose_worker(self, call));
+  }
+}
+
+static void suffer_crash(routing *self, route *call) {
+  bool excused = !call->worker || call->worker->draining;
+  if (!excused && ++call->crashes >= CRASHES_TO_CONVICT) {
+    detach(self, call);
+    give_order(self, call, ORDER_CONVICT);
+  } else {
+    make_wait(self, call);
+  }
+}
+
+// ---- Workers
+
+target *routing_add_worker(routing *self, const target_facts *facts) {
+  target *worker = NEW(target);
+  worker->facts = *facts;
+  worker->doubts = 1;
+  prefix_index_init(&worker->cached, facts->cache_tokens);
+  TAILQ_INIT(&worker->routes);
+  ARRAY_PUSH(&self->workers, worker);
+  self->slot_count += facts->slots;
+  return worker;
+}
+
+// A stream that would only wait in a peer's queue is better off where it is.
+static void hand_over(routing *self, target *worker) {
+  for (route *call = TAILQ_FIRST(&worker->routes), *next; call; call = next) {
+    next = TAILQ_NEXT(call, link);
+    choice chosen = is_suspect(call) ? (choice){0} : choose_worker(self, call);
+    if (chosen.worker && target_calls(chosen.worker) < chosen.worker->facts.slots) {
+      place(self, call, chosen);
+    }
+  }
+}
+
+void routing_report(routing *self, target *worker, target_load load) {
+  worker->draining = load.draining;
+  worker->doubts = MAX(worker->doubts - 1, 0);
+  set_other_calls(self, worker, MAX(load.calls - worker->own_calls, 0));
+  worker->other_backlog_tokens =
+      (size_t)load.backlog_tokens * worker->other_calls / MAX(load.calls, 1);
+  if (worker->draining) hand_over(self, worker);
+  serve_waiting(self, worker);
+}
+
+void routing_doubt(target *worker) {
+  worker->doubts = MAX(worker->doubts, 1);
+}
+
+void routing_remove_worker(routing *self, target *worker, bool crashed) {
+  for (route *call; (call = TAILQ_FIRST(&worker->routes));) {
+    (crashed ? suffer_crash : detach)(self, call);
+  }
+  set_other_calls(self, worker, 0);
+  self->slot_count -= worker->facts.slots;
+  size_t at = 0;
+  while (self->workers.items[at] != worker) at++;
+  self->workers.items[at] = self->workers.items[--self->workers.count];
+  prefix_index_deinit(&worker->cached);
+  free(worker);
+  serve_waiting(self, NULL);
+}
+
+double routing_pressure(const routing *self) {
+  long calls = self->waiting_count, slots = 0;
+  for (size_t i = 0; i < self->workers.count; i++) {
+    const target *each = self->workers.items[i];
+    if (each->draining) continue;
+    calls += target_calls(each);
+    slots += each->facts.slots;
+  }
+  return slots ? (double)calls / slots : INFINITY;
+}
+
+// ---- Calls
+
+// A call that no worker takes now may wait for one that is in doubt or in a trial.
+static status check_may_wait(const routing *self, const route *call) {
+  long room = 0, able = 0;
+  for (size_t i = 0; i < self->workers.count; i++) {
+    const target *each = self->workers.items[i];
+    if (!can_serve(each, call)) continue;
+    able++;
+    room += MAX(target_room(each), 0);
+  }
+  if (!able) return failure(STATUS_UNAVAILABLE, "no worker is ready for this model");
+  if (room > self->waiting_count) return ok();
+  return failure(STATUS_RESOURCE_EXHAUSTED, "every worker's queue is full; retry in a second");
+}
+
+status routing_admit(routing *self, const route_request *request, route **out) {
+  route *call = NEW(route);
+  call->owner = request->owner;
+  call->length = request->token_count;
+  call->final_length = request->token_count + request->max_tokens;
+  call->last_instance = request->last_instance;
+  call->session_tokens = request->session_tokens;
+  uint64_t seed = XXH3_64bits_withSeed(request->tenant, strlen(request->tenant), self->seed);
+  prefix_marks_init(&call->marks, seed, request->tokens, request->token_count);
+  if (!place(self, call, choose_worker(self, call))) {
+    status result = check_may_wait(self, call);
+    if (result.code != STATUS_OK) {
+      free(call);
+      return result;
+    }
+    make_wait(self, call);
+  }
+  *out = call;
+  return ok();
+}
+
+void routing_progress(routing *self, route *call, size_t token_count) {
+  call->length += token_count;
+  call->weights = call->offered_weights;
+  call->crashes = 0;
+  if (!call->worker) return;
+  set_backlog(call, 0);
+  prefix_index_age(&call->worker->cached, token_count);
+  if (self->on_trial != call) return;
+  self->on_trial = NULL;
+  serve_waiting(self, NULL);
+}
+
+void routing_interrupt(routing *self, route *call, setback cause) {
+  target *worker = call->worker;
+  (cause == SETBACK_CRASH ? suffer_crash : make_wait)(self, call);
+  if (worker && cause == SETBACK_CRASH) worker->doubts = REPORTS_TO_CLEAR_A_CRASH;
+  if (worker && cause == SETBACK_REFUSAL) {
+    set_other_calls(self, worker, worker->other_calls + MAX(target_room(worker), 0));
+  }
+  if (!self->on_trial && is_suspect(call)) serve_waiting(self, NULL);
+  if (!call->waiting || is_suspect(call) || place(self, call, choose_worker(self, call))) return;
+  if (cause == SETBACK_REFUSAL && !call->weights) {
+    detach(self, call);
+    give_order(self, call, ORDER_REFUSE);
+  }
+}
+
+void routing_finish(routing *self, route *call) {
+  const target *worker = call->worker;
+  bool was_on_trial = self->on_trial == call;
+  detach(self, call);
+  withdraw_order(self, call);
+  free(call);
+  if (worker) serve_waiting(self, was_on_trial ? NULL : worker);
+}
+
+bool routing_next_order(routing *self, routing_order *out) {
+  route *call = TAILQ_FIRST(&self->orders);
+  if (!call) return false;
+  withdraw_order(self, call);
+  *out = (routing_order){call->order, call->owner, call->worker ? call->worker->facts.owner : NULL};
+  return true;
+}
+
+int routing_waiting_count(const routing *self) {
+  return self->waiting_count;
+}

@@ -1,0 +1,102 @@
+// Decides which worker each call is on. A pure state machine: no clock, thread or socket.
+//
+// Events go in, and `routing_next_order` then tells which calls have a new place.
+//
+// - A call goes where its first token should come soonest (choice.h).
+// - When a worker is lost or drains, its calls go to others with the same weights, or wait.
+// - A call that has seen two crashes with no new token is a suspect. Suspects stand trial one at a
+//   time, each on a worker that is cleared for it until its next token. A third crash fails it.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+typedef struct routing routing;
+typedef struct target target;  // a worker
+typedef struct route route;    // a call
+
+// `seed` keeps clients from making prefixes collide.
+routing *routing_create(uint64_t seed);
+
+// Once it has no worker and no call.
+void routing_destroy(routing *self);
+
+// ---- Workers
+
+typedef struct {
+  void *owner;
+  uint64_t instance;  // not 0
+  uint64_t weights;   // not 0; a call that has had a token stays with them
+  uint32_t context;
+  uint32_t cache_tokens;
+  int slots, max_queue;
+} target_facts;
+
+// What a worker says of itself, which includes the calls of other coordinators.
+typedef struct {
+  bool draining;
+  int calls;
+  uint32_t backlog_tokens;
+} target_load;
+
+// It gets calls from its first report on.
+target *routing_add_worker(routing *self, const target_facts *facts);
+void routing_report(routing *self, target *worker, target_load load);
+
+// A report is late: the worker gets no new call until it is heard again.
+void routing_doubt(target *worker);
+
+// Unless it has crashed, its calls are left to end by themselves.
+void routing_remove_worker(routing *self, target *worker, bool crashed);
+
+// Calls for each slot of the workers that are not draining; infinite if there is none.
+double routing_pressure(const routing *self);
+
+// ---- Calls
+
+typedef struct {
+  void *owner;
+  const char *tenant;
+  const int32_t *tokens;  // not kept
+  size_t token_count;
+  size_t max_tokens;
+  uint64_t last_instance;  // where its session was last, or 0
+  size_t session_tokens;   // how many of its tokens that worker saw
+} route_request;
+
+// Fails with RESOURCE_EXHAUSTED if the workers are full, and with UNAVAILABLE if there is none.
+MUST_USE status routing_admit(routing *self, const route_request *request, route **out);
+
+// Its worker has given it this many new tokens.
+void routing_progress(routing *self, route *call, size_t token_count);
+
+typedef enum {
+  SETBACK_CRASH,    // its worker, or the link, broke
+  SETBACK_REFUSAL,  // its worker did not take it
+  SETBACK_DROP,     // its worker gave up on this coordinator
+} setback;
+
+// It is no longer running where it was sent.
+void routing_interrupt(routing *self, route *call, setback cause);
+
+// For every call that was admitted, however it ends.
+void routing_finish(routing *self, route *call);
+
+typedef enum {
+  ORDER_RUN,     // on `worker`, and no longer where it was
+  ORDER_WAIT,    // nowhere, until another order
+  ORDER_REFUSE,  // no worker has taken it
+  ORDER_CONVICT,
+} order_kind;
+
+typedef struct {
+  order_kind kind;
+  void *call, *worker;  // their owners
+} routing_order;
+
+// To be called after each event, until it returns false.
+bool routing_next_order(routing *self, routing_order *out);
+
+int routing_waiting_count(const routing *self);

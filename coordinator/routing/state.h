@@ -1,0 +1,62 @@
+// The state of routing.h, which routing.c changes and choice.c reads.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/memory.h"
+#include "coordinator/routing/prefix_index.h"
+#include "coordinator/routing/routing.h"
+
+typedef TAILQ_HEAD(route_list, route) route_list;
+
+enum { CRASHES_TO_SUSPECT = 2, CRASHES_TO_CONVICT = 3 };
+
+struct route {
+  void *owner;
+  size_t length, final_length;
+  uint64_t last_instance;
+  size_t session_tokens;
+  uint64_t offered_weights;  // of the worker that it was last sent to
+  uint64_t weights;  // 0 until its first token
+  int crashes;       // since its last token
+
+  target *worker;  // whose `routes` it is in, or NULL
+  size_t backlog_tokens;
+  bool waiting;
+  TAILQ_ENTRY(route) link;
+
+  bool has_order;
+  order_kind order;
+  TAILQ_ENTRY(route) order_link;
+  prefix_marks marks;
+};
+
+struct target {
+  target_facts facts;
+  bool draining;
+  int doubts;  // reports that must come before it gets calls again
+  int own_calls, other_calls;
+  size_t own_backlog_tokens, other_backlog_tokens;
+  prefix_index cached;
+  route_list routes;
+};
+
+struct routing {
+  uint64_t seed;
+  ARRAY(target *) workers;
+  long call_count, slot_count;  // of all workers
+  size_t turn;                  // where the next search starts, so that ties go round
+  route_list waiting;
+  int waiting_count;
+  route *on_trial;
+  route_list orders;
+};
+
+static inline int target_calls(const target *worker) {
+  return worker->own_calls + worker->other_calls;
+}
+
+// How many more calls it would take.
+static inline int target_room(const target *worker) {
+  return worker->facts.slots + worker->facts.max_queue - target_calls(worker);
+}

@@ -1,0 +1,94 @@
+// Where sessions are kept between calls: in this process, or in Valkey for several to share.
+//
+// Each call on a session opens it and draws an epoch, which only grows. Its first write makes that
+// the session's own, and from then on a write with an older one fails. So a call that was overtaken
+// or paused, in any process, can't undo a newer one.
+//
+// A store lives on the loop. Its operations take effect in order, and each ends with one call of
+// `done`, which may come before the operation returns.
+#pragma once
+
+#include "base/memory.h"
+#include "rpc/call.h"
+
+typedef ARRAY(int32_t) token_list;
+
+// In hexadecimal: the model's lineage, then 128 random bits.
+enum { LINEAGE_BYTES = 8, SESSION_ID_BYTES = LINEAGE_BYTES + 32 };
+
+// Padded with zeros, so that it can be compared whole.
+typedef struct {
+  char tenant[NAME_LIMIT_BYTES + 1];
+  char id[SESSION_ID_BYTES + 1];
+} session_key;
+
+typedef struct {
+  uint64_t epoch;
+  uint64_t basis;  // the epoch of the last call that had finished; a write fails if another has
+} session_claim;
+
+typedef struct {
+  session_claim claim;
+  token_list tokens;
+  uint64_t worker;     // that last computed it, or 0
+  size_t room_tokens;  // the most that it may come to hold
+} opened_session;
+
+typedef enum {
+  CALL_RUNNING,  // the session does not expire, if such writes come every RENEWAL_SECONDS
+  CALL_BROKEN,
+  CALL_FINISHED,
+} call_stage;
+
+#define RENEWAL_SECONDS 1.0
+
+typedef struct {
+  session_claim claim;
+  call_stage stage;
+  const token_list *tokens;  // the whole list; NULL leaves it, and `worker`, as they are
+  uint64_t worker;
+} session_change;
+
+// Only an `open` that succeeds has `opened`, whose tokens are the callback's to free.
+typedef void store_done(void *context, const status *result, opened_session *opened);
+
+typedef struct session_store session_store;
+
+struct session_store {
+  // With `create`, the key is new, and the session starts empty and held.
+  void (*open)(session_store *self, const session_key *key, bool create, store_done *done,
+               void *context);
+  void (*write)(session_store *self, const session_key *key, const session_change *change,
+                store_done *done, void *context);
+  void (*remove)(session_store *self, const session_key *key, store_done *done, void *context);
+  // From another thread. Waits for the operations under way.
+  void (*destroy)(session_store *self);
+};
+
+typedef struct {
+  double idle_seconds;  // a session expires this long after its last call
+  size_t count;         // of one tenant's sessions
+  size_t total_tokens;  // of all sessions in memory
+  size_t streams;       // of one tenant, in this process
+} session_limits;
+
+#define DEFAULT_SESSION_LIMITS \
+  ((session_limits){.idle_seconds = 3600, .count = 100000, .total_tokens = 1 << 28, .streams = 4096})
+
+session_store *memory_store_create(loop *owner, session_limits limits);
+
+// `url` is valkey[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]. `authority` is the path of the
+// certificate that vouches for a valkeys:// server, or NULL for the system's. It connects when it is
+// needed, and while it can't, operations fail with UNAVAILABLE.
+MUST_USE status valkey_store_create(loop *owner, const char *url, const char *authority,
+                                    session_limits limits, session_store **out);
+
+// What both stores say.
+#define UNKNOWN_SESSION \
+  failure(STATUS_NOT_FOUND, "unknown session: it may have expired or been released")
+#define RELEASED failure(STATUS_ABORTED, "the session was released")
+#define SUPERSEDED failure(STATUS_ABORTED, "a newer call has taken over the session")
+#define OUTDATED failure(STATUS_ABORTED, "another call on the session finished after this one began")
+#define TOO_MANY_SESSIONS(count)                                                               \
+  failure(STATUS_RESOURCE_EXHAUSTED, "a tenant may keep %zu sessions: release one, or retry later", \
+          count)
