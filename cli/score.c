@@ -8,10 +8,10 @@
 // Far more text than any context holds.
 enum { FILE_LIMIT_BYTES = 64 << 20 };
 
-typedef ARRAY(uint8_t) byte_array;
+typedef ARRAY(uint8_t) file_text;
 
 // Leaves out a byte-order mark and the CR of each CRLF, which would change the score.
-static void append_clean_text(byte_array *text, const uint8_t *bytes, size_t count) {
+static void append_clean_text(file_text *text, const uint8_t *bytes, size_t count) {
   ARRAY_RESERVE(text, count + 1);
   for (size_t i = count >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3) ? 3 : 0; i < count; i++) {
     if (bytes[i] == '\r' && i + 1 < count && bytes[i + 1] == '\n') continue;
@@ -19,7 +19,7 @@ static void append_clean_text(byte_array *text, const uint8_t *bytes, size_t cou
   }
 }
 
-static status read_file(const char *path, byte_array *text) {
+static status read_file(const char *path, file_text *text) {
   mapped_file file;
   TRY(file_map(path, &file));
   bool fits = file.size_bytes <= FILE_LIMIT_BYTES;
@@ -72,7 +72,7 @@ static status score_prompt(const settings *asked, one_shot *target) {
 }
 
 static status run_score(const settings *asked) {
-  byte_array text = {0};
+  file_text text = {0};
   if (asked->input) TRY(read_file(asked->input, &text));
   one_shot target;
   status result = one_shot_open(&target, asked, (byte_string){text.count, text.items}, 0);
