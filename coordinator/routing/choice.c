@@ -7,6 +7,7 @@
 enum { STREAM_TOLL_TOKENS = 32, CROWDING_TOLL_TOKENS = 512, QUEUE_TOLL_TOKENS = 2048 };
 
 #define FAIR_SHARE 1.1
+#define EXCESS_TOLL 0.1
 
 bool can_serve(const target *worker, const route *call) {
   return !worker->draining && call->final_length <= worker->facts.context &&
@@ -18,25 +19,29 @@ bool is_open(const routing *self, const target *worker) {
   return !worker->draining && !worker->doubts && !in_trial && target_room(worker) > 0;
 }
 
-static double wait_tokens(const target *worker, double calls_per_slot) {
-  int calls = target_calls(worker), slots = worker->facts.slots;
-  return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
-         STREAM_TOLL_TOKENS * calls +
-         CROWDING_TOLL_TOKENS * MAX(calls - FAIR_SHARE * calls_per_slot * slots, 0) +
-         QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
-}
-
 typedef struct {
   const route *call;
-  double calls_per_slot;
+  double fair_calls, fair_tokens;  // for each slot
   choice best;
   double best_tokens;
 } search;
 
+static double wait_tokens(const search *self, const target *worker) {
+  int calls = target_calls(worker), slots = worker->facts.slots;
+  // One long prompt is no reason to avoid a worker, least of all for the session that sent it.
+  double excess_tokens =
+      worker->recent_tokens - self->fair_tokens * slots - (double)self->call->length;
+  return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
+         STREAM_TOLL_TOKENS * calls +
+         CROWDING_TOLL_TOKENS * MAX(calls - self->fair_calls * slots, 0) +
+         EXCESS_TOLL * MAX(excess_tokens, 0) +
+         QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
+}
+
 // Looks at the cache only for a prefix that is long enough to win.
 static void consider(search *self, target *worker) {
   const route *call = self->call;
-  double uncached_cost = wait_tokens(worker, self->calls_per_slot) + call->length;
+  double uncached_cost = wait_tokens(self, worker) + call->length;
   double needed_tokens = MAX(uncached_cost - self->best_tokens + 1, 0);
   if (needed_tokens > call->length) return;
   size_t cached = prefix_index_match(&worker->cached, &call->marks, (size_t)needed_tokens);
@@ -47,7 +52,8 @@ static void consider(search *self, target *worker) {
 }
 
 choice choose_worker(routing *self, const route *call) {
-  search found = {call, (double)self->call_count / MAX(self->slot_count, 1), {0}, INFINITY};
+  double share = FAIR_SHARE / MAX(self->slot_count, 1);
+  search found = {call, share * self->call_count, share * self->recent_tokens, {0}, INFINITY};
   size_t count = self->workers.count, next = self->turn++ % MAX(count, 1);
   for (size_t left = count; left > 0; left--, next = next + 1 < count ? next + 1 : 0) {
     target *each = self->workers.items[next];

@@ -2,7 +2,8 @@
 //
 //     the prompts ahead of it + what the worker has not cached of its own + a toll for each stream
 //
-// The toll is higher for streams beyond the worker's share, and for those that have no slot. So a
+// The toll is higher for streams beyond the worker's share, and for those that have no slot. A
+// worker that has lately computed more than its share, and so evicts sooner, pays one too. So a
 // session stays with its pages until waiting there would cost more than computing them again.
 #pragma once
 

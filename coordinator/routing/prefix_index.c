@@ -18,6 +18,13 @@ static size_t mark_position(int mark) {
   return (size_t)PAGE * (pages - doublings * MARKS_PER_DOUBLING) << doublings;
 }
 
+// The first mark at or after a position.
+static int mark_from(size_t position) {
+  unsigned long pages = MAX(DIVIDE_UP(position, PAGE), 1);
+  int doublings = 63 - __builtin_clzl(MAX(pages / MARKS_PER_DOUBLING, 1));
+  return (int)((pages - 1) >> doublings) + doublings * MARKS_PER_DOUBLING;
+}
+
 void prefix_marks_init(prefix_marks *self, uint64_t seed, const int32_t *tokens, size_t count) {
   self->count = 0;
   for (size_t from = 0, to; self->count < MARK_LIMIT && (to = mark_position(self->count)) <= count;
@@ -63,9 +70,8 @@ static bool is_cached(const prefix_index *self, uint64_t hash) {
 
 // Using a mark uses all before it, so those that are cached come first.
 size_t prefix_index_match(const prefix_index *self, const prefix_marks *marks, size_t at_least) {
-  int cached = 0;
-  while (cached < marks->count && mark_position(cached) < at_least) cached++;
-  if (cached == marks->count || !is_cached(self, marks->hashes[cached])) return 0;
+  int cached = mark_from(at_least);
+  if (cached >= marks->count || !is_cached(self, marks->hashes[cached])) return 0;
   for (int missing = marks->count; cached + 1 < missing;) {
     int middle = (cached + missing) / 2;
     *(is_cached(self, marks->hashes[middle]) ? &cached : &missing) = middle;

@@ -10,6 +10,8 @@
 // A report that was sent before a crash may still be on its way.
 enum { REPORTS_TO_CLEAR_A_CRASH = 2 };
 
+enum { REPORTS_REMEMBERED = 300 };
+
 routing *routing_create(uint64_t seed) {
   routing *self = NEW(routing);
   self->seed = seed;
@@ -47,6 +49,16 @@ static void set_other_calls(routing *self, target *worker, int count) {
   worker->other_calls = count;
 }
 
+static void add_recent(routing *self, target *worker, double tokens) {
+  worker->recent_tokens += tokens;
+  self->recent_tokens += tokens;
+}
+
+static void count_work(routing *self, target *worker, size_t tokens) {
+  prefix_index_age(&worker->cached, tokens);
+  add_recent(self, worker, tokens);
+}
+
 // Takes it off its worker, or out of the queue.
 static void detach(routing *self, route *call) {
   if (call->worker) {
@@ -81,7 +93,7 @@ static bool place(routing *self, route *call, choice chosen) {
   worker->own_calls++;
   self->call_count++;
   set_backlog(call, call->length - chosen.cached_tokens);
-  prefix_index_age(&worker->cached, call->backlog_tokens);
+  count_work(self, worker, call->backlog_tokens);
   prefix_index_add(&worker->cached, &call->marks);
   give_order(self, call, ORDER_RUN);
   return true;
@@ -152,6 +164,7 @@ static void hand_over(routing *self, target *worker) {
 
 void routing_report(routing *self, target *worker, target_load load) {
   worker->draining = load.draining;
+  add_recent(self, worker, -worker->recent_tokens / REPORTS_REMEMBERED);
   worker->doubts = MAX(worker->doubts - 1, 0);
   set_other_calls(self, worker, MAX(load.calls - worker->own_calls, 0));
   worker->other_backlog_tokens =
@@ -169,6 +182,7 @@ void routing_remove_worker(routing *self, target *worker, bool crashed) {
     (crashed ? suffer_crash : detach)(self, call);
   }
   set_other_calls(self, worker, 0);
+  add_recent(self, worker, -worker->recent_tokens);
   self->slot_count -= worker->facts.slots;
   size_t at = 0;
   while (self->workers.items[at] != worker) at++;
@@ -232,7 +246,7 @@ void routing_progress(routing *self, route *call, size_t token_count) {
   call->crashes = 0;
   if (!call->worker) return;
   set_backlog(call, 0);
-  prefix_index_age(&call->worker->cached, token_count);
+  count_work(self, call->worker, token_count);
   if (self->on_trial != call) return;
   self->on_trial = NULL;
   serve_waiting(self, NULL);

@@ -37,6 +37,7 @@ struct target {
   int doubts;  // reports that must come before it gets calls again
   int own_calls, other_calls;
   size_t own_backlog_tokens, other_backlog_tokens;
+  double recent_tokens;  // computed; they fade with each report
   prefix_index cached;
   route_list routes;
 };
@@ -45,6 +46,7 @@ struct routing {
   uint64_t seed;
   ARRAY(target *) workers;
   long call_count, slot_count;  // of all workers
+  double recent_tokens;
   size_t turn;                  // where the next search starts, so that ties go round
   route_list waiting;
   int waiting_count;
