@@ -72,6 +72,7 @@ status Blas::reserve(Gpu &gpu) {
 status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int input_count,
                       float *sums, int sums_width) {
   const Library &lt = *library_;
+  int columns = weights.padded_columns();
   cublasLtMatmulDescOpaque_t product;
   cublasLtMatrixLayoutOpaque_t a, b, c;
   TRY(blas_status(
@@ -81,13 +82,13 @@ status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int in
     TRY(lt.set(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
     TRY(lt.set(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, weights.bias));
   }
-  TRY(lt.describe(a, CUDA_R_16BF, weights.columns, weights.rows, weights.units * kUnitColumns));
-  TRY(lt.describe(b, CUDA_R_16BF, weights.columns, input_count, weights.columns));
+  TRY(lt.describe(a, CUDA_R_16BF, columns, weights.rows, columns));
+  TRY(lt.describe(b, CUDA_R_16BF, columns, input_count, columns));
   TRY(lt.describe(c, CUDA_R_32F, weights.rows, input_count, sums_width));
 
   uint32_t alignment = 1U << __builtin_ctzl(reinterpret_cast<uintptr_t>(sums) | 256);
-  std::tuple key = {weights.rows, weights.columns, input_count,
-                    sums_width,   alignment,       weights.bias != nullptr};
+  std::tuple key = {weights.rows, columns,   input_count,
+                    sums_width,   alignment, weights.bias != nullptr};
   if (!algorithms_.contains(key)) {
     // The other way to add up split sums is atomics, whose order varies.
     uint32_t fixed_order = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;

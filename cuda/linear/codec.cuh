@@ -1,52 +1,72 @@
 // A codec is one lane's share of one unit: it loads it, and widens it to BF16, rounding each weight
 // at most once. Every product and the embedding are written once, over codecs.
 //
-//     load(weights, cursor, unit)     starts the loads
+//     load(weights, cursor, ahead)    starts the loads of a unit at or after the cursor
 //     widen(weights, half, pairs)     a row's 16 weights, times 2^-kDeficit
 //     chunk(t, i)                     which 8 of the unit's columns are the lane's i-th
+//     piece(weights, lane, i)         where in a tile the lane's two loads start
 #pragma once
-
-#include <type_traits>
 
 #include "cuda/linear/scales.cuh"
 
-// A lane's place in one tile of a bank.
-struct TileCursor {
-  const uint8_t *codes;
+__device__ inline uint32_t lane_index() {
+  return threadIdx.x % kWarp;
+}
+
+// A lane's place in one tile of a bank. It moves by constants, so loads need little arithmetic.
+template <class Codec>
+struct Cursor {
+  static constexpr uint32_t kUnitChunks = kUnitColumns / 8;
+  const uint8_t *pieces[2];
+  uint32_t chunk;  // the lane's first column / 8, for packed codes
   GroupIndex first;
 
-  TileCursor() = default;
-  __device__ TileCursor(const Packed &weights, uint32_t tile)
-      : codes(weights.planes[PLANE_CODES] + tile * weights.tile_bytes()),
-        first{tile * weights.groups * kHalfRows + lane() / 4,
-              tile * weights.super_groups() * kHalfRows + lane() / 4} {}
-
-  __device__ static uint32_t lane() {
-    return threadIdx.x % kWarp;
+  Cursor() = default;
+  __device__ Cursor(const Packed &weights, uint32_t tile, uint32_t unit)
+      : chunk(kUnitChunks * unit + 2 * (lane_index() % 4)),
+        first{tile * weights.groups * kHalfRows + lane_index() / 4,
+              tile * weights.super_groups() * kHalfRows + lane_index() / 4} {
+    const uint8_t *codes = weights.planes[PLANE_CODES] + tile * weights.tile_bytes();
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      pieces[i] = codes + (unit * Codec::kUnitBytes + Codec::piece(weights, lane_index(), i));
+    }
   }
 
-  __device__ GroupIndex group_at(const Packed &weights, uint32_t unit) const {
-    uint32_t group = __umulhi(2 * (4 * unit + lane() % 4), weights.group_reciprocal);
-    return {first.group + min(group, weights.groups - 1) * kHalfRows,
-            first.super_group + unit / (SUPER_GROUP / kUnitColumns) * kHalfRows};
+  __device__ void advance(int units) {
+    pieces[0] += units * Codec::kUnitBytes;
+    pieces[1] += units * Codec::kUnitBytes;
+    chunk += units * kUnitChunks;
+  }
+
+  __device__ const uint8_t *piece(int which, int ahead) const {
+    return pieces[which] + ahead * Codec::kUnitBytes;
+  }
+
+  __device__ GroupIndex group(const Packed &weights, int ahead) const {
+    uint32_t at = chunk + ahead * kUnitChunks;
+    return {first.group + __umulhi(at, weights.group_reciprocal) * kHalfRows,
+            first.super_group + at / (SUPER_GROUP / 8) * kHalfRows};
   }
 };
 
 struct DenseCodec {
   static constexpr int kDeficit = 0;
+  static constexpr int kUnitBytes = kUnitColumns * sizeof(bf16);
   uint32_t words[2][8];
 
   __device__ static int chunk(int t, int i) {
     return t + 4 * i;
   }
 
-  __device__ void load(const Packed &weights, const TileCursor &at, int unit) {
-    uint32_t row_chunks = 8 * weights.units;
-    auto from = reinterpret_cast<const uint4 *>(at.codes) + at.lane() / 4 * row_chunks + 8 * unit;
+  __device__ static uint32_t piece(const Packed &weights, uint32_t lane, int half) {
+    return (lane / 4 + half * kHalfRows) * weights.units * kUnitBytes + 16 * chunk(lane % 4, 0);
+  }
+
+  __device__ void load(const Packed &, const Cursor<DenseCodec> &at, int ahead) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      load_once<4>(words[i % 2] + i / 2 * 4,
-                   from + i % 2 * kHalfRows * row_chunks + chunk(at.lane() % 4, i / 2));
+      load_once<4>(words[i % 2] + i / 2 * 4, at.piece(i % 2, ahead) + 16 * chunk(0, i / 2));
     }
   }
 
@@ -58,6 +78,8 @@ struct DenseCodec {
 template <class Code, class Scales>
 struct ScaledCodec {
   static constexpr int kDeficit = 0;
+  static constexpr int kBits = Code::kCodeBits;
+  static constexpr int kUnitBytes = kTileRows * kUnitColumns * kBits / 8;
   Code codes;
   Scales scales;
 
@@ -65,9 +87,14 @@ struct ScaledCodec {
     return 2 * t + i;
   }
 
-  __device__ void load(const Packed &weights, const TileCursor &at, int unit) {
-    codes.load(at.codes + unit * Code::kCodeBits * kWarp * 4, at.lane());
-    scales.load(weights, at.group_at(weights, unit));
+  __device__ static uint32_t piece(const Packed &, uint32_t lane, int which) {
+    return 4 * word_in_unit(kBits, lane, which * first_piece_words(kBits));
+  }
+
+  template <class Codec>
+  __device__ void load(const Packed &weights, const Cursor<Codec> &at, int ahead) {
+    codes.load(at.piece(0, ahead), at.piece(1, ahead));
+    scales.load(weights, at.group(weights, ahead));
   }
 };
 
@@ -87,52 +114,84 @@ struct ExactCodec : ScaledCodec<Code, Scales> {
   }
 };
 
-// Float codes with wider scales. A scale is split into its nearest BF16 and the remainder, and the
+// A scale as its nearest BF16 and the remainder, which multiplies two weights at a time. The
 // remainder's product is too small for its own rounding to matter.
+struct SplitScale {
+  uint32_t most;
+  uint32_t remainder;
+
+  __device__ explicit SplitScale(float scale)
+      : most(pack_pair(scale, scale)),
+        remainder(pack_pair(scale - first_of(most), scale - first_of(most))) {}
+
+  __device__ uint32_t times(uint32_t pair) const {
+    return pair_fma(pair, most, pair_product(pair, remainder));
+  }
+};
+
+// Float codes with wider scales.
 template <class Code, class Scales>
 struct FloatCodec : ScaledCodec<Code, Scales> {
   __device__ void widen(const Packed &weights, int half, uint32_t (&pairs)[8]) const {
-    float scale = this->scales.scale(weights, half);
-    uint32_t most = pack_pair(scale, scale);
-    uint32_t remainder = pack_pair(scale - first_of(most), scale - first_of(most));
+    SplitScale scale(this->scales.scale(weights, half));
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      uint32_t pair = pair_product(this->codes.pair(half, i), kPowerOfTwo<Code::kDeficit>);
-      pairs[i] = pair_fma(pair, most, pair_product(pair, remainder));
+      pairs[i] = scale.times(pair_product(this->codes.pair(half, i), kPowerOfTwo<Code::kDeficit>));
     }
   }
 };
 
-// Integer codes, widened in FP32. A byte put into the mantissa of a power of two is that power plus
-// the byte, with no conversion.
+// Integers need no conversion: a byte put into the mantissa of a power of two is that power plus
+// the byte. They have zeros or offsets, never both.
 template <class Code, class Scales>
 struct IntegerCodec : ScaledCodec<Code, Scales> {
   uint32_t zeros;
 
-  __device__ void load(const Packed &weights, const TileCursor &at, int unit) {
-    ScaledCodec<Code, Scales>::load(weights, at, unit);
-    zeros = load_entry<uint16_t>(weights, PLANE_ZEROS, at.group_at(weights, unit).group,
+  template <class Codec>
+  __device__ void load(const Packed &weights, const Cursor<Codec> &at, int ahead) {
+    ScaledCodec<Code, Scales>::load(weights, at, ahead);
+    if (Scales::kOffsets) return;
+    zeros = load_entry<uint16_t>(weights, PLANE_ZEROS, at.group(weights, ahead).group,
                                  weights.scheme.zero * 0x101);
   }
+};
+
+// Integers of up to 6 bits without offsets, widened in BF16 as 128 + the code.
+template <class Code, class Scales>
+struct NarrowCodec : IntegerCodec<Code, Scales> {
+  __device__ void widen(const Packed &weights, int half, uint32_t (&pairs)[8]) const {
+    SplitScale scale(this->scales.scale(weights, half));
+    uint32_t minus_zero = __byte_perm(this->zeros, 0xc3, half ? 0x4141 : 0x4040);
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      uint32_t pair = __byte_perm(this->codes.quad(half, i / 2), 0x43, i % 2 ? 0x4342 : 0x4140);
+      pairs[i] = scale.times(pair_fma(pair, kPowerOfTwo<0>, minus_zero));
+    }
+  }
+};
+
+// Any integers, widened in FP32.
+template <class Code, class Scales>
+struct AffineCodec : IntegerCodec<Code, Scales> {
+  static constexpr bool kWide = Code::kCodeBits == 8;
 
   // 32768 + the byte, or 128 + a byte below 128.
   __device__ static float biased(uint32_t bytes, int which) {
-    return __uint_as_float(Code::kCodeBits == 8
-                               ? __byte_perm(bytes, 0x47000000, 0x7404 | which << 4)
-                               : __byte_perm(bytes, 0x43000000, 0x7044 | which << 8));
+    return __uint_as_float(kWide ? __byte_perm(bytes, 0x47000000, 0x7404 | which << 4)
+                                 : __byte_perm(bytes, 0x43000000, 0x7044 | which << 8));
   }
 
   __device__ void widen(const Packed &weights, int half, uint32_t (&pairs)[8]) const {
     float scale = this->scales.scale(weights, half);
-    float offset = this->scales.offset(weights, half);
-    float zero = biased(zeros, half);
+    float offset = Scales::kOffsets ? this->scales.offset(weights, half) : 0;
+    float zero = biased(Scales::kOffsets ? 0 : this->zeros, half);
     // The smaller bias can go into the offset, at no loss that a BF16 would show.
-    if (Code::kCodeBits < 8) offset = fmaf(-zero, scale, offset);
+    if (!kWide) offset = fmaf(-zero, scale, offset);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       float first = biased(this->codes.quad(half, i / 2), i % 2 * 2);
       float second = biased(this->codes.quad(half, i / 2), i % 2 * 2 + 1);
-      if (Code::kCodeBits == 8) first -= zero, second -= zero;
+      if (kWide) first -= zero, second -= zero;
       pairs[i] = pack_pair(fmaf(first, scale, offset), fmaf(second, scale, offset));
     }
   }

@@ -59,20 +59,15 @@ struct Words {
   static constexpr int kCodeBits = kBits;
   uint32_t words[kBits];
 
-  __device__ void load(const uint8_t *unit, int lane) {
+  __device__ void load(const uint8_t *first_piece, const uint8_t *second_piece) {
     constexpr int kFirst = first_piece_words(kBits);
-    auto from = reinterpret_cast<const uint32_t *>(unit);
-    load_once<kFirst>(words, from + word_in_unit(kBits, lane, 0));
-    if constexpr (kBits > kFirst) {
-      load_once<kBits - kFirst>(words + kFirst, from + word_in_unit(kBits, lane, kFirst));
-    }
+    load_once<kFirst>(words, first_piece);
+    if constexpr (kBits > kFirst) load_once<kBits - kFirst>(words + kFirst, second_piece);
   }
 };
 
 template <int kBits>
 struct Unsigned : Words<kBits> {
-  static constexpr bool kIsFloat = false;
-
   // Four codes, a byte each.
   __device__ uint32_t quad(int half, int index) const {
     constexpr int kLow = low_bits(kBits);
@@ -92,7 +87,6 @@ struct Unsigned : Words<kBits> {
 // A small float's bits, moved to the bottom of a BF16's exponent, are its value times 2^-kDeficit.
 // That holds for subnormals too.
 struct E2m1 : Words<4> {
-  static constexpr bool kIsFloat = true;
   static constexpr int kDeficit = 126;
 
   __device__ uint32_t pair(int half, int index) const {
@@ -111,7 +105,6 @@ __device__ inline uint32_t float8_pair(uint32_t word, int first) {
 
 template <int kExponentBits>
 struct Float8 : Words<8> {
-  static constexpr bool kIsFloat = true;
   static constexpr int kDeficit = 128 - (1 << (kExponentBits - 1));
 
   __device__ uint32_t pair(int half, int index) const {

@@ -8,6 +8,7 @@
 
 struct Kernels {
   void (*few)(ProductArguments);
+  void (*wide)(ProductArguments);
   void (*some)(ProductArguments);
   void (*tiled)(ProductArguments);
   void (*lookup)(LookupArguments);
@@ -16,15 +17,16 @@ struct Kernels {
 template <class Codec>
 const Kernels *kernels_of() {
   static const Kernels kernels = {stream_kernel<Codec, 1, kFewInputs / 8>,
+                                  stream_kernel<Codec, kTileMultiple, kFewInputs / 8>,
                                   stream_kernel<Codec, kTileMultiple, kSomeInputs / 8>,
                                   tiled_kernel<Codec>, lookup_kernel<Codec>};
   return &kernels;
 }
 
-// Each is NULL for a type of scale that it lacks.
-const Kernels *dense_kernels(number_type scale);
-const Kernels *e2m1_kernels(number_type scale);
+// Each is NULL for an encoding that it lacks.
+const Kernels *dense_kernels(const encoding &scheme);
+const Kernels *e2m1_kernels(const encoding &scheme);
 template <int kExponentBits>
-const Kernels *float8_kernels(number_type scale);
+const Kernels *float8_kernels(const encoding &scheme);
 template <int kBits>
-const Kernels *integer_kernels(number_type scale);
+const Kernels *integer_kernels(const encoding &scheme);

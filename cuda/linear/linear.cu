@@ -34,24 +34,33 @@ __global__ __launch_bounds__(kElementThreads) void gate_kernel(const GateArgumen
 }
 
 struct ReorderArguments {
-  const int32_t *order;
-  int columns;
+  Packed weights;
   const int32_t *experts;  // of each route; NULL without routes
   int routes_per_input;
   const bf16 *input;
   bf16 *output;
 };
 
-// Gives each output row a copy of its input, in its own matrix's order of columns.
+// Whether the input must first be put in the matrix's order of columns, or padded to whole units.
+bool needs_reordering(const Packed &weights) {
+  return weights.order || weights.columns % kUnitColumns;
+}
+
+// Gives each output row a copy of its input, as its own matrix needs it.
 __global__ __launch_bounds__(kElementThreads) void reorder_kernel(const ReorderArguments in) {
+  const Packed &weights = in.weights;
   let_next_kernel_start();
   await_inputs();
   size_t row = blockIdx.x;
   int column = blockIdx.y * kElementThreads + threadIdx.x;
-  if (column >= in.columns) return;
-  const int32_t *order = in.order + (in.experts ? in.experts[row] : 0) * in.columns;
-  in.output[row * in.columns + column] =
-      in.input[row / in.routes_per_input * in.columns + order[column]];
+  if (column >= weights.padded_columns()) return;
+  bf16 value = 0;
+  if (column < weights.columns) {
+    int expert = in.experts && weights.order ? in.experts[row] : 0;
+    int from = weights.order ? weights.order[expert * weights.columns + column] : column;
+    value = in.input[row / in.routes_per_input * weights.columns + from];
+  }
+  in.output[row * weights.padded_columns() + column] = value;
 }
 
 int output_rows(const linear_op &op) {
@@ -79,15 +88,20 @@ void launch_product(Gpu &gpu, const linear_op &op, const Segment &segment, Produ
     dim3 grid(DIVIDE_UP(weights.rows, kTiledRows), input_tiles);
     return gpu.launch(segment.kernels->tiled, {grid, kTiledThreads}, in);
   }
-  int block_tiles = size == kFewInputs ? 1 : kTileMultiple;
-  int warps =
-      stream_warps(weights.tiles * op.matrix->bank, weights.units, kStreamWarpLimit / block_tiles);
+  int tiles = weights.tiles * (op.routes ? op.routes->router->top_k : 1);
+  bool wide = tiles >=
+              tune(weights.is_dense() ? "T_WIDE_D" : "T_WIDE", weights.is_dense() ? 1 << 30 : 4096);
+  int block_tiles = size == kFewInputs && !wide ? 1 : kTileMultiple;
+  int warps = stream_warps(tiles / block_tiles, weights.units, block_tiles * weights.tile_bytes(),
+                           kStreamWarpLimit);
   dim3 grid(weights.tiles / block_tiles, input_tiles);
-  size_t resident = MIN(grid.x * grid.y, unsigned(gpu.multiprocessors * 32 / warps));
+  size_t resident = MIN(grid.x * grid.y, unsigned(gpu.multiprocessors * 24 / warps));
   in.prefetch_bytes =
       MIN(block_tiles * weights.tile_bytes(), prefetch_budget() / resident / 16 * 16);
   int shared_bytes = warps * block_tiles * kTileRows * size * sizeof(float);
-  gpu.launch(size == kFewInputs ? segment.kernels->few : segment.kernels->some,
+  gpu.launch(size != kFewInputs ? segment.kernels->some
+             : wide             ? segment.kernels->wide
+                                : segment.kernels->few,
              {grid, warps * kWarp, shared_bytes}, in);
 }
 
@@ -96,19 +110,20 @@ void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment, Pro
   const Packed &weights = in.weights = segment.weights;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
-  in.routes_per_input = op.matrix->gate.kind == GATE_NONE ? 1 : output_rows(op) / op.rows;
+  int routes_per_input = op.matrix->gate.kind == GATE_NONE ? 1 : output_rows(op) / op.rows;
   if (op.routes) {
     in.route_tiles = gpu.routing.tiles;
     in.route_list = gpu.routing.route_list;
   }
-  if (weights.order) {
-    dim3 grid(output_rows(op), DIVIDE_UP(weights.columns, kElementThreads));
+  if (needs_reordering(weights)) {
+    dim3 grid(output_rows(op), DIVIDE_UP(weights.padded_columns(), kElementThreads));
     gpu.launch(reorder_kernel, {grid, kElementThreads},
-               {weights.order, weights.columns, op.routes ? op.routes->experts : nullptr,
-                in.routes_per_input, in.input, gpu.reordered_input});
+               {weights, op.routes ? op.routes->experts : nullptr, routes_per_input, in.input,
+                gpu.reordered_input});
     in.input = gpu.reordered_input;
-    in.routes_per_input = 1;
+    routes_per_input = 1;
   }
+  in.inputs_per_route = 1.0F / routes_per_input;
   if (!uses_blas(segment, op.routes, op.rows)) return launch_product(gpu, op, segment, in);
   gpu.note(with_context(gpu.blas->multiply(gpu, weights, in.input, op.rows,
                                            static_cast<float *>(in.output), in.output_width),
@@ -131,7 +146,8 @@ status reserve_linear(Gpu &gpu, const backend_limits &limits) {
       ungated = MAX(ungated, rows * weights.rows);
     }
     for (const Segment &segment : weights.placed->segments) {
-      if (segment.weights.order) reordered = MAX(reordered, rows * weights.columns);
+      if (!needs_reordering(segment.weights)) continue;
+      reordered = MAX(reordered, rows * segment.weights.padded_columns());
     }
   }
   TRY(gpu.allocate_array(ungated, &gpu.ungated_sums));

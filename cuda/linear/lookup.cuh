@@ -22,13 +22,12 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
   await_inputs();
   const batch_token &token = in.tokens[blockIdx.x];
   int id = token.id == LAST_SAMPLED ? in.last_sampled[token.slot] : token.id;
-  if (TileCursor::lane() / 4 != id % kHalfRows) return;
-  TileCursor cursor(weights, id / kTileRows);
+  if (lane_index() / 4 != id % kHalfRows) return;
   float factor = row_factor<Codec>(weights, id);
   float *to = in.hidden + size_t(blockIdx.x) * weights.columns;
   for (int unit = threadIdx.x / kWarp; unit < weights.units; unit += kLookupThreads / kWarp) {
     Codec codec;
-    codec.load(weights, cursor, unit);
+    codec.load(weights, Cursor<Codec>(weights, id / kTileRows, unit), 0);
     uint32_t pairs[8];
     if (id % kTileRows < kHalfRows) {
       codec.widen(weights, 0, pairs);
@@ -37,7 +36,7 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
     }
 #pragma unroll
     for (int i = 0; i < kLaneColumns; i++) {
-      int column = kUnitColumns * unit + 8 * Codec::chunk(cursor.lane() % 4, i / 8) + i % 8;
+      int column = kUnitColumns * unit + 8 * Codec::chunk(lane_index() % 4, i / 8) + i % 8;
       if (column >= weights.columns) continue;
       float weight = i % 2 ? second_of(pairs[i / 2]) : first_of(pairs[i / 2]);
       to[weights.order ? weights.order[column] : column] = weight * factor * in.scale;

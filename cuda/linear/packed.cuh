@@ -36,17 +36,20 @@ struct Packed {
   int columns;
   int tiles;  // in each matrix of the bank
   int units;
-  int groups;
+  int groups;                 // that cover the padded columns
   uint32_t group_reciprocal;  // 2^31 / (group / 16), rounded up
 
   __host__ __device__ bool is_dense() const {
     return scheme.code == NUMBER_BF16;
   }
+  __host__ __device__ int padded_columns() const {
+    return units * kUnitColumns;
+  }
   __host__ __device__ size_t tile_bytes() const {
-    return size_t(units) * scheme.code_bits * (kTileRows * kUnitColumns / 8);
+    return uint32_t(units * scheme.code_bits * (kTileRows * kUnitColumns / 8));
   }
   __host__ __device__ int super_groups() const {
-    return DIVIDE_UP(units, SUPER_GROUP / kUnitColumns);
+    return DIVIDE_UP(uint32_t(units), SUPER_GROUP / kUnitColumns);
   }
 };
 

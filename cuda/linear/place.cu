@@ -27,15 +27,15 @@ encoding packed_scheme(const encoding &stored) {
 }
 
 const Kernels *find_kernels(const encoding &scheme) {
-  static const Kernels *(*const integers[9])(number_type) = {nullptr,
-                                                             nullptr,
-                                                             integer_kernels<2>,
-                                                             integer_kernels<3>,
-                                                             integer_kernels<4>,
-                                                             integer_kernels<5>,
-                                                             integer_kernels<6>,
-                                                             nullptr,
-                                                             integer_kernels<8>};
+  static const Kernels *(*const integers[9])(const encoding &) = {nullptr,
+                                                                  nullptr,
+                                                                  integer_kernels<2>,
+                                                                  integer_kernels<3>,
+                                                                  integer_kernels<4>,
+                                                                  integer_kernels<5>,
+                                                                  integer_kernels<6>,
+                                                                  nullptr,
+                                                                  integer_kernels<8>};
   bool shifted = scheme.zero || scheme.has_zeros || scheme.has_offsets;
   auto family = scheme.code == NUMBER_UNSIGNED ? integers[scheme.code_bits]
                 : shifted                      ? nullptr
@@ -43,7 +43,7 @@ const Kernels *find_kernels(const encoding &scheme) {
                 : scheme.code == NUMBER_E4M3   ? float8_kernels<4>
                 : scheme.code == NUMBER_E5M2   ? float8_kernels<5>
                                                : dense_kernels;
-  return family ? family(scheme.scale) : nullptr;
+  return family ? family(scheme) : nullptr;
 }
 
 bool share_a_segment(const matrix_part &a, const matrix_part &b) {
@@ -56,8 +56,8 @@ Packed shape_segment(const encoding &stored, int rows, int columns) {
   Packed weights = {.scheme = packed_scheme(stored), .rows = rows, .columns = columns};
   weights.tiles = ROUND_UP(DIVIDE_UP(rows, kTileRows), kTileMultiple);
   weights.units = DIVIDE_UP(columns, kUnitColumns);
-  int group = stored.group ? stored.group : weights.units * kUnitColumns;
-  weights.groups = DIVIDE_UP(columns, group);
+  int group = stored.group ? stored.group : weights.padded_columns();
+  weights.groups = DIVIDE_UP(weights.padded_columns(), group);
   weights.group_reciprocal = DIVIDE_UP(uint64_t{1} << 31, group / kLaneColumns);
   return weights;
 }

@@ -23,11 +23,15 @@ inline int plain_tile_size(int inputs, int rows, int multiprocessors) {
   return tiled_blocks < multiprocessors ? kSomeInputs : kTiledInputs;
 }
 
-// The warps that share a tile's units in the stream kernel. It depends on the weights' shape alone,
-// so a sum's order is the same for any number of inputs that the kernel takes.
-inline int stream_warps(int tiles, int units, int limit) {
-  int wanted = tiles < tune("T_SMALL", 264) ? tune("T_WS", 16) : tune("T_WL", 8);
+// The warps that share a block's units in the stream kernel: enough to fill the GPU, and to keep
+// each warp's run short. It depends on the weights' shape alone, so a sum's order is the same for
+// any number of inputs that the kernel takes.
+inline int stream_warps(int blocks, int units, size_t block_bytes, int limit) {
   int warps = 2;
-  while (warps < MIN(wanted, limit) && units >= tune("T_UPW", 2) * 2 * warps) warps *= 2;
+  while (warps < limit && units >= 4 * warps &&
+         (blocks * warps < tune("T_WARPS", 2048) || block_bytes / warps > size_t(tune("T_RUN", 32))
+                                                                              << 10)) {
+    warps *= 2;
+  }
   return warps;
 }

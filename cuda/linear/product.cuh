@@ -8,12 +8,12 @@
 
 struct ProductArguments {
   Packed weights;
-  const bf16 *input;
-  int input_count;  // without routes
+  const bf16 *input;  // rows of whole units, padded with zeros
+  int input_count;    // without routes
 
   const RouteTile *route_tiles;  // NULL: the matrix is not a bank
   const int32_t *route_list;
-  int routes_per_input;
+  float inputs_per_route;
   bool routes_settled;  // see Routing
   bool settles_routes;  // later kernels start only once this one's wait is over
 
@@ -43,11 +43,10 @@ struct InputTile : RouteTile {
     return in.route_tiles ? __ldcg(in.route_list + first + i) : first + i;
   }
 
-  // In chunks of 8 columns; NULL past the tile's end.
+  // In chunks of 8 columns. Past the tile's end it is the last input again.
   __device__ const uint4 *input_row(int i) const {
-    if (i >= count) return nullptr;
-    size_t row = output_row(i) / in.routes_per_input;
-    return reinterpret_cast<const uint4 *>(in.input + row * in.weights.columns);
+    uint32_t row = (output_row(min(i, count - 1)) + 0.5F) * in.inputs_per_route;
+    return reinterpret_cast<const uint4 *>(in.input + size_t{row} * in.weights.padded_columns());
   }
 };
 
@@ -68,7 +67,7 @@ struct TileWriter {
 
   TileWriter() = default;
   __device__ TileWriter(const Packed &weights, int expert, int tile)
-      : row(tile * kTileRows + TileCursor::lane() / 4) {
+      : row(tile * kTileRows + lane_index() / 4) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       uint32_t at = expert * weights.tiles * kTileRows + row + half * kHalfRows;

@@ -8,17 +8,20 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// A plane's row is `items` items of `item_bytes`.
+// A row of a plane has `items` items of `item_bytes`, and room for `room` once packed.
 struct PlaneShape {
   int items;
   int item_bytes;
+  int room;
 };
 
 PlaneShape shape_of(const Packed &weights, plane which) {
-  int items = which == PLANE_SUPER_SCALES ? weights.super_groups()
-              : which == PLANE_ROW_SCALES ? 1
-                                          : weights.groups;
-  return {items, int(encoding_plane_bytes(&weights.scheme, which, weights.columns) / items)};
+  int item_bytes = encoding_plane_bytes(&weights.scheme, which, 1);
+  int row_bytes = encoding_plane_bytes(&weights.scheme, which, weights.columns);
+  int room = which == PLANE_SUPER_SCALES ? weights.super_groups()
+             : which == PLANE_ROW_SCALES ? 1
+                                         : weights.groups;
+  return {item_bytes ? row_bytes / item_bytes : 0, item_bytes, room};
 }
 
 struct RepackArguments {
@@ -31,7 +34,7 @@ struct RepackArguments {
 
 __device__ void copy_dense(const RepackArguments &in, const uint8_t *from, size_t row) {
   const Packed &to = in.range.to;
-  bf16 *values = reinterpret_cast<bf16 *>(to.planes[PLANE_CODES]) + row * to.units * kUnitColumns;
+  bf16 *values = reinterpret_cast<bf16 *>(to.planes[PLANE_CODES]) + row * to.padded_columns();
   for (int k = threadIdx.x; k < to.columns; k += kThreads) {
     values[k] = in.code == NUMBER_F32   ? reinterpret_cast<const float *>(from)[k]
                 : in.code == NUMBER_F16 ? float(reinterpret_cast<const __half *>(from)[k])
@@ -84,12 +87,12 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
 }
 
 __device__ void copy_plane(const RepackArguments &in, int which, size_t row) {
-  auto [items, item_bytes] = in.shapes[which];
+  auto [items, item_bytes, room] = in.shapes[which];
   const uint8_t *from = in.from.bytes[which] + size_t(blockIdx.x) * items * item_bytes;
   int in_tile = row % kTileRows;
   if (which != PLANE_ROW_SCALES) in_tile = in_tile % kHalfRows * 2 + in_tile / kHalfRows;
   for (int i = threadIdx.x; i < items * item_bytes; i += kThreads) {
-    size_t item = (row / kTileRows * items + i / item_bytes) * kTileRows + in_tile;
+    size_t item = (row / kTileRows * room + i / item_bytes) * kTileRows + in_tile;
     in.range.to.planes[which][item * item_bytes + i % item_bytes] = from[i];
   }
 }
@@ -108,7 +111,8 @@ __global__ __launch_bounds__(kThreads) void repack_kernel(
 
 size_t packed_plane_bytes(const Packed &weights, plane which) {
   if (which == PLANE_CODES) return weights.tile_bytes();
-  return kTileRows * encoding_plane_bytes(&weights.scheme, which, weights.columns);
+  PlaneShape shape = shape_of(weights, which);
+  return kTileRows * shape.room * shape.item_bytes;
 }
 
 void repack(const RowRange &range, const encoding &scheme, planes from, cudaStream_t stream) {

@@ -12,10 +12,14 @@ struct GroupIndex {
 };
 
 template <class Entry>
+__device__ inline Entry load_entry(const Packed &weights, plane which, uint32_t index) {
+  return __ldg(reinterpret_cast<const Entry *>(weights.planes[which]) + index);
+}
+
+template <class Entry>
 __device__ inline Entry load_entry(const Packed &weights, plane which, uint32_t index,
-                                   Entry if_absent = {}) {
-  auto entries = reinterpret_cast<const Entry *>(weights.planes[which]);
-  return entries ? __ldg(entries + index) : if_absent;
+                                   Entry if_absent) {
+  return weights.planes[which] ? load_entry<Entry>(weights, which, index) : if_absent;
 }
 
 __device__ inline float half_of(uint32_t pair, int half) {
@@ -24,12 +28,14 @@ __device__ inline float half_of(uint32_t pair, int half) {
 
 // F16, BF16 or none. The choice is the same for all lanes and costs little, so it is made as the
 // kernel runs, which saves compiling each kernel three times.
+template <bool kHasOffsets>
 struct ShortScales {
+  static constexpr bool kOffsets = kHasOffsets;
   uint32_t scales, offsets;
 
   __device__ void load(const Packed &weights, GroupIndex at) {
     scales = load_entry<uint32_t>(weights, PLANE_SCALES, at.group, kPowerOfTwo<0>);
-    offsets = load_entry<uint32_t>(weights, PLANE_OFFSETS, at.group);
+    if (kOffsets) offsets = load_entry<uint32_t>(weights, PLANE_OFFSETS, at.group);
   }
   __device__ static float widen(const Packed &weights, uint32_t pair, int half) {
     if (weights.scheme.scale == NUMBER_F16) return half_of(pair, half);
@@ -43,12 +49,14 @@ struct ShortScales {
   }
 };
 
+template <bool kHasOffsets>
 struct FloatScales {
+  static constexpr bool kOffsets = kHasOffsets;
   float2 scales, offsets;
 
   __device__ void load(const Packed &weights, GroupIndex at) {
     scales = load_entry<float2>(weights, PLANE_SCALES, at.group);
-    offsets = load_entry<float2>(weights, PLANE_OFFSETS, at.group);
+    if (kOffsets) offsets = load_entry<float2>(weights, PLANE_OFFSETS, at.group);
   }
   __device__ float scale(const Packed &, int half) const {
     return half ? scales.y : scales.x;
@@ -58,13 +66,15 @@ struct FloatScales {
   }
 };
 
+template <bool kHasOffsets>
 struct TwoLevelScales {
+  static constexpr bool kOffsets = kHasOffsets;
   uint32_t scales, offsets;
   uint2 factors;
 
   __device__ void load(const Packed &weights, GroupIndex at) {
     scales = load_entry<uint16_t>(weights, PLANE_SCALES, at.group);
-    offsets = load_entry<uint16_t>(weights, PLANE_OFFSETS, at.group);
+    if (kOffsets) offsets = load_entry<uint16_t>(weights, PLANE_OFFSETS, at.group);
     factors = load_entry<uint2>(weights, PLANE_SUPER_SCALES, at.super_group);
   }
   __device__ float scale(const Packed &, int half) const {
@@ -80,7 +90,7 @@ struct ByteScales {
   uint32_t scales;
 
   __device__ void load(const Packed &weights, GroupIndex at) {
-    scales = __ldg(reinterpret_cast<const uint16_t *>(weights.planes[PLANE_SCALES]) + at.group);
+    scales = load_entry<uint16_t>(weights, PLANE_SCALES, at.group);
   }
 };
 

@@ -1,67 +1,77 @@
 // The product for few inputs, where reading the weights is all the cost.
 //
-// A block takes kTiles tiles and up to 8 * kGroups inputs. Its warps take the tiles' units in turn,
-// straight from memory to registers, and add up their sums at the end in a fixed order. The weights
-// are on their way before the input is ready. blockDim.x is a multiple of kTiles warps.
+// A block takes kTiles tiles and up to 8 * kGroups inputs. Each warp takes a run of the tiles'
+// units, straight from memory to registers, and the warps add up their sums at the end in a fixed
+// order. The weights are on their way before the input is ready. The warps are a power of two, at
+// least kTiles.
 #pragma once
 
 #include "cuda/linear/product.cuh"
 
-constexpr int kStreamWarpLimit = 16;
-constexpr int kStreamDepth = 2;  // units in a warp's registers
+constexpr int kStreamWarpLimit = 8;
 
 template <class Codec, int kTiles, int kGroups>
 __global__ __launch_bounds__(
-    kStreamWarpLimit / kTiles * kWarp,
-    kTiles == 1 ? 2 : 1) void stream_kernel(const __grid_constant__ ProductArguments in) {
+    kStreamWarpLimit *kWarp,
+    kGroups == 1 ? 4 - kTiles : 1) void stream_kernel(const __grid_constant__ ProductArguments in) {
+  // The units in a warp's registers.
+  constexpr int kDepth = sizeof(Codec) * kTiles * kGroups <= 28 ? 3 : 2;
   extern __shared__ float4 partials[];  // [warp][group][tile][lane]
   const Packed &weights = in.weights;
-  int lane = threadIdx.x % kWarp;
-  int warp = threadIdx.x / kWarp;
+  int lane = lane_index();
+  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);  // tells the compiler it is uniform
   int warps = blockDim.x / kWarp;
   if (!in.settles_routes) let_next_kernel_start();
   InputTile inputs(in, 8 * kGroups);
   if (inputs.count == 0) return;
 
-  TileCursor cursors[kTiles];
+  int first_unit = warp * weights.units >> (31 - __clz(warps));
+  int units_left = ((warp + 1) * weights.units >> (31 - __clz(warps))) - first_unit;
+  uint32_t first_tile = inputs.expert * weights.tiles + blockIdx.x * kTiles;
+  Cursor<Codec> cursors[kTiles];
 #pragma unroll
-  for (int t = 0; t < kTiles; t++) {
-    cursors[t] = {weights, inputs.expert * weights.tiles + blockIdx.x * kTiles + t};
-  }
-  if (threadIdx.x == 0 && in.prefetch_bytes) prefetch(cursors[0].codes, in.prefetch_bytes);
-  Codec units[kStreamDepth][kTiles];
-  auto load_weights = [&](int stage, int unit) {
-    if (unit >= weights.units) return;
+  for (int t = 0; t < kTiles; t++) cursors[t] = {weights, first_tile + t, uint32_t(first_unit)};
+  if (threadIdx.x == 0 && in.prefetch_bytes) prefetch(cursors[0].pieces[0], in.prefetch_bytes);
+  Codec units[kDepth][kTiles];
+  auto load_weights = [&](int ahead) {
 #pragma unroll
-    for (int t = 0; t < kTiles; t++) units[stage][t].load(weights, cursors[t], unit);
+    for (int t = 0; t < kTiles; t++) units[ahead % kDepth][t].load(weights, cursors[t], ahead);
   };
 #pragma unroll
-  for (int stage = 0; stage < kStreamDepth; stage++) load_weights(stage, warp + stage * warps);
+  for (int ahead = 0; ahead < kDepth; ahead++) {
+    if (ahead < units_left) load_weights(ahead);
+  }
 
-  TileWriter<Codec> writer(weights, inputs.expert, blockIdx.x * kTiles + warp % kTiles);
+  TileWriter<Codec> writer;
+  constexpr int kFragments = kGroups * kTiles;
+  if (warp < kFragments)
+    writer = {weights, inputs.expert, int(blockIdx.x) * kTiles + warp % kTiles};
   const uint4 *input_rows[kGroups];
 #pragma unroll
-  for (int g = 0; g < kGroups; g++) input_rows[g] = inputs.input_row(8 * g + lane / 4);
-  uint4 columns[kStreamDepth][kGroups][2];
-  auto load_inputs = [&](int stage, int unit) {
+  for (int g = 0; g < kGroups; g++) {
+    input_rows[g] = inputs.input_row(8 * g + lane / 4) + 8 * first_unit + Codec::chunk(lane % 4, 0);
+  }
+  uint4 columns[kDepth][kGroups][2];
+  auto load_inputs = [&](int ahead) {
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; i++) {
-      int chunk = 8 * unit + Codec::chunk(lane % 4, i % 2);
-      bool real = input_rows[i / 2] && 8 * chunk < weights.columns;
-      columns[stage][i / 2][i % 2] = real ? __ldca(input_rows[i / 2] + chunk) : uint4{};
+      const uint4 *from = input_rows[i / 2] + 8 * ahead + Codec::chunk(0, i % 2);
+      if (i < 2 || i / 2 * 8 < inputs.count) columns[ahead % kDepth][i / 2][i % 2] = __ldca(from);
     }
   };
   await_inputs();
   if (in.settles_routes) let_next_kernel_start();
 #pragma unroll
-  for (int stage = 0; stage < kStreamDepth; stage++) load_inputs(stage, warp + stage * warps);
+  for (int ahead = 0; ahead < kDepth; ahead++) {
+    if (ahead < units_left) load_inputs(ahead);
+  }
 
   float sums[kGroups][kTiles][4] = {};
-  for (int first = warp; first < weights.units; first += kStreamDepth * warps) {
+#pragma unroll 1
+  for (; units_left > 0; units_left -= kDepth) {
 #pragma unroll
-    for (int stage = 0; stage < kStreamDepth; stage++) {
-      int unit = first + stage * warps;
-      if (unit >= weights.units) break;
+    for (int stage = 0; stage < kDepth; stage++) {
+      if (stage >= units_left) break;
 #pragma unroll
       for (int t = 0; t < kTiles; t++) {
         uint32_t widened[4][4];
@@ -71,12 +81,16 @@ __global__ __launch_bounds__(
           if (g == 0 || 8 * g < inputs.count) multiply_unit(sums[g][t], widened, columns[stage][g]);
         }
       }
-      load_weights(stage, unit + kStreamDepth * warps);
-      load_inputs(stage, unit + kStreamDepth * warps);
+      if (stage + kDepth >= units_left) continue;
+      load_weights(stage + kDepth);
+      load_inputs(stage + kDepth);
     }
+#pragma unroll
+    for (auto &cursor : cursors) cursor.advance(kDepth);
+#pragma unroll
+    for (auto &row : input_rows) row += 8 * kDepth;
   }
 
-  constexpr int kFragments = kGroups * kTiles;
 #pragma unroll
   for (int f = 0; f < kFragments; f++) {
     const float *own = sums[f / kTiles][f % kTiles];

@@ -37,9 +37,8 @@ __global__ __launch_bounds__(kTiledThreads) void tiled_kernel(
     int chunk = 8 * unit + threadIdx.x % 8;
 #pragma unroll
     for (int i = 0; i < kCopies; i++) {
-      if (!input_rows[i]) continue;  // Its sums are never stored.
       copy_async(chunk_at(unit, (threadIdx.x + i * kTiledThreads) / 8, chunk % 8),
-                 input_rows[i] + chunk, 8 * chunk < weights.columns);
+                 input_rows[i] + chunk, unit < weights.units);
     }
     close_copy_group();
   };
@@ -48,11 +47,11 @@ __global__ __launch_bounds__(kTiledThreads) void tiled_kernel(
   // A warp past the last row only helps with the copies.
   int first_tile = (blockIdx.x * kTiledThreads + threadIdx.x) / kWarp * kTileMultiple;
   bool has_rows = first_tile < weights.tiles;
-  TileCursor cursors[kTileMultiple];
+  Cursor<Codec> cursors[kTileMultiple];
   Codec units[kTileMultiple];
 #pragma unroll
   for (int t = 0; t < kTileMultiple; t++) {
-    cursors[t] = {weights, uint32_t(inputs.expert * weights.tiles + first_tile + t)};
+    cursors[t] = {weights, uint32_t(inputs.expert * weights.tiles + first_tile + t), 0};
     if (has_rows) units[t].load(weights, cursors[t], 0);
   }
 
@@ -66,7 +65,8 @@ __global__ __launch_bounds__(kTiledThreads) void tiled_kernel(
 #pragma unroll
     for (int t = 0; t < kTileMultiple; t++) {
       widen_unit(units[t], weights, widened[t]);
-      units[t].load(weights, cursors[t], min(unit + 1, weights.units - 1));
+      cursors[t].advance(1);
+      if (unit + 1 < weights.units) units[t].load(weights, cursors[t], 0);
     }
 #pragma unroll
     for (int g = 0; g < kGroups; g++) {

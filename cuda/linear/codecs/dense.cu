@@ -1,5 +1,5 @@
 #include "cuda/linear/kernels.cuh"
 
-const Kernels *dense_kernels(number_type scale) {
-  return scale == NUMBER_NONE ? kernels_of<DenseCodec>() : nullptr;
+const Kernels *dense_kernels(const encoding &scheme) {
+  return scheme.scale == NUMBER_NONE ? kernels_of<DenseCodec>() : nullptr;
 }

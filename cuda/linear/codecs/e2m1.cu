@@ -1,6 +1,6 @@
 #include "cuda/linear/kernels.cuh"
 
-const Kernels *e2m1_kernels(number_type scale) {
-  if (scale == NUMBER_E4M3) return kernels_of<ExactCodec<E2m1, E4m3Scales>>();
-  return scale == NUMBER_E8M0 ? kernels_of<ExactCodec<E2m1, E8m0Scales>>() : nullptr;
+const Kernels *e2m1_kernels(const encoding &scheme) {
+  if (scheme.scale == NUMBER_E4M3) return kernels_of<ExactCodec<E2m1, E4m3Scales>>();
+  return scheme.scale == NUMBER_E8M0 ? kernels_of<ExactCodec<E2m1, E8m0Scales>>() : nullptr;
 }

@@ -1,3 +1,3 @@
 #include "cuda/linear/codecs/families.cuh"
 
-template const Kernels *float8_kernels<4>(number_type);
+template const Kernels *float8_kernels<4>(const encoding &);

@@ -3,24 +3,38 @@
 
 #include "cuda/linear/kernels.cuh"
 
-template <template <class, class> class Codec, class Code>
-const Kernels *kernels_with_float_scales(number_type scale) {
-  if (scale == NUMBER_F32) return kernels_of<Codec<Code, FloatScales>>();
-  bool is_short = scale == NUMBER_NONE || scale == NUMBER_F16 || scale == NUMBER_BF16;
-  return is_short ? kernels_of<Codec<Code, ShortScales>>() : nullptr;
+inline bool has_short_scales(const encoding &scheme) {
+  return scheme.scale == NUMBER_NONE || scheme.scale == NUMBER_F16 || scheme.scale == NUMBER_BF16;
 }
 
 template <int kExponentBits>
-const Kernels *float8_kernels(number_type scale) {
+const Kernels *float8_kernels(const encoding &scheme) {
   using Code = Float8<kExponentBits>;
-  if (scale == NUMBER_E8M0) return kernels_of<ExactCodec<Code, E8m0Scales>>();
-  return kernels_with_float_scales<FloatCodec, Code>(scale);
+  if (scheme.scale == NUMBER_E8M0) return kernels_of<ExactCodec<Code, E8m0Scales>>();
+  if (scheme.scale == NUMBER_F32) return kernels_of<FloatCodec<Code, FloatScales<false>>>();
+  return has_short_scales(scheme) ? kernels_of<FloatCodec<Code, ShortScales<false>>>() : nullptr;
+}
+
+template <int kBits, class Scales>
+const Kernels *kernels_of_integers() {
+  if constexpr (kBits == 8 || Scales::kOffsets) {
+    return kernels_of<AffineCodec<Unsigned<kBits>, Scales>>();
+  } else {
+    return kernels_of<NarrowCodec<Unsigned<kBits>, Scales>>();
+  }
+}
+
+template <int kBits, bool kOffsets>
+const Kernels *integer_kernels_with(const encoding &scheme) {
+  if constexpr (kOffsets ? kBits == 4 || kBits == 5 : kBits == 6) {  // GGUF's K-quants
+    if (scheme.scale == NUMBER_INT8) return kernels_of_integers<kBits, TwoLevelScales<kOffsets>>();
+  }
+  if (scheme.scale == NUMBER_F32) return kernels_of_integers<kBits, FloatScales<kOffsets>>();
+  return has_short_scales(scheme) ? kernels_of_integers<kBits, ShortScales<kOffsets>>() : nullptr;
 }
 
 template <int kBits>
-const Kernels *integer_kernels(number_type scale) {
-  if constexpr (kBits >= 4 && kBits <= 6) {
-    if (scale == NUMBER_INT8) return kernels_of<IntegerCodec<Unsigned<kBits>, TwoLevelScales>>();
-  }
-  return kernels_with_float_scales<IntegerCodec, Unsigned<kBits>>(scale);
+const Kernels *integer_kernels(const encoding &scheme) {
+  if (!scheme.has_offsets) return integer_kernels_with<kBits, false>(scheme);
+  return scheme.zero || scheme.has_zeros ? nullptr : integer_kernels_with<kBits, true>(scheme);
 }

@@ -1,3 +1,3 @@
 #include "cuda/linear/codecs/families.cuh"
 
-template const Kernels *integer_kernels<6>(number_type);
+template const Kernels *integer_kernels<6>(const encoding &);
