@@ -18,17 +18,22 @@ void replay_deinit(replay *self) {
   free(self->tokens.items);
 }
 
+uint32_t reply_cached_tokens(const message *reply) {
+  if (reply->descriptor == inference_prefill.reply_type) {
+    return ((const prefill_reply *)reply)->cached_tokens;
+  }
+  const Sheaf__V1__Usage *usage = ((const decode_reply *)reply)->usage;
+  return usage ? usage->cached_tokens : 0;
+}
+
 size_t replay_note(replay *self, message *reply) {
+  if (self->tokens.count == 0) self->cached_tokens = reply_cached_tokens(reply);
   if (!is_decode(self)) {
-    self->cached_tokens = ((prefill_reply *)reply)->cached_tokens;
     self->complete = true;
     return 0;
   }
   decode_reply *decoded = (decode_reply *)reply;
-  if (self->tokens.count == 0) {
-    ARRAY_APPEND(&self->tokens, self->prompt->ids, self->prompt->n_ids);
-    if (decoded->usage) self->cached_tokens = decoded->usage->cached_tokens;
-  }
+  if (self->tokens.count == 0) ARRAY_APPEND(&self->tokens, self->prompt->ids, self->prompt->n_ids);
   if (decoded->usage) decoded->usage->cached_tokens = self->cached_tokens;
   ARRAY_APPEND(&self->tokens, decoded->tokens, decoded->n_tokens);
   self->complete = decoded->finish_reason != SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;

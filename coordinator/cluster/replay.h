@@ -18,6 +18,9 @@ typedef struct {
 void replay_init(replay *self, const message *request);
 void replay_deinit(replay *self);
 
+// Of a worker's first reply to either kind of call.
+uint32_t reply_cached_tokens(const message *reply);
+
 // Takes a reply in, and makes it read as if from the first worker. Returns its count of tokens.
 size_t replay_note(replay *self, message *reply);
 

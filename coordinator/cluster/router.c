@@ -78,6 +78,7 @@ static void on_reply(void *context, message *reply) {
   relay *self = from->owner;
   if (!from->replied) {
     from->replied = true;
+    routing_correct(self->router->routing, self->route, reply_cached_tokens(reply));
     self->give_up_at = 0;
     call_get_affinity(self->incoming)->worker = from->instance;
     call_pause(from->inner, call_paused(self->incoming));

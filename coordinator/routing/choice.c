@@ -6,8 +6,8 @@
 
 enum { STREAM_TOLL_TOKENS = 32, CROWDING_TOLL_TOKENS = 512, QUEUE_TOLL_TOKENS = 2048 };
 
-#define FAIR_SHARE 1.1
-#define EXCESS_TOLL 0.1
+#define FAIR_SHARE 1.05
+#define EXCESS_TOLL 0.2
 
 bool can_serve(const target *worker, const route *call) {
   return !worker->draining && call->final_length <= worker->facts.context &&
@@ -28,12 +28,13 @@ typedef struct {
 
 static double wait_tokens(const search *self, const target *worker) {
   int calls = target_calls(worker), slots = worker->facts.slots;
-  // One long prompt is no reason to avoid a worker, least of all for the session that sent it.
-  double excess_tokens =
-      worker->recent_tokens - self->fair_tokens * slots - (double)self->call->length;
+  double crowding = MAX(calls - self->fair_calls * slots, 0);
+  // Past work is no reason to avoid an idle worker, or for a session to leave one that has room.
+  bool exempt = calls == 0 || (worker->facts.instance == self->call->last_instance && !crowding);
+  double excess_tokens = exempt ? 0 : worker->recent_tokens - self->fair_tokens * slots;
   return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
          STREAM_TOLL_TOKENS * calls +
-         CROWDING_TOLL_TOKENS * MAX(calls - self->fair_calls * slots, 0) +
+         CROWDING_TOLL_TOKENS * crowding +
          EXCESS_TOLL * MAX(excess_tokens, 0) +
          QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
 }

@@ -8,7 +8,7 @@
 enum {
   PAGE = 32,
   MARKS_PER_DOUBLING = 4,
-  BUCKET_ENTRIES = 8,  // one cache line
+  BUCKET_ENTRIES = 8,
   TOKENS_PER_ENTRY = 32,
   BUCKET_LIMIT = 1 << 14,
 };
@@ -52,10 +52,13 @@ static uint32_t age_of(const prefix_index *self, const prefix_entry *entry) {
   return self->clock - entry->used_at;
 }
 
+static prefix_entry *bucket_of(const prefix_index *self, uint64_t hash) {
+  return &self->entries[((hash >> 32) * self->bucket_count >> 32) * BUCKET_ENTRIES];
+}
+
 // The hash's entry, or else the oldest in its bucket.
 static prefix_entry *find_entry(const prefix_index *self, uint64_t hash) {
-  prefix_entry *bucket = &self->entries[((hash >> 32) * self->bucket_count >> 32) * BUCKET_ENTRIES];
-  prefix_entry *oldest = bucket;
+  prefix_entry *bucket = bucket_of(self, hash), *oldest = bucket;
   for (prefix_entry *each = bucket; each < bucket + BUCKET_ENTRIES; each++) {
     if (each->tag == (uint32_t)hash) return each;
     if (age_of(self, each) > age_of(self, oldest)) oldest = each;
@@ -64,8 +67,11 @@ static prefix_entry *find_entry(const prefix_index *self, uint64_t hash) {
 }
 
 static bool is_cached(const prefix_index *self, uint64_t hash) {
-  const prefix_entry *entry = find_entry(self, hash);
-  return entry->tag == (uint32_t)hash && age_of(self, entry) < self->cache_tokens;
+  const prefix_entry *bucket = bucket_of(self, hash);
+  for (const prefix_entry *each = bucket; each < bucket + BUCKET_ENTRIES; each++) {
+    if (each->tag == (uint32_t)hash) return age_of(self, each) < self->cache_tokens;
+  }
+  return false;
 }
 
 // Using a mark uses all before it, so those that are cached come first.

@@ -240,6 +240,13 @@ status routing_admit(routing *self, const route_request *request, route **out) {
   return ok();
 }
 
+void routing_correct(routing *self, route *call, size_t cached_tokens) {
+  if (!call->worker) return;
+  double unforeseen_tokens = (double)call->length - cached_tokens - call->backlog_tokens;
+  prefix_index_age(&call->worker->cached, (size_t)MAX(unforeseen_tokens, 0));
+  add_recent(self, call->worker, unforeseen_tokens);
+}
+
 void routing_progress(routing *self, route *call, size_t token_count) {
   call->length += token_count;
   call->weights = call->offered_weights;

@@ -69,6 +69,9 @@ typedef struct {
 // Fails with RESOURCE_EXHAUSTED if the workers are full, and with UNAVAILABLE if there is none.
 MUST_USE status routing_admit(routing *self, const route_request *request, route **out);
 
+// Before its first progress on a worker: how much of its prompt was really cached there.
+void routing_correct(routing *self, route *call, size_t cached_tokens);
+
 // Its worker has given it this many new tokens.
 void routing_progress(routing *self, route *call, size_t token_count);
 

@@ -39,7 +39,7 @@ typedef struct {
 } worker;
 
 typedef struct session {
-  int id, system, system_length, length, stored_length, turns_left, reply_length;
+  int id, system, system_length, length, stored_length, cached_length, turns_left, reply_length;
   uint64_t seed;
   worker *worker;
   route *route;
@@ -112,6 +112,7 @@ static void start_turn(world *self, session *talk) {
   int own = cache(chosen, talk->id, talk->length + talk->reply_length - talk->system_length);
   int shared = cache(chosen, ~talk->system, talk->system_length);
   int computed = talk->length - (shared ? shared + own : 0);
+  talk->cached_length = talk->length - computed;
   self->prefill_tokens += computed;
   chosen->computed_tokens += computed + talk->reply_length;
   chosen->backlog_tokens += computed;
@@ -139,7 +140,10 @@ static void advance(world *self, session *talk) {
   if (talk->phase == THINKING) {
     start_turn(self, talk);
   } else if (talk->phase == PREFILLING) {
-    if (talk->route) routing_progress(self->routing, talk->route, 1);
+    if (talk->route) {
+      routing_correct(self->routing, talk->route, talk->cached_length);
+      routing_progress(self->routing, talk->route, 1);
+    }
     talk->phase = DECODING;
     schedule(self, talk, talk->reply_length / DECODE_TOKENS_PER_TICK);
   } else {

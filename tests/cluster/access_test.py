@@ -1,0 +1,197 @@
+"""Keys, tenants and TLS, on each hop."""
+
+import socket
+import ssl
+import subprocess
+
+import grpc
+import pytest
+
+from tests.cluster.cluster import Coordinator, Valkey, Worker
+from tests.e2e.harness import Stub, ids, random_ids, refused, sheaf, wait_for
+
+KEYS = {name: f"key-of-{name}-0123456789" for name in ["ann", "bob", "coordinator"]}
+
+
+def bearer(key):
+    return [("authorization", f"Bearer {key}")]
+
+
+def code_of(call):
+    try:
+        call()
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+
+def write_keys(path, keys):
+    """As Notepad saves a file."""
+    lines = ["\ufeff# tenants", "", *(f"{tenant}\t{key}  # a note" for tenant, key in keys)]
+    path.with_suffix(".new").write_text("\r\n".join(lines), encoding="utf-8")
+    path.with_suffix(".new").replace(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def keyed(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys")
+    (folder / "own").write_text(KEYS["coordinator"] + "\r\n")
+    behind, front = (write_keys(folder / name, KEYS.items()) for name in ["behind", "front"])
+    options = ["--api-keys", front, "--api-key-file", folder / "own", "--tenant-streams", 1]
+    with Worker(model, "--api-keys", behind) as worker, Coordinator([worker], *options) as running:
+        yield worker, running, folder
+
+
+def test_a_call_needs_a_key_but_health_does_not(keyed):
+    worker, coordinator, _ = keyed
+    for server in worker, coordinator:
+        for metadata in None, bearer("wrong"), bearer(""), [("authorization", KEYS["ann"])]:
+            with refused("UNAUTHENTICATED"):
+                server.api.ListModels(metadata=metadata)
+        assert server.api.ListModels(metadata=bearer(KEYS["ann"])).models
+        assert server.health() == "SERVING"
+        assert "key-of" not in server.log()
+
+
+def test_sessions_caches_and_caps_are_each_tenants_own(keyed):
+    _, coordinator, _ = keyed
+    ann, bob = bearer(KEYS["ann"]), bearer(KEYS["bob"])
+    prompt = ids(random_ids(100, 0))
+    made = [coordinator.api.Prefill(prompt=prompt, metadata=each) for each in (ann, bob, ann)]
+    assert [each.cached_tokens for each in made] == [0, 0, 96]
+    coordinator.api.Release(session_id=made[0].session_id, metadata=bob)
+    with refused("NOT_FOUND"):
+        coordinator.api.Prefill(session_id=made[0].session_id, metadata=bob)
+    stream = coordinator.unread_stream(session_id=made[0].session_id, metadata=ann)
+    next(stream)
+    with refused("RESOURCE_EXHAUSTED", "tenant"):
+        coordinator.api.Prefill(prompt=prompt, metadata=ann)
+    coordinator.api.Prefill(prompt=prompt, metadata=bob)
+    stream.cancel()
+
+
+def test_only_a_worker_takes_a_tenants_name_and_only_from_a_coordinator(keyed):
+    worker, coordinator, folder = keyed
+    for server, caller in (worker, "ann"), (coordinator, "ann"), (coordinator, "coordinator"):
+        with refused("PERMISSION_DENIED"):
+            server.api.ListModels(metadata=[*bearer(KEYS[caller]), ("sheaf-tenant", "bob")])
+    with refused("PERMISSION_DENIED", "coordinator"):
+        worker.connect("sheaf.v1.Cluster").Describe(metadata=bearer(KEYS["ann"]))
+    status = ["status", "--server", coordinator.address]
+    assert "Bearer" in sheaf(*status, code=1).stderr
+    assert "ready: 1 of 1" in sheaf(*status, "--api-key-file", folder / "own").stdout
+
+
+def test_a_key_is_rotated_and_a_bad_file_changes_nothing(keyed):
+    _, coordinator, folder = keyed
+    key = coordinator.api.Prefill(prompt=ids([2]), metadata=bearer(KEYS["bob"])).session_id
+
+    def use(secret):
+        return code_of(lambda: coordinator.api.Prefill(session_id=key, metadata=bearer(secret)))
+
+    write_keys(folder / "front", [("bob", "short")])
+    wait_for(lambda: use(KEYS["bob"]) == "OK" and "line 3" in coordinator.log())
+    write_keys(folder / "front", {**KEYS, "bob": "a-new-key-0123456789"}.items())
+    wait_for(lambda: use("a-new-key-0123456789") == "OK")
+    assert use(KEYS["bob"]) == "UNAUTHENTICATED"
+
+
+class Authority:
+    def __init__(self, folder):
+        self._folder = folder
+        self.path, self._key = self._request("ca")
+
+    def _request(self, name, *options):
+        paths = [self._folder / f"{name}.{kind}" for kind in ["crt", "key"]]
+        command = ["openssl", "req", "-x509", "-noenc", "-newkey", "ec", "-subj", f"/CN={name}"]
+        command += ["-pkeyopt", "ec_paramgen_curve:P-256", "-out", paths[0], "-keyout", paths[1]]
+        subprocess.run([*command, *options], check=True, capture_output=True)
+        return paths
+
+    def issue(self, name):
+        extensions = ["subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE"]
+        options = [word for each in extensions for word in ("-addext", each)]
+        return self._request(name, "-CA", self.path, "-CAkey", self._key, *options)
+
+
+class SecureWorker(Worker):
+    def connect(self):
+        return None
+
+
+class SecureCoordinator(Coordinator):
+    def connect(self, authority=None, pair=()):
+        if not authority:
+            return None
+        certificate, key = [path.read_bytes() for path in pair] or [None, None]
+        credentials = grpc.ssl_channel_credentials(authority.path.read_bytes(), key, certificate)
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self._channels.append(grpc.secure_channel(self.address, credentials, options))
+        return Stub(self._channels[-1], "sheaf.v1.Inference")
+
+
+def serving(pair, authority):
+    return ["--tls-cert", pair[0], "--tls-key", pair[1], "--tls-client-ca", authority.path]
+
+
+def calling(pair, authority):
+    return ["--tls-client-cert", pair[0], "--tls-client-key", pair[1], "--tls-ca", authority.path]
+
+
+def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
+    authority, stranger = Authority(tmp_path), Authority(tmp_path_factory.mktemp("stranger"))
+    own, behind, ann = map(authority.issue, ["coordinator", "worker", "ann"])
+    secure = ["--tls-cert-file", behind[0], "--tls-key-file", behind[1], "--tls-auth-clients", "no"]
+    with (
+        Valkey(tmp_path, *secure, "--requirepass", "p@ss", port_option="--tls-port") as valkey,
+        SecureWorker(model, *serving(behind, authority)) as worker,
+    ):
+        store = ["--store", f"valkeys://:p%40ss@{valkey.address}"]
+        options = [*serving(own, authority), *calling(own, authority), *store]
+        with SecureCoordinator([worker], *options, "--store-ca", authority.path) as coordinator:
+            assert coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3])).length == 2
+            assert wait_for(worker.calls)[0]["tenant"] == "ann"
+            for pair in (), stranger.issue("ann"):
+                with refused("UNAVAILABLE"):
+                    coordinator.connect(authority, pair)
+            generate = ["generate", "--server", coordinator.address, "--max-tokens", 2, "rain"]
+            sheaf(*generate, *calling(ann, authority))
+            sheaf(*generate, code=1)
+
+            def offered():
+                context = ssl.create_default_context(cafile=authority.path)
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+                context.load_cert_chain(*ann)
+                host, port = coordinator.address.split(":")
+                with context.wrap_socket(socket.socket(), server_hostname=host) as secured:
+                    secured.connect((host, int(port)))
+                    return secured.getpeercert()["serialNumber"]
+
+            before = offered()
+            authority.issue("coordinator")
+            wait_for(lambda: offered() != before)
+
+        with SecureCoordinator([worker], *options, "--store-ca", stranger.path) as coordinator:
+            with refused("UNAVAILABLE", "certificate"):
+                coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3]))
+        with Coordinator([worker], *calling(ann, authority), ready=False) as impostor:
+            wait_for(lambda: "key or certificate of the tenant" in impostor.log())
+        with Coordinator([worker], *calling(own, stranger), ready=False) as doubter:
+            wait_for(lambda: "handshake failed" in sheaf("status", "--server", doubter.address).stdout)
+
+
+def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
+    def failure(*options):
+        ports = ["--admin", "127.0.0.1:0", "--listen", "127.0.0.1:0"]
+        return sheaf("coordinator", "--workers", "127.0.0.1:0", *ports, *options, code=1).stderr
+
+    authority = Authority(tmp_path)
+    one, other = authority.issue("one"), authority.issue("other")
+    assert "--api-keys" in failure("--listen", "0.0.0.0:0")
+    assert "--api-keys" in failure("--listen", "0.0.0.0:0", "--tls-cert", one[0], "--tls-key", one[1])
+    assert "is not the unencrypted PEM key" in failure("--tls-cert", one[0], "--tls-key", other[1])
+    assert "cannot read" in failure("--api-keys", tmp_path / "missing")
+    twice = write_keys(tmp_path / "keys", [("ann", KEYS["ann"]), ("bob", KEYS["ann"])])
+    said = failure("--api-keys", twice)
+    assert "line 4" in said and KEYS["ann"] not in said
