@@ -90,12 +90,19 @@ static size_t skip_space_after(const added_tokens_run *run, span text, size_t at
   return at;
 }
 
+static bool is_wanted(const added_tokens_run *run, const added_token *token, match found) {
+  if (token->spec.special && !run->parse_special) return false;
+  if (!token->is_control) return true;
+  if (run->foreign) return !run->foreign[found.start] && !run->foreign[found.end - 1];
+  return !run->finds_no_controls && !token->only_guarded;
+}
+
 void added_tokens_feed(const added_tokens_run *run, piece whole) {
   span text = whole.text;
   size_t done = 0;
   match found = {0};
   for (const added_token *token; (token = find_token(run->set, text, found.end, &found));) {
-    if (token->spec.special && !run->parse_special) continue;
+    if (!is_wanted(run, token, found)) continue;
     if (token->spec.single_word && touches_word(run, text, found)) continue;
     size_t start = found.start;
     if (token->spec.strip_left) start = skip_space_before(run, text, start, done);

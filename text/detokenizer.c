@@ -57,11 +57,9 @@ static void add_byte(detokenizer *stream, uint8_t byte) {
 }
 
 static void add_token(detokenizer *stream, int32_t token) {
-  const tokenizer *vocabulary = stream->vocabulary;
-  if (token < 0 || token >= tokenizer_size(vocabulary)) return;
-  byte_range range = vocabulary->decoded.items[token];
-  for (size_t at = range.start; at < range.end; at++) {
-    uint8_t byte = vocabulary->decoded_bytes.items[at];
+  span text = tokenizer_bytes(stream->vocabulary, token);
+  for (size_t at = 0; at < text.size; at++) {
+    uint8_t byte = text.bytes[at];
     if (!stream->strip_space || byte != ' ') add_byte(stream, byte);
     stream->strip_space = false;
   }
@@ -109,6 +107,7 @@ text_piece detokenizer_finish(detokenizer *stream) {
   size_t from = stream->text.count;
   replace_partial(stream);
   size_t end = scan_for_stops(stream, from);
+  for (size_t i = 0; i < stream->stop_count; i++) stream->stops[i].matched = 0;
   return release(stream, stream->stopped ? end : stream->text.count);
 }
 

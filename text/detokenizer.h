@@ -41,5 +41,5 @@ void detokenizer_destroy(detokenizer *stream);
 // Takes the next token and returns the text that is now certain, which may be none.
 text_piece detokenizer_push(detokenizer *stream, int32_t token);
 
-// Ends the stream and returns the text that was held back.
+// Returns the text that was held back. Any tokens after this start afresh.
 text_piece detokenizer_finish(detokenizer *stream);

@@ -15,8 +15,9 @@ enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN = 2, TOKEN_CONTROL = 3, TOKEN_USER_DEFINE
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define REST(after_signs) "| ?[^\\s\\p{L}\\p{N}]+[" after_signs "]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define PLAIN_WORDS(digits) SUFFIX "|" LEAD "\\p{L}+|\\p{N}" digits REST("\\r\\n")
-#define CASED_WORDS(suffix, digits)                                       \
-  LEAD UPPER "*" LOWER "+" suffix "|" LEAD UPPER "+" LOWER "*" suffix "|" \
+#define CASED_WORDS(suffix, digits)                                   \
+  LEAD UPPER "*" LOWER "+" suffix "|" LEAD UPPER "+" LOWER "*" suffix \
+             "|"                                                      \
              "\\p{N}" digits REST("\\r\\n/")
 
 // GGUF gives only a name for all that comes before a byte-level model's merges.
@@ -76,7 +77,8 @@ static status convert_byte_level(converter *self) {
   const pre_tokenizer *kind = find_pre_tokenizer(text_field(self->keys, KEY("pre")).bytes);
   if (!kind) return unsupported_field(self->keys, KEY("pre"));
   self->adds_bos = kind->adds_bos;
-  if (kind->composes) json_object_set_new(self->root, "normalizer", json_pack("{ss}", "type", "NFC"));
+  if (kind->composes)
+    json_object_set_new(self->root, "normalizer", json_pack("{ss}", "type", "NFC"));
   json_object_set_new(self->root, "pre_tokenizer", byte_level_stages(kind));
   json_object_set_new(self->root, "decoder", json_pack("{ss}", "type", "ByteLevel"));
   json_object_set_new(self->model, "ignore_merges", json_boolean(kind->ignores_merges));
@@ -89,9 +91,9 @@ static void mark_spaces(converter *self, bool usually_prefixed) {
   json_t *spaces = json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁",
                              "prepend_scheme", prefixed ? "first" : "never", "split", 0);
   json_object_set_new(self->root, "pre_tokenizer", spaces);
-  json_object_set_new(self->root, "decoder",
-                      json_pack("{ss s[O{ss}]}", "type", "Sequence", "decoders", spaces, "type",
-                                "ByteFallback"));
+  json_object_set_new(
+      self->root, "decoder",
+      json_pack("{ss s[O{ss}]}", "type", "Sequence", "decoders", spaces, "type", "ByteFallback"));
   json_object_update_new(self->model,
                          json_pack("{sb sb sO*}", "byte_fallback", 1, "fuse_unk", 1, "unk_token",
                                    gguf_token_for(self->keys, "unknown")));

@@ -10,12 +10,13 @@ status language_load(const named_files *files, language **out) {
   TRY(with_context(tokenizer_from_json(file->bytes, file->size_bytes, &vocabulary),
                    TOKENIZER_FILE));
   *out = NEW(language);
-  (*out)->vocabulary = vocabulary;
+  **out = (language){vocabulary, chat_style_create(files, vocabulary)};
   return ok();
 }
 
 void language_destroy(language *self) {
   if (!self) return;
+  chat_style_destroy(self->chat);
   tokenizer_destroy(self->vocabulary);
   free(self);
 }

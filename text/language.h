@@ -1,11 +1,13 @@
-// What a model needs for text: its tokenizer and its way with chats. Immutable, so it may be shared.
+// What a model needs for text: its tokenizer and its way with chats. Immutable, so it may be
+// shared.
 #pragma once
 
 #include "base/named_file.h"
-#include "text/tokenizer.h"
+#include "text/chat.h"
 
 typedef struct {
   tokenizer *vocabulary;
+  chat_style *chat;
 } language;
 
 // From the files of text/files.h, which may be released afterwards. `*out` is NULL if they hold no

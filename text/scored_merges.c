@@ -36,9 +36,9 @@ json_t *merges_from_scores(json_t *tokens, const json_t *scores) {
   json_t *merges = json_array();
   for (size_t i = 0; i < found.count; i++) {
     const merge *next = &found.items[i];
-    json_array_append_new(merges,
-                          json_pack("[s% s%]", next->text.bytes, next->cut,
-                                    next->text.bytes + next->cut, next->text.size - next->cut));
+    json_array_append_new(
+        merges, json_pack("[s% s%]", next->text.bytes, next->cut, next->text.bytes + next->cut,
+                          next->text.size - next->cut));
   }
   free(found.items);
   return merges;

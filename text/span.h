@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/status.h"
@@ -22,6 +23,19 @@ typedef ARRAY(char) byte_array;
 
 static inline span span_slice(span text, size_t start, size_t end) {
   return (span){text.bytes + start, end - start};
+}
+
+static inline span span_of_text(const char *text) {
+  return (span){text, strlen(text)};
+}
+
+static inline bool spans_equal(span left, span right) {
+  return left.size == right.size && (!left.size || memcmp(left.bytes, right.bytes, left.size) == 0);
+}
+
+// Where `text` first holds `wanted`, or NULL.
+static inline const char *span_find(span text, const char *wanted) {
+  return text.size ? (const char *)memmem(text.bytes, text.size, wanted, strlen(wanted)) : NULL;
 }
 
 static inline span span_of(const byte_array *array) {

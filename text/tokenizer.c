@@ -43,13 +43,28 @@ static span normalize(builder *build, span text) {
   return (span){copy, build->normalized.count};
 }
 
+static bool is_control(added_token_spec spec) {
+  return spec.special || (!spec.normalized && spec.text.bytes[0] == '<' &&
+                          spec.text.bytes[spec.text.size - 1] == '>');
+}
+
+static void add_control(tokenizer *self, added_token token) {
+  size_t start = self->decoded_bytes.count;
+  append_span(&self->decoded_bytes, token.spec.text);
+  self->control_names[token.id] = (byte_range){start, self->decoded_bytes.count};
+  // Which bytes are foreign is known only before normalization.
+  token.only_guarded = true;
+  if (token.spec.normalized) ARRAY_PUSH(&self->raw_tokens.tokens, token);
+}
+
 static void add_token(builder *build, added_token_spec spec) {
   tokenizer *self = build->built;
-  added_token token = {spec, bpe_find(self->model, spec.text)};
+  added_token token = {spec, bpe_find(self->model, spec.text), .is_control = is_control(spec)};
   if (token.id == NONE) {
     token.id = tokenizer_size(self);
     ARRAY_PUSH(&self->decoded, (byte_range){0});
   }
+  if (token.is_control) add_control(self, token);
   if (spec.normalized) token.spec.text = normalize(build, spec.text);
   self->decoded.items[token.id] = spec.special ? (byte_range){0} : decode(build, token.spec.text);
   added_tokens *set = spec.normalized ? &self->normalized_tokens : &self->raw_tokens;
@@ -78,6 +93,7 @@ static status build_parts(builder *build, const tokenizer_spec *spec) {
   for (size_t id = 0; id < spec->bpe.tokens.count; id++) {
     ARRAY_PUSH(&self->decoded, decode(build, spec->bpe.tokens.items[id]));
   }
+  self->control_names = NEW_ARRAY(byte_range, spec->bpe.tokens.count + spec->added_tokens.count);
   for (size_t i = 0; i < spec->added_tokens.count; i++) {
     if (spec->added_tokens.items[i].text.size) add_token(build, spec->added_tokens.items[i]);
   }
@@ -126,10 +142,32 @@ void tokenizer_destroy(tokenizer *self) {
   free(self->prefix.items);
   free(self->suffix.items);
   free(self->decoded.items);
+  free(self->control_names);
   free(self->decoded_bytes.items);
   free(self);
 }
 
 int32_t tokenizer_size(const tokenizer *self) {
   return (int32_t)self->decoded.count;
+}
+
+static span text_in(const tokenizer *self, const byte_range *ranges, int32_t id) {
+  if (id < 0 || id >= tokenizer_size(self) || ranges[id].start == ranges[id].end) return SPAN("");
+  return span_slice(span_of(&self->decoded_bytes), ranges[id].start, ranges[id].end);
+}
+
+span tokenizer_bytes(const tokenizer *self, int32_t id) {
+  return text_in(self, self->decoded.items, id);
+}
+
+span tokenizer_control_name(const tokenizer *self, int32_t id) {
+  return text_in(self, self->control_names, id);
+}
+
+bool tokenizer_has_control(const tokenizer *self, span name) {
+  for (size_t i = 0; i < self->raw_tokens.tokens.count; i++) {
+    span other = tokenizer_control_name(self, self->raw_tokens.tokens.items[i].id);
+    if (other.size && spans_equal(other, name)) return true;
+  }
+  return false;
 }

@@ -10,6 +10,7 @@
 
 #include "base/memory.h"
 #include "base/status.h"
+#include "text/span.h"
 
 typedef struct tokenizer tokenizer;
 
@@ -18,6 +19,8 @@ typedef ARRAY(int32_t) token_array;
 typedef struct {
   bool add_special;    // put the tokenizer's own tokens, such as BOS, around the text
   bool parse_special;  // read "<eos>" and the like in the text as that token, not as characters
+  // Optional, for each byte: no control token may begin or end at one that is set.
+  const bool *foreign;
 } encode_options;
 
 // Loads the contents of a tokenizer.json. `json` may be released afterwards.
@@ -26,6 +29,14 @@ void tokenizer_destroy(tokenizer *self);
 
 // One more than the highest id. A model's vocabulary may be padded beyond it.
 int32_t tokenizer_size(const tokenizer *self);
+
+// The bytes that a token stands for, which are none for a special one.
+span tokenizer_bytes(const tokenizer *self, int32_t id);
+
+// A control token gives a chat its structure. It is a special one, or an added one that is written
+// like a tag, such as "<think>". This is its name, and empty for any other id.
+span tokenizer_control_name(const tokenizer *self, int32_t id);
+bool tokenizer_has_control(const tokenizer *self, span name);
 
 // Appends the text's ids to `tokens`, or nothing on failure. Invalid UTF-8 is INVALID_ARGUMENT.
 MUST_USE status tokenizer_encode(const tokenizer *self, const char *text, size_t size_bytes,

@@ -18,6 +18,7 @@ struct tokenizer {
   token_array prefix, suffix;
 
   ARRAY(byte_range) decoded;  // by id: a part of `decoded_bytes`, empty for a special token
+  byte_range *control_names;  // by id: likewise
   byte_array decoded_bytes;
   bool strip_leading_space;
   bool byte_fallback;

@@ -21,7 +21,8 @@ static size_t stem_length(const char *name) {
 
 // A whole model or its first part, and not a vision tower.
 static bool is_model(const char *name) {
-  if (fnmatch("*.gguf", name, 0) != 0 || strstr(name, "mmproj") || !is_safe_name(name)) return false;
+  if (fnmatch("*.gguf", name, 0) != 0 || strstr(name, "mmproj") || !is_safe_name(name))
+    return false;
   return !is_part(name) || strncmp(name + stem_length(name), "-00001", strlen("-00001")) == 0;
 }
 

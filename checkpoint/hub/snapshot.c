@@ -108,7 +108,8 @@ static bool is_gguf(const snapshot *self) {
 static status name_first_files(const snapshot *self, json_t *names) {
   if (is_gguf(self)) return choose_gguf(self->files, self->repo->file, names);
   if (self->files && !has_file(self, INDEX) && !has_file(self, WEIGHTS)) {
-    return failure(STATUS_NOT_FOUND, "the repository has neither %s nor %s, and no GGUF file", WEIGHTS, INDEX);
+    return failure(STATUS_NOT_FOUND, "the repository has neither %s nor %s, and no GGUF file",
+                   WEIGHTS, INDEX);
   }
   add_name(names, CONFIG);
   if (has_file(self, INDEX)) add_name(names, INDEX);

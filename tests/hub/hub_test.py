@@ -228,7 +228,14 @@ def test_a_single_file_of_weights_or_none(user, hub):
 
 
 PARTS = [f"big/m-Q8_0-0000{i}-of-00002.gguf" for i in (1, 2)]
-GGUFS = ["m-F16.gguf", "m-BF16.gguf", "m.Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "mmproj-F16.gguf", *PARTS]
+GGUFS = [
+    "m-F16.gguf",
+    "m-BF16.gguf",
+    "m.Q4_K_M.gguf",
+    "m-UD-Q4_K_M.gguf",
+    "mmproj-F16.gguf",
+    *PARTS,
+]
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,9 @@ static void require(status result) {
 
 static json_t *encode(const tokenizer *vocabulary, const json_t *request) {
   const json_t *text = json_object_get(request, "text");
-  encode_options options = {json_is_true(json_object_get(request, "add_special")),
-                            json_is_true(json_object_get(request, "parse_special"))};
+  encode_options options = {
+      .add_special = json_is_true(json_object_get(request, "add_special")),
+      .parse_special = json_is_true(json_object_get(request, "parse_special"))};
   token_array tokens = {0};
   double start = clock_seconds();
   require(tokenizer_encode(vocabulary, json_string_value(text), json_string_length(text), options,

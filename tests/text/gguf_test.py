@@ -34,7 +34,9 @@ def convert(name):
     if saved["post_processor"] and name != "smollm2":
         saved["post_processor"]["processors"][1]["special_tokens"].pop("</s>")
     if name == "mistral":
-        model["merges"] = generate_merges(model["vocab"], {t: -i for t, i in model["vocab"].items()})
+        model["merges"] = generate_merges(
+            model["vocab"], {t: -i for t, i in model["vocab"].items()}
+        )
     tokenizer = Tokenizer.from_str(json.dumps(saved))
     tokenizer.add_special_tokens(["<unk>", "<s>"])
     tokenizer.add_tokens([AddedToken("<left>", normalized=False)])

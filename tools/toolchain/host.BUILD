@@ -79,6 +79,7 @@ toolchain(
         "curl": "-lcurl",
         "edit": "-ledit",
         "event": "-levent -levent_pthreads -levent_core",
+        "gnutls": "-lgnutls",
         "grpc": "-lgrpc -lgpr",
         "hiredis": "-lhiredis",
         "jansson": "-ljansson",

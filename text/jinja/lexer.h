@@ -1,0 +1,22 @@
+// Cuts a template into tokens, applying `trim_blocks`, `lstrip_blocks` and the signs in its tags.
+#pragma once
+
+#include "text/jinja/value.h"
+
+typedef enum {
+  TOKEN_TEXT,  // between tags
+  TOKEN_WORD,
+  TOKEN_LITERAL,
+  TOKEN_SIGN,  // an operator, a bracket, or "{{", "}}", "{%" or "%}"
+  TOKEN_END,
+} token_kind;
+
+typedef struct token {
+  token_kind kind;
+  int line;
+  value constant;  // a string, but for a literal that is a number
+  struct token *next;
+} token;
+
+// A list that ends with TOKEN_END. It keeps no pointer to `source`, which is valid UTF-8.
+const token *lex_template(workspace *work, span source);
