@@ -2,9 +2,10 @@
 
 #include <stdatomic.h>
 
+#include "coordinator/text_calls.h"
 #include "coordinator/text_stream.h"
 
-enum { SHORT_TEXT_BYTES = 64 << 10, LANE_LIMIT_BYTES = 128 << 20 };
+enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_CHAT_MESSAGES = 256, LANE_LIMIT_BYTES = 128 << 20 };
 
 // A thread that tokenizes, and the text that waits for it.
 typedef struct {
@@ -14,56 +15,47 @@ typedef struct {
 
 typedef struct {
   service base;
-  const tokenizer *vocabulary;
+  const language *speech;
   service *below;
   lane short_texts, long_texts;  // so that a usual prompt never waits behind megabytes
 } text_front;
 
 typedef struct {
-  const tokenizer *vocabulary;
+  const language *speech;
   lane *lane;
   call *incoming;
-} tokenize_job;
-
-static status encode(const tokenizer *vocabulary, call *incoming) {
-  if (call_cancelled(incoming)) return ok();
-  const tokenize_request *request = (const tokenize_request *)call_request(incoming);
-  const char *text = request->text.len > 0 ? (const char *)request->text.data : "";
-  encode_options options = {.add_special = !request->continuation, .parse_special = true};
-  token_array tokens = {0};
-  status result = tokenizer_encode(vocabulary, text, request->text.len, options, &tokens);
-  if (result.code == STATUS_OK) {
-    tokenize_reply reply = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
-    reply.ids = tokens.items;
-    reply.n_ids = tokens.count;
-    call_reply(incoming, &reply.base);
-  }
-  free(tokens.items);
-  return result;
-}
-
-static size_t text_bytes(const call *incoming) {
-  return ((const tokenize_request *)call_request(incoming))->text.len;
-}
+  size_t size_bytes;
+} text_job;
 
 static void run_job(void *context) {
-  tokenize_job *job = context;
-  status result = encode(job->vocabulary, job->incoming);
-  job->lane->waiting_bytes -= text_bytes(job->incoming);
+  text_job *job = context;
+  bool tokenizes = call_method(job->incoming) == &inference_tokenize;
+  status result = call_cancelled(job->incoming) ? ok()
+                                                : (tokenizes ? answer_tokenize : answer_detokenize)(
+                                                      job->speech, job->incoming);
+  job->lane->waiting_bytes -= job->size_bytes;
   call_finish(job->incoming, result);
   free(job);
 }
 
-static status tokenize(text_front *self, call *incoming) {
-  size_t size_bytes = text_bytes(incoming);
-  lane *chosen = size_bytes <= SHORT_TEXT_BYTES ? &self->short_texts : &self->long_texts;
+// Some templates take time with the square of the number of messages.
+static bool has_many_messages(const call *incoming) {
+  if (call_method(incoming) != &inference_tokenize) return false;
+  const Sheaf__V1__Chat *chat = ((const tokenize_request *)call_request(incoming))->chat;
+  return chat && chat->n_messages > SHORT_CHAT_MESSAGES;
+}
+
+static status queue_job(text_front *self, call *incoming) {
+  size_t size_bytes = protobuf_c_message_get_packed_size(call_request(incoming));
+  bool is_short = size_bytes <= SHORT_TEXT_BYTES && !has_many_messages(incoming);
+  lane *chosen = is_short ? &self->short_texts : &self->long_texts;
   if (chosen->waiting_bytes > LANE_LIMIT_BYTES) {
     return failure(STATUS_RESOURCE_EXHAUSTED,
                    "too much text waits to be tokenized: retry in a few seconds");
   }
   chosen->waiting_bytes += size_bytes;
-  tokenize_job *job = NEW(tokenize_job);
-  *job = (tokenize_job){self->vocabulary, chosen, incoming};
+  text_job *job = NEW(text_job);
+  *job = (text_job){self->speech, chosen, incoming, size_bytes};
   loop_post(chosen->thread, run_job, job);
   return ok();
 }
@@ -75,11 +67,12 @@ static status refuse(const char *what) {
 
 static status start(service *base, call *incoming) {
   text_front *self = (text_front *)base;
-  if (call_method(incoming) == &inference_tokenize) {
-    return self->vocabulary ? tokenize(self, incoming) : refuse("text");
+  const method *called = call_method(incoming);
+  if (called == &inference_tokenize || called == &inference_detokenize) {
+    return self->speech ? queue_job(self, incoming) : refuse("text");
   }
-  if (call_method(incoming) == &inference_decode) {
-    if (self->vocabulary) return text_stream_start(self->vocabulary, self->below, incoming);
+  if (called == &inference_decode) {
+    if (self->speech) return text_stream_start(self->speech, self->below, incoming);
     if (((const decode_request *)call_request(incoming))->n_stop > 0) return refuse("stop strings");
   }
   return call_forward(incoming, self->below);
@@ -88,7 +81,7 @@ static status start(service *base, call *incoming) {
 service *text_front_create(const language *speech, service *below) {
   text_front *self = NEW(text_front);
   self->base = (service){.loop = below->loop, .start = start};
-  self->vocabulary = speech ? speech->vocabulary : NULL;
+  self->speech = speech;
   self->below = below;
   self->short_texts.thread = loop_create();
   self->long_texts.thread = loop_create();

@@ -1,7 +1,7 @@
 // The layer between the sessions and an engine that knows only tokens.
 //
-// It answers Tokenize, on threads of its own, adds `text` to Decode's replies, and ends a Decode at
-// a stop string. Create and destroy it from a thread other than the loop.
+// It answers Tokenize and Detokenize, on threads of its own, and turns the tokens of Decode's
+// replies into text. Create and destroy it from a thread other than the loop.
 #pragma once
 
 #include "rpc/inference.h"

@@ -24,10 +24,6 @@ void runner_set_history(runner *self, int slot, const int32_t *tokens, int count
 
 // Each sets a table for the slot's samples in the steps submitted after it: what is added to some
 // tokens' logits, and which tokens are allowed (bit t % 32 of word t / 32, for the vocabulary).
-typedef struct {
-  int32_t token;
-  float bias;
-} token_bias;
 void runner_set_biases(runner *self, int slot, const token_bias *biases, int count);
 void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 

@@ -40,6 +40,11 @@ typedef struct {
   const step_sequence *sequences;
 } step;
 
+typedef struct {
+  int32_t token;
+  float bias;
+} token_bias;
+
 enum { TOKEN_FAILED = -1 };
 
 typedef struct {

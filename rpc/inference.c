@@ -2,21 +2,20 @@
 
 #include "base/memory.h"
 
-// Returns a list that holds its own items and then those of another.
-static void *join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes) {
-  if (extra == 0) return items;
-  size_t capacity = *count;
-  items = array_grow(items, &capacity, *count + extra, item_bytes);
-  array_append(items, count, more, extra, item_bytes);
-  return items;
+static void append_text(byte_string *text, byte_string more) {
+  text->data = list_join(text->data, &text->len, more.data, more.len, 1);
 }
 
 static void merge_decode_replies(message *waiting, message *next) {
   decode_reply *into = (decode_reply *)waiting, *from = (decode_reply *)next;
-  into->tokens = join(into->tokens, &into->n_tokens, from->tokens, from->n_tokens, sizeof(int32_t));
-  into->logprobs =
-      join(into->logprobs, &into->n_logprobs, from->logprobs, from->n_logprobs, sizeof(float));
-  into->text.data = join(into->text.data, &into->text.len, from->text.data, from->text.len, 1);
+  MOVE_ITEMS(into, from, tokens);
+  MOVE_ITEMS(into, from, logprobs);
+  MOVE_ITEMS(into, from, tool_calls);
+  MOVE_ITEMS(into, from, top_tokens);
+  MOVE_ITEMS(into, from, top_logprobs);
+  MOVE_ITEMS(into, from, token_texts);
+  append_text(&into->text, from->text);
+  append_text(&into->reasoning, from->reasoning);
   into->length = from->length;
   into->finish_reason = from->finish_reason;
   if (from->usage) {
@@ -36,8 +35,9 @@ const method inference_decode = {INFERENCE_METHOD(Decode, decode), .kind = METHO
 const method inference_release = {INFERENCE_METHOD(Release, release)};
 const method inference_list_models = {INFERENCE_METHOD(ListModels, list_models)};
 const method inference_tokenize = {INFERENCE_METHOD(Tokenize, tokenize)};
+const method inference_detokenize = {INFERENCE_METHOD(Detokenize, detokenize)};
 
 const method *const inference_methods[] = {
     &inference_prefill,     &inference_decode,   &inference_release,
-    &inference_list_models, &inference_tokenize, NULL,
+    &inference_list_models, &inference_tokenize, &inference_detokenize, NULL,
 };

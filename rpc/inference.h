@@ -32,12 +32,20 @@ typedef Sheaf__V1__ListModelsRequest list_models_request;
 typedef Sheaf__V1__ListModelsResponse list_models_reply;
 typedef Sheaf__V1__TokenizeRequest tokenize_request;
 typedef Sheaf__V1__TokenizeResponse tokenize_reply;
+typedef Sheaf__V1__DetokenizeRequest detokenize_request;
+typedef Sheaf__V1__DetokenizeResponse detokenize_reply;
 
 extern const method inference_prefill, inference_decode, inference_release, inference_list_models,
-    inference_tokenize;
+    inference_tokenize, inference_detokenize;
 
 // All of them, then NULL.
 extern const method *const inference_methods[];
+
+// Below the sessions: the position of the first token that counts as generated.
+static inline size_t generation_start(const decode_request *request) {
+  return request->optional_generated_from_case ? request->generated_from
+                                               : request->prompt->tokens->n_ids;
+}
 
 // The largest reply that stock clients accept.
 enum { REPLY_LIMIT_BYTES = 4 << 20 };

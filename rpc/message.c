@@ -88,6 +88,15 @@ message *message_copy(const message *original) {
   return copy;
 }
 
+void *list_join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes) {
+  if (extra == 0) return items;
+  // A message does not know its lists' capacity. Asking for the same size again copies nothing.
+  size_t capacity = 0, rounded = (size_t)1 << (64 - __builtin_clzl(*count + extra));
+  items = array_grow(items, &capacity, rounded, item_bytes);
+  array_append(items, count, more, extra, item_bytes);
+  return items;
+}
+
 message *message_take(message *original) {
   message *taken = duplicate(original, original->descriptor->sizeof_message);
   protobuf_c_message_init(taken->descriptor, original);

@@ -35,5 +35,14 @@ message *message_copy(const message *original);
 // Moves what a parsed or copied message holds into a new one, and leaves it empty.
 message *message_take(message *original);
 
+// For merging a repeated field: returns a list that holds its own items and then those of another.
+void *list_join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes);
+
+// What the items point to changes owner too.
+#define MOVE_ITEMS(into, from, list)                                                       \
+  ((into)->list = (__typeof__((into)->list))list_join((void *)(into)->list, &(into)->n_##list, \
+                                                 (void *)(from)->list, (from)->n_##list, sizeof *(into)->list),  \
+   (from)->n_##list = 0)
+
 // Releases a parsed or copied message. Accepts NULL.
 void message_free(message *self);

@@ -4,6 +4,9 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
+#include "model/step.h"
+
+enum { BIAS_LIMIT = 4096, GRAMMAR_LIMIT_BYTES = 1 << 20 };
 
 status check_model_name(const served_model *served, byte_string name) {
   if (name.len == 0 || byte_string_equals(name, served->name)) return ok();
@@ -84,7 +87,8 @@ status complete_budget(const served_model *served, decode_request *request, size
 
 status complete_scoring(prefill_request *request, size_t kept, size_t length) {
   enum { OTHER_FIELDS_BYTES = 64 };
-  const size_t most_scores = (REPLY_LIMIT_BYTES - OTHER_FIELDS_BYTES) / sizeof(float);
+  size_t score_bytes = sizeof(float) + request->top_logprobs * (sizeof(float) + sizeof(int32_t));
+  size_t most_scores = (REPLY_LIMIT_BYTES - OTHER_FIELDS_BYTES) / score_bytes;
   bool given = request->optional_logprobs_from_case;
   if (!request->logprobs) {
     return given ? failure(STATUS_INVALID_ARGUMENT, "logprobs_from needs logprobs") : ok();
@@ -104,4 +108,31 @@ status complete_scoring(prefill_request *request, size_t kept, size_t length) {
       SHEAF__V1__PREFILL_REQUEST__OPTIONAL_LOGPROBS_FROM_LOGPROBS_FROM;
   request->logprobs_from = (uint32_t)from;
   return ok();
+}
+
+status check_top_logprobs(const served_model *served, bool logprobs, uint32_t top_count) {
+  if (top_count && !logprobs) return failure(STATUS_INVALID_ARGUMENT, "top_logprobs needs logprobs");
+  return check_range("top_logprobs", top_count, 0, MIN((uint32_t)TOP_LIMIT, served->vocabulary_size),
+                     "from 0 to 20");
+}
+
+static status check_biases(const served_model *served, const Sheaf__V1__Sampling *rules) {
+  TRY(check_range("the size of logit_bias", rules->n_logit_bias, 0, BIAS_LIMIT, "at most 4096"));
+  for (size_t i = 0; i < rules->n_logit_bias; i++) {
+    const Sheaf__V1__Sampling__LogitBiasEntry *entry = rules->logit_bias[i];
+    TRY(check_range("a token of logit_bias", entry->key, 0, served->vocabulary_size - 1,
+                    "in the vocabulary"));
+    TRY(check_range("a logit_bias", entry->value, -100, 100, "from -100 to 100"));
+  }
+  return ok();
+}
+
+status check_decode_extras(const served_model *served, const decode_request *request) {
+  TRY(check_top_logprobs(served, request->logprobs, request->top_logprobs));
+  TRY(check_biases(served, request->sampling));
+  size_t grammar_bytes = request->reply_format ? request->reply_format->grammar.len : 0;
+  if (grammar_bytes && request->ignore_eos) {
+    return failure(STATUS_INVALID_ARGUMENT, "ignore_eos cannot go with a schema or a required tool");
+  }
+  return check_range("the size of the grammar", grammar_bytes, 0, GRAMMAR_LIMIT_BYTES, "at most 1 MiB");
 }

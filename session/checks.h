@@ -20,3 +20,8 @@ MUST_USE status complete_budget(const served_model *served, decode_request *requ
 // Sets `logprobs_from`, if scores are asked for, for a list of `length` tokens whose prompt starts
 // at `kept`. Refuses more scores than a reply can hold.
 MUST_USE status complete_scoring(prefill_request *request, size_t kept, size_t length);
+
+MUST_USE status check_top_logprobs(const served_model *served, bool logprobs, uint32_t top_count);
+
+// Checks a Decode's `top_logprobs`, biases and grammar.
+MUST_USE status check_decode_extras(const served_model *served, const decode_request *request);

@@ -24,7 +24,7 @@ typedef struct {
   Sheaf__V1__Sampling sampling;
   lease *lease;  // NULL if no session is kept
   size_t kept;   // of the session's tokens
-  token_list from_text;
+  tokenize_reply *tokenized;
   token_list tokens;  // the whole list, until it is saved
   Sheaf__V1__Usage usage;
   bool replied;
@@ -40,7 +40,7 @@ static void end(turn *self, status result) {
   tally_add(&shared->keeper->streams, origin->tenant, -1);
   shared->turn_count--;
   call_finish(self->incoming, result);
-  free(self->from_text.items);
+  message_free((message *)self->tokenized);
   free(self->tokens.items);
   free(self);
 }
@@ -129,6 +129,7 @@ static status prefill(turn *self, Sheaf__V1__Prompt *whole) {
   request.session_id = (byte_string){0};
   request.optional_offset_case = SHEAF__V1__PREFILL_REQUEST__OPTIONAL_OFFSET__NOT_SET;
   request.prompt = whole;
+  TRY(check_top_logprobs(&self->shared->served, request.logprobs, request.top_logprobs));
   TRY(complete_scoring(&request, self->kept, self->tokens.count));
   TRY(check_room(self, self->tokens.count));
   return call_below(self, &request.base);
@@ -149,6 +150,10 @@ static status decode(turn *self, Sheaf__V1__Prompt *whole) {
   request.optional_offset_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_OFFSET__NOT_SET;
   request.prompt = whole;
   request.sampling = &self->sampling;
+  if (self->tokenized && self->tokenized->reply_format) {
+    request.reply_format = self->tokenized->reply_format;
+  }
+  TRY(check_decode_extras(&self->shared->served, &request));
   TRY(complete_budget(&self->shared->served, &request, self->tokens.count));
   TRY(check_room(self, self->tokens.count + (request.max_tokens > 0)));
   if (request.max_tokens > 0) return call_below(self, &request.base);
@@ -189,20 +194,20 @@ static status check_wanted(const turn *self, const status *awaited) {
 }
 
 static void on_tokens(void *context, message *received) {
-  const tokenize_reply *reply = (tokenize_reply *)received;
-  ARRAY_APPEND(&((turn *)context)->from_text, reply->ids, reply->n_ids);
+  ((turn *)context)->tokenized = (tokenize_reply *)message_take(received);
 }
 
 static void on_tokenized(void *context, const status *tokenized) {
   turn *self = context;
   status result = check_wanted(self, tokenized);
-  if (result.code == STATUS_OK) result = run(self, self->from_text.items, self->from_text.count);
+  if (result.code == STATUS_OK) result = run(self, self->tokenized->ids, self->tokenized->n_ids);
   end_if_failed(self, result);
 }
 
-static status tokenize(turn *self, byte_string text) {
+static status tokenize(turn *self, byte_string text, Sheaf__V1__Chat *chat) {
   tokenize_request request = SHEAF__V1__TOKENIZE_REQUEST__INIT;
   request.text = text;
+  request.chat = chat;
   request.continuation = self->kept > 0;
   call_options options = {
       .method = &inference_tokenize,
@@ -228,9 +233,15 @@ static status read_prompt(turn *self) {
     case SHEAF__V1__PROMPT__KIND_TOKENS:
       return run(self, prompt->tokens->ids, prompt->tokens->n_ids);
     case SHEAF__V1__PROMPT__KIND_TEXT:
-      return prompt->text.len > 0 ? tokenize(self, prompt->text) : run(self, NULL, 0);
+      return prompt->text.len > 0 ? tokenize(self, prompt->text, NULL) : run(self, NULL, 0);
+    case SHEAF__V1__PROMPT__KIND_CHAT:
+      if (self->asked.has_offset) {
+        return failure(STATUS_INVALID_ARGUMENT, "a chat replaces the session, so it takes no offset");
+      }
+      self->kept = 0;
+      return tokenize(self, (byte_string){0}, prompt->chat);
     default:
-      return failure(STATUS_INVALID_ARGUMENT, "the prompt is empty: it needs tokens or text");
+      return failure(STATUS_INVALID_ARGUMENT, "the prompt is empty: it needs tokens, text or a chat");
   }
 }
 

@@ -20,6 +20,7 @@ typedef struct {
   int job_limit;
   atomic_int job_count;
   pthread_t thread;
+  guide_maker *guides;
 
   // What the loop leaves for the engine's thread.
   pthread_mutex_t lock;
@@ -41,6 +42,32 @@ typedef struct {
 
 // ---- On the loop
 
+static void enqueue(engine *self, job *arrived) {
+  pthread_mutex_lock(&self->lock);
+  TAILQ_INSERT_TAIL(&self->arrivals, arrived, link);
+  self->calls_changed |= arrived->guide != NULL;  // it may have, while its guide was made
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_news);
+}
+
+typedef struct {
+  engine *engine;
+  job *job;
+} unguided_job;
+
+// On the guide maker's thread.
+static void on_guide(void *context, guide *made, const status *result) {
+  unguided_job *waiting = context;
+  waiting->job->guide = made;
+  if (made) {
+    enqueue(waiting->engine, waiting->job);
+  } else {
+    waiting->engine->job_count--;
+    job_finish(waiting->job, *result);
+  }
+  free(waiting);
+}
+
 static status start_call(service *base, call *incoming) {
   engine *self = (engine *)base;
   if (self->job_count >= self->job_limit) {
@@ -50,10 +77,12 @@ static status start_call(service *base, call *incoming) {
   }
   self->job_count++;
   job *arrived = job_create(incoming);
-  pthread_mutex_lock(&self->lock);
-  TAILQ_INSERT_TAIL(&self->arrivals, arrived, link);
-  pthread_mutex_unlock(&self->lock);
-  pthread_cond_signal(&self->has_news);
+  if (call_needs_guide(incoming)) {
+    unguided_job waiting = {self, arrived};
+    guide_make(self->guides, incoming, on_guide, duplicate(&waiting, sizeof waiting));
+  } else {
+    enqueue(self, arrived);
+  }
   return ok();
 }
 
@@ -117,6 +146,14 @@ static bool take_news(engine *self, bool wait) {
   return !stopping;
 }
 
+static void set_table(engine *self, const slot_table *table) {
+  if (table->mask) {
+    runner_set_mask(self->runner, table->slot, table->mask);
+  } else {
+    runner_set_biases(self->runner, table->slot, table->biases, table->bias_count);
+  }
+}
+
 static void submit_steps(engine *self) {
   for (const step_plan *plan; (plan = scheduler_plan(self->scheduler));) {
     for (int i = 0; i < plan->history_count; i++) {
@@ -126,6 +163,7 @@ static void submit_steps(engine *self) {
     for (int i = 0; i < plan->started_count; i++) {
       call_record_start(&((job *)plan->started[i])->record);
     }
+    for (int i = 0; i < plan->table_count; i++) set_table(self, &plan->tables[i]);
     runner_submit(self->runner, &plan->step);
     metric_add(&steps_total, 1);
   }
@@ -134,10 +172,18 @@ static void submit_steps(engine *self) {
 static void deliver(engine *self, const sequence_report *report) {
   job *owner = report->owner;
   if (report->outcome == OUTCOME_FAILED) {
-    finish(self, owner, failure(STATUS_INTERNAL, "the model gave a logit that is not finite"));
+    finish(self, owner, failure(STATUS_INTERNAL, "the model gave a logit that is not finite%s", owner->guide ? ", or the grammar allows no token" : ""));
     return;
   }
   job_reply(owner, report);
+  if (owner->guide && report->outcome == OUTCOME_RUNNING) {
+    status advanced = guide_advance(owner->guide, report->outputs->token);
+    if (advanced.code != STATUS_OK) {
+      scheduler_cancel(self->scheduler, owner->sequence);
+      finish(self, owner, advanced);
+      return;
+    }
+  }
   if (report->outcome == OUTCOME_RUNNING) {
     scheduler_pause(owner->sequence, call_backed_up(owner->call));
   } else {
@@ -221,6 +267,7 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
                              .cache_tokens = cache_tokens(capacity)};
   self->runner = model_runner;
   self->scheduler = scheduler_create(capacity, options->end_tokens, options->end_token_count);
+  self->guides = guide_maker_create(&(guide_options){options->text_files, options->vocabulary_size, options->end_tokens, options->end_token_count});
   TAILQ_INIT(&self->arrivals);
   TAILQ_INIT(&self->jobs);
   pthread_mutex_init(&self->lock, NULL);
@@ -232,6 +279,7 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
 void engine_destroy(service *base) {
   engine *self = (engine *)base;
   loop_settle(base->loop);
+  guide_maker_destroy(self->guides);
   raise_flag(self, &self->stopping);
   pthread_join(self->thread, NULL);
   loop_settle(base->loop);

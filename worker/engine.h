@@ -4,6 +4,7 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "base/named_file.h"
 #include "model/runner.h"
 #include "rpc/inference.h"
 
@@ -13,6 +14,9 @@ typedef struct {
   int max_queue;  // calls that may wait beyond the runner's slots; more get RESOURCE_EXHAUSTED
   double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
   bool logs_calls;
+  // For grammars. The files are optional, and must outlive the engine.
+  const named_files *text_files;
+  int vocabulary_size;
 } engine_options;
 
 // Nothing else may use the runner while the engine exists.

@@ -6,13 +6,18 @@
 #include "base/memory.h"
 #include "rpc/call_record.h"
 #include "rpc/inference.h"
+#include "worker/guide.h"
 #include "worker/scheduler.h"
 
 typedef struct job {
   call *call;
   sequence *sequence;
   call_record record;
-  ARRAY(float) scores;
+  ARRAY(float) scores, top_scores;
+  ARRAY(int32_t) top_tokens;
+  int top_count;
+  ARRAY(token_bias) biases;
+  guide *guide;  // NULL without a grammar
   TAILQ_ENTRY(job) link;
 } job;
 

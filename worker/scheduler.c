@@ -14,6 +14,7 @@ typedef struct {
   sequence *member;
   int token_count;
   int output_count;
+  int output_stride;  // each is followed by the likeliest tokens
 } step_part;
 
 typedef ARRAY(step_part) step_record;
@@ -35,6 +36,7 @@ struct scheduler {
   step_plan plan;
   ARRAY(step_sequence) rows;
   ARRAY(slot_history) histories;
+  ARRAY(slot_table) tables;
   ARRAY(void *) started;
   ARRAY(sequence_report) reports;
 };
@@ -65,6 +67,7 @@ void scheduler_destroy(scheduler *self) {
   free(self->free_slots.items);
   free(self->rows.items);
   free(self->histories.items);
+  free(self->tables.items);
   free(self->started.items);
   free(self->reports.items);
   free(self);
@@ -110,6 +113,9 @@ static void start(scheduler *self, sequence *next) {
   if (next->generates && sampling_has_penalties(&next->sampling)) {
     ARRAY_PUSH(&self->histories,
                (slot_history){next->slot, next->tokens, next->length, next->generated_from});
+  }
+  if (next->bias_count) {
+    ARRAY_PUSH(&self->tables, (slot_table){next->slot, next->biases, .bias_count = next->bias_count});
   }
 }
 
@@ -224,13 +230,18 @@ static const step_plan *queue_chunks(scheduler *self) {
     if (each->chunk == 0) continue;
     step_sequence row = sequence_queue_chunk(each);
     ARRAY_PUSH(&self->rows, row);
-    ARRAY_PUSH(record, (step_part){each, row.token_count, row.output_count});
+    ARRAY_PUSH(record, (step_part){each, row.token_count, row.output_count, 1 + row.top_count});
+    if (row.masked && row.output_count) {
+      ARRAY_PUSH(&self->tables, (slot_table){each->slot, .mask = each->mask});
+    }
   }
   if (self->rows.count == 0) return NULL;
   self->stats.steps_under_way++;
   self->plan = (step_plan){
       .history_count = self->histories.count,
       .histories = self->histories.items,
+      .table_count = self->tables.count,
+      .tables = self->tables.items,
       .step = {self->rows.count, self->rows.items},
       .started_count = self->started.count,
       .started = self->started.items,
@@ -240,7 +251,7 @@ static const step_plan *queue_chunks(scheduler *self) {
 
 const step_plan *scheduler_plan(scheduler *self) {
   if (self->stats.steps_under_way == self->capacity->queue_depth) return NULL;
-  self->histories.count = self->started.count = 0;
+  self->histories.count = self->tables.count = self->started.count = 0;
   int budget;
   while (!size_chunks(self, &budget)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
@@ -265,7 +276,7 @@ static bool is_end_token(const scheduler *self, int32_t token) {
 static sequence_outcome accept_outputs(scheduler *self, sequence *member,
                                        const step_output *outputs, int count) {
   for (int i = 0; i < count; i++) {
-    if (outputs[i].token == TOKEN_FAILED) return OUTCOME_FAILED;
+    if (outputs[i * (1 + member->top_count)].token == TOKEN_FAILED) return OUTCOME_FAILED;
   }
   kv_cache_advance(&self->cache, &member->table, member->computed);
   if (!member->generates) {
@@ -301,7 +312,7 @@ int scheduler_complete(scheduler *self, const step_output *outputs,
   self->reports.count = 0;
   for (size_t i = 0; i < record->count; i++) {
     complete_part(self, &record->items[i], outputs);
-    outputs += record->items[i].output_count;
+    outputs += record->items[i].output_count * record->items[i].output_stride;
   }
   *reports = self->reports.items;
   return self->reports.count;

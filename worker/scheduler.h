@@ -25,6 +25,12 @@ typedef struct {
   int max_tokens;  // 0: it only computes its tokens
   sampling sampling;
   bool ignore_eos;
+  int top_count;  // as in a step
+  // Both are optional, and are read until its last report. The owner brings the mask up to date on
+  // each report, so such a sequence is in one step at a time.
+  const token_bias *biases;
+  int bias_count;
+  const uint32_t *mask;
 } sequence_request;
 
 typedef enum {
@@ -37,7 +43,7 @@ typedef enum {
 // What a step gave one sequence. With any outcome but RUNNING, the sequence is gone.
 typedef struct {
   void *owner;
-  const step_output *outputs;  // its next scores, or its next token
+  const step_output *outputs;  // its next scores, or its next token, each with its `top_count`
   int output_count;
   int cached_tokens;
   sequence_outcome outcome;
@@ -51,9 +57,19 @@ typedef struct {
   int generated_from;
 } slot_history;
 
+// The arguments of a `runner_set_biases`, or with a mask, of a `runner_set_mask`.
+typedef struct {
+  int slot;
+  const token_bias *biases;
+  int bias_count;
+  const uint32_t *mask;
+} slot_table;
+
 typedef struct {
   int history_count;
   const slot_history *histories;  // to be set before the step runs
+  int table_count;
+  const slot_table *tables;  // likewise
   step step;
   int started_count;
   void *const *started;  // the owners of the sequences whose first step this is

@@ -14,6 +14,10 @@ sequence *sequence_create(const sequence_request *request) {
       .sampling = request->sampling,
       .generates = request->max_tokens > 0,
       .ignore_eos = request->ignore_eos,
+      .top_count = request->top_count,
+      .biases = request->biases,
+      .bias_count = request->bias_count,
+      .mask = request->mask,
       .tokens = NEW_ARRAY(int32_t, length_limit),
       .length = request->token_count,
       .generated_from = request->token_count - request->generated_count,
@@ -35,7 +39,7 @@ void sequence_destroy(sequence *self) {
 
 int sequence_tokens_ready(const sequence *self) {
   if (!self->owner || self->paused || self->queued == self->end) return 0;
-  return MAX(self->length - self->queued, 1);
+  return MAX(self->length - self->queued, self->mask ? 0 : 1);
 }
 
 int sequence_cache_limit(const sequence *self) {
@@ -49,6 +53,9 @@ step_sequence sequence_queue_chunk(sequence *self) {
       .token_count = self->chunk,
       .tokens = self->queued < self->length ? self->tokens + self->queued : NULL,
       .sampling = self->sampling,
+      .biased = self->bias_count > 0,
+      .masked = self->mask != NULL,
+      .top_count = self->top_count,
   };
   memcpy(row.pages, self->table.pages, sizeof row.pages);
   self->queued += self->chunk;

@@ -20,6 +20,10 @@ struct sequence {
   bool generates;
   bool ignore_eos;
   bool paused;
+  int top_count;
+  const token_bias *biases;
+  int bias_count;
+  const uint32_t *mask;
 
   int32_t *tokens;
   int length;

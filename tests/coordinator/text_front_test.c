@@ -23,7 +23,7 @@ static const char TOKENIZER_JSON[] =
 static language *speech;
 static fake_engine *engine;
 static service *text, *front;
-static char id[33];
+static char id[SESSION_ID_BYTES + 1];
 
 static int create_stack(void **state) {
   (void)state;

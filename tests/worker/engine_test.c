@@ -24,6 +24,14 @@ void runner_set_history(runner *self, int slot, const int32_t *tokens, int count
   (void)self, (void)slot, (void)tokens, (void)count, (void)generated_from;
 }
 
+void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
+  (void)self, (void)slot, (void)biases, (void)count;
+}
+
+void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
+  (void)self, (void)slot, (void)mask;
+}
+
 void runner_submit(runner *self, const step *plan) {
   (void)self, (void)plan;
 }
