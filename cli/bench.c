@@ -7,15 +7,18 @@
 #include "cli/access.h"
 #include "cli/calls.h"
 #include "cli/load_test.h"
+#include "cli/openai_client.h"
 #include "cli/options.h"
 #include "cli/stack.h"
+#include "coordinator/http/server.h"
+#include "rpc/secret_file.h"
 #include "rpc/server.h"
 
 enum { REQUESTS_PER_STREAM = 4, WARM_UP_TOKENS = 16 };
 
 typedef struct {
   const settings *asked;
-  const stack_facts *local;  // NULL with --server
+  const stack_facts *local;  // NULL with --server or --url
   const Sheaf__V1__Model *model;
   load_plan plan;
   load_result result;
@@ -54,7 +57,7 @@ static figures figures_of(load_result *result) {
 
 static void print_table(const bench *self, const figures *found) {
   printf("%.*s: %d calls, %d at a time, of %d tokens in and %d out, in %.2f s\n\n",
-         (int)self->model->name.len, self->model->name.data, self->plan.requests,
+         (int)self->plan.model.len, self->plan.model.data, self->plan.requests,
          self->asked->streams, self->asked->prompt_tokens, self->plan.max_tokens,
          self->result.seconds);
   printf("                        median        p99\n");
@@ -79,7 +82,7 @@ static void put(json_t *object, const char *key, json_t *value) {
 
 static void print_as_json(const bench *self, const figures *found) {
   json_t *out = json_object();
-  put(out, "model", json_stringn((const char *)self->model->name.data, self->model->name.len));
+  put(out, "model", json_stringn((const char *)self->plan.model.data, self->plan.model.len));
   if (self->local) {
     put(out, "device", json_string(self->local->device));
     put(out, "load_seconds", json_real(self->local->load_seconds));
@@ -128,6 +131,7 @@ static status measure(bench *self, service *client) {
   self->plan = (load_plan){
       .requests = asked->requests ? asked->requests : REQUESTS_PER_STREAM * asked->streams,
       .max_tokens = asked->max_tokens,
+      .model = asked->remote_model ? byte_string_of(asked->remote_model) : self->model->name,
       .vocabulary_size = self->model->vocabulary_size,
       .seed = settings_has(asked, &asked->seed) ? asked->seed : random_seed(),
   };
@@ -164,11 +168,53 @@ static status bench_server(const settings *asked, const char *address, const sta
   return result;
 }
 
+static status read_key(const char *path, char **out) {
+  secret_file file = {.path = path};
+  TRY(secret_file_read(&file));
+  const char *start = file.text + strspn(file.text, " \t\r\n");
+  *out = duplicate(start, strcspn(start, " \t\r\n"));
+  secret_file_deinit(&file);
+  return ok();
+}
+
+static status bench_url(const settings *asked, const char *url, const stack_facts *local) {
+  char *key = NULL;
+  if (asked->api_key_file) TRY(read_key(asked->api_key_file, &key));
+  openai_options options = {url, key, asked->tls_ca, asked->tls_client_cert, asked->tls_client_key};
+  loop *client_loop = loop_create();
+  service *client = openai_client_create(client_loop, &options);
+  bench self = {.asked = asked, .local = local};
+  status result = bench_first_model(&self, client);
+  load_result_deinit(&self.result);
+  openai_client_destroy(client);
+  loop_destroy(client_loop);
+  free(key);
+  return result;
+}
+
+static status bench_through_http(const settings *asked, const stack_facts *facts, service *top) {
+  http_options options = {.address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS};
+  TRY(guard_create(&(guard_options){0}, &options.guard));
+  http_server *local = NULL;
+  status result = http_server_create(&options, top, &local);
+  if (result.code == STATUS_OK) {
+    char *url = format_string("http://127.0.0.1:%d", http_server_port(local));
+    result = bench_url(asked, url, facts);
+    free(url);
+  }
+  http_server_destroy(local);
+  guard_destroy(options.guard);
+  return result;
+}
+
 static status bench_through_loopback(const settings *asked, stack *loaded, loop *server_loop) {
   service *top;
   TRY(stack_start(loaded, server_loop, &top));
+  if (asked->over_http) return bench_through_http(asked, stack_get_facts(loaded), top);
   server *local;
-  TRY(server_create(&(server_options){.address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS}, top, &local));
+  TRY(server_create(
+      &(server_options){.address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS}, top,
+      &local));
   char *address = format_string("127.0.0.1:%d", server_port(local));
   status result = bench_server(asked, address, stack_get_facts(loaded));
   free(address);
@@ -177,6 +223,7 @@ static status bench_through_loopback(const settings *asked, stack *loaded, loop 
 }
 
 static status run_bench(const settings *given) {
+  if (given->url) return bench_url(given, given->url, NULL);
   if (given->server) return bench_server(given, given->server, NULL);
   settings asked = *given;
   if (!settings_has(given, &given->max_streams)) {
@@ -194,7 +241,7 @@ static status run_bench(const settings *given) {
 
 const command bench_command = {
     .name = "bench",
-    .summary = "Measure latency and throughput at a gRPC client",
+    .summary = "Measure latency and throughput at a client, over gRPC or HTTP",
     .example = EXAMPLE_MODEL " --streams 8 --prompt-tokens 128 --max-tokens 64",
     .groups =
         OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_CLIENT | OPTIONS_SAMPLING | OPTIONS_BENCH,

@@ -15,6 +15,9 @@ enum {
   OPTIONS_SAMPLING = 1 << 6,
   OPTIONS_GENERATE = 1 << 7,
   OPTIONS_BENCH = 1 << 8,
+  OPTIONS_HTTP = 1 << 9,
+  OPTIONS_TEMPLATE = 1 << 10,
+  OPTIONS_CHAT = 1 << 11,
   OPTIONS_ENGINE = 1 << 16,
   OPTIONS_STORE = 1 << 17,
   OPTIONS_COORDINATOR = 1 << 18,
@@ -34,7 +37,7 @@ typedef struct {
 } command;
 
 extern const command serve_command, worker_command, coordinator_command, status_command,
-    generate_command, score_command, bench_command,
+    chat_command, generate_command, score_command, bench_command,
     inspect_command;
 
 #define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -38,6 +38,6 @@ const command coordinator_command = {
     .name = "coordinator",
     .summary = "Route calls to workers, and move them when one is lost",
     .example = "--workers 127.0.0.1:50061,127.0.0.1:50062",
-    .groups = OPTIONS_COORDINATOR | OPTIONS_STORE | OPTIONS_SERVER,
+    .groups = OPTIONS_COORDINATOR | OPTIONS_STORE | OPTIONS_SERVER | OPTIONS_HTTP,
     .run = run_coordinator,
 };

@@ -8,12 +8,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/access.h"
+#include "coordinator/http/server.h"
 #include "rpc/admin.h"
 #include "rpc/server.h"
 
 enum { TICK_US = 20000 };  // how often the main thread looks at health and signals
 
-// Stands behind the gRPC port while there is no model yet.
+// Stands behind the ports while there is no model yet.
 typedef struct {
   service base;
   _Atomic(service *) behind;
@@ -26,6 +27,7 @@ typedef struct {
   admin *admin;
   gate gate;
   server *server;
+  http_server *http;  // NULL on a worker
   role *role;
   role_health health;
 } daemon_parts;
@@ -54,6 +56,15 @@ static int host_length(const char *address) {
   return strrchr(address, ':') - address;
 }
 
+static status open_http(daemon_parts *self) {
+  const settings *asked = self->asked;
+  TRY(guard_check_address(self->guard, asked->http));
+  http_options options = {asked->http, asked->stall_timeout, self->guard};
+  TRY(http_server_create(&options, &self->gate.base, &self->http));
+  log_info("HTTP port on %.*s:%d", host_length(asked->http), asked->http, http_server_port(self->http));
+  return ok();
+}
+
 static status open_ports(daemon_parts *self) {
   const settings *asked = self->asked;
   TRY(with_context(guard_check_address(self->guard, asked->listen), "--listen"));
@@ -64,7 +75,7 @@ static status open_ports(daemon_parts *self) {
   TRY(with_context(server_create(&options, &self->gate.base, &self->server), "--listen"));
   log_info("gRPC port on %.*s:%d", host_length(asked->listen), asked->listen,
            server_port(self->server));
-  return ok();
+  return asked->http ? with_context(open_http(self), "--http") : ok();
 }
 
 static void print_shell_word(const char *word) {
@@ -74,6 +85,16 @@ static void print_shell_word(const char *word) {
     putchar(*word);
   }
   putchar('\'');
+}
+
+static void print_curl(const daemon_parts *self) {
+  const char *address = self->asked->http;
+  char *url = format_string("http://%.*s:%d/v1/chat/completions", host_length(address), address,
+                            http_server_port(self->http));
+  printf("  curl ");
+  print_shell_word(url);
+  printf(" -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], \"max_tokens\": 32}'\n\n");
+  free(url);
 }
 
 static void print_calls(const daemon_parts *self) {
@@ -87,7 +108,7 @@ static void print_calls(const daemon_parts *self) {
   const char *listen = asked->listen;
   char *address = format_string("%.*s:%d", host_length(listen), listen, server_port(self->server));
   char *program = realpath("/proc/self/exe", NULL);
-  printf("Ready. Try either of these in another terminal:\n\n  ");
+  printf("Ready. Try one of these in another terminal:\n\n  ");
   print_shell_word(program ? program : "sheaf");
   printf(" generate --server ");
   print_shell_word(address);
@@ -96,6 +117,7 @@ static void print_calls(const daemon_parts *self) {
          text ? "{\"text\": \"Once upon a time\"}" : "{\"tokens\": {\"ids\": [1, 2, 3]}}");
   print_shell_word(address);
   printf(" sheaf.v1.Inference/Decode\n\n");
+  if (self->http && text) print_curl(self);
   fflush(stdout);
   clearerr(stdout);  // a server is of use even if nobody reads its hints
   free(program);
@@ -107,6 +129,7 @@ static void show_health(daemon_parts *self, role_health health) {
   if (health == ROLE_STALLED) log_error("a step has taken over %g s", self->asked->step_timeout);
   if (health == ROLE_READY && self->health == ROLE_STALLED) log_info("the step has ended");
   server_set_healthy(self->server, health == ROLE_READY);
+  http_server_set_healthy(self->http, health == ROLE_READY);
   admin_set_ready(self->admin, health == ROLE_READY);
   admin_set_live(self->admin, health < ROLE_STALLED);
   if (health == ROLE_READY && self->health == ROLE_STARTING) print_calls(self);
@@ -117,6 +140,7 @@ static void drain(daemon_parts *self) {
   const settings *asked = self->asked;
   admin_set_ready(self->admin, false);
   server_set_healthy(self->server, false);
+  http_server_set_healthy(self->http, false);
   if (stop_signal == SIGTERM && asked->drain_delay > 0) {
     log_info("unready; taking calls for another %g s", asked->drain_delay);
     for (double end = clock_seconds() + asked->drain_delay; clock_seconds() < end;) usleep(TICK_US);
@@ -150,9 +174,11 @@ status daemon_run(const settings *asked, role *behind) {
   status result = serve_until_stopped(&self);
   // After a failure, calls need only the time to send their status.
   double drain_seconds = result.code == STATUS_OK ? asked->drain_timeout : 1;
+  http_server_drain(self.http, drain_seconds);
   server_destroy(self.server, drain_seconds);
   // A stalled engine would never let go of its device.
   if (self.health == ROLE_STALLED) _exit(EXIT_FAILURE);
+  http_server_destroy(self.http);
   behind->stop(behind);
   session_keeper_destroy(self.keeper);
   guard_destroy(self.guard);

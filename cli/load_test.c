@@ -102,6 +102,7 @@ static status send_request(load_test *self, timed_call *timed) {
   rules.optional_seed_case = SHEAF__V1__SAMPLING__OPTIONAL_SEED_SEED;
   rules.seed = draw(self);
   decode_request request = decode_message(self->asked, &prompt, &rules);
+  request.model = self->plan.model;
   request.max_tokens = self->plan.max_tokens;
   request.ignore_eos = true;
 

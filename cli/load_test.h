@@ -9,6 +9,7 @@
 typedef struct {
   int requests;
   int max_tokens;
+  byte_string model;
   uint32_t vocabulary_size;
   uint64_t seed;  // of the prompts and the samples
 } load_plan;

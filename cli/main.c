@@ -12,7 +12,7 @@ enum { EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
     &serve_command, &worker_command, &coordinator_command, &status_command,
-    &generate_command,
+    &chat_command, &generate_command,
     &score_command, &bench_command,  &inspect_command,
 };
 

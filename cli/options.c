@@ -24,7 +24,7 @@ static const option_spec specs[] = {
      "call a running server in place of loading MODEL"},
     {OPTIONS_STATUS, "server", "ADDR", AT(server), read_address, "127.0.0.1:50051",
      "a coordinator, or any other server"},
-    {OPTIONS_CLIENT | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
+    {OPTIONS_PROMPT | OPTIONS_BENCH | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
     {OPTIONS_PROMPT, "prompt-ids", "1,2,3", AT(prompt_ids), read_ids, NULL,
      "the prompt as token ids"},
 
@@ -35,6 +35,15 @@ static const option_spec specs[] = {
      "tokens that each call generates"},
     {OPTIONS_BENCH, "requests", "N", AT(requests), read_positive, NULL,
      "calls to measure (default: 4 for each stream)"},
+    {OPTIONS_BENCH, "url", "URL", AT(url), read_text, NULL,
+     "call any server of the OpenAI API in place of loading MODEL"},
+    {OPTIONS_BENCH, "model", "NAME", AT(remote_model), read_text, NULL,
+     "the model to call (default: the server's first)"},
+    {OPTIONS_BENCH, "over-http", NULL, AT(over_http), read_switch, NULL,
+     "call MODEL through the OpenAI API, not gRPC"},
+    {OPTIONS_CHAT, "system", "TEXT", AT(system), read_text, NULL, "the system prompt"},
+    {OPTIONS_CHAT, "reasoning-effort", "LEVEL", AT(reasoning_effort), read_text, NULL,
+     "none, low, medium or high, for a model that reasons"},
     {OPTIONS_GENERATE, "max-tokens", "N", AT(max_tokens), read_positive, NULL,
      "the most tokens to generate (default: the rest of the context)"},
     {OPTIONS_GENERATE, "ignore-eos", NULL, AT(ignore_eos), read_switch, NULL,
@@ -79,6 +88,7 @@ static const option_spec specs[] = {
 
     {OPTIONS_SERVER, "listen", "ADDR", AT(listen), read_address, "127.0.0.1:50051",
      "gRPC; port 0 picks a free one"},
+    {OPTIONS_HTTP, "http", "ADDR", AT(http), read_address, "127.0.0.1:8000", "the OpenAI API"},
     {OPTIONS_SERVER, "admin", "ADDR", AT(admin), read_address, "127.0.0.1:9090",
      "/livez, /readyz and /metrics"},
     {OPTIONS_SERVER, "api-keys", "FILE", AT(api_keys), read_text, NULL,
@@ -110,6 +120,8 @@ static const option_spec specs[] = {
      "auto or stored; both read the output head as it is stored"},
     {OPTIONS_MODEL, "name", "NAME", AT(name), read_text, NULL,
      "the model's name in calls (default: its id or folder)"},
+    {OPTIONS_TEMPLATE, "chat-template", "FILE", AT(chat_template), read_text, NULL,
+     "a Jinja template to use in place of the checkpoint's"},
     {OPTIONS_MODEL, "context", "N", AT(context), read_positive, NULL,
      "the most tokens in a session (default: the model's, or what fits)"},
     {OPTIONS_MODEL, "step-tokens", "N", AT(step_tokens), read_positive, NULL,
@@ -181,8 +193,8 @@ static status read_variable(settings *self, const option_spec *spec) {
 
 static status check_remote(uint64_t flags_given) {
   for (int i = 0; i < SPEC_COUNT; i++) {
-    if ((flags_given >> i & 1) && (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING))) {
-      return failure(STATUS_INVALID_ARGUMENT, "--%s is for loading a MODEL, not for --server",
+    if ((flags_given >> i & 1) && (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_TEMPLATE))) {
+      return failure(STATUS_INVALID_ARGUMENT, "--%s is for loading a MODEL, not for --server or --url",
                      specs[i].name);
     }
   }
@@ -194,7 +206,7 @@ static bool takes_model(const command *chosen) {
 }
 
 static status read_operands(const command *chosen, char **operands, settings *self) {
-  if (takes_model(chosen) && !self->server) {
+  if (takes_model(chosen) && !self->server && !self->url) {
     self->model = *operands++;
     if (!self->model) return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
   }
@@ -213,7 +225,7 @@ status settings_parse(const command *chosen, int argc, char **argv, settings *ou
   TRY(read_flags(chosen, argc, argv, out));
   if (out->help) return ok();
   uint64_t flags_given = out->given;
-  bool server_flag = out->server != NULL;
+  bool server_flag = out->server != NULL, url_flag = out->url != NULL;
   for (int i = 0; i < SPEC_COUNT; i++) {
     if ((specs[i].group & chosen->groups) && !(flags_given >> i & 1)) {
       TRY(read_variable(out, &specs[i]));
@@ -221,11 +233,15 @@ status settings_parse(const command *chosen, int argc, char **argv, settings *ou
   }
   // A MODEL on the command line wins over SHEAF_SERVER.
   int inputs = chosen->input && !out->prompt_ids.count;
-  if (!server_flag && argc - optind > inputs) out->server = NULL;
+  if (!server_flag && (url_flag || argc - optind > inputs)) out->server = NULL;
+  if (!url_flag && (server_flag || argc - optind > inputs)) out->url = NULL;
+  if (out->server && (out->url || out->over_http)) {
+    return failure(STATUS_INVALID_ARGUMENT, "--server is for gRPC; for HTTP give only --url");
+  }
   if ((chosen->groups & OPTIONS_COORDINATOR) && !out->workers) {
     return failure(STATUS_INVALID_ARGUMENT, "--workers is missing");
   }
-  if (out->server) TRY(check_remote(flags_given));
+  if (out->server || out->url) TRY(check_remote(flags_given));
   return read_operands(chosen, argv + optind, out);
 }
 

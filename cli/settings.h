@@ -11,7 +11,7 @@ enum { DEVICE_AUTO = -2, DEVICE_CPU = -1 };  // others are GPUs
 typedef ARRAY(int32_t) id_list;
 
 typedef struct {
-  const char *model;  // NULL with `server`
+  const char *model;  // NULL with `server` or `url`
   const char *input;  // the operand after MODEL; NULL with `prompt_ids`
   bool help;
 
@@ -28,6 +28,8 @@ typedef struct {
 
   const char *listen;
   const char *admin;
+  const char *http;
+  const char *chat_template;
   bool no_auth;
   double session_ttl;
   double drain_timeout;
@@ -60,6 +62,12 @@ typedef struct {
   int streams;
   int prompt_tokens;
   int requests;
+  const char *url;
+  const char *remote_model;
+  bool over_http;
+
+  const char *system;
+  const char *reasoning_effort;
 
   uint64_t given;  // a bit for each option that did not keep its default
 } settings;

@@ -65,8 +65,17 @@ static status make_device(stack *self) {
   return ok();
 }
 
+// A template that someone has asked for must work, even on a worker, which only hands it on.
+static status use_template(named_files *files, const char *path) {
+  TRY(text_files_use_template(files, path));
+  return chat_check_template(named_files_find(files, CHAT_TEMPLATE_FILE));
+}
+
 static status make_tokenizer(stack *self) {
   TRY(text_files_read(self->files.checkpoint, &self->text_files));
+  if (self->asked->chat_template) {
+    TRY(with_context(use_template(&self->text_files, self->asked->chat_template), "--chat-template"));
+  }
   if (!self->options.tokenizer) return ok();
   return with_context(language_load(&self->text_files, &self->language), "%s",
                       self->files.checkpoint->path);
@@ -136,6 +145,8 @@ static void start_services(stack *self, loop *owner) {
       .end_token_count = opened->end_token_count,
       .max_queue = self->asked->max_queue,
       .step_timeout_seconds = self->asked->step_timeout,
+      .text_files = &self->text_files,
+      .vocabulary_size = opened->description.vocabulary,
       .logs_calls = self->options.keeper != NULL,
   };
   self->engine = self->facts.engine = engine_create(owner, self->runner, &options);

@@ -67,7 +67,7 @@ def prepare(folder: Path, figures: dict[str, Any]) -> None:
 @contextmanager
 def serving(sheaf: Path, folder: Path) -> Iterator[str]:
     """Yields the address in the hint that a server prints once it is ready."""
-    ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+    ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     with subprocess.Popen([sheaf, "serve", folder, *ports], stdout=subprocess.PIPE) as server:
         assert server.stdout
         try:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.harness import CONTEXT, EXACT, assert_same_tokens, ids, sheaf
 
-COMMANDS = ["serve", "worker", "generate", "score", "bench", "inspect"]
+COMMANDS = ["serve", "worker", "chat", "generate", "score", "bench", "inspect"]
 
 
 def as_json(*arguments, **variables):

@@ -128,6 +128,7 @@ class Server:
         self._channels = []
         self.expected_exit = 0
         ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+        ports += ["--http", "127.0.0.1:0"] if command != "worker" else []
         loading = [model, "--max-streams", "8"] if model else []
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -139,6 +140,8 @@ class Server:
         try:
             self.admin = self._await_log(r'admin port on (\S+?)["\n]')[1]
             self.address = self._await_log(r'gRPC port on (\S+?)["\n]')[1]
+            if command != "worker":
+                self.http = self._await_log(r'HTTP port on (\S+?)["\n]')[1]
             if ready:
                 self._await_log("Ready")
             self.api = self.connect()

@@ -1,0 +1,20 @@
+// A service whose calls go to any server of the OpenAI API, for measuring it.
+//
+// It answers ListModels, and a Decode of token ids through /v1/completions. That API does not say
+// which tokens came, so a reply has as many zeros. Create and destroy it from a thread other than
+// the loop.
+#pragma once
+
+#include "rpc/inference.h"
+
+// The strings must outlive the client. All but the first may be NULL.
+typedef struct {
+  const char *url;  // with or without its "/v1"
+  const char *api_key;
+  const char *authority, *certificate, *private_key;  // paths, for TLS
+} openai_options;
+
+service *openai_client_create(loop *owner, const openai_options *options);
+
+// Once its callers have seen every call end.
+void openai_client_destroy(service *base);

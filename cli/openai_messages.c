@@ -1,0 +1,101 @@
+#include "cli/openai_messages.h"
+
+#include "base/json_input.h"
+#include "base/numbers.h"
+
+// For a server that does not say. Every model's vocabulary is larger.
+enum { ASSUMED_VOCABULARY = 30000 };
+
+char *completion_body(const decode_request *request) {
+  const Sheaf__V1__Tokens *tokens = request->prompt->tokens;
+  const Sheaf__V1__Sampling *rules = request->sampling;
+  json_t *ids = json_array();
+  for (size_t i = 0; i < tokens->n_ids; i++)
+    json_array_append_new(ids, json_integer(tokens->ids[i]));
+  json_t *body = json_pack(
+      "{ss% so sI sb sb s{sb sb}}", "model", request->model.data, request->model.len, "prompt", ids,
+      "max_tokens", (json_int_t)request->max_tokens, "ignore_eos", request->ignore_eos, "stream",
+      true, "stream_options", "include_usage", true, "continuous_usage_stats", true);
+#define COPY_IF_SET(field, make) \
+  if (rules->optional_##field##_case) json_object_set_new(body, #field, make(rules->field))
+  COPY_IF_SET(temperature, json_real);
+  COPY_IF_SET(top_k, json_integer);
+  COPY_IF_SET(top_p, json_real);
+  COPY_IF_SET(min_p, json_real);
+  COPY_IF_SET(repetition_penalty, json_real);
+  COPY_IF_SET(presence_penalty, json_real);
+  COPY_IF_SET(frequency_penalty, json_real);
+  COPY_IF_SET(seed, json_integer);
+#undef COPY_IF_SET
+  char *text = json_dumps(body, JSON_COMPACT | JSON_REAL_PRECISION(7));
+  json_decref(body);
+  return text;
+}
+
+static uint32_t count_in(const json_t *object, const char *key, uint32_t otherwise) {
+  json_int_t count = json_integer_value(json_object_get(object, key));
+  return count > 0 && count <= INT32_MAX ? (uint32_t)count : otherwise;
+}
+
+// Without a running count, a chunk is taken for one token until the last says how many there were.
+static status read_event(completion_stream *self, call *incoming, const json_t *event) {
+  const json_t *error = json_object_get(event, "error"), *usage = json_object_get(event, "usage");
+  if (json_is_object(error)) {
+    const char *words = json_string_value(json_object_get(error, "message"));
+    return failure(STATUS_UNKNOWN, "the server's stream failed: %s", words ? words : "");
+  }
+  const json_t *choice = json_array_get(json_object_get(event, "choices"), 0);
+  self->finished |= json_is_string(json_object_get(choice, "finish_reason"));
+  self->cached_tokens = count_in(json_object_get(usage, "prompt_tokens_details"), "cached_tokens",
+                                 self->cached_tokens);
+  uint32_t total = count_in(usage, "completion_tokens", self->tokens + (choice != NULL));
+  total = MIN(total, ((const decode_request *)call_request(incoming))->max_tokens);
+  if (total <= self->tokens) return ok();
+  decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
+  reply.n_tokens = total - self->tokens;
+  reply.tokens = NEW_ARRAY(int32_t, reply.n_tokens);
+  self->tokens = total;
+  call_reply(incoming, &reply.base);
+  free(reply.tokens);
+  return ok();
+}
+
+status read_event_line(completion_stream *self, call *incoming, span line) {
+  size_t start = strlen("data:");
+  if (line.size < start || memcmp(line.bytes, "data:", start) != 0 || !span_find(line, "{"))
+    return ok();
+  json_t *event;
+  TRY(with_context(json_parse_input(line.bytes + start, line.size - start, &event), "an event"));
+  status result = read_event(self, incoming, event);
+  json_decref(event);
+  return result;
+}
+
+status end_events(const completion_stream *self, call *incoming) {
+  if (!self->finished) return failure(STATUS_DATA_LOSS, "the server's stream ended unfinished");
+  Sheaf__V1__Usage usage = SHEAF__V1__USAGE__INIT;
+  usage.prompt_tokens = ((const decode_request *)call_request(incoming))->prompt->tokens->n_ids;
+  usage.cached_tokens = self->cached_tokens;
+  decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
+  reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  reply.usage = &usage;
+  call_reply(incoming, &reply.base);
+  return ok();
+}
+
+status read_model_list(call *incoming, span text) {
+  json_t *body;
+  TRY(with_context(json_parse_input(text.bytes, text.size, &body), "the list of models"));
+  const json_t *first = json_array_get(json_object_get(body, "data"), 0);
+  const char *name = json_string_value(json_object_get(first, "id"));
+  Sheaf__V1__Model model = SHEAF__V1__MODEL__INIT, *models = &model;
+  model.name = byte_string_of(name ? name : "");
+  model.context_length = count_in(first, "max_model_len", INT32_MAX);
+  model.vocabulary_size = count_in(first, "vocabulary_size", ASSUMED_VOCABULARY);
+  list_models_reply reply = SHEAF__V1__LIST_MODELS_RESPONSE__INIT;
+  reply.n_models = model.name.len > 0;
+  reply.models = &models;
+  call_reply(incoming, &reply.base);
+  json_decref(body);
+  return ok();
+}
