@@ -8,14 +8,15 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.e2e.harness import CONTEXT, PATIENCE, Server, wait_for
+from tests.e2e.harness import CONTEXT, DEVICE, PATIENCE, Server, wait_for
 
 
 class Process(Server):
     """A server that logs JSON, and that a test may kill or pause."""
 
     def __init__(self, model, *options, **keywords):
-        super().__init__(model, "--log-format", "json", *options, OMP_NUM_THREADS="1", **keywords)
+        threads = {"OMP_NUM_THREADS": "1"} if DEVICE == "cpu" else {}
+        super().__init__(model, "--log-format", "json", *options, **threads, **keywords)
 
     def __exit__(self, *failure):
         self.resume()

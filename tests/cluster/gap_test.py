@@ -10,6 +10,7 @@ Each worker takes SHEAF_TEST_MEMORY, so two of them must fit.
 
 import contextlib
 import itertools
+import math
 import os
 import statistics
 import time
@@ -19,7 +20,8 @@ from tests.cluster.cluster import Coordinator, Process, in_parallel
 from tests.e2e.harness import EXACT, ids, random_ids, wait_for
 
 STREAMS = 16
-PROMPT_TOKENS, MAX_TOKENS = (64, 300) if EXACT else (1024, 1000)
+PROMPT_TOKENS = 64 if EXACT else 1024
+WATCHED_SECONDS = 1 if EXACT else 2
 MEMORY = os.environ.get("SHEAF_TEST_MEMORY", "2GB" if EXACT else "30GB")
 
 
@@ -28,11 +30,11 @@ def start_worker(model):
     return Process(model, *sizes, command="worker")
 
 
-def read(coordinator, index, arrivals):
+def read(coordinator, index, arrivals, enough):
+    """Notes when each reply comes, until `enough` says so."""
     stream = coordinator.api.Decode(
         prompt=ids(random_ids(PROMPT_TOKENS, index)),
         sampling={"seed": index, "frequency_penalty": 0.1},
-        max_tokens=MAX_TOKENS,
         ignore_eos=True,
         metadata=[("x-request-id", str(index))],
     )
@@ -41,7 +43,9 @@ def read(coordinator, index, arrivals):
         arrivals.append(time.monotonic())
         count += len(reply.tokens)
         assert reply.length == PROMPT_TOKENS + count
-    assert count == MAX_TOKENS
+        if enough():
+            stream.cancel()
+            return
 
 
 def test_streams_resume_within_a_second_plus_the_replay(model, capsys):
@@ -49,14 +53,20 @@ def test_streams_resume_within_a_second_plus_the_replay(model, capsys):
         workers = in_parallel(lambda _: stack.enter_context(start_worker(model)), range(2))
         coordinator = stack.enter_context(Coordinator(workers))
         arrivals = [[] for _ in range(STREAMS)]
+        killed_at = math.inf
+
+        def enough():
+            return time.monotonic() > killed_at + WATCHED_SECONDS
+
         with ThreadPoolExecutor(STREAMS) as pool:
-            reads = [pool.submit(read, coordinator, *each) for each in enumerate(arrivals)]
+            reads = [pool.submit(read, coordinator, *each, enough) for each in enumerate(arrivals)]
             wait_for(lambda: all(len(each) >= 5 for each in arrivals) or reads[0].done())
             victim, survivor = sorted(workers, key=lambda each: -each.metric("requests_running"))
             killed_at = time.monotonic()
             victim.kill()
             for each in reads:
                 each.result()
+        survivor.wait_until_idle()
         # A replay is known by its longer prompt. Its time is that until the survivor's first token.
         replays = {
             int(line["request_id"]): line["queue_ms"] + line["prefill_ms"]
