@@ -242,10 +242,6 @@ void *call_state(const call *self) {
   return self->state;
 }
 
-bool call_paused(const call *self) {
-  return self->paused;
-}
-
 call_affinity *call_get_affinity(call *self) {
   while (!self->ended && self->options.parent) self = self->options.parent;
   return &self->affinity;

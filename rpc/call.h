@@ -101,9 +101,6 @@ void call_answer(call *self, const message *reply);
 void call_set_state(call *self, void *state);
 void *call_state(const call *self);
 
-// Whether the caller has paused it.
-bool call_paused(const call *self);
-
 // Where a session's pages are. The sessions and the router tell each other through this.
 typedef struct {
   uint64_t worker;  // 0: unknown

@@ -1,12 +1,15 @@
 #include "rpc/client_call.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/memory.h"
 
 typedef struct {
   call *incoming;
   loop_task *on_gone;
   void *context;
-  grpc_metadata sent[3];
+  grpc_metadata sent[4];
   size_t sent_count;
   grpc_call *rpc;
   completion opened, read, closed;
@@ -83,15 +86,23 @@ static void add_header(client_call *self, const char *name, const char *value) {
                                                    .value = grpc_slice_from_copied_string(value)};
 }
 
+static void add_headers(client_call *self, const client_call_options *options) {
+  const call_origin *origin = call_get_origin(self->incoming);
+  if (options->authorization) add_header(self, "authorization", options->authorization);
+  if (*origin->request_id) add_header(self, REQUEST_ID_HEADER, origin->request_id);
+  if (!options->relays) return;
+  add_header(self, TENANT_HEADER, origin->tenant);
+  char feed[40];
+  snprintf(feed, sizeof feed, "%" PRIx64 " %" PRIx64, origin->feed, origin->tag);
+  if (origin->feed) add_header(self, FEED_HEADER, feed);
+}
+
 void client_call_start(const client_call_options *options, call *incoming) {
   client_call *self = NEW(client_call);
   self->incoming = incoming;
   self->on_gone = options->on_gone;
   self->context = options->context;
-  const call_origin *origin = call_get_origin(incoming);
-  if (options->authorization) add_header(self, "authorization", options->authorization);
-  if (options->relays) add_header(self, TENANT_HEADER, origin->tenant);
-  if (*origin->request_id) add_header(self, REQUEST_ID_HEADER, origin->request_id);
+  add_headers(self, options);
   self->request = wire_pack(call_request(incoming));
   self->opened = self->closed = (completion){.task = settle, .context = self};
   self->read = (completion){.task = on_read, .context = self};

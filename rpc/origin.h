@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum { NAME_LIMIT_BYTES = 64 };
 
@@ -9,6 +10,7 @@ typedef struct {
   char tenant[NAME_LIMIT_BYTES + 1];      // empty where no key or certificate is asked for
   char request_id[NAME_LIMIT_BYTES + 1];  // the caller's own, or a random one; printable ASCII
   bool relayed;                           // by a coordinator, which keeps the session itself
+  uint64_t feed, tag;  // where that wants the replies (worker/feed.h); 0: on the call itself
 } call_origin;
 
 // Header names, for gRPC and HTTP alike.

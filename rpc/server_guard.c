@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <grpc/grpc_security.h>
 
+#include "base/memory.h"
 #include "rpc/api_keys.h"
 #include "rpc/wire.h"
 
@@ -82,6 +83,13 @@ static status take_tenant(const server_guard *self, byte_string tenant, call_ori
   return ok();
 }
 
+static void read_feed(byte_string header, call_origin *origin) {
+  char *text = duplicate(header.data, header.len), *rest;
+  origin->feed = strtoull(text, &rest, 16);
+  origin->tag = strtoull(rest, NULL, 16);
+  free(text);
+}
+
 status server_guard_identify(const server_guard *self, grpc_call *rpc,
                              const grpc_metadata_array *headers, call_origin *out) {
   grpc_auth_context *peer = grpc_call_auth_context(rpc);
@@ -94,5 +102,7 @@ status server_guard_identify(const server_guard *self, grpc_call *rpc,
   grpc_auth_context_release(peer);
   TRY(result);
   byte_string tenant = find_header(headers, TENANT_HEADER);
-  return tenant.data ? take_tenant(self, tenant, out) : ok();
+  if (!tenant.data) return ok();
+  read_feed(find_header(headers, FEED_HEADER), out);
+  return take_tenant(self, tenant, out);
 }

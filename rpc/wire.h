@@ -7,8 +7,9 @@
 #include "rpc/loop.h"
 #include "rpc/message.h"
 
-// A coordinator's calls to a worker name their tenant in this.
+// A coordinator's calls to a worker carry their origin in these.
 #define TENANT_HEADER "sheaf-tenant"
+#define FEED_HEADER "sheaf-feed"
 
 typedef struct wire wire;
 

@@ -1,16 +1,11 @@
 #include "worker/reporter.h"
 
-#include <sys/queue.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "base/random.h"
 #include "worker/engine.h"
-
-typedef struct watcher {
-  call *incoming;
-  LIST_ENTRY(watcher) others;
-} watcher;
+#include "worker/feed.h"
 
 typedef struct {
   service base;
@@ -19,7 +14,7 @@ typedef struct {
   uint64_t instance;
   describe_reply description;
   Sheaf__V1__File *files;
-  LIST_HEAD(, watcher) watchers;
+  LIST_HEAD(, feed) watchers;
   loop_timer *beat;
   bool draining, was_watched;
 } reporter;
@@ -105,21 +100,19 @@ static void report_to_all(void *context) {
   reporter *self = context;
   worker_report report = report_now(self);
   bool drained = self->draining && report.running + report.waiting == 0;
-  for (watcher *each = LIST_FIRST(&self->watchers), *next; each; each = next) {
+  for (feed *each = LIST_FIRST(&self->watchers), *next; each; each = next) {
     next = LIST_NEXT(each, others);
-    send_report(each->incoming, &report);
-    if (!drained && !call_cancelled(each->incoming)) continue;
-    call_finish(each->incoming, ok());
+    send_report(each->watch, &report);
+    if (!call_cancelled(each->watch) && !(drained && LIST_EMPTY(&each->riders))) continue;
     LIST_REMOVE(each, others);
-    free(each);
+    feed_destroy(each);
   }
   if (!LIST_EMPTY(&self->watchers)) loop_timer_start(self->beat, REPORT_SECONDS);
 }
 
 static void watch(reporter *self, call *incoming) {
   if (LIST_EMPTY(&self->watchers)) loop_timer_start(self->beat, REPORT_SECONDS);
-  watcher *added = NEW(watcher);
-  added->incoming = incoming;
+  feed *added = feed_create(incoming);
   LIST_INSERT_HEAD(&self->watchers, added, others);
   worker_report report = report_now(self);
   send_report(incoming, &report);
@@ -135,13 +128,25 @@ static void answer_status(const reporter *self, call *incoming) {
   call_answer(incoming, &reply.base);
 }
 
+static status pass_down(reporter *self, call *incoming) {
+  uint64_t wanted = call_get_origin(incoming)->feed;
+  if (!wanted || call_method(incoming) != &inference_decode) {
+    return call_forward(incoming, self->below);
+  }
+  feed *each;
+  LIST_FOREACH(each, &self->watchers, others) {
+    if (feed_id(each) == wanted) return feed_carry(each, incoming, self->below);
+  }
+  return failure(STATUS_NOT_FOUND, "no Watch has this feed");
+}
+
 static status start(service *base, call *incoming) {
   reporter *self = (reporter *)base;
   const method *called = call_method(incoming);
   if (called == &cluster_status) {
     answer_status(self, incoming);
   } else if (called != &cluster_watch && called != &cluster_describe) {
-    return call_forward(incoming, self->below);
+    return pass_down(self, incoming);
   } else if (!self->options.is_worker) {
     return failure(STATUS_UNIMPLEMENTED, "this is `sheaf serve`, not `sheaf worker`");
   } else if (called == &cluster_watch) {
@@ -153,8 +158,7 @@ static status start(service *base, call *incoming) {
 }
 
 static void changed(service *base, call *incoming) {
-  (void)incoming;
-  report_to_all(base);
+  if (call_method(incoming) == &cluster_watch && call_cancelled(incoming)) report_to_all(base);
 }
 
 service *reporter_create(const reporter_options *options, service *below) {

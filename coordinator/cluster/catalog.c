@@ -5,6 +5,7 @@
 #include "base/clock.h"
 
 #define DESCRIBE_SECONDS 20.0
+#define JOINING_SECONDS 2.0  // a worker joins only with its next report after the load
 #define ABSENCE_SECONDS 3600.0
 
 typedef struct entry {
@@ -60,7 +61,9 @@ void catalog_destroy(catalog *self) {
 // ---- Coming and going
 
 static void on_loaded(void *context) {
-  ((entry *)context)->loading = false;
+  entry *self = context;
+  self->loading = false;
+  self->needed_at = clock_seconds();
 }
 
 static void load(void *context) {
@@ -94,7 +97,7 @@ static void on_fetched(void *context, const status *result) {
 
 static status fetch(catalog *self, uint64_t id, service *worker) {
   entry *added = NEW(entry);
-  *added = (entry){.owner = self, .id = id, .loading = true, .needed_at = clock_seconds()};
+  *added = (entry){.owner = self, .id = id, .loading = true};
   Sheaf__V1__DescribeRequest request = SHEAF__V1__DESCRIBE_REQUEST__INIT;
   call_options options = {
       .method = &cluster_describe,
@@ -148,8 +151,7 @@ static bool is_over(const catalog *self, entry *candidate) {
   if (model && (model->workers.count || !sessions_are_idle(model->sessions))) {
     candidate->needed_at = clock_seconds();
   }
-  // A worker joins only with its next report after the load.
-  double spared_seconds = model && find_served(self, model->served.name) ? 10 : ABSENCE_SECONDS;
+  double spared_seconds = model && find_served(self, model->served.name) ? JOINING_SECONDS : ABSENCE_SECONDS;
   return clock_seconds() > candidate->needed_at + spared_seconds;
 }
 

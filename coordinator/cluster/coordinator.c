@@ -59,7 +59,7 @@ static void publish_totals(coordinator *self) {
   for (size_t i = 0; i < self->members.count; i++) {
     const member *each = self->members.items[i];
     if (!each->edition) continue;
-    const worker_report *report = each->latest->report;
+    const worker_report *report = each->latest;
     joined++;
     ready += each->listed && report->state == WORKER_STATE(READY);
     running += report->running;
@@ -92,7 +92,7 @@ static void answer_status(const coordinator *self, call *incoming) {
     const member *each = self->members.items[i];
     sheaf__v1__member__init(reply.members[i] = &rows[i]);
     rows[i].address = byte_string_of(each->address);
-    rows[i].report = each->latest ? each->latest->report : NULL;
+    rows[i].report = each->latest;
     rows[i].problem = byte_string_of(each->listed ? each->problem.message : "no longer listed");
   }
   call_answer(incoming, &reply.base);

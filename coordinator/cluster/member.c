@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/numbers.h"
+#include "base/random.h"
 
 COUNTER(workers_lost_total, "Times that a worker died, hung or was cut off.");
 
@@ -69,12 +70,9 @@ static void set_problem(member *self, status problem) {
   self->problem = problem;
 }
 
-static void on_report(void *context, message *received) {
-  member *self = context;
-  const worker_report *report = ((watch_reply *)received)->report;
-  if (!report) return;
+static void take_report(member *self, const worker_report *report) {
   message_free((message *)self->latest);
-  self->latest = (watch_reply *)message_take(received);
+  self->latest = (worker_report *)message_copy(&report->base);
   self->quiet_beats = self->failures = 0;
   bool ready = report->state == WORKER_STATE(READY);
   if (!ready && report->state != WORKER_STATE(DRAINING)) {
@@ -84,6 +82,15 @@ static void on_report(void *context, message *received) {
   }
   if (!self->edition && ready) set_problem(self, join(self, report));
   if (self->edition) edition_report(self->edition, self->target, report, !ready || !self->listed);
+}
+
+static void on_news(void *context, message *received) {
+  member *self = context;
+  const watch_reply *news = (watch_reply *)received;
+  for (size_t i = 0; self->edition && i < news->n_deliveries; i++) {
+    router_deliver(&self->edition->router, &self->link, news->deliveries[i]);
+  }
+  if (news->report) take_report(self, news->report);
 }
 
 static void on_link_end(void *context, const status *result) {
@@ -106,12 +113,14 @@ static void open_link(member *self) {
   self->link = (worker_link){
       .client = dialer_open(self->shared->dialer, self->address, self->host_name),
       .address = self->address,
+      .feed = secret_bits() | 1,
   };
   Sheaf__V1__WatchRequest request = SHEAF__V1__WATCH_REQUEST__INIT;
+  request.feed = self->link.feed;
   call_options options = {
       .method = &cluster_watch,
       .request = &request.base,
-      .on_reply = on_report,
+      .on_reply = on_news,
       .on_end = on_link_end,
       .context = self,
   };

@@ -28,7 +28,7 @@ typedef struct {
   call *watch;
   int quiet_beats;      // since its last report, or since the link ended
   int failures;         // of links, in a row
-  watch_reply *latest;  // NULL until the link has a report
+  worker_report *latest;  // NULL until the link has a report
   edition *edition;     // NULL unless it has joined
   target *target;
   status problem;

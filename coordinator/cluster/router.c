@@ -19,7 +19,8 @@ typedef struct relay relay;
 typedef struct {
   relay *owner;
   call *inner;
-  uint64_t instance;
+  uint64_t tag, instance, feed;
+  bool on_feed;  // its replies come by `router_deliver`, and those of `inner` must wait for them
   bool replied;
 } attempt;
 
@@ -46,8 +47,16 @@ static void release_hold(relay *self) {
 }
 
 static void drop_attempt(relay *self) {
-  if (self->current) call_cancel(self->current->inner, (status){.code = STATUS_CANCELLED});
+  attempt *dropped = self->current;
+  if (!dropped) return;
   self->current = NULL;
+  map_remove(&self->router->attempts, &dropped->tag, sizeof dropped->tag);
+  call_cancel(dropped->inner, (status){.code = STATUS_CANCELLED});
+}
+
+static void pace(const attempt *self) {
+  // A first token clears a call of suspicion, and must not wait for a slow reader.
+  call_pause(self->inner, self->on_feed || (self->replied && call_backed_up(self->owner->incoming)));
 }
 
 static void conclude(relay *self, status result) {
@@ -81,11 +90,11 @@ static void on_reply(void *context, message *reply) {
     routing_correct(self->router->routing, self->route, reply_cached_tokens(reply));
     self->give_up_at = 0;
     call_get_affinity(self->incoming)->worker = from->instance;
-    call_pause(from->inner, call_paused(self->incoming));
   }
   size_t token_count = replay_note(&self->replay, reply);
   call_record_reply(&self->record, self->replay.cached_tokens, token_count);
   call_reply(self->incoming, reply);
+  if (!from->on_feed) pace(from);
   routing_progress(self->router->routing, self->route, token_count);
   router_obey(self->router);
 }
@@ -136,7 +145,7 @@ static void on_end(void *context, const status *result) {
   attempt *ended = context;
   relay *self = ended->owner;
   if (self->current == ended) {
-    self->current = NULL;
+    drop_attempt(self);
     judge(self, result);
     router_obey(self->router);
   }
@@ -158,15 +167,25 @@ static void note_worker(relay *self, const worker_link *worker) {
 static void run_on(relay *self, const worker_link *worker) {
   note_worker(self, worker);
   attempt *started = NEW(attempt);
-  *started = (attempt){.owner = self, .instance = worker->instance};
+  *started = (attempt){
+      .owner = self,
+      .tag = ++self->router->last_tag,
+      .instance = worker->instance,
+      .feed = worker->feed,
+      .on_feed = call_method(self->incoming) == &inference_decode,
+  };
+  call_origin origin = *call_get_origin(self->incoming);
+  origin.feed = started->feed;
+  origin.tag = started->tag;
   replay_request storage;
   call_options options = {
       .method = call_method(self->incoming),
       .request = replay_build(&self->replay, worker->fingerprint, &storage),
-      .parent = self->incoming,
+      .deadline = call_deadline(self->incoming),
       .on_reply = on_reply,
       .on_end = on_end,
       .context = started,
+      .origin = &origin,
   };
   status result = call_start(worker->client, &options, &started->inner);
   if (result.code != STATUS_OK) {
@@ -176,8 +195,8 @@ static void run_on(relay *self, const worker_link *worker) {
   }
   self->current = started;
   self->holds++;
-  // Its first token clears a call of suspicion, and must not wait for a slow reader.
-  call_pause(started->inner, false);
+  map_put(&self->router->attempts, &started->tag, sizeof started->tag, started);
+  pace(started);
 }
 
 static void obey(relay *self, const routing_order *order) {
@@ -200,6 +219,25 @@ static void obey(relay *self, const routing_order *order) {
 
 void router_obey(router *self) {
   for (routing_order order; routing_next_order(self->routing, &order);) obey(order.call, &order);
+}
+
+void router_deliver(router *self, const worker_link *from, const Sheaf__V1__Delivery *delivery) {
+  attempt *found = map_get(&self->attempts, &delivery->tag, sizeof delivery->tag);
+  if (!found || found->feed != from->feed || !found->on_feed) return;
+  if (delivery->reply.len == 0) {
+    found->on_feed = false;
+    pace(found);
+    return;
+  }
+  message *reply;
+  status result = message_parse(inference_decode.reply_type, delivery->reply, &reply);
+  if (result.code == STATUS_OK) {
+    on_reply(found, reply);
+    message_free(reply);
+  } else {
+    conclude(found->owner, failure(STATUS_INTERNAL, "from a worker: %s", result.message));
+    router_obey(self);
+  }
 }
 
 static status start(service *base, call *incoming) {
@@ -231,17 +269,25 @@ static status start(service *base, call *incoming) {
 
 static void changed(service *base, call *incoming) {
   relay *self = call_state(incoming);
-  if (!call_cancelled(incoming) || !self->route) return;
-  conclude(self, ok());
-  router_obey((router *)base);
+  if (!call_cancelled(incoming)) {
+    if (self->current) pace(self->current);
+  } else if (self->route) {
+    conclude(self, ok());
+    router_obey((router *)base);
+  }
 }
 
 void router_init(router *self, loop *owner, double failover_seconds) {
-  *self = (router){{owner, start, changed}, routing_create(secret_bits()), failover_seconds};
+  *self = (router){
+      .base = {owner, start, changed},
+      .routing = routing_create(secret_bits()),
+      .failover_seconds = failover_seconds,
+  };
 }
 
 void router_deinit(router *self) {
   routing_destroy(self->routing);
+  map_deinit(&self->attempts);
 }
 
 uint64_t router_failover_count(void) {

@@ -6,7 +6,9 @@
 // one unbroken stream.
 #pragma once
 
+#include "base/map.h"
 #include "coordinator/routing/routing.h"
+#include "rpc/cluster.h"
 #include "rpc/inference.h"
 
 // The owner of each of routing's workers.
@@ -15,12 +17,15 @@ typedef struct {
   const char *address;
   char *fingerprint;
   uint64_t instance;
+  uint64_t feed;  // of its Watch call
 } worker_link;
 
 typedef struct {
   service base;
   routing *routing;
   double failover_seconds;  // how long a call may wait for a worker
+  map attempts;  // those that are current, by their tag
+  uint64_t last_tag;
 } router;
 
 void router_init(router *self, loop *owner, double failover_seconds);
@@ -28,6 +33,9 @@ void router_deinit(router *self);
 
 // Carries out routing's orders. It must follow each event that routing is told.
 void router_obey(router *self);
+
+// Takes a reply that came on the worker's Watch (worker/feed.h).
+void router_deliver(router *self, const worker_link *from, const Sheaf__V1__Delivery *delivery);
 
 // Times that a call of any router has gone to another worker.
 uint64_t router_failover_count(void);

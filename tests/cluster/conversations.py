@@ -8,7 +8,6 @@ from tests.cluster.cluster import in_parallel
 from tests.e2e.harness import Completion, wait_for
 
 STREAMS = 32
-TURN_TOKENS = 60
 FIRST_BYTE_TOKEN = 4  # the tiny tokenizer's <0x00>
 
 
@@ -21,6 +20,7 @@ class Outcome:
 @dataclass
 class Conversation:
     seed: int
+    turn_tokens: int
     stop: str = ""  # of the first turn
 
     def hold(self, api, name="", on_reply=lambda: None):
@@ -34,7 +34,7 @@ class Conversation:
                 prompt={"text": " and then"},
                 sampling=sampling,
                 stop=stops,
-                max_tokens=TURN_TOKENS,
+                max_tokens=self.turn_tokens,
                 ignore_eos=True,
                 logprobs=True,
                 metadata=[("x-request-id", f"{self.seed}-{turn}-{name}")],
@@ -51,11 +51,11 @@ class Conversation:
         return outcome
 
 
-def plan(quiet):
+def plan(quiet, turn_tokens):
     """Conversations whose stop string is a long stretch of what they say, and their outcomes."""
 
     def with_stop(seed):
-        conversation = Conversation(seed)
+        conversation = Conversation(seed, turn_tokens)
         text = conversation.hold(quiet.api).turns[0][2]
         conversation.stop = max(text[len(text) // 4 : -2].split("\0"), key=len)
         return conversation, conversation.hold(quiet.api)

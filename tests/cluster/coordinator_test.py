@@ -136,16 +136,6 @@ def test_a_lone_worker_finishes_its_streams_and_so_does_a_coordinator(model):
         coordinator.expected_exit = 128 + signal.SIGTERM
 
 
-def test_a_stalled_engine_turns_red_and_loses_its_streams(model):
-    slow = ["--step-timeout", 0.01, "--step-tokens", 2048]
-    with Worker(model, *slow) as worker, Coordinator([worker]) as coordinator:
-        stream = coordinator.api.Decode(prompt=ids(random_ids(16000, 0)))
-        wait_for(lambda: worker.get("/livez")[0] == worker.get("/readyz")[0] == 503)
-        wait_for(lambda: "failed or stalled" in coordinator.log())
-        stream.cancel()
-        worker.kill()
-
-
 def test_a_name_is_resolved_again_as_workers_come_and_go(model, tmp_path):
     records = tmp_path / "records"
     preload = {

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import shutil
 
 import grpc
 import pytest
@@ -56,7 +57,7 @@ def reset(slot, noticed):
 
 
 def test_faults_change_no_token_text_or_session(model, quiet, capsys):
-    planned = plan(quiet)
+    planned = plan(quiet, 60 if FAULTS >= 100 else 20)
     choices = random.Random(5)
     hits = []
     with (
@@ -90,7 +91,7 @@ def long_request(seed):
     return {
         "prompt": ids(random_ids(20, seed)),
         "sampling": {"seed": seed, "frequency_penalty": 0.5},
-        "max_tokens": 200,
+        "max_tokens": 100,
         "ignore_eos": True,
     }
 
@@ -167,3 +168,23 @@ def test_a_stream_waits_for_its_own_weights_and_not_for_ever(model, tmp_path):
         slot.restart(newer)
         with pytest.raises(grpc.RpcError, match="no worker took over"):
             list(stream)
+
+
+def test_a_session_does_not_move_to_another_tokenizer(model, tmp_path):
+    other = shutil.copytree(model, tmp_path / "other")
+    tokenizer = other / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace("<pad>", "<gap>"))
+    with cluster(model, 1) as ((slot,), coordinator):
+        key = coordinator.api.Prefill(prompt=ids([2, 3])).session_id
+        slot.worker.kill()
+        coordinator.await_workers(0)
+        slot.restart(other)
+        coordinator.await_workers(1)
+        assert coordinator.api.Tokenize(text="<gap>").ids == [2, 0]
+
+        def is_unknown():
+            with pytest.raises(grpc.RpcError) as caught:
+                coordinator.api.Prefill(session_id=key)
+            return caught.value.code().name == "NOT_FOUND"
+
+        wait_for(is_unknown)

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -133,6 +134,7 @@ static char *start_coordinator(const char *program, int worker_port, const cpu_s
   FILE *lines = fopen(log_path, "r");
   unlink(log_path);
   if ((*out = fork()) == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     use_core(cores, 1);
     dup2(log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
@@ -158,6 +160,7 @@ static char *start_coordinator(const char *program, int worker_port, const cpu_s
 
 int main(int argc, char **argv) {
   assert_int_equal(argc, 2);
+  setlinebuf(stdout);
   cpu_set_t cores;
   sched_getaffinity(0, sizeof cores, &cores);
   use_core(&cores, 0);
