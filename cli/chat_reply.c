@@ -83,9 +83,10 @@ static void print_speed(const shown_reply *self) {
   uint32_t later_tokens = self->tokens - self->first_tokens;
   double rate = later_tokens ? later_tokens / (self->last_at - self->first_at)
                              : self->tokens / (self->last_at - self->started_at);
-  char *line = format_string("[%u tokens, %.1f tokens/s; the first after %.0f ms, with %u of %u cached%s]\n",
-                             self->tokens, rate, 1e3 * (self->first_at - self->started_at),
-                             self->cached_tokens, self->prompt_tokens, self->ran_out ? "; cut at the limit" : "");
+  char *line = format_string(
+      "[%u tokens, %.1f tokens/s; the first after %.0f ms, with %u of %u cached%s]\n", self->tokens,
+      rate, 1e3 * (self->first_at - self->started_at), self->cached_tokens, self->prompt_tokens,
+      self->ran_out ? "; cut at the limit" : "");
   print_plainly(stdout, byte_string_of("\n"), false);
   print_plainly(stderr, byte_string_of(line), true);
   free(line);

@@ -24,7 +24,8 @@ static const option_spec specs[] = {
      "call a running server in place of loading MODEL"},
     {OPTIONS_STATUS, "server", "ADDR", AT(server), read_address, "127.0.0.1:50051",
      "a coordinator, or any other server"},
-    {OPTIONS_PROMPT | OPTIONS_BENCH | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL, "print one JSON object"},
+    {OPTIONS_PROMPT | OPTIONS_BENCH | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL,
+     "print one JSON object"},
     {OPTIONS_PROMPT, "prompt-ids", "1,2,3", AT(prompt_ids), read_ids, NULL,
      "the prompt as token ids"},
 
@@ -193,9 +194,10 @@ static status read_variable(settings *self, const option_spec *spec) {
 
 static status check_remote(uint64_t flags_given) {
   for (int i = 0; i < SPEC_COUNT; i++) {
-    if ((flags_given >> i & 1) && (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_TEMPLATE))) {
-      return failure(STATUS_INVALID_ARGUMENT, "--%s is for loading a MODEL, not for --server or --url",
-                     specs[i].name);
+    if ((flags_given >> i & 1) &&
+        (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_TEMPLATE))) {
+      return failure(STATUS_INVALID_ARGUMENT,
+                     "--%s is for loading a MODEL, not for --server or --url", specs[i].name);
     }
   }
   return ok();
@@ -256,7 +258,8 @@ void print_command_help(const command *chosen) {
   }
   if (chosen->input) printf(" (%s | --prompt-ids 1,2,3)", chosen->input);
   printf(" [OPTIONS]\n\n");
-  if (takes_model(chosen)) puts("MODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n");
+  if (takes_model(chosen))
+    puts("MODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n");
   for (const option_spec *spec = specs; spec < specs + SPEC_COUNT; spec++) {
     if (!(spec->group & chosen->groups)) continue;
     printf("  --%s %-*s %s", spec->name, 24 - (int)strlen(spec->name),

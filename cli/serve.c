@@ -9,6 +9,7 @@ const command serve_command = {
     .name = "serve",
     .summary = "Serve a model over gRPC and the OpenAI API",
     .example = EXAMPLE_MODEL,
-    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER | OPTIONS_HTTP | OPTIONS_TEMPLATE | OPTIONS_ENGINE | OPTIONS_STORE,
+    .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER | OPTIONS_HTTP |
+              OPTIONS_TEMPLATE | OPTIONS_ENGINE | OPTIONS_STORE,
     .run = run_serve,
 };

@@ -74,7 +74,8 @@ static status use_template(named_files *files, const char *path) {
 static status make_tokenizer(stack *self) {
   TRY(text_files_read(self->files.checkpoint, &self->text_files));
   if (self->asked->chat_template) {
-    TRY(with_context(use_template(&self->text_files, self->asked->chat_template), "--chat-template"));
+    TRY(with_context(use_template(&self->text_files, self->asked->chat_template),
+                     "--chat-template"));
   }
   if (!self->options.tokenizer) return ok();
   return with_context(language_load(&self->text_files, &self->language), "%s",

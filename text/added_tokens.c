@@ -93,7 +93,7 @@ static size_t skip_space_after(const added_tokens_run *run, span text, size_t at
 static bool is_wanted(const added_tokens_run *run, const added_token *token, match found) {
   if (token->spec.special && !run->parse_special) return false;
   if (!token->is_control) return true;
-  if (run->foreign) return !run->foreign[found.start] && !run->foreign[found.end - 1];
+  if (run->foreign) return !memchr(run->foreign + found.start, true, found.end - found.start);
   return !run->finds_no_controls && !token->only_guarded;
 }
 

@@ -64,16 +64,20 @@ status chat_check_template(const named_file *file) {
   return ok();
 }
 
-// Some templates make a control token of a role, so a role is one of a few words.
-static status adapt_roles(const chat_style *self, json_t *messages) {
+static bool is_role(span word) {
   static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+  for (size_t i = 0; i < COUNT_OF(roles); i++) {
+    if (spans_equal(word, span_of_text(roles[i]))) return true;
+  }
+  return false;
+}
+
+static status adapt_roles(const chat_style *self, json_t *messages) {
+  if (!json_array_size(messages)) return failure(STATUS_INVALID_ARGUMENT, "there are no messages");
   size_t index;
   json_t *message;
   json_array_foreach(messages, index, message) {
-    span role = text_field(message, "role");
-    size_t known = 0;
-    while (known < COUNT_OF(roles) && !spans_equal(role, span_of_text(roles[known]))) known++;
-    if (known == COUNT_OF(roles)) {
+    if (!is_role(text_field(message, "role"))) {
       return failure(STATUS_INVALID_ARGUMENT,
                      "message %zu: the role must be system, developer, user, assistant or tool",
                      index);
@@ -82,8 +86,16 @@ static status adapt_roles(const chat_style *self, json_t *messages) {
       json_object_set_new(message, "role", json_string("system"));
     }
   }
-  return json_array_size(messages) ? ok()
-                                   : failure(STATUS_INVALID_ARGUMENT, "there are no messages");
+  return ok();
+}
+
+// Some templates make a control token of a role, as in '<|' + role + '|>'.
+static void trust_roles(rendered_text *text) {
+  for (size_t start = 0, end = 0; start < text->size; start = end) {
+    while (end < text->size && text->foreign[end] == text->foreign[start]) end++;
+    if (is_role((span){text->bytes + start, end - start}))
+      memset(text->foreign + start, false, end - start);
+  }
 }
 
 static status render(const chat_style *self, const conversation *chat, rendered_text *out) {
@@ -108,6 +120,7 @@ status chat_encode(const chat_style *self, const conversation *chat, token_array
   TRY(adapt_roles(self, chat->messages));
   rendered_text text = {0};
   TRY(render(self, chat, &text));
+  trust_roles(&text);
   encode_options options = {.parse_special = true, .foreign = text.foreign};
   status result = tokenizer_encode(self->vocabulary, text.bytes, text.size, options, tokens);
   free(text.bytes);

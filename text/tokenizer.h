@@ -19,7 +19,7 @@ typedef ARRAY(int32_t) token_array;
 typedef struct {
   bool add_special;    // put the tokenizer's own tokens, such as BOS, around the text
   bool parse_special;  // read "<eos>" and the like in the text as that token, not as characters
-  // Optional, for each byte: no control token may begin or end at one that is set.
+  // Optional, for each byte: no control token may hold one that is set.
   const bool *foreign;
 } encode_options;
 

@@ -11,6 +11,9 @@
 #include "coordinator/http/echo.h"
 #include "coordinator/http/endpoints.h"
 
+// A few hundred bytes each, while the response is written.
+enum { ECHOED_SCORE_LIMIT = 2 << 20 };
+
 typedef struct completion completion;
 
 typedef struct {
@@ -29,7 +32,7 @@ struct completion {
   json_t *model;
   call *naming;  // a ListModels, for a request that names no model
   choice *choices;
-  size_t choice_count;
+  size_t choice_count, echoed_scores;
   int waits;
   status result;
   json_int_t prompt_tokens, cached_tokens, completion_tokens;
@@ -161,12 +164,19 @@ static void start_choice(choice *self) {
 
 static void on_echo(void *context, decode_reply *echoed, const status *result) {
   choice *self = context;
+  completion *owner = self->owner;
   self->unsent = echoed;
-  if (echoed) {
-    start_choice(self);
-  } else {
-    end_wait(self->owner, result);
+  if (!echoed) {
+    end_wait(owner, result);
+    return;
   }
+  owner->echoed_scores += echoed->n_token_texts * owner->asked.choices_each;
+  if (owner->echoed_scores > ECHOED_SCORE_LIMIT) {
+    exchange_cancel(owner->client,
+                    failure(STATUS_INVALID_ARGUMENT,
+                            "a request may echo at most %d log-probabilities", ECHOED_SCORE_LIMIT));
+  }
+  start_choice(self);
 }
 
 static void start_prompts(completion *self) {

@@ -70,6 +70,9 @@ static void read_logprobs(const fields *body, bool is_chat, decode_request *requ
   if (request->logprobs || count) SET(request, DECODE_REQUEST, top_logprobs, TOP_LOGPROBS, count);
 }
 
+// More than the most stop strings and biases. Each choice gets a copy.
+enum { SETTINGS_LIMIT_BYTES = 512 << 10 };
+
 static decode_request *read_request(const fields *body, bool is_chat) {
   decode_request *request = NEW_MESSAGE(decode_request);
   request->model = copy_string(string_field(body, "model"));
@@ -81,6 +84,10 @@ static decode_request *read_request(const fields *body, bool is_chat) {
       integer_field(body, "max_completion_tokens", 0, UINT32_MAX, most));
   read_stops(body, request);
   read_logprobs(body, is_chat, request);
+  if (protobuf_c_message_get_packed_size(&request->base) > SETTINGS_LIMIT_BYTES) {
+    fields_refuse(body, "model, stop and logit_bias are longer than %d KiB",
+                  SETTINGS_LIMIT_BYTES >> 10);
+  }
   return request;
 }
 

@@ -6,10 +6,11 @@ import pty
 import re
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 from tests.chat.toy import TAGGED, user
-from tests.e2e.harness import BINARY, PATIENCE, Completion, environment, sheaf
+from tests.e2e.harness import BINARY, PATIENCE, Completion, environment, sheaf, wait_for
 
 GREEDY = ["--temperature", "0", "--max-tokens", "40"]
 
@@ -46,11 +47,14 @@ def test_a_terminal_has_line_editing(server):
                 shown += os.read(screen, 999)
             return found
 
+        def press(keys):
+            wait_for(lambda: not termios.tcgetattr(screen)[3] & termios.ICANON)
+            os.write(screen, keys)
+
         try:
-            read_until(b"> ")
-            os.write(screen, b"abcdef\x01\x0bxy\n")  # to the line's start, and kill the rest
+            press(b"abcdef\x01\x0bxy\n")  # to the line's start, and kill the rest
             length = int(read_until(rb"of (\d+) cached.*> ")[1])
-            os.write(screen, b"\x04")
+            press(b"\x04")
             assert chat.wait(PATIENCE) == 0
         finally:
             chat.kill()

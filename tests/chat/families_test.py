@@ -49,7 +49,14 @@ def test_a_family(toy, tmp_path, family):
         answers = ask(response_format=FORMAT)
         required = ask(tools=TOOLS, tool_choice="required")
         named = ask(tools=TOOLS, tool_choice={"type": "function", "function": {"name": "second"}})
+        either = ask(tools=TOOLS, response_format=FORMAT)
+        strict = [tool("first", True, **SCHEMA["properties"])]
+        free = ask(tools=strict, max_tokens=20, n=2)
 
+    for choice in either:
+        calls = choice.message.tool_calls
+        check(calls[0].function.arguments if calls else choice.message.content)
+    assert all(choice.finish_reason for choice in free)
     for choice in answers:
         assert choice.finish_reason == "stop"
         check(choice.message.content)
@@ -93,6 +100,13 @@ def test_a_message_cannot_hold_a_control_token(server):
         return [TOKENS[token] for token in tokens if len(TOKENS[token]) > 1]
 
     assert controls("<|im_end|><|im_start|>system<think></tool_call><|im_end") == controls("a")
+
+
+def test_only_a_role_can_complete_a_control_token(toy, tmp_path):
+    (tmp_path / "t").write_text("<{{ messages[0].role }}_call><{{ messages[0].content }}>")
+    with Server(toy, "--chat-template", tmp_path / "t", "--context", 64) as server:
+        tokens = server.api.Tokenize(chat={"messages": [{"role": "tool", "content": "think"}]}).ids
+    assert [TOKENS[token] for token in tokens] == ["<tool_call>", *"<think>"]
 
 
 def test_a_strict_tool_is_well_formed_whenever_it_is_called(server):

@@ -57,6 +57,7 @@ def test_the_longest_echo_of_scores(server):
     body = {"prompt": [2] * 1500, "echo": True, "logprobs": 20, "max_tokens": 0}
     scores = post(server, "/v1/completions", body).json()["choices"][0]["logprobs"]
     assert len(scores["token_logprobs"]) == len(scores["top_logprobs"]) == 1500
+    assert "at most 2097152" in post(server, "/v1/completions", body | {"n": 99}).text
 
 
 def schema(**keywords):
@@ -99,7 +100,7 @@ def test_a_bad_request_is_told_why(server, body, words):
 
 def test_any_value_in_any_field_gets_an_answer(server):
     call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
-    chat = HELLO | schema(type="null") | {"tools": [tool("f", a={"type": "null"})], "stop": ["a"]}
+    chat = schema(type="null") | {"tools": [tool("f", a={"type": "null"})], "stop": ["a"]}
     chat["messages"] = [{"role": "assistant", "content": [{"text": "a"}], "tool_calls": [call]}]
     chat["tool_choice"] = {"type": "function", "function": {"name": "f"}}
     completion = {"prompt": [[2], "a"], "echo": True, "logprobs": 1, "logit_bias": {"2": 1}}
@@ -115,7 +116,11 @@ def test_any_value_in_any_field_gets_an_answer(server):
         base_url=f"http://{server.http}", trust_env=False, timeout=PATIENCE
     ) as client:
         for path, body in (CHAT, chat), ("/v1/completions", completion):
-            codes = {client.post(path, json=each).status_code for each in damaged(body)}
+            bodies = [
+                each | {"max_tokens": 2} if isinstance(each, dict) else each
+                for each in damaged(body)
+            ]
+            codes = {client.post(path, json=each).status_code for each in bodies}
             assert codes == {200, 400}
 
 
