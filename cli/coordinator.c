@@ -30,7 +30,8 @@ static void stop(role *base) {
 }
 
 static status run_coordinator(const settings *asked) {
-  coordinator_role self = {.base = {.takes_text = true, .start = start, .check = check, .stop = stop}};
+  coordinator_role self = {
+      .base = {.takes_text = true, .start = start, .check = check, .stop = stop}};
   return daemon_run(asked, &self.base);
 }
 

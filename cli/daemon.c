@@ -61,7 +61,8 @@ static status open_http(daemon_parts *self) {
   TRY(guard_check_address(self->guard, asked->http));
   http_options options = {asked->http, asked->stall_timeout, self->guard};
   TRY(http_server_create(&options, &self->gate.base, &self->http));
-  log_info("HTTP port on %.*s:%d", host_length(asked->http), asked->http, http_server_port(self->http));
+  log_info("HTTP port on %.*s:%d", host_length(asked->http), asked->http,
+           http_server_port(self->http));
   return ok();
 }
 
@@ -71,7 +72,8 @@ static status open_ports(daemon_parts *self) {
   TRY(with_context(admin_create(asked->admin, &self->admin), "--admin"));
   log_info("admin port on %.*s:%d", host_length(asked->admin), asked->admin,
            admin_port(self->admin));
-  server_options options = {asked->listen, asked->stall_timeout, self->guard, self->role->is_worker};
+  server_options options = {asked->listen, asked->stall_timeout, self->guard,
+                            self->role->is_worker};
   TRY(with_context(server_create(&options, &self->gate.base, &self->server), "--listen"));
   log_info("gRPC port on %.*s:%d", host_length(asked->listen), asked->listen,
            server_port(self->server));
@@ -93,7 +95,9 @@ static void print_curl(const daemon_parts *self) {
                             http_server_port(self->http));
   printf("  curl ");
   print_shell_word(url);
-  printf(" -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], \"max_tokens\": 32}'\n\n");
+  printf(
+      " -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], \"max_tokens\": "
+      "32}'\n\n");
   free(url);
 }
 

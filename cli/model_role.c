@@ -42,6 +42,7 @@ static void stop(role *base) {
 
 status serve_model(const settings *asked, bool is_worker) {
   model_role self = {
-      .base = {.is_worker = is_worker, .start = start, .check = check, .drain = drain, .stop = stop}};
+      .base = {
+          .is_worker = is_worker, .start = start, .check = check, .drain = drain, .stop = stop}};
   return daemon_run(asked, &self.base);
 }

@@ -14,8 +14,8 @@
 typedef struct stack stack;
 
 typedef struct {
-  bool tokenizer;         // load it, if the checkpoint has one
-  bool fingerprint;       // which reads every byte of the checkpoint
+  bool tokenizer;          // load it, if the checkpoint has one
+  bool fingerprint;        // which reads every byte of the checkpoint
   session_keeper *keeper;  // a server's, which also logs its calls; NULL: sessions of its own
 } stack_options;
 

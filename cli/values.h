@@ -7,17 +7,17 @@
 
 typedef status value_reader(const char *text, void *field);
 
-value_reader read_switch;    // bool
-value_reader read_count;     // int, from 0
-value_reader read_positive;  // int, from 1
-value_reader read_seed;      // uint64_t
-value_reader read_real;      // double
-value_reader read_seconds;   // double, from 0
-value_reader read_timeout;   // double, above 0
-value_reader read_size;      // size_t
-value_reader read_text;      // const char *
-value_reader read_address;   // const char *: HOST:PORT
-value_reader read_head;      // const char *
+value_reader read_switch;      // bool
+value_reader read_count;       // int, from 0
+value_reader read_positive;    // int, from 1
+value_reader read_seed;        // uint64_t
+value_reader read_real;        // double
+value_reader read_seconds;     // double, from 0
+value_reader read_timeout;     // double, above 0
+value_reader read_size;        // size_t
+value_reader read_text;        // const char *
+value_reader read_address;     // const char *: HOST:PORT
+value_reader read_head;        // const char *
 value_reader read_log_format;  // const char *
-value_reader read_device;    // int
-value_reader read_ids;       // id_list
+value_reader read_device;      // int
+value_reader read_ids;         // id_list

@@ -34,6 +34,9 @@ typedef struct {
   // At most one reply waits for its caller. This adds the next to it; without it, the next replaces
   // it. Both come from `message_copy`.
   void (*merge)(message *waiting, message *next);
+  // A gRPC client reads its replies as they come, and so merges all that came while the loop was
+  // busy. Its sender must bound them.
+  bool read_eagerly;
 } method;
 
 // The first member of whatever answers calls.

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <ctype.h>
 #include <grpc/credentials.h>
+#include <semaphore.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -21,6 +22,8 @@ struct dialer {
   secret_file files[FILE_COUNT];
   char *authorization;  // or NULL
   grpc_channel_credentials *credentials;
+  size_t opened_count;
+  sem_t client_gone;  // posted for each of those
 };
 
 typedef struct {
@@ -76,6 +79,7 @@ static status load(dialer *self) {
 status dialer_create(loop *owner, const client_options *options, dialer **out) {
   dialer *self = NEW(dialer);
   *self = (dialer){.loop = owner, .wire = wire_create(owner), .relays = true};
+  sem_init(&self->client_gone, 0, 0);
   self->files[API_KEY].path = options->api_key;
   self->files[AUTHORITY].path = options->authority;
   self->files[CERTIFICATE].path = options->certificate;
@@ -91,10 +95,11 @@ status dialer_create(loop *owner, const client_options *options, dialer **out) {
 
 void dialer_destroy(dialer *self) {
   if (!self) return;
-  loop_settle(self->loop);
+  while (self->opened_count > 0) self->opened_count -= sem_wait(&self->client_gone) == 0;
   grpc_channel_credentials_release(self->credentials);
   wire_destroy(self->wire);
   for (int i = 0; i < FILE_COUNT; i++) secret_file_deinit(&self->files[i]);
+  sem_destroy(&self->client_gone);
   free(self->authorization);
   free(self);
 }
@@ -103,6 +108,7 @@ static void release_hold(void *context) {
   client *self = context;
   if (--self->holds > 0) return;
   grpc_channel_destroy(self->channel);
+  sem_post(&self->dialer->client_gone);
   free(self);
 }
 
@@ -112,6 +118,7 @@ static status start(service *base, call *incoming) {
   self->holds++;
   client_call_options options = {
       .channel = self->channel,
+      .loop = base->loop,
       .wire = self->dialer->wire,
       .authorization = self->dialer->authorization,
       .relays = self->dialer->relays,
@@ -137,6 +144,7 @@ service *dialer_open(dialer *self, const char *address, const char *host_name) {
   };
   bool renamed = host_name && self->files[AUTHORITY].path;
   grpc_channel_args given = {COUNT_OF(arguments) - !renamed, arguments};
+  self->opened_count++;
   client *opened = NEW(client);
   *opened = (client){
       .base = {.loop = self->loop, .start = start, .changed = client_call_changed},

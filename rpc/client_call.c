@@ -7,6 +7,7 @@
 
 typedef struct {
   call *incoming;
+  loop *loop;
   loop_task *on_gone;
   void *context;
   grpc_metadata sent[4];
@@ -48,11 +49,14 @@ static void settle(void *context) {
   free(self);
 }
 
+static void stop_reading(client_call *self) {
+  loop_post(self->loop, settle, self);
+}
+
 static void read_next(client_call *self) {
-  self->suspended = false;
   if (call_cancelled(self->incoming)) {
-    settle(self);
-  } else if (call_backed_up(self->incoming)) {
+    stop_reading(self);
+  } else if (call_backed_up(self->incoming) && !self->read.off_loop) {
     self->suspended = true;
   } else {
     grpc_op read = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&self->reply}};
@@ -63,7 +67,7 @@ static void read_next(client_call *self) {
 static void on_read(void *context) {
   client_call *self = context;
   if (!self->reply) {
-    settle(self);
+    stop_reading(self);
     return;
   }
   message *reply;
@@ -72,7 +76,7 @@ static void on_read(void *context) {
   if (result.code != STATUS_OK) {
     self->fault = failure(STATUS_INTERNAL, "from the server: %s", result.message);
     grpc_call_cancel(self->rpc, NULL);
-    settle(self);
+    stop_reading(self);
     return;
   }
   self->replied = true;
@@ -100,12 +104,14 @@ static void add_headers(client_call *self, const client_call_options *options) {
 void client_call_start(const client_call_options *options, call *incoming) {
   client_call *self = NEW(client_call);
   self->incoming = incoming;
+  self->loop = options->loop;
   self->on_gone = options->on_gone;
   self->context = options->context;
   add_headers(self, options);
   self->request = wire_pack(call_request(incoming));
   self->opened = self->closed = (completion){.task = settle, .context = self};
-  self->read = (completion){.task = on_read, .context = self};
+  self->read = (completion){
+      .task = on_read, .context = self, .off_loop = call_method(incoming)->read_eagerly};
   self->pending = 3;
   self->rpc = grpc_channel_create_call(options->channel, NULL, GRPC_PROPAGATE_DEFAULTS,
                                        wire_queue(options->wire),
@@ -133,5 +139,7 @@ void client_call_changed(service *base, call *incoming) {
   (void)base;
   client_call *self = call_state(incoming);
   if (call_cancelled(incoming)) grpc_call_cancel(self->rpc, NULL);
-  if (self->suspended) read_next(self);
+  if (!self->suspended) return;
+  self->suspended = false;
+  read_next(self);
 }

@@ -1,5 +1,5 @@
 // One gRPC call on the client: it sends the request, and reads replies as fast as the caller takes
-// them. It lives on the loop and frees itself.
+// them. It frees itself, and lives on the loop but for the reads of a `read_eagerly` method.
 #pragma once
 
 #include "rpc/call.h"
@@ -7,6 +7,7 @@
 
 typedef struct {
   grpc_channel *channel;
+  loop *loop;
   wire *wire;
   const char *authorization;  // optional: that header's value
   bool relays;                // names the call's tenant

@@ -1,11 +1,5 @@
 #include "rpc/inference.h"
 
-#include "base/memory.h"
-
-static void append_text(byte_string *text, byte_string more) {
-  text->data = list_join(text->data, &text->len, more.data, more.len, 1);
-}
-
 static void merge_decode_replies(message *waiting, message *next) {
   decode_reply *into = (decode_reply *)waiting, *from = (decode_reply *)next;
   MOVE_ITEMS(into, from, tokens);
@@ -14,8 +8,8 @@ static void merge_decode_replies(message *waiting, message *next) {
   MOVE_ITEMS(into, from, top_tokens);
   MOVE_ITEMS(into, from, top_logprobs);
   MOVE_ITEMS(into, from, token_texts);
-  append_text(&into->text, from->text);
-  append_text(&into->reasoning, from->reasoning);
+  byte_string_append(&into->text, from->text);
+  byte_string_append(&into->reasoning, from->reasoning);
   into->length = from->length;
   into->finish_reason = from->finish_reason;
   if (from->usage) {
@@ -38,6 +32,11 @@ const method inference_tokenize = {INFERENCE_METHOD(Tokenize, tokenize)};
 const method inference_detokenize = {INFERENCE_METHOD(Detokenize, detokenize)};
 
 const method *const inference_methods[] = {
-    &inference_prefill,     &inference_decode,   &inference_release,
-    &inference_list_models, &inference_tokenize, &inference_detokenize, NULL,
+    &inference_prefill,
+    &inference_decode,
+    &inference_release,
+    &inference_list_models,
+    &inference_tokenize,
+    &inference_detokenize,
+    NULL,
 };

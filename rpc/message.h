@@ -39,10 +39,15 @@ message *message_take(message *original);
 void *list_join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes);
 
 // What the items point to changes owner too.
-#define MOVE_ITEMS(into, from, list)                                                       \
+#define MOVE_ITEMS(into, from, list)                                                           \
   ((into)->list = (__typeof__((into)->list))list_join((void *)(into)->list, &(into)->n_##list, \
-                                                 (void *)(from)->list, (from)->n_##list, sizeof *(into)->list),  \
+                                                      (void *)(from)->list, (from)->n_##list,  \
+                                                      sizeof *(into)->list),                   \
    (from)->n_##list = 0)
+
+static inline void byte_string_append(byte_string *text, byte_string more) {
+  text->data = list_join(text->data, &text->len, more.data, more.len, 1);
+}
 
 // Releases a parsed or copied message. Accepts NULL.
 void message_free(message *self);

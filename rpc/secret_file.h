@@ -1,4 +1,5 @@
-// A small file of keys or certificates that is replaced while the server runs. One thread at a time.
+// A small file of keys or certificates that is replaced while the server runs. One thread at a
+// time.
 #pragma once
 
 #include <sys/stat.h>

@@ -1,6 +1,7 @@
 #include "rpc/wire.h"
 
 #include <grpc/byte_buffer_reader.h>
+#include <openssl/crypto.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -12,9 +13,11 @@ struct wire {
   grpc_completion_queue *queue;
 };
 
-// gRPC's own log would repeat what statuses say, in another format. GRPC_VERBOSITY turns it on.
-__attribute__((constructor)) static void silence_grpc(void) {
+__attribute__((constructor)) static void prepare_libraries(void) {
+  // gRPC's own log would repeat what statuses say, in another format.
   setenv("GRPC_VERBOSITY", "NONE", false);
+  // Its threads may still be in a handshake when the process exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 
 static void poll_queue(void *context) {
@@ -25,7 +28,11 @@ static void poll_queue(void *context) {
     if (event.type != GRPC_OP_COMPLETE) return;
     completion *done = event.tag;
     done->succeeded = event.success;
-    loop_post(self->owner, done->task, done->context);
+    if (done->off_loop) {
+      done->task(done->context);
+    } else {
+      loop_post(self->owner, done->task, done->context);
+    }
   }
 }
 

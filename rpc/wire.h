@@ -18,6 +18,7 @@ typedef struct {
   loop_task *task;
   void *context;
   bool succeeded;
+  bool off_loop;  // the task runs at once, on the queue's own thread
 } completion;
 
 // Holds gRPC initialized until `wire_destroy`.

@@ -111,9 +111,10 @@ status complete_scoring(prefill_request *request, size_t kept, size_t length) {
 }
 
 status check_top_logprobs(const served_model *served, bool logprobs, uint32_t top_count) {
-  if (top_count && !logprobs) return failure(STATUS_INVALID_ARGUMENT, "top_logprobs needs logprobs");
-  return check_range("top_logprobs", top_count, 0, MIN((uint32_t)TOP_LIMIT, served->vocabulary_size),
-                     "from 0 to 20");
+  if (top_count && !logprobs)
+    return failure(STATUS_INVALID_ARGUMENT, "top_logprobs needs logprobs");
+  return check_range("top_logprobs", top_count, 0,
+                     MIN((uint32_t)TOP_LIMIT, served->vocabulary_size), "from 0 to 20");
 }
 
 static status check_biases(const served_model *served, const Sheaf__V1__Sampling *rules) {
@@ -132,7 +133,9 @@ status check_decode_extras(const served_model *served, const decode_request *req
   TRY(check_biases(served, request->sampling));
   size_t grammar_bytes = request->reply_format ? request->reply_format->grammar.len : 0;
   if (grammar_bytes && request->ignore_eos) {
-    return failure(STATUS_INVALID_ARGUMENT, "ignore_eos cannot go with a schema or a required tool");
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "ignore_eos cannot go with a schema or a required tool");
   }
-  return check_range("the size of the grammar", grammar_bytes, 0, GRAMMAR_LIMIT_BYTES, "at most 1 MiB");
+  return check_range("the size of the grammar", grammar_bytes, 0, GRAMMAR_LIMIT_BYTES,
+                     "at most 1 MiB");
 }

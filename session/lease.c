@@ -98,7 +98,8 @@ static void flush_holder(const lease *self) {
 lease *lease_create(session_keeper *keeper, const session_key *key,
                     void (*on_done)(void *context, const status *result), void *context) {
   lease *self = NEW(lease);
-  *self = (lease){.keeper = keeper, .key = *key, .on_done = on_done, .context = context, .holds = 1};
+  *self =
+      (lease){.keeper = keeper, .key = *key, .on_done = on_done, .context = context, .holds = 1};
   return self;
 }
 

@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
@@ -42,7 +43,8 @@ static void set_held(memory_store *self, session *entry, bool held) {
 
 static token_list copy_tokens(const token_list *tokens) {
   size_t count = tokens->count;
-  return (token_list){count ? duplicate(tokens->items, count * sizeof(int32_t)) : NULL, count, count};
+  return (token_list){count ? duplicate(tokens->items, count * sizeof(int32_t)) : NULL, count,
+                      count};
 }
 
 static void set_tokens(memory_store *self, session *entry, const token_list *tokens) {
@@ -97,7 +99,8 @@ static status read_session(memory_store *self, const session_key *key, bool crea
   session *entry = find(self, key);
   if (!entry) return UNKNOWN_SESSION;
   set_held(self, entry, entry->held);
-  size_t spare_tokens = self->limits.total_tokens - MIN(self->total_tokens, self->limits.total_tokens);
+  size_t spare_tokens =
+      self->limits.total_tokens - MIN(self->total_tokens, self->limits.total_tokens);
   *out = (opened_session){
       .claim = {++entry->last_drawn, entry->finished},
       .tokens = copy_tokens(&entry->tokens),
@@ -152,6 +155,7 @@ static void drop_all(void *context) {
 static void destroy(session_store *base) {
   memory_store *self = (memory_store *)base;
   loop_invoke(self->loop, drop_all, self);
+  assert(self->by_key.count == 0);
   map_deinit(&self->by_key);
   tally_deinit(&self->counts);
   free(self);

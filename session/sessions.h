@@ -1,4 +1,5 @@
-// The top layer of a model's stack: it checks requests, fills in their defaults, and keeps sessions.
+// The top layer of a model's stack: it checks requests, fills in their defaults, and keeps
+// sessions.
 //
 // It answers Release and ListModels itself, and turns Prefill and Decode into the stateless calls
 // that rpc/inference.h describes. A `text` prompt first goes through Tokenize on the layer below.

@@ -73,13 +73,14 @@ typedef struct {
 } session_limits;
 
 #define DEFAULT_SESSION_LIMITS \
-  ((session_limits){.idle_seconds = 3600, .count = 100000, .total_tokens = 1 << 28, .streams = 4096})
+  ((session_limits){           \
+      .idle_seconds = 3600, .count = 100000, .total_tokens = 1 << 28, .streams = 4096})
 
 session_store *memory_store_create(loop *owner, session_limits limits);
 
 // `url` is valkey[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]. `authority` is the path of the
-// certificate that vouches for a valkeys:// server, or NULL for the system's. It connects when it is
-// needed, and while it can't, operations fail with UNAVAILABLE.
+// certificate that vouches for a valkeys:// server, or NULL for the system's. It connects when it
+// is needed, and while it can't, operations fail with UNAVAILABLE.
 MUST_USE status valkey_store_create(loop *owner, const char *url, const char *authority,
                                     session_limits limits, session_store **out);
 
@@ -88,7 +89,8 @@ MUST_USE status valkey_store_create(loop *owner, const char *url, const char *au
   failure(STATUS_NOT_FOUND, "unknown session: it may have expired or been released")
 #define RELEASED failure(STATUS_ABORTED, "the session was released")
 #define SUPERSEDED failure(STATUS_ABORTED, "a newer call has taken over the session")
-#define OUTDATED failure(STATUS_ABORTED, "another call on the session finished after this one began")
-#define TOO_MANY_SESSIONS(count)                                                               \
-  failure(STATUS_RESOURCE_EXHAUSTED, "a tenant may keep %zu sessions: release one, or retry later", \
-          count)
+#define OUTDATED \
+  failure(STATUS_ABORTED, "another call on the session finished after this one began")
+#define TOO_MANY_SESSIONS(count)     \
+  failure(STATUS_RESOURCE_EXHAUSTED, \
+          "a tenant may keep %zu sessions: release one, or retry later", count)

@@ -236,12 +236,14 @@ static status read_prompt(turn *self) {
       return prompt->text.len > 0 ? tokenize(self, prompt->text, NULL) : run(self, NULL, 0);
     case SHEAF__V1__PROMPT__KIND_CHAT:
       if (self->asked.has_offset) {
-        return failure(STATUS_INVALID_ARGUMENT, "a chat replaces the session, so it takes no offset");
+        return failure(STATUS_INVALID_ARGUMENT,
+                       "a chat replaces the session, so it takes no offset");
       }
       self->kept = 0;
       return tokenize(self, (byte_string){0}, prompt->chat);
     default:
-      return failure(STATUS_INVALID_ARGUMENT, "the prompt is empty: it needs tokens, text or a chat");
+      return failure(STATUS_INVALID_ARGUMENT,
+                     "the prompt is empty: it needs tokens, text or a chat");
   }
 }
 

@@ -180,8 +180,8 @@ static void on_resolved(void *context) {
 static void resolve(void *context) {
   valkey *self = context;
   char *port = format_string("%d", self->url.port);
-  self->resolve_error = getaddrinfo(self->url.host, port,
-                                    &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &self->addresses);
+  self->resolve_error = getaddrinfo(
+      self->url.host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &self->addresses);
   free(port);
   loop_post(self->loop, on_resolved, self);
 }
@@ -231,7 +231,8 @@ void valkey_send(valkey *self, const byte_string *words, int count, valkey_done 
 static status create_tls(const char *authority, SSL_CTX **out) {
   *out = SSL_CTX_new(TLS_client_method());
   SSL_CTX_set_verify(*out, SSL_VERIFY_PEER, NULL);
-  if (authority ? SSL_CTX_load_verify_file(*out, authority) : SSL_CTX_set_default_verify_paths(*out)) {
+  if (authority ? SSL_CTX_load_verify_file(*out, authority)
+                : SSL_CTX_set_default_verify_paths(*out)) {
     return ok();
   }
   return failure(STATUS_INVALID_ARGUMENT, "cannot read certificates from %s",

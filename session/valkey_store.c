@@ -7,24 +7,25 @@
 #include "session/store.h"
 #include "session/valkey.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tokens are stored as they are in memory");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "tokens are stored as they are in memory");
 
 // A held session outlives this many missed renewals, however short its time to live.
 enum { RENEWALS_SPARED = 30 };
 
 // KEYS are the record and its tenant's index. ARGV starts with the id and the milliseconds to live.
 // A script's answer is a word, or the record that it opened.
-#define PRELUDE                                                                            \
-  "local record, index, id, life = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2])\n"         \
-  "local time = redis.call('TIME')\n"                                                      \
-  "local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"                              \
-  "local function keep(span)\n"                                                            \
-  "  redis.call('PEXPIRE', record, span)\n"                                                \
-  "  redis.call('ZADD', index, now + span, id)\n"                                          \
-  "  if redis.call('PTTL', index) < span then redis.call('PEXPIRE', index, span) end\n"    \
-  "end\n"                                                                                  \
-  "local version, epoch, finished =\n"                                                     \
-  "  unpack(redis.call('HMGET', record, 'version', 'epoch', 'finished'))\n"                \
+#define PRELUDE                                                                         \
+  "local record, index, id, life = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2])\n"      \
+  "local time = redis.call('TIME')\n"                                                   \
+  "local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"                           \
+  "local function keep(span)\n"                                                         \
+  "  redis.call('PEXPIRE', record, span)\n"                                             \
+  "  redis.call('ZADD', index, now + span, id)\n"                                       \
+  "  if redis.call('PTTL', index) < span then redis.call('PEXPIRE', index, span) end\n" \
+  "end\n"                                                                               \
+  "local version, epoch, finished =\n"                                                  \
+  "  unpack(redis.call('HMGET', record, 'version', 'epoch', 'finished'))\n"             \
   "if version and version ~= '1' then return 'version' end\n"
 
 // The first line has Valkey refuse a script, before it changes anything, when memory is full.
@@ -93,7 +94,8 @@ static status read_word(const valkey_store *self, const char *word) {
 static status read_record(const redisReply *reply, opened_session *out) {
   redisReply *const *fields = reply->element;
   bool whole = reply->type == REDIS_REPLY_ARRAY && reply->elements == 4;
-  for (size_t i = 0; whole && i < reply->elements; i++) whole = fields[i]->type == REDIS_REPLY_STRING;
+  for (size_t i = 0; whole && i < reply->elements; i++)
+    whole = fields[i]->type == REDIS_REPLY_STRING;
   if (!whole || fields[3]->len % sizeof(int32_t) != 0) {
     return failure(STATUS_DATA_LOSS, "the session's record is damaged");
   }
@@ -123,7 +125,8 @@ static void run(session_store *base, const char *script, const session_key *key,
   char record[sizeof *key + 16], index[sizeof *key + 16], numbers[1 + COUNT_OF(given.numbers)][24];
   snprintf(record, sizeof record, "sheaf:{%s}:%s", key->tenant, key->id);
   snprintf(index, sizeof index, "sheaf:{%s}:index", key->tenant);
-  double life_seconds = MAX(self->limits.idle_seconds, held ? RENEWALS_SPARED * RENEWAL_SECONDS : 0);
+  double life_seconds =
+      MAX(self->limits.idle_seconds, held ? RENEWALS_SPARED * RENEWAL_SECONDS : 0);
   snprintf(numbers[0], sizeof numbers[0], "%.0f", ceil(1000 * life_seconds));
 
   const char *texts[] = {"EVAL", script, "2", record, index, key->id, numbers[0]};
@@ -172,7 +175,8 @@ status valkey_store_create(loop *owner, const char *url, const char *authority,
   valkey *connection;
   TRY(valkey_create(owner, url, authority, &connection));
   valkey_store *self = NEW(valkey_store);
-  *self = (valkey_store){{open_session, write_session, remove_session, destroy}, connection, limits};
+  *self =
+      (valkey_store){{open_session, write_session, remove_session, destroy}, connection, limits};
   *out = &self->base;
   return ok();
 }

@@ -172,7 +172,9 @@ static void submit_steps(engine *self) {
 static void deliver(engine *self, const sequence_report *report) {
   job *owner = report->owner;
   if (report->outcome == OUTCOME_FAILED) {
-    finish(self, owner, failure(STATUS_INTERNAL, "the model gave a logit that is not finite%s", owner->guide ? ", or the grammar allows no token" : ""));
+    finish(self, owner,
+           failure(STATUS_INTERNAL, "the model gave a logit that is not finite%s",
+                   owner->guide ? ", or the grammar allows no token" : ""));
     return;
   }
   job_reply(owner, report);
@@ -267,7 +269,9 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
                              .cache_tokens = cache_tokens(capacity)};
   self->runner = model_runner;
   self->scheduler = scheduler_create(capacity, options->end_tokens, options->end_token_count);
-  self->guides = guide_maker_create(&(guide_options){options->text_files, options->vocabulary_size, options->end_tokens, options->end_token_count});
+  self->guides =
+      guide_maker_create(&(guide_options){options->text_files, options->vocabulary_size,
+                                          options->end_tokens, options->end_token_count});
   TAILQ_INIT(&self->arrivals);
   TAILQ_INIT(&self->jobs);
   pthread_mutex_init(&self->lock, NULL);

@@ -38,18 +38,18 @@ uint64_t feed_id(const feed *self) {
 }
 
 static void deliver(const rider *self, byte_string packed) {
-  Sheaf__V1__Delivery only = SHEAF__V1__DELIVERY__INIT, *deliveries = &only;
-  only.tag = call_get_origin(self->incoming)->tag;
-  only.reply = packed;
   watch_reply reply = SHEAF__V1__WATCH_RESPONSE__INIT;
-  reply.n_deliveries = 1;
-  reply.deliveries = &deliveries;
+  reply.n_tags = reply.n_sizes = 1;
+  reply.tags = &(uint64_t){call_get_origin(self->incoming)->tag};
+  reply.sizes = &(uint32_t){packed.len};
+  reply.replies = packed;
   call_reply(self->feed->watch, &reply.base);
 }
 
 static void on_reply(void *context, message *reply) {
   rider *self = context;
-  if (self->feed && (((decode_reply *)reply)->finish_reason || self->carried_bytes > RIDE_LIMIT_BYTES)) {
+  if (self->feed &&
+      (((decode_reply *)reply)->finish_reason || self->carried_bytes > RIDE_LIMIT_BYTES)) {
     deliver(self, (byte_string){0});
     alight(self);
   }

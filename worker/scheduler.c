@@ -115,7 +115,8 @@ static void start(scheduler *self, sequence *next) {
                (slot_history){next->slot, next->tokens, next->length, next->generated_from});
   }
   if (next->bias_count) {
-    ARRAY_PUSH(&self->tables, (slot_table){next->slot, next->biases, .bias_count = next->bias_count});
+    ARRAY_PUSH(&self->tables,
+               (slot_table){next->slot, next->biases, .bias_count = next->bias_count});
   }
 }
 

@@ -21,8 +21,8 @@ typedef struct {
   const int32_t *tokens;
   int token_count;
   int generated_count;  // of those, the last so many, which an earlier call generated
-  int score_from;  // without `max_tokens`, the position of the first token to score; 0: none
-  int max_tokens;  // 0: it only computes its tokens
+  int score_from;       // without `max_tokens`, the position of the first token to score; 0: none
+  int max_tokens;       // 0: it only computes its tokens
   sampling sampling;
   bool ignore_eos;
   int top_count;  // as in a step

@@ -132,7 +132,7 @@ static const entry *usable(const entry *at) {
   return at;
 }
 
-#define FOR_EACH_EDITION(each, self)                           \
+#define FOR_EACH_EDITION(each, self)                                   \
   for (const entry *each = usable(LIST_FIRST(&(self)->entries)); each; \
        each = usable(LIST_NEXT(each, others)))
 
@@ -151,7 +151,8 @@ static bool is_over(const catalog *self, entry *candidate) {
   if (model && (model->workers.count || !sessions_are_idle(model->sessions))) {
     candidate->needed_at = clock_seconds();
   }
-  double spared_seconds = model && find_served(self, model->served.name) ? JOINING_SECONDS : ABSENCE_SECONDS;
+  double spared_seconds =
+      model && find_served(self, model->served.name) ? JOINING_SECONDS : ABSENCE_SECONDS;
   return clock_seconds() > candidate->needed_at + spared_seconds;
 }
 

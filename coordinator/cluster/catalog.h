@@ -1,7 +1,8 @@
 // The editions that a coordinator knows, and which of them a call is for. It lives on the loop.
 //
-// An edition is fetched from the first worker that has it. It outlasts its workers, so that its calls
-// get UNAVAILABLE and not NOT_FOUND, until another of its name has taken over or an hour has passed.
+// An edition is fetched from the first worker that has it. It outlasts its workers, so that its
+// calls get UNAVAILABLE and not NOT_FOUND, until another of its name has taken over or an hour has
+// passed.
 #pragma once
 
 #include "coordinator/cluster/edition.h"

@@ -101,7 +101,8 @@ void edition_report(edition *self, target *worker, const worker_report *report, 
 void edition_remove_worker(edition *self, target *worker, bool crashed) {
   size_t kept = 0;
   for (size_t i = 0; i < self->workers.count; i++) {
-    if (self->workers.items[i].target != worker) self->workers.items[kept++] = self->workers.items[i];
+    if (self->workers.items[i].target != worker)
+      self->workers.items[kept++] = self->workers.items[i];
   }
   self->workers.count = kept;
   update_context(self);

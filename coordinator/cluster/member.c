@@ -87,9 +87,7 @@ static void take_report(member *self, const worker_report *report) {
 static void on_news(void *context, message *received) {
   member *self = context;
   const watch_reply *news = (watch_reply *)received;
-  for (size_t i = 0; self->edition && i < news->n_deliveries; i++) {
-    router_deliver(&self->edition->router, &self->link, news->deliveries[i]);
-  }
+  if (self->edition) router_deliver(&self->edition->router, &self->link, news);
   if (news->report) take_report(self, news->report);
 }
 

@@ -1,8 +1,8 @@
-// One address at which a worker may be: its link, its reports, and its place in an edition. It lives
-// on the loop.
+// One address at which a worker may be: its link, its reports, and its place in an edition. It
+// lives on the loop.
 //
-// Each link is a new connection, since the old one may be cut with no word from the network. Time is
-// counted in beats, so a pause of this process is never taken for a worker's silence.
+// Each link is a new connection, since the old one may be cut with no word from the network. Time
+// is counted in beats, so a pause of this process is never taken for a worker's silence.
 #pragma once
 
 #include "base/map.h"
@@ -26,10 +26,10 @@ typedef struct {
 
   worker_link link;
   call *watch;
-  int quiet_beats;      // since its last report, or since the link ended
-  int failures;         // of links, in a row
+  int quiet_beats;        // since its last report, or since the link ended
+  int failures;           // of links, in a row
   worker_report *latest;  // NULL until the link has a report
-  edition *edition;     // NULL unless it has joined
+  edition *edition;       // NULL unless it has joined
   target *target;
   status problem;
 } member;

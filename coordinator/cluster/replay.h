@@ -10,7 +10,7 @@ typedef struct {
   const message *request;  // borrowed
   const Sheaf__V1__Tokens *prompt;
   uint32_t max_tokens;
-  ARRAY(int32_t) tokens;  // the prompt and those generated; empty before the first
+  ARRAY(int32_t) tokens;   // the prompt and those generated; empty before the first
   uint32_t cached_tokens;  // of the prompt, on the first worker that replied
   bool complete;           // the last reply has come
 } replay;

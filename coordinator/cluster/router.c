@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/metrics.h"
+#include "base/numbers.h"
 #include "base/random.h"
 #include "coordinator/cluster/replay.h"
 #include "rpc/call_record.h"
@@ -56,7 +57,8 @@ static void drop_attempt(relay *self) {
 
 static void pace(const attempt *self) {
   // A first token clears a call of suspicion, and must not wait for a slow reader.
-  call_pause(self->inner, self->on_feed || (self->replied && call_backed_up(self->owner->incoming)));
+  call_pause(self->inner,
+             self->on_feed || (self->replied && call_backed_up(self->owner->incoming)));
 }
 
 static void conclude(relay *self, status result) {
@@ -221,22 +223,31 @@ void router_obey(router *self) {
   for (routing_order order; routing_next_order(self->routing, &order);) obey(order.call, &order);
 }
 
-void router_deliver(router *self, const worker_link *from, const Sheaf__V1__Delivery *delivery) {
-  attempt *found = map_get(&self->attempts, &delivery->tag, sizeof delivery->tag);
+static void deliver(router *self, const worker_link *from, uint64_t tag, byte_string packed) {
+  attempt *found = map_get(&self->attempts, &tag, sizeof tag);
   if (!found || found->feed != from->feed || !found->on_feed) return;
-  if (delivery->reply.len == 0) {
+  if (packed.len == 0) {
     found->on_feed = false;
     pace(found);
     return;
   }
   message *reply;
-  status result = message_parse(inference_decode.reply_type, delivery->reply, &reply);
+  status result = message_parse(inference_decode.reply_type, packed, &reply);
   if (result.code == STATUS_OK) {
     on_reply(found, reply);
     message_free(reply);
   } else {
     conclude(found->owner, failure(STATUS_INTERNAL, "from a worker: %s", result.message));
     router_obey(self);
+  }
+}
+
+void router_deliver(router *self, const worker_link *from, const watch_reply *news) {
+  byte_string left = news->replies;
+  for (size_t i = 0; i < MIN(news->n_tags, news->n_sizes) && news->sizes[i] <= left.len; i++) {
+    deliver(self, from, news->tags[i], (byte_string){news->sizes[i], left.data});
+    left.len -= news->sizes[i];
+    if (left.len > 0) left.data += news->sizes[i];
   }
 }
 

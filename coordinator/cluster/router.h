@@ -1,9 +1,9 @@
 // What stands in for the engine in a coordinator: a service that answers stateless Prefill and
 // Decode calls (rpc/inference.h) by relaying them to workers. It lives on the loop.
 //
-// When routing moves a call, the router sends the same request to the new worker, with the tokens so
-// far added to its prompt. Whatever the old worker still says is dropped, so the layers above see
-// one unbroken stream.
+// When routing moves a call, the router sends the same request to the new worker, with the tokens
+// so far added to its prompt. Whatever the old worker still says is dropped, so the layers above
+// see one unbroken stream.
 #pragma once
 
 #include "base/map.h"
@@ -24,7 +24,7 @@ typedef struct {
   service base;
   routing *routing;
   double failover_seconds;  // how long a call may wait for a worker
-  map attempts;  // those that are current, by their tag
+  map attempts;             // those that are current, by their tag
   uint64_t last_tag;
 } router;
 
@@ -34,8 +34,8 @@ void router_deinit(router *self);
 // Carries out routing's orders. It must follow each event that routing is told.
 void router_obey(router *self);
 
-// Takes a reply that came on the worker's Watch (worker/feed.h).
-void router_deliver(router *self, const worker_link *from, const Sheaf__V1__Delivery *delivery);
+// Takes the replies that came on the worker's Watch (worker/feed.h).
+void router_deliver(router *self, const worker_link *from, const watch_reply *news);
 
 // Times that a call of any router has gone to another worker.
 uint64_t router_failover_count(void);

@@ -4,6 +4,9 @@
 
 #include "base/numbers.h"
 
+// A session does not move to gain less than this, which may be only a report's lag.
+enum { LOYALTY_TOKENS = 512 };
+
 enum { STREAM_TOLL_TOKENS = 32, CROWDING_TOLL_TOKENS = 512, QUEUE_TOLL_TOKENS = 2048 };
 
 #define FAIR_SHARE 1.05
@@ -33,20 +36,20 @@ static double wait_tokens(const search *self, const target *worker) {
   bool exempt = calls == 0 || (worker->facts.instance == self->call->last_instance && !crowding);
   double excess_tokens = exempt ? 0 : worker->recent_tokens - self->fair_tokens * slots;
   return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
-         STREAM_TOLL_TOKENS * calls +
-         CROWDING_TOLL_TOKENS * crowding +
-         EXCESS_TOLL * MAX(excess_tokens, 0) +
-         QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
+         STREAM_TOLL_TOKENS * calls + CROWDING_TOLL_TOKENS * crowding +
+         EXCESS_TOLL * MAX(excess_tokens, 0) + QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
 }
 
 // Looks at the cache only for a prefix that is long enough to win.
 static void consider(search *self, target *worker) {
   const route *call = self->call;
   double uncached_cost = wait_tokens(self, worker) + call->length;
+  bool is_home = worker->facts.instance == call->last_instance;
+  if (is_home) uncached_cost -= LOYALTY_TOKENS;
   double needed_tokens = MAX(uncached_cost - self->best_tokens + 1, 0);
   if (needed_tokens > call->length) return;
   size_t cached = prefix_index_match(&worker->cached, &call->marks, (size_t)needed_tokens);
-  if (worker->facts.instance == call->last_instance) cached = MAX(cached, call->session_tokens);
+  if (is_home) cached = MAX(cached, call->session_tokens);
   if (uncached_cost - cached >= self->best_tokens) return;
   self->best = (choice){worker, cached};
   self->best_tokens = uncached_cost - cached;
@@ -67,7 +70,8 @@ choice choose_for_trial(const routing *self, const route *call) {
   target *best = NULL;
   for (size_t i = 0; i < self->workers.count; i++) {
     target *each = self->workers.items[i];
-    if (!can_serve(each, call) || each->doubts || target_room(each) + each->own_calls <= 0) continue;
+    if (!can_serve(each, call) || each->doubts || target_room(each) + each->own_calls <= 0)
+      continue;
     if (!best || target_calls(each) < target_calls(best)) best = each;
   }
   return (choice){best, 0};

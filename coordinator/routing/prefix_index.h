@@ -1,7 +1,7 @@
 // A guess at which prefixes a worker still has in its cache, from the prompts that it was sent.
 //
-// A prompt is hashed up to marks whose spacing grows with their position, so that a long one has few
-// and a match is found to within a fifth:
+// A prompt is hashed up to marks whose spacing grows with their position, so that a long one has
+// few and a match is found to within a fifth:
 //
 //     32  64  96 ... 256  320  384  448  512  640  768  896  1024  1280 ...
 //

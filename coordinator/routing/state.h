@@ -17,8 +17,8 @@ struct route {
   uint64_t last_instance;
   size_t session_tokens;
   uint64_t offered_weights;  // of the worker that it was last sent to
-  uint64_t weights;  // 0 until its first token
-  int crashes;       // since its last token
+  uint64_t weights;          // 0 until its first token
+  int crashes;               // since its last token
 
   target *worker;  // whose `routes` it is in, or NULL
   size_t backlog_tokens;
@@ -47,7 +47,7 @@ struct routing {
   ARRAY(target *) workers;
   long call_count, slot_count;  // of all workers
   double recent_tokens;
-  size_t turn;                  // where the next search starts, so that ties go round
+  size_t turn;  // where the next search starts, so that ties go round
   route_list waiting;
   int waiting_count;
   route *on_trial;

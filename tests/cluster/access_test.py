@@ -178,7 +178,10 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
         with Coordinator([worker], *calling(ann, authority), ready=False) as impostor:
             wait_for(lambda: "key or certificate of the tenant" in impostor.log())
         with Coordinator([worker], *calling(own, stranger), ready=False) as doubter:
-            wait_for(lambda: "handshake failed" in sheaf("status", "--server", doubter.address).stdout)
+            wait_for(lambda: doubter.metric("workers_known"))
+            wait_for(
+                lambda: "handshake failed" in sheaf("status", "--server", doubter.address).stdout
+            )
 
 
 def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
@@ -189,7 +192,9 @@ def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
     authority = Authority(tmp_path)
     one, other = authority.issue("one"), authority.issue("other")
     assert "--api-keys" in failure("--listen", "0.0.0.0:0")
-    assert "--api-keys" in failure("--listen", "0.0.0.0:0", "--tls-cert", one[0], "--tls-key", one[1])
+    assert "--api-keys" in failure(
+        "--listen", "0.0.0.0:0", "--tls-cert", one[0], "--tls-key", one[1]
+    )
     assert "is not the unencrypted PEM key" in failure("--tls-cert", one[0], "--tls-key", other[1])
     assert "cannot read" in failure("--api-keys", tmp_path / "missing")
     twice = write_keys(tmp_path / "keys", [("ann", KEYS["ann"]), ("bob", KEYS["ann"])])

@@ -85,13 +85,15 @@ static int cache(worker *self, int id, int length) {
   TAILQ_INSERT_TAIL(&self->by_use, text, link);
   int before = text->length;
   text->length = length;
-  for (self->cached_tokens += length - before; self->cached_tokens > CACHE_TOKENS;) evict_oldest(self);
+  for (self->cached_tokens += length - before; self->cached_tokens > CACHE_TOKENS;)
+    evict_oldest(self);
   return before;
 }
 
 static worker *ask_routing(world *self, session *talk) {
   static int32_t tokens[CONTEXT];
-  for (int i = 0; i < talk->length; i++) tokens[i] = i < talk->system_length ? ~talk->system : talk->id;
+  for (int i = 0; i < talk->length; i++)
+    tokens[i] = i < talk->system_length ? ~talk->system : talk->id;
   route_request request = {talk, "", tokens, talk->length, talk->reply_length, 0, 0};
   if (self->policy == WITH_SESSIONS && talk->worker) {
     request.last_instance = talk->worker - self->workers + 1;
@@ -222,10 +224,11 @@ TEST(routing_saves_prefill_and_spreads_the_load) {
   double baseline = simulate(ROUND_ROBIN, worker_count).prefill_tokens;
   for (policy each = WITH_SESSIONS; each <= STATELESS; each++) {
     figures found = simulate(each, worker_count);
-    printf("%d workers, %s: %.3f of round-robin's prefill; the busiest has %.3f times the mean "
-           "tokens and %.3f times the mean calls\n",
-           worker_count, each == STATELESS ? "whole conversations" : "sessions",
-           found.prefill_tokens / baseline, found.most_tokens, found.most_calls);
+    printf(
+        "%d workers, %s: %.3f of round-robin's prefill; the busiest has %.3f times the mean "
+        "tokens and %.3f times the mean calls\n",
+        worker_count, each == STATELESS ? "whole conversations" : "sessions",
+        found.prefill_tokens / baseline, found.most_tokens, found.most_calls);
     assert_true(found.prefill_tokens < 0.5 * baseline);
     assert_true(found.most_tokens <= 1.25 && found.most_calls <= 1.25);
   }

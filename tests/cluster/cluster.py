@@ -154,7 +154,15 @@ class Valkey:
         self.port = self.address.split(":")[1]
         self.url = f"valkey://{self.address}"
         self._log = folder / "valkey.log"
-        self._command = ["valkey-server", "--bind", "127.0.0.1", "--port", 0, port_option, self.port]
+        self._command = [
+            "valkey-server",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            0,
+            port_option,
+            self.port,
+        ]
         self._command += ["--dir", folder, "--save", "", "--appendonly", "yes"]
         self._command += ["--appendfsync", "always", *options]
         self.start()

@@ -120,5 +120,7 @@ class Crowd:
         """Until every client has had new replies."""
         before = list(self._replies)
         wait_for(
-            lambda: self._check() or all(b + 3 <= n for b, n in zip(before, self._replies, strict=True))
+            lambda: (
+                self._check() or all(b + 3 <= n for b, n in zip(before, self._replies, strict=True))
+            )
         )

@@ -90,7 +90,9 @@ def test_status_shows_workers_and_models_are_chosen_by_name(pair, model):
     (first, _), _ = pair
     with Worker(model, "--name", "other", "--context", 64) as other:
         with Coordinator([first, other]) as coordinator:
-            listed = {each.name: each.context_length for each in coordinator.api.ListModels().models}
+            listed = {
+                each.name: each.context_length for each in coordinator.api.ListModels().models
+            }
             assert listed.keys() == {"tiny", "other"} and listed["other"] == 64
             with refused("INVALID_ARGUMENT", "`model` must be set"):
                 coordinator.decode(prompt=ids([2]))
@@ -167,7 +169,11 @@ def test_a_name_is_resolved_again_as_workers_come_and_go(model, tmp_path):
 
 def test_bad_usage_is_named():
     assert "--workers is missing" in sheaf("coordinator", code=2).stderr
-    ports = {"SHEAF_LISTEN": "127.0.0.1:0", "SHEAF_ADMIN": "127.0.0.1:0", "SHEAF_HTTP": "127.0.0.1:0"}
+    ports = {
+        "SHEAF_LISTEN": "127.0.0.1:0",
+        "SHEAF_ADMIN": "127.0.0.1:0",
+        "SHEAF_HTTP": "127.0.0.1:0",
+    }
     assert "HOST:PORT" in sheaf("coordinator", "--workers", "nowhere", code=1, **ports).stderr
     store = ["--store", "http://:sesame@127.0.0.1"]
     said = sheaf("coordinator", "--workers", "127.0.0.1:0", *store, code=1, **ports).stderr

@@ -69,7 +69,10 @@ def test_faults_change_no_token_text_or_session(model, quiet, capsys):
         while len(hits) < FAULTS:
             crowd.await_progress()
             before = coordinator.metric("failovers_total")
-            fault(choices.choice(slots), lambda: wait_for(lambda: coordinator.metric("workers_ready") < 3))
+            fault(
+                choices.choice(slots),
+                lambda: wait_for(lambda: coordinator.metric("workers_ready") < 3),
+            )
             coordinator.await_workers(3)
             if moved := coordinator.metric("failovers_total") - before:
                 hits.append(moved)
@@ -153,7 +156,9 @@ def test_new_weights_roll_in_under_load(model, quiet, tmp_path):
         assert all(one in pair for one, *pair in zip(made[2], old_tokens, new_tokens, strict=True))
         assert made[3] == new_tokens
         assert coordinator.decode(session_id=key, max_tokens=8).tokens == new_turn
-        assert [each.fingerprint for each in coordinator.api.ListModels().models] == [new_fingerprint]
+        assert [each.fingerprint for each in coordinator.api.ListModels().models] == [
+            new_fingerprint
+        ]
 
 
 def test_a_stream_waits_for_its_own_weights_and_not_for_ever(model, tmp_path):

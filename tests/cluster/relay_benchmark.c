@@ -1,6 +1,7 @@
-// Times tokens from a worker's engine to a gRPC client: directly, and through the `sheaf coordinator`
-// whose path is the argument. That has one core to itself. The worker, whose engine only sends
-// tokens at a set pace, shares another with the client.
+// Times tokens from a worker's engine to a gRPC client: directly, and through the `sheaf
+// coordinator` whose path is the argument. That has one core to itself. The worker, whose engine
+// only sends tokens at a set pace, shares another with the client.
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -63,7 +64,8 @@ static void on_end(void *context, const status *result) {
 static void start_call(void *context) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
   request.prompt = TOKEN_PROMPT(IDS(0));
-  call_options options = {&inference_decode, &request.base, NULL, 0, on_reply, on_end, context, NULL};
+  call_options options = {&inference_decode, &request.base, NULL,    0,
+                          on_reply,          on_end,        context, NULL};
   assert_ok(call_start(((stream *)context)->owner->front, &options, NULL));
 }
 
@@ -126,36 +128,36 @@ static void use_core(const cpu_set_t *allowed, int n) {
   sched_setaffinity(0, sizeof one, &one);
 }
 
-// Waits until it is ready, and returns its address. Its log then goes to a file that nobody reads.
-static char *start_coordinator(const char *program, int worker_port, const cpu_set_t *cores,
+// Returns its log, in a pipe that is large enough for all of it.
+static FILE *start_coordinator(const char *program, int worker_port, const cpu_set_t *cores,
                                pid_t *out) {
-  char *workers = format_string("127.0.0.1:%d", worker_port), log_path[] = "/tmp/sheaf-log-XXXXXX";
-  int log = mkstemp(log_path);
-  FILE *lines = fopen(log_path, "r");
-  unlink(log_path);
-  if ((*out = fork()) == 0) {
+  char *workers = format_string("127.0.0.1:%d", worker_port);
+  int log[2];
+  assert_int_equal(pipe(log), 0);
+  assert_true(fcntl(log[0], F_SETPIPE_SZ, 1 << 20) > 0);
+  *out = fork();
+  if (*out == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     use_core(cores, 1);
-    dup2(log, STDOUT_FILENO);
-    dup2(log, STDERR_FILENO);
-    setenv("SHEAF_HTTP", "127.0.0.1:0", true);
-    execl(program, program, "coordinator", "--workers", workers, "--listen", "127.0.0.1:0", "--admin",
-          "127.0.0.1:0", NULL);
+    dup2(log[1], STDOUT_FILENO);
+    dup2(log[1], STDERR_FILENO);
+    const char *any = "127.0.0.1:0";
+    execl(program, program, "coordinator", "--workers", workers, "--listen", any, "--admin", any,
+          "--http", any, NULL);
     _exit(EXIT_FAILURE);
   }
-  char line[1024] = "", *address = NULL;
-  while (strncmp(line, "Ready", 5) != 0) {
-    if (fgets(line, sizeof line, lines)) {
-      sscanf(line, "sheaf: gRPC port on %ms", &address);
-    } else {
-      assert_int_equal(waitpid(*out, NULL, WNOHANG), 0);
-      usleep(10000);
-      clearerr(lines);
-    }
-  }
-  fclose(lines);
+  close(log[1]);
   free(workers);
-  return address;
+  return fdopen(log[0], "r");
+}
+
+static service *await_coordinator(FILE *log, loop *client_loop) {
+  char line[1024], address[64] = "";
+  while (fgets(line, sizeof line, log)) {
+    sscanf(line, "sheaf: gRPC port on %63s", address);
+    if (strncmp(line, "Ready", 5) == 0) return client_create(client_loop, address);
+  }
+  abort();
 }
 
 int main(int argc, char **argv) {
@@ -174,10 +176,11 @@ int main(int argc, char **argv) {
   loop *client_loop = loop_create();
   service *direct = loopback_open(worker, SERVER_STALL_SECONDS, client_loop, &listener);
   pid_t coordinator;
-  service *relayed =
-      client_create(client_loop, start_coordinator(argv[1], server_port(listener), &cores, &coordinator));
+  FILE *log = start_coordinator(argv[1], server_port(listener), &cores, &coordinator);
+  service *relayed = await_coordinator(log, client_loop);
 
-  const workload loads[] = {{1, 1000, 0.002}, {32, 200, 0.01}, {2000, 250, 0.02}, {2000, 500, 0.008}};
+  const workload loads[] = {
+      {1, 1000, 0.002}, {32, 100, 0.01}, {2000, 250, 0.02}, {2000, 300, 0.01}};
   puts("path        streams  tokens/s  median ms   p99 ms  tokens/reply  CPU us/token");
   for (size_t i = 0; i < COUNT_OF(loads); i++) {
     measure("direct", direct, 0, engine, loads[i]);

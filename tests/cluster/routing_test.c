@@ -37,7 +37,8 @@ static int calls_on(int worker) {
 }
 
 static void report(int worker, bool draining, int other_calls) {
-  routing_report(rules, workers[worker], (target_load){draining, calls_on(worker) + other_calls, 0});
+  routing_report(rules, workers[worker],
+                 (target_load){draining, calls_on(worker) + other_calls, 0});
   obey();
 }
 

@@ -123,7 +123,9 @@ def test_nothing_crashes_grows_or_stays_held(model, tmp_path, capsys):
             assert front.metric("workers_lost_total") == 0
     with capsys.disabled():
         print(f"\n{endings.total()} calls: {dict(endings)}")
-        for name, size in zip(["worker", "memory store", "Valkey store"], zip(*sizes, strict=True), strict=True):
+        for name, size in zip(
+            ["worker", "memory store", "Valkey store"], zip(*sizes, strict=True), strict=True
+        ):
             print(f"{name}: MB after each tenth:", *map(round, size))
     if CALLS >= 100000:
         assert all(last < 1.05 * half for half, last in zip(sizes[4], sizes[-1], strict=True))

@@ -221,8 +221,8 @@ TEST(bad_calls_harm_no_other) {
 TEST(a_bad_or_busy_address_is_refused) {
   char *busy = format_string("127.0.0.1:%d", server_port(listener));
   server *second;
-  assert_status(server_create(&(server_options){.address = busy}, front, &second), STATUS_UNAVAILABLE,
-                busy);
+  assert_status(server_create(&(server_options){.address = busy}, front, &second),
+                STATUS_UNAVAILABLE, busy);
   free(busy);
   const char *malformed[] = {"127.0.0.1", "127.0.0.1:65536", "127.0.0.1:-1", "127.0.0.1:0x", ""};
   for (size_t i = 0; i < COUNT_OF(malformed); i++) {

@@ -8,7 +8,8 @@
 
 static inline service *loopback_open(service *callee, double stall_seconds, loop *client_loop,
                                      server **out) {
-  server_options options = {.address = "127.0.0.1:0", .stall_seconds = stall_seconds, .is_worker = true};
+  server_options options = {
+      .address = "127.0.0.1:0", .stall_seconds = stall_seconds, .is_worker = true};
   assert_ok(server_create(&options, callee, out));
   server_set_healthy(*out, true);
   char *address = format_string("127.0.0.1:%d", server_port(*out));

@@ -158,7 +158,7 @@ TEST(a_refused_call_changes_nothing) {
   assert_status(probe_end(decode(NULL, 0)), STATUS_INVALID_ARGUMENT, "empty");
   assert_status(probe_end(decode(TEXT_PROMPT(BYTES("")), 0)), STATUS_INVALID_ARGUMENT, "empty");
   assert_status(probe_end(decode(&(Sheaf__V1__Prompt)SHEAF__V1__PROMPT__INIT, 1)),
-                STATUS_INVALID_ARGUMENT, "tokens or text");
+                STATUS_INVALID_ARGUMENT, "needs tokens");
   assert_status(probe_end(decode(TOKEN_PROMPT(IDS(1, VOCABULARY)), 1)), STATUS_INVALID_ARGUMENT,
                 "token 100, at index 1");
   assert_status(probe_end(decode(TOKEN_PROMPT(IDS(-1)), 1)), STATUS_INVALID_ARGUMENT, "token -1");
@@ -325,7 +325,8 @@ TEST(a_reply_past_4_mib_is_refused_before_it_is_computed) {
 }
 
 TEST(sessions_and_their_tokens_are_capped) {
-  create(&TINY, (session_limits){.idle_seconds = 1000, .count = 2, .total_tokens = 5, .streams = 9});
+  create(&TINY,
+         (session_limits){.idle_seconds = 1000, .count = 2, .total_tokens = 5, .streams = 9});
   start_session(IDS(1, 2));
   probe *failing = send_prefill(prefill_of("", TOKEN_PROMPT(IDS(1))));
   call_finish(fake_engine_take(engine), failure(STATUS_INTERNAL, "a fault"));
