@@ -22,6 +22,7 @@ enum {
   OPTIONS_STORE = 1 << 17,
   OPTIONS_COORDINATOR = 1 << 18,
   OPTIONS_STATUS = 1 << 19,
+  OPTIONS_RANK = 1 << 24,
 
   OPTIONS_CALLING = OPTIONS_CLIENT | OPTIONS_COORDINATOR | OPTIONS_STATUS,
   OPTIONS_LOADING = OPTIONS_MEMORY | OPTIONS_MODEL,
@@ -37,6 +38,7 @@ typedef struct {
 } command;
 
 extern const command serve_command, worker_command, coordinator_command, status_command,
-    chat_command, generate_command, score_command, bench_command, inspect_command;
+    chat_command, generate_command, score_command, bench_command,
+    inspect_command, rank_command;
 
 #define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"

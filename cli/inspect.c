@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/model_files.h"
 #include "model/kv_plan.h"
+#include "model/shard.h"
 
 // A GPU's, for sizing without one.
 enum { OPERAND_BYTES = 2, STEP_TOKENS = 4096, QUEUE_DEPTH = 2 };
@@ -88,6 +89,22 @@ static status plan_kv(const model_description *shape, size_t budget_bytes, runne
   return kv_plan(shape, &(runner_options){0}, OPERAND_BYTES, budget_bytes, out);
 }
 
+static status print_shares(const model_description *shape, double weight_bytes) {
+  putchar('\n');
+  for (int ranks = 2; ranks <= MIN(8, shape->vocabulary); ranks *= 2) {
+    size_t most_bytes = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+      model_description *share;
+      TRY(shard_create(shape, rank, ranks, &share));
+      most_bytes = MAX(most_bytes, shard_bytes(share));
+      shard_destroy(share);
+    }
+    printf("each of %d ranks holds at most %s of the weights (%.1f%%)\n", ranks,
+           scaled(most_bytes, "B").text, 100 * most_bytes / weight_bytes);
+  }
+  return ok();
+}
+
 static status print_memory(const model_description *shape, double weight_bytes, size_t gpu_bytes) {
   runner_capacity whole, fitting;
   TRY(plan_kv(shape, SIZE_MAX, &whole));
@@ -98,6 +115,7 @@ static status print_memory(const model_description *shape, double weight_bytes, 
     needed +=
         (double)pool->page_bytes * kv_pages_held(pool, whole.context, QUEUE_DEPTH * STEP_TOKENS);
   }
+  TRY(print_shares(shape, weight_bytes));
   printf("\nOn a GPU, not counting working memory:\n");
   printf("  the whole context of %d tokens needs %s\n", whole.context, scaled(needed, "B").text);
   if (!gpu_bytes) return ok();

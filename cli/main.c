@@ -5,14 +5,16 @@
 
 #include "base/log.h"
 #include "cli/options.h"
+#include "cli/ranks.h"
 
 #define VERSION "0.1.0"
 
 enum { EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
-    &serve_command,    &worker_command, &coordinator_command, &status_command,  &chat_command,
-    &generate_command, &score_command,  &bench_command,       &inspect_command,
+    &serve_command, &worker_command, &coordinator_command, &status_command,
+    &chat_command, &generate_command,
+    &score_command, &bench_command,  &inspect_command, &rank_command,
 };
 
 static void print_help(FILE *to) {
@@ -29,6 +31,7 @@ static status run_in_users_folder(const command *chosen, const settings *asked) 
   // `bazel run` starts a program among its runfiles.
   const char *folder = getenv("BUILD_WORKING_DIRECTORY");
   if (folder && chdir(folder) != 0) return failure_from_errno("cannot enter %s", folder);
+  ranks_set_environment(asked);
   TRY(chosen->run(asked));
   if (fflush(stdout) != 0 || ferror(stdout)) {
     return failure(STATUS_DATA_LOSS, "cannot write to standard output");

@@ -1,5 +1,6 @@
 #include "cli/model_role.h"
 
+#include "base/log.h"
 #include "cli/daemon.h"
 #include "cli/stack.h"
 #include "worker/engine.h"
@@ -27,6 +28,11 @@ static status start(role *base, const settings *asked, session_keeper *keeper, s
 static role_health check(role *base) {
   static const role_health healths[] = {
       [ENGINE_WORKING] = ROLE_READY, [ENGINE_STALLED] = ROLE_STALLED, [ENGINE_LOST] = ROLE_LOST};
+  status ranks = stack_check_ranks(((model_role *)base)->stack);
+  if (ranks.code != STATUS_OK) {
+    log_error("%s", ranks.message);
+    return ROLE_LOST;
+  }
   return healths[engine_get_load(stack_get_facts(((model_role *)base)->stack)->engine).health];
 }
 

@@ -105,7 +105,8 @@ static const option_spec specs[] = {
      "sessions that a tenant may keep"},
     {OPTIONS_SERVER, "tenant-streams", "N", AT(tenant_streams), read_positive, "4096",
      "calls that a tenant may have open here"},
-    {OPTIONS_SERVER, "log-format", "KIND", AT(log_format), read_log_format, "text", "text or json"},
+    {OPTIONS_SERVER | OPTIONS_RANK, "log-format", "KIND", AT(log_format), read_log_format, "text",
+     "text or json"},
     {OPTIONS_SERVER, "session-ttl", "SECONDS", AT(session_ttl), read_timeout, "3600",
      "how long an idle session is kept"},
     {OPTIONS_SERVER, "drain-timeout", "SECONDS", AT(drain_timeout), read_seconds, "25",
@@ -115,8 +116,22 @@ static const option_spec specs[] = {
     {OPTIONS_ENGINE, "step-timeout", "SECONDS", AT(step_timeout), read_timeout, "60",
      "how long a batch may take before health turns red"},
 
-    {OPTIONS_MODEL, "devices", "DEVICE", AT(device), read_device, NULL,
-     "cpu, or a GPU's number (default: GPU 0, else the CPU)"},
+    {OPTIONS_ENGINE, "ranks", "N", AT(ranks), read_positive, NULL,
+     "the model's ranks on all hosts (default: one for each of --devices)"},
+    {OPTIONS_ENGINE, "rank-listen", "ADDR", AT(rank_listen), read_address, "127.0.0.1:50052",
+     "where the ranks of other hosts join"},
+    {OPTIONS_RANK, "join", "ADDR", AT(join), read_join, NULL, "the worker's --rank-listen"},
+    {OPTIONS_ENGINE | OPTIONS_RANK, "rank-token", "FILE", AT(rank_token), read_text, NULL,
+     "a secret that the ranks of all hosts share"},
+    {OPTIONS_ENGINE | OPTIONS_RANK, "sharers", "N", AT(sharers), read_positive, NULL,
+     "the ranks on this one's device, if some are started apart"},
+
+    {OPTIONS_MODEL | OPTIONS_RANK, "devices", "LIST", AT(devices), read_devices, NULL,
+     "0, 0,1, all, cpu or cpu,cpu (default: GPU 0, else the CPU)"},
+    {OPTIONS_MODEL, "rank-timeout", "SECONDS", AT(rank_timeout), read_timeout, "5",
+     "how long one of several ranks may be silent"},
+    {OPTIONS_MODEL, "expert-memory", "SIZE", AT(expert_memory), read_size, NULL,
+     "each GPU's memory for experts; the host keeps the rest (default: all fit)"},
     {OPTIONS_MODEL, "head", "KIND", AT(head), read_head, "auto",
      "auto or stored; both read the output head as it is stored"},
     {OPTIONS_MODEL, "name", "NAME", AT(name), read_text, NULL,
@@ -204,7 +219,7 @@ static status check_remote(uint64_t flags_given) {
 }
 
 static bool takes_model(const command *chosen) {
-  return chosen->groups & OPTIONS_LOADING;
+  return chosen->groups & (OPTIONS_LOADING | OPTIONS_RANK);
 }
 
 static status read_operands(const command *chosen, char **operands, settings *self) {
@@ -223,7 +238,7 @@ static status read_operands(const command *chosen, char **operands, settings *se
 }
 
 status settings_parse(const command *chosen, int argc, char **argv, settings *out) {
-  *out = (settings){.device = DEVICE_AUTO};
+  *out = (settings){0};
   TRY(read_flags(chosen, argc, argv, out));
   if (out->help) return ok();
   uint64_t flags_given = out->given;

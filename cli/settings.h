@@ -6,7 +6,14 @@
 
 #include "base/memory.h"
 
-enum { DEVICE_AUTO = -2, DEVICE_CPU = -1 };  // others are GPUs
+enum { DEVICE_CPU = -1 };  // others are GPUs
+enum { DEVICE_LIMIT = 64 };
+
+typedef struct {
+  bool all;   // every GPU
+  int count;  // 0: the first GPU, or else the CPU
+  int items[DEVICE_LIMIT];
+} device_list;
 
 typedef ARRAY(int32_t) id_list;
 
@@ -15,12 +22,17 @@ typedef struct {
   const char *input;  // the operand after MODEL; NULL with `prompt_ids`
   bool help;
 
-  int device;
+  device_list devices;
   const char *head;
   const char *name;
   int context;
   size_t gpu_memory;
   int step_tokens;
+
+  size_t expert_memory;
+  int ranks, sharers;
+  const char *rank_listen, *rank_token, *join;
+  double rank_timeout;
 
   int kv_tokens;
   int max_streams;

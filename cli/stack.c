@@ -6,9 +6,8 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cli/model_files.h"
+#include "cli/ranks.h"
 #include "coordinator/text_front.h"
-#include "cpu/cpu.h"
-#include "cuda/cuda.h"
 #include "text/files.h"
 #include "worker/engine.h"
 #include "worker/reporter.h"
@@ -32,6 +31,8 @@ struct stack {
   model_files files;
   errand making_device, making_tokenizer, making_fingerprint;
   backend *device;
+  int sharers;
+  leader *leader;  // NULL with one rank
   named_files text_files;
   language *language;
   fingerprint fingerprint;
@@ -58,11 +59,7 @@ static status errand_wait(errand *self) {
 }
 
 static status make_device(stack *self) {
-  int device = self->asked->device;
-  if (device == DEVICE_AUTO) device = cuda_device_count() > 0 ? 0 : DEVICE_CPU;
-  if (device != DEVICE_CPU) return cuda_backend_create(device, &self->device);
-  self->device = cpu_backend_create();
-  return ok();
+  return ranks_make_device(self->asked, &self->device, &self->sharers);
 }
 
 // A template that someone has asked for must work, even on a worker, which only hands it on.
@@ -98,6 +95,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .step_tokens = asked->step_tokens,
       .memory_bytes = asked->gpu_memory,
       .kv_tokens = asked->kv_tokens,
+      .expert_bytes = asked->expert_memory,
   };
   errand_start(&self->making_device, make_device, self);
   TRY(model_files_open(asked, &self->files));
@@ -105,7 +103,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
     errand_start(&self->making_tokenizer, make_tokenizer, self);
   }
   if (options.fingerprint) errand_start(&self->making_fingerprint, make_fingerprint, self);
-  return ok();
+  return ranks_start(asked, self->files.checkpoint, &self->leader);
 }
 
 status stack_encode(stack *self, byte_string text, token_array *tokens) {
@@ -158,10 +156,22 @@ static void start_services(stack *self, loop *owner) {
                        : sessions_create(served, DEFAULT_SESSION_LIMITS, self->text_front);
 }
 
+static status make_runner(stack *self) {
+  model_description *whole = &self->files.model->description;
+  if (!self->leader) return runner_create(self->device, whole, &self->sizes, &self->runner);
+  fingerprint of_bytes = {0};
+  if (self->asked->ranks) {
+    TRY(errand_wait(&self->making_fingerprint));
+    of_bytes = self->fingerprint;
+  }
+  rank_parts parts = {self->device, self->sharers, self->files.checkpoint, whole};
+  return leader_load(self->leader, &parts, &self->sizes, of_bytes, &self->runner);
+}
+
 status stack_start(stack *self, loop *owner, service **out) {
   TRY(errand_wait(&self->making_device));
   log_info("loading %s on %s", self->files.name, self->device->name);
-  TRY(runner_create(self->device, &self->files.model->description, &self->sizes, &self->runner));
+  TRY(make_runner(self));
   TRY(errand_wait(&self->making_tokenizer));
   TRY(errand_wait(&self->making_fingerprint));
   start_services(self, owner);
@@ -176,6 +186,10 @@ const stack_facts *stack_get_facts(const stack *self) {
   return &self->facts;
 }
 
+status stack_check_ranks(stack *self) {
+  return self->leader ? leader_health(self->leader) : ok();
+}
+
 void stack_destroy(stack *self) {
   if (!self) return;
   errand_wait(&self->making_device);
@@ -186,8 +200,10 @@ void stack_destroy(stack *self) {
     text_front_destroy(self->text_front);
     engine_destroy(self->engine);
   }
+  if (self->leader) leader_stop(self->leader);
   runner_destroy(self->runner);
   if (self->device) self->device->destroy(self->device);
+  if (self->leader) leader_destroy(self->leader);
   language_destroy(self->language);
   text_files_deinit(&self->text_files);
   model_files_close(&self->files);

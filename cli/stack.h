@@ -46,3 +46,6 @@ typedef struct {
 
 // Of a stack that has started.
 const stack_facts *stack_get_facts(const stack *self);
+
+// Fails once one of the model's ranks has, and names it. Every step then fails too.
+MUST_USE status stack_check_ranks(stack *self);

@@ -115,15 +115,25 @@ status read_log_format(const char *text, void *field) {
   return read_text(text, field);
 }
 
-status read_device(const char *text, void *field) {
-  if (strchr(text, ',') || !strcmp(text, "all")) {
-    return failure(STATUS_INVALID_ARGUMENT, "a model runs on one device; name one, such as 0");
+status read_devices(const char *text, void *field) {
+  device_list *list = field;
+  *list = (device_list){.all = !strcmp(text, "all")};
+  if (list->all) return ok();
+  bool on_cpu = !strncmp(text, "cpu", 3);
+  for (uint64_t gpu = 0; list->count < DEVICE_LIMIT;) {
+    if (on_cpu ? strncmp(text, "cpu", 3) != 0 : !scan_whole(&text, COUNT_LIMIT, &gpu)) break;
+    if (on_cpu) text += 3;
+    list->items[list->count++] = on_cpu ? DEVICE_CPU : (int)gpu;
+    if (!*text) return ok();
+    if (*text++ != ',') break;
   }
-  if (!strcmp(text, "cpu")) {
-    *(int *)field = DEVICE_CPU;
-    return ok();
-  }
-  return read_count(text, field).code == STATUS_OK ? ok() : expected("cpu or a GPU's number");
+  return failure(STATUS_INVALID_ARGUMENT,
+                 "expected all, or up to %d devices of one kind, such as 0,1 or cpu,cpu",
+                 DEVICE_LIMIT);
+}
+
+status read_join(const char *text, void *field) {
+  return (strcmp(text, "-") == 0 ? read_text : read_address)(text, field);
 }
 
 status read_ids(const char *text, void *field) {

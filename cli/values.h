@@ -19,5 +19,6 @@ value_reader read_text;        // const char *
 value_reader read_address;     // const char *: HOST:PORT
 value_reader read_head;        // const char *
 value_reader read_log_format;  // const char *
-value_reader read_device;      // int
+value_reader read_devices;     // device_list
+value_reader read_join;        // const char *: HOST:PORT or -
 value_reader read_ids;         // id_list

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "cpu/machine.h"
 #include "cpu/operations.h"
 
@@ -54,8 +55,9 @@ static status reserve(backend *device, const backend_limits *limits) {
   return ok();
 }
 
-static void replay(backend *device, int key, void (*record)(void *context), void *context) {
-  (void)device, (void)key;
+static void replay(backend *device, int tokens, int variant, void (*record)(void *context),
+                   void *context) {
+  (void)device, (void)tokens, (void)variant;
   record(context);
 }
 
@@ -102,12 +104,18 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .linear = cpu_linear,
       .attend = cpu_attend,
       .sample = cpu_sample,
+      .blend = cpu_blend,
+      .vote = cpu_vote,
   };
   snprintf(self->interface.name, sizeof self->interface.name, "the CPU (%d thread%s, %s)", threads,
            threads == 1 ? "" : "s", self->kernels->name);
   return &self->interface;
 }
 
+backend *cpu_backend_create_among(int sharers) {
+  return cpu_backend_create_with(cpu_best_level(), MAX(machine_cores() / sharers, 1));
+}
+
 backend *cpu_backend_create(void) {
-  return cpu_backend_create_with(cpu_best_level(), machine_cores());
+  return cpu_backend_create_among(1);
 }

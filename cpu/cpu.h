@@ -9,6 +9,9 @@
 // With the best instructions and all the cores that the process may use.
 backend *cpu_backend_create(void);
 
+// The same, with an equal share of those cores for each of several processes.
+backend *cpu_backend_create_among(int sharers);
+
 typedef enum { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } cpu_level;
 cpu_level cpu_best_level(void);
 

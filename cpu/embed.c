@@ -13,6 +13,12 @@ static void embed_token(const void *context, int index) {
   const matrix *table = op->table;
   const batch_token *token = &op->batch->tokens[index];
   int row = token->id == LAST_SAMPLED ? op->last_sampled[token->slot] : token->id;
+  row -= op->first_token;
+  float *hidden = op->hidden + (size_t)index * table->columns;
+  if (row < 0 || row >= table->rows) {
+    memset(hidden, 0, table->columns * sizeof *hidden);
+    return;
+  }
   int part = 0;
   while (row >= table->parts[part].rows) row -= table->parts[part++].rows;
 
@@ -25,7 +31,6 @@ static void embed_token(const void *context, int index) {
   }
 
   const int32_t *order = table->parts[part].order;
-  float *hidden = op->hidden + (size_t)index * table->columns;
   float block[BLOCK_COLUMNS * PANEL_ROW_LIMIT];
   for (int k = 0; k < table->columns; k++) {
     if (k % BLOCK_COLUMNS == 0) job->kernels->widen(&weights, k, BLOCK_COLUMNS, block);

@@ -58,3 +58,19 @@ static void join_row(const void *context, int row) {
 void cpu_join(backend *device, const join_op *op) {
   team_run(cpu_of(device)->team, op->rows, join_row, op);
 }
+
+static void blend_row(const void *context, int row) {
+  const blend_op *op = context;
+  const route_op *routes = op->routes;
+  size_t top_k = routes->router->top_k;
+  float *output = op->output + (size_t)row * op->width;
+  memset(output, 0, op->width * sizeof *output);
+  for (size_t route = row * top_k; route < (row + 1) * top_k; route++) {
+    if (routes->experts[route] == NO_EXPERT) continue;
+    add_scaled(op->sums + route * op->width, op->width, routes->weights[route], output);
+  }
+}
+
+void cpu_blend(backend *device, const blend_op *op) {
+  team_run(cpu_of(device)->team, op->routes->rows, blend_row, op);
+}

@@ -41,6 +41,7 @@ static void make_bundles(product *job) {
   bundle **latest = NEW_ARRAY(bundle *, bank);
   for (int row = 0; row < job->output_rows; row++) {
     int member = member_of(job, row);
+    if (member == NO_EXPERT) continue;
     if (!latest[member] || latest[member]->count == BUNDLE_ROWS) {
       latest[member] = &job->bundles[job->bundle_count++];
       latest[member]->member = member;
@@ -54,6 +55,7 @@ static float *reorder_inputs(const product *job, const int32_t *orders) {
   size_t columns = job->op->matrix->columns;
   float *reordered = NEW_ARRAY(float, job->output_rows *columns);
   for (int row = 0; row < job->output_rows; row++) {
+    if (member_of(job, row) == NO_EXPERT) continue;
     const int32_t *order = orders + member_of(job, row) * columns;
     const float *input = input_of(job, row);
     for (size_t k = 0; k < columns; k++) reordered[row * columns + k] = input[order[k]];

@@ -24,6 +24,8 @@ void cpu_route(backend *device, const route_op *op);
 void cpu_linear(backend *device, const linear_op *op);
 void cpu_attend(backend *device, const attend_op *op);
 void cpu_sample(backend *device, const sample_op *op);
+void cpu_blend(backend *device, const blend_op *op);
+void cpu_vote(backend *device, const vote_op *op);
 
 // Panel `index` of one part of one matrix of a placed bank.
 panel placed_panel(const matrix *weights, int member, int part, int index);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cpu/operations.h"
+#include "model/formulas.h"
 
 static void choose_experts(const float *scores, int count, int top_k, int32_t *chosen) {
   bool taken[count];
@@ -36,6 +37,7 @@ static void route_row(const void *context, int row) {
   for (int rank = 0; rank < router->top_k; rank++) {
     weights[rank] = expf(scores[chosen[rank]] - highest) / total;
     if (router->expert_scale) weights[rank] *= router->expert_scale->placed[chosen[rank]];
+    chosen[rank] = held_expert(router->held, chosen[rank]);
   }
 }
 

@@ -9,3 +9,8 @@ status cuda_backend_create(int device, backend **out) {
   *out = NULL;
   return failure(STATUS_FAILED_PRECONDITION, "GPU %d: this build of Sheaf has no CUDA", device);
 }
+
+size_t cuda_fetched_bytes(backend *device) {
+  (void)device;
+  return 0;
+}

@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kDriverBytes = size_t{3} << 29;
 
 // Larger steps take so long that launching their kernels one by one hides behind them.
-constexpr int kGraphKeyLimit = 32;
+constexpr int kGraphTokenLimit = 32;
 
 // Kernels share a multiprocessor only if they split its L1 alike, so all that can ask for the same
 // part of it as shared memory. The rest holds loads in flight.
@@ -90,6 +90,10 @@ status place(backend *self, matrix *const *matrices, int count) {
   return place_matrices(enter(self), matrices, count);
 }
 
+status place_offloaded(backend *self, const model_description *model, size_t size_bytes) {
+  return place_and_offload(enter(self), *model, size_bytes);
+}
+
 status reserve(backend *self, const backend_limits *limits) {
   for (auto part : {reserve_join, reserve_route, reserve_linear, reserve_attend, reserve_sample}) {
     TRY(part(enter(self), *limits));
@@ -118,10 +122,10 @@ cudaGraphExec_t capture(Gpu &gpu, void (*record)(void *), void *context) {
   return executable;
 }
 
-void replay(backend *self, int key, void (*record)(void *), void *context) {
-  if (key > kGraphKeyLimit) return record(context);
+void replay(backend *self, int tokens, int variant, void (*record)(void *), void *context) {
+  if (tokens > kGraphTokenLimit) return record(context);
   Gpu &gpu = enter(self);
-  auto [entry, is_new] = gpu.graphs.try_emplace(key);
+  auto [entry, is_new] = gpu.graphs.try_emplace(variant * kGraphTokenLimit + tokens);
   if (is_new) entry->second = capture(gpu, record, context);
   gpu.check(cudaGraphLaunch(entry->second, gpu.stream), "launching a graph");
 }
@@ -164,6 +168,7 @@ status start(Gpu &gpu) {
   gpu.dependent_launch = probe.ptxVersion >= 90 && tune("T_PDL", 1);
   TRY(cuda_status(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking),
                   "making a stream"));
+  gpu.queue = gpu.stream;
   for (cudaEvent_t &event : gpu.marks) {
     TRY(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event"));
   }
@@ -206,6 +211,7 @@ status cuda_backend_create(int device, backend **out) {
       .allocate = allocate,
       .allocate_host = allocate_host,
       .place = place,
+      .place_offloaded = place_offloaded,
       .reserve = reserve,
       .upload = copy,
       .download = copy,
@@ -219,6 +225,8 @@ status cuda_backend_create(int device, backend **out) {
       .linear = operation<run_linear>,
       .attend = operation<run_attend>,
       .sample = operation<run_sample>,
+      .blend = operation<run_blend>,
+      .vote = operation<run_vote>,
   }};
   gpu->ordinal = device;
   status result = with_context(start(*gpu), "GPU %d", device);

@@ -7,3 +7,6 @@
 int cuda_device_count(void);
 
 MUST_USE status cuda_backend_create(int device, backend **out);
+
+// The bytes of offloaded experts that have crossed the bus, in the steps that have been waited for.
+size_t cuda_fetched_bytes(backend *device);

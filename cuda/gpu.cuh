@@ -12,6 +12,7 @@
 #include "cuda/ptx.cuh"
 
 class Blas;
+struct Offload;
 
 inline status cuda_status(cudaError_t error, const char *doing) {
   if (error == cudaSuccess) return ok();
@@ -56,6 +57,7 @@ struct Gpu : backend {
   std::unordered_map<int, cudaGraphExec_t> graphs;
   std::unordered_set<const void *> prepared_kernels;
   std::shared_ptr<Blas> blas;
+  std::shared_ptr<Offload> offload;  // NULL: all experts are on the GPU
 
   Routing routing = {};
   bf16 *queries = nullptr;          // after their norm and rotation
@@ -93,6 +95,8 @@ void run_route(Gpu &gpu, const route_op &op);
 void run_linear(Gpu &gpu, const linear_op &op);
 void run_attend(Gpu &gpu, const attend_op &op);
 void run_sample(Gpu &gpu, const sample_op &op);
+void run_blend(Gpu &gpu, const blend_op &op);
+void run_vote(Gpu &gpu, const vote_op &op);
 
 MUST_USE status reserve_join(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_route(Gpu &gpu, const backend_limits &limits);
@@ -101,6 +105,10 @@ MUST_USE status reserve_attend(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_sample(Gpu &gpu, const backend_limits &limits);
 
 MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
+MUST_USE status place_and_offload(Gpu &gpu, const model_description &model, size_t size_bytes);
+
+// Brings in the offloaded experts that a route operation chose, and points `routing` at them.
+void fetch_experts(Gpu &gpu, const route_op &op);
 
 inline const float *placed_or_null(const vector *weights) {
   return weights ? weights->placed : nullptr;

@@ -13,6 +13,7 @@ struct RouteArguments {
   bool renormalize;
   const float *expert_scale;
   Routing routing;
+  index_range held;
 };
 
 // A block takes a token. Each thread counts the experts that beat its own, which takes one pass
@@ -42,11 +43,11 @@ __global__ __launch_bounds__(kExpertLimit) void choose_kernel(const RouteArgumen
   if (!chosen) return;
 
   int route = blockIdx.x * in.top_k + rank;
-  in.op.experts[route] = expert;
+  int place = in.op.experts[route] = held_expert(in.held, expert);
   in.op.weights[route] = broken ? NAN : weight * expert_scale;
   if (in.op.rows == 1) {  // One token's routes are already grouped.
     in.routing.route_list[route] = route;
-    in.routing.tiles[route] = {expert, route, 1};
+    in.routing.tiles[route] = {place, route, place != NO_EXPERT};
   }
 }
 
@@ -77,7 +78,9 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
   cursors[expert] = 0;
   __syncthreads();
   await_inputs();
-  for (int i = threadIdx.x; i < routes; i += kExpertLimit) atomicAdd(&cursors[in.op.experts[i]], 1);
+  for (int i = threadIdx.x; i < routes; i += kExpertLimit) {
+    if (in.op.experts[i] != NO_EXPERT) atomicAdd(&cursors[in.op.experts[i]], 1);
+  }
   __syncthreads();
 
   int count = cursors[expert];
@@ -89,7 +92,7 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
   }
   for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += kExpertLimit) out.tiles[i] = {};
   for (int i = threadIdx.x; i < routes; i += kExpertLimit) {
-    out.route_list[atomicAdd(&cursors[in.op.experts[i]], 1)] = i;
+    if (in.op.experts[i] != NO_EXPERT) out.route_list[atomicAdd(&cursors[in.op.experts[i]], 1)] = i;
   }
 }
 
@@ -113,13 +116,16 @@ status reserve_route(Gpu &gpu, const backend_limits &limits) {
 void run_route(Gpu &gpu, const route_op &op) {
   const router_block &router = *op.router;
   int experts = router.scores->rows;
+  int held = router.held.count ? router.held.count : experts;
   int routes = op.rows * router.top_k;
   Routing &routing = gpu.routing;
   routing.tile_size = routed_tile_size(op.rows, router.top_k, experts);
-  routing.tile_count = MIN(routes, routes / routing.tile_size + experts);
+  routing.tile_count = op.rows == 1 ? routes : MIN(routes, routes / routing.tile_size + held);
   routing.settled = false;
   RouteArguments in = {
-      op, experts, router.top_k, router.renormalize, placed_or_null(router.expert_scale), routing};
+      op,      experts,    router.top_k, router.renormalize, placed_or_null(router.expert_scale),
+      routing, router.held};
   gpu.launch(choose_kernel, {dim3(op.rows), ROUND_UP(experts, kWarp)}, in);
   if (op.rows > 1) gpu.launch(group_kernel, {dim3(1), kExpertLimit}, in);
+  if (gpu.offload) fetch_experts(gpu, op);
 }

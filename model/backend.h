@@ -1,4 +1,4 @@
-// What the forward pass needs of a device: memory, a queue, and six coarse operations.
+// What the forward pass needs of a device: memory, a queue, and a few coarse operations.
 //
 // One thread drives a backend. Operations join its queue in order and may run later; the first
 // that fails is reported by `wait`. Their pointers are to the backend's own memory.
@@ -15,13 +15,14 @@
 
 typedef struct operand operand;
 
-// hidden[t] = scale * table[id of token t]
+// hidden[t] = scale * table[id of token t - first_token], or 0 where the table has no such row
 typedef struct {
   const batch *batch;
   const matrix *table;
   float scale;
   const int32_t *last_sampled;  // [slots]
   float *hidden;
+  int first_token;
 } embed_op;
 
 // A block's output: N(sum over j of weights[row][j] * sums[row][j]).
@@ -56,7 +57,8 @@ typedef struct {
 } join_op;
 
 // Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
-// are still in range.
+// are still in range. An expert is named by its place in the banks, or NO_EXPERT if it has none.
+enum { NO_EXPERT = -1 };
 typedef struct {
   int rows;
   const router_block *router;
@@ -69,7 +71,8 @@ typedef struct {
 // [rows][matrix rows / 2].
 //
 // With `routes`, the latest route operation, there is an output row for each of a token's experts.
-// A gated bank reads one input row for each token, and an ungated one a row for each output.
+// A gated bank reads one input row for each token, and an ungated one a row for each output. Rows
+// for NO_EXPERT are left undefined.
 typedef struct {
   int rows;  // tokens
   const matrix *matrix;
@@ -77,6 +80,14 @@ typedef struct {
   const operand *input;
   void *output;
 } linear_op;
+
+// output[row] = the sum of weight * sums over a row's routes, but for those to NO_EXPERT
+typedef struct {
+  const route_op *routes;
+  int width;
+  const float *sums;  // [rows][top_k][width]
+  float *output;
+} blend_op;
 
 // Normalizes and rotates queries and keys, stores keys and values, and attends causally. Slots
 // that no token has written may hold anything, NaN included.
@@ -113,6 +124,9 @@ typedef struct {
   step_output *results;
 } sample_op;
 
+// One round of a sample operation whose sums are spread over ranks (see ballot.h).
+typedef struct vote_op vote_op;
+
 // The largest operations that will follow.
 typedef struct {
   int tokens;
@@ -128,6 +142,7 @@ struct backend {
   size_t operand_bytes;
   int queue_depth;  // steps worth having under way at once: 1 where operations run when called
   int step_tokens;  // the size of step that suits it
+  void *queue;      // for collectives to join; NULL where operations run when called
 
   // Frees the backend and all memory that it handed out.
   void (*destroy)(backend *self);
@@ -143,6 +158,10 @@ struct backend {
   // Reads matrices in, and sets each one's `placed`.
   status (*place)(backend *self, matrix *const *matrices, int count);
 
+  // As `place` for all of a model's matrices, but with at most `size_bytes` of its experts in the
+  // backend's memory at a time. NULL if that is the host's memory anyway.
+  status (*place_offloaded)(backend *self, const model_description *model, size_t size_bytes);
+
   // Sets up working memory, so that operations need allocate none.
   status (*reserve)(backend *self, const backend_limits *limits);
 
@@ -152,9 +171,10 @@ struct backend {
   void (*download)(backend *self, void *to_host, const void *from, size_t size_bytes);
   void (*fill)(backend *self, void *to, int byte, size_t size_bytes);
 
-  // Queues what `record` queues. The caller promises that equal keys record equal operations, so a
-  // backend may replay an earlier recording.
-  void (*replay)(backend *self, int key, void (*record)(void *context), void *context);
+  // Queues what `record` queues. The caller promises that equal `tokens` and `variant` record
+  // equal operations, so a backend may replay an earlier recording.
+  void (*replay)(backend *self, int tokens, int variant, void (*record)(void *context),
+                 void *context);
 
   // Sets one of MARK_LIMIT marks at the end of the queue, and blocks until a mark is reached.
   void (*mark)(backend *self, int mark);
@@ -166,4 +186,8 @@ struct backend {
   void (*linear)(backend *self, const linear_op *op);
   void (*attend)(backend *self, const attend_op *op);
   void (*sample)(backend *self, const sample_op *op);
+
+  // Only for one rank of several.
+  void (*blend)(backend *self, const blend_op *op);
+  void (*vote)(backend *self, const vote_op *op);
 };

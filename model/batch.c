@@ -30,6 +30,21 @@ size_t batch_bytes_limit(const runner_capacity *capacity) {
          pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
 }
 
+void batch_locate(batch *work, const uint8_t *device) {
+  layout at = lay_out(work);
+  work->outputs = (const batch_output *)(device + at.outputs);
+  work->output_rows = (const int32_t *)(device + at.output_rows);
+  work->tokens = (const batch_token *)(device + at.tokens);
+  work->spans = (const batch_span *)(device + at.spans);
+  work->pages = (const int32_t *)(device + at.pages);
+}
+
+static int filters_of(const step_sequence *from) {
+  const sampling *rules = &from->sampling;
+  if (!from->output_count || from->targets || rules->temperature == 0) return 0;
+  return (rules->top_k > 0) * FILTER_TOP_K | (rules->top_p < 1) * FILTER_TOP_P;
+}
+
 static batch count(const step *plan) {
   batch counts = {0};
   for (int i = 0; i < plan->sequence_count; i++) {
@@ -38,6 +53,7 @@ static batch count(const step *plan) {
     counts.single_count += tokens == 1;
     counts.span_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, SPAN_TOKENS);
     counts.output_count += plan->sequences[i].output_count;
+    counts.filters |= filters_of(&plan->sequences[i]);
   }
   return counts;
 }
@@ -105,13 +121,9 @@ size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *ho
                   const uint8_t *device, batch *out) {
   *out = count(plan);
   assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
-  layout at = lay_out(out);
-  out->outputs = (const batch_output *)(device + at.outputs);
-  out->output_rows = (const int32_t *)(device + at.output_rows);
-  out->tokens = (const batch_token *)(device + at.tokens);
-  out->spans = (const batch_span *)(device + at.spans);
-  out->pages = (const int32_t *)(device + at.pages);
+  batch_locate(out, device);
 
+  layout at = lay_out(out);
   packer to = {
       .tokens = (batch_token *)(host + at.tokens),
       .next_other = out->single_count,

@@ -34,6 +34,9 @@ typedef struct {
   int32_t top_count;
 } batch_output;
 
+// Bits that say which filters any of a batch's samples use.
+enum { FILTER_TOP_K = 1, FILTER_TOP_P = 2 };
+
 // Sequences of one token come first, and spans cover the tokens of the others.
 typedef struct {
   int token_count;
@@ -41,6 +44,7 @@ typedef struct {
   int span_count;
   int output_count;
   int result_count;
+  int filters;
   const batch_token *tokens;
   const batch_span *spans;
   const batch_output *outputs;
@@ -55,3 +59,6 @@ size_t batch_bytes_limit(const runner_capacity *capacity);
 // once copied to `device`. Their places depend on the counts alone.
 size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
                   const uint8_t *device, batch *out);
+
+// Points a batch whose counts are set at arrays that lie at `device`.
+void batch_locate(batch *work, const uint8_t *device);

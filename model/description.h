@@ -6,6 +6,8 @@
 //     h = (h + branch_scale * N_sum(dense(h) + experts(h))) * scalar
 //
 // where each block is N_output(f(N_input(h))). A NULL norm or block is left out.
+//
+// In one rank's share of a model (shard.h), f of a `split` block is the sum of all ranks' results.
 #pragma once
 
 #include "model/weights.h"
@@ -31,6 +33,7 @@ typedef struct {
   vector *frequencies;  // [head_size / 2]: element i turns with i + head_size / 2
   float rope_scale;     // multiplies the cosine and the sine
   vector *sinks;        // NULL, or [heads]: a score that takes a share of the softmax
+  bool split;
 } attention_block;
 
 typedef struct {
@@ -38,6 +41,7 @@ typedef struct {
   matrix *gate_up;  // NULL: the layer has no such block
   matrix *down;
   vector *output_norm;
+  bool split;
 } feed_forward_block;
 
 // Weights are the softmax of the scores, for the `top_k` highest. Ties go to the lowest expert.
@@ -47,6 +51,7 @@ typedef struct {
   int top_k;
   bool renormalize;      // the chosen weights are scaled to sum to 1
   vector *expert_scale;  // NULL, or [experts]: multiplies the final weights
+  index_range held;      // the experts that the banks hold; empty: all
 } router_block;
 
 typedef struct {
@@ -73,6 +78,7 @@ typedef struct {
   matrix *head;       // the embedding itself where they are tied
   float logit_scale;  // logit = cap * tanh(logit_scale * sum / cap)
   float logit_cap;    // 0: none
+  int first_token;    // whose row is the first of the embedding and the head
 
   // Every vector and matrix named above, once each.
   int vector_count;
@@ -80,3 +86,12 @@ typedef struct {
   int matrix_count;
   matrix **matrices;
 } model_description;
+
+// Whether routes choose among a matrix's members. A rank's bank may have only one.
+static inline bool is_bank(const model_description *model, const matrix *weights) {
+  for (int i = 0; i < model->layer_count; i++) {
+    const feed_forward_block *experts = &model->layers[i].experts;
+    if (weights == experts->gate_up || weights == experts->down) return true;
+  }
+  return false;
+}

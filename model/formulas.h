@@ -24,6 +24,12 @@ FORMULA float apply_gate(gating how, float gate, float up) {
   return gate / (1 + expf(-slope * gate)) * up;
 }
 
+// An expert's place in banks that hold these experts.
+FORMULA int held_expert(index_range held, int expert) {
+  int place = expert - held.first;
+  return !held.count || (place >= 0 && place < held.count) ? place : NO_EXPERT;
+}
+
 // A non-finite sum stays non-finite.
 FORMULA float finish_logit(float sum, float scale, float cap) {
   return cap > 0 && fabsf(sum) < INFINITY ? cap * tanhf(sum * scale / cap) : sum * scale;

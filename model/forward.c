@@ -22,7 +22,7 @@ static widths measure(const model_description *model) {
     }
     if (layer->experts.down) {
       size_t top_k = layer->router.top_k;
-      most.scores = MAX(most.scores, (size_t)layer->experts.down->bank);
+      most.scores = MAX(most.scores, (size_t)layer->router.scores->rows);
       most.routes = MAX(most.routes, top_k);
       most.expert_gated = MAX(most.expert_gated, top_k * layer->experts.down->columns);
     }
@@ -54,19 +54,19 @@ status forward_allocate(forward_pass *pass) {
       {&pass->qkv, sums * most.qkv},
       {&pass->attended, operands * most.attended},
       {&pass->dense_gated, operands * most.dense_gated},
-      {&pass->block_sums, sums * hidden},
+      {&pass->block_sums, sums * hidden * (pass->others ? 2 : 1)},
       {&pass->scores, sums * most.scores},
       {&pass->experts, tokens * most.routes * sizeof(int32_t)},
       {&pass->expert_weights, sums * most.routes},
       {&pass->expert_gated, operands * most.expert_gated},
       {&pass->expert_sums, sums * most.routes * hidden},
-      {&pass->logits, pass->sample_rows * vocabulary * sizeof(float)},
+      {&pass->logits, pass->sample_rows * sizeof(float) * pass->model->head->rows},
       {&pass->results, tokens * (1 + TOP_LIMIT) * sizeof(step_output)},
   };
   for (size_t i = 0; i < COUNT_OF(buffers); i++) {
     TRY(pass->device->allocate(pass->device, buffers[i].size_bytes, buffers[i].pointer));
   }
-  return ok();
+  return pass->others ? exchange_allocate(pass->others, pass->model, pass->sample_rows) : ok();
 }
 
 static void multiply(const forward_pass *pass, int rows, const matrix *weights,
@@ -103,12 +103,25 @@ static void run_attention(const forward_pass *pass, const batch *work, int index
                                          .output = pass->attended,
                                      });
   multiply(pass, rows, block->output, NULL, pass->attended, pass->block_sums);
+  if (block->split) exchange_sums(pass->others, pass->block_sums, rows, pass->model->hidden);
 
   join_op join = join_into(pass, rows, layer->dense.input_norm);
   join.branches[0] = (join_branch){pass->block_sums, 1, NULL, block->output_norm};
   join.outputs[1] = (join_output){layer->experts.input_norm, pass->expert_input};
   join.outputs[2] = (join_output){layer->router.input_norm, pass->router_input};
   pass->device->join(pass->device, &join);
+}
+
+// Adds up the ranks' parts of both blocks in one exchange, and leaves `join` the totals.
+static void sum_feed_forward(const forward_pass *pass, const layer_description *layer,
+                             const route_op *routes, join_op *join) {
+  float *blended = pass->block_sums + (size_t)join->rows * join->width;
+  if (layer->experts.split) {
+    pass->device->blend(pass->device, &(blend_op){routes, join->width, pass->expert_sums, blended});
+    join->branches[1] = (join_branch){blended, 1, NULL, layer->experts.output_norm};
+  }
+  exchange_sums(pass->others, layer->dense.split ? pass->block_sums : blended,
+                (layer->dense.split + layer->experts.split) * join->rows, join->width);
 }
 
 // The dense block's products stand between the experts', whose weights can be fetched only once
@@ -134,6 +147,7 @@ static void run_feed_forward(const forward_pass *pass, int rows, const layer_des
   multiply(pass, rows, layer->experts.gate_up, &routes, pass->expert_input, pass->expert_gated);
   multiply(pass, rows, layer->dense.down, NULL, pass->dense_gated, pass->block_sums);
   multiply(pass, rows, layer->experts.down, &routes, pass->expert_gated, pass->expert_sums);
+  if (layer->dense.split || layer->experts.split) sum_feed_forward(pass, layer, &routes, &join);
   pass->device->join(pass->device, &join);
 }
 
@@ -146,16 +160,21 @@ static void run_head(const forward_pass *pass, const batch *work, int first, int
     pass->device->join(pass->device, &gather);
   }
   multiply(pass, rows, model->head, NULL, pass->block_input, pass->logits);
-  pass->device->sample(pass->device, &(sample_op){
-                                         .rows = rows,
-                                         .vocabulary = model->vocabulary,
-                                         .logit_scale = model->logit_scale,
-                                         .logit_cap = model->logit_cap,
-                                         .outputs = work->outputs + first,
-                                         .sums = pass->logits,
-                                         .slots = pass->slots,
-                                         .results = pass->results,
-                                     });
+  sample_op sample = {
+      .rows = rows,
+      .vocabulary = model->vocabulary,
+      .logit_scale = model->logit_scale,
+      .logit_cap = model->logit_cap,
+      .outputs = work->outputs + first,
+      .sums = pass->logits,
+      .slots = pass->slots,
+      .results = pass->results,
+  };
+  if (pass->others) {
+    exchange_sample(pass->others, &sample, work->filters);
+  } else {
+    pass->device->sample(pass->device, &sample);
+  }
 }
 
 // The norm of whatever reads the residual stream after `layers` layers.
@@ -166,8 +185,10 @@ static const vector *norm_after(const model_description *model, int layers) {
 
 void forward_run(const forward_pass *pass, const batch *work) {
   const model_description *model = pass->model;
-  pass->device->embed(pass->device, &(embed_op){work, model->embedding, model->embedding_scale,
-                                                pass->slots.last_sampled, pass->hidden});
+  pass->device->embed(pass->device,
+                      &(embed_op){work, model->embedding, model->embedding_scale,
+                                  pass->slots.last_sampled, pass->hidden, model->first_token});
+  if (pass->others) exchange_sums(pass->others, pass->hidden, work->token_count, model->hidden);
   join_op first_norm = join_into(pass, work->token_count, norm_after(model, 0));
   pass->device->join(pass->device, &first_norm);
   for (int i = 0; i < model->layer_count; i++) {

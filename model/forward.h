@@ -1,14 +1,15 @@
 // The forward pass: one walk over a model's layers, as operations on a backend.
 #pragma once
 
-#include "model/backend.h"
+#include "model/exchange.h"
 
 // All that a pass reads and writes, in the backend's memory.
 typedef struct {
   backend *device;
   const model_description *model;
   const runner_capacity *capacity;
-  int sample_rows;  // the head runs on this many outputs at a time
+  exchange *others;  // NULL unless `model` is one rank's share
+  int sample_rows;   // the head runs on this many outputs at a time
 
   // Kept from step to step.
   operand **caches;  // for each layer
@@ -22,7 +23,7 @@ typedef struct {
   float *qkv;
   operand *attended;
   operand *dense_gated;
-  float *block_sums;
+  float *block_sums;  // among ranks two rows: all the dense block's, then all the experts'
   float *scores;
 
   // A row for each of a token's experts.
@@ -36,7 +37,7 @@ typedef struct {
   step_output *results;
 } forward_pass;
 
-// Allocates everything but `caches`, given the first three fields.
+// Allocates everything but `caches`, given the first four fields.
 MUST_USE status forward_allocate(forward_pass *pass);
 
 // Queues the operations that compute `results` for a batch.

@@ -9,6 +9,7 @@ typedef struct {
   int step_tokens;      // the most tokens in a step; 0: what suits the backend
   size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
   int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
+  size_t expert_bytes;  // a cap on the experts that the backend holds at once; 0: none
 } runner_options;
 
 typedef struct {

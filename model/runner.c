@@ -1,11 +1,13 @@
 #include "model/runner.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "model/formulas.h"
 #include "model/forward.h"
+#include "model/shard.h"
 
 // The host's side of one step under way.
 typedef struct {
@@ -20,11 +22,17 @@ struct runner {
   uint8_t *device_arrays;
   batch work;
   queue_entry queue[MARK_LIMIT];
-  uint64_t submitted;
-  uint64_t collected;
+  _Atomic uint64_t submitted;
+  _Atomic uint64_t collected;
+
+  // Among several ranks.
+  model_description *share;
+  exchange others;
+  runner_relay *relay;
+  void *relay_context;
 };
 
-static status place_weights(backend *device, model_description *model) {
+static status place_weights(backend *device, model_description *model, size_t expert_bytes) {
   for (int i = 0; i < model->vector_count; i++) {
     vector *weights = model->vectors[i];
     void *placed;
@@ -32,7 +40,10 @@ static status place_weights(backend *device, model_description *model) {
     device->upload(device, placed, weights->values, weights->length * sizeof(float));
     weights->placed = placed;
   }
-  return device->place(device, model->matrices, model->matrix_count);
+  if (!expert_bytes) return device->place(device, model->matrices, model->matrix_count);
+  if (device->place_offloaded) return device->place_offloaded(device, model, expert_bytes);
+  return failure(STATUS_INVALID_ARGUMENT, "only a GPU can leave experts in host memory, not %s",
+                 device->name);
 }
 
 static status allocate_queue(runner *self) {
@@ -72,7 +83,13 @@ static status allocate_pools(runner *self, const runner_options *options) {
 
 static status load(runner *self, model_description *model, const runner_options *options) {
   backend *device = self->device;
-  TRY(place_weights(device, model));
+  collectives *peers = self->others.peers;
+  if (peers) {
+    TRY(shard_create(model, peers->rank, peers->ranks, &self->share));
+    self->pass.model = model = self->share;
+    self->pass.others = &self->others;
+  }
+  TRY(place_weights(device, model, options->expert_bytes));
   TRY(forward_allocate(&self->pass));
   TRY(device->reserve(
       device, &(backend_limits){self->capacity.step_tokens, self->pass.sample_rows, model}));
@@ -84,8 +101,14 @@ static status load(runner *self, model_description *model, const runner_options 
 
 status runner_create(backend *device, model_description *model, const runner_options *options,
                      runner **out) {
+  return runner_create_rank(device, model, options, NULL, out);
+}
+
+status runner_create_rank(backend *device, model_description *model, const runner_options *options,
+                          collectives *peers, runner **out) {
   runner *self = NEW(runner);
   self->device = device;
+  self->others = (exchange){.device = device, .peers = peers};
   self->capacity = (runner_capacity){
       .slots = options->slots,
       .step_tokens =
@@ -105,6 +128,7 @@ status runner_create(backend *device, model_description *model, const runner_opt
 
 void runner_destroy(runner *self) {
   if (!self) return;
+  shard_destroy(self->share);
   free(self->pass.caches);
   free(self);
 }
@@ -113,8 +137,15 @@ const runner_capacity *runner_get_capacity(const runner *self) {
   return &self->capacity;
 }
 
+static void pass_on(const runner *self, runner_order order, const void *data) {
+  if (self->relay) self->relay(self->relay_context, &order, data);
+}
+
 void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
                         int generated_from) {
+  pass_on(self,
+          (runner_order){ORDER_HISTORY, slot, generated_from, .data_bytes = count * sizeof *tokens},
+          tokens);
   size_t vocabulary = self->pass.model->vocabulary;
   uint32_t *tallies = NEW_ARRAY(uint32_t, vocabulary);
   for (int i = 0; i < generated_from; i++) tallies[tokens[i]] = TALLY_PROMPT;
@@ -125,6 +156,7 @@ void runner_set_history(runner *self, int slot, const int32_t *tokens, int count
 }
 
 void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
+  pass_on(self, (runner_order){ORDER_BIASES, slot, .data_bytes = count * sizeof *biases}, biases);
   size_t vocabulary = self->pass.model->vocabulary;
   float *table = NEW_ARRAY(float, vocabulary);
   for (int i = 0; i < count; i++) table[biases[i].token] = biases[i].bias;
@@ -135,6 +167,7 @@ void runner_set_biases(runner *self, int slot, const token_bias *biases, int cou
 
 void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
   size_t words = MASK_WORDS(self->pass.model->vocabulary);
+  pass_on(self, (runner_order){ORDER_MASK, slot, .data_bytes = words * sizeof *mask}, mask);
   self->device->upload(self->device, self->pass.slots.masks + slot * words, mask,
                        words * sizeof *mask);
 }
@@ -144,18 +177,22 @@ static void run_pass(void *context) {
   forward_run(&self->pass, &self->work);
 }
 
-void runner_submit(runner *self, const step *plan) {
+static uint8_t *next_arrays(const runner *self) {
   assert(self->submitted - self->collected < (uint64_t)self->capacity.queue_depth);
+  return self->queue[self->submitted % self->capacity.queue_depth].arrays;
+}
+
+// Queues `work`, whose arrays are in `next_arrays`.
+static void queue_step(runner *self, size_t array_bytes) {
   backend *device = self->device;
   int turn = (int)(self->submitted++ % self->capacity.queue_depth);
   queue_entry *entry = &self->queue[turn];
   batch *work = &self->work;
-  size_t array_bytes = batch_pack(plan, &self->capacity, entry->arrays, self->device_arrays, work);
   device->upload(device, self->device_arrays, entry->arrays, array_bytes);
 
   // Decode steps of one size differ only in what the arrays hold.
   if (work->single_count == work->token_count && work->output_count == work->token_count) {
-    device->replay(device, work->token_count, run_pass, self);
+    device->replay(device, work->token_count, self->share ? work->filters : 0, run_pass, self);
   } else {
     run_pass(self);
   }
@@ -164,11 +201,24 @@ void runner_submit(runner *self, const step *plan) {
   device->mark(device, turn);
 }
 
+void runner_submit(runner *self, const step *plan) {
+  uint8_t *arrays = next_arrays(self);
+  size_t array_bytes = batch_pack(plan, &self->capacity, arrays, self->device_arrays, &self->work);
+  pass_on(self, (runner_order){ORDER_STEP, .work = self->work, .data_bytes = array_bytes}, arrays);
+  queue_step(self, array_bytes);
+}
+
 status runner_collect(runner *self, const step_output **outputs) {
   assert(self->collected < self->submitted);
-  int turn = (int)(self->collected++ % self->capacity.queue_depth);
+  int turn = (int)(self->collected % self->capacity.queue_depth);
   *outputs = self->queue[turn].outputs;
-  return self->device->wait(self->device, turn);
+  status result = self->device->wait(self->device, turn);
+  self->collected++;
+  collectives *peers = self->others.peers;
+  if (!peers) return result;
+  if (result.code != STATUS_OK)
+    collectives_abort(peers, with_context(result, "rank %d", peers->rank));
+  return collectives_health(peers);
 }
 
 void runner_spoil_page(runner *self, int pool, int page) {
@@ -180,4 +230,42 @@ void runner_spoil_page(runner *self, int pool, int page) {
     uint8_t *cache = (uint8_t *)self->pass.caches[i];
     self->device->fill(self->device, cache + page * page_bytes, 0xff, page_bytes);
   }
+}
+
+void runner_narrow(runner *self, const runner_capacity *other) {
+  runner_capacity *own = &self->capacity;
+  own->context = MIN(own->context, other->context);
+  for (int i = 0; i < own->pool_count; i++) {
+    own->pools[i].page_count = MIN(own->pools[i].page_count, other->pools[i].page_count);
+  }
+}
+
+void runner_set_relay(runner *self, runner_relay *relay, void *context) {
+  self->relay = relay;
+  self->relay_context = context;
+}
+
+void runner_obey(runner *self, const runner_order *order, const void *data) {
+  size_t size_bytes = order->data_bytes;
+  switch (order->kind) {
+    case ORDER_HISTORY:
+      runner_set_history(self, order->slot, data, size_bytes / sizeof(int32_t),
+                         order->generated_from);
+      break;
+    case ORDER_BIASES:
+      runner_set_biases(self, order->slot, data, size_bytes / sizeof(token_bias));
+      break;
+    case ORDER_MASK:
+      runner_set_mask(self, order->slot, data);
+      break;
+    case ORDER_STEP:
+      memcpy(next_arrays(self), data, size_bytes);
+      self->work = order->work;
+      batch_locate(&self->work, self->device_arrays);
+      queue_step(self, size_bytes);
+  }
+}
+
+runner_progress runner_get_progress(const runner *self) {
+  return (runner_progress){self->submitted, self->collected, *self->others.pulse};
 }

@@ -4,6 +4,7 @@
 // at a time calls a runner.
 #pragma once
 
+#include "collectives/collectives.h"
 #include "model/backend.h"
 #include "model/kv_plan.h"
 #include "model/step.h"
@@ -37,3 +38,39 @@ MUST_USE status runner_collect(runner *self, const step_output **outputs);
 
 // Queues a fill of one page with NaN, which tests use to show that a free page is never read.
 void runner_spoil_page(runner *self, int pool, int page);
+
+// ---- One model on several ranks
+//
+// Each rank has a runner for its share. Rank 0's is used as any other, and passes on what it is
+// told as orders, which the others obey. Every rank gets the same outputs.
+
+// `peers`, or NULL for a single rank, must outlive the runner. Its failure is the backend's.
+MUST_USE status runner_create_rank(backend *device, model_description *model,
+                                   const runner_options *options, collectives *peers, runner **out);
+
+// Lowers the capacity to what another rank has too.
+void runner_narrow(runner *self, const runner_capacity *other);
+
+typedef struct {
+  enum { ORDER_HISTORY, ORDER_BIASES, ORDER_MASK, ORDER_STEP } kind;
+  int slot;
+  int generated_from;
+  batch work;
+  size_t data_bytes;
+} runner_order;
+
+// Hears each order before the runner acts on it.
+typedef void runner_relay(void *context, const runner_order *order, const void *data);
+void runner_set_relay(runner *self, runner_relay *relay, void *context);
+
+// A step is submitted, and needs collecting.
+void runner_obey(runner *self, const runner_order *order, const void *data);
+
+// Any thread may ask. Until every step is collected, a rank that is working changes one of these
+// at least once in each layer, or in each step that takes only moments.
+typedef struct {
+  uint64_t submitted;
+  uint64_t collected;
+  uint8_t pulse;
+} runner_progress;
+runner_progress runner_get_progress(const runner *self);

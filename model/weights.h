@@ -12,6 +12,11 @@ typedef struct {
   const float *placed;
 } vector;
 
+typedef struct {
+  int first;
+  int count;
+} index_range;
+
 // A range of a matrix's rows that comes from one module of a checkpoint, such as the k of QKV.
 typedef struct matrix_part matrix_part;
 struct matrix_part {
@@ -24,6 +29,7 @@ struct matrix_part {
   // Lowers some rows of one matrix of the bank into `out`. Many threads may call it at once.
   status (*read)(const matrix_part *part, int index, int first_row, int row_count, planes out);
   const void *source;  // for `read`
+  index_range window;  // the source's columns that `read` gives (see slice.h); empty: all
 };
 
 // What a matrix of two equal parts, gate then up, makes of each pair of sums.

@@ -56,7 +56,7 @@ __global__ __launch_bounds__(kElementThreads) void reorder_kernel(const ReorderA
   if (column >= weights.padded_columns()) return;
   bf16 value = 0;
   if (column < weights.columns) {
-    int expert = in.experts && weights.order ? in.experts[row] : 0;
+    int expert = in.experts && weights.order ? max(in.experts[row], 0) : 0;
     int from = weights.order ? weights.order[expert * weights.columns + column] : column;
     value = in.input[row / in.routes_per_input * weights.columns + from];
   }
@@ -140,7 +140,7 @@ status reserve_linear(Gpu &gpu, const backend_limits &limits) {
   size_t reordered = 0;
   for (int i = 0; i < model.matrix_count; i++) {
     const matrix &weights = *model.matrices[i];
-    bool routed = weights.bank > 1;
+    bool routed = is_bank(&model, &weights);
     size_t rows = size_t(limits.tokens) * (routed ? top_k : 1);
     if (weights.gate.kind != GATE_NONE && !gates_itself(weights, routed, limits.tokens)) {
       ungated = MAX(ungated, rows * weights.rows);
@@ -178,6 +178,7 @@ void run_linear(Gpu &gpu, const linear_op &op) {
 
 void run_embed(Gpu &gpu, const embed_op &op) {
   const Segment &table = op.table->placed->segments[0];
-  gpu.launch(table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
-             {table.weights, op.batch->tokens, op.last_sampled, op.scale, op.hidden});
+  gpu.launch(
+      table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
+      {table.weights, op.batch->tokens, op.last_sampled, op.scale, op.hidden, op.first_token});
 }

@@ -12,6 +12,7 @@ struct LookupArguments {
   const int32_t *last_sampled;
   float scale;
   float *hidden;
+  int first_token;
 };
 
 template <class Codec>
@@ -22,9 +23,15 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
   await_inputs();
   const batch_token &token = in.tokens[blockIdx.x];
   int id = token.id == LAST_SAMPLED ? in.last_sampled[token.slot] : token.id;
+  id -= in.first_token;
+  float *to = in.hidden + size_t(blockIdx.x) * weights.columns;
+  if (id < 0 || id >= weights.rows) {
+    for (int column = threadIdx.x; column < weights.columns; column += kLookupThreads)
+      to[column] = 0;
+    return;
+  }
   if (lane_index() / 4 != id % kHalfRows) return;
   float factor = row_factor<Codec>(weights, id);
-  float *to = in.hidden + size_t(blockIdx.x) * weights.columns;
   for (int unit = threadIdx.x / kWarp; unit < weights.units; unit += kLookupThreads / kWarp) {
     Codec codec;
     codec.load(weights, Cursor<Codec>(weights, id / kTileRows, unit), 0);

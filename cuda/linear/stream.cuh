@@ -23,7 +23,10 @@ __global__ __launch_bounds__(
   int warps = blockDim.x / kWarp;
   if (!in.settles_routes) let_next_kernel_start();
   InputTile inputs(in, 8 * kGroups);
-  if (inputs.count == 0) return;
+  if (inputs.count == 0) {
+    if (blockIdx.y == 0) await_inputs();  // On a rank that has none of the experts, no other will.
+    return;
+  }
 
   int first_unit = warp * weights.units >> (31 - __clz(warps));
   int units_left = ((warp + 1) * weights.units >> (31 - __clz(warps))) - first_unit;

@@ -132,6 +132,11 @@ void grid_copy_rows(const grid *self, int first_row, int row_count, uint8_t *out
   size_t item_bytes = self->from->type->block_bytes;
   if (self->row_step_bytes == self->size.columns * item_bytes) {
     memcpy(out, grid_at(self, first_row, 0), row_count * self->row_step_bytes);
+  } else if (self->column_step_bytes == item_bytes) {
+    size_t row_bytes = self->size.columns * item_bytes;
+    for (int i = 0; i < row_count; i++) {
+      memcpy(out + i * row_bytes, grid_at(self, first_row + i, 0), row_bytes);
+    }
   } else if (item_bytes == 4) {
     gather_rows(self, first_row, row_count, 4, out);
   } else if (item_bytes == 2) {

@@ -1,5 +1,6 @@
 #include "model/formats/part.h"
 
+#include "base/numbers.h"
 #include "model/formats/integers.h"
 
 int part_stored_row(const part_source *source, int row) {
@@ -51,11 +52,31 @@ static status check_scales(const stored_matrix *stored, int row_count, planes lo
   return ok();
 }
 
+// Keeps the columns of a grid that go with a window on a matrix. `parts` of the grid's columns
+// stand for `width` of the matrix's.
+static void narrow_grid(grid *self, index_range window, int width, int64_t parts) {
+  if (!self->from) return;
+  int64_t first = window.first * parts / width;
+  self->bytes += first / self->from->type->block_values * self->column_step_bytes;
+  self->size.columns = DIVIDE_UP(window.count * parts, width);
+}
+
+static stored_matrix narrowed(stored_matrix stored, index_range window) {
+  if (!window.count) return stored;
+  narrow_grid(&stored.codes, window, stored.columns, stored.codes.size.columns);
+  narrow_grid(&stored.scales, window, stored.encoding.group, 1);
+  narrow_grid(&stored.zeros, window, stored.encoding.group, 1);
+  narrow_grid(&stored.offsets, window, stored.encoding.group, 1);
+  stored.columns = window.count;
+  return stored;
+}
+
 status part_read(const matrix_part *part, int index, int first_row, int row_count, planes out) {
   const part_source *source = part->source;
-  const stored_matrix *stored = &source->bank[index];
+  const stored_matrix window = narrowed(source->bank[index], part->window), *stored = &window;
   bool in_order = source->row_step == 1 && !source->bank[0].codes.from->paired_head_size;
-  int run = in_order ? row_count : 1;
+  bool blocks_apart = part->window.count && stored->codes.from->type->block_values > 1;
+  int run = in_order && !blocks_apart ? row_count : 1;
   for (int i = 0; i < row_count; i += run) {
     stored->lower(stored, part_stored_row(source, first_row + i), run,
                   encoding_skip_rows(&part->encoding, stored->columns, out, i));

@@ -133,10 +133,15 @@ static planes rows_from(const matrix_part *part, int member, int row) {
 static status read_rows(const matrix_part *part, int member, int first_row, int row_count,
                         planes out) {
   const part_source *source = part->source;
-  planes from = rows_from(part, member, first_row);
+  index_range window = part->window.count ? part->window : (index_range){0, source->columns};
   for (plane which = 0; which < PLANE_COUNT; which++) {
-    size_t row_bytes = encoding_plane_bytes(&part->encoding, which, source->columns);
-    if (row_bytes) memcpy(out.bytes[which], from.bytes[which], row_count * row_bytes);
+    size_t row_bytes = encoding_plane_bytes(&part->encoding, which, window.count);
+    size_t skipped = encoding_plane_bytes(&part->encoding, which, window.first);
+    if (which == PLANE_ROW_SCALES) skipped = 0;
+    for (int i = 0; row_bytes && i < row_count; i++) {
+      planes from = rows_from(part, member, first_row + i);
+      memcpy(out.bytes[which] + i * row_bytes, from.bytes[which] + skipped, row_bytes);
+    }
   }
   return ok();
 }

@@ -78,7 +78,7 @@ typedef struct {
 
 static choice route(const float scores[EXPERTS], bool renormalize, vector *scale) {
   choice chosen;
-  router_block router = {NULL, &(matrix){.rows = EXPERTS}, TOP_K, renormalize, scale};
+  router_block router = {NULL, &(matrix){.rows = EXPERTS}, TOP_K, renormalize, scale, {0}};
   backend *device = cpu_backend_create();
   device->route(device, &(route_op){1, &router, scores, chosen.experts, chosen.weights});
   device->destroy(device);

@@ -132,7 +132,7 @@ static void check_embedding(backend *device, const matrix_recipe *recipe, int co
   for (int i = 0; i < count; i++) tokens[i] = (batch_token){i ? i : LAST_SAMPLED, .slot = 1};
   float hidden[count][table->columns], row[table->columns];
   batch work = {.token_count = count, .tokens = tokens};
-  device->embed(device, &(embed_op){&work, table, 53, (int32_t[]){9, 0}, hidden[0]});
+  device->embed(device, &(embed_op){&work, table, 53, (int32_t[]){9, 0}, hidden[0], 0});
   for (int i = 0; i < count; i++) {
     random_matrix_row(table, 0, i, row);
     for (int k = 0; k < table->columns; k++) assert_true(fabs(hidden[i][k] - 53.0 * row[k]) < 1e-5);

@@ -33,7 +33,7 @@ def test_help_and_version():
         ("serve m --listen", "--listen needs a value"),
         ("serve m --listen 50051", "HOST:PORT"),
         ("serve m --max-streams 0", "--max-streams=0: expected a whole number from 1"),
-        ("serve m --devices 0,1", "one device"),
+        ("serve m --devices 0,cpu", "of one kind"),
         ("serve m --head int8", "auto or stored"),
         ("inspect m --gpu-memory 24", "24GB"),
         ("generate m", "TEXT or --prompt-ids"),

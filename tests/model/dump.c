@@ -3,6 +3,7 @@
 // Loads a model as a backend would, and prints what it found as JSON. FILE gets each part's decoded
 // weights as F32 [bank][rows][columns], in the order of the JSON's "parts".
 
+#include "tests/model/check_slices.h"
 #include "tests/model/read_model.h"
 
 static json_t *list_parts(const model_description *shape) {
@@ -71,6 +72,7 @@ static status dump(const checkpoint *source, const model *loaded, const char *pa
   if (path && !out) return failure_from_errno("%s", path);
   json_t *summary = summarize(source, loaded);
   status result = read_model(&loaded->description, out);
+  if (result.code == STATUS_OK && out) result = check_slices(&loaded->description);
   if (result.code == STATUS_OK) json_dumpf(summary, stdout, 0);
   json_decref(summary);
   if (out) fclose(out);

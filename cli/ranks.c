@@ -1,0 +1,110 @@
+#include "cli/ranks.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "cpu/cpu.h"
+#include "cuda/cuda.h"
+#include "rpc/secret_file.h"
+
+enum { TOKEN_LEAST_BYTES = 16 };
+
+// With "all" spelled out. Without a GPU that is GPU 0, which will fail and say why.
+static device_list devices_of(const settings *asked) {
+  device_list list = asked->devices;
+  if (!list.all) return list;
+  int gpus = cuda_device_count();
+  for (list.count = 0; list.count < MIN(MAX(gpus, 1), DEVICE_LIMIT); list.count++) {
+    list.items[list.count] = list.count;
+  }
+  return list;
+}
+
+static int count_sharers(const settings *asked, const device_list *list, int index) {
+  int sharers = 0;
+  for (int i = 0; i < list->count; i++) sharers += list->items[i] == list->items[index];
+  return MAX(MAX(sharers, asked->sharers), 1);
+}
+
+void ranks_set_environment(const settings *asked) {
+  // NCCL would otherwise connect within the first step of each size, which must not take long.
+  setenv("NCCL_RUNTIME_CONNECT", "0", false);
+  if (!asked->ranks && !asked->join) setenv("NCCL_SOCKET_IFNAME", "lo", false);
+  if (count_sharers(asked, &asked->devices, 0) == 1) return;
+
+  // NCCL takes two ranks on one GPU only if they seem to be on different hosts.
+  char host[32];
+  snprintf(host, sizeof host, "sheaf-%d", getpid());
+  setenv("NCCL_HOSTID", host, true);
+  setenv("NCCL_IB_DISABLE", "1", false);
+}
+
+status ranks_make_device(const settings *asked, backend **out, int *sharers) {
+  device_list list = devices_of(asked);
+  *sharers = count_sharers(asked, &list, 0);
+  int device = list.count ? list.items[0] : cuda_device_count() > 0 ? 0 : DEVICE_CPU;
+  if (device != DEVICE_CPU) return cuda_backend_create(device, out);
+  *out = cpu_backend_create_among(*sharers);
+  return ok();
+}
+
+status ranks_read_token(const settings *asked, char **out) {
+  if (!asked->rank_token) {
+    return failure(STATUS_INVALID_ARGUMENT, "ranks that join by address need --rank-token");
+  }
+  secret_file file = {.path = asked->rank_token};
+  TRY(with_context(secret_file_read(&file), "--rank-token"));
+  size_t length = strcspn(file.text, "\r\n");
+  if (length >= TOKEN_LEAST_BYTES) *out = duplicate(file.text, length);
+  secret_file_deinit(&file);
+  if (length >= TOKEN_LEAST_BYTES) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "%s: a token needs at least %d characters",
+                 asked->rank_token, TOKEN_LEAST_BYTES);
+}
+
+static status start_child(const settings *asked, const device_list *list, int index,
+                          const checkpoint *source, leader *first) {
+  char device[16] = "cpu", sharers[16];
+  if (list->items[index] != DEVICE_CPU) snprintf(device, sizeof device, "%d", list->items[index]);
+  snprintf(sharers, sizeof sharers, "%d", count_sharers(asked, list, index));
+  char *arguments[] = {"sheaf",
+                       "rank",
+                       "--join",
+                       "-",
+                       "--devices",
+                       device,
+                       "--sharers",
+                       sharers,
+                       "--log-format",
+                       asked->log_format ? (char *)asked->log_format : "text",
+                       "--",
+                       source->path,
+                       NULL};
+  return leader_start_child(first, arguments);
+}
+
+static status open_port(const settings *asked, leader *first) {
+  char *token = NULL;
+  TRY(ranks_read_token(asked, &token));
+  status result = leader_listen(first, asked->rank_listen, token);
+  free(token);
+  return with_context(result, "--rank-listen");
+}
+
+status ranks_start(const settings *asked, const checkpoint *source, leader **out) {
+  device_list list = devices_of(asked);
+  int here = MAX(list.count, 1);
+  int ranks = asked->ranks ? asked->ranks : here;
+  if (ranks < here || ranks > RANK_COUNT_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "--ranks must be from %d, the number of --devices, to %d", here,
+                   RANK_COUNT_LIMIT);
+  }
+  if (ranks == 1) return ok();
+  *out = leader_create(ranks, asked->rank_timeout);
+  if (ranks > here) TRY(open_port(asked, *out));
+  for (int i = 1; i < here; i++) TRY(start_child(asked, &list, i, source, *out));
+  return ok();
+}

@@ -1,0 +1,18 @@
+// From the options to devices, and to the ranks that run on them.
+#pragma once
+
+#include "cli/settings.h"
+#include "worker/ranks/ranks.h"
+
+// Sets the variables that NCCL needs. Call it before the program has a second thread.
+void ranks_set_environment(const settings *asked);
+
+// Makes the first of the devices that were asked for, and says how many ranks use that one.
+MUST_USE status ranks_make_device(const settings *asked, backend **out, int *sharers);
+
+// Starts the other ranks. `out` is NULL if there are none, and else needs destroying even after a
+// failure.
+MUST_USE status ranks_start(const settings *asked, const checkpoint *source, leader **out);
+
+// Reads --rank-token. The caller frees it.
+MUST_USE status ranks_read_token(const settings *asked, char **out);

@@ -1,0 +1,53 @@
+// What the ranks of one model do together: two operations, in place, on a backend's memory.
+//
+// Every rank calls the same operations in the same order, from one thread at a time. Each joins
+// `queue`, the backend's own, and leaves the same bits on every rank. An operation waits for the
+// other ranks until it is aborted, so whoever owns a group must watch it.
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "base/status.h"
+
+// What ranks need to find each other. Rank 0 makes it, and hands it to the others.
+typedef struct {
+  char bytes[128];
+} ticket;
+
+typedef struct collectives collectives;
+
+typedef struct {
+  MUST_USE status (*make_ticket)(ticket *out);
+
+  // May wait for the other ranks. NCCL takes the calling thread's current GPU.
+  MUST_USE status (*join)(const ticket *group, int rank, int ranks, collectives **out);
+
+  void (*sum)(collectives *self, float *values, size_t count, void *queue);
+
+  // `all` is [ranks][size_bytes], and comes with this rank's part.
+  void (*gather)(collectives *self, void *all, size_t size_bytes, void *queue);
+
+  // For `collectives_abort`: ends the waits under way, without waiting itself.
+  void (*interrupt)(collectives *self);
+
+  // After any graph that recorded its operations.
+  void (*destroy)(collectives *self);
+} collectives_kind;
+
+struct collectives {
+  const collectives_kind *kind;
+  int rank;
+  int ranks;
+  atomic_bool aborting;
+  atomic_bool aborted;
+  status cause;
+};
+
+extern const collectives_kind nccl_collectives;           // for GPUs; loads NCCL when first used
+extern const collectives_kind shared_memory_collectives;  // for CPUs of one host
+
+// Makes this rank's operations end at once from now on, with undefined results. An operation that
+// fails does the same. Any thread may call either of these, and the first cause is kept.
+void collectives_abort(collectives *self, status cause);
+MUST_USE status collectives_health(const collectives *self);

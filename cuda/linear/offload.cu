@@ -1,0 +1,292 @@
+// Experts beyond the GPU's memory. All of them lie in pinned host memory, and the GPU has a cache.
+//
+// Layers whose experts are alike share a cache: one long bank, whose members are its slots. After a
+// route operation, `claim_kernel` gives each missing expert the slot of the least used one and puts
+// slots in place of experts in the routing, and `fetch_kernel` copies the missing ones in. The host
+// takes no part, and products see an ordinary bank.
+//
+// Neither kernel lets the next one start early, since products read weights ahead of their wait.
+#include <algorithm>
+
+#include "cuda/linear/repack.cuh"
+
+namespace {
+
+constexpr int kThreads = kWarp * kWarp;  // at least the experts of a layer
+constexpr int kFetchBlocks = 32;
+constexpr int kPieceLimit = 2 * MATRIX_PART_LIMIT * (PLANE_COUNT + 1);
+constexpr int kNone = -1;
+
+// What each step leaves of an expert's count of uses, so that the cache follows the load.
+constexpr float kFade = 1 - 0x1p-9F;
+
+// An expert is a few pieces, each a member of an array. In host memory they lie end to end.
+struct Piece {
+  uint4 *array;
+  uint32_t quads;
+};
+
+struct Miss {
+  int expert;
+  int slot;
+};
+
+// In its tables, a layer's experts follow those of the layers before it.
+struct Cache {
+  Piece pieces[kPieceLimit];
+  uint32_t expert_quads;
+  int slot_count;
+  int *tenants;  // [slots], or kNone
+  int *slots;    // [experts], or kNone
+  float *uses;   // [experts]
+};
+
+struct FetchArguments {
+  Cache cache;
+  int first_expert;  // in the cache's tables
+  int experts;
+  const uint4 *host;
+  Routing routing;
+  Miss *misses;  // ended by one of expert kNone
+  size_t *fetched_bytes;
+};
+
+// The slot whose tenant is least used, among those that the step does not need.
+__device__ int cheapest_slot(const FetchArguments &in, const bool *wanted) {
+  __shared__ unsigned long long cheapest;
+  if (threadIdx.x == 0) cheapest = ~0ULL;
+  __syncthreads();
+  unsigned long long own = ~0ULL;
+  for (int slot = threadIdx.x; slot < in.cache.slot_count; slot += kThreads) {
+    int tenant = in.cache.tenants[slot];
+    int expert = tenant - in.first_expert;
+    if (expert >= 0 && expert < in.experts && wanted[expert]) continue;
+    uint32_t cost = tenant == kNone ? 0 : sort_key(in.cache.uses[tenant]);
+    own = min(own, 1ULL * cost << 32 | slot);
+  }
+  if (own < cheapest) atomicMin(&cheapest, own);
+  __syncthreads();
+  return uint32_t(cheapest);
+}
+
+__global__ __launch_bounds__(kThreads) void claim_kernel(
+    const __grid_constant__ FetchArguments in) {
+  __shared__ bool wanted[kThreads];
+  __shared__ int missing[kThreads];
+  __shared__ int miss_count;
+  const Cache &cache = in.cache;
+  RouteTile *tiles = in.routing.tiles;
+  int own = in.first_expert + threadIdx.x;
+  wanted[threadIdx.x] = false;
+  miss_count = 0;
+  await_inputs();
+  __syncthreads();
+  for (int i = threadIdx.x; i < in.routing.tile_count; i += kThreads) {
+    if (tiles[i].count) wanted[tiles[i].expert] = true;
+  }
+  __syncthreads();
+  if (threadIdx.x < in.experts) {
+    cache.uses[own] = cache.uses[own] * kFade + wanted[threadIdx.x];
+    if (wanted[threadIdx.x] && cache.slots[own] == kNone) {
+      missing[atomicAdd(&miss_count, 1)] = threadIdx.x;
+    }
+  }
+  __syncthreads();
+
+  for (int i = 0; i < miss_count; i++) {
+    int slot = cheapest_slot(in, wanted);
+    if (threadIdx.x == 0) {
+      if (cache.tenants[slot] != kNone) cache.slots[cache.tenants[slot]] = kNone;
+      cache.tenants[slot] = in.first_expert + missing[i];
+      cache.slots[in.first_expert + missing[i]] = slot;
+      in.misses[i] = {missing[i], slot};
+    }
+    __syncthreads();
+  }
+  for (int i = threadIdx.x; i < in.routing.tile_count; i += kThreads) {
+    if (tiles[i].count) tiles[i].expert = cache.slots[in.first_expert + tiles[i].expert];
+  }
+  if (threadIdx.x > 0) return;
+  in.misses[miss_count].expert = kNone;
+  *in.fetched_bytes += sizeof(uint4) * miss_count * cache.expert_quads;
+}
+
+__global__ __launch_bounds__(kThreads) void fetch_kernel(
+    const __grid_constant__ FetchArguments in) {
+  const Cache &cache = in.cache;
+  await_inputs();
+  uint32_t at = blockIdx.x * kThreads + threadIdx.x;
+  for (const Miss *miss = in.misses; miss->expert != kNone; miss++, at -= cache.expert_quads) {
+    for (; at < cache.expert_quads; at += kFetchBlocks * kThreads) {
+      uint4 value = __ldcs(in.host + size_t(miss->expert) * cache.expert_quads + at);
+      const Piece *piece = cache.pieces;
+      uint32_t within = at;
+      for (; within >= piece->quads; piece++) within -= piece->quads;
+      piece->array[size_t(miss->slot) * piece->quads + within] = value;
+    }
+  }
+}
+
+// Calls visit(array, an expert's bytes in it) for each piece of a layer's experts.
+template <class Visit>
+void for_each_piece(const feed_forward_block &block, Visit visit) {
+  for (const matrix *bank : {block.gate_up, block.down}) {
+    for (Segment &segment : bank->placed->segments) {
+      Packed &weights = segment.weights;
+      for (int which = 0; which < PLANE_COUNT; which++) {
+        if (!weights.planes[which]) continue;
+        visit(weights.planes[which], weights.tiles * packed_plane_bytes(weights, plane(which)));
+      }
+      if (weights.bias) visit(weights.bias, weights.tiles * kTileRows * sizeof(float));
+    }
+  }
+}
+
+// Layers whose pieces have these sizes.
+struct Kind {
+  std::vector<size_t> piece_bytes;
+  std::vector<const layer_description *> layers;
+  size_t expert_bytes = 0;
+  int experts = 0;         // of all its layers
+  int least_slots = 0;     // One step may need all of a layer's experts.
+  size_t most_slots = ~0;  // Kernels count a bank's scales in 32 bits.
+};
+
+}  // namespace
+
+struct Offload {
+  std::unordered_map<const router_block *, FetchArguments> layers;
+  Miss *misses;
+  size_t *fetched_bytes;
+};
+
+namespace {
+
+// Places a layer's experts as usual, and moves them to the host.
+status move_to_host(Gpu &gpu, const layer_description &layer, std::vector<Kind> &kinds) {
+  const feed_forward_block &block = layer.experts;
+  int experts = block.down->bank;
+  matrix *banks[] = {block.gate_up, block.down};
+  TRY(place_matrices(gpu, banks, 2));
+  Kind own;
+  for_each_piece(block, [&](void *, size_t size_bytes) {
+    own.piece_bytes.push_back(size_bytes);
+    own.expert_bytes += size_bytes;
+  });
+  uint8_t *host;
+  TRY(gpu.allocate_host(&gpu, experts * own.expert_bytes, reinterpret_cast<void **>(&host)));
+  gpu.offload->layers[&layer.router] = {.experts = experts,
+                                        .host = reinterpret_cast<uint4 *>(host)};
+  for_each_piece(block, [&](void *array, size_t size_bytes) {
+    gpu.check(cudaMemcpy2D(host, own.expert_bytes, array, size_bytes, size_bytes, experts,
+                           cudaMemcpyDeviceToHost),
+              "moving experts to the host");
+    host += size_bytes;
+    std::erase(gpu.allocations, array);
+    gpu.allocated_bytes -= experts * size_bytes;
+    cudaFree(array);
+  });
+
+  auto kind = std::ranges::find(kinds, own.piece_bytes, &Kind::piece_bytes);
+  if (kind == kinds.end()) kind = kinds.insert(kind, own);
+  kind->layers.push_back(&layer);
+  kind->experts += experts;
+  kind->least_slots = MAX(kind->least_slots, experts);
+  for (const matrix *bank : banks) {
+    for (const Segment &segment : bank->placed->segments) {
+      size_t scales = size_t(segment.weights.tiles) * segment.weights.groups * kTileRows;
+      kind->most_slots = MIN(kind->most_slots, UINT32_MAX / scales);
+    }
+  }
+  return gpu.first_failure;
+}
+
+template <class Item>
+status allocate_filled(Gpu &gpu, size_t count, int byte, Item **out) {
+  TRY(gpu.allocate_array(count, out));
+  gpu.fill(&gpu, *out, byte, count * sizeof(Item));
+  return ok();
+}
+
+status make_cache(Gpu &gpu, const Kind &kind, int slot_count) {
+  Cache cache = {.expert_quads = uint32_t(kind.expert_bytes / sizeof(uint4)),
+                 .slot_count = slot_count};
+  Piece *piece = cache.pieces;
+  for (size_t size_bytes : kind.piece_bytes) {
+    piece->quads = size_bytes / sizeof(uint4);
+    TRY(gpu.allocate_array(size_t(slot_count) * piece->quads, &piece->array));
+    piece++;
+  }
+  TRY(allocate_filled(gpu, slot_count, kNone, &cache.tenants));
+  TRY(allocate_filled(gpu, kind.experts, kNone, &cache.slots));
+  TRY(allocate_filled(gpu, kind.experts, 0, &cache.uses));
+
+  int first_expert = 0;
+  for (const layer_description *layer : kind.layers) {
+    piece = cache.pieces;
+    for_each_piece(layer->experts, [&]<class Item>(Item *&array, size_t) {
+      array = reinterpret_cast<Item *>(piece++->array);
+    });
+    FetchArguments &in = gpu.offload->layers[&layer->router];
+    in.cache = cache;
+    in.first_expert = first_expert;
+    first_expert += in.experts;
+  }
+  return ok();
+}
+
+// Each cache gets the least that it needs, and the same share of the rest of its experts.
+status make_caches(Gpu &gpu, const std::vector<Kind> &kinds, size_t size_bytes) {
+  size_t least_bytes = 0;
+  size_t all_bytes = 0;
+  for (const Kind &kind : kinds) {
+    least_bytes += kind.least_slots * kind.expert_bytes;
+    all_bytes += kind.experts * kind.expert_bytes;
+  }
+  if (size_bytes < least_bytes) {
+    return failure(STATUS_RESOURCE_EXHAUSTED,
+                   "one step may need %.4g GB of experts, more than the %.4g GB allowed for them",
+                   1e-9 * least_bytes, 1e-9 * size_bytes);
+  }
+  double share =
+      size_bytes < all_bytes ? 1.0 * (size_bytes - least_bytes) / (all_bytes - least_bytes) : 1;
+  for (const Kind &kind : kinds) {
+    size_t slots = kind.least_slots + share * (kind.experts - kind.least_slots);
+    TRY(make_cache(gpu, kind, MIN(slots, kind.most_slots)));
+  }
+  return ok();
+}
+
+}  // namespace
+
+status place_and_offload(Gpu &gpu, const model_description &model, size_t size_bytes) {
+  gpu.offload = std::make_shared<Offload>();
+  TRY(gpu.allocate_array(kThreads + 1, &gpu.offload->misses));
+  TRY(allocate_filled(gpu, 1, 0, &gpu.offload->fetched_bytes));
+  std::vector<Kind> kinds;
+  for (int i = 0; i < model.layer_count; i++) {
+    if (model.layers[i].experts.down) TRY(move_to_host(gpu, model.layers[i], kinds));
+  }
+  std::vector<matrix *> others(model.matrices, model.matrices + model.matrix_count);
+  std::erase_if(others, [&](const matrix *weights) { return is_bank(&model, weights); });
+  TRY(place_matrices(gpu, others.data(), others.size()));
+  return make_caches(gpu, kinds, size_bytes);
+}
+
+void fetch_experts(Gpu &gpu, const route_op &op) {
+  FetchArguments in = gpu.offload->layers.at(op.router);
+  in.routing = gpu.routing;
+  in.misses = gpu.offload->misses;
+  in.fetched_bytes = gpu.offload->fetched_bytes;
+  gpu.launch(claim_kernel, {dim3(1), kThreads}, in);
+  gpu.launch(fetch_kernel, {dim3(kFetchBlocks), kThreads}, in);
+}
+
+size_t cuda_fetched_bytes(backend *device) {
+  const Gpu &gpu = *static_cast<Gpu *>(device);
+  size_t size_bytes = 0;
+  if (gpu.offload) {
+    cudaMemcpy(&size_bytes, gpu.offload->fetched_bytes, sizeof size_bytes, cudaMemcpyDefault);
+  }
+  return size_bytes;
+}

@@ -1,0 +1,207 @@
+"""A worker's ranks as processes: how they join, serve, stop and fail."""
+
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.e2e import harness
+from tests.e2e.harness import BINARY, DEVICE, PATIENCE, Server, ids, refused, wait_for
+from tests.oracle.tiny import write_tiny_gemma4
+
+LIMIT_SECONDS = 10
+PROMPT = ids([2, 3, 4])
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    return write_tiny_gemma4(folder, tokenizer=False, max_position_embeddings=harness.CONTEXT)
+
+
+def worker(model, ranks, *options, **more):
+    devices = ",".join([DEVICE] * ranks)
+    return Server(model, "--devices", devices, *options, command="worker", **more)
+
+
+def children(server):
+    return {int(r): int(pid) for r, pid in re.findall(r"rank (\d+) is process (\d+)", server.log())}
+
+
+def have_ended(pids):
+    def state(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+    return all(state(pid) in (None, "Z") for pid in pids)
+
+
+def open_stream(server):
+    stream = server.api.Decode(prompt=PROMPT, ignore_eos=True, sampling={"seed": 1})
+    next(stream)
+    return stream
+
+
+def assert_all_stop(server, stream, words):
+    start = time.monotonic()
+    health = server.connect("grpc.health.v1.Health").Watch()
+    with refused("UNAVAILABLE", words):
+        list(stream)
+    with contextlib.suppress(harness.grpc.RpcError):  # The port may have closed already.
+        assert 2 in (reply.status for reply in health)
+    server.expected_exit = 1
+    assert server.process.wait(PATIENCE) == 1
+    wait_for(lambda: have_ended(children(server).values()))
+    assert time.monotonic() - start < LIMIT_SECONDS
+    assert words in server.log()
+
+
+def test_streams_run_together_and_a_signal_stops_every_rank(model):
+    rules = [{"seed": 1, "top_k": 9}, {"temperature": 0}, {"seed": 2, "presence_penalty": 1}]
+
+    def complete(server):
+        calls = [
+            server.api.Decode(prompt=PROMPT, max_tokens=20, ignore_eos=True, sampling=each)
+            for each in rules
+        ]
+        return [token for call in calls for token in harness.Completion(call).tokens]
+
+    with worker(model, 1) as alone, worker(model, 3) as shared:
+        harness.assert_same_tokens(complete(shared), complete(alone))
+        ranks = children(shared).values()
+        for pid in ranks:  # as from a terminal, which signals the whole group
+            os.kill(pid, signal.SIGINT)
+        assert shared.decode(prompt=PROMPT, max_tokens=2).tokens
+    assert have_ended(ranks)
+
+
+@pytest.mark.parametrize(
+    ("number", "words"), [(signal.SIGKILL, "has gone"), (signal.SIGSTOP, "has not answered")]
+)
+def test_a_rank_fails_in_mid_stream(model, number, words):
+    with worker(model, 3) as server:
+        stream = open_stream(server)
+        pid = children(server)[2]
+        os.kill(pid, number)
+        assert_all_stop(server, stream, f"rank 2 (process {pid}) {words}")
+
+
+def test_a_rank_that_lives_but_does_no_work_is_named(model):
+    """A debugger's stop holds only the working thread, so the rank goes on sending beats."""
+    seize, interrupt = 0x4206, 0x4207
+    with worker(model, 3, "--rank-timeout", 2) as server:
+        stream = open_stream(server)
+        pid = children(server)[1]
+        if any(
+            ctypes.CDLL(None).ptrace(request, pid, None, None) for request in (seize, interrupt)
+        ):
+            pytest.skip("this system does not allow ptrace")
+        assert_all_stop(server, stream, "has stalled")
+        os.waitpid(pid, 0)
+        # Within a GPU's graph, no rank can be seen to be behind the others.
+        assert f"rank 1 (process {pid}) has stalled" in server.log() or not harness.EXACT
+
+
+def test_an_idle_worker_notices_a_lost_rank(model):
+    with worker(model, 2) as server:
+        server.expected_exit = 1
+        os.kill(children(server)[1], signal.SIGKILL)
+        assert server.process.wait(LIMIT_SECONDS) == 1
+        assert "rank 1 (process" in server.log()
+
+
+def test_a_killed_rank_0_leaves_no_process(model):
+    with worker(model, 3) as server:
+        stream = open_stream(server)
+        os.kill(children(server)[1], signal.SIGSTOP)
+        server.expected_exit = -signal.SIGKILL
+        server.process.kill()
+        wait_for(lambda: have_ended(children(server).values()))
+        stream.cancel()
+
+
+def test_a_rank_that_cannot_load_stops_the_start(model):
+    arguments = ["score", model, "--prompt-ids", "1,2", "--devices", f"{DEVICE},{DEVICE}"]
+    result = harness.sheaf(*arguments, "--gpu-memory", "0.01MB", code=1)
+    assert re.search(r"rank \d: the weights and working memory take", result.stderr)
+
+
+class Cluster(contextlib.ExitStack):
+    """A worker that waits for one more rank to join by address."""
+
+    def __init__(self, model, folder):
+        super().__init__()
+        self.token = folder / "token"
+        self.token.write_text("a secret of some length\n")
+        options = ["--ranks", 2, "--sharers", 2, "--rank-listen", "127.0.0.1:0"]
+        options += ["--rank-token", self.token]
+        self.server = self.enter_context(
+            worker(model, 1, *options, ready=False, NCCL_SOCKET_IFNAME="lo")
+        )
+        self.address = wait_for(lambda: re.search(r"ranks join on (\S+)\n", self.server.log()))[1]
+
+    def join(self, model, token=None, binary=BINARY):
+        options = ["--join", self.address, "--sharers", "2", "--rank-token", token or self.token]
+        rank = subprocess.Popen(
+            [binary, "rank", model, *options],
+            env=harness.environment(NCCL_SOCKET_IFNAME="lo"),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.callback(rank.kill)
+        return rank
+
+
+def assert_exit(rank, code, words):
+    log = rank.communicate(timeout=PATIENCE)[1]
+    assert rank.returncode == code and words in log, log
+
+
+def test_only_a_matching_rank_joins_by_address(model, tmp_path):
+    wrong_token = tmp_path / "wrong"
+    wrong_token.write_text("another secret, just as long")
+    same_token = tmp_path / "same"
+    same_token.write_text("\ufeffa secret of some length\r\n")
+    other_model = write_tiny_gemma4(
+        tmp_path / "other", seed=1, tokenizer=False, max_position_embeddings=harness.CONTEXT
+    )
+    other_build = Path(shutil.copyfile(BINARY, tmp_path / "sheaf"))
+    other_build.chmod(0o755)
+    with other_build.open("ab") as file:
+        file.write(b"\0")
+
+    with Cluster(model, tmp_path) as cluster:
+        refusals = {
+            "has another token": cluster.join(model, token=wrong_token),
+            "has another checkpoint": cluster.join(other_model),
+            "is another build": cluster.join(model, binary=other_build),
+        }
+        for words, rank in refusals.items():
+            assert_exit(rank, 1, words)
+            wait_for(lambda words=words: words in cluster.server.log())
+        assert cluster.server.health() == "NOT_SERVING"
+
+        rank = cluster.join(shutil.copytree(model, tmp_path / "copy"), token=same_token)
+        wait_for(lambda: "Ready" in cluster.server.log())
+        assert len(cluster.server.decode(prompt=PROMPT, max_tokens=8).tokens) == 8
+        cluster.server.process.terminate()
+        assert_exit(rank, 0, "rank 1 of 2 is loaded")
+        cluster.server.process.wait(PATIENCE)
+
+
+def test_a_rank_on_another_host_exits_when_rank_0_is_lost(model, tmp_path):
+    with Cluster(model, tmp_path) as cluster:
+        rank = cluster.join(model)
+        wait_for(lambda: "Ready" in cluster.server.log())
+        stream = open_stream(cluster.server)
+        cluster.server.expected_exit = -signal.SIGKILL
+        cluster.server.process.kill()
+        assert_exit(rank, 1, f"rank 0 ({cluster.address}) has gone")
+        stream.cancel()

@@ -1,0 +1,90 @@
+"""Several ranks, and experts in host memory, against one rank that holds everything."""
+
+import collections
+import json
+import os
+import re
+import statistics
+
+import pytest
+
+from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
+from tests.oracle.tiny import write_tiny_gemma4
+from tools import synthesize
+
+FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
+RANKS = [2, 3, 4] if EXACT else [2, 4]
+LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
+TEXT = ",".join(map(str, random_ids(100, seed=1)))
+SEEDED = "--temperature 0.9 --top-k 50 --top-p 0.9 --repetition-penalty 1.2 --seed 7"
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "gemma4_nvfp4":
+        return write_tiny_gemma4(folder, tokenizer=False)
+    from tests.oracle.families import write_family  # Importing transformers takes seconds.
+
+    return write_family(folder, request.param)
+
+
+def run(command, model, ranks, options=""):
+    devices = ",".join([DEVICE] * ranks)
+    common = ["--devices", devices, "--prompt-ids", TEXT, "--json", "--rank-timeout", 60]
+    return json.loads(sheaf(command, model, *common, *options.split()).stdout)
+
+
+def generate(model, ranks, options):
+    return run("generate", model, ranks, f"--max-tokens {LENGTH} --ignore-eos {options}")["tokens"]
+
+
+def test_logprobs_match_to_rounding(model):
+    alone = run("score", model, 1)["logprobs"]
+    for ranks in RANKS:
+        shared = run("score", model, ranks)["logprobs"]
+        errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
+        # On a GPU, rounding to BF16 tips a few tokens' routing.
+        assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+
+
+@pytest.mark.parametrize("options", ["--temperature 0", SEEDED], ids=["greedy", "seeded"])
+def test_tokens_match(model, options):
+    alone = generate(model, 1, options)
+    for ranks in RANKS:
+        shared = generate(model, ranks, options)
+        print(ranks, "ranks agree on", sum(a == b for a, b in zip(alone, shared, strict=True)))
+        assert shared == alone if EXACT else shared[:4] == alone[:4]
+
+
+def test_each_of_four_ranks_holds_under_a_third_of_full_size_gemma4(tmp_path, monkeypatch):
+    ends = collections.defaultdict(list)
+
+    def note_end(piece, _seed):
+        items = piece.tensor.size - piece.first
+        ends[piece.path].append(piece.offset + items * synthesize.ITEM_BYTES[piece.tensor.dtype])
+
+    monkeypatch.setattr(synthesize.Piece, "write", note_end)
+    synthesize.write_checkpoint(tmp_path, synthesize.Gemma4())
+    for path, offsets in ends.items():  # The weights are holes, which take no room.
+        os.truncate(path, max(offsets))
+    printed = sheaf("inspect", tmp_path).stdout
+    print(printed)
+    assert 25 <= float(re.search(r"each of 4 ranks .* \((.*)%\)", printed)[1]) <= 30
+
+
+@pytest.mark.skipif(EXACT, reason="needs a GPU")
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_experts_in_host_memory_change_nothing(tmp_path, ranks):
+    model = write_tiny_gemma4(tmp_path, tokenizer=False)
+    half = f"--expert-memory {0.18 / ranks}MB"
+    for options in ["", "--step-tokens 1"] if ranks == 1 else [""]:
+        assert run("score", model, ranks, f"{options} {half}") == run(
+            "score", model, ranks, options
+        )
+
+
+def test_too_little_expert_memory_is_refused(tmp_path):
+    model = write_tiny_gemma4(tmp_path, tokenizer=False)
+    refusal = sheaf("score", model, "--prompt-ids", TEXT, "--expert-memory", "0.01MB", code=1)
+    assert ("only a GPU" if EXACT else "one step may need") in refusal.stderr

@@ -1,0 +1,30 @@
+// How a rank joins rank 0. Each proves that it has the token, which never crosses the link, and
+// they must agree on the build, the checkpoint and the kind of device.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "collectives/collectives.h"
+#include "model/kv_plan.h"
+#include "worker/ranks/link.h"
+
+typedef struct {
+  const char *token;       // empty between a process and its child
+  fingerprint checkpoint;  // of its bytes, or for a child `checkpoint_stamp`
+  bool on_gpu;
+} credentials;
+
+// What rank 0 tells a rank that it admits.
+typedef struct {
+  int rank;
+  int ranks;
+  ticket group;
+  runner_options options;
+  double timeout_seconds;
+} assignment;
+
+// Tells whether two processes of one host opened the same files, without reading them.
+fingerprint checkpoint_stamp(const checkpoint *source);
+
+// Rank 0's side, and the other's. Both learn why a rank is refused.
+MUST_USE status admit(rank_link *link, const credentials *own, const assignment *given);
+MUST_USE status apply(rank_link *link, const credentials *own, assignment *out);

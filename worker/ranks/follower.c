@@ -1,0 +1,98 @@
+// A rank after 0.
+#include <math.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "worker/ranks/member.h"
+
+enum { RETRY_US = 200000 };
+
+// A step is collected when the queue needs its place, or else after this long without an order.
+static const double IDLE_SECONDS = 0.1;
+
+// Rank 0 may start later than this rank does.
+static status reach(const char *address, int *socket) {
+  double deadline = clock_seconds() + JOIN_SECONDS;
+  for (bool first = true;; first = false) {
+    status result = link_connect(address, socket);
+    if (result.code == STATUS_OK || clock_seconds() > deadline) return result;
+    if (first) log_info("waiting for rank 0: %s", result.message);
+    usleep(RETRY_US);
+  }
+}
+
+// Signals from a terminal reach the whole group, and are for rank 0 to act on.
+static void depend_on_parent(void) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NAME, "sheaf rank");
+  signal(SIGINT, SIG_IGN);
+  signal(SIGTERM, SIG_IGN);
+}
+
+static status obey_orders(watch *lookout, runner *share) {
+  uint64_t depth = runner_get_capacity(share)->queue_depth;
+  for (;;) {
+    runner_progress progress = runner_get_progress(share);
+    uint64_t under_way = progress.submitted - progress.collected;
+    note *next = under_way < depth ? watch_next_note(lookout, IDLE_SECONDS) : NULL;
+    if (next) {
+      runner_obey(share, (const runner_order *)next->body, next->body + sizeof(runner_order));
+      free(next);
+      continue;
+    }
+    const step_output *unused;
+    if (under_way) TRY(runner_collect(share, &unused));
+    TRY(watch_health(lookout));
+  }
+}
+
+static status work(member *self, const rank_parts *parts, const assignment *given, contact *first,
+                   runner **share) {
+  TRY(member_load(self, parts, given, share));
+  watch_allow(self->watch, INFINITY, "");
+  backend *device = parts->device;
+  log_info("rank %d of %d is loaded, with %.3g GB on %s", given->rank, given->ranks,
+           1e-9 * device->used_bytes(device), device->name);
+  status sent = link_send(&first->link, NOTE_READY, PIECE(*runner_get_capacity(*share)), NO_PIECE);
+  TRY(contact_blame(first, sent));
+  return obey_orders(self->watch, *share);
+}
+
+static status join(const rank_parts *parts, const char *address, const char *token, contact *first,
+                   assignment *given) {
+  credentials own = {
+      address ? token : "",
+      address ? checkpoint_fingerprint(parts->source) : checkpoint_stamp(parts->source),
+      parts->device->queue,
+  };
+  int socket = STDIN_FILENO;
+  if (address) TRY(reach(address, &socket));
+  snprintf(first->place, sizeof first->place, "%s", address ? address : "the parent process");
+  link_init(&first->link, socket);
+  link_set_timeout(&first->link, JOIN_SECONDS);
+  return contact_blame(first, apply(&first->link, &own, given));
+}
+
+status follow(const rank_parts *parts, const char *address, const char *token) {
+  if (!address) depend_on_parent();
+  contact first = {.link.socket = -1};
+  assignment given;
+  member self = {0};
+  runner *share = NULL;
+  status result = join(parts, address, token, &first, &given);
+  if (result.code == STATUS_OK) {
+    self.watch = watch_create(given.rank, given.timeout_seconds);
+    watch_add_contact(self.watch, &first);
+    watch_fail(self.watch, work(&self, parts, &given, &first, &share));
+    result = watch_health(self.watch);
+  }
+  runner_destroy(share);
+  parts->device->destroy(parts->device);
+  if (self.watch) member_deinit(&self);
+  link_deinit(&first.link);
+  return result.code == STATUS_CANCELLED ? ok() : result;
+}

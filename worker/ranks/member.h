@@ -1,0 +1,22 @@
+// What rank 0 and the others have in common: a watch, collectives, and a share of the model to
+// load.
+#pragma once
+
+#include "worker/ranks/admission.h"
+#include "worker/ranks/watch.h"
+
+enum { JOIN_SECONDS = 600, LOAD_SECONDS = 3600 };
+
+typedef struct {
+  watch *watch;
+  collectives *peers;
+} member;
+
+const collectives_kind *collectives_for(const backend *device);
+
+// Joins the collectives, and makes the runner. It leaves the watch with a limit on the load.
+MUST_USE status member_load(member *self, const rank_parts *parts, const assignment *given,
+                            runner **out);
+
+// Once the watch has failed and the device is destroyed.
+void member_deinit(member *self);

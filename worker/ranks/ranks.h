@@ -1,0 +1,46 @@
+// One model on several processes, one for each device.
+//
+// Rank 0, the leader, starts the ranks of its own host and admits those of others. Its runner
+// passes each step on to them (runner.h). If any rank fails, all stop (watch.h).
+//
+// One thread, which lives as long as the ranks do, makes all calls but `leader_health`.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "model/runner.h"
+
+enum { RANK_COUNT_LIMIT = 64 };
+
+// What a rank works with. They must outlive it.
+typedef struct {
+  backend *device;
+  int sharers;  // the ranks on that device, this one included
+  const checkpoint *source;
+  model_description *model;
+} rank_parts;
+
+typedef struct leader leader;
+
+// A rank may be silent for `timeout_seconds`.
+leader *leader_create(int ranks, double timeout_seconds);
+
+// Runs this program with these arguments as the next rank. It finds its link on standard input.
+MUST_USE status leader_start_child(leader *self, char *const *arguments);
+
+// Opens the port at which the ranks that are not children join, if they have the token.
+MUST_USE status leader_listen(leader *self, const char *address, const char *token);
+
+// Admits every rank and loads every share. `whole` is needed only by ranks that join by address.
+MUST_USE status leader_load(leader *self, const rank_parts *parts, const runner_options *options,
+                            fingerprint whole, runner **out);
+
+// A failure names the rank that caused it.
+MUST_USE status leader_health(leader *self);
+
+// The first comes before the runner and the device are destroyed, and the second after.
+void leader_stop(leader *self);
+void leader_destroy(leader *self);
+
+// Works as a rank until rank 0 stops, and destroys the device. Without an `address`, rank 0 is the
+// parent process.
+MUST_USE status follow(const rank_parts *parts, const char *address, const char *token);
