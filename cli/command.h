@@ -38,7 +38,6 @@ typedef struct {
 } command;
 
 extern const command serve_command, worker_command, coordinator_command, status_command,
-    chat_command, generate_command, score_command, bench_command,
-    inspect_command, rank_command;
+    chat_command, generate_command, score_command, bench_command, inspect_command, rank_command;
 
 #define EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -12,9 +12,8 @@
 enum { EXIT_USAGE = 2 };
 
 static const command *const commands[] = {
-    &serve_command, &worker_command, &coordinator_command, &status_command,
-    &chat_command, &generate_command,
-    &score_command, &bench_command,  &inspect_command, &rank_command,
+    &serve_command,    &worker_command, &coordinator_command, &status_command,  &chat_command,
+    &generate_command, &score_command,  &bench_command,       &inspect_command, &rank_command,
 };
 
 static void print_help(FILE *to) {

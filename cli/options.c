@@ -154,14 +154,14 @@ static const option_spec specs[] = {
 };
 
 enum { SPEC_COUNT = COUNT_OF(specs), FIRST_SPEC_CODE = 256 };
-_Static_assert(SPEC_COUNT <= 64, "`given` has a bit for each option");
+_Static_assert(SPEC_COUNT <= 8 * sizeof(option_set), "`given` has a bit for each option");
 
 static status store(settings *self, const option_spec *spec, const char *text) {
   return spec->read(text, (char *)self + spec->offset);
 }
 
 static status give(settings *self, const option_spec *spec, const char *source, const char *text) {
-  self->given |= UINT64_C(1) << (spec - specs);
+  self->given |= (option_set)1 << (spec - specs);
   return with_context(store(self, spec, text), "%s=%.80s", source, text);
 }
 
@@ -207,7 +207,7 @@ static status read_variable(settings *self, const option_spec *spec) {
   return spec->fallback ? store(self, spec, spec->fallback) : ok();
 }
 
-static status check_remote(uint64_t flags_given) {
+static status check_remote(option_set flags_given) {
   for (int i = 0; i < SPEC_COUNT; i++) {
     if ((flags_given >> i & 1) &&
         (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_TEMPLATE))) {
@@ -241,7 +241,7 @@ status settings_parse(const command *chosen, int argc, char **argv, settings *ou
   *out = (settings){0};
   TRY(read_flags(chosen, argc, argv, out));
   if (out->help) return ok();
-  uint64_t flags_given = out->given;
+  option_set flags_given = out->given;
   bool server_flag = out->server != NULL, url_flag = out->url != NULL;
   for (int i = 0; i < SPEC_COUNT; i++) {
     if ((specs[i].group & chosen->groups) && !(flags_given >> i & 1)) {

@@ -16,6 +16,7 @@ typedef struct {
 } device_list;
 
 typedef ARRAY(int32_t) id_list;
+typedef __uint128_t option_set;  // a bit for each option
 
 typedef struct {
   const char *model;  // NULL with `server` or `url`
@@ -81,5 +82,5 @@ typedef struct {
   const char *system;
   const char *reasoning_effort;
 
-  uint64_t given;  // a bit for each option that did not keep its default
+  option_set given;  // those that did not keep their defaults
 } settings;

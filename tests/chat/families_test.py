@@ -6,7 +6,7 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 
 from tests.chat.toy import TAGGED, TOKENS, client_of, post, tool, user
-from tests.e2e.harness import Completion, Server, refused
+from tests.e2e.harness import DEVICE, EXACT, Completion, Server, refused
 
 SCHEMA = {
     "type": "object",
@@ -163,3 +163,11 @@ def test_a_chat_replaces_its_session(server):
     assert usage.prompt_tokens == opened.length - 9 and usage.cached_tokens >= 64
     with refused("INVALID_ARGUMENT", "offset"):
         server.decode(session_id=opened.session_id, prompt={"chat": chat}, offset=1)
+
+
+def test_ranks_follow_biases_and_a_grammar(server, toy):
+    request = {"prompt": {"chat": CHAT}, "sampling": SAMPLING}
+    with Server(toy, "--chat-template", TAGGED, "--devices", f"{DEVICE},{DEVICE}") as ranks:
+        shared = Completion(ranks.api.Decode(**request))
+    check(shared.text)
+    assert not EXACT or shared.tokens == Completion(server.api.Decode(**request)).tokens

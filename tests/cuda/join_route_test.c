@@ -61,9 +61,12 @@ static void route(rig *self, const void *details) {
   const router_shape *shape = details;
   int experts = shape->experts;
   matrix_recipe recipe = {.columns = 8, .parts = {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
-  self->layer.router =
-      (router_block){NULL, random_matrix(self->made, &recipe), shape->top_k, shape->renormalize,
-                     random_vector(self->made, experts, 1, 0.5F), {0}};
+  self->layer.router = (router_block){NULL,
+                                      random_matrix(self->made, &recipe),
+                                      shape->top_k,
+                                      shape->renormalize,
+                                      random_vector(self->made, experts, 1, 0.5F),
+                                      {0}};
   rig_start(self, ROWS);
   float *scores = random_floats(self->made, ROWS * experts, 0, 4);
   for (int i = 0; i < experts; i++) scores[i] = truncf(scores[i] / 3);  // ties, and both zeros

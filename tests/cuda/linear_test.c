@@ -74,7 +74,8 @@ static void look_up(rig *self, const void *details) {
   batch work = {.token_count = table->rows,
                 .tokens = rig_bytes(self, tokens, table->rows * sizeof *tokens)};
   size_t count = (size_t)table->rows * table->columns;
-  embed_op op = {&work, table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count), 0};
+  embed_op op = {&work, table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count),
+                 0};
   self->device->embed(self->device, &op);
   // The slack covers a weight whose offset all but cancels it, and a scale's rounded remainder.
   tolerance allowed = {2e-6F, 1.01F * BF16_ROUNDING};

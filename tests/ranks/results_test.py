@@ -57,7 +57,8 @@ def test_tokens_match(model, options):
         assert shared == alone if EXACT else shared[:4] == alone[:4]
 
 
-def test_each_of_four_ranks_holds_under_a_third_of_full_size_gemma4(tmp_path, monkeypatch):
+def test_each_of_four_ranks_holds_about_a_quarter_of_gemma4(tmp_path, monkeypatch):
+    """At full width. Its pattern of layers repeats after six."""
     ends = collections.defaultdict(list)
 
     def note_end(piece, _seed):
@@ -65,11 +66,10 @@ def test_each_of_four_ranks_holds_under_a_third_of_full_size_gemma4(tmp_path, mo
         ends[piece.path].append(piece.offset + items * synthesize.ITEM_BYTES[piece.tensor.dtype])
 
     monkeypatch.setattr(synthesize.Piece, "write", note_end)
-    synthesize.write_checkpoint(tmp_path, synthesize.Gemma4())
+    synthesize.write_checkpoint(tmp_path, synthesize.Gemma4(num_hidden_layers=6))
     for path, offsets in ends.items():  # The weights are holes, which take no room.
         os.truncate(path, max(offsets))
     printed = sheaf("inspect", tmp_path).stdout
-    print(printed)
     assert 25 <= float(re.search(r"each of 4 ranks .* \((.*)%\)", printed)[1]) <= 30
 
 

@@ -40,7 +40,7 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   size_t row_bytes = encoding_row_bytes(scheme, COLUMNS);
   int rows = ROUND_UP(1000000000 / row_bytes, PATTERN_ROWS);
   matrix_recipe recipe = {.columns = COLUMNS, .parts = {{PATTERN_ROWS, *scheme}}};
-  matrix_part part = {*scheme, rows, NULL, read_repeated, random_matrix(made, &recipe)->parts};
+  matrix_part part = {*scheme, rows, NULL, read_repeated, random_matrix(made, &recipe)->parts, {0}};
   matrix *weights = &(matrix){"weights", 1, rows, COLUMNS, 1, {part}, .bias = NULL};
   TRY(device->place(device, &weights, 1));
   model_description model = {.matrix_count = 1, .matrices = &weights};
