@@ -24,7 +24,7 @@ typedef struct {
   bool help;
 
   device_list devices;
-  const char *head;
+  int head;  // a head_plan
   const char *name;
   int context;
   size_t gpu_memory;

@@ -95,6 +95,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .step_tokens = asked->step_tokens,
       .memory_bytes = asked->gpu_memory,
       .kv_tokens = asked->kv_tokens,
+      .head = asked->head,
       .expert_bytes = asked->expert_memory,
   };
   errand_start(&self->making_device, make_device, self);

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/memory.h"
 #include "cli/settings.h"
+#include "model/kv_plan.h"
 
 // Far above real use, and low enough that sums of two counts fit an int.
 enum { COUNT_LIMIT = 1 << 24 };
@@ -106,8 +108,16 @@ status read_address(const char *text, void *field) {
 }
 
 status read_head(const char *text, void *field) {
-  if (strcmp(text, "auto") != 0 && strcmp(text, "stored") != 0) return expected("auto or stored");
-  return read_text(text, field);
+  static const char *const names[] = {
+      [HEAD_AUTO] = "auto",           [HEAD_STORED] = "stored",
+      [HEAD_REFINED] = "refined",     [HEAD_FP8_ROW] = "fp8-row",
+      [HEAD_FP8_BLOCK] = "fp8-block", [HEAD_FP8_RESIDUAL] = "fp8-residual",
+  };
+  for (int *plan = field, i = 0; i < (int)COUNT_OF(names); i++) {
+    *plan = i;
+    if (strcmp(text, names[i]) == 0) return ok();
+  }
+  return expected("auto, stored, refined, fp8-row, fp8-block or fp8-residual");
 }
 
 status read_log_format(const char *text, void *field) {

@@ -17,7 +17,7 @@ value_reader read_timeout;     // double, above 0
 value_reader read_size;        // size_t
 value_reader read_text;        // const char *
 value_reader read_address;     // const char *: HOST:PORT
-value_reader read_head;        // const char *
+value_reader read_head;        // int
 value_reader read_log_format;  // const char *
 value_reader read_devices;     // device_list
 value_reader read_join;        // const char *: HOST:PORT or -

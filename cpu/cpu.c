@@ -103,6 +103,7 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .route = cpu_route,
       .linear = cpu_linear,
       .attend = cpu_attend,
+      .refine = cpu_refine,
       .sample = cpu_sample,
       .blend = cpu_blend,
       .vote = cpu_vote,

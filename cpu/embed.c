@@ -15,10 +15,8 @@ static void embed_token(const void *context, int index) {
   int row = token->id == LAST_SAMPLED ? op->last_sampled[token->slot] : token->id;
   row -= op->first_token;
   float *hidden = op->hidden + (size_t)index * table->columns;
-  if (row < 0 || row >= table->rows) {
-    memset(hidden, 0, table->columns * sizeof *hidden);
-    return;
-  }
+  if (!op->adds) memset(hidden, 0, table->columns * sizeof *hidden);
+  if (row < 0 || row >= table->rows) return;
   int part = 0;
   while (row >= table->parts[part].rows) row -= table->parts[part++].rows;
 
@@ -35,7 +33,7 @@ static void embed_token(const void *context, int index) {
   for (int k = 0; k < table->columns; k++) {
     if (k % BLOCK_COLUMNS == 0) job->kernels->widen(&weights, k, BLOCK_COLUMNS, block);
     float weight = block[k % BLOCK_COLUMNS * panel_rows + lane] * row_scale;
-    hidden[order ? order[k] : k] = op->scale * weight;
+    hidden[order ? order[k] : k] += op->scale * weight;
   }
 }
 

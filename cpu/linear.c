@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
   const linear_op *op;
+  const bool *wanted;  // NULL: all rows
   const kernels *kernels;
   int output_rows;
   int rows_per_input;
@@ -106,6 +107,10 @@ static void run_panel(const void *context, int item) {
   int part = 0;
   while (index >= panels_in(job, part)) index -= panels_in(job, part++);
 
+  int first = index * job->kernels->panel_rows;
+  int width = MIN(job->kernels->panel_rows, weights->rows - first);
+  if (job->wanted && !memchr(job->wanted + first, true, width)) return;
+
   bool gated = weights->gate.kind != GATE_NONE;
   panel_sums sums, ups;
   sum_panel(job, rows, part, index, &sums);
@@ -117,6 +122,8 @@ static void run_panel(const void *context, int item) {
     const float *up = ups.values + i * job->kernels->panel_rows;
     if (gated) {
       for (int n = 0; n < sums.width; n++) output[n] = apply_gate(weights->gate, sum[n], up[n]);
+    } else if (job->op->adds) {
+      for (int n = 0; n < sums.width; n++) output[n] += sum[n];
     } else {
       memcpy(output, sum, sums.width * sizeof *sum);
     }
@@ -124,12 +131,17 @@ static void run_panel(const void *context, int item) {
 }
 
 void cpu_linear(backend *device, const linear_op *op) {
+  cpu_linear_rows(device, op, NULL);
+}
+
+void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted) {
   cpu_backend *self = cpu_of(device);
   const matrix *weights = op->matrix;
   bool gated = weights->gate.kind != GATE_NONE;
   int top_k = op->routes ? op->routes->router->top_k : 1;
   product job = {
       .op = op,
+      .wanted = wanted,
       .kernels = self->kernels,
       .output_rows = op->rows * top_k,
       .rows_per_input = gated ? top_k : 1,

@@ -95,7 +95,8 @@ status place_offloaded(backend *self, const model_description *model, size_t siz
 }
 
 status reserve(backend *self, const backend_limits *limits) {
-  for (auto part : {reserve_join, reserve_route, reserve_linear, reserve_attend, reserve_sample}) {
+  for (auto part : {reserve_join, reserve_route, reserve_linear, reserve_attend, reserve_refine,
+                    reserve_sample}) {
     TRY(part(enter(self), *limits));
   }
   return ok();
@@ -205,6 +206,7 @@ status cuda_backend_create(int device, backend **out) {
       .operand_bytes = sizeof(bf16),
       .queue_depth = 2,
       .step_tokens = 4096,
+      .scans_faster = true,
       .destroy = destroy,
       .free_bytes = free_bytes,
       .used_bytes = used_bytes,
@@ -224,6 +226,7 @@ status cuda_backend_create(int device, backend **out) {
       .route = operation<run_route>,
       .linear = operation<run_linear>,
       .attend = operation<run_attend>,
+      .refine = operation<run_refine>,
       .sample = operation<run_sample>,
       .blend = operation<run_blend>,
       .vote = operation<run_vote>,

@@ -36,6 +36,19 @@ struct Routing {
   bool settled;  // a kernel that starts now finds the lists complete, even before its wait
 };
 
+// What a refine operation's kernels hand on.
+struct Refinement {
+  float2 *chunk_lows;  // [outputs][chunks]: the best lower bound, and the best with its noise
+  struct RefineOutput *outputs;
+  int32_t *rows;
+};
+
+// Some rows of a matrix, in any order, whose number is known only on the GPU.
+struct RowList {
+  const int32_t *rows;
+  const int32_t *count;
+};
+
 struct LaunchShape {
   dim3 grid;
   int threads;
@@ -66,6 +79,7 @@ struct Gpu : backend {
   float *ungated_sums = nullptr;    // of a product that can't apply its own gate
   bf16 *reordered_input = nullptr;  // for a matrix whose columns are permuted
   struct LogitChunk *chunks = nullptr;
+  Refinement refinement = {};
 
   // Keeps the first failure, for `wait` to report.
   void note(const status &result) {
@@ -94,6 +108,7 @@ void run_join(Gpu &gpu, const join_op &op);
 void run_route(Gpu &gpu, const route_op &op);
 void run_linear(Gpu &gpu, const linear_op &op);
 void run_attend(Gpu &gpu, const attend_op &op);
+void run_refine(Gpu &gpu, const refine_op &op);
 void run_sample(Gpu &gpu, const sample_op &op);
 void run_blend(Gpu &gpu, const blend_op &op);
 void run_vote(Gpu &gpu, const vote_op &op);
@@ -102,7 +117,11 @@ MUST_USE status reserve_join(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_route(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_linear(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_attend(Gpu &gpu, const backend_limits &limits);
+MUST_USE status reserve_refine(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_sample(Gpu &gpu, const backend_limits &limits);
+
+// As `run_linear` for a dense matrix and up to kFewInputs inputs, to the bit, but only some rows.
+void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list);
 
 MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
 MUST_USE status place_and_offload(Gpu &gpu, const model_description &model, size_t size_bytes);

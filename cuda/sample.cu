@@ -5,6 +5,7 @@
 // come down to one threshold on the logit, found by radix selection, and a chunk whose best logit
 // is below the threshold so far is never read.
 #include "cuda/gpu.cuh"
+#include "cuda/threshold.cuh"
 
 // A value and a token as one number, so that the greatest is the best value's lowest token.
 using Candidate = unsigned long long;
@@ -150,47 +151,6 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
   summary = {summary.highest, lane_sum(summary.weight), warp_best(summary.best),
              warp_best(summary.drawn)};
   if (threadIdx.x % kWarp == 0) row.chunks[chunk] = summary;
-}
-
-// Finds the highest threshold that values weighing `wanted` in all reach, a byte of its sort key at
-// a time; it is `floor` if all that reach `floor` weigh less. for_each(floor, add) must call
-// add(value, weight) for each of those. Weights are integers, so their order of arrival is moot.
-template <class ForEach>
-__device__ float find_threshold(float floor, uint32_t wanted, ForEach for_each) {
-  constexpr int kDigits = 256;
-  constexpr int kLaneDigits = kDigits / kWarp;
-  __shared__ uint32_t weights[kDigits];
-  int lane = threadIdx.x % kWarp;
-  uint32_t prefix = 0;
-  for (int shift = 24; shift >= 0; shift -= 8) {
-    __syncthreads();
-    if (threadIdx.x < kDigits) weights[threadIdx.x] = 0;
-    __syncthreads();
-    for_each(floor, [&](float value, uint32_t weight) {
-      uint32_t digit = (sort_key(value) - prefix) >> shift;
-      if (digit < kDigits) atomicAdd(&weights[digit], weight);
-    });
-    __syncthreads();
-
-    // Each warp runs down the digits for itself. `reached` is the weight of a digit and all above.
-    uint32_t own = 0;
-    for (int i = 0; i < kLaneDigits; i++) own += weights[lane * kLaneDigits + i];
-    uint32_t reached = own;
-    for (int step = 1; step < kWarp; step *= 2) {
-      uint32_t above = __shfl_down_sync(kAllLanes, reached, step);
-      if (lane + step < kWarp) reached += above;
-    }
-    unsigned enough = __ballot_sync(kAllLanes, reached >= wanted);
-    if (!enough) return floor;
-    int last_lane = 31 - __clz(enough);
-    uint32_t above = __shfl_sync(kAllLanes, reached - own, last_lane);
-    int digit = (last_lane + 1) * kLaneDigits - 1;
-    while (above + weights[digit] < wanted) above += weights[digit--];
-    wanted -= above;
-    prefix += uint32_t(digit) << shift;
-    floor = fmaxf(floor, from_sort_key(prefix));
-  }
-  return floor;
 }
 
 // The k-th best of the chunks' bests is a floor for the k-th best of all.

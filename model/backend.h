@@ -23,6 +23,7 @@ typedef struct {
   const int32_t *last_sampled;  // [slots]
   float *hidden;
   int first_token;
+  bool adds;  // to what `hidden` holds
 } embed_op;
 
 // A block's output: N(sum over j of weights[row][j] * sums[row][j]).
@@ -79,6 +80,7 @@ typedef struct {
   const route_op *routes;
   const operand *input;
   void *output;
+  bool adds;  // to the sums that `output` holds; only for quantized weights
 } linear_op;
 
 // output[row] = the sum of weight * sums over a row's routes, but for those to NO_EXPERT
@@ -124,6 +126,19 @@ typedef struct {
   step_output *results;
 } sample_op;
 
+// Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces
+// at least the sums that could decide the sample (see refine.h) by the stored head's, to the bit.
+enum { REFINE_OUTPUT_LIMIT = 8 };
+typedef struct {
+  sample_op sample;  // its sums are [rows][head_rows]; `can_certify` holds for each output
+  const matrix *head;
+  int head_rows;
+  int first_token;
+  const float *reaches;  // [head_rows]
+  const operand *input;
+  int32_t *refined_rows;  // gets their number
+} refine_op;
+
 // One round of a sample operation whose sums are spread over ranks (see ballot.h).
 typedef struct vote_op vote_op;
 
@@ -140,9 +155,10 @@ typedef struct backend backend;
 struct backend {
   char name[96];  // such as "GPU 0 (NVIDIA H200)"
   size_t operand_bytes;
-  int queue_depth;  // steps worth having under way at once: 1 where operations run when called
-  int step_tokens;  // the size of step that suits it
-  void *queue;      // for collectives to join; NULL where operations run when called
+  int queue_depth;    // steps worth having under way at once: 1 where operations run when called
+  int step_tokens;    // the size of step that suits it
+  bool scans_faster;  // a head of 8 bits takes much less time than one of 16
+  void *queue;        // for collectives to join; NULL where operations run when called
 
   // Frees the backend and all memory that it handed out.
   void (*destroy)(backend *self);
@@ -185,6 +201,7 @@ struct backend {
   void (*route)(backend *self, const route_op *op);
   void (*linear)(backend *self, const linear_op *op);
   void (*attend)(backend *self, const attend_op *op);
+  void (*refine)(backend *self, const refine_op *op);
   void (*sample)(backend *self, const sample_op *op);
 
   // Only for one rank of several.

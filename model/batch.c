@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "model/refine.h"
 
 // The offset of each array, in bytes.
 typedef struct {
@@ -45,7 +46,12 @@ static int filters_of(const step_sequence *from) {
   return (rules->top_k > 0) * FILTER_TOP_K | (rules->top_p < 1) * FILTER_TOP_P;
 }
 
-static batch count(const step *plan) {
+static bool needs_all_logits(const step_sequence *from, int vocabulary) {
+  return from->output_count && (from->targets || from->top_count || !from->ignores_logprob ||
+                                !can_certify(&from->sampling, vocabulary));
+}
+
+static batch count(const step *plan, int vocabulary) {
   batch counts = {0};
   for (int i = 0; i < plan->sequence_count; i++) {
     int tokens = plan->sequences[i].token_count;
@@ -54,6 +60,7 @@ static batch count(const step *plan) {
     counts.span_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, SPAN_TOKENS);
     counts.output_count += plan->sequences[i].output_count;
     counts.filters |= filters_of(&plan->sequences[i]);
+    counts.needs_all_logits |= needs_all_logits(&plan->sequences[i], vocabulary);
   }
   return counts;
 }
@@ -119,7 +126,7 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
 
 size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
                   const uint8_t *device, batch *out) {
-  *out = count(plan);
+  *out = count(plan, capacity->vocabulary);
   assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
   batch_locate(out, device);
 

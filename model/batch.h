@@ -45,6 +45,7 @@ typedef struct {
   int output_count;
   int result_count;
   int filters;
+  bool needs_all_logits;  // so a scan of the head is of no use
   const batch_token *tokens;
   const batch_span *spans;
   const batch_output *outputs;

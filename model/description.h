@@ -80,6 +80,11 @@ typedef struct {
   float logit_cap;    // 0: none
   int first_token;    // whose row is the first of the embedding and the head
 
+  // NULL, or as a plan for the head has made them (head.h).
+  matrix *head_residual;  // adds to the head, and to an embedding that is tied to it
+  matrix *head_scan;      // a narrow copy
+  vector *head_reaches;   // how far each of its rows may be off: see narrow.h
+
   // Every vector and matrix named above, once each.
   int vector_count;
   vector **vectors;

@@ -72,7 +72,8 @@ status forward_allocate(forward_pass *pass) {
 static void multiply(const forward_pass *pass, int rows, const matrix *weights,
                      const route_op *routes, const operand *input, void *output) {
   if (weights)
-    pass->device->linear(pass->device, &(linear_op){rows, weights, routes, input, output});
+    pass->device->linear(pass->device,
+                         &(linear_op){rows, weights, routes, input, output, .adds = false});
 }
 
 // A join that as yet adds nothing, and normalizes into `block_input`.
@@ -151,7 +152,27 @@ static void run_feed_forward(const forward_pass *pass, int rows, const layer_des
   pass->device->join(pass->device, &join);
 }
 
-static void run_head(const forward_pass *pass, const batch *work, int first, int rows) {
+static void compute_logits(const forward_pass *pass, const sample_op *sample, bool refines) {
+  const model_description *model = pass->model;
+  backend *device = pass->device;
+  linear_op product = {.rows = sample->rows,
+                       .matrix = refines ? model->head_scan : model->head,
+                       .input = pass->block_input,
+                       .output = pass->logits};
+  device->linear(device, &product);
+  if (model->head_residual) {
+    product.matrix = model->head_residual;
+    product.adds = true;
+    device->linear(device, &product);
+  }
+  if (!refines) return;
+  device->refine(device, &(refine_op){*sample, model->head, model->head->rows, model->first_token,
+                                      model->head_reaches->placed, pass->block_input,
+                                      &pass->results[sample->rows].token});
+}
+
+static void run_head(const forward_pass *pass, const batch *work, int first, int rows,
+                     bool refines) {
   const model_description *model = pass->model;
   // Where output i follows token i, the last layer's join has already normalized the right rows.
   if (rows != work->single_count || rows != work->token_count) {
@@ -159,7 +180,6 @@ static void run_head(const forward_pass *pass, const batch *work, int first, int
     gather.pick = work->output_rows + first;
     pass->device->join(pass->device, &gather);
   }
-  multiply(pass, rows, model->head, NULL, pass->block_input, pass->logits);
   sample_op sample = {
       .rows = rows,
       .vocabulary = model->vocabulary,
@@ -170,6 +190,7 @@ static void run_head(const forward_pass *pass, const batch *work, int first, int
       .slots = pass->slots,
       .results = pass->results,
   };
+  compute_logits(pass, &sample, refines);
   if (pass->others) {
     exchange_sample(pass->others, &sample, work->filters);
   } else {
@@ -183,12 +204,23 @@ static const vector *norm_after(const model_description *model, int layers) {
                                      : model->final_norm;
 }
 
-void forward_run(const forward_pass *pass, const batch *work) {
+static void run_embedding(const forward_pass *pass, const batch *work) {
   const model_description *model = pass->model;
-  pass->device->embed(pass->device,
-                      &(embed_op){work, model->embedding, model->embedding_scale,
-                                  pass->slots.last_sampled, pass->hidden, model->first_token});
+  embed_op lookup = {
+      work,         model->embedding,   model->embedding_scale, pass->slots.last_sampled,
+      pass->hidden, model->first_token, .adds = false};
+  pass->device->embed(pass->device, &lookup);
+  if (model->head_residual && model->embedding == model->head) {
+    lookup.table = model->head_residual;
+    lookup.adds = true;
+    pass->device->embed(pass->device, &lookup);
+  }
   if (pass->others) exchange_sums(pass->others, pass->hidden, work->token_count, model->hidden);
+}
+
+void forward_run(const forward_pass *pass, const batch *work, bool refines) {
+  const model_description *model = pass->model;
+  run_embedding(pass, work);
   join_op first_norm = join_into(pass, work->token_count, norm_after(model, 0));
   pass->device->join(pass->device, &first_norm);
   for (int i = 0; i < model->layer_count; i++) {
@@ -196,6 +228,6 @@ void forward_run(const forward_pass *pass, const batch *work) {
     run_feed_forward(pass, work->token_count, &model->layers[i], norm_after(model, i + 1));
   }
   for (int first = 0; first < work->output_count; first += pass->sample_rows) {
-    run_head(pass, work, first, MIN(pass->sample_rows, work->output_count - first));
+    run_head(pass, work, first, MIN(pass->sample_rows, work->output_count - first), refines);
   }
 }

@@ -40,5 +40,6 @@ typedef struct {
 // Allocates everything but `caches`, given the first four fields.
 MUST_USE status forward_allocate(forward_pass *pass);
 
-// Queues the operations that compute `results` for a batch.
-void forward_run(const forward_pass *pass, const batch *work);
+// Queues the operations that compute `results` for a batch. One that `refines` scans the head, and
+// has one more result, whose token is the number of rows refined.
+void forward_run(const forward_pass *pass, const batch *work, bool refines);

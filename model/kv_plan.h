@@ -3,6 +3,15 @@
 
 #include "model/step.h"
 
+typedef enum {
+  HEAD_AUTO,     // the faster of the next two, for each step
+  HEAD_STORED,   // the checkpoint's own weights
+  HEAD_REFINED,  // the same tokens, from an 8-bit scan and the few stored rows that could win
+  HEAD_FP8_ROW,  // These three are approximate, and drop the stored weights.
+  HEAD_FP8_BLOCK,
+  HEAD_FP8_RESIDUAL,
+} head_plan;
+
 typedef struct {
   int slots;            // sequences that may be live at once
   int context;          // 0: the model's own, or as much as fits; else it must fit
@@ -10,6 +19,7 @@ typedef struct {
   size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
   int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
   size_t expert_bytes;  // a cap on the experts that the backend holds at once; 0: none
+  head_plan head;
 } runner_options;
 
 typedef struct {
@@ -20,6 +30,7 @@ typedef struct {
 
 // Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
 typedef struct {
+  int vocabulary;
   int slots;
   int context;
   int step_tokens;  // at least `slots`

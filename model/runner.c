@@ -7,12 +7,14 @@
 #include "base/numbers.h"
 #include "model/formulas.h"
 #include "model/forward.h"
+#include "model/head.h"
 #include "model/shard.h"
 
 // The host's side of one step under way.
 typedef struct {
   uint8_t *arrays;
   step_output *outputs;
+  const step_output *refined;  // NULL, or the extra output of a step that refines
 } queue_entry;
 
 struct runner {
@@ -21,6 +23,8 @@ struct runner {
   forward_pass pass;
   uint8_t *device_arrays;
   batch work;
+  head *head;
+  bool refines;
   queue_entry queue[MARK_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
@@ -32,7 +36,7 @@ struct runner {
   void *relay_context;
 };
 
-static status place_weights(backend *device, model_description *model, size_t expert_bytes) {
+static status place_vectors(backend *device, model_description *model) {
   for (int i = 0; i < model->vector_count; i++) {
     vector *weights = model->vectors[i];
     void *placed;
@@ -40,6 +44,10 @@ static status place_weights(backend *device, model_description *model, size_t ex
     device->upload(device, placed, weights->values, weights->length * sizeof(float));
     weights->placed = placed;
   }
+  return ok();
+}
+
+static status place_matrices(backend *device, model_description *model, size_t expert_bytes) {
   if (!expert_bytes) return device->place(device, model->matrices, model->matrix_count);
   if (device->place_offloaded) return device->place_offloaded(device, model, expert_bytes);
   return failure(STATUS_INVALID_ARGUMENT, "only a GPU can leave experts in host memory, not %s",
@@ -86,10 +94,13 @@ static status load(runner *self, model_description *model, const runner_options 
   collectives *peers = self->others.peers;
   if (peers) {
     TRY(shard_create(model, peers->rank, peers->ranks, &self->share));
-    self->pass.model = model = self->share;
+    model = self->share;
     self->pass.others = &self->others;
   }
-  TRY(place_weights(device, model, options->expert_bytes));
+  TRY(head_create(model, options->head, device, &self->head));
+  self->pass.model = model = head_model(self->head);
+  TRY(place_matrices(device, model, options->expert_bytes));
+  TRY(place_vectors(device, model));  // Some are made as matrices are read.
   TRY(forward_allocate(&self->pass));
   TRY(device->reserve(
       device, &(backend_limits){self->capacity.step_tokens, self->pass.sample_rows, model}));
@@ -110,6 +121,7 @@ status runner_create_rank(backend *device, model_description *model, const runne
   self->device = device;
   self->others = (exchange){.device = device, .peers = peers};
   self->capacity = (runner_capacity){
+      .vocabulary = model->vocabulary,
       .slots = options->slots,
       .step_tokens =
           MAX(options->step_tokens ? options->step_tokens : device->step_tokens, options->slots),
@@ -128,6 +140,7 @@ status runner_create_rank(backend *device, model_description *model, const runne
 
 void runner_destroy(runner *self) {
   if (!self) return;
+  head_destroy(self->head);
   shard_destroy(self->share);
   free(self->pass.caches);
   free(self);
@@ -174,7 +187,7 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
 
 static void run_pass(void *context) {
   runner *self = context;
-  forward_run(&self->pass, &self->work);
+  forward_run(&self->pass, &self->work, self->refines);
 }
 
 static uint8_t *next_arrays(const runner *self) {
@@ -189,15 +202,18 @@ static void queue_step(runner *self, size_t array_bytes) {
   queue_entry *entry = &self->queue[turn];
   batch *work = &self->work;
   device->upload(device, self->device_arrays, entry->arrays, array_bytes);
+  self->refines = head_choose(self->head, work);
+  entry->refined = self->refines ? &entry->outputs[work->result_count] : NULL;
 
   // Decode steps of one size differ only in what the arrays hold.
   if (work->single_count == work->token_count && work->output_count == work->token_count) {
-    device->replay(device, work->token_count, self->share ? work->filters : 0, run_pass, self);
+    int variant = 2 * (self->share ? work->filters : 0) + self->refines;
+    device->replay(device, work->token_count, variant, run_pass, self);
   } else {
     run_pass(self);
   }
   device->download(device, entry->outputs, self->pass.results,
-                   work->result_count * sizeof(step_output));
+                   (work->result_count + self->refines) * sizeof(step_output));
   device->mark(device, turn);
 }
 
@@ -214,6 +230,8 @@ status runner_collect(runner *self, const step_output **outputs) {
   *outputs = self->queue[turn].outputs;
   status result = self->device->wait(self->device, turn);
   self->collected++;
+  const step_output *refined = self->queue[turn].refined;
+  if (refined && result.code == STATUS_OK) head_report(self->head, refined->token);
   collectives *peers = self->others.peers;
   if (!peers) return result;
   if (result.code != STATUS_OK)

@@ -30,8 +30,9 @@ typedef struct {
   int output_count;
   const int32_t *targets;  // the tokens to score, one for each output; NULL: sample the one output
   sampling sampling;
-  bool biased;    // the sample follows the slot's biases
-  bool masked;    // the sample keeps to the slot's mask
+  bool ignores_logprob;  // of the sample, which may then be anything
+  bool biased;           // the sample follows the slot's biases
+  bool masked;           // the sample keeps to the slot's mask
   int top_count;  // each output is followed by this many more: the likeliest tokens, best first
 } step_sequence;
 

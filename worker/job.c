@@ -54,6 +54,7 @@ sequence_request job_request(job *self) {
     request.max_tokens = asked->max_tokens;
     request.sampling = sampling_of(asked->sampling);
     request.ignore_eos = asked->ignore_eos;
+    request.ignores_logprobs = !asked->logprobs;
     request.top_count = self->top_count = asked->top_logprobs;
     steer(self, asked->sampling, &request);
     request.generated_count = prompt->tokens->n_ids - generation_start(asked);

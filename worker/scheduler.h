@@ -25,6 +25,7 @@ typedef struct {
   int max_tokens;       // 0: it only computes its tokens
   sampling sampling;
   bool ignore_eos;
+  bool ignores_logprobs;
   int top_count;  // as in a step
   // Both are optional, and are read until its last report. The owner brings the mask up to date on
   // each report, so such a sequence is in one step at a time.

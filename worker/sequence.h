@@ -19,6 +19,7 @@ struct sequence {
   sampling sampling;
   bool generates;
   bool ignore_eos;
+  bool ignores_logprobs;
   bool paused;
   int top_count;
   const token_bias *biases;

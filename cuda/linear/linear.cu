@@ -1,6 +1,7 @@
 // Products and the embedding (linear_op, embed_op): each segment goes to the kernel that suits it.
 #include "cuda/linear/blas.cuh"
 #include "cuda/linear/kernels.cuh"
+#include "cuda/linear/listed.cuh"
 
 namespace {
 
@@ -94,6 +95,9 @@ void launch_product(Gpu &gpu, const linear_op &op, const Segment &segment, Produ
   int block_tiles = size == kFewInputs && !wide ? 1 : kTileMultiple;
   int warps = stream_warps(tiles / block_tiles, weights.units, block_tiles * weights.tile_bytes(),
                            kStreamWarpLimit);
+  if (in.list.rows) {
+    return gpu.launch(listed_kernel, {dim3(2 * gpu.multiprocessors), warps * kWarp}, in);
+  }
   dim3 grid(weights.tiles / block_tiles, input_tiles);
   size_t resident = MIN(grid.x * grid.y, unsigned(gpu.multiprocessors * 24 / warps));
   in.prefetch_bytes =
@@ -166,8 +170,9 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   }
   float *sums = gated ? gpu.ungated_sums : static_cast<float *>(op.output);
   for (const Segment &segment : segments) {
-    multiply_segment(gpu, op, segment,
-                     {.output = sums + segment.first_row, .output_width = weights.rows});
+    multiply_segment(
+        gpu, op, segment,
+        {.output = sums + segment.first_row, .output_width = weights.rows, .adds = op.adds});
   }
   if (!gated) return;
   dim3 grid(output_rows(op), DIVIDE_UP(width, 4 * kElementThreads));
@@ -176,9 +181,14 @@ void run_linear(Gpu &gpu, const linear_op &op) {
              {weights.gate, width, run, sums, static_cast<bf16 *>(op.output)});
 }
 
+void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list) {
+  multiply_segment(gpu, op, op.matrix->placed->segments[0],
+                   {.output = op.output, .output_width = op.matrix->rows, .list = list});
+}
+
 void run_embed(Gpu &gpu, const embed_op &op) {
   const Segment &table = op.table->placed->segments[0];
-  gpu.launch(
-      table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
-      {table.weights, op.batch->tokens, op.last_sampled, op.scale, op.hidden, op.first_token});
+  gpu.launch(table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
+             {table.weights, op.batch->tokens, op.last_sampled, op.scale, op.hidden, op.first_token,
+              op.adds});
 }

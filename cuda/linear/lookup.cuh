@@ -13,6 +13,7 @@ struct LookupArguments {
   float scale;
   float *hidden;
   int first_token;
+  bool adds;
 };
 
 template <class Codec>
@@ -26,6 +27,7 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
   id -= in.first_token;
   float *to = in.hidden + size_t(blockIdx.x) * weights.columns;
   if (id < 0 || id >= weights.rows) {
+    if (in.adds) return;
     for (int column = threadIdx.x; column < weights.columns; column += kLookupThreads)
       to[column] = 0;
     return;
@@ -46,7 +48,8 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
       int column = kUnitColumns * unit + 8 * Codec::chunk(lane_index() % 4, i / 8) + i % 8;
       if (column >= weights.columns) continue;
       float weight = i % 2 ? second_of(pairs[i / 2]) : first_of(pairs[i / 2]);
-      to[weights.order ? weights.order[column] : column] = weight * factor * in.scale;
+      float &sum = to[weights.order ? weights.order[column] : column];
+      sum = weight * factor * in.scale + (in.adds ? sum : 0);
     }
   }
 }

@@ -20,6 +20,8 @@ struct ProductArguments {
   gating gate;   // unless GATE_NONE, the rows are paired and the output is BF16
   void *output;  // at the segment's first row
   int output_width;
+  bool adds;
+  RowList list;             // for listed_kernel
   uint32_t prefetch_bytes;  // of each block's codes
 };
 
@@ -88,7 +90,7 @@ struct TileWriter {
       return;
     }
     float *to = static_cast<float *>(in.output) + start + row;
-    to[0] = low;
-    if (row + kHalfRows < in.weights.rows) to[kHalfRows] = high;
+    to[0] = in.adds ? to[0] + low : low;
+    if (row + kHalfRows < in.weights.rows) to[kHalfRows] = in.adds ? to[kHalfRows] + high : high;
   }
 };

@@ -10,6 +10,22 @@
 
 constexpr int kStreamWarpLimit = 8;
 
+// Where the run of units of a block's warp starts.
+__device__ inline int run_start(const Packed &weights, int warp) {
+  return warp * weights.units >> (31 - __clz(blockDim.x / kWarp));
+}
+
+// The total of one item from each warp, `stride` apart.
+__device__ inline float4 sum_over_warps(const float4 *partials, int stride) {
+  float4 sum = {};
+#pragma unroll 4
+  for (int warp = 0; warp < blockDim.x / kWarp; warp++) {
+    float4 part = partials[warp * stride];
+    sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+  }
+  return sum;
+}
+
 template <class Codec, int kTiles, int kGroups>
 __global__ __launch_bounds__(
     kStreamWarpLimit *kWarp,
@@ -28,8 +44,8 @@ __global__ __launch_bounds__(
     return;
   }
 
-  int first_unit = warp * weights.units >> (31 - __clz(warps));
-  int units_left = ((warp + 1) * weights.units >> (31 - __clz(warps))) - first_unit;
+  int first_unit = run_start(weights, warp);
+  int units_left = run_start(weights, warp + 1) - first_unit;
   uint32_t first_tile = inputs.expert * weights.tiles + blockIdx.x * kTiles;
   Cursor<Codec> cursors[kTiles];
 #pragma unroll
@@ -103,12 +119,7 @@ __global__ __launch_bounds__(
   for (int f = warp; f < kFragments; f += warps) {
     int input = f / kTiles * 8 + 2 * (lane % 4);
     int rows[2] = {inputs.output_row(input), inputs.output_row(input + 1)};
-    float4 sum = {};
-#pragma unroll 4
-    for (int w = 0; w < warps; w++) {
-      float4 part = partials[(w * kFragments + f) * kWarp + lane];
-      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
-    }
+    float4 sum = sum_over_warps(partials + f * kWarp + lane, kFragments * kWarp);
     writer.write(in, rows[0], sum.x, sum.z);
     writer.write(in, rows[1], sum.y, sum.w);
   }

@@ -1,6 +1,7 @@
 // Tests that every backend must pass. Each suite returns its number of failures.
 #pragma once
 
+#include "collectives/collectives.h"
 #include "model/backend.h"
 
 typedef backend *backend_factory(void);
@@ -10,3 +11,7 @@ int run_sampling_suite(backend_factory *create);
 
 // A small model under a runner. With `exact`, a sequence's bits must not depend on its batch.
 int run_runner_suite(backend_factory *create, bool exact);
+
+// Each plan for the head, against the stored head. The check is one of its tests, for any ranks.
+int run_head_suite(backend_factory *create);
+void check_refined_head(backend_factory *create, collectives *peers);

@@ -55,7 +55,8 @@ static void check_product(backend *device, const matrix_recipe *recipe, int toke
 
   float *input = random_floats(made, rows / sharing * weights->columns, 0, 1.7F);
   float *output = random_floats(made, rows * width, NAN, 0);
-  linear_op op = {tokens, weights, recipe->bank ? &routes : NULL, (operand *)input, output};
+  linear_op op = {tokens,           weights, recipe->bank ? &routes : NULL,
+                  (operand *)input, output,  .adds = false};
   device->linear(device, &op);
   for (size_t i = 0; i < rows; i++) {
     check_row(weights, members[i], input + i / sharing * weights->columns, output + i * width);
@@ -132,7 +133,7 @@ static void check_embedding(backend *device, const matrix_recipe *recipe, int co
   for (int i = 0; i < count; i++) tokens[i] = (batch_token){i ? i : LAST_SAMPLED, .slot = 1};
   float hidden[count][table->columns], row[table->columns];
   batch work = {.token_count = count, .tokens = tokens};
-  device->embed(device, &(embed_op){&work, table, 53, (int32_t[]){9, 0}, hidden[0], 0});
+  device->embed(device, &(embed_op){&work, table, 53, (int32_t[]){9, 0}, hidden[0], .adds = false});
   for (int i = 0; i < count; i++) {
     random_matrix_row(table, 0, i, row);
     for (int k = 0; k < table->columns; k++) assert_true(fabs(hidden[i][k] - 53.0 * row[k]) < 1e-5);

@@ -38,9 +38,12 @@ static void multiply(rig *self, const void *details) {
       routes.scores = rig_bytes(self, scores, tokens * weights->bank * sizeof(float));
     }
     size_t outputs = rows * weights->rows / (gated ? 2 : 1);
-    linear_op op = {tokens, weights, routed ? &routes : NULL,
+    linear_op op = {tokens,
+                    weights,
+                    routed ? &routes : NULL,
                     rig_random_operands(self, (gated ? (size_t)tokens : rows) * weights->columns),
-                    rig_output(self, outputs)};
+                    rig_output(self, outputs),
+                    .adds = false};
     if (routed) self->device->route(self->device, &routes);
     for (int pass = 0; pass < 2; pass++) {  // The second finds the routes settled.
       self->device->linear(self->device, &op);
@@ -74,8 +77,9 @@ static void look_up(rig *self, const void *details) {
   batch work = {.token_count = table->rows,
                 .tokens = rig_bytes(self, tokens, table->rows * sizeof *tokens)};
   size_t count = (size_t)table->rows * table->columns;
-  embed_op op = {&work, table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count),
-                 0};
+  embed_op op = {
+      &work,        table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count),
+      .adds = false};
   self->device->embed(self->device, &op);
   // The slack covers a weight whose offset all but cancels it, and a scale's rounded remainder.
   tolerance allowed = {2e-6F, 1.01F * BF16_ROUNDING};

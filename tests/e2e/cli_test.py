@@ -34,7 +34,7 @@ def test_help_and_version():
         ("serve m --listen 50051", "HOST:PORT"),
         ("serve m --max-streams 0", "--max-streams=0: expected a whole number from 1"),
         ("serve m --devices 0,cpu", "of one kind"),
-        ("serve m --head int8", "auto or stored"),
+        ("serve m --head int8", "auto, stored, refined"),
         ("inspect m --gpu-memory 24", "24GB"),
         ("generate m", "TEXT or --prompt-ids"),
         ("generate m two words", '"words" is one argument too many'),

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "model/runner.h"
 #include "tests/backend/random_model.h"
+#include "tests/backend/suites.h"
 #include "tests/ranks/checks.h"
 #include "tests/support/check.h"
 
@@ -73,4 +74,5 @@ void check_model(const rank_rig *rig) {
   transcript whole = run_model(rig, NULL, &in_fp32), shared = run_model(rig, rig->peers, &in_fp32);
   compare(&whole, &shared, 0, STREAMS * PROMPT, in_fp32);
   compare(&whole, &shared, STREAMS * PROMPT, whole.count, in_fp32);
+  check_refined_head(rig->create_backend, rig->peers);
 }

@@ -57,7 +57,8 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   printf("| %s | %.2f |", encoding_describe(scheme).text, 8.0 * row_bytes / COLUMNS);
   for (size_t i = 0; i < COUNT_OF(INPUT_COUNTS); i++) {
     double seconds;
-    TRY(time_product(device, &(linear_op){INPUT_COUNTS[i], weights, NULL, input, output},
+    TRY(time_product(device,
+                     &(linear_op){INPUT_COUNTS[i], weights, NULL, input, output, .adds = false},
                      &seconds));
     bool by_bytes = INPUT_COUNTS[i] < INPUT_LIMIT;
     double row_work = by_bytes ? 1e-9 * row_bytes : 2e-12 * COLUMNS * INPUT_LIMIT;

@@ -1,0 +1,93 @@
+// Which rows of the head must be computed exactly, once a narrow copy has been scanned.
+//
+// A token's stored logit lies within bounds around its scanned one, and the cap, penalties, bias
+// and mask all keep their order. A token is left alone only if its upper bound is below the lower
+// bounds of enough others that it can be neither kept nor drawn. Its scanned logit is then just as
+// far out of the running, so the usual sampler gives the stored head's token. One rank's rule
+// refines no fewer rows than all ranks' together would.
+#pragma once
+
+#include "model/formulas.h"
+
+typedef struct {
+  float low;
+  float high;
+} bounds;
+
+// Covers the cap, which is monotonic only to its rounding, and samplers' own rounding.
+FORMULA float rounding_slack(float magnitude) {
+  return fabsf(magnitude) < INFINITY ? 0x1p-16F * (1 + fabsf(magnitude)) : 0;
+}
+
+// Of the adjusted logit of the head's row `index`.
+FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input_length) {
+  const sample_op *sample = &op->sample;
+  float sum = sample->sums[(size_t)row * op->head_rows + index];
+  float reach = op->reaches[index] * input_length + 0x1p-21F * fabsf(sum);
+  float ends[2];
+  for (int i = 0; i < 2; i++) {
+    ends[i] = finish_logit(i ? sum + reach : sum - reach, sample->logit_scale, sample->logit_cap);
+    ends[i] = adjust_logit(sample, &sample->outputs[row], ends[i], op->first_token + index);
+  }
+  float low = fminf(ends[0], ends[1]);
+  float high = fmaxf(ends[0], ends[1]);
+  bounds result = {low - rounding_slack(low), high + rounding_slack(high)};
+  return result;
+}
+
+FORMULA bool uses_top_k(const sampling *rules, int vocabulary) {
+  return rules->temperature > 0 && rules->top_k > 0 && rules->top_k < vocabulary;
+}
+
+// Top-p alone depends on every logit, through their total.
+FORMULA bool can_certify(const sampling *rules, int vocabulary) {
+  return rules->temperature == 0 || uses_top_k(rules, vocabulary) || rules->top_p == 1;
+}
+
+// With no filter, any token may win by its noise.
+FORMULA bool draws_freely(const sampling *rules, int vocabulary) {
+  return rules->temperature > 0 && !uses_top_k(rules, vocabulary) && rules->min_p == 0;
+}
+
+FORMULA bounds add_noise(const batch_output *output, bounds logit, int token) {
+  float temperature = output->sampling.temperature;
+  float noise = gumbel_noise(noise_bits(output->sampling.seed, output->position, token));
+  float slack = temperature * rounding_slack(noise);
+  bounds result = {logit.low + temperature * noise - slack,
+                   logit.high + temperature * noise + slack};
+  return result;
+}
+
+// What an upper bound must reach, as it is or with its noise, for its row to be refined.
+typedef struct {
+  float plain;
+  float noisy;
+} refine_floors;
+
+// How many tokens must be known exactly. `floors_of` needs a number that as many lower bounds
+// reach.
+FORMULA int leaders_needed(const sampling *rules, int vocabulary) {
+  return uses_top_k(rules, vocabulary) ? rules->top_k : 1;
+}
+
+FORMULA refine_floors floors_of(const sampling *rules, int vocabulary, float leaders_low,
+                                float best_noisy_low) {
+  refine_floors floors = {leaders_low, draws_freely(rules, vocabulary) ? best_noisy_low : INFINITY};
+  if (rules->temperature > 0 && !uses_top_k(rules, vocabulary) && rules->min_p > 0) {
+    float span = rules->temperature * logf(rules->min_p);
+    floors.plain += span - rounding_slack(span);
+  }
+  return floors;
+}
+
+FORMULA bool needs_refining(const refine_op *op, int row, int index, float input_length,
+                            refine_floors floors) {
+  bounds logit = logit_bounds(op, row, index, input_length);
+  if (logit.high == -INFINITY) return false;
+  if (logit.high >= floors.plain) return true;
+  return floors.noisy < INFINITY &&
+         add_noise(&op->sample.outputs[row], logit, op->first_token + index).high >= floors.noisy;
+}
+
+// The leaders' floor is taken among the best lower bounds of chunks of this many rows.
+enum { REFINE_CHUNK_ROWS = 256 };
