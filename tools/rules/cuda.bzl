@@ -3,10 +3,13 @@
 load("@host//:prefix.bzl", "PREFIX")
 
 # Hopper has code of its own. Ampere and Ada run the sm_80 code, and later cards compile its PTX.
-_ARCHITECTURES = [
-    "-gencode=arch=compute_90,code=sm_90",
-    # TUNE     "-gencode=arch=compute_80,code=[sm_80,compute_80]",
-]
+_ARCHITECTURES = select({
+    "//tools/rules:portable_cuda": ["-gencode=arch=compute_80,code=sm_90"],
+    "//conditions:default": [
+        "-gencode=arch=compute_90,code=sm_90",
+        # TUNE     "-gencode=arch=compute_80,code=[sm_80,compute_80]",
+    ],
+})
 
 _FLAGS = [
     "-std=c++20",
@@ -33,7 +36,7 @@ def _cuda_objects_impl(ctx):
         compiled = ctx.actions.declare_file("_{}/{}.o".format(ctx.label.name, source.basename))
         ctx.actions.run(
             executable = ctx.executable._nvcc,
-            arguments = _FLAGS + _ARCHITECTURES + ["-c", source.path, "-o", compiled.path],
+            arguments = _FLAGS + ctx.attr.architectures + ["-c", source.path, "-o", compiled.path],
             inputs = depset([source], transitive = [headers]),
             outputs = [compiled],
             mnemonic = "Nvcc",
@@ -46,6 +49,7 @@ def _cuda_objects_impl(ctx):
 _cuda_objects = rule(
     implementation = _cuda_objects_impl,
     attrs = {
+        "architectures": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = True),
         "srcs": attr.label_list(allow_files = [".cu"]),
@@ -57,6 +61,7 @@ def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
     """A library of .cu files and their private headers. --config=cpu leaves it out."""
     _cuda_objects(
         name = name + "_objects",
+        architectures = _ARCHITECTURES,
         srcs = srcs,
         hdrs = hdrs,
         deps = deps,
