@@ -5,7 +5,10 @@
 //     widen(weights, half, pairs)     a row's 16 weights, times 2^-kDeficit
 //     chunk(t, i)                     which 8 of the unit's columns are the lane's i-th
 //     piece(weights, lane, i)         where in a tile the lane's two loads start
+//     multiply(weights, sums, input)  optional: a quicker way for up to 8 inputs
 #pragma once
+
+#include <type_traits>
 
 #include "cuda/linear/scales.cuh"
 
@@ -18,12 +21,12 @@ template <class Codec>
 struct Cursor {
   static constexpr uint32_t kUnitChunks = kUnitColumns / 8;
   const uint8_t *pieces[2];
-  uint32_t chunk;  // the lane's first column / 8, for packed codes
+  uint32_t chunk;  // the lane's first column / 8
   GroupIndex first;
 
   Cursor() = default;
   __device__ Cursor(const Packed &weights, uint32_t tile, uint32_t unit)
-      : chunk(kUnitChunks * unit + 2 * (lane_index() % 4)),
+      : chunk(kUnitChunks * unit + Codec::chunk(lane_index() % 4, 0)),
         first{tile * weights.groups * kHalfRows + lane_index() / 4,
               tile * weights.super_groups() * kHalfRows + lane_index() / 4} {
     const uint8_t *codes = weights.planes[PLANE_CODES] + tile * weights.tile_bytes();
@@ -43,10 +46,12 @@ struct Cursor {
     return pieces[which] + ahead * Codec::kUnitBytes;
   }
 
-  __device__ GroupIndex group(const Packed &weights, int ahead) const {
+  // Of the lane's first or second 8 columns.
+  __device__ GroupIndex group(const Packed &weights, int ahead, int which = 0) const {
     uint32_t at = chunk + ahead * kUnitChunks;
-    return {first.group + __umulhi(at, weights.group_reciprocal) * kHalfRows,
-            first.super_group + at / (SUPER_GROUP / 8) * kHalfRows};
+    return {
+        first.group + __umulhi(at + Codec::chunk(0, which), weights.group_reciprocal) * kHalfRows,
+        first.super_group + at / (SUPER_GROUP / 8) * kHalfRows};
   }
 };
 
@@ -141,62 +146,6 @@ struct FloatCodec : ScaledCodec<Code, Scales> {
   }
 };
 
-// Integers need no conversion: a byte put into the mantissa of a power of two is that power plus
-// the byte. They have zeros or offsets, never both.
-template <class Code, class Scales>
-struct IntegerCodec : ScaledCodec<Code, Scales> {
-  uint32_t zeros;
-
-  template <class Codec>
-  __device__ void load(const Packed &weights, const Cursor<Codec> &at, int ahead) {
-    ScaledCodec<Code, Scales>::load(weights, at, ahead);
-    if (Scales::kOffsets) return;
-    zeros = load_entry<uint16_t>(weights, PLANE_ZEROS, at.group(weights, ahead).group,
-                                 weights.scheme.zero * 0x101);
-  }
-};
-
-// Integers of up to 6 bits without offsets, widened in BF16 as 128 + the code.
-template <class Code, class Scales>
-struct NarrowCodec : IntegerCodec<Code, Scales> {
-  __device__ void widen(const Packed &weights, int half, uint32_t (&pairs)[8]) const {
-    SplitScale scale(this->scales.scale(weights, half));
-    uint32_t minus_zero = __byte_perm(this->zeros, 0xc3, half ? 0x4141 : 0x4040);
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      uint32_t pair = __byte_perm(this->codes.quad(half, i / 2), 0x43, i % 2 ? 0x4342 : 0x4140);
-      pairs[i] = scale.times(pair_fma(pair, kPowerOfTwo<0>, minus_zero));
-    }
-  }
-};
-
-// Any integers, widened in FP32.
-template <class Code, class Scales>
-struct AffineCodec : IntegerCodec<Code, Scales> {
-  static constexpr bool kWide = Code::kCodeBits == 8;
-
-  // 32768 + the byte, or 128 + a byte below 128.
-  __device__ static float biased(uint32_t bytes, int which) {
-    return __uint_as_float(kWide ? __byte_perm(bytes, 0x47000000, 0x7404 | which << 4)
-                                 : __byte_perm(bytes, 0x43000000, 0x7044 | which << 8));
-  }
-
-  __device__ void widen(const Packed &weights, int half, uint32_t (&pairs)[8]) const {
-    float scale = this->scales.scale(weights, half);
-    float offset = Scales::kOffsets ? this->scales.offset(weights, half) : 0;
-    float zero = biased(Scales::kOffsets ? 0 : this->zeros, half);
-    // The smaller bias can go into the offset, at no loss that a BF16 would show.
-    if (!kWide) offset = fmaf(-zero, scale, offset);
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      float first = biased(this->codes.quad(half, i / 2), i % 2 * 2);
-      float second = biased(this->codes.quad(half, i / 2), i % 2 * 2 + 1);
-      if (kWide) first -= zero, second -= zero;
-      pairs[i] = pack_pair(fmaf(first, scale, offset), fmaf(second, scale, offset));
-    }
-  }
-};
-
 // A unit as the `mma` operands of its four steps of 16 columns.
 template <class Codec>
 __device__ inline void widen_unit(const Codec &unit, const Packed &weights, uint32_t (&to)[4][4]) {
@@ -212,5 +161,6 @@ __device__ inline void widen_unit(const Codec &unit, const Packed &weights, uint
 // What a row's widened weights must be multiplied by.
 template <class Codec>
 __device__ inline float row_factor(const Packed &weights, uint32_t row_in_bank) {
-  return load_entry<float>(weights, PLANE_ROW_SCALES, row_in_bank, 1) * (1 << Codec::kDeficit);
+  if (std::is_same_v<Codec, DenseCodec>) return 1;
+  return load_entry<float>(weights, PLANE_ROW_SCALES, row_in_bank) * (1 << Codec::kDeficit);
 }

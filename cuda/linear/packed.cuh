@@ -7,8 +7,8 @@
 //   Dense BF16 stays row-major, so cuBLASLt can read it too. The lane's columns are 8t to 8t + 7,
 //   and the same 32 further on.
 //
-//   Codes of b bits are repacked. The lane's columns are 16t to 16t + 15, so they share a scale,
-//   and its 32 codes fill b words (see codes.cuh). Scales, zeros and offsets are
+//   Codes of b bits are repacked. The lane's columns are mostly 16t to 16t + 15, so they share a
+//   scale, and its 32 codes fill b words (see codes.cuh). Scales, zeros and offsets are
 //   [tile][group][g][half], so one load brings both halves'.
 //
 // A product may take columns in any order, as long as it reads its input in the same one.
@@ -52,6 +52,12 @@ struct Packed {
     return DIVIDE_UP(uint32_t(units), SUPER_GROUP / kUnitColumns);
   }
 };
+
+// Whether repacked codes give each lane the columns that dense rows do (see GroupedCodec).
+inline bool has_grouped_codes(const encoding &scheme) {
+  return scheme.code == NUMBER_UNSIGNED && (scheme.code_bits == 4 || scheme.code_bits == 5) &&
+         scheme.scale != NUMBER_F32 && scheme.group && scheme.group % 32 == 0;
+}
 
 // Where row `row` of part `part` (0: gate, 1: up) lies when the parts alternate in runs of `run`.
 __host__ __device__ inline int gated_row(int row, int part, int run) {

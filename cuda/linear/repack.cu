@@ -27,6 +27,7 @@ PlaneShape shape_of(const Packed &weights, plane which) {
 struct RepackArguments {
   RowRange range;
   number_type code;
+  bool grouped;
   planes from;
   size_t code_row_bytes;
   PlaneShape shapes[PLANE_COUNT];
@@ -57,8 +58,9 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
   auto tile =
       reinterpret_cast<uint32_t *>(to.planes[PLANE_CODES] + row / kTileRows * to.tile_bytes());
   for (int column = 4 * threadIdx.x; column < to.columns; column += 4 * kThreads) {
-    int lane = row % kHalfRows * 4 + column % kUnitColumns / kLaneColumns;
-    int quad = column % kLaneColumns / 4;
+    int chunk = column % kUnitColumns / 8;
+    int lane = row % kHalfRows * 4 + (in.grouped ? chunk % 4 : chunk / 2);
+    int quad = (in.grouped ? chunk / 4 : chunk % 2) * 2 + column % 8 / 4;
     uint32_t *unit = tile + column / kUnitColumns * bits * kWarp;
     auto add = [&](int word, uint32_t value) {
       atomicOr(unit + word_in_unit(bits, lane, word), value);
@@ -116,7 +118,7 @@ size_t packed_plane_bytes(const Packed &weights, plane which) {
 }
 
 void repack(const RowRange &range, const encoding &scheme, planes from, cudaStream_t stream) {
-  RepackArguments in = {range, scheme.code, from,
+  RepackArguments in = {range, scheme.code, has_grouped_codes(scheme), from,
                         encoding_plane_bytes(&scheme, PLANE_CODES, range.to.columns)};
   for (int which = PLANE_CODES + 1; which < PLANE_COUNT; which++) {
     in.shapes[which] = shape_of(range.to, plane(which));

@@ -16,29 +16,27 @@ __device__ inline Entry load_entry(const Packed &weights, plane which, uint32_t 
   return __ldg(reinterpret_cast<const Entry *>(weights.planes[which]) + index);
 }
 
-template <class Entry>
-__device__ inline Entry load_entry(const Packed &weights, plane which, uint32_t index,
-                                   Entry if_absent) {
-  return weights.planes[which] ? load_entry<Entry>(weights, which, index) : if_absent;
-}
-
 __device__ inline float half_of(uint32_t pair, int half) {
-  return __half2float(__ushort_as_half(pair >> 16 * half));
+  __half2 both;
+  memcpy(static_cast<void *>(&both), &pair, sizeof both);
+  return half ? __high2float(both) : __low2float(both);
 }
 
-// F16, BF16 or none. The choice is the same for all lanes and costs little, so it is made as the
-// kernel runs, which saves compiling each kernel three times.
-template <bool kHasOffsets>
+// F16 or BF16. Where there are instructions to spare, kType is NUMBER_NONE: the kernel then finds
+// the type as it runs, and takes weights without scales too, which saves compiling it three times.
+template <bool kHasOffsets, number_type kType = NUMBER_NONE>
 struct ShortScales {
   static constexpr bool kOffsets = kHasOffsets;
   uint32_t scales, offsets;
 
   __device__ void load(const Packed &weights, GroupIndex at) {
-    scales = load_entry<uint32_t>(weights, PLANE_SCALES, at.group, kPowerOfTwo<0>);
+    bool present = kType != NUMBER_NONE || weights.scheme.scale != NUMBER_NONE;
+    scales = present ? load_entry<uint32_t>(weights, PLANE_SCALES, at.group) : kPowerOfTwo<0>;
     if (kOffsets) offsets = load_entry<uint32_t>(weights, PLANE_OFFSETS, at.group);
   }
   __device__ static float widen(const Packed &weights, uint32_t pair, int half) {
-    if (weights.scheme.scale == NUMBER_F16) return half_of(pair, half);
+    if ((kType != NUMBER_NONE ? kType : weights.scheme.scale) == NUMBER_F16)
+      return half_of(pair, half);
     return half ? second_of(pair) : first_of(pair);
   }
   __device__ float scale(const Packed &weights, int half) const {

@@ -93,11 +93,16 @@ __global__ __launch_bounds__(
       if (stage >= units_left) break;
 #pragma unroll
       for (int t = 0; t < kTiles; t++) {
-        uint32_t widened[4][4];
-        widen_unit(units[stage][t], weights, widened);
+        if constexpr (kGroups == 1 && requires { &Codec::multiply; }) {
+          units[stage][t].multiply(weights, sums[0][t], columns[stage][0]);
+        } else {
+          uint32_t widened[4][4];
+          widen_unit(units[stage][t], weights, widened);
 #pragma unroll
-        for (int g = 0; g < kGroups; g++) {
-          if (g == 0 || 8 * g < inputs.count) multiply_unit(sums[g][t], widened, columns[stage][g]);
+          for (int g = 0; g < kGroups; g++) {
+            if (g == 0 || 8 * g < inputs.count)
+              multiply_unit(sums[g][t], widened, columns[stage][g]);
+          }
         }
       }
       if (stage + kDepth >= units_left) continue;

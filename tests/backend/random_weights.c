@@ -19,11 +19,13 @@ const encoding SAMPLE_ENCODINGS[SAMPLE_ENCODING_COUNT] = {
     [LIKE_AWQ] = {NUMBER_UNSIGNED, 4, NUMBER_F16, 128, .has_zeros = true},
     [LIKE_GPTQ_3] = {NUMBER_UNSIGNED, 3, NUMBER_F16, 32, .has_zeros = true},
     [LIKE_MLX_2] = {NUMBER_UNSIGNED, 2, NUMBER_BF16, 64, .has_offsets = true},
+    [LIKE_MLX_4] = {NUMBER_UNSIGNED, 4, NUMBER_BF16, 64, .has_offsets = true},
     [LIKE_MLX_6] = {NUMBER_UNSIGNED, 6, NUMBER_BF16, 64, .has_offsets = true},
     [LIKE_Q4_0] = {NUMBER_UNSIGNED, 4, NUMBER_F16, 32, .zero = 8},
     [LIKE_Q5_1] = {NUMBER_UNSIGNED, 5, NUMBER_F16, 32, .has_offsets = true},
     [LIKE_Q8_0] = {NUMBER_UNSIGNED, 8, NUMBER_F16, 32, .zero = 128},
     [LIKE_Q4_K] = {NUMBER_UNSIGNED, 4, NUMBER_INT8, 32, .has_offsets = true},
+    [LIKE_Q5_K] = {NUMBER_UNSIGNED, 5, NUMBER_INT8, 32, .has_offsets = true},
     [LIKE_Q6_K] = {NUMBER_UNSIGNED, 6, NUMBER_INT8, 16, .zero = 32},
 };
 

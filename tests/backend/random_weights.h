@@ -31,11 +31,13 @@ typedef enum {
   LIKE_AWQ,
   LIKE_GPTQ_3,
   LIKE_MLX_2,
+  LIKE_MLX_4,
   LIKE_MLX_6,
   LIKE_Q4_0,
   LIKE_Q5_1,
   LIKE_Q8_0,
   LIKE_Q4_K,
+  LIKE_Q5_K,
   LIKE_Q6_K,
   SAMPLE_ENCODING_COUNT,
 } sample_encoding;

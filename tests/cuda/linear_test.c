@@ -147,6 +147,9 @@ TEST(parts_may_differ_in_encoding_and_in_order) {
 TEST(rarer_scales_and_groups) {
   const encoding schemes[] = {
       {NUMBER_UNSIGNED, 4, NUMBER_F32, 96, .has_zeros = true},
+      {NUMBER_UNSIGNED, 4, NUMBER_F16, 48, .zero = 8},
+      {NUMBER_UNSIGNED, 4, NUMBER_BF16, 96, .has_offsets = true},
+      {NUMBER_UNSIGNED, 5, .zero = 16},
       {NUMBER_UNSIGNED, 8, NUMBER_BF16, 608, .has_zeros = true},
       {NUMBER_UNSIGNED, 8, NUMBER_F32, 64, .has_offsets = true},
       {NUMBER_UNSIGNED, 6, NUMBER_F16, 64, .has_offsets = true},

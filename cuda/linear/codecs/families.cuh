@@ -1,6 +1,7 @@
 // The types of scale that go with 8-bit floats and with integers.
 #pragma once
 
+#include "cuda/linear/integers.cuh"
 #include "cuda/linear/kernels.cuh"
 
 inline bool has_short_scales(const encoding &scheme) {
@@ -26,8 +27,20 @@ const Kernels *kernels_of_integers() {
 
 template <int kBits, bool kOffsets>
 const Kernels *integer_kernels_with(const encoding &scheme) {
-  if constexpr (kOffsets ? kBits == 4 || kBits == 5 : kBits == 6) {  // GGUF's K-quants
-    if (scheme.scale == NUMBER_INT8) return kernels_of_integers<kBits, TwoLevelScales<kOffsets>>();
+  using Code = Unsigned<kBits>;
+  bool two_level = scheme.scale == NUMBER_INT8;
+  if constexpr (kBits == 4 || kBits == 5) {
+    if (has_grouped_codes(scheme)) {
+      if (two_level && kOffsets) return kernels_of<GroupedCodec<Code, TwoLevelScales<true>>>();
+      if (scheme.scale == NUMBER_F16)
+        return kernels_of<GroupedCodec<Code, ShortScales<kOffsets, NUMBER_F16>>>();
+      if (scheme.scale == NUMBER_BF16)
+        return kernels_of<GroupedCodec<Code, ShortScales<kOffsets, NUMBER_BF16>>>();
+      return nullptr;
+    }
+  }
+  if constexpr (kBits == 6 && !kOffsets) {
+    if (two_level) return kernels_of_integers<kBits, TwoLevelScales<false>>();
   }
   if (scheme.scale == NUMBER_F32) return kernels_of_integers<kBits, FloatScales<kOffsets>>();
   return has_short_scales(scheme) ? kernels_of_integers<kBits, ShortScales<kOffsets>>() : nullptr;
