@@ -22,6 +22,7 @@ static void multiply(rig *self, const void *details) {
   bool routed = weights->bank > 1;
   bool gated = weights->gate.kind != GATE_NONE;
   if (routed) {
+    self->layer.experts.down = weights;
     matrix_recipe scores = {.columns = 8, .parts = {{weights->bank, SAMPLE_ENCODINGS[LIKE_BF16]}}};
     self->layer.router =
         (router_block){.scores = random_matrix(self->made, &scores), .top_k = TOP_K};
