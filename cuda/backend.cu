@@ -23,30 +23,9 @@ Gpu &enter(backend *self) {
   return gpu;
 }
 
-// TUNE {
-TraceLog *the_log;
-void trace_start() {
-  if (!getenv("T_TRACE")) return;
-  cudaMalloc(&the_log, sizeof *the_log);
-  cudaMemset(the_log, 0, sizeof *the_log);
-  for (auto set : trace_setters()) set(the_log);
-}
-void trace_dump() {
-  if (!the_log) return;
-  auto host = std::make_unique<TraceLog>();
-  cudaMemcpy(host.get(), the_log, sizeof *the_log, cudaMemcpyDeviceToHost);
-  FILE *f = fopen(getenv("T_TRACE"), "w");
-  for (unsigned i = 0; i < MIN(host->count, 1U << 16); i++) {
-    auto e = host->entries[i];
-    fprintf(f, "%llu %llu %u %u %u %u\n", e.before, e.after, e.x, e.y, e.z, e.threads);
-  }
-  fclose(f);
-}
-// TUNE }
 void destroy(backend *self) {
   Gpu &gpu = enter(self);
   cudaDeviceSynchronize();
-  trace_dump();  // TUNE
   for (auto [key, graph] : gpu.graphs) cudaGraphExecDestroy(graph);
   for (void *memory : gpu.allocations) cudaFree(memory);
   for (void *memory : gpu.host_allocations) cudaFreeHost(memory);
@@ -163,10 +142,9 @@ status start(Gpu &gpu) {
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "starting it"));
   gpu.blas = std::make_shared<Blas>(gpu.ordinal);
 
-  trace_start();  // TUNE
   cudaFuncAttributes probe;
   TRY(cuda_status(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels"));
-  gpu.dependent_launch = probe.ptxVersion >= 90 && tune("T_PDL", 1);
+  gpu.dependent_launch = probe.ptxVersion >= 90;
   TRY(cuda_status(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking),
                   "making a stream"));
   gpu.queue = gpu.stream;
@@ -181,7 +159,7 @@ status start(Gpu &gpu) {
 void Gpu::launch_untyped(const void *kernel, LaunchShape shape, void *arguments) {
   if (prepared_kernels.insert(kernel).second) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               tune("T_CARVE", kSharedPercent)),
+                               kSharedPercent),
           "preparing a kernel");
     // A kernel that takes more than the default limit always takes the same.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -132,9 +132,3 @@ void fetch_experts(Gpu &gpu, const route_op &op);
 inline const float *placed_or_null(const vector *weights) {
   return weights ? weights->placed : nullptr;
 }
-
-// TUNE
-inline int tune(const char *name, int otherwise) {
-  const char *text = getenv(name);
-  return text ? atoi(text) : otherwise;
-}

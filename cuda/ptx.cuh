@@ -4,7 +4,6 @@
 #include <cuda_bf16.h>
 #include <stdint.h>
 
-#include "cuda/trace.cuh"  // TUNE
 using bf16 = __nv_bfloat16;
 
 constexpr int kWarp = 32;
@@ -21,9 +20,7 @@ __device__ inline void let_next_kernel_start() {
 
 __device__ inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-  TRACE_BEFORE
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  TRACE_AFTER
 #endif
 }
 

@@ -39,7 +39,7 @@ __device__ float find_threshold(float floor, uint32_t wanted, ForEach for_each) 
     while (above + weights[digit] < wanted) above += weights[digit--];
     wanted -= above;
     prefix += uint32_t(digit) << shift;
-    floor = fmaxf(floor, from_sort_key(prefix));
+    floor = from_sort_key(max(sort_key(floor), prefix));
   }
   return floor;
 }

@@ -10,7 +10,7 @@ constexpr int kSpanRows = 64;
 
 // Contexts are split until there are about this many blocks.
 int wanted_blocks(const Gpu &gpu) {
-  return tune("T_ATT", 2) * gpu.multiprocessors;
+  return 2 * gpu.multiprocessors;
 }
 
 // A warp takes 16 columns of one head of one token: four lanes across, and eight down the splits.

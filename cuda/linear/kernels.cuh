@@ -8,7 +8,7 @@
 
 struct Kernels {
   void (*few)(ProductArguments);
-  void (*wide)(ProductArguments);
+  void (*few_paired)(ProductArguments);
   void (*some)(ProductArguments);
   void (*tiled)(ProductArguments);
   void (*lookup)(LookupArguments);

@@ -7,11 +7,6 @@ namespace {
 
 constexpr int kElementThreads = 256;
 
-// What a product asks of L2 ahead of need. More would push out what it fetched first.
-size_t prefetch_budget() {
-  return size_t(tune("T_PF", 12)) << 20;
-}
-
 struct GateArguments {
   gating gate;
   int width;  // of the output
@@ -69,7 +64,7 @@ int output_rows(const linear_op &op) {
 }
 
 bool uses_blas(const Segment &segment, bool routed, int rows) {
-  return segment.weights.is_dense() && !routed && rows > tune("T_BLAS", kSomeInputs);
+  return segment.weights.is_dense() && !routed && rows > kSomeInputs;
 }
 
 bool gates_itself(const matrix &weights, bool routed, int rows) {
@@ -82,31 +77,23 @@ void launch_product(Gpu &gpu, const linear_op &op, const Segment &segment, Produ
   int size = op.routes ? gpu.routing.tile_size
                        : plain_tile_size(op.rows, weights.rows, gpu.multiprocessors);
   int input_tiles = op.routes ? gpu.routing.tile_count : DIVIDE_UP(op.rows, size);
-  in.routes_settled = gpu.routing.settled && tune("T_SETTLE", 1);
-  in.settles_routes = !gpu.routing.settled || tune("T_LATE", 0);
+  in.routes_settled = gpu.routing.settled;
   gpu.routing.settled = true;
   if (size == kTiledInputs) {
     dim3 grid(DIVIDE_UP(weights.rows, kTiledRows), input_tiles);
     return gpu.launch(segment.kernels->tiled, {grid, kTiledThreads}, in);
   }
-  int tiles = weights.tiles * (op.routes ? op.routes->router->top_k : 1);
-  bool wide = tiles >=
-              tune(weights.is_dense() ? "T_WIDE_D" : "T_WIDE", weights.is_dense() ? 1 << 30 : 4096);
-  int block_tiles = size == kFewInputs && !wide ? 1 : kTileMultiple;
-  int warps = stream_warps(tiles / block_tiles, weights.units, block_tiles * weights.tile_bytes(),
-                           kStreamWarpLimit);
-  if (in.list.rows) {
-    return gpu.launch(listed_kernel, {dim3(2 * gpu.multiprocessors), warps * kWarp}, in);
-  }
-  dim3 grid(weights.tiles / block_tiles, input_tiles);
-  size_t resident = MIN(grid.x * grid.y, unsigned(gpu.multiprocessors * 24 / warps));
-  in.prefetch_bytes =
-      MIN(block_tiles * weights.tile_bytes(), prefetch_budget() / resident / 16 * 16);
-  int shared_bytes = warps * block_tiles * kTileRows * size * sizeof(float);
-  gpu.launch(size != kFewInputs ? segment.kernels->some
-             : wide             ? segment.kernels->wide
-                                : segment.kernels->few,
-             {grid, warps * kWarp, shared_bytes}, in);
+  StreamPlan plan =
+      plan_stream(weights, output_rows(op) / op.rows, size, input_tiles, gpu.multiprocessors);
+  int threads = plan.warps * kWarp;
+  if (in.list.rows) return gpu.launch(listed_kernel, {dim3(2 * gpu.multiprocessors), threads}, in);
+  in.prefetch_bytes = plan.prefetch_bytes;
+  auto kernel = size > kFewInputs      ? segment.kernels->some
+                : plan.block_tiles > 1 ? segment.kernels->few_paired
+                                       : segment.kernels->few;
+  int shared_bytes = plan.warps * plan.block_tiles * kTileRows * size * sizeof(float);
+  gpu.launch(kernel, {dim3(weights.tiles / plan.block_tiles, input_tiles), threads, shared_bytes},
+             in);
 }
 
 // `in` has the output's side set.

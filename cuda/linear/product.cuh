@@ -14,8 +14,8 @@ struct ProductArguments {
   const RouteTile *route_tiles;  // NULL: the matrix is not a bank
   const int32_t *route_list;
   float inputs_per_route;
-  bool routes_settled;  // see Routing
-  bool settles_routes;  // later kernels start only once this one's wait is over
+  // See Routing. If they are not, this kernel settles them: later ones start only after its wait.
+  bool routes_settled;
 
   gating gate;   // unless GATE_NONE, the rows are paired and the output is BF16
   void *output;  // at the segment's first row

@@ -6,9 +6,8 @@
 // least kTiles.
 #pragma once
 
+#include "cuda/linear/plan.cuh"
 #include "cuda/linear/product.cuh"
-
-constexpr int kStreamWarpLimit = 8;
 
 // Where the run of units of a block's warp starts.
 __device__ inline int run_start(const Packed &weights, int warp) {
@@ -37,7 +36,7 @@ __global__ __launch_bounds__(
   int lane = lane_index();
   int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);  // tells the compiler it is uniform
   int warps = blockDim.x / kWarp;
-  if (!in.settles_routes) let_next_kernel_start();
+  if (in.routes_settled) let_next_kernel_start();
   InputTile inputs(in, 8 * kGroups);
   if (inputs.count == 0) {
     if (blockIdx.y == 0) await_inputs();  // On a rank that has none of the experts, no other will.
@@ -79,7 +78,7 @@ __global__ __launch_bounds__(
     }
   };
   await_inputs();
-  if (in.settles_routes) let_next_kernel_start();
+  if (!in.routes_settled) let_next_kernel_start();
 #pragma unroll
   for (int ahead = 0; ahead < kDepth; ahead++) {
     if (ahead < units_left) load_inputs(ahead);

@@ -65,9 +65,7 @@ static bool widens_exactly(const encoding *scheme) {
          scheme->scale == NUMBER_E8M0;
 }
 
-#define FOR_EACH_ENCODING(scheme)                 \
-  for (const encoding *scheme = SAMPLE_ENCODINGS; \
-       (scheme) < SAMPLE_ENCODINGS + SAMPLE_ENCODING_COUNT; (scheme)++)
+static const encoding *const END = SAMPLE_ENCODINGS + SAMPLE_ENCODING_COUNT;
 
 static void look_up(rig *self, const void *details) {
   matrix *table = random_matrix(self->made, details);
@@ -89,7 +87,7 @@ static void look_up(rig *self, const void *details) {
 }
 
 TEST(each_weight_is_rounded_at_most_once) {
-  FOR_EACH_ENCODING(scheme) {
+  for (const encoding *scheme = SAMPLE_ENCODINGS; scheme < END; scheme++) {
     matrix_recipe recipe = {
         .columns = 1120, .parts = {{37, *scheme}}, .ordered = scheme->has_zeros};
     assert_twins_agree(look_up, &recipe, encoding_describe(scheme).text);
@@ -97,7 +95,7 @@ TEST(each_weight_is_rounded_at_most_once) {
 }
 
 TEST(each_encoding_works_as_packed_projections) {
-  FOR_EACH_ENCODING(scheme) {
+  for (const encoding *scheme = SAMPLE_ENCODINGS; scheme < END; scheme++) {
     check_product(
         (matrix_recipe){
             .columns = 608, .parts = {{72, *scheme}, {24, *scheme}, {37, *scheme}}, .biased = true},
@@ -106,7 +104,7 @@ TEST(each_encoding_works_as_packed_projections) {
 }
 
 TEST(each_encoding_works_as_a_gated_bank) {
-  FOR_EACH_ENCODING(scheme) {
+  for (const encoding *scheme = SAMPLE_ENCODINGS; scheme < END; scheme++) {
     check_product((matrix_recipe){.bank = 17,
                                   .columns = 288,
                                   .parts = {{72, *scheme}, {72, *scheme}},
@@ -125,7 +123,9 @@ TEST(gemma_shapes) {
   check_product((matrix_recipe){8, 704, {{2816, nvfp4}}, .biased = false}, EXACT_SUMS);
 }
 
-TEST(a_tall_matrix_takes_the_tiled_kernel) {
+TEST(a_tall_matrix_takes_the_paired_and_tiled_kernels) {
+  check_product((matrix_recipe){.columns = 64, .parts = {{65600, SAMPLE_ENCODINGS[LIKE_Q4_K]}}},
+                ROUNDED_SUMS);
   check_product((matrix_recipe){.columns = 96, .parts = {{20003, SAMPLE_ENCODINGS[LIKE_Q8_0]}}},
                 ROUNDED_SUMS);
 }
@@ -169,7 +169,7 @@ int main(void) {
       cmocka_unit_test(each_encoding_works_as_packed_projections),
       cmocka_unit_test(each_encoding_works_as_a_gated_bank),
       cmocka_unit_test(gemma_shapes),
-      cmocka_unit_test(a_tall_matrix_takes_the_tiled_kernel),
+      cmocka_unit_test(a_tall_matrix_takes_the_paired_and_tiled_kernels),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
       cmocka_unit_test(rarer_scales_and_groups),
   };

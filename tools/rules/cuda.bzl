@@ -7,7 +7,7 @@ _ARCHITECTURES = select({
     "//tools/rules:portable_cuda": ["-gencode=arch=compute_80,code=sm_90"],
     "//conditions:default": [
         "-gencode=arch=compute_90,code=sm_90",
-        # TUNE     "-gencode=arch=compute_80,code=[sm_80,compute_80]",
+        "-gencode=arch=compute_80,code=[sm_80,compute_80]",
     ],
 })
 
