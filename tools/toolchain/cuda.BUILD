@@ -4,12 +4,13 @@ package(default_visibility = ["//visibility:public"])
 
 LIBRARIES = PREFIX + "/targets/x86_64-linux/lib"
 
-# The runtime is linked statically. The rpath is where cuBLASLt is found when it is first needed.
+# The runtime is linked statically. The rpaths are where cuBLASLt and NCCL are found when needed.
 cc_library(
     name = "runtime",
     linkopts = [
         LIBRARIES + "/libcudart_static.a",
         "-Wl,-rpath," + LIBRARIES,
+        "-Wl,-rpath," + PREFIX + "/lib",
         "-lstdc++",
         "-ldl",
         "-lrt",
