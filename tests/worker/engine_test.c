@@ -80,7 +80,12 @@ static status decode_and_wait(void) {
 }
 
 static void start_engine(int32_t every_token) {
-  device = (runner){.capacity = {SLOTS, 20000, 16, 2, 1, {{.page_count = 2000}}},
+  device = (runner){.capacity = {.slots = SLOTS,
+                                 .context = 20000,
+                                 .step_tokens = 16,
+                                 .queue_depth = 2,
+                                 .pool_count = 1,
+                                 .pools = {{.page_count = 2000}}},
                     .outputs = {{.token = every_token}, {.token = every_token}}};
   engine = engine_create(loop_create(), &device, &(engine_options){.max_queue = CALLS});
 }
