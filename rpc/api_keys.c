@@ -15,7 +15,8 @@ typedef struct {
 
 bool is_tenant_name(byte_string name) {
   for (size_t i = 0; i < name.len; i++) {
-    if (!isalnum(name.data[i]) && !memchr(".-_@", name.data[i], 4)) return false;
+    uint8_t c = name.data[i];
+    if (!isalnum(c) && c != '.' && c != '-' && c != '_' && c != '@') return false;
   }
   return name.len >= 1 && name.len <= NAME_LIMIT_BYTES;
 }

@@ -151,7 +151,8 @@ static void set_request_id(byte_string given, call_origin *out) {
 
 static status identify_by_key(guard *self, byte_string header, call_origin *out) {
   const size_t scheme_bytes = strlen("Bearer ");
-  if (header.len <= scheme_bytes || strncasecmp((char *)header.data, "Bearer ", scheme_bytes)) {
+  if (header.len <= scheme_bytes ||
+      strncasecmp((char *)header.data, "Bearer ", scheme_bytes) != 0) {
     return failure(STATUS_UNAUTHENTICATED, "this server needs \"authorization: Bearer KEY\"");
   }
   pthread_mutex_lock(&self->lock);

@@ -132,13 +132,17 @@ static const entry *usable(const entry *at) {
   return at;
 }
 
-#define FOR_EACH_EDITION(each, self)                                   \
-  for (const entry *each = usable(LIST_FIRST(&(self)->entries)); each; \
-       each = usable(LIST_NEXT(each, others)))
+static const entry *first_usable(const catalog *self) {
+  return usable(LIST_FIRST(&self->entries));
+}
+
+static const entry *next_usable(const entry *after) {
+  return usable(LIST_NEXT(after, others));
+}
 
 // The newest edition of this name that has a worker, or NULL.
 static const edition *find_served(const catalog *self, const char *name) {
-  FOR_EACH_EDITION(each, self) {
+  for (const entry *each = first_usable(self); each; each = next_usable(each)) {
     if (each->edition->workers.count && !strcmp(each->edition->served.name, name)) {
       return each->edition;
     }
@@ -169,7 +173,7 @@ void catalog_sweep(catalog *self) {
 
 static status check_one_name(const catalog *self) {
   const char *name = NULL;
-  FOR_EACH_EDITION(each, self) {
+  for (const entry *each = first_usable(self); each; each = next_usable(each)) {
     const edition *model = each->edition;
     if (!model->workers.count) continue;
     if (name && strcmp(name, model->served.name) != 0) {
@@ -191,7 +195,7 @@ status catalog_forward(catalog *self, call *incoming) {
   if (!name.len && !session_id.len) TRY(check_one_name(self));
   const edition *best = NULL;
   bool any = false, named = false;
-  FOR_EACH_EDITION(each, self) {
+  for (const entry *each = first_usable(self); each; each = next_usable(each)) {
     const edition *model = each->edition;
     if (!model->served.context_length) continue;  // no worker has joined yet
     any = true;
@@ -208,7 +212,7 @@ status catalog_forward(catalog *self, call *incoming) {
 
 void catalog_list_models(const catalog *self, call *incoming) {
   ARRAY(Sheaf__V1__Model) models = {0};
-  FOR_EACH_EDITION(each, self) {
+  for (const entry *each = first_usable(self); each; each = next_usable(each)) {
     const edition *model = each->edition;
     if (model != find_served(self, model->served.name)) continue;
     served_model newest = model->served;
@@ -226,6 +230,8 @@ void catalog_list_models(const catalog *self, call *incoming) {
 
 int catalog_waiting_count(const catalog *self) {
   int count = 0;
-  FOR_EACH_EDITION(each, self) count += routing_waiting_count(each->edition->router.routing);
+  for (const entry *each = first_usable(self); each; each = next_usable(each)) {
+    count += routing_waiting_count(each->edition->router.routing);
+  }
   return count;
 }

@@ -146,13 +146,16 @@ static void judge(relay *self, const status *result) {
 static void on_end(void *context, const status *result) {
   attempt *ended = context;
   relay *self = ended->owner;
+  router *owner = self->router;
   if (self->current == ended) {
     drop_attempt(self);
+    self->holds--;  // its route has another
     judge(self, result);
-    router_obey(self->router);
+    router_obey(owner);
+  } else {
+    release_hold(self);
   }
   free(ended);
-  release_hold(self);
 }
 
 static void note_worker(relay *self, const worker_link *worker) {

@@ -172,9 +172,11 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
             authority.issue("coordinator")
             wait_for(lambda: offered() != before)
 
-        with SecureCoordinator([worker], *options, "--store-ca", stranger.path) as coordinator:
-            with refused("UNAVAILABLE", "certificate"):
-                coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3]))
+        with (
+            SecureCoordinator([worker], *options, "--store-ca", stranger.path) as coordinator,
+            refused("UNAVAILABLE", "certificate"),
+        ):
+            coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3]))
         with Coordinator([worker], *calling(ann, authority), ready=False) as impostor:
             wait_for(lambda: "key or certificate of the tenant" in impostor.log())
         with Coordinator([worker], *calling(own, stranger), ready=False) as doubter:

@@ -60,7 +60,7 @@ typedef struct {
 
 static void schedule(world *self, session *later, int ticks) {
   int tick = self->tick + MAX(ticks, 1);
-  assert_true(tick < TICK_LIMIT);
+  if (tick >= TICK_LIMIT) abort();
   later->next_due = self->due[tick];
   self->due[tick] = later;
 }

@@ -50,7 +50,7 @@ class Coordinator(Process):
 
     def __init__(self, workers, *options, **keywords):
         listed = ",".join(worker.address for worker in workers)
-        # Only a test that makes a worker hang shortens the timeout: a busy machine can look like one.
+        # A busy machine can look like a hung worker.
         usual = ["--workers", listed, "--drain-delay", 0, "--worker-timeout", PATIENCE]
         super().__init__(None, *usual, *options, command="coordinator", **keywords)
         if keywords.get("ready", True):
@@ -109,7 +109,7 @@ class Slot:
         self.worker = Worker(model or self._arguments[0], *self._arguments[1:])
 
     def silence(self):
-        """Connections lose all that is sent, for good, and new ones are refused until `cut` is reset."""
+        """Its connections lose all that is sent, and new ones are refused while `cut` is set."""
         self.cut = True
         self._silenced.update(self._sockets)
 

@@ -1,4 +1,4 @@
-"""Seeded two-turn conversations, with penalties and long stop strings, and clients that repeat them."""
+"""Seeded conversations with penalties and long stop strings, and clients that repeat them."""
 
 import itertools
 import threading
@@ -64,11 +64,11 @@ def plan(quiet, turn_tokens):
 
 
 def where_resumed(planned, line, tokenizer):
-    """Whether the replay in a worker's log line began inside a character, and inside a stop string."""
-    seed, turn, *_ = line["request_id"].split("-") + [""]
-    if not turn:
+    """Whether a replay that a worker logged began inside a character, and inside a stop string."""
+    if line["message"] != "Decode":
         return False, False
-    conversation, outcome = planned[int(seed)]
+    seed, turn, _ = line["request_id"].split("-")
+    _, outcome = planned[int(seed)]
     prompt_tokens, tokens, text, _, reason = outcome.turns[int(turn)]
     count = line["prompt_tokens"] - prompt_tokens
     if not 0 < count < len(tokens):

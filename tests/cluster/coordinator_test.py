@@ -88,41 +88,43 @@ def test_both_roles_log_and_count_a_call(pair):
 
 def test_status_shows_workers_and_models_are_chosen_by_name(pair, model):
     (first, _), _ = pair
-    with Worker(model, "--name", "other", "--context", 64) as other:
-        with Coordinator([first, other]) as coordinator:
-            listed = {
-                each.name: each.context_length for each in coordinator.api.ListModels().models
-            }
-            assert listed.keys() == {"tiny", "other"} and listed["other"] == 64
-            with refused("INVALID_ARGUMENT", "`model` must be set"):
-                coordinator.decode(prompt=ids([2]))
-            key = coordinator.api.Prefill(model="other", prompt=ids([2] * 60)).session_id
-            assert len(coordinator.decode(session_id=key).tokens) == 4
-            with refused("NOT_FOUND", "session"):
-                coordinator.decode(model="tiny", session_id=key)
+    with (
+        Worker(model, "--name", "other", "--context", 64) as other,
+        Coordinator([first, other]) as coordinator,
+    ):
+        listed = {each.name: each.context_length for each in coordinator.api.ListModels().models}
+        assert listed.keys() == {"tiny", "other"} and listed["other"] == 64
+        with refused("INVALID_ARGUMENT", "`model` must be set"):
+            coordinator.decode(prompt=ids([2]))
+        key = coordinator.api.Prefill(model="other", prompt=ids([2] * 60)).session_id
+        assert len(coordinator.decode(session_id=key).tokens) == 4
+        with refused("NOT_FOUND", "session"):
+            coordinator.decode(model="tiny", session_id=key)
 
-            other.kill()
-            coordinator.await_workers(1)
-            with refused("UNAVAILABLE", "no worker"):
-                coordinator.decode(session_id=key, offset=1)
-            shown = json.loads(sheaf("status", "--server", coordinator.address, "--json").stdout)
-            states = [(each["address"], each["state"]) for each in shown["workers"]]
-            assert states == [(first.address, "ready"), (other.address, "down")]
-            assert "ready: 1 of 2" in sheaf("status", "--server", coordinator.address).stdout
+        other.kill()
+        coordinator.await_workers(1)
+        with refused("UNAVAILABLE", "no worker"):
+            coordinator.decode(session_id=key, offset=1)
+        shown = json.loads(sheaf("status", "--server", coordinator.address, "--json").stdout)
+        states = [(each["address"], each["state"]) for each in shown["workers"]]
+        assert states == [(first.address, "ready"), (other.address, "down")]
+        assert "ready: 1 of 2" in sheaf("status", "--server", coordinator.address).stdout
     assert "tiny" in sheaf("status", "--server", first.address).stdout
 
 
 def test_overload_is_refused_with_a_hint(model):
-    with Worker(model, "--max-streams", 1, "--max-queue", 1) as worker:
-        with Coordinator([worker]) as coordinator:
-            streams = [coordinator.api.Decode(prompt=ids([2]), ignore_eos=True) for _ in range(2)]
-            wait_for(lambda: coordinator.metric("requests_waiting") == 1)
-            with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED") as caught:
-                coordinator.api.Prefill(prompt=ids([2]))
-            assert ("retry-after", "1") in caught.value.trailing_metadata()
-            for stream in streams:
-                stream.cancel()
-            worker.wait_until_idle()
+    with (
+        Worker(model, "--max-streams", 1, "--max-queue", 1) as worker,
+        Coordinator([worker]) as coordinator,
+    ):
+        streams = [coordinator.api.Decode(prompt=ids([2]), ignore_eos=True) for _ in range(2)]
+        wait_for(lambda: coordinator.metric("requests_waiting") == 1)
+        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED") as caught:
+            coordinator.api.Prefill(prompt=ids([2]))
+        assert ("retry-after", "1") in caught.value.trailing_metadata()
+        for stream in streams:
+            stream.cancel()
+        worker.wait_until_idle()
 
 
 def test_a_lone_worker_finishes_its_streams_and_so_does_a_coordinator(model):

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef int resolver(const char *, const char *, const struct addrinfo *, struct addrinfo **);
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved.
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                 struct addrinfo **out) {
-  __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+  resolver *real = dlsym(RTLD_NEXT, "getaddrinfo");
   if (!name || strcmp(name, "workers.test") != 0) return real(name, service, hints, out);
   const char *path = getenv("FAKE_DNS");
   FILE *file = path ? fopen(path, "r") : NULL;

@@ -6,7 +6,8 @@
 #include "model/runner.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
-__typeof__(runner_collect) __real_runner_collect, __wrap_runner_collect;
+status __real_runner_collect(runner *self, const step_output **outputs);
+status __wrap_runner_collect(runner *self, const step_output **outputs);
 
 static bool is_wanted(const char *fault) {
   char *path = format_string("%s/%s", getenv("FAULTS_FOLDER"), fault);

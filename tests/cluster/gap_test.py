@@ -83,7 +83,8 @@ def test_streams_resume_within_a_second_plus_the_replay(model, capsys):
     with capsys.disabled():
         print(
             f"\n{len(gaps)} of {STREAMS} streams moved, with prompts of {PROMPT_TOKENS} tokens."
-            f"\ngap: median {statistics.median(gaps.values()):.0f} ms, most {max(gaps.values()):.0f}"
+            f"\ngap: median {statistics.median(gaps.values()):.0f} ms,"
+            f" most {max(gaps.values()):.0f}"
             f"\nreplay: median {statistics.median(replays.values()):.0f} ms,"
             f" most {max(replays.values()):.0f}"
             f"\ngap beyond the replay: most {beyond:.0f} ms"

@@ -11,9 +11,16 @@ import grpc
 
 from tests.cluster.cluster import Coordinator, Valkey, Worker, in_parallel
 from tests.e2e.harness import PATIENCE, ids, random_ids, wait_for
+from tests.oracle.tiny import write_tiny_gemma4
 
 CALLS = int(os.environ.get("CALLS", 1500))
 ROUNDS, CLIENTS = 10, 8
+LEAST_MODEL = {
+    "num_hidden_layers": 1,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "top_k_experts": 1,
+}
 KEY = [("authorization", "Bearer key-of-ann-0123456789")]
 # The sanitizer holds on to freed memory, which would look like growth.
 SMALL_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=8"}
@@ -27,8 +34,8 @@ class Client:
 
     def prompt(self):
         if self.choices.random() < 0.5:
-            return {"text": "the rain " * self.choices.randint(1, 3)}
-        return ids(random_ids(self.choices.randint(1, 40), self.choices.randrange(20)))
+            return {"text": "the rain " * self.choices.randint(1, 2)}
+        return ids(random_ids(self.choices.choice([1, 2, 3, 35]), self.choices.randrange(20)))
 
     def decode(self, **fields):
         return self.api.Decode(prompt=self.prompt(), metadata=KEY, ignore_eos=True, **fields)
@@ -94,7 +101,8 @@ def resident_megabytes(server):
     return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) / 1000
 
 
-def test_nothing_crashes_grows_or_stays_held(model, tmp_path, capsys):
+def test_nothing_crashes_grows_or_stays_held(tmp_path, capsys):
+    model = write_tiny_gemma4(tmp_path / "model", **LEAST_MODEL)
     (tmp_path / "keys").write_text("ann key-of-ann-0123456789\n")
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey(tmp_path, "--appendfsync", "no"))

@@ -231,9 +231,13 @@ TEST(a_bad_or_busy_address_is_refused) {
   }
 }
 
-#define HEALTH_METHOD(path, kind)                                                             \
-  {"/grpc.health.v1.Health/" path, kind, &grpc__health__v1__health_check_request__descriptor, \
-   &grpc__health__v1__health_check_response__descriptor, NULL}
+#define HEALTH_METHOD(path, kind)                        \
+  {"/grpc.health.v1.Health/" path,                       \
+   kind,                                                 \
+   &grpc__health__v1__health_check_request__descriptor,  \
+   &grpc__health__v1__health_check_response__descriptor, \
+   NULL,                                                 \
+   false}
 
 static const method health_check = HEALTH_METHOD("Check", METHOD_UNARY);
 static const method health_watch = HEALTH_METHOD("Watch", METHOD_STREAM);
