@@ -9,6 +9,9 @@ from tests.e2e.harness import Completion, wait_for
 
 STREAMS = 32
 FIRST_BYTE_TOKEN = 4  # the tiny tokenizer's <0x00>
+LEADING_BYTES, FOLLOWING_BYTES = range(0xC2, 0xE0), range(0x80, 0xC0)
+# Left alone, a random model hardly ever spells a character of two bytes.
+BYTE_BIAS = {FIRST_BYTE_TOKEN + byte: 4 for byte in [*LEADING_BYTES, *FOLLOWING_BYTES]}
 
 
 @dataclass
@@ -26,7 +29,13 @@ class Conversation:
     def hold(self, api, name="", on_reply=lambda: None):
         outcome = Outcome()
         key = api.Prefill(prompt={"text": f"the story of number {self.seed}"}).session_id
-        sampling = {"seed": self.seed, "temperature": 1, "top_k": 0, "top_p": 1}
+        sampling = {
+            "seed": self.seed,
+            "temperature": 1,
+            "top_k": 0,
+            "top_p": 1,
+            "logit_bias": BYTE_BIAS,
+        }
         sampling |= {"repetition_penalty": 1.3, "presence_penalty": 1, "frequency_penalty": 0.7}
         for turn, stops in enumerate([[self.stop] if self.stop else [], []]):
             stream = api.Decode(
@@ -74,7 +83,7 @@ def where_resumed(planned, line, tokenizer):
     if not 0 < count < len(tokens):
         return False, False
     before, after = (token - FIRST_BYTE_TOKEN for token in tokens[count - 1 : count + 1])
-    in_character = 0xC2 <= before <= 0xDF and 0x80 <= after <= 0xBF
+    in_character = before in LEADING_BYTES and after in FOLLOWING_BYTES
     in_stop = reason == "STOP" and len(tokenizer.decode(tokens[:count])) > len(text) + 4
     return in_character, in_stop
 
