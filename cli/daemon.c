@@ -176,8 +176,8 @@ status daemon_run(const settings *asked, role *behind) {
   daemon_parts self = {
       .asked = asked, .role = behind, .gate.base = {.loop = loop_create(), .start = pass_gate}};
   status result = serve_until_stopped(&self);
-  // After a failure, calls need only the time to send their status.
-  double drain_seconds = result.code == STATUS_OK ? asked->drain_timeout : 1;
+  // After a failure, calls need only the time to send their status, once NCCL has let go.
+  double drain_seconds = result.code == STATUS_OK ? asked->drain_timeout : 2.5;
   http_server_drain(self.http, drain_seconds);
   server_destroy(self.server, drain_seconds);
   // A stalled engine would never let go of its device.

@@ -12,9 +12,9 @@ constexpr size_t kDriverBytes = size_t{3} << 29;
 // Larger steps take so long that launching their kernels one by one hides behind them.
 constexpr int kGraphTokenLimit = 32;
 
-// Kernels share a multiprocessor only if they split its L1 alike, so all that can ask for the same
-// part of it as shared memory. The rest holds loads in flight.
-constexpr int kSharedPercent = 57;
+// Kernels share a multiprocessor only if they split its L1 alike, so those of a decode step ask for
+// the same part of it as shared memory. The rest holds loads in flight.
+constexpr int kSharedPercent = 44;
 
 // The current device belongs to a thread, and a backend may pass from one thread to another.
 Gpu &enter(backend *self) {
@@ -159,7 +159,7 @@ status start(Gpu &gpu) {
 void Gpu::launch_untyped(const void *kernel, LaunchShape shape, void *arguments) {
   if (prepared_kernels.insert(kernel).second) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               kSharedPercent),
+                               shape.decodes ? kSharedPercent : cudaSharedmemCarveoutDefault),
           "preparing a kernel");
     // A kernel that takes more than the default limit always takes the same.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

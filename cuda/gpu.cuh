@@ -53,6 +53,7 @@ struct LaunchShape {
   dim3 grid;
   int threads;
   int shared_bytes = 0;
+  bool decodes = true;  // so it may share a multiprocessor with the kernels around it
 };
 
 struct Gpu : backend {
@@ -73,6 +74,7 @@ struct Gpu : backend {
   std::shared_ptr<Offload> offload;  // NULL: all experts are on the GPU
 
   Routing routing = {};
+  bool inputs_settled = false;      // as Routing::settled, for products BESIDE the latest FIRST
   bf16 *queries = nullptr;          // after their norm and rotation
   float *split_values = nullptr;    // attention over parts of a context
   float2 *split_softmax = nullptr;  // each part's highest score and total weight

@@ -32,6 +32,11 @@ __device__ inline void prefetch(const void *from, uint32_t size_bytes) {
 #endif
 }
 
+// The same for the few bytes at one lane's own address.
+__device__ inline void prefetch_near(const void *from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
 // Loads of data that is read once, past L1. They are volatile so that they stay where they are
 // written: ahead of `await_inputs`, and several rounds ahead of their use.
 template <int kWords>

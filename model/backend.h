@@ -68,6 +68,10 @@ typedef struct {
   float *weights;       // [rows][top_k]
 } route_op;
 
+// A hint by which products may overlap. One that is BESIDE reads no input that is written by the
+// latest FIRST or by any operation since, and writes nothing that those read or write.
+typedef enum { LINEAR_ALONE, LINEAR_FIRST, LINEAR_BESIDE } linear_turn;
+
 // output = W input + bias: sums [rows][matrix rows], or, from a gated matrix, operands
 // [rows][matrix rows / 2].
 //
@@ -81,6 +85,7 @@ typedef struct {
   const operand *input;
   void *output;
   bool adds;  // to the sums that `output` holds; only for quantized weights
+  linear_turn turn;
 } linear_op;
 
 // output[row] = the sum of weight * sums over a row's routes, but for those to NO_EXPERT

@@ -69,11 +69,10 @@ status forward_allocate(forward_pass *pass) {
   return pass->others ? exchange_allocate(pass->others, pass->model, pass->sample_rows) : ok();
 }
 
-static void multiply(const forward_pass *pass, int rows, const matrix *weights,
+static void multiply(const forward_pass *pass, linear_turn turn, int rows, const matrix *weights,
                      const route_op *routes, const operand *input, void *output) {
-  if (weights)
-    pass->device->linear(pass->device,
-                         &(linear_op){rows, weights, routes, input, output, .adds = false});
+  linear_op product = {rows, weights, routes, input, output, .turn = turn};
+  if (weights) pass->device->linear(pass->device, &product);
 }
 
 // A join that as yet adds nothing, and normalizes into `block_input`.
@@ -93,7 +92,7 @@ static void run_attention(const forward_pass *pass, const batch *work, int index
   const layer_description *layer = &pass->model->layers[index];
   const attention_block *block = &layer->attention;
   int rows = work->token_count;
-  multiply(pass, rows, block->qkv, NULL, pass->block_input, pass->qkv);
+  multiply(pass, LINEAR_ALONE, rows, block->qkv, NULL, pass->block_input, pass->qkv);
   pass->device->attend(pass->device, &(attend_op){
                                          .batch = work,
                                          .block = block,
@@ -103,7 +102,7 @@ static void run_attention(const forward_pass *pass, const batch *work, int index
                                          .cache = pass->caches[index],
                                          .output = pass->attended,
                                      });
-  multiply(pass, rows, block->output, NULL, pass->attended, pass->block_sums);
+  multiply(pass, LINEAR_ALONE, rows, block->output, NULL, pass->attended, pass->block_sums);
   if (block->split) exchange_sums(pass->others, pass->block_sums, rows, pass->model->hidden);
 
   join_op join = join_into(pass, rows, layer->dense.input_norm);
@@ -125,13 +124,16 @@ static void sum_feed_forward(const forward_pass *pass, const layer_description *
                 (layer->dense.split + layer->experts.split) * join->rows, join->width);
 }
 
-// The dense block's products stand between the experts', whose weights can be fetched only once
-// the router has finished.
+// The dense block's products run beside the router and the experts, whose weights can be fetched
+// only once the router has finished.
 static void run_feed_forward(const forward_pass *pass, int rows, const layer_description *layer,
                              const vector *next_norm) {
   const router_block *router = &layer->router;
   route_op routes = {rows, router, pass->scores, pass->experts, pass->expert_weights};
   join_op join = join_into(pass, rows, next_norm);
+  bool both = layer->dense.down && layer->experts.down;
+  linear_turn first = both ? LINEAR_FIRST : LINEAR_ALONE;
+  linear_turn beside = both ? LINEAR_BESIDE : LINEAR_ALONE;
   join.sum_norm = layer->sum_norm;
   join.scalar = layer->scalar;
   if (layer->dense.down) {
@@ -141,13 +143,14 @@ static void run_feed_forward(const forward_pass *pass, int rows, const layer_des
     join.branches[1] =
         (join_branch){pass->expert_sums, router->top_k, routes.weights, layer->experts.output_norm};
     const operand *input = router->input_norm ? pass->router_input : pass->expert_input;
-    multiply(pass, rows, router->scores, NULL, input, pass->scores);
+    multiply(pass, first, rows, router->scores, NULL, input, pass->scores);
     pass->device->route(pass->device, &routes);
   }
-  multiply(pass, rows, layer->dense.gate_up, NULL, pass->block_input, pass->dense_gated);
-  multiply(pass, rows, layer->experts.gate_up, &routes, pass->expert_input, pass->expert_gated);
-  multiply(pass, rows, layer->dense.down, NULL, pass->dense_gated, pass->block_sums);
-  multiply(pass, rows, layer->experts.down, &routes, pass->expert_gated, pass->expert_sums);
+  multiply(pass, beside, rows, layer->dense.gate_up, NULL, pass->block_input, pass->dense_gated);
+  multiply(pass, beside, rows, layer->experts.gate_up, &routes, pass->expert_input,
+           pass->expert_gated);
+  multiply(pass, first, rows, layer->dense.down, NULL, pass->dense_gated, pass->block_sums);
+  multiply(pass, beside, rows, layer->experts.down, &routes, pass->expert_gated, pass->expert_sums);
   if (layer->dense.split || layer->experts.split) sum_feed_forward(pass, layer, &routes, &join);
   pass->device->join(pass->device, &join);
 }

@@ -64,7 +64,8 @@ void attend_spans(Gpu &gpu, FlashArguments in, int token_count, int span_count, 
   int most_splits = MIN(kSplitLimit, in.window / PAGE_TOKENS + 2);
   in.splits = MAX(1, MIN(wanted_blocks(gpu) / blocks, most_splits));
   dim3 grid(span_count * in.row_blocks, in.kv_heads, in.splits);
-  gpu.launch(flash_kernel<Shape>, {grid, Shape::kThreads, sizeof(typename Shape::Shared)}, in);
+  gpu.launch(flash_kernel<Shape>,
+             {grid, Shape::kThreads, sizeof(typename Shape::Shared), span_tokens == 1}, in);
   if (in.splits == 1) return;
   grid = dim3(token_count * in.heads, DIVIDE_UP(in.head_size, kMergeWarps * kMergeColumns));
   gpu.launch(merge_kernel, {grid, kMergeWarps * kWarp}, in);

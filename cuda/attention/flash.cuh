@@ -108,7 +108,8 @@ struct Flash {
     return &shared.ring[half % kSlots][key][chunk ^ key % 8];
   }
 
-  __device__ void fetch(int half) const {
+  // Leaves out the key at `skipped`.
+  __device__ void fetch(int half, int skipped = -1) const {
     if (half < 2 * page_count) {
       const bf16 *from = half_page(half);
 #pragma unroll
@@ -117,6 +118,7 @@ struct Flash {
         int chunk = i % kChunks;
         int position = (first_page + half / 2) * PAGE_TOKENS + key;
         bool seen = position >= first_key && position <= last_key && 8 * chunk < in.head_size;
+        if (position == skipped) continue;
         copy_async(chunk_at(half, key, chunk), from + key * in.head_size + 8 * chunk, seen);
       }
     }
@@ -246,15 +248,32 @@ struct Flash {
     }
   }
 
+  // A single token's step writes only its own key and value, so the rest need not wait.
+  __device__ void fill_ring_early() {
+    for (int half = 0; half < kSlots; half++) fetch(half, last_key);
+    int own_half = 2 * (last_key / PAGE_TOKENS - first_page) + threadIdx.x / kChunks;
+    int key = last_key % PAGE_TOKENS;
+    int chunk = threadIdx.x % kChunks;
+    bool fetches =
+        threadIdx.x < 2 * kChunks && own_half >= 0 && own_half < min(kSlots, 2 * page_count);
+    const bf16 *from = fetches ? half_page(own_half) + key * in.head_size + 8 * chunk : nullptr;
+    await_inputs();
+    if (fetches) copy_async(chunk_at(own_half, key, chunk), from, 8 * chunk < in.head_size);
+    close_copy_group();
+    load_queries();
+    await_copy_groups<0>();
+  }
+
   __device__ void run() {
     let_next_kernel_start();
     if (!locate()) return;
-    if (threadIdx.x < min(2 * page_count, 2 * kSlots)) {
-      prefetch(half_page(threadIdx.x), PAGE_TOKENS * in.head_size * sizeof(bf16));
+    if constexpr (kRowWarps == 1) {
+      fill_ring_early();
+    } else {
+      await_inputs();
+      for (int half = 0; half < kSlots; half++) fetch(half);
+      load_queries();
     }
-    await_inputs();
-    for (int half = 0; half < kSlots; half++) fetch(half);
-    load_queries();
     for (int half = 0; half < 2 * page_count; half += 2) {
       await_copy_groups<kSlots - 1>();
       __syncthreads();

@@ -46,6 +46,15 @@ struct Cursor {
     return pieces[which] + ahead * Codec::kUnitBytes;
   }
 
+  // Asks `count` units of packed codes into L2, 64 bytes for each lane. Dense rows gain nothing.
+  __device__ void prefetch_units(int ahead, int count) const {
+    if constexpr (requires { Codec::kBits; }) {
+      uint32_t lane = lane_index();
+      const uint8_t *from = piece(0, ahead) + (64 - 4 * first_piece_words(Codec::kBits)) * lane;
+      if (64 * lane < count * Codec::kUnitBytes) prefetch_near(from);
+    }
+  }
+
   // Of the lane's first or second 8 columns.
   __device__ GroupIndex group(const Packed &weights, int ahead, int which = 0) const {
     uint32_t at = chunk + ahead * kUnitChunks;

@@ -2,6 +2,8 @@
 #include "cuda/linear/blas.cuh"
 #include "cuda/linear/kernels.cuh"
 #include "cuda/linear/listed.cuh"
+#include "cuda/linear/repack.cuh"
+#include "cuda/linear/stream_plan.cuh"
 
 namespace {
 
@@ -78,22 +80,28 @@ void launch_product(Gpu &gpu, const linear_op &op, const Segment &segment, Produ
                        : plain_tile_size(op.rows, weights.rows, gpu.multiprocessors);
   int input_tiles = op.routes ? gpu.routing.tile_count : DIVIDE_UP(op.rows, size);
   in.routes_settled = gpu.routing.settled;
+  in.settles = !gpu.routing.settled || op.turn == LINEAR_FIRST;
   gpu.routing.settled = true;
+  if (op.turn == LINEAR_FIRST) gpu.inputs_settled = true;
   if (size == kTiledInputs) {
     dim3 grid(DIVIDE_UP(weights.rows, kTiledRows), input_tiles);
-    return gpu.launch(segment.kernels->tiled, {grid, kTiledThreads}, in);
+    return gpu.launch(segment.kernels->tiled, {grid, kTiledThreads, 0, false}, in);
   }
-  StreamPlan plan =
-      plan_stream(weights, output_rows(op) / op.rows, size, input_tiles, gpu.multiprocessors);
-  int threads = plan.warps * kWarp;
-  if (in.list.rows) return gpu.launch(listed_kernel, {dim3(2 * gpu.multiprocessors), threads}, in);
-  in.prefetch_bytes = plan.prefetch_bytes;
-  auto kernel = size > kFewInputs      ? segment.kernels->some
-                : plan.block_tiles > 1 ? segment.kernels->few_paired
-                                       : segment.kernels->few;
-  int shared_bytes = plan.warps * plan.block_tiles * kTileRows * size * sizeof(float);
-  gpu.launch(kernel, {dim3(weights.tiles / plan.block_tiles, input_tiles), threads, shared_bytes},
-             in);
+  StreamPlan plan = plan_stream(weights, output_rows(op) / op.rows, size, gpu.multiprocessors);
+  in.warps = plan.warps;
+  if (in.list.rows) {
+    return gpu.launch(listed_kernel, {dim3(2 * gpu.multiprocessors), plan.warps * kWarp}, in);
+  }
+  for (int which = PLANE_SCALES; which < PLANE_ROW_SCALES; which++) {
+    in.side_bytes[which] = packed_plane_bytes(weights, plane(which));
+  }
+  auto kernel = size > kFewInputs     ? segment.kernels->some
+                : plan.team_tiles > 1 ? segment.kernels->few_paired
+                                      : segment.kernels->few;
+  dim3 grid(DIVIDE_UP(weights.tiles, plan.teams * plan.team_tiles), input_tiles);
+  int warps = plan.teams * plan.warps;
+  int shared_bytes = warps * plan.team_tiles * kTileRows * size * sizeof(float);
+  gpu.launch(kernel, {grid, warps * kWarp, shared_bytes}, in);
 }
 
 // `in` has the output's side set.
@@ -106,6 +114,10 @@ void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment, Pro
     in.route_tiles = gpu.routing.tiles;
     in.route_list = gpu.routing.route_list;
   }
+  // Shared scratch, which gating apart and reordering use, rules an overlap out.
+  in.input_settled = op.turn == LINEAR_BESIDE && gpu.inputs_settled &&
+                     in.output != gpu.ungated_sums && segment.first_row == 0 &&
+                     !needs_reordering(weights);
   if (needs_reordering(weights)) {
     dim3 grid(output_rows(op), DIVIDE_UP(weights.padded_columns(), kElementThreads));
     gpu.launch(reorder_kernel, {grid, kElementThreads},
@@ -151,6 +163,7 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   const std::vector<Segment> &segments = weights.placed->segments;
   bool gated = weights.gate.kind != GATE_NONE;
   int width = weights.rows / 2;
+  if (op.turn == LINEAR_FIRST) gpu.inputs_settled = false;
   if (gated && gates_itself(weights, op.routes, op.rows)) {
     return multiply_segment(gpu, op, segments[0],
                             {.gate = weights.gate, .output = op.output, .output_width = width});

@@ -2,7 +2,7 @@
 // summation.
 //
 // Dense rows lie whole, so any 16 of them make a tile. A block has as many warps as the stream
-// kernel's for that matrix, and takes tile after tile.
+// kernel's teams for that matrix, and takes tile after tile.
 #pragma once
 
 #include "cuda/linear/stream.cuh"
@@ -28,7 +28,7 @@ static __global__ __launch_bounds__(kStreamWarpLimit *kWarp) void listed_kernel(
     }
     float sums[4] = {};
 #pragma unroll 6
-    for (int unit = run_start(weights, warp); unit < run_start(weights, warp + 1); unit++) {
+    for (int unit = run_start(in, warp); unit < run_start(in, warp + 1); unit++) {
       DenseCodec codec;
       codec.load(weights, cursor, unit);
       uint32_t widened[4][4];
@@ -37,7 +37,7 @@ static __global__ __launch_bounds__(kStreamWarpLimit *kWarp) void listed_kernel(
     }
     partials[warp][lane] = {sums[0], sums[1], sums[2], sums[3]};
     __syncthreads();
-    float4 total = sum_over_warps(&partials[0][lane], kWarp);
+    float4 total = sum_over_warps(&partials[0][lane], in.warps, kWarp);
     __syncthreads();
     float values[4] = {total.x, total.y, total.z, total.w};
 #pragma unroll

@@ -14,15 +14,19 @@ struct ProductArguments {
   const RouteTile *route_tiles;  // NULL: the matrix is not a bank
   const int32_t *route_list;
   float inputs_per_route;
-  // See Routing. If they are not, this kernel settles them: later ones start only after its wait.
-  bool routes_settled;
+  bool routes_settled;  // see Routing
+  bool input_settled;   // the same of the input: the kernel waits only before it ends
+  bool settles;         // later kernels start only after this one's wait
 
   gating gate;   // unless GATE_NONE, the rows are paired and the output is BF16
   void *output;  // at the segment's first row
   int output_width;
   bool adds;
-  RowList list;             // for listed_kernel
-  uint32_t prefetch_bytes;  // of each block's codes
+  RowList list;  // for listed_kernel
+
+  // For the stream kernel.
+  int warps;                              // of a team
+  uint32_t side_bytes[PLANE_ROW_SCALES];  // of a tile, in each plane but the codes
 };
 
 // The inputs of block row blockIdx.y.

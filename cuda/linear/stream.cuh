@@ -1,24 +1,24 @@
 // The product for few inputs, where reading the weights is all the cost.
 //
-// A block takes kTiles tiles and up to 8 * kGroups inputs. Each warp takes a run of the tiles'
-// units, straight from memory to registers, and the warps add up their sums at the end in a fixed
-// order. The weights are on their way before the input is ready. The warps are a power of two, at
-// least kTiles.
+// A team of warps takes kTiles tiles and up to 8 * kGroups inputs. Each warp takes a run of the
+// tiles' units, straight from memory to registers, and the team adds up its sums at the end in a
+// fixed order. The weights are on their way before the input is ready. A block holds one team or
+// several, and a team's warps are a multiple of kTiles.
 #pragma once
 
 #include "cuda/linear/plan.cuh"
 #include "cuda/linear/product.cuh"
 
-// Where the run of units of a block's warp starts.
-__device__ inline int run_start(const Packed &weights, int warp) {
-  return warp * weights.units >> (31 - __clz(blockDim.x / kWarp));
+// Where the run of units of a team's warp starts.
+__device__ inline int run_start(const ProductArguments &in, uint32_t warp) {
+  return warp * in.weights.units / in.warps;
 }
 
 // The total of one item from each warp, `stride` apart.
-__device__ inline float4 sum_over_warps(const float4 *partials, int stride) {
+__device__ inline float4 sum_over_warps(const float4 *partials, int warps, int stride) {
   float4 sum = {};
 #pragma unroll 4
-  for (int warp = 0; warp < blockDim.x / kWarp; warp++) {
+  for (int warp = 0; warp < warps; warp++) {
     float4 part = partials[warp * stride];
     sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
   }
@@ -26,30 +26,41 @@ __device__ inline float4 sum_over_warps(const float4 *partials, int stride) {
 }
 
 template <class Codec, int kTiles, int kGroups>
-__global__ __launch_bounds__(
-    kStreamWarpLimit *kWarp,
-    kGroups == 1 ? 4 - kTiles : 1) void stream_kernel(const __grid_constant__ ProductArguments in) {
+__global__ __maxnreg__(kGroups > 1 ? 255
+                       : kTiles > 1
+                           ? 128
+                           : 80) void stream_kernel(const __grid_constant__ ProductArguments in) {
   // The units in a warp's registers.
   constexpr int kDepth = sizeof(Codec) * kTiles * kGroups <= 28 ? 3 : 2;
-  extern __shared__ float4 partials[];  // [warp][group][tile][lane]
+  constexpr int kAhead = 6;  // how far ahead of its place it asks for units into L2
+  constexpr int kFragments = kGroups * kTiles;
+  extern __shared__ float4 all_partials[];  // [team][warp][group][tile][lane]
   const Packed &weights = in.weights;
   int lane = lane_index();
-  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);  // tells the compiler it is uniform
-  int warps = blockDim.x / kWarp;
-  if (in.routes_settled) let_next_kernel_start();
+  uint32_t warps = in.warps;
+  uint32_t team = __shfl_sync(kAllLanes, threadIdx.x / kWarp / warps, 0);  // known to be uniform
+  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) - team * warps;
+  float4 *partials = all_partials + team * warps * kFragments * kWarp;
+  if (!in.settles) let_next_kernel_start();
   InputTile inputs(in, 8 * kGroups);
   if (inputs.count == 0) {
     if (blockIdx.y == 0) await_inputs();  // On a rank that has none of the experts, no other will.
     return;
   }
+  int tile = (blockIdx.x * (blockDim.x / kWarp / warps) + team) * kTiles;
+  if (tile >= weights.tiles) return;
+  if (in.input_settled) __threadfence();  // In place of the wait, it drops stale lines from L1.
 
-  int first_unit = run_start(weights, warp);
-  int units_left = run_start(weights, warp + 1) - first_unit;
-  uint32_t first_tile = inputs.expert * weights.tiles + blockIdx.x * kTiles;
+  int first_unit = run_start(in, warp);
+  int units_left = run_start(in, warp + 1) - first_unit;
+  uint32_t first_tile = inputs.expert * weights.tiles + tile;
   Cursor<Codec> cursors[kTiles];
 #pragma unroll
   for (int t = 0; t < kTiles; t++) cursors[t] = {weights, first_tile + t, uint32_t(first_unit)};
-  if (threadIdx.x == 0 && in.prefetch_bytes) prefetch(cursors[0].pieces[0], in.prefetch_bytes);
+  auto prefetch_weights = [&](int ahead) {
+#pragma unroll
+    for (auto &cursor : cursors) cursor.prefetch_units(ahead, kDepth);
+  };
   Codec units[kDepth][kTiles];
   auto load_weights = [&](int ahead) {
 #pragma unroll
@@ -60,10 +71,19 @@ __global__ __launch_bounds__(
     if (ahead < units_left) load_weights(ahead);
   }
 
+  for (int ahead = kDepth; ahead < min(kAhead, units_left); ahead += kDepth) {
+    prefetch_weights(ahead);
+  }
+#pragma unroll
+  for (int which = PLANE_SCALES; which < PLANE_ROW_SCALES; which++) {
+    uint32_t bytes = in.side_bytes[which];
+    if (warp + lane == 0 && bytes) {
+      prefetch(weights.planes[which] + size_t{first_tile} * bytes, kTiles * bytes);
+    }
+  }
+
   TileWriter<Codec> writer;
-  constexpr int kFragments = kGroups * kTiles;
-  if (warp < kFragments)
-    writer = {weights, inputs.expert, int(blockIdx.x) * kTiles + warp % kTiles};
+  if (warp < kFragments) writer = {weights, inputs.expert, tile + warp % kTiles};
   const uint4 *input_rows[kGroups];
 #pragma unroll
   for (int g = 0; g < kGroups; g++) {
@@ -77,8 +97,10 @@ __global__ __launch_bounds__(
       if (i < 2 || i / 2 * 8 < inputs.count) columns[ahead % kDepth][i / 2][i % 2] = __ldca(from);
     }
   };
-  await_inputs();
-  if (!in.routes_settled) let_next_kernel_start();
+  if (!in.input_settled) {
+    await_inputs();
+    let_next_kernel_start();
+  }
 #pragma unroll
   for (int ahead = 0; ahead < kDepth; ahead++) {
     if (ahead < units_left) load_inputs(ahead);
@@ -87,6 +109,7 @@ __global__ __launch_bounds__(
   float sums[kGroups][kTiles][4] = {};
 #pragma unroll 1
   for (; units_left > 0; units_left -= kDepth) {
+    if (kAhead < units_left) prefetch_weights(kAhead);
 #pragma unroll
     for (int stage = 0; stage < kDepth; stage++) {
       if (stage >= units_left) break;
@@ -113,6 +136,8 @@ __global__ __launch_bounds__(
 #pragma unroll
     for (auto &row : input_rows) row += 8 * kDepth;
   }
+  if (in.input_settled && (in.settles || blockIdx.x == 0)) await_inputs();
+  let_next_kernel_start();
 
 #pragma unroll
   for (int f = 0; f < kFragments; f++) {
@@ -123,7 +148,7 @@ __global__ __launch_bounds__(
   for (int f = warp; f < kFragments; f += warps) {
     int input = f / kTiles * 8 + 2 * (lane % 4);
     int rows[2] = {inputs.output_row(input), inputs.output_row(input + 1)};
-    float4 sum = sum_over_warps(partials + f * kWarp + lane, kFragments * kWarp);
+    float4 sum = sum_over_warps(partials + f * kWarp + lane, warps, kFragments * kWarp);
     writer.write(in, rows[0], sum.x, sum.z);
     writer.write(in, rows[1], sum.y, sum.w);
   }

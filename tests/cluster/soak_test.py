@@ -137,4 +137,4 @@ def test_nothing_crashes_grows_or_stays_held(tmp_path, capsys):
             print(f"{name}: MB after each tenth:", *(f"{each:.1f}" for each in size))
     # The sanitizer's own allocator settles slowly. At exit it reports any lost block.
     if CALLS >= 100000:
-        assert all(last < 1.1 * half for half, last in zip(sizes[4], sizes[-1], strict=True))
+        assert all(last < 1.05 * half for half, last in zip(sizes[4], sizes[-1], strict=True))
