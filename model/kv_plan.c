@@ -67,7 +67,8 @@ static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_li
   int typical = MIN(capacity->context, TYPICAL_TOKENS);
   size_t sequence_bytes = 0;
   for (int i = 0; i < capacity->pool_count; i++) {
-    sequence_bytes += kv_pages_held(&capacity->pools[i], typical, 0) * capacity->pools[i].page_bytes;
+    sequence_bytes +=
+        kv_pages_held(&capacity->pools[i], typical, 0) * capacity->pools[i].page_bytes;
   }
   double sequences = (double)spare_bytes / (double)sequence_bytes;
   double all_slots_full = (double)capacity->slots * (capacity->context + PAGE_TOKENS) / PAGE_TOKENS;

@@ -40,6 +40,5 @@ inline StreamPlan plan_stream(const Packed &weights, int members, int tile_size,
           team_bytes / plan.warps > kRunBytes)) {
     plan.warps *= 2;
   }
-  if (getenv("T_W") && !weights.is_dense()) plan.warps = atoi(getenv("T_W"));  // TUNE
   return plan;
 }
