@@ -110,3 +110,12 @@ def test_a_tool_call_and_its_answer(folder):
         answer = {"role": "tool", "tool_call_id": call.id, "content": "Sunny"}
         messages = [*ASK["messages"], choice.message, answer]
         assert chats.create(model="small", messages=messages, max_tokens=1).usage.total_tokens > 50
+
+
+def test_closing_a_stream_cancels_it(small):
+    before = small.metric("generated_tokens_total")
+    ask = ASK | {"stream": True, "max_tokens": 400, "extra_body": {"ignore_eos": True}}
+    with client_of(small).chat.completions.create(**ask) as stream:
+        assert next(stream).choices
+    small.wait_until_idle()
+    assert small.metric("generated_tokens_total") - before < 400
