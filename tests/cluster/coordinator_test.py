@@ -72,16 +72,18 @@ def test_a_client_can_resume_with_its_penalties(pair):
 def test_both_roles_log_and_count_a_call(pair):
     workers, coordinator = pair
     before = coordinator.metric("generated_tokens_total")
-    request = {"prompt": {"text": "confidential"}, "max_tokens": 7, "ignore_eos": True}
+    count = 400  # A few could all come in the first reply, which leaves no time of decoding.
+    request = {"prompt": {"text": "confidential"}, "max_tokens": count, "ignore_eos": True}
     stream = coordinator.api.Decode(**request, metadata=[("x-request-id", 'my"id')])
     Completion(stream)
     assert ("x-request-id", 'my"id') in stream.initial_metadata()
     relayed = line_of(coordinator, 'my"id')
     (worker,) = (each for each in workers if each.address == relayed["worker"])
     for line in relayed, line_of(worker, 'my"id'):
-        assert (line["message"], line["status"], line["generated_tokens"]) == ("Decode", "OK", 7)
+        assert (line["message"], line["status"]) == ("Decode", "OK")
+        assert line["generated_tokens"] == count
         assert line["queue_ms"] >= 0 and line["prefill_ms"] > 0 and line["decode_ms"] > 0
-    assert coordinator.metric("generated_tokens_total") == before + 7
+    assert coordinator.metric("generated_tokens_total") == before + count
     assert coordinator.metric("first_token_seconds_count") > 0
     assert "confidential" not in coordinator.log() + worker.log()
 
