@@ -2,11 +2,14 @@
 
 load("@host//:prefix.bzl", "PREFIX")
 
+_HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
+
 # Hopper has code of its own. Ampere and Ada run the sm_80 code, and later cards compile its PTX.
 _ARCHITECTURES = select({
+    "//tools/rules:hopper_cuda": [_HOPPER],
     "//tools/rules:portable_cuda": ["-gencode=arch=compute_80,code=sm_90"],
     "//conditions:default": [
-        "-gencode=arch=compute_90,code=sm_90",
+        _HOPPER,
         "-gencode=arch=compute_80,code=[sm_80,compute_80]",
     ],
 })
