@@ -19,6 +19,8 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools import synthesize
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4 import Gemma4
 
 GREEDY = "--temperature 0"
 SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
@@ -55,7 +57,7 @@ def prepare(folder: Path, figures: dict[str, Any]) -> None:
     if not folder.exists() or not any(folder.iterdir()):
         say(f"writing a checkpoint to {folder}")
         start = time.monotonic()
-        synthesize.write_checkpoint(folder, synthesize.Gemma4())
+        write_checkpoint(folder, Gemma4())
         figures["synthesize_seconds"] = time.monotonic() - start
     buffer = bytearray(1 << 24)
     for path in folder.glob("*.safetensors"):

@@ -8,7 +8,8 @@ import struct
 import pytest
 
 from tests.model.loading import assert_refused, describe, edit_json
-from tools import synthesize
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4 import TINY
 
 INDEX = "model.safetensors.index.json"
 NORM = "model.language_model.norm.weight"
@@ -17,7 +18,7 @@ NORM = "model.language_model.norm.weight"
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("original")
-    synthesize.write_checkpoint(folder, synthesize.TINY)
+    write_checkpoint(folder, TINY)
     return folder
 
 
@@ -113,15 +114,14 @@ def test_fingerprint_covers_weights_config_and_tokenizer(folder, original):
 
 
 def test_usage_counts_the_chosen_experts(original):
-    tiny = synthesize.TINY
     usage = {role: rest for role, *rest in describe(original)["usage"]}
     weights, rows = (
-        3 * tiny.hidden_size * tiny.moe_intermediate_size,
-        2 * tiny.moe_intermediate_size + tiny.hidden_size,
+        3 * TINY.hidden_size * TINY.moe_intermediate_size,
+        2 * TINY.moe_intermediate_size + TINY.hidden_size,
     )
-    expert = tiny.num_hidden_layers * (weights // 2 + weights // 16 + 4 * rows)
-    assert usage["experts"] == ["NVFP4", expert * tiny.num_experts, expert * tiny.top_k_experts]
-    assert usage["embedding and head"] == ["dense", *[2 * tiny.vocab_size * tiny.hidden_size] * 2]
+    expert = TINY.num_hidden_layers * (weights // 2 + weights // 16 + 4 * rows)
+    assert usage["experts"] == ["NVFP4", expert * TINY.num_experts, expert * TINY.top_k_experts]
+    assert usage["embedding and head"] == ["dense", *[2 * TINY.vocab_size * TINY.hidden_size] * 2]
 
 
 @pytest.mark.parametrize(

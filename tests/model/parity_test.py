@@ -13,7 +13,7 @@ from tests.oracle import reference
 from tests.oracle.families import write_family
 from tests.oracle.tiny import VOCABULARY
 from tests.parity.compare import random_tokens, score
-from tools.synthesize import TINY
+from tools.synthetic.gemma4 import TINY
 
 TOKENS = random_tokens(100, VOCABULARY)  # twice the windows
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from tools.synthesize import TINY
+from tools.synthetic.gemma4 import TINY
 
 SIZES = {
     "vocab_size": TINY.vocab_size,

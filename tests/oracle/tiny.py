@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 
-from tools import synthesize
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4 import TINY
 
-VOCABULARY = synthesize.TINY.vocab_size
+VOCABULARY = TINY.vocab_size
 SPECIAL_TOKENS = ["<pad>", "<eos>", "<bos>", "<unk>"]
 
 
@@ -40,8 +41,8 @@ def write_tokenizer(folder: Path) -> None:
 
 
 def write_tiny_gemma4(folder: Path, *, seed: int = 0, tokenizer: bool = True, **sizes: int) -> Path:
-    """`sizes` replace fields of `synthesize.TINY`. Its end tokens are 1, 106 and 50."""
-    synthesize.write_checkpoint(folder, replace(synthesize.TINY, **sizes), seed)
+    """`sizes` replace fields of `TINY`. Its end tokens are 1, 106 and 50."""
+    write_checkpoint(folder, replace(TINY, **sizes), seed)
     if tokenizer:
         write_tokenizer(folder)
     return folder

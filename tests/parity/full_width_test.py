@@ -10,14 +10,15 @@ import torch
 
 from tests.oracle import reference
 from tests.parity.compare import TOKEN_BY_TOKEN, random_tokens, rms, score
-from tools import synthesize
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4 import Gemma4
 
 
-def check_against_bf16(model: synthesize.Gemma4, length: int) -> None:
+def check_against_bf16(model: Gemma4, length: int) -> None:
     tokens = random_tokens(length, model.vocab_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        synthesize.write_checkpoint(folder, model)
+        write_checkpoint(folder, model)
         ours = {
             "in chunks": score(folder, tokens),
             "token by token": score(folder, tokens, *TOKEN_BY_TOKEN),
@@ -36,4 +37,4 @@ def check_against_bf16(model: synthesize.Gemma4, length: int) -> None:
 
 def test_error_is_near_that_of_bf16(capsys):
     with capsys.disabled():
-        check_against_bf16(synthesize.Gemma4(num_hidden_layers=6), 1500)
+        check_against_bf16(Gemma4(num_hidden_layers=6), 1500)

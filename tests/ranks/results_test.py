@@ -1,8 +1,6 @@
 """Several ranks, and experts in host memory, against one rank that holds everything."""
 
-import collections
 import json
-import os
 import re
 import statistics
 
@@ -10,7 +8,8 @@ import pytest
 
 from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
-from tools import synthesize
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4 import Gemma4
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
@@ -59,16 +58,13 @@ def test_tokens_match(model, options):
 
 def test_each_of_four_ranks_holds_about_a_quarter_of_gemma4(tmp_path, monkeypatch):
     """At full width. Its pattern of layers repeats after six."""
-    ends = collections.defaultdict(list)
 
-    def note_end(piece, _seed):
-        items = piece.tensor.size - piece.first
-        ends[piece.path].append(piece.offset + items * synthesize.ITEM_BYTES[piece.tensor.dtype])
+    def leave_holes(files, _seed):
+        for file in files:
+            file.create()
 
-    monkeypatch.setattr(synthesize.Piece, "write", note_end)
-    synthesize.write_checkpoint(tmp_path, synthesize.Gemma4(num_hidden_layers=6))
-    for path, offsets in ends.items():  # The weights are holes, which take no room.
-        os.truncate(path, max(offsets))
+    monkeypatch.setattr("tools.synthetic.folder.write_files", leave_holes)
+    write_checkpoint(tmp_path, Gemma4(num_hidden_layers=6))
     printed = sheaf("inspect", tmp_path).stdout
     assert 25 <= float(re.search(r"each of 4 ranks .* \((.*)%\)", printed)[1]) <= 30
 
