@@ -39,12 +39,3 @@ void checkpoint_close(checkpoint *self);
 
 // The tensor with this Hugging Face name, or NULL.
 const tensor *checkpoint_find(const checkpoint *self, const char *key);
-
-// 128 bits, in hexadecimal.
-typedef struct {
-  char text[33];
-} fingerprint;
-
-// A hash of the weights, the configs and the tokenizer, wherever they are kept. It reads every
-// byte, on all cores, so it is best run on a thread of its own while the weights load.
-fingerprint checkpoint_fingerprint(const checkpoint *self);

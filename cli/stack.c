@@ -35,6 +35,7 @@ struct stack {
   leader *leader;  // NULL with one rank
   named_files text_files;
   language *language;
+  digest digest;
   fingerprint fingerprint;
 
   runner *runner;
@@ -80,7 +81,7 @@ static status make_tokenizer(stack *self) {
 }
 
 static status make_fingerprint(stack *self) {
-  self->fingerprint = checkpoint_fingerprint(self->files.checkpoint);
+  self->digest = checkpoint_hash_share(self->files.checkpoint, 0, 1);
   return ok();
 }
 
@@ -103,8 +104,11 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
   if (options.tokenizer || options.keeper) {
     errand_start(&self->making_tokenizer, make_tokenizer, self);
   }
-  if (options.fingerprint) errand_start(&self->making_fingerprint, make_fingerprint, self);
-  return ranks_start(asked, self->files.checkpoint, &self->leader);
+  TRY(ranks_start(asked, self->files.checkpoint, &self->leader));
+  if (options.fingerprint && !self->leader) {  // Ranks share this work out as they load.
+    errand_start(&self->making_fingerprint, make_fingerprint, self);
+  }
+  return ok();
 }
 
 status stack_encode(stack *self, byte_string text, token_array *tokens) {
@@ -131,6 +135,7 @@ status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens)
 
 static void start_services(stack *self, loop *owner) {
   const model *opened = self->files.model;
+  if (self->options.fingerprint) self->fingerprint = fingerprint_of(self->digest);
   self->facts = (stack_facts){
       .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
                  runner_get_capacity(self->runner)->context, opened->default_sampling,
@@ -160,13 +165,9 @@ static void start_services(stack *self, loop *owner) {
 static status make_runner(stack *self) {
   model_description *whole = &self->files.model->description;
   if (!self->leader) return runner_create(self->device, whole, &self->sizes, &self->runner);
-  fingerprint of_bytes = {0};
-  if (self->asked->ranks) {
-    TRY(errand_wait(&self->making_fingerprint));
-    of_bytes = self->fingerprint;
-  }
   rank_parts parts = {self->device, self->sharers, self->files.checkpoint, whole};
-  return leader_load(self->leader, &parts, &self->sizes, of_bytes, &self->runner);
+  digest *sum = self->options.fingerprint ? &self->digest : NULL;
+  return leader_load(self->leader, &parts, &self->sizes, sum, &self->runner);
 }
 
 status stack_start(stack *self, loop *owner, service **out) {

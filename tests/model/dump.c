@@ -3,6 +3,7 @@
 // Loads a model as a backend would, and prints what it found as JSON. FILE gets each part's decoded
 // weights as F32 [bank][rows][columns], in the order of the JSON's "parts".
 
+#include "checkpoint/fingerprint.h"
 #include "tests/model/check_slices.h"
 #include "tests/model/read_model.h"
 
@@ -58,13 +59,14 @@ static json_t *summarize(const checkpoint *source, const model *loaded) {
   json_t *ends = json_array();
   for (int i = 0; i < loaded->end_token_count; i++)
     json_array_append_new(ends, json_integer(loaded->end_tokens[i]));
-  return json_pack(
-      "{ss ss si s{sf si sf sf sf} so so so so so}", "family", loaded->family, "fingerprint",
-      checkpoint_fingerprint(source).text, "context", loaded->description.context, "sampling",
-      "temperature", rules->temperature, "top_k", rules->top_k, "top_p", rules->top_p, "min_p",
-      rules->min_p, "repetition_penalty", rules->repetition_penalty, "end_tokens", ends, "layers",
-      list_layers(&loaded->description), "usage", list_usage(loaded), "parts",
-      list_parts(&loaded->description), "final_norm", list_values(loaded->description.final_norm));
+  return json_pack("{ss ss si s{sf si sf sf sf} so so so so so}", "family", loaded->family,
+                   "fingerprint", fingerprint_of(checkpoint_hash_share(source, 0, 1)).text,
+                   "context", loaded->description.context, "sampling", "temperature",
+                   rules->temperature, "top_k", rules->top_k, "top_p", rules->top_p, "min_p",
+                   rules->min_p, "repetition_penalty", rules->repetition_penalty, "end_tokens",
+                   ends, "layers", list_layers(&loaded->description), "usage", list_usage(loaded),
+                   "parts", list_parts(&loaded->description), "final_norm",
+                   list_values(loaded->description.final_norm));
 }
 
 static status dump(const checkpoint *source, const model *loaded, const char *path) {

@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import re
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,9 +15,11 @@ import pytest
 from tests.e2e import harness
 from tests.e2e.harness import BINARY, DEVICE, PATIENCE, Server, ids, refused, wait_for
 from tests.oracle.tiny import write_tiny_gemma4
+from tests.ranks.joining import Cluster
 
 LIMIT_SECONDS = 10
 PROMPT = ids([2, 3, 4])
+ALL, LAST = slice(None), slice(-1, None)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +65,10 @@ def assert_all_stop(server, stream, words):
     assert words in server.log()
 
 
+def fingerprint(server):
+    return server.api.ListModels().models[0].fingerprint
+
+
 def test_streams_run_together_and_a_signal_stops_every_rank(model):
     rules = [{"seed": 1, "top_k": 9}, {"temperature": 0}, {"seed": 2, "presence_penalty": 1}]
 
@@ -75,6 +81,7 @@ def test_streams_run_together_and_a_signal_stops_every_rank(model):
 
     with worker(model, 1) as alone, worker(model, 3) as shared:
         harness.assert_same_tokens(complete(shared), complete(alone))
+        assert fingerprint(shared) == fingerprint(alone)
         ranks = children(shared).values()
         for pid in ranks:  # as from a terminal, which signals the whole group
             os.kill(pid, signal.SIGINT)
@@ -133,35 +140,22 @@ def test_a_rank_that_cannot_load_stops_the_start(model):
     assert re.search(r"rank \d: the weights and working memory take", result.stderr)
 
 
-class Cluster(contextlib.ExitStack):
-    """A worker that waits for one more rank to join by address."""
-
-    def __init__(self, model, folder):
-        super().__init__()
-        self.token = folder / "token"
-        self.token.write_text("a secret of some length\n")
-        options = ["--ranks", 2, "--sharers", 2, "--rank-listen", "127.0.0.1:0"]
-        options += ["--rank-token", self.token]
-        self.server = self.enter_context(
-            worker(model, 1, *options, ready=False, NCCL_SOCKET_IFNAME="lo")
-        )
-        self.address = wait_for(lambda: re.search(r"ranks join on (\S+)\n", self.server.log()))[1]
-
-    def join(self, model, token=None, binary=BINARY):
-        options = ["--join", self.address, "--sharers", "2", "--rank-token", token or self.token]
-        rank = subprocess.Popen(
-            [binary, "rank", model, *options],
-            env=harness.environment(NCCL_SOCKET_IFNAME="lo"),
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.callback(rank.kill)
-        return rank
-
-
 def assert_exit(rank, code, words):
     log = rank.communicate(timeout=PATIENCE)[1]
     assert rank.returncode == code and words in log, log
+
+
+def with_bytes_changed(model, folder, name, which):
+    """A copy in which a slice of the first tensor whose name ends so is different."""
+    shutil.copytree(model, folder)
+    shards = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    key = next(key for key in shards if key.endswith(name))
+    data = bytearray((folder / shards[key]).read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    for offset in range(*json.loads(data[8:start])[key]["data_offsets"])[which]:
+        data[start + offset] ^= 1
+    (folder / shards[key]).write_bytes(data)
+    return folder
 
 
 def test_only_a_matching_rank_joins_by_address(model, tmp_path):
@@ -172,18 +166,20 @@ def test_only_a_matching_rank_joins_by_address(model, tmp_path):
     other_model = write_tiny_gemma4(
         tmp_path / "other", seed=1, tokenizer=False, max_position_embeddings=harness.CONTEXT
     )
+    one_expert_off = with_bytes_changed(model, tmp_path / "off", "experts.7.up_proj.weight", ALL)
     other_build = Path(shutil.copyfile(BINARY, tmp_path / "sheaf"))
     other_build.chmod(0o755)
     with other_build.open("ab") as file:
         file.write(b"\0")
 
     with Cluster(model, tmp_path) as cluster:
-        refusals = {
-            "has another token": cluster.join(model, token=wrong_token),
-            "has another checkpoint": cluster.join(other_model),
-            "is another build": cluster.join(model, binary=other_build),
-        }
-        for words, rank in refusals.items():
+        refusals = [
+            ("has another token", cluster.join(model, token=wrong_token)),
+            ("has another checkpoint", cluster.join(other_model)),
+            ("has another checkpoint", cluster.join(one_expert_off)),
+            ("is another build", cluster.join(model, binary=other_build)),
+        ]
+        for words, rank in refusals:
             assert_exit(rank, 1, words)
             wait_for(lambda words=words: words in cluster.server.log())
         assert cluster.server.health() == "NOT_SERVING"
@@ -194,6 +190,15 @@ def test_only_a_matching_rank_joins_by_address(model, tmp_path):
         cluster.server.process.terminate()
         assert_exit(rank, 0, "rank 1 of 2 is loaded")
         cluster.server.process.wait(PATIENCE)
+
+
+def test_the_fingerprint_is_of_the_bytes_that_the_ranks_serve(model, tmp_path):
+    """The last expert is the second rank's, and one bit of it escapes the sample."""
+    damaged = with_bytes_changed(model, tmp_path / "damaged", "experts.7.up_proj.weight", LAST)
+    with Cluster(model, tmp_path) as cluster, worker(model, 1) as a, worker(damaged, 1) as b:
+        cluster.join(damaged)
+        wait_for(lambda: "Ready" in cluster.server.log())
+        assert fingerprint(a) != fingerprint(b) == fingerprint(cluster.server)
 
 
 def test_a_rank_on_another_host_exits_when_rank_0_is_lost(model, tmp_path):

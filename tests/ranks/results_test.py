@@ -1,15 +1,12 @@
 """Several ranks, and experts in host memory, against one rank that holds everything."""
 
 import json
-import re
 import statistics
 
 import pytest
 
 from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
-from tools.synthetic.folder import write_checkpoint
-from tools.synthetic.gemma4 import Gemma4
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
@@ -54,19 +51,6 @@ def test_tokens_match(model, options):
         shared = generate(model, ranks, options)
         print(ranks, "ranks agree on", sum(a == b for a, b in zip(alone, shared, strict=True)))
         assert shared == alone if EXACT else shared[:4] == alone[:4]
-
-
-def test_each_of_four_ranks_holds_about_a_quarter_of_gemma4(tmp_path, monkeypatch):
-    """At full width. Its pattern of layers repeats after six."""
-
-    def leave_holes(files, _seed):
-        for file in files:
-            file.create()
-
-    monkeypatch.setattr("tools.synthetic.folder.write_files", leave_holes)
-    write_checkpoint(tmp_path, Gemma4(num_hidden_layers=6))
-    printed = sheaf("inspect", tmp_path).stdout
-    assert 25 <= float(re.search(r"each of 4 ranks .* \((.*)%\)", printed)[1]) <= 30
 
 
 @pytest.mark.skipif(EXACT, reason="needs a GPU")

@@ -1,6 +1,5 @@
 #include "worker/ranks/admission.h"
 
-#include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <stdio.h>
@@ -24,7 +23,7 @@ typedef struct {
   proof proof;
   nonce challenge;
   uint64_t build;
-  fingerprint checkpoint;
+  digest checkpoint;
   uint8_t on_gpu;
 } hello;
 
@@ -33,7 +32,7 @@ typedef struct {
   assignment given;
 } welcome;
 
-fingerprint checkpoint_stamp(const checkpoint *source) {
+digest checkpoint_stamp(const checkpoint *source) {
   uint64_t hash = 0;
   for (size_t i = 0; i < source->files.count; i++) {
     struct stat file = {0};
@@ -42,9 +41,7 @@ fingerprint checkpoint_stamp(const checkpoint *source) {
                         file.st_mtim.tv_nsec};
     hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
   }
-  fingerprint stamp;
-  snprintf(stamp.text, sizeof stamp.text, "%016" PRIx64, hash);
-  return stamp;
+  return (digest){{hash}};
 }
 
 // A child runs its parent's own file.
@@ -89,7 +86,7 @@ static status examine(rank_link *link, const credentials *own, nonce challenge, 
   TRY(check_proof(heard->proof, prove(own, NOTE_HELLO, challenge, heard->challenge)));
   if (heard->build != build)
     return failure(STATUS_FAILED_PRECONDITION, "is another build of Sheaf");
-  if (strncmp(heard->checkpoint.text, own->checkpoint.text, sizeof own->checkpoint.text) != 0) {
+  if (memcmp(&heard->checkpoint, &own->checkpoint, sizeof own->checkpoint) != 0) {
     return failure(STATUS_FAILED_PRECONDITION, "has another checkpoint");
   }
   if (heard->on_gpu == own->on_gpu) return ok();

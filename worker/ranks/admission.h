@@ -2,14 +2,14 @@
 // they must agree on the build, the checkpoint and the kind of device.
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/fingerprint.h"
 #include "collectives/collectives.h"
 #include "model/kv_plan.h"
 #include "worker/ranks/link.h"
 
 typedef struct {
-  const char *token;       // empty between a process and its child
-  fingerprint checkpoint;  // of its bytes, or for a child `checkpoint_stamp`
+  const char *token;  // empty between a process and its child
+  digest checkpoint;  // `checkpoint_hash_sample`, or for a child `checkpoint_stamp`
   bool on_gpu;
 } credentials;
 
@@ -20,10 +20,11 @@ typedef struct {
   ticket group;
   runner_options options;
   double timeout_seconds;
+  bool fingerprints;  // whether the ranks hash their shares of the checkpoint
 } assignment;
 
 // Tells whether two processes of one host opened the same files, without reading them.
-fingerprint checkpoint_stamp(const checkpoint *source);
+digest checkpoint_stamp(const checkpoint *source);
 
 // Rank 0's side, and the other's. Both learn why a rank is refused.
 MUST_USE status admit(rank_link *link, const credentials *own, const assignment *given);

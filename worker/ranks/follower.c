@@ -53,11 +53,12 @@ static status obey_orders(watch *lookout, runner *share) {
 static status work(member *self, const rank_parts *parts, const assignment *given, contact *first,
                    runner **share) {
   TRY(member_load(self, parts, given, share));
+  readiness ready = {*runner_get_capacity(*share), member_hash_share(parts, given)};
   watch_allow(self->watch, INFINITY, "");
   backend *device = parts->device;
   log_info("rank %d of %d is loaded, with %.3g GB on %s", given->rank, given->ranks,
            1e-9 * device->used_bytes(device), device->name);
-  status sent = link_send(&first->link, NOTE_READY, PIECE(*runner_get_capacity(*share)), NO_PIECE);
+  status sent = link_send(&first->link, NOTE_READY, PIECE(ready), NO_PIECE);
   TRY(contact_blame(first, sent));
   return obey_orders(self->watch, *share);
 }
@@ -66,7 +67,7 @@ static status join(const rank_parts *parts, const char *address, const char *tok
                    assignment *given) {
   credentials own = {
       address ? token : "",
-      address ? checkpoint_fingerprint(parts->source) : checkpoint_stamp(parts->source),
+      address ? checkpoint_hash_sample(parts->source) : checkpoint_stamp(parts->source),
       parts->device->queue,
   };
   int socket = STDIN_FILENO;

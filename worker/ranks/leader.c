@@ -90,8 +90,7 @@ static void admit_caller(leader *self, const credentials *own, assignment given)
   }
 }
 
-static status admit_all(leader *self, const rank_parts *parts, fingerprint whole,
-                        assignment given) {
+static status admit_all(leader *self, const rank_parts *parts, assignment given) {
   watch_allow(self->base.watch, JOIN_SECONDS, "waiting for the other ranks to join");
   credentials own = {"", checkpoint_stamp(parts->source), parts->device->queue};
   for (contact *child = self->contacts; child < self->contacts + self->contact_count; child++) {
@@ -100,12 +99,13 @@ static status admit_all(leader *self, const rank_parts *parts, fingerprint whole
     TRY(contact_blame(child, admit(&child->link, &own, &given)));
     watch_add_contact(self->base.watch, child);
   }
-  own = (credentials){self->token, whole, own.on_gpu};
+  if (self->listener < 0) return ok();
+  own = (credentials){self->token, checkpoint_hash_sample(parts->source), own.on_gpu};
   while (self->contact_count < given.ranks - 1) {
     TRY(leader_health(self));
     admit_caller(self, &own, given);
   }
-  if (self->listener >= 0) close(self->listener);
+  close(self->listener);
   self->listener = -1;
   return ok();
 }
@@ -121,30 +121,35 @@ static void relay(void *context, const runner_order *order, const void *data) {
 }
 
 static status load_all(leader *self, const rank_parts *parts, const runner_options *options,
-                       fingerprint whole, runner **out) {
+                       digest *whole, runner **out) {
   assignment given = {
       .ranks = self->ranks,
       .options = *options,
       .timeout_seconds = self->timeout_seconds,
+      .fingerprints = whole != NULL,
   };
   TRY(collectives_for(parts->device)->make_ticket(&given.group));
-  TRY(admit_all(self, parts, whole, given));
+  TRY(admit_all(self, parts, given));
   TRY(member_load(&self->base, parts, &given, out));
-  for (int ready = 0; ready < self->contact_count;) {
+  digest sum = member_hash_share(parts, &given);
+  for (int heard = 0; heard < self->contact_count;) {
     TRY(leader_health(self));
     note *report = watch_next_note(self->base.watch, LOAD_SECONDS);
     if (!report) continue;
-    runner_narrow(*out, (const runner_capacity *)report->body);
+    const readiness *ready = (const readiness *)report->body;
+    runner_narrow(*out, &ready->capacity);
+    sum = digest_add(sum, ready->share);
     free(report);
-    ready++;
+    heard++;
   }
+  if (whole) *whole = sum;
   watch_allow(self->base.watch, INFINITY, "");
   runner_set_relay(*out, relay, self);
   return ok();
 }
 
 status leader_load(leader *self, const rank_parts *parts, const runner_options *options,
-                   fingerprint whole, runner **out) {
+                   digest *whole, runner **out) {
   status result = load_all(self, parts, options, whole, out);
   if (result.code != STATUS_OK) watch_fail(self->base.watch, result);
   return leader_health(self);

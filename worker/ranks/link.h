@@ -14,7 +14,7 @@ typedef enum {
   NOTE_GREETING,  // the three of admission.h
   NOTE_HELLO,
   NOTE_WELCOME,
-  NOTE_READY,    // to rank 0: a runner_capacity
+  NOTE_READY,    // to rank 0: a `readiness` (member.h)
   NOTE_ORDER,    // from rank 0: a runner_order and its data
   NOTE_BEAT,     // a runner_progress
   NOTE_FAULT,    // a status: why the sender stops, or refuses

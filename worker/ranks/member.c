@@ -28,6 +28,11 @@ status member_load(member *self, const rank_parts *parts, const assignment *give
   return with_context(result, "rank %d", given->rank);
 }
 
+digest member_hash_share(const rank_parts *parts, const assignment *given) {
+  if (!given->fingerprints) return (digest){0};
+  return checkpoint_hash_share(parts->source, given->rank, given->ranks);
+}
+
 void member_deinit(member *self) {
   if (self->peers) self->peers->kind->destroy(self->peers);
   watch_destroy(self->watch);

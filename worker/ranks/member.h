@@ -12,11 +12,20 @@ typedef struct {
   collectives *peers;
 } member;
 
+// What a rank has once it is loaded.
+typedef struct {
+  runner_capacity capacity;
+  digest share;
+} readiness;
+
 const collectives_kind *collectives_for(const backend *device);
 
 // Joins the collectives, and makes the runner. It leaves the watch with a limit on the load.
 MUST_USE status member_load(member *self, const rank_parts *parts, const assignment *given,
                             runner **out);
+
+// After the load, which has brought the same bytes into memory.
+digest member_hash_share(const rank_parts *parts, const assignment *given);
 
 // Once the watch has failed and the device is destroyed.
 void member_deinit(member *self);

@@ -6,7 +6,7 @@
 // One thread, which lives as long as the ranks do, makes all calls but `leader_health`.
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/fingerprint.h"
 #include "model/runner.h"
 
 enum { RANK_COUNT_LIMIT = 64 };
@@ -30,9 +30,10 @@ MUST_USE status leader_start_child(leader *self, char *const *arguments);
 // Opens the port at which the ranks that are not children join, if they have the token.
 MUST_USE status leader_listen(leader *self, const char *address, const char *token);
 
-// Admits every rank and loads every share. `whole` is needed only by ranks that join by address.
+// Admits every rank and loads every share. Unless `whole` is NULL, the ranks also hash their shares
+// of the checkpoint, and it gets their sum.
 MUST_USE status leader_load(leader *self, const rank_parts *parts, const runner_options *options,
-                            fingerprint whole, runner **out);
+                            digest *whole, runner **out);
 
 // A failure names the rank that caused it.
 MUST_USE status leader_health(leader *self);
