@@ -1,13 +1,12 @@
 // Linked into a copy of `sheaf`, this makes its device hang while the file "hang" exists in the
-// folder FAULTS_FOLDER, and fail once the file "fail" does.
+// folder FAULTS_FOLDER, and fail once the file "fail" does, or one named by the process's id.
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "model/runner.h"
+#include "model/backend.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
-status __real_runner_collect(runner *self, const step_output **outputs);
-status __wrap_runner_collect(runner *self, const step_output **outputs);
+static status (*sound_wait)(backend *device, int mark);
 
 static bool is_wanted(const char *fault) {
   char *path = format_string("%s/%s", getenv("FAULTS_FOLDER"), fault);
@@ -16,9 +15,23 @@ static bool is_wanted(const char *fault) {
   return exists;
 }
 
-status __wrap_runner_collect(runner *self, const step_output **outputs) {
+static status faulty_wait(backend *device, int mark) {
   while (is_wanted("hang")) usleep(10000);
-  TRY(__real_runner_collect(self, outputs));
-  return is_wanted("fail") ? failure(STATUS_INTERNAL, "fell off the bus") : ok();
+  TRY(sound_wait(device, mark));
+  char process[16];
+  snprintf(process, sizeof process, "%d", getpid());
+  bool fails = is_wanted("fail") || is_wanted(process);
+  return fails ? failure(STATUS_INTERNAL, "fell off the bus") : ok();
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
+backend *__real_cpu_backend_create_among(int sharers);
+backend *__wrap_cpu_backend_create_among(int sharers);
+
+backend *__wrap_cpu_backend_create_among(int sharers) {
+  backend *device = __real_cpu_backend_create_among(sharers);
+  sound_wait = device->wait;
+  device->wait = faulty_wait;
+  return device;
 }
 // NOLINTEND(bugprone-reserved-identifier)
