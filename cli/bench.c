@@ -1,12 +1,9 @@
-#include <inttypes.h>
-#include <math.h>
-#include <sys/random.h>
+// Connects `sheaf bench` to what it measures: a server, a URL, or a model loaded here.
 
-#include "base/log.h"
 #include "base/numbers.h"
 #include "cli/access.h"
+#include "cli/bench_method.h"
 #include "cli/calls.h"
-#include "cli/load_test.h"
 #include "cli/openai_client.h"
 #include "cli/options.h"
 #include "cli/stack.h"
@@ -14,143 +11,32 @@
 #include "rpc/secret_file.h"
 #include "rpc/server.h"
 
-enum { REQUESTS_PER_STREAM = 4, WARM_UP_TOKENS = 16 };
-
-typedef struct {
-  const settings *asked;
-  const stack_facts *local;  // NULL with --server or --url
-  const Sheaf__V1__Model *model;
-  load_plan plan;
-  load_result result;
-} bench;
-
-static int compare_doubles(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-typedef struct {
-  double median, p99;
-} spread;
-
-// By nearest rank, times `scale`. NaN if there are no samples.
-static spread spread_of(sample_list *samples, double scale) {
-  if (samples->count == 0) return (spread){NAN, NAN};
-  qsort(samples->items, samples->count, sizeof(double), compare_doubles);
-  return (spread){scale * samples->items[DIVIDE_UP(samples->count, 2) - 1],
-                  scale * samples->items[DIVIDE_UP(samples->count * 99, 100) - 1]};
-}
-
-typedef struct {
-  spread first_token_ms, between_tokens_ms;
-  double stream_rate, total_rate, prefill_rate;
-} figures;
-
-static figures figures_of(load_result *result) {
-  return (figures){
-      .first_token_ms = spread_of(&result->first_token_seconds, 1e3),
-      .between_tokens_ms = spread_of(&result->between_tokens_seconds, 1e3),
-      .stream_rate = spread_of(&result->stream_rates, 1).median,
-      .total_rate = result->generated_tokens / result->seconds,
-      .prefill_rate = (result->prompt_tokens - result->cached_tokens) / result->prefill_seconds,
-  };
-}
-
-static void print_table(const bench *self, const figures *found) {
-  printf("%.*s: %d calls, %d at a time, of %d tokens in and %d out, in %.2f s\n\n",
-         (int)self->plan.model.len, self->plan.model.data, self->plan.requests,
-         self->asked->streams, self->asked->prompt_tokens, self->plan.max_tokens,
-         self->result.seconds);
-  printf("                        median        p99\n");
-  printf("first token         %10.2f %10.2f ms\n", found->first_token_ms.median,
-         found->first_token_ms.p99);
-  printf("between tokens      %10.2f %10.2f ms\n\n", found->between_tokens_ms.median,
-         found->between_tokens_ms.p99);
-  printf("decode, each stream %10.1f tokens/s\n", found->stream_rate);
-  printf("output, all streams %10.1f tokens/s\n", found->total_rate);
-  printf("prefill             %10.1f tokens/s (%" PRId64 " tokens were cached)\n",
-         found->prefill_rate, self->result.cached_tokens);
-}
-
-static json_t *spread_json(spread value) {
-  return json_pack("{s:o?, s:o?}", "median", json_real(value.median), "p99", json_real(value.p99));
-}
-
-// A NULL value, as jansson makes of a NaN, is written as null.
-static void put(json_t *object, const char *key, json_t *value) {
-  json_object_set_new(object, key, value ? value : json_null());
-}
-
-static void print_as_json(const bench *self, const figures *found) {
-  json_t *out = json_object();
-  put(out, "model", json_stringn((const char *)self->plan.model.data, self->plan.model.len));
-  if (self->local) {
-    put(out, "device", json_string(self->local->device));
-    put(out, "load_seconds", json_real(self->local->load_seconds));
+static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
+                      const stack_facts *local) {
+  bench_report report = {0};
+  status result = bench_measure(client, asked, model, &report);
+  if (result.code == STATUS_OK && asked->json) {
+    json_t *out = bench_report_json(&report);
+    if (local) {
+      json_object_set_new(out, "device", json_string(local->device));
+      json_object_set_new(out, "load_seconds", json_real(local->load_seconds));
+    }
+    print_json(out);
+  } else if (result.code == STATUS_OK) {
+    bench_report_print(&report);
   }
-  put(out, "streams", json_integer(self->asked->streams));
-  put(out, "requests", json_integer(self->plan.requests));
-  put(out, "prompt_tokens", json_integer(self->asked->prompt_tokens));
-  put(out, "max_tokens", json_integer(self->plan.max_tokens));
-  put(out, "seed", seed_json(self->plan.seed));
-  put(out, "seconds", json_real(self->result.seconds));
-  put(out, "generated_tokens", json_integer(self->result.generated_tokens));
-  put(out, "cached_tokens", json_integer(self->result.cached_tokens));
-  put(out, "first_token_ms", spread_json(found->first_token_ms));
-  put(out, "between_tokens_ms", spread_json(found->between_tokens_ms));
-  put(out, "stream_tokens_per_second", json_real(found->stream_rate));
-  put(out, "output_tokens_per_second", json_real(found->total_rate));
-  put(out, "prefill_tokens_per_second", json_real(found->prefill_rate));
-  print_json(out);
-}
-
-static uint32_t random_seed(void) {
-  uint32_t seed = 0;
-  return getrandom(&seed, sizeof seed, 0) > 0 ? seed : 0;
-}
-
-// Lets the connection, the device's clocks and its recorded graphs settle.
-static status warm_up(const bench *self, service *client) {
-  load_plan plan = self->plan;
-  plan.requests = MIN(plan.requests, self->asked->streams);
-  plan.max_tokens = MIN(plan.max_tokens, WARM_UP_TOKENS);
-  plan.seed = random_seed();
-  log_info("warming up");
-  load_result unused;
-  status result = load_test_run(client, self->asked, plan, &unused);
-  load_result_deinit(&unused);
+  free(report.trials.items);
   return result;
 }
 
-static status measure(bench *self, service *client) {
-  const settings *asked = self->asked;
-  if ((uint32_t)(asked->prompt_tokens + asked->max_tokens) > self->model->context_length) {
-    return failure(STATUS_OUT_OF_RANGE,
-                   "--prompt-tokens %d and --max-tokens %d are more than the context of %u",
-                   asked->prompt_tokens, asked->max_tokens, self->model->context_length);
-  }
-  self->plan = (load_plan){
-      .requests = asked->requests ? asked->requests : REQUESTS_PER_STREAM * asked->streams,
-      .max_tokens = asked->max_tokens,
-      .model = asked->remote_model ? byte_string_of(asked->remote_model) : self->model->name,
-      .vocabulary_size = self->model->vocabulary_size,
-      .seed = settings_has(asked, &asked->seed) ? asked->seed : random_seed(),
-  };
-  TRY(warm_up(self, client));
-  log_info("measuring, with --seed %" PRIu64, self->plan.seed);
-  TRY(load_test_run(client, asked, self->plan, &self->result));
-  figures found = figures_of(&self->result);
-  (asked->json ? print_as_json : print_table)(self, &found);
-  return ok();
-}
-
-static status bench_first_model(bench *self, service *client) {
+// `local` is NULL with --server or --url.
+static status bench_first_model(const settings *asked, service *client, const stack_facts *local) {
   list_models_request request = SHEAF__V1__LIST_MODELS_REQUEST__INIT;
   message *received;
   TRY(call_unary(client, &inference_list_models, &request.base, &received));
   const list_models_reply *reply = (const list_models_reply *)received;
-  self->model = reply->n_models ? reply->models[0] : NULL;
-  status result = self->model && self->model->vocabulary_size
-                      ? measure(self, client)
+  status result = reply->n_models && reply->models[0]->vocabulary_size
+                      ? measure(asked, client, reply->models[0], local)
                       : failure(STATUS_NOT_FOUND, "the server has no model");
   message_free(received);
   return result;
@@ -160,9 +46,7 @@ static status bench_server(const settings *asked, const char *address, const sta
   loop *client_loop = loop_create();
   service *client = NULL;
   status result = open_client(local ? &(settings){0} : asked, client_loop, address, &client);
-  bench self = {.asked = asked, .local = local};
-  if (result.code == STATUS_OK) result = bench_first_model(&self, client);
-  load_result_deinit(&self.result);
+  if (result.code == STATUS_OK) result = bench_first_model(asked, client, local);
   client_destroy(client);
   loop_destroy(client_loop);
   return result;
@@ -183,9 +67,7 @@ static status bench_url(const settings *asked, const char *url, const stack_fact
   openai_options options = {url, key, asked->tls_ca, asked->tls_client_cert, asked->tls_client_key};
   loop *client_loop = loop_create();
   service *client = openai_client_create(client_loop, &options);
-  bench self = {.asked = asked, .local = local};
-  status result = bench_first_model(&self, client);
-  load_result_deinit(&self.result);
+  status result = bench_first_model(asked, client, local);
   openai_client_destroy(client);
   loop_destroy(client_loop);
   free(key);
@@ -245,5 +127,6 @@ const command bench_command = {
     .example = EXAMPLE_MODEL " --streams 8 --prompt-tokens 128 --max-tokens 64",
     .groups =
         OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_CLIENT | OPTIONS_SAMPLING | OPTIONS_BENCH,
+    .check = bench_check_options,
     .run = run_bench,
 };

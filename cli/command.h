@@ -34,6 +34,7 @@ typedef struct {
   const char *input;    // with OPTIONS_PROMPT, the name of the operand after MODEL
   const char *example;  // its arguments
   unsigned groups;
+  status (*check)(const settings *asked);  // optional: whether its options go together
   status (*run)(const settings *asked);
 } command;
 

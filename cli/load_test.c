@@ -1,6 +1,7 @@
 #include "cli/load_test.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <semaphore.h>
 #include <time.h>
 
@@ -19,12 +20,14 @@ typedef struct {
   load_result *result;
   struct drand48_data random;
   int32_t *prompt;
+  loop_timer *arrivals;
 
-  int started;
-  int ended;
-  int prefilling;
+  int started, ended;
+  int prefilling, decoding;  // calls before their first token, and after it
+  int late;                  // first tokens beyond the plan's patience
   double started_at;
-  double prefilling_since;
+  double next_arrival_at;
+  double prefilling_since, all_prefilled_at;
   status outcome;
   sem_t done;
 } load_test;
@@ -38,10 +41,38 @@ typedef struct {
 
 static void start_call(load_test *self);
 
+static void note_first_reply(load_test *self, timed_call *timed, int count, double now) {
+  timed->first_reply_at = now;
+  timed->first_reply_tokens = count;
+  double wait = now - timed->started_at;
+  ARRAY_PUSH(&self->result->first_token_seconds, wait);
+  self->late += self->plan.patience_seconds && wait > self->plan.patience_seconds;
+  self->decoding++;
+  if (--self->prefilling > 0) return;
+  self->result->prefill_seconds += now - self->prefilling_since;
+  self->all_prefilled_at = now;
+}
+
+// The first few streams run ahead while the others arrive, and may end before the last has begun.
+static bool is_steady(const load_test *self) {
+  int streams = self->plan.streams;
+  return streams && self->prefilling == 0 && self->decoding >= streams - streams / 20;
+}
+
+// Tokens that come in one reply share its wait.
+static void note_later_reply(load_test *self, const timed_call *timed, int count, double now) {
+  load_result *result = self->result;
+  double wait = now - timed->last_reply_at;
+  for (int i = 0; i < count; i++) ARRAY_PUSH(&result->between_tokens_seconds, wait / count);
+  if (is_steady(self) && timed->last_reply_at >= self->all_prefilled_at) {
+    result->steady_tokens += count;
+    result->steady_seconds += wait / self->decoding;
+  }
+}
+
 static void on_reply(void *context, message *received) {
   timed_call *timed = context;
-  load_test *self = timed->test;
-  load_result *result = self->result;
+  load_result *result = timed->test->result;
   const decode_reply *reply = (const decode_reply *)received;
   if (reply->finish_reason && reply->usage) {
     result->prompt_tokens += reply->usage->prompt_tokens;
@@ -51,20 +82,25 @@ static void on_reply(void *context, message *received) {
 
   double now = clock_seconds();
   if (timed->tokens == 0) {
-    timed->first_reply_at = now;
-    timed->first_reply_tokens = reply->n_tokens;
-    ARRAY_PUSH(&result->first_token_seconds, now - timed->started_at);
-    if (--self->prefilling == 0) result->prefill_seconds += now - self->prefilling_since;
+    note_first_reply(timed->test, timed, reply->n_tokens, now);
   } else {
-    // Tokens that come in one reply share its wait.
-    double wait = (now - timed->last_reply_at) / reply->n_tokens;
-    for (size_t i = 0; i < reply->n_tokens; i++) {
-      ARRAY_PUSH(&result->between_tokens_seconds, wait);
-    }
+    note_later_reply(timed->test, timed, reply->n_tokens, now);
   }
   timed->last_reply_at = now;
   timed->tokens += reply->n_tokens;
   result->generated_tokens += reply->n_tokens;
+}
+
+static bool has_calls_to_start(const load_test *self) {
+  bool hopeless = self->late > self->plan.requests / 100;
+  return self->started < self->plan.requests && self->outcome.code == STATUS_OK && !hopeless;
+}
+
+static void finish_if_over(load_test *self) {
+  if (self->ended < self->started || has_calls_to_start(self)) return;
+  loop_timer_stop(self->arrivals);
+  self->result->seconds = clock_seconds() - self->started_at;
+  sem_post(&self->done);
 }
 
 static void on_end(void *context, const status *outcome) {
@@ -75,13 +111,12 @@ static void on_end(void *context, const status *outcome) {
     ARRAY_PUSH(&self->result->stream_rates,
                later_tokens / (timed->last_reply_at - timed->first_reply_at));
   }
+  self->decoding -= timed->tokens > 0;
   free(timed);
   self->ended++;
   if (self->outcome.code == STATUS_OK) self->outcome = *outcome;
-  start_call(self);
-  if (self->ended < self->started) return;
-  self->result->seconds = clock_seconds() - self->started_at;
-  sem_post(&self->done);
+  if (self->plan.streams) start_call(self);
+  finish_if_over(self);
 }
 
 static long draw(load_test *self) {
@@ -93,7 +128,7 @@ static long draw(load_test *self) {
 static status send_request(load_test *self, timed_call *timed) {
   Sheaf__V1__Tokens tokens = SHEAF__V1__TOKENS__INIT;
   tokens.ids = self->prompt;
-  tokens.n_ids = self->asked->prompt_tokens;
+  tokens.n_ids = self->plan.prompt_tokens;
   for (size_t i = 0; i < tokens.n_ids; i++) tokens.ids[i] = draw(self) % self->plan.vocabulary_size;
   Sheaf__V1__Prompt prompt = SHEAF__V1__PROMPT__INIT;
   prompt.kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
@@ -117,7 +152,7 @@ static status send_request(load_test *self, timed_call *timed) {
 
 // Unless the test is over.
 static void start_call(load_test *self) {
-  if (self->started == self->plan.requests || self->outcome.code != STATUS_OK) return;
+  if (!has_calls_to_start(self)) return;
   timed_call *timed = NEW(timed_call);
   self->outcome = send_request(self, timed);
   if (self->outcome.code != STATUS_OK) {
@@ -128,11 +163,28 @@ static void start_call(load_test *self) {
   if (self->prefilling++ == 0) self->prefilling_since = timed->started_at;
 }
 
-static void start_streams(void *context) {
+// Each gap counts from when the last arrival was due, so a late timer does not lower the rate.
+static void on_arrival(void *context) {
   load_test *self = context;
-  self->started_at = clock_seconds();
-  for (int i = 0; i < self->asked->streams; i++) start_call(self);
-  if (self->started == 0) sem_post(&self->done);
+  start_call(self);
+  double uniform;
+  drand48_r(&self->random, &uniform);
+  self->next_arrival_at -= log1p(-uniform) / self->plan.rate;
+  if (has_calls_to_start(self)) {
+    loop_timer_start(self->arrivals, MAX(self->next_arrival_at - clock_seconds(), 0));
+  }
+  finish_if_over(self);
+}
+
+static void begin(void *context) {
+  load_test *self = context;
+  self->started_at = self->next_arrival_at = clock_seconds();
+  if (self->plan.rate) {
+    on_arrival(self);
+    return;
+  }
+  for (int i = 0; i < self->plan.streams; i++) start_call(self);
+  finish_if_over(self);
 }
 
 static void log_progress(void *context) {
@@ -151,11 +203,13 @@ static bool wait_briefly(sem_t *done) {
 status load_test_run(service *callee, const settings *asked, load_plan plan, load_result *out) {
   *out = (load_result){0};
   load_test self = {.callee = callee, .asked = asked, .plan = plan, .result = out};
-  self.prompt = NEW_ARRAY(int32_t, asked->prompt_tokens);
+  self.prompt = NEW_ARRAY(int32_t, plan.prompt_tokens);
   srand48_r(plan.seed, &self.random);
   sem_init(&self.done, 0, 0);
-  loop_invoke(callee->loop, start_streams, &self);
+  self.arrivals = loop_timer_create(callee->loop, on_arrival, &self);
+  loop_invoke(callee->loop, begin, &self);
   while (!wait_briefly(&self.done)) loop_invoke(callee->loop, log_progress, &self);
+  loop_timer_dispose(callee->loop, self.arrivals);
   sem_destroy(&self.done);
   free(self.prompt);
   return self.outcome;

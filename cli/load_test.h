@@ -1,4 +1,5 @@
-// A closed-loop load: each stream starts a Decode as soon as its last one ends.
+// A load of Decode calls. In a closed loop, each stream starts a call as soon as its last one ends.
+// In an open one, calls arrive as a Poisson process, however the server fares.
 //
 // Prompts are random tokens, so none is found in the cache. Times are taken where replies arrive.
 #pragma once
@@ -7,8 +8,11 @@
 #include "rpc/inference.h"
 
 typedef struct {
+  int streams;  // 0: an open loop
+  double rate;  // of an open loop, in calls a second
   int requests;
-  int max_tokens;
+  int prompt_tokens, max_tokens;
+  double patience_seconds;  // if set, no call starts once over 1% had to wait longer for a token
   byte_string model;
   uint32_t vocabulary_size;
   uint64_t seed;  // of the prompts and the samples
@@ -22,13 +26,15 @@ typedef struct {
   sample_list stream_rates;            // for each call, tokens a second after its first reply
   double seconds;
   double prefill_seconds;  // while any call had yet to get a token
+  double steady_seconds;   // while none had, and nearly all the streams of a closed loop ran
+  int64_t steady_tokens;
   int64_t prompt_tokens;
   int64_t cached_tokens;
   int64_t generated_tokens;
 } load_result;
 
-// Takes the streams, the prompts' length and the sampling from `asked`, and logs its progress. The
-// first failure of a call ends it. `out` needs `load_result_deinit` either way.
+// Takes the sampling from `asked`, and logs its progress. The first failure of a call ends it.
+// `out` needs `load_result_deinit` either way.
 MUST_USE status load_test_run(service *callee, const settings *asked, load_plan plan,
                               load_result *out);
 void load_result_deinit(load_result *self);

@@ -41,6 +41,7 @@ static status run_in_users_folder(const command *chosen, const settings *asked) 
 static int run_command(const command *chosen, int argc, char **argv) {
   settings asked;
   status result = settings_parse(chosen, argc, argv, &asked);
+  if (result.code == STATUS_OK && !asked.help && chosen->check) result = chosen->check(&asked);
   int code = EXIT_SUCCESS;
   if (result.code != STATUS_OK) {
     log_error("%s; see `sheaf %s --help`", result.message, chosen->name);

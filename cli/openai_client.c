@@ -106,7 +106,8 @@ static status conclude(transfer *self, CURLcode code) {
     return failure(STATUS_UNAVAILABLE, "the server at --url: %s", curl_easy_strerror(code));
   }
   if (http_code(self) != 200) {
-    return failure(STATUS_UNKNOWN, "the server answered HTTP %ld: %.*s", http_code(self),
+    status_code kind = http_code(self) == 429 ? STATUS_RESOURCE_EXHAUSTED : STATUS_UNKNOWN;
+    return failure(kind, "the server answered HTTP %ld: %.*s", http_code(self),
                    (int)self->text.count, self->text.count ? self->text.items : "");
   }
   return is_stream(self) ? end_events(&self->stream, self->call)

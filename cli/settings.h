@@ -75,6 +75,9 @@ typedef struct {
   int streams;
   int prompt_tokens;
   int requests;
+  bool prefilled;
+  double rate, duration;
+  int first_token_ms, between_tokens_ms;
   const char *url;
   const char *remote_model;
   bool over_http;

@@ -77,6 +77,10 @@ status read_timeout(const char *text, void *field) {
   return *(double *)field > 0 ? ok() : expected("more than 0 seconds");
 }
 
+status read_rate(const char *text, void *field) {
+  return read_timeout(text, field).code == STATUS_OK ? ok() : expected("a number above 0");
+}
+
 status read_size(const char *text, void *field) {
   static const struct {
     const char *name;

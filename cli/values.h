@@ -14,6 +14,7 @@ value_reader read_seed;        // uint64_t
 value_reader read_real;        // double
 value_reader read_seconds;     // double, from 0
 value_reader read_timeout;     // double, above 0
+value_reader read_rate;        // double, above 0
 value_reader read_size;        // size_t
 value_reader read_text;        // const char *
 value_reader read_address;     // const char *: HOST:PORT

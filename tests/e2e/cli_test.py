@@ -124,7 +124,47 @@ def test_bench(model, server):
         assert 0 < found["first_token_ms"]["median"] <= found["first_token_ms"]["p99"]
         assert found["first_token_ms"]["p99"] <= 1000 * found["seconds"]
     repeated = sheaf("bench", "--server", server.address, *load, "--seed", found["seed"])
-    assert f"({5 * 64} tokens were cached)" in repeated.stdout
+    assert re.search(rf"cached +{5 * 64} prompt tokens", repeated.stdout)
+
+
+def test_bench_times_decoding_apart_from_prefill(server):
+    load = ["--server", server.address, "--prompt-tokens", 65, "--max-tokens", 300, "--prefilled"]
+    found = as_json("bench", *load, "--streams", 4)
+    assert (found["generated_tokens"], found["cached_tokens"]) == (4 * 300, 4 * 64)
+    assert found["decode_tokens_per_second"] > 0
+    alone = as_json("bench", *load)
+    assert alone["decode_tokens_per_second"] == pytest.approx(alone["stream_tokens_per_second"])
+
+
+def test_bench_has_no_steady_rate_for_streams_that_never_run_together(model):
+    load = ["--streams", 3, "--requests", 3, "--prompt-tokens", 500, "--max-tokens", 8]
+    assert as_json("bench", model, "--max-streams", 1, *load)["decode_tokens_per_second"] is None
+
+
+def test_bench_spreads_arrivals_over_its_duration(server):
+    load = ["--rate", 200, "--duration", 0.5, "--prompt-tokens", 40, "--max-tokens", 2]
+    found = as_json("bench", "--server", server.address, *load, "--seed", 1)
+    assert (found["requests"], found["generated_tokens"], found["cached_tokens"]) == (100, 200, 0)
+    assert found["seconds"] > 0.35  # three deviations short of 99 gaps
+
+
+def test_bench_brackets_the_highest_rate(model):
+    narrow = [model, "--max-streams", 1, "--max-queue", 8, "--prompt-tokens", 200]
+    found = as_json("bench", *narrow, "--first-token-ms", 60_000, "--duration", 0.1)
+    met, missed = ([t["rate"] for t in found["trials"] if t["met"] == way] for way in (True, False))
+    assert found["rate"] == max(met) < min(missed) <= 1.1 * max(met)
+    assert not any(trial["cached_tokens"] for trial in found["trials"])
+
+
+def test_bench_refuses_what_it_cannot_measure(server):
+    def refusal(options, code):
+        return sheaf("bench", "--server", server.address, *options.split(), code=code).stderr
+
+    assert "not for a rate" in refusal("--rate 5 --streams 2", 2)
+    assert "needs --first-token-ms" in refusal("--between-tokens-ms 5", 2)
+    assert "above 0" in refusal("--rate 0", 2)
+    hopeless = "--first-token-ms 1 --rate 1 --duration 1 --prompt-tokens 4000 --max-tokens 1"
+    assert "even a lone call" in refusal(hopeless, 1)
 
 
 def test_inspect(model):

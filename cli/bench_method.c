@@ -1,0 +1,132 @@
+#include "cli/bench_method.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/random.h"
+#include "cli/options.h"
+
+enum { REQUESTS_PER_STREAM = 4, ARRIVAL_LIMIT = 1 << 24 };
+enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };  // over all streams; for each
+
+// A search ends once a rate that missed is at most this many times one that met.
+static const double SEARCH_PRECISION = 1.1;
+
+status bench_check_options(const settings *asked) {
+  bool open = asked->rate || asked->first_token_ms;
+  if (open && (settings_has(asked, &asked->streams) || asked->requests || asked->prefilled)) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "--streams, --requests and --prefilled are not for a rate; use --duration");
+  }
+  if (!open && settings_has(asked, &asked->duration)) {
+    return failure(STATUS_INVALID_ARGUMENT, "--duration needs --rate or --first-token-ms");
+  }
+  if (asked->between_tokens_ms && !asked->first_token_ms) {
+    return failure(STATUS_INVALID_ARGUMENT, "--between-tokens-ms needs --first-token-ms");
+  }
+  if (asked->prefilled && asked->requests) {
+    return failure(STATUS_INVALID_ARGUMENT, "--prefilled makes one call a stream: drop --requests");
+  }
+  return ok();
+}
+
+static status run(service *client, const settings *asked, load_plan plan, load_figures *out) {
+  load_result result;
+  status outcome = load_test_run(client, asked, plan, &result);
+  *out = load_figures_of(plan, &result);
+  load_result_deinit(&result);
+  return outcome;
+}
+
+// Lets the connection, the device's clocks and its recorded graphs settle.
+static status warm_up(service *client, const settings *asked, load_plan plan) {
+  plan.requests = plan.streams;
+  plan.prompt_tokens = MIN(plan.prompt_tokens, DIVIDE_UP(WARM_UP_PROMPT_TOKENS, plan.streams));
+  plan.max_tokens = MIN(plan.max_tokens, WARM_UP_TOKENS);
+  plan.seed = secret_bits();
+  log_info("warming up");
+  return run(client, asked, plan, &(load_figures){0});
+}
+
+static status prefill(service *client, const settings *asked, load_plan plan) {
+  plan.max_tokens = 1;
+  log_info("prefilling");
+  return run(client, asked, plan, &(load_figures){0});
+}
+
+static load_plan at_rate(load_plan plan, double rate, double seconds) {
+  plan.streams = 0;
+  plan.rate = rate;
+  plan.requests = MIN(ceil(rate * seconds), ARRIVAL_LIMIT);
+  return plan;
+}
+
+static bool within_limits(const settings *asked, const load_figures *found) {
+  return found->first_token_ms.p99 <= asked->first_token_ms &&
+         !(asked->between_tokens_ms && found->between_tokens_ms.p99 > asked->between_tokens_ms);
+}
+
+// A full queue is a miss, not a failure.
+static status try_rate(service *client, const settings *asked, load_plan plan, rate_trial *out) {
+  plan.patience_seconds = 1e-3 * asked->first_token_ms;
+  status result = run(client, asked, plan, &out->figures);
+  if (result.code != STATUS_RESOURCE_EXHAUSTED) TRY(result);
+  out->met = result.code == STATUS_OK && within_limits(asked, &out->figures);
+  log_info("%.4g calls a second %s: p99 of %.1f ms to the first token, %.1f ms between tokens",
+           plan.rate, out->met ? "met the limits" : "missed", out->figures.first_token_ms.p99,
+           out->figures.between_tokens_ms.p99);
+  return ok();
+}
+
+// Doubles or halves the rate until one meets the limits and another misses them, then bisects.
+static status search(service *client, const settings *asked, load_plan plan, bench_report *out) {
+  double rate = asked->rate, met = 0, missed = INFINITY;
+  if (!rate) {
+    TRY(run(client, asked, plan, &out->figures));
+    rate = plan.requests / out->figures.seconds;
+  }
+  while (missed > met * SEARCH_PRECISION) {
+    plan.seed++;
+    rate_trial trial;
+    TRY(try_rate(client, asked, at_rate(plan, rate, asked->duration), &trial));
+    ARRAY_PUSH(&out->trials, trial);
+    if (trial.met) {
+      met = rate;
+      out->figures = trial.figures;
+    } else if (!met && trial.figures.plan.requests == 1) {
+      return failure(STATUS_FAILED_PRECONDITION, "even a lone call misses the limits");
+    } else {
+      missed = rate;
+    }
+    rate = isinf(missed) ? 2 * met : (met + missed) / 2;
+  }
+  return ok();
+}
+
+status bench_measure(service *client, const settings *asked, const Sheaf__V1__Model *model,
+                     bench_report *out) {
+  if ((uint32_t)(asked->prompt_tokens + asked->max_tokens) > model->context_length) {
+    return failure(STATUS_OUT_OF_RANGE,
+                   "--prompt-tokens %d and --max-tokens %d are more than the context of %u",
+                   asked->prompt_tokens, asked->max_tokens, model->context_length);
+  }
+  int requests = asked->requests;
+  if (!requests) requests = (asked->prefilled ? 1 : REQUESTS_PER_STREAM) * asked->streams;
+  load_plan plan = {
+      .streams = MIN(asked->streams, requests),
+      .requests = requests,
+      .prompt_tokens = asked->prompt_tokens,
+      .max_tokens = asked->max_tokens,
+      .model = asked->remote_model ? byte_string_of(asked->remote_model) : model->name,
+      .vocabulary_size = model->vocabulary_size,
+      .seed = settings_has(asked, &asked->seed) ? asked->seed : (uint32_t)secret_bits(),
+  };
+  TRY(warm_up(client, asked, plan));
+  if (asked->prefilled) TRY(prefill(client, asked, plan));
+  log_info("measuring, with --seed %" PRIu64, plan.seed);
+  if (asked->first_token_ms) return search(client, asked, plan, out);
+  if (asked->rate) plan = at_rate(plan, asked->rate, asked->duration);
+  return run(client, asked, plan, &out->figures);
+}

@@ -1,0 +1,35 @@
+// The figures of `sheaf bench`, as a table and as JSON. One that has no samples is NaN.
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/load_test.h"
+
+typedef struct {
+  double median, p99;
+} spread;
+
+typedef struct {
+  load_plan plan;
+  double seconds;
+  int64_t generated_tokens, cached_tokens;
+  spread first_token_ms, between_tokens_ms;
+  double stream_rate, decode_rate, output_rate, prefill_rate;  // in tokens a second
+} load_figures;
+
+// Sorts the samples.
+load_figures load_figures_of(load_plan plan, load_result *result);
+
+// One rate that a search has tried.
+typedef struct {
+  load_figures figures;
+  bool met;
+} rate_trial;
+
+typedef struct {
+  load_figures figures;  // after a search, those of the highest rate that met the limits
+  ARRAY(rate_trial) trials;
+} bench_report;
+
+void bench_report_print(const bench_report *self);
+json_t *bench_report_json(const bench_report *self);
