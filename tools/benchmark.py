@@ -1,121 +1,145 @@
-"""Serves a model with the default options, measures it at a gRPC client, and writes JSON.
+"""Measures full-size models of random weights at a gRPC client, beside their floors and a peer.
 
-Where the model's folder is missing or empty, a full-size Gemma 4 26B-A4B NVFP4 of random weights
-(17.6 GB) is written there first.
+Each figure is printed as a line of JSON as soon as it is known, and in short on standard error.
 """
 
 import argparse
 import json
-import re
 import shutil
-import subprocess
+import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+
+import grpc
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from tools import synthesize
-from tools.synthetic.folder import write_checkpoint
-from tools.synthetic.gemma4 import Gemma4
+from tools.arguments import program, user_path
+from tools.measure import references
+from tools.measure.loads import DEFAULT_MAX_STREAMS, LOADS, Client, ask_cards, output_of
+from tools.measure.server import Server
+from tools.synthetic.gguf import GgufDecoder
+from tools.synthetic.models import MODELS, Model, write_model
+from tools.synthetic.tensors import Json
 
-GREEDY = "--temperature 0"
-SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
-WORKLOADS = {
-    "one_stream_greedy": f"--streams 1 --prompt-tokens 1024 --max-tokens 128 {GREEDY}",
-    "one_stream_sampled": f"--streams 1 --prompt-tokens 1024 --max-tokens 128 {SAMPLED}",
-    "8_streams": f"--streams 8 --requests 8 --prompt-tokens 1024 --max-tokens 256 {SAMPLED}",
-    "64_streams": f"--streams 64 --requests 64 --prompt-tokens 1024 --max-tokens 256 {SAMPLED}",
-    "prefill": f"--streams 1 --prompt-tokens 8192 --max-tokens 1 {GREEDY}",
+GGUF_LOADS = "1-stream,sampled,16k,8-streams,64-streams,prefill"
+USUAL_LOADS = {
+    "gemma-4-26b-nvfp4": "1-stream,sampled,prefill,100-streams,second-turn,beside-32k,128k,sweep",
+    "qwen3-30b-gguf": f"{GGUF_LOADS},sweep",
+    "gpt-oss-20b-gguf": f"{GGUF_LOADS},second-turn,beside-32k,sweep",
+    "gpt-oss-20b-mxfp4": "saturated",
 }
+REHEARSAL_DIVISOR = 32
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.divisor = REHEARSAL_DIVISOR if options.tiny else 1
+        self.cards = ask_cards("name")
+        self.started_at = time.monotonic()
+        self.failed = False
 
-
-def measure(*command: str | Path) -> dict[str, Any]:
-    """The object that a command prints. A failure is recorded, so that other figures survive it."""
-    done = subprocess.run(command, stdout=subprocess.PIPE)
-    if done.returncode != 0:
-        return {"error": f"exit status {done.returncode}"}
-    return json.loads(done.stdout)
-
-
-def card_names() -> list[str]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    return subprocess.run(query, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-
-
-def prepare(folder: Path, figures: dict[str, Any]) -> None:
-    """Leaves the model's weights in the page cache."""
-    if not folder.exists() or not any(folder.iterdir()):
-        say(f"writing a checkpoint to {folder}")
-        start = time.monotonic()
-        write_checkpoint(folder, Gemma4())
-        figures["synthesize_seconds"] = time.monotonic() - start
-    buffer = bytearray(1 << 24)
-    for path in folder.glob("*.safetensors"):
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
-
-@contextmanager
-def serving(sheaf: Path, folder: Path) -> Iterator[str]:
-    """Yields the address in the hint that a server prints once it is ready."""
-    ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    with subprocess.Popen([sheaf, "serve", folder, *ports], stdout=subprocess.PIPE) as server:
-        assert server.stdout
+    def record(self, model: str, row: str, results: Iterable[Json]) -> None:
+        """A failure is a line too, so that the other rows survive it."""
         try:
-            hints = (re.search(rb"--server '?([\d.:]+)", line) for line in server.stdout)
-            if not (hint := next(filter(None, hints), None)):
-                sys.exit("the server stopped before it was ready")
-            yield hint[1].decode()
+            for figures in results:
+                self.print(figures | {"model": model, "row": row})
+        except (OSError, ValueError, grpc.RpcError) as error:
+            self.failed = True
+            self.print({"model": model, "row": row, "error": str(error)[-800:]})
+
+    def print(self, line: Json) -> None:
+        print(json.dumps(line | {"cards": self.cards}), flush=True)
+        row = f"{line['row']} {line.get('peer_of') or line.get('context') or ''}"
+        row += f"x{line['streams']}" if line.get("streams", 1) > 1 else ""
+        figure = line.get("figure")
+        text = f"{figure:9.5g} {line['unit']}" if figure else line.get("error", "no steady figure")
+        text += f", {line['share_of_floor']:.0%} of the floor" if "share_of_floor" in line else ""
+        elapsed = time.monotonic() - self.started_at
+        print(f"{elapsed:4.0f}s {line['model']:18} {row:20} {text}", file=sys.stderr, flush=True)
+
+    def ceiling(self) -> Iterator[Json]:
+        figures = json.loads(output_of(self.options.ceiling))
+        yield {"figure": figures["bf16_tflop_per_second"], "unit": "TFLOP/s"}
+
+    def floors(self, model: Model, loads: list[str], found: dict[int, float]) -> Iterator[Json]:
+        for context in sorted({LOADS[load].floor_context for load in loads} - {0}):
+            floor = references.floor(self.options.floor, model, context)
+            found[context] = floor["figure"]
+            yield floor
+
+    def serve(
+        self, name: str, path: Path, loads: list[str], floors: dict[int, float]
+    ) -> Iterator[Json]:
+        streams = max(LOADS[load].streams for load in loads)
+        arguments = self.options.serve.split()
+        arguments += ["--max-streams", streams] if streams > DEFAULT_MAX_STREAMS else []
+        with Server(self.options.sheaf, "serve", [path, *arguments]) as server:
+            yield {"figure": server.start_seconds, "unit": "s until ready", "options": arguments}
+            (model,) = server.api.ListModels().models
+            client = Client(server, model.vocabulary_size, self.divisor)
+            for load in loads:
+                results = LOADS[load].run(client)
+                if floor := floors.get(LOADS[load].floor_context):
+                    results = (r | {"share_of_floor": r["figure"] / floor} for r in results)
+                self.record(name, load, results)
+
+    def measure(self, name: str, loads: list[str]) -> Iterator[Json]:
+        options = self.options
+        model = MODELS[name].tiny() if options.tiny else MODELS[name]
+        is_gguf = isinstance(model, GgufDecoder)
+        path = options.folder / (name + "-tiny" * options.tiny + ".gguf" * is_gguf)
+        is_new = not (path if is_gguf else path / "config.json").exists()
+        if is_new:
+            start = time.monotonic()
+            write_model(path, model)
+            yield {"figure": time.monotonic() - start, "unit": "s to write"}
+        try:
+            floors: dict[int, float] = {}
+            if options.floor:
+                self.record(name, "floor", self.floors(model, loads, floors))
+            self.record(name, "server", self.serve(name, path, loads, floors))
+            if options.llama and is_gguf:
+                peer = references.llama_cpp(options.llama, path, loads, self.divisor)
+                self.record(name, "llama.cpp", peer)
         finally:
-            server.terminate()
+            if is_new and options.discard:
+                (Path.unlink if is_gguf else shutil.rmtree)(path)
+
+    def run(self) -> None:
+        if self.options.ceiling:
+            self.record("", "cuBLAS", self.ceiling())
+        for name, loads in self.options.choices or map(choice, MODELS):
+            self.record(name, "checkpoint", self.measure(name, loads))
 
 
-def run(options: argparse.Namespace) -> dict[str, Any]:
-    figures: dict[str, Any] = {"cards": card_names(), "model": str(options.model)}
-    prepare(options.model, figures)
-    start = time.monotonic()
-    with serving(options.sheaf, options.model) as address:
-        figures["ready_seconds"] = time.monotonic() - start
-        for name in options.only or WORKLOADS:
-            say(name)
-            arguments = WORKLOADS[name].split()
-            result = measure(options.sheaf, "bench", "--server", address, "--json", *arguments)
-            figures[name] = {"command": f"sheaf bench {WORKLOADS[name]}"} | result
-    if options.floor:
-        figures["floor"] = measure(options.floor)
-    return figures
-
-
-def program(text: str) -> Path:
-    path = Path(text).absolute()
-    if not shutil.which(path):
-        raise argparse.ArgumentTypeError(f"{text} is not a program")
-    return path
+def choice(text: str) -> tuple[str, list[str]]:
+    name, _, listed = text.partition(":")
+    loads = (listed or USUAL_LOADS.get(name, "1-stream")).split(",")
+    if unknown := ({name} - MODELS.keys()) | (set(loads) - LOADS.keys()):
+        raise argparse.ArgumentTypeError(f"{', '.join(unknown)} is unknown; see --help")
+    return name, loads
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=synthesize.user_path, help="a checkpoint's folder")
+    lists = f"Models: {', '.join(MODELS)}. Loads: {', '.join(LOADS)}."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=lists)
+    parser.add_argument("folder", type=user_path, help="where checkpoints are found, or written")
+    parser.add_argument("choices", nargs="*", type=choice, metavar="MODEL[:LOAD,...]")
     parser.add_argument("--sheaf", type=program, required=True, help="the sheaf program")
-    parser.add_argument("--floor", type=program, help="a program that prints one JSON object")
-    parser.add_argument("--only", action="append", choices=WORKLOADS, help="may be repeated")
-    try:
-        figures = run(parser.parse_args())
-    except OSError as error:
-        sys.exit(str(error))
-    print(json.dumps(figures, indent=2))
-    if any(isinstance(figure, dict) and "error" in figure for figure in figures.values()):
+    parser.add_argument("--floor", type=program, help="that of //tools/gpu:floor")
+    parser.add_argument("--ceiling", type=program, help="that of //tools/gpu:ceiling")
+    parser.add_argument("--llama", type=user_path, help="a folder with llama.cpp's benchmarks")
+    parser.add_argument("--serve", default="", metavar="OPTIONS", help="for sheaf serve")
+    parser.add_argument("--discard", action="store_true", help="delete what this run writes")
+    parser.add_argument("--tiny", action="store_true", help="rehearse with tiny models and loads")
+    benchmark = Benchmark(parser.parse_intermixed_args())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    benchmark.run()
+    if benchmark.failed:
         sys.exit("a measurement failed")
 
 

@@ -6,19 +6,14 @@ result. There is no tokenizer.
 """
 
 import argparse
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
+from tools.arguments import user_path
 from tools.synthetic.models import MODELS, write_model
-
-
-def user_path(text: str) -> Path:
-    """Relative to where the user stands, which `bazel run` leaves."""
-    return Path(os.environ.get("BUILD_WORKING_DIRECTORY", ""), text).absolute()
 
 
 def main() -> None:

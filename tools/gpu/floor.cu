@@ -1,36 +1,18 @@
 // The floor under a decode step: the time to read its bytes in dependent stages, and do no more.
 //
-// Usage: floor [LAYERS HEAD_MB STAGE_MB...]
+// Usage: floor LAYERS HEAD_MB STAGE_MB...
 //
 // Each stage is a kernel in a graph with dependent launch. It starts its loads before its input is
 // ready, unless its size is negative: then it stands for experts, whose address the input decides.
-// The default is Gemma 4 26B-A4B NVFP4 with its BF16 head, at 1,024 tokens of context. It prints
-// one JSON object, which also holds the card's bandwidth on one read of 4 GB.
-#include <cuda_runtime.h>
-#include <stdio.h>
-
-#include <algorithm>
-#include <vector>
+// tools/measure/references.py works out a model's stages. It prints one JSON object, which also
+// holds the card's bandwidth on one read of 4 GB.
+#include "tools/gpu/timing.cuh"
 
 namespace {
 
 constexpr int kThreads = 512;
 constexpr int kLoadsInFlight = 8;
-constexpr int kRepeats = 31;
 constexpr double kLargeReadMb = 4000;
-
-void require(cudaError_t error) {
-  if (error == cudaSuccess) return;
-  fprintf(stderr, "floor: %s\n", cudaGetErrorString(error));
-  exit(1);
-}
-
-__global__ void fill_with_noise(uint4 *words, size_t count) {
-  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
-    unsigned bits = (i ^ i >> 13) * 0x9e3779b1U;
-    words[i] = {bits, bits * 0x85ebca6bU, bits * 0xc2b2ae35U, bits * 0x27d4eb2fU};
-  }
-}
 
 __device__ void await_previous_stage() {
 #if __CUDA_ARCH__ >= 900
@@ -70,13 +52,11 @@ double time_stages(const std::vector<double> &stages_mb, const cudaDeviceProp &c
   auto words_in = [](double mb) { return size_t(std::abs(mb) * 1e6 / 128) * 8; };
   size_t total = 1;
   for (double mb : stages_mb) total += words_in(mb);
-  uint4 *words;
   unsigned *mailbox;
   cudaStream_t stream;
-  require(cudaMalloc(&words, total * sizeof *words));
   require(cudaMalloc(&mailbox, card.multiProcessorCount * kThreads * sizeof *mailbox));
   require(cudaStreamCreate(&stream));
-  fill_with_noise<<<1024, 256, 0, stream>>>(words, total);
+  uint4 *words = allocate_noise(total, stream);
 
   cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
@@ -90,39 +70,25 @@ double time_stages(const std::vector<double> &stages_mb, const cudaDeviceProp &c
   }
   cudaGraph_t graph;
   cudaGraphExec_t executable;
-  cudaEvent_t start, end;
   require(cudaStreamEndCapture(stream, &graph));
   require(cudaGraphInstantiate(&executable, graph));
-  require(cudaEventCreate(&start));
-  require(cudaEventCreate(&end));
-  std::vector<float> times_ms(kRepeats);
-  for (float &ms : times_ms) {
-    require(cudaEventRecord(start, stream));
-    require(cudaGraphLaunch(executable, stream));
-    require(cudaEventRecord(end, stream));
-    require(cudaEventSynchronize(end));
-    require(cudaEventElapsedTime(&ms, start, end));
-  }
+  double us = median_microseconds(stream, [&] { require(cudaGraphLaunch(executable, stream)); });
   require(cudaFree(words));
-  std::sort(times_ms.begin(), times_ms.end());
-  return 1e3 * times_ms[kRepeats / 2];
+  return us;
 }
 
 }  // namespace
 
 int main(int argc, char **argv) {
-  // Layers, the head, then QKV, KV pages, the output projection, the dense gate and up with the
-  // router, the experts' gate and up with the dense down, and the experts' down.
-  std::vector<double> numbers = {30, 1476, 47.1, 7.7, 26.9, 24.5, -29.7, 8.9};
-  if (argc > 2) {
-    numbers.clear();
-    for (int i = 1; i < argc; i++) numbers.push_back(atof(argv[i]));
+  if (argc < 3) {
+    fputs("Usage: floor LAYERS HEAD_MB STAGE_MB...\n", stderr);
+    return 2;
   }
   std::vector<double> stages_mb;
-  for (int layer = 0; layer < numbers[0]; layer++) {
-    stages_mb.insert(stages_mb.end(), numbers.begin() + 2, numbers.end());
+  for (int layer = 0; layer < atoi(argv[1]); layer++) {
+    for (int i = 3; i < argc; i++) stages_mb.push_back(atof(argv[i]));
   }
-  stages_mb.push_back(numbers[1]);
+  stages_mb.push_back(atof(argv[2]));
 
   cudaDeviceProp card;
   require(cudaGetDeviceProperties(&card, 0));

@@ -35,6 +35,17 @@ class Decoder:
     rms_norm_eps: float
     num_local_experts: int = 0
     num_experts_per_tok: int = 0
+    sliding_window: int = 0  # of the even layers
+
+    @property
+    def chosen_share(self) -> float:
+        return self.num_experts_per_tok / self.num_local_experts
+
+    def kv_bytes(self, context: int) -> int:
+        """What a decode step reads of 16-bit keys and values."""
+        lengths = [min(context, self.sliding_window or context), context]
+        tokens = sum(lengths[layer % 2] for layer in range(self.num_hidden_layers))
+        return 4 * self.num_key_value_heads * self.head_dim * tokens
 
     def tiny(self) -> Self:
         return replace(
@@ -138,7 +149,6 @@ class MixtralFp8(FolderDecoder):
                 yield from fp8(f"{mixture}.experts.{expert}.{name}", *linears[part])
 
 
-GPT_OSS_WINDOW = 128
 GPT_OSS_YARN = {"factor": 32.0, "original_max_position_embeddings": 4096}
 
 
@@ -152,7 +162,6 @@ class GptOssMxfp4(FolderDecoder):
             "layer_types": [kinds[layer % 2] for layer in range(self.num_hidden_layers)],
             "quantization_config": {"quant_method": "mxfp4"},
             "rope_scaling": GPT_OSS_YARN | {"rope_type": "yarn", "truncate": False},
-            "sliding_window": GPT_OSS_WINDOW,
             "swiglu_limit": 7.0,
         }
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tools.synthetic import stocks
 from tools.synthetic.folder import dense, nvfp4
@@ -33,10 +33,22 @@ class Gemma4:
     moe_intermediate_size: int = 704
 
     def tiny(self) -> "Gemma4":
-        return TINY
+        return replace(TINY, max_position_embeddings=self.max_position_embeddings)
 
     def is_global(self, layer: int) -> bool:
         return layer % 6 == 5 or layer == self.num_hidden_layers - 1
+
+    @property
+    def chosen_share(self) -> float:
+        return self.top_k_experts / self.num_experts
+
+    def kv_bytes(self, context: int) -> int:
+        """What a decode step reads of 16-bit keys and values."""
+        whole = self.num_global_key_value_heads * self.global_head_dim * context
+        window = self.num_key_value_heads * self.head_dim * min(context, self.sliding_window)
+        return 4 * sum(
+            whole if self.is_global(i) else window for i in range(self.num_hidden_layers)
+        )
 
     def text_config(self) -> Json:
         return vars(self) | {

@@ -8,7 +8,6 @@ from typing import ClassVar
 from tools.synthetic import stocks
 from tools.synthetic.decoders import (
     BIAS_DEVIATION,
-    GPT_OSS_WINDOW,
     GPT_OSS_YARN,
     HEAD_GAIN,
     ROUTER_GAIN,
@@ -107,7 +106,7 @@ class GptOssGguf(GgufDecoder):
     def keys(self) -> Json:
         original_context = GPT_OSS_YARN["original_max_position_embeddings"]
         return super().keys() | {
-            "attention.sliding_window": GPT_OSS_WINDOW,
+            "attention.sliding_window": self.sliding_window,
             "rope.scaling.type": "yarn",
             "rope.scaling.factor": GPT_OSS_YARN["factor"],
             "rope.scaling.original_context_length": original_context,

@@ -23,6 +23,7 @@ GPT_OSS_20B = GptOssMxfp4(
     rms_norm_eps=1e-5,
     num_local_experts=32,
     num_experts_per_tok=4,
+    sliding_window=128,
 )
 
 MODELS: dict[str, Model] = {

@@ -17,6 +17,12 @@ cc_library(
     ],
 )
 
+# For tools that cannot do without it. Sheaf itself loads it when needed.
+cc_library(
+    name = "blas",
+    linkopts = [LIBRARIES + "/libcublasLt.so"],
+)
+
 genrule(
     name = "nvcc",
     outs = ["nvcc.sh"],

@@ -1,0 +1,60 @@
+"""The measuring scripts run from end to end, on tiny models."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.e2e.harness import BINARY, environment
+from tools.measure.references import floor_stages
+from tools.synthetic.models import MODELS
+
+
+def script(name, *arguments, code=0, **options):
+    command = [sys.executable, f"tools/{name}.py", *map(str, arguments)]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True, **options)
+    assert done.returncode == code, done.stderr
+    return done.stdout
+
+
+def benchmark(folder, *arguments, code=0):
+    printed = script("benchmark", folder, "--tiny", "--sheaf", BINARY, *arguments, code=code)
+    return {line["row"]: line for line in map(json.loads, printed.splitlines())}
+
+
+def test_the_benchmark_measures_each_kind_of_load(tmp_path):
+    loads = ["1-stream", "8-streams", "prefill", "second-turn", "beside-32k"]
+    rows = benchmark(tmp_path, f"gemma-4-26b-nvfp4:{','.join(loads)}", "--discard")
+    assert list(rows) == ["checkpoint", "server", *loads]
+    assert all(row["figure"] > 0 for row in rows.values())
+    assert rows["prefill"]["cached_tokens"] == 0
+    assert rows["second-turn"]["first"]["cached"] == 0 < rows["second-turn"]["second"]["cached"]
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_failed_row_leaves_the_others(tmp_path):
+    rows = benchmark(tmp_path, "qwen3-30b-gguf:prefill,1-stream", "--serve=--context 200", code=1)
+    assert "more than the context" in rows["prefill"]["error"] and rows["1-stream"]["figure"] > 0
+
+
+def test_a_floor_has_the_bytes_that_a_step_reads():
+    """Qwen3-30B-A3B, worked out from its config at 4.5 and 6.5625 bits a weight."""
+    head, stages = floor_stages(MODELS["qwen3-30b-gguf"], 1024)
+    q4, q6 = 4.5 / 8e6, 6.5625 / 8e6
+    mixed = (q4 + q6) / 2  # 24 of the 48 layers have Q6_K there
+    qkv, experts = 2048 * (4608 * q4 + 512 * mixed), 8 * 768 * 2048
+    kv, output, router = 1024 * 2048 / 1e6, 4096 * 2048 * q4, 128 * 2048 * 4 / 1e6
+    assert head == pytest.approx(151936 * 2048 * q6)
+    assert stages == pytest.approx([qkv, kv, output, router, -2 * experts * q4, experts * mixed])
+
+
+def test_the_plot_has_a_point_for_each_steady_figure():
+    common = {"model": "<a&b>", "row": "sweep", "prompt_tokens": 129, "cards": []}
+    figures = {1: 500, 8: 2000, 64: None}
+    lines = [json.dumps(common | {"streams": n, "figure": rate}) for n, rate in figures.items()]
+    svg = ElementTree.fromstring(script("plot", input="\n".join(lines)))
+    one, eight = ((int(p.get("cx")), int(p.get("cy"))) for p in svg.findall(".//{*}circle"))
+    assert eight[0] < one[0] and eight[1] < one[1]  # slower for each, and higher in all
+    assert "<a&b>, prompts of 129" in svg.itertext()

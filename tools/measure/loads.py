@@ -1,0 +1,183 @@
+"""The benchmark's loads. Each takes a served model, and yields one or more sets of figures."""
+
+import json
+import random
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from tools.measure.server import Server, wait_for
+from tools.measure.stub import ids
+from tools.synthetic.tensors import Json
+
+GREEDY = "--temperature 0"
+SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
+DEFAULT_MAX_STREAMS = 256
+SWEEP_STREAMS = [2**power for power in range(11)]
+
+
+def output_of(*command: object, **options: Any) -> str:
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    if done.returncode != 0:
+        raise ChildProcessError(f"{command[0]} ended with {done.returncode}: {done.stderr[-500:]}")
+    return done.stdout
+
+
+def ask_cards(fields: str) -> list[str]:
+    """A line for each GPU."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = [f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return output_of("nvidia-smi", *query).splitlines()
+
+
+def gpu_memory_mib() -> int:
+    return sum(map(int, ask_cards("memory.used")))
+
+
+@dataclass(frozen=True)
+class Client:
+    server: Server
+    vocabulary: int
+    divisor: int = 1  # of the streams and of the prompts' lengths, for a rehearsal
+
+    def count(self, full: int) -> int:
+        return -(-full // self.divisor)
+
+    def bench(self, streams: int, tokens_in: int, tokens_out: int, options: str) -> Json:
+        sizes = f"--streams {self.count(streams)} --prompt-tokens {self.count(tokens_in)}"
+        arguments = f"bench {sizes} --max-tokens {tokens_out} {options}".split()
+        printed = output_of(
+            self.server.program, *arguments, "--server", self.server.address, "--json"
+        )
+        return {"command": " ".join(["sheaf", *arguments])} | json.loads(printed)
+
+    def prompt(self, length: int) -> Json:
+        return ids(random.choices(range(self.vocabulary), k=self.count(length)))
+
+    def decode(self, **fields: Any) -> Any:
+        return self.server.api.Decode(sampling={"temperature": 0}, ignore_eos=True, **fields)
+
+    def first_token(self, **fields: Any) -> Json:
+        start = time.monotonic()
+        *_, last = self.decode(max_tokens=1, **fields)
+        return {"ms": 1e3 * (time.monotonic() - start), "cached": last.usage.cached_tokens}
+
+
+@dataclass(frozen=True)
+class Load:
+    run: Callable[[Client], Iterator[Json]]
+    streams: int = 1  # the most at once
+    floor_context: int = 0  # if it is one stream's decoding
+
+
+def with_figure(figures: Json, key: str, unit: str = "tokens/s") -> Json:
+    return {"figure": figures[key], "unit": unit} | figures
+
+
+def one_stream(context: int, options: str) -> Load:
+    def run(client: Client) -> Iterator[Json]:
+        yield with_figure(client.bench(1, context, 128, options), "stream_tokens_per_second")
+
+    return Load(run, floor_context=context)
+
+
+def decoding(counts: list[int], context: int) -> Load:
+    """With one seed, each count finds the prompts of the one before it cached."""
+
+    def run(client: Client) -> Iterator[Json]:
+        options = f"--prefilled --seed {random.getrandbits(32)} {GREEDY}"
+        for streams in counts:
+            figures = client.bench(streams, context, 96, options)
+            yield with_figure(figures, "decode_tokens_per_second")
+            if figures["decode_tokens_per_second"] is None:  # KV memory holds no more
+                return
+
+    return Load(run, max(counts))
+
+
+def whole_calls(streams: int, length: int) -> Load:
+    def run(client: Client) -> Iterator[Json]:
+        options = f"--requests {client.count(streams)} {GREEDY}"
+        yield with_figure(
+            client.bench(streams, length, length, options), "output_tokens_per_second"
+        )
+
+    return Load(run, streams)
+
+
+def prefill(client: Client) -> Iterator[Json]:
+    figures = client.bench(1, 8192, 1, f"--requests 3 {GREEDY}")
+    yield with_figure(figures, "prefill_tokens_per_second")
+
+
+def longest_prompt(client: Client) -> Iterator[Json]:
+    before_mib = gpu_memory_mib()
+    figures = client.bench(1, 131_000, 1, f"--requests 1 {GREEDY}")
+    figures["gpu_growth_mib"] = gpu_memory_mib() - before_mib
+    yield with_figure(figures, "prefill_tokens_per_second")
+
+
+def second_turn(client: Client) -> Iterator[Json]:
+    """Drops the last 2,000 tokens of a session of 32k, and adds 32."""
+    opened = client.server.api.Prefill(prompt=client.prompt(1))
+    session = {"session_id": opened.session_id}
+    first = client.first_token(**session, offset=0, prompt=client.prompt(32768))
+    second = client.first_token(**session, offset=client.count(30768), prompt=client.prompt(32))
+    client.server.api.Release(**session)
+    figures = {"first": first, "second": second, "share": second["ms"] / first["ms"]}
+    yield with_figure(figures, "share", "of the first turn's time")
+
+
+def beside_prefill(client: Client) -> Iterator[Json]:
+    """The waits of eight running streams while a prompt of 32k is computed."""
+    long_prompt = client.prompt(32768)
+    streams = [client.decode(prompt=client.prompt(1024)) for _ in range(8)]
+    arrivals: list[list[float]] = [[] for _ in streams]
+
+    def follow(stream: Any, times: list[float]) -> None:
+        for _ in stream:
+            times.append(time.monotonic())
+
+    with ThreadPoolExecutor(len(streams)) as threads:
+        try:
+            threads.map(follow, streams, arrivals)
+            wait_for(lambda: all(len(times) > 8 for times in arrivals))
+            start = time.monotonic()
+            prompt = client.first_token(prompt=long_prompt)
+            end = time.monotonic()
+            wait_for(lambda: all(times[-1] > end for times in arrivals))
+        finally:
+            for stream in streams:
+                stream.cancel()
+    gaps = (pair for times in arrivals for pair in pairwise(times))
+    waits = [1e3 * (last - first) for first, last in gaps if last > start and first < end]
+    cuts = statistics.quantiles(waits, n=100, method="inclusive")
+    figures = {"median_ms": cuts[49], "p99_ms": cuts[98], "prompt_ms": prompt["ms"]}
+    yield with_figure(figures, "p99_ms", "ms between tokens, p99")
+
+
+LOADS = {
+    "1-stream": one_stream(1024, f"--requests 3 {GREEDY}"),
+    "sampled": one_stream(1024, f"--requests 3 {SAMPLED}"),
+    "16k": one_stream(16384, f"--requests 1 {GREEDY}"),
+    "8-streams": decoding([8], 1024),
+    "64-streams": decoding([64], 1024),
+    "prefill": Load(prefill),
+    "100-streams": whole_calls(100, 512),
+    "saturated-256": whole_calls(256, 1024),
+    "saturated-512": whole_calls(512, 1024),
+    "saturated": whole_calls(1024, 1024),
+    "second-turn": Load(second_turn),
+    "beside-32k": Load(beside_prefill, 9),
+    "128k": Load(longest_prompt),
+    "sweep-256": decoding(SWEEP_STREAMS[:9], 129),
+    "sweep": decoding(SWEEP_STREAMS, 129),
+    "sweep-1k": decoding(SWEEP_STREAMS, 1025),
+}
