@@ -63,6 +63,20 @@ static int longest_that_fits(runner_capacity *capacity, int length, int page_lim
   return fits;
 }
 
+// Short sequences need as much of a window's pool as typical ones do, so it would fill first. Gives
+// it a window for each slot, as far as a small part of the memory goes, and returns what is left.
+static size_t favour_windows(runner_capacity *capacity, size_t spare_bytes) {
+  enum { SPARE_DIVISOR = 6 };
+  for (pool_shape *pool = capacity->pools; pool < capacity->pools + capacity->pool_count; pool++) {
+    if (!pool->window) continue;
+    size_t wanted = (size_t)capacity->slots * kv_pages_held(pool, capacity->context, 0);
+    size_t pages = MIN(wanted, spare_bytes / SPARE_DIVISOR / pool->page_bytes);
+    pool->page_count += (int)pages;
+    spare_bytes -= pages * pool->page_bytes;
+  }
+  return spare_bytes;
+}
+
 static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_limit) {
   int typical = MIN(capacity->context, TYPICAL_TOKENS);
   size_t sequence_bytes = 0;
@@ -96,6 +110,6 @@ status kv_plan(const model_description *model, const runner_options *options, si
                    wanted, capacity->context);
   }
   size_t least_bytes = fit_one_sequence(capacity, capacity->context, page_limit);
-  share_out(capacity, budget_bytes - least_bytes, page_limit);
+  share_out(capacity, favour_windows(capacity, budget_bytes - least_bytes), page_limit);
   return ok();
 }
