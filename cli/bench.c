@@ -108,9 +108,7 @@ static status run_bench(const settings *given) {
   if (given->url) return bench_url(given, given->url, NULL);
   if (given->server) return bench_server(given, given->server, NULL);
   settings asked = *given;
-  if (!settings_has(given, &given->max_streams)) {
-    asked.max_streams = MAX(asked.max_streams, asked.streams);
-  }
+  if (!asked.max_streams && asked.streams > LEAST_USUAL_STREAMS) asked.max_streams = asked.streams;
   loop *server_loop = loop_create();
   stack *loaded;
   status result =

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -170,9 +171,17 @@ static status serve_until_stopped(daemon_parts *self) {
   return ok();
 }
 
+// Each HTTP stream has a socket, and the usual soft limit is 1,024.
+static void allow_many_files(void) {
+  struct rlimit files;
+  getrlimit(RLIMIT_NOFILE, &files);
+  setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
 status daemon_run(const settings *asked, role *behind) {
   if (strcmp(asked->log_format, "json") == 0) log_use_json();
   catch_signals();
+  allow_many_files();
   daemon_parts self = {
       .asked = asked, .role = behind, .gate.base = {.loop = loop_create(), .start = pass_gate}};
   status result = serve_until_stopped(&self);

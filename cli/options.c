@@ -157,8 +157,10 @@ static const option_spec specs[] = {
 
     {OPTIONS_BATCHING, "kv-tokens", "N", AT(kv_tokens), read_positive, NULL,
      "the most tokens in KV memory (default: what fits)"},
-    {OPTIONS_BATCHING, "max-streams", "N", AT(max_streams), read_positive, "256",
-     "calls that run at once"},
+    {OPTIONS_BATCHING, "max-streams", "N", AT(max_streams), read_positive, NULL,
+     "calls that run at once (default: 256 to 2048, by the device's memory)"},
+    {OPTIONS_BATCHING, "token-gap", "SECONDS", AT(token_gap), read_seconds, "0.04",
+     "how long prompts may make a batch that has streams; 0: any time"},
     {OPTIONS_BATCHING, "max-queue", "N", AT(max_queue), read_count, "1024",
      "further calls that may wait"},
 };

@@ -37,6 +37,7 @@ typedef struct {
 
   int kv_tokens;
   int max_streams;
+  double token_gap;
   int max_queue;
 
   const char *listen;

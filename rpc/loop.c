@@ -46,6 +46,7 @@ static void run_posted(evutil_socket_t socket, short events, void *context) {
 
 static void *run_thread(void *context) {
   loop *self = context;
+  pthread_setname_np(pthread_self(), "loop");
   event_base_loop(self->base, EVLOOP_NO_EXIT_ON_EMPTY);
   return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include <grpc/byte_buffer_reader.h>
 #include <openssl/crypto.h>
+#include <pthread.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -22,6 +23,7 @@ __attribute__((constructor)) static void prepare_libraries(void) {
 
 static void poll_queue(void *context) {
   wire *self = context;
+  pthread_setname_np(pthread_self(), "grpc poller");
   for (;;) {
     grpc_event event =
         grpc_completion_queue_next(self->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);

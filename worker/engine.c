@@ -38,6 +38,7 @@ typedef struct {
   scheduler *scheduler;
   job_list jobs;
   status health;
+  double step_began_at;  // when the device could start on the oldest step under way
 } engine;
 
 // ---- On the loop
@@ -206,8 +207,10 @@ static void collect_step(engine *self) {
     lose_backend(self, &result);
     return;
   }
+  double seconds = clock_seconds() - self->step_began_at;
+  self->step_began_at += seconds;
   const sequence_report *reports;
-  int count = scheduler_complete(self->scheduler, outputs, &reports);
+  int count = scheduler_complete(self->scheduler, outputs, seconds, &reports);
   for (int i = 0; i < count; i++) deliver(self, &reports[i]);
 }
 
@@ -224,7 +227,9 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
 
 static void *run(void *context) {
   engine *self = context;
+  pthread_setname_np(pthread_self(), "engine");
   for (bool busy = false; take_news(self, !busy) || busy;) {
+    if (!busy) self->step_began_at = clock_seconds();
     submit_steps(self);
     scheduler_stats stats = scheduler_get_stats(self->scheduler);
     publish_stats(self, &stats);
@@ -268,7 +273,9 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
                              .max_queue = options->max_queue,
                              .cache_tokens = cache_tokens(capacity)};
   self->runner = model_runner;
-  self->scheduler = scheduler_create(capacity, options->end_tokens, options->end_token_count);
+  self->scheduler = scheduler_create(
+      capacity,
+      &(scheduler_options){options->end_tokens, options->end_token_count, options->gap_seconds});
   self->guides =
       guide_maker_create(&(guide_options){options->text_files, options->vocabulary_size,
                                           options->end_tokens, options->end_token_count});

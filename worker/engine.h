@@ -13,6 +13,7 @@ typedef struct {
   int end_token_count;
   int max_queue;  // calls that may wait beyond the runner's slots; more get RESOURCE_EXHAUSTED
   double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
+  double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;
   // For grammars. The files are optional, and must outlive the engine.
   const named_files *text_files;

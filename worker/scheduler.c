@@ -4,10 +4,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "worker/pace.h"
 #include "worker/sequence.h"
-
-// Streams wait for the whole of each step, so beside them prompts get only a part of one.
-enum { PROMPT_SHARE_DIVISOR = 4 };
 
 // A sequence's part in a step under way.
 typedef struct {
@@ -17,14 +15,18 @@ typedef struct {
   int output_stride;  // each is followed by the likeliest tokens
 } step_part;
 
-typedef ARRAY(step_part) step_record;
+typedef struct {
+  ARRAY(step_part) parts;
+  step_work work;
+} step_record;
+
 typedef TAILQ_HEAD(sequence_list, sequence) sequence_list;
 
 struct scheduler {
   kv_cache cache;
   const runner_capacity *capacity;
-  const int32_t *end_tokens;
-  int end_token_count;
+  scheduler_options options;
+  pace pace;
 
   sequence_list waiting;  // in the order in which they will start
   sequence_list running;  // oldest first
@@ -41,13 +43,12 @@ struct scheduler {
   ARRAY(sequence_report) reports;
 };
 
-scheduler *scheduler_create(const runner_capacity *capacity, const int32_t *end_tokens,
-                            int end_token_count) {
+scheduler *scheduler_create(const runner_capacity *capacity, const scheduler_options *options) {
   scheduler *self = NEW(scheduler);
   kv_cache_init(&self->cache, capacity);
   self->capacity = &self->cache.capacity;
-  self->end_tokens = end_tokens;
-  self->end_token_count = end_token_count;
+  self->options = *options;
+  pace_init(&self->pace, options->gap_seconds);
   TAILQ_INIT(&self->waiting);
   TAILQ_INIT(&self->running);
   for (int slot = capacity->slots - 1; slot >= 0; slot--) ARRAY_PUSH(&self->free_slots, slot);
@@ -61,7 +62,7 @@ void scheduler_destroy(scheduler *self) {
     next = TAILQ_NEXT(each, link);
     sequence_destroy(each);
   }
-  for (int i = 0; i < self->capacity->queue_depth; i++) free(self->records[i].items);
+  for (int i = 0; i < self->capacity->queue_depth; i++) free(self->records[i].parts.items);
   kv_cache_deinit(&self->cache);
   free(self->records);
   free(self->free_slots.items);
@@ -169,25 +170,22 @@ static sequence *find_stalled(const scheduler *self) {
   return NULL;
 }
 
-// The tokens that the next step has for prompts.
-static int prompt_budget(const scheduler *self) {
-  int streams = 0;
-  sequence *each;
-  TAILQ_FOREACH(each, &self->running, link) streams += sequence_tokens_ready(each) == 1;
-  int whole = self->capacity->step_tokens;
-  return streams ? MIN(whole - streams, DIVIDE_UP(whole, PROMPT_SHARE_DIVISOR)) : whole;
+static prompt_budget budget_for_prompts(const scheduler *self) {
+  step_work streams = {0};
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (sequence_tokens_ready(each) == 1) step_work_add(&streams, each->queued, 1);
+  }
+  return pace_budget(&self->pace, &streams, self->capacity->step_tokens);
 }
 
 // Sizes each running sequence's chunk and finds pages for it. Returns false if they run out.
-static bool size_chunks(scheduler *self, int *budget) {
-  *budget = prompt_budget(self);
+static bool size_chunks(scheduler *self, prompt_budget *budget) {
+  *budget = budget_for_prompts(self);
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     each->chunk = sequence_tokens_ready(each);
-    if (each->chunk > 1) {
-      each->chunk = MIN(each->chunk, *budget);
-      *budget -= each->chunk;
-    }
+    if (each->chunk > 1) each->chunk = pace_spend(&self->pace, budget, each->queued, each->chunk);
     if (!kv_cache_extend(&self->cache, &each->table, each->queued + each->chunk)) return false;
   }
   return true;
@@ -209,14 +207,13 @@ static bool make_room(scheduler *self, const sequence *next) {
 }
 
 // With budget left, every earlier prompt has all its pages, so none is promised twice.
-static void start_waiting(scheduler *self, int budget) {
-  for (sequence *next = TAILQ_FIRST(&self->waiting), *after; next && budget > 0; next = after) {
+static void start_waiting(scheduler *self, prompt_budget budget) {
+  for (sequence *next = TAILQ_FIRST(&self->waiting), *after; next && budget.tokens; next = after) {
     after = TAILQ_NEXT(next, link);
     if (next->paused) continue;
     if (!make_room(self, next)) return;
     start(self, next);
-    next->chunk = MIN(sequence_tokens_ready(next), budget);
-    budget -= next->chunk;
+    next->chunk = pace_spend(&self->pace, &budget, next->queued, sequence_tokens_ready(next));
     bool extended = kv_cache_extend(&self->cache, &next->table, next->queued + next->chunk);
     assert(extended);
   }
@@ -225,13 +222,16 @@ static void start_waiting(scheduler *self, int budget) {
 static const step_plan *queue_chunks(scheduler *self) {
   int turn = (self->oldest_record + self->stats.steps_under_way) % self->capacity->queue_depth;
   step_record *record = &self->records[turn];
-  record->count = self->rows.count = 0;
+  record->parts.count = self->rows.count = 0;
+  record->work = (step_work){0};
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (each->chunk == 0) continue;
     step_sequence row = sequence_queue_chunk(each);
     ARRAY_PUSH(&self->rows, row);
-    ARRAY_PUSH(record, (step_part){each, row.token_count, row.output_count, 1 + row.top_count});
+    ARRAY_PUSH(&record->parts,
+               (step_part){each, row.token_count, row.output_count, 1 + row.top_count});
+    step_work_add(&record->work, row.position, row.token_count);
     if (row.masked && row.output_count) {
       ARRAY_PUSH(&self->tables, (slot_table){each->slot, .mask = each->mask});
     }
@@ -250,10 +250,19 @@ static const step_plan *queue_chunks(scheduler *self) {
   return &self->plan;
 }
 
+// A step planned now would leave such a stream out, and so halve its speed.
+static bool awaits_mask(const scheduler *self) {
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (sequence_awaits_mask(each)) return true;
+  }
+  return false;
+}
+
 const step_plan *scheduler_plan(scheduler *self) {
-  if (self->stats.steps_under_way == self->capacity->queue_depth) return NULL;
+  if (self->stats.steps_under_way == self->capacity->queue_depth || awaits_mask(self)) return NULL;
   self->histories.count = self->tables.count = self->started.count = 0;
-  int budget;
+  prompt_budget budget;
   while (!size_chunks(self, &budget)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
     if (self->stats.steps_under_way > 0) return NULL;
@@ -268,8 +277,8 @@ const step_plan *scheduler_plan(scheduler *self) {
 // ---- The end of a step
 
 static bool is_end_token(const scheduler *self, int32_t token) {
-  for (int i = 0; i < self->end_token_count; i++) {
-    if (self->end_tokens[i] == token) return true;
+  for (int i = 0; i < self->options.end_token_count; i++) {
+    if (self->options.end_tokens[i] == token) return true;
   }
   return false;
 }
@@ -304,16 +313,18 @@ static void complete_part(scheduler *self, const step_part *part, const step_out
   retire_if_done(self, member);
 }
 
-int scheduler_complete(scheduler *self, const step_output *outputs,
+int scheduler_complete(scheduler *self, const step_output *outputs, double seconds,
                        const sequence_report **reports) {
   assert(self->stats.steps_under_way > 0);
   const step_record *record = &self->records[self->oldest_record];
   self->oldest_record = (self->oldest_record + 1) % self->capacity->queue_depth;
   self->stats.steps_under_way--;
   self->reports.count = 0;
-  for (size_t i = 0; i < record->count; i++) {
-    complete_part(self, &record->items[i], outputs);
-    outputs += record->items[i].output_count * record->items[i].output_stride;
+  pace_learn(&self->pace, &record->work, seconds);
+  for (size_t i = 0; i < record->parts.count; i++) {
+    const step_part *part = &record->parts.items[i];
+    complete_part(self, part, outputs);
+    outputs += part->output_count * part->output_stride;
   }
   *reports = self->reports.items;
   return self->reports.count;

@@ -1,9 +1,10 @@
 // Decides what each step computes. A pure state machine: no clock, thread or device.
 //
 // Requests start in the order of their arrival, when there is a slot and pages for their prompt.
-// Each step takes one token from every stream, then as much of the oldest prompts as fits. When
-// pages run out, the newest sequence gives up its own and waits at the head of the queue; it later
-// resumes from what is still cached. A paused sequence is the first to give way.
+// Each step takes one token from every stream, then as much of the oldest prompts as there is time
+// for (pace.h). When pages run out, the newest sequence gives up its own and waits at the head of
+// the queue; it later resumes from what is still cached. A paused sequence is the first to give
+// way.
 //
 // A step is planned before those ahead of it have ended. Pages and slots are published or reused
 // only once every step that touches them has.
@@ -28,7 +29,7 @@ typedef struct {
   bool ignores_logprobs;
   int top_count;  // as in a step
   // Both are optional, and are read until its last report. The owner brings the mask up to date on
-  // each report, so such a sequence is in one step at a time.
+  // each report, so no step is planned while one that samples under a mask is under way.
   const token_bias *biases;
   int bias_count;
   const uint32_t *mask;
@@ -85,9 +86,13 @@ typedef struct {
   uint64_t preemptions;
 } scheduler_stats;
 
-// `end_tokens` must outlive the scheduler.
-scheduler *scheduler_create(const runner_capacity *capacity, const int32_t *end_tokens,
-                            int end_token_count);
+typedef struct {
+  const int32_t *end_tokens;  // must outlive the scheduler
+  int end_token_count;
+  double gap_seconds;  // the time that prompts may stretch a step with streams to; 0: any
+} scheduler_options;
+
+scheduler *scheduler_create(const runner_capacity *capacity, const scheduler_options *options);
 void scheduler_destroy(scheduler *self);
 
 // Copies what it needs of the request.
@@ -103,9 +108,9 @@ void scheduler_pause(sequence *target, bool paused);
 // until a step ends or a sequence changes.
 const step_plan *scheduler_plan(scheduler *self);
 
-// The oldest step has ended with these outputs. Returns the number of reports, which point into
-// `outputs` and last until the next step ends.
-int scheduler_complete(scheduler *self, const step_output *outputs,
+// The oldest step has ended with these outputs, after `seconds` on the device. Returns the number
+// of reports, which point into `outputs` and last until the next step ends.
+int scheduler_complete(scheduler *self, const step_output *outputs, double seconds,
                        const sequence_report **reports);
 
 scheduler_stats scheduler_get_stats(const scheduler *self);

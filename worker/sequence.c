@@ -40,7 +40,11 @@ void sequence_destroy(sequence *self) {
 
 int sequence_tokens_ready(const sequence *self) {
   if (!self->owner || self->paused || self->queued == self->end) return 0;
-  return MAX(self->length - self->queued, self->mask ? 0 : 1);
+  return MAX(self->length - self->queued, 1);
+}
+
+bool sequence_awaits_mask(const sequence *self) {
+  return self->mask && self->queued >= self->length && sequence_tokens_ready(self);
 }
 
 int sequence_cache_limit(const sequence *self) {

@@ -47,6 +47,9 @@ void sequence_destroy(sequence *self);
 // The most tokens that it could bring to the next step.
 int sequence_tokens_ready(const sequence *self);
 
+// Whether its next sample needs a mask that depends on a step under way.
+bool sequence_awaits_mask(const sequence *self);
+
 // The most tokens that it may take from the cache: the rest give outputs that it needs.
 int sequence_cache_limit(const sequence *self);
 

@@ -94,6 +94,27 @@ def test_preempted_streams_give_the_same_tokens(model):
         server.wait_until_idle()
 
 
+def test_batches_hits_and_cuts_give_the_same_tokens(model):
+    """The window is 48 tokens: a cut to 390 is in mid-page, and one to 70 far beyond it."""
+    prompt, lengths = random_ids(400, 7), [70, 96, 390, 400]
+    rules = {"sampling": {"seed": 3, "repetition_penalty": 1.2}, "max_tokens": 24}
+    alone = []
+    for length in lengths:
+        with Server(model) as fresh:
+            alone.append(fresh.decode(prompt=ids(prompt[:length]), **rules).tokens)
+
+    with Server(model, "--step-tokens", 50) as server:
+        requests = [{"prompt": ids(prompt[:n]), "ignore_eos": True, **rules} for n in lengths]
+        batched = [server.api.Decode(**request) for request in requests]
+        for stream, expected in zip(batched, alone, strict=True):
+            assert_same_tokens(Completion(stream).tokens, expected)
+        key = server.api.Prefill(prompt=ids(prompt)).session_id
+        for length, expected in reversed(list(zip(lengths, alone, strict=True))):
+            cut = server.decode(session_id=key, offset=length, **rules)
+            assert cut.last.usage.cached_tokens == (length - 1) // 32 * 32
+            assert_same_tokens(cut.tokens, expected)
+
+
 def test_sigterm_lets_streams_finish(model):
     with Server(model, "--drain-timeout", PATIENCE) as server:
         stream = server.unread_stream(max_tokens=BEYOND_BUFFERS)

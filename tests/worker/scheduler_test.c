@@ -17,7 +17,7 @@ static void begin(runner_capacity capacity) {
   static const int32_t end_token = END_TOKEN;
   if (subject) scheduler_destroy(subject);
   capacity.context = TOKEN_LIMIT;
-  subject = scheduler_create(&capacity, &end_token, 1);
+  subject = scheduler_create(&capacity, &(scheduler_options){&end_token, 1, .gap_seconds = 0});
 }
 
 static runner_capacity plain(int slots, int step_tokens, int queue_depth, int pages) {
@@ -71,7 +71,7 @@ static int end_step_with(int32_t first_token) {
   static step_output outputs[TOKEN_LIMIT];
   for (int i = 0; i < 128; i++) outputs[i].token = i ? SAMPLED : first_token;
   const sequence_report *reports;
-  int count = scheduler_complete(subject, outputs, &reports);
+  int count = scheduler_complete(subject, outputs, 1, &reports);
   for (int i = 0; i < count; i++) {
     int who = (char *)reports[i].owner - names;
     cached_tokens[who] = reports[i].cached_tokens;
@@ -97,18 +97,30 @@ static double usage(void) {
   return scheduler_get_stats(subject).kv_usage;
 }
 
-TEST(prompts_take_smaller_chunks_beside_a_stream) {
+TEST(prompts_take_what_streams_leave_of_a_step) {
   begin(plain(4, 64, 1, 100));
   ADD('a', 1, 100, .max_tokens = 3);
   RUNS("a0+64");
   ADD('b', 2, 150);
   RUNS("a64+36>1 b0+28");
-  RUNS("a100+1>1 b28+16");
-  RUNS("a101+1>1 b44+16");
-  RUNS("b60+64");
-  RUNS("b124+26");
+  RUNS("a100+1>1 b28+63");
+  RUNS("a101+1>1 b91+59");
   QUEUES("");
   assert_true(outcomes[0] == OUTCOME_LENGTH && outcomes[1] == OUTCOME_LENGTH && usage() == 0);
+}
+
+TEST(a_masked_stream_is_in_every_step) {
+  begin(plain(2, 64, 2, 10));
+  ADD('a', 1, 10, .max_tokens = 9);
+  ADD('b', 2, 100, .max_tokens = 3, .mask = &(uint32_t){1});
+  QUEUES("a0+10>1 b0+54");
+  QUEUES("a10+1*>1 b54+46>1");
+  end_step_with(SAMPLED);
+  RUNS("");
+  QUEUES("a11+1>1 b100+1>1");
+  RUNS("");
+  QUEUES("a12+1>1 b101+1>1");
+  QUEUES("a13+1*>1");
 }
 
 TEST(a_step_queued_past_the_end_token_is_dropped) {
@@ -224,7 +236,8 @@ TEST(a_cut_resumes_from_the_latest_snapshot) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(prompts_take_smaller_chunks_beside_a_stream),
+      cmocka_unit_test(prompts_take_what_streams_leave_of_a_step),
+      cmocka_unit_test(a_masked_stream_is_in_every_step),
       cmocka_unit_test(a_step_queued_past_the_end_token_is_dropped),
       cmocka_unit_test(a_cancel_frees_pages_once_its_steps_end),
       cmocka_unit_test(a_failed_token_ends_one_stream),

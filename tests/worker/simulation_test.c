@@ -20,6 +20,7 @@ typedef struct {
   int expected_count;
   sequence_outcome expected_outcome;
   int received;
+  uint32_t mask;  // stands for a grammar's: the number of tokens received
 } client;
 
 static struct {
@@ -32,9 +33,7 @@ static struct {
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
-static struct {
-  uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1];
-} seen;
+static struct { uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1]; } seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
 static uint64_t prefix_digest(uint64_t seed, int length) {
@@ -65,7 +64,7 @@ static void expect(client *self, step_output output, bool ends) {
 
 static void work_out_outputs(client *self) {
   const sequence_request *request = &self->request;
-  self->expected_count = self->received = 0;
+  self->expected_count = self->received = self->mask = 0;
   self->expected_outcome = OUTCOME_LENGTH;
   for (int at = request->score_from; at > 0 && at < request->token_count; at++) {
     expect(self, fake_score(self->digests[at], self->tokens[at]), false);
@@ -104,6 +103,7 @@ static void arrive(client *self) {
       .sampling = {.seed = ++world.requests * CLIENTS + (self - world.clients),
                    .repetition_penalty = 1 + below(2)},
       .ignore_eos = below(2),
+      .mask = generates && !below(8) ? &self->mask : NULL,
   };
   work_out_outputs(self);
   self->paused = false;
@@ -116,7 +116,7 @@ static void receive(const sequence_report *report) {
   assert_true(self->received + report->output_count <= self->expected_count);
   assert_memory_equal(report->outputs, self->expected + self->received,
                       report->output_count * sizeof(step_output));
-  self->received += report->output_count;
+  self->mask = self->received += report->output_count;
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.token_count);
   if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
   if (report->outcome == OUTCOME_RUNNING) return;
@@ -126,16 +126,31 @@ static void receive(const sequence_report *report) {
   self->live = NULL;
 }
 
+static void check_masks(const step_plan *plan) {
+  const slot_table *table = plan->tables;
+  for (int i = 0; i < plan->step.sequence_count; i++) {
+    const step_sequence *row = &plan->step.sequences[i];
+    if (!row->masked || !row->output_count) continue;
+    int prompt_tokens = world.clients[row->sampling.seed % CLIENTS].request.token_count;
+    assert_true(table < plan->tables + plan->table_count && table->slot == row->slot);
+    assert_int_equal(*table++->mask, row->position + row->token_count - prompt_tokens);
+  }
+}
+
 static bool submit_step(void) {
   const step_plan *plan = scheduler_plan(world.scheduler);
-  if (plan) fake_runner_submit(world.runner, plan);
-  return plan;
+  if (!plan) return false;
+  check_masks(plan);
+  fake_runner_submit(world.runner, plan);
+  return true;
 }
 
 static bool end_step(void) {
   if (scheduler_get_stats(world.scheduler).steps_under_way == 0) return false;
   const sequence_report *reports;
-  int count = scheduler_complete(world.scheduler, fake_runner_collect(world.runner), &reports);
+  double seconds = 1e-6 * (1 << below(20));
+  int count =
+      scheduler_complete(world.scheduler, fake_runner_collect(world.runner), seconds, &reports);
   for (int i = 0; i < count; i++) receive(&reports[i]);
   return true;
 }
@@ -197,7 +212,8 @@ static void run_world(uint64_t seed) {
   memset(&world, 0, sizeof world);
   world.random = seed;
   world.capacity = random_capacity();
-  world.scheduler = scheduler_create(&world.capacity, &end_token, 1);
+  world.scheduler =
+      scheduler_create(&world.capacity, &(scheduler_options){&end_token, 1, 0.01 * below(3)});
   world.runner = fake_runner_create(&world.capacity, prefix_digest);
   for (int event = 0; event < EVENTS;) {
     int choice = below(8);

@@ -1,0 +1,67 @@
+// Linked into a copy of `sheaf`, this turns the CPU backend into a GPU that costs the host nothing:
+// it computes no step, samples at random, and takes as long as a fast GPU would.
+#include <math.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "model/backend.h"
+#include "model/formulas.h"
+
+static const double STEP_SECONDS = 1.08e-3, TOKEN_SECONDS = 18.5e-6;
+
+static double busy_until, marks[MARK_LIMIT];
+
+static void begin_step(backend *device, const embed_op *op) {
+  (void)device;
+  busy_until = fmax(busy_until, clock_seconds());
+  busy_until += STEP_SECONDS + TOKEN_SECONDS * op->batch->token_count;
+}
+
+static void sample_any(backend *device, const sample_op *op) {
+  (void)device;
+  for (const batch_output *row = op->outputs; row < op->outputs + op->rows; row++) {
+    int32_t token = (int32_t)(scramble(row->sampling.seed + row->position) % op->vocabulary);
+    op->results[row->result] = (step_output){token, 0};
+  }
+}
+
+static void set_mark(backend *device, int mark) {
+  (void)device;
+  marks[mark] = busy_until;
+}
+
+static status await_mark(backend *device, int mark) {
+  (void)device;
+  struct timespec until = {(time_t)marks[mark], (long)(1e9 * fmod(marks[mark], 1))};
+  clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+  return ok();
+}
+
+#define SKIP(name)                                                \
+  static void skip_##name(backend *device, const name##_op *op) { \
+    (void)device, (void)op;                                       \
+  }
+SKIP(join)
+SKIP(route)
+SKIP(linear)
+SKIP(attend)
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
+backend *__real_cpu_backend_create_among(int sharers);
+backend *__wrap_cpu_backend_create_among(int sharers);
+
+backend *__wrap_cpu_backend_create_among(int sharers) {
+  backend *device = __real_cpu_backend_create_among(sharers);
+  device->queue_depth = 2;
+  device->step_tokens = 8192;
+  device->embed = begin_step;
+  device->join = skip_join;
+  device->route = skip_route;
+  device->linear = skip_linear;
+  device->attend = skip_attend;
+  device->sample = sample_any;
+  device->mark = set_mark;
+  device->wait = await_mark;
+  return device;
+}
+// NOLINTEND(bugprone-reserved-identifier)

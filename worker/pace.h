@@ -1,0 +1,47 @@
+// How much of the prompts a step may carry, so that the streams in it still get tokens on time.
+//
+// A step's time is taken to be a sum of a few kinds of work, each at its own price. The prices are
+// learnt from the times of the steps that have run, so they suit any model and device. Pure
+// arithmetic: the caller reads the clock.
+#pragma once
+
+enum {
+  WORK_STEP,           // 1
+  WORK_STREAMS,        // sequences that bring one token
+  WORK_STREAM_KEYS,    // the positions that those see
+  WORK_ANY_PROMPT,     // 1 or 0: a first chunk has most of the experts read, however short it is
+  WORK_PROMPT_TOKENS,  // of the other sequences
+  WORK_PROMPT_KEYS,
+  WORK_KINDS,
+};
+
+// Zeroed, it is that of no step.
+typedef struct {
+  double amounts[WORK_KINDS];
+} step_work;
+
+void step_work_add(step_work *self, int position, int token_count);
+
+typedef struct {
+  double gap_seconds;
+  double prices[WORK_KINDS];             // in seconds
+  double doubt[WORK_KINDS][WORK_KINDS];  // the covariance of their logarithms
+} pace;
+
+// Steps with streams are to take `gap_seconds`; 0 sets no limit.
+void pace_init(pace *self, double gap_seconds);
+
+void pace_learn(pace *self, const step_work *work, double seconds);
+
+// What a step has left for prompts. It is spent once `tokens` is 0.
+typedef struct {
+  int tokens;
+  double seconds;
+} prompt_budget;
+
+// However slow its streams are, a step has time for some of a prompt.
+prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens);
+
+// Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. That
+// is at least 1 unless the budget was spent, and if it is not all of them, the budget now is.
+int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted);
