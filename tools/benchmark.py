@@ -6,7 +6,6 @@ Each figure is printed as a line of JSON as soon as it is known, and in short on
 import argparse
 import json
 import shutil
-import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ import grpc
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from tools.arguments import program, user_path
+from tools.arguments import program, serving_parser, user_path
 from tools.measure import references
 from tools.measure.loads import DEFAULT_MAX_STREAMS, LOADS, Client, ask_cards, output_of
 from tools.measure.server import Server
@@ -125,19 +124,16 @@ def choice(text: str) -> tuple[str, list[str]]:
 
 
 def main() -> None:
-    lists = f"Models: {', '.join(MODELS)}. Loads: {', '.join(LOADS)}."
-    parser = argparse.ArgumentParser(description=__doc__, epilog=lists)
+    parser = serving_parser(__doc__)
+    parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join(LOADS)}."
     parser.add_argument("folder", type=user_path, help="where checkpoints are found, or written")
     parser.add_argument("choices", nargs="*", type=choice, metavar="MODEL[:LOAD,...]")
-    parser.add_argument("--sheaf", type=program, required=True, help="the sheaf program")
     parser.add_argument("--floor", type=program, help="that of //tools/gpu:floor")
     parser.add_argument("--ceiling", type=program, help="that of //tools/gpu:ceiling")
     parser.add_argument("--llama", type=user_path, help="a folder with llama.cpp's benchmarks")
-    parser.add_argument("--serve", default="", metavar="OPTIONS", help="for sheaf serve")
     parser.add_argument("--discard", action="store_true", help="delete what this run writes")
     parser.add_argument("--tiny", action="store_true", help="rehearse with tiny models and loads")
     benchmark = Benchmark(parser.parse_intermixed_args())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     benchmark.run()
     if benchmark.failed:
         sys.exit("a measurement failed")

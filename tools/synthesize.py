@@ -2,7 +2,7 @@
 
 The weights are sized so that the model works as hard as a trained one: tokens spread over the
 experts, attention scores have a deviation of 1 to 3 and logits near 3, and every tensor moves the
-result. There is no tokenizer.
+result.
 """
 
 import argparse
@@ -13,7 +13,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import user_path
+from tools.synthetic.gguf import GgufDecoder
 from tools.synthetic.models import MODELS, write_model
+from tools.synthetic.tokenizer import write_tokenizer
 
 
 def main() -> None:
@@ -22,6 +24,7 @@ def main() -> None:
     parser.add_argument("path", type=user_path, help="a new GGUF file, or a new or empty folder")
     parser.add_argument("--layers", type=int, help="in place of the model's own number")
     parser.add_argument("--tiny", action="store_true", help="a shape of a few megabytes")
+    parser.add_argument("--tokenizer", action="store_true", help="add one, with a chat template")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     model = MODELS[options.model].tiny() if options.tiny else MODELS[options.model]
@@ -29,10 +32,14 @@ def main() -> None:
         model = replace(model, num_hidden_layers=options.layers)
     if model.num_hidden_layers < 1 or options.seed < 0:
         parser.error("--layers must be positive, and --seed not negative")
+    if options.tokenizer and isinstance(model, GgufDecoder):
+        parser.error("--tokenizer is not for GGUF files")
     try:
         if options.path.is_file() or any(options.path.glob("*")):
             parser.error(f"{options.path} is taken")
         write_model(options.path, model, options.seed)
+        if options.tokenizer:
+            write_tokenizer(options.path, model.vocab_size, chat=True)
     except OSError as error:
         parser.exit(1, f"cannot write {options.path}: {error}\n")
 

@@ -88,7 +88,12 @@ class FolderDecoder(Decoder):
     def side_files(self) -> dict[str, Json]:
         sizes = {key: value for key, value in vars(self).items() if value}
         dtype = {"BF16": "bfloat16", "F16": "float16"}[self.dtype]
-        common = {"hidden_act": "silu", "tie_word_embeddings": False, "torch_dtype": dtype}
+        common = {
+            "eos_token_id": 1,
+            "hidden_act": "silu",
+            "tie_word_embeddings": False,
+            "torch_dtype": dtype,
+        }
         return {"config.json": sizes | common | self.settings()}
 
     def norm(self, module: str, length: int) -> Tensor:

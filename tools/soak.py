@@ -1,0 +1,149 @@
+"""Loads a server with calls of mixed lengths and cancels, and checks that it holds on to nothing.
+
+It passes if no call fails, every page and session is free after each round, memory has stopped
+growing by the middle round, and the server exits well and gives the GPU's memory back.
+"""
+
+import argparse
+import random
+import re
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+
+sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
+
+from tools.arguments import positive, served_model_parser
+from tools.measure.loads import gpu_memory_mib
+from tools.measure.server import Server, wait_for
+from tools.measure.stub import ids
+from tools.synthetic.tensors import Json
+
+ROUNDS = 5
+LONGEST_PROMPT, LONGEST_REPLY = 16384, 512
+SLACK_MIB = 32  # allocators keep some of what is freed, and a rare batch size records a graph
+SAMPLINGS = [
+    {},
+    {"temperature": 0},
+    {"temperature": 0.7, "top_k": 64, "top_p": 0.95},
+    {"temperature": 1, "top_k": 0, "top_p": 0.9, "repetition_penalty": 1.1},
+]
+
+
+class Caller:
+    def __init__(self, server: Server, seed: int, shrink: int) -> None:
+        self.api = server.api
+        self.random = random.Random(seed)
+        self.shrink = shrink
+        (self.model,) = self.api.ListModels().models
+
+    def length(self, most: int) -> int:
+        """Each doubling is as likely as the next, and five fit the context."""
+        return round(
+            min(most / self.shrink + 1, self.model.context_length / 5) ** self.random.random()
+        )
+
+    def prompt(self) -> Json:
+        tokens = range(self.model.vocabulary_size)
+        return ids(self.random.choices(tokens, k=self.length(LONGEST_PROMPT)))
+
+    def decode(self, max_tokens: int, **fields: Any) -> Any:
+        sampling, logprobs = self.random.choice(SAMPLINGS), self.random.random() < 0.1
+        fields |= {"prompt": self.prompt(), "sampling": sampling, "logprobs": logprobs}
+        return self.api.Decode(max_tokens=max_tokens, ignore_eos=True, **fields)
+
+    def complete(self, **fields: Any) -> None:
+        asked = self.length(LONGEST_REPLY)
+        given = sum(len(reply.tokens) for reply in self.decode(asked, **fields))
+        if given != asked:
+            raise ConnectionError(f"a call gave {given} tokens, not {asked}")
+
+    def cancel_early(self) -> None:
+        stream = self.decode(LONGEST_REPLY)
+        time.sleep(self.random.uniform(0, 0.05))
+        stream.cancel()
+
+    def cancel_midway(self) -> None:
+        stream = self.decode(2 * LONGEST_REPLY)
+        list(islice(stream, self.length(LONGEST_REPLY)))
+        stream.cancel()
+
+    def converse(self) -> None:
+        session = self.api.Prefill(prompt=self.prompt())
+        for offset in session.length, self.random.randint(0, session.length):
+            self.complete(session_id=session.session_id, offset=offset)
+        self.api.Release(session_id=session.session_id)
+
+    def run(self, until: float) -> Counter[str]:
+        actions = [self.complete, self.cancel_early, self.cancel_midway, self.converse]
+        done: Counter[str] = Counter()
+        while not done or time.monotonic() < until:
+            (action,) = self.random.choices(actions, [4, 1, 2, 2])
+            action()
+            done[action.__name__] += 1
+        return done
+
+
+class Memory(NamedTuple):
+    host_mib: int
+    gpu_mib: int
+
+
+def memory_at_rest(server: Server) -> Memory:
+    server.wait_until_idle()
+    wait_for(lambda: not server.metric("grpc_calls_open") and not server.metric("sessions"))
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    (host_kib,) = re.findall(r"RssAnon:\s+(\d+)", status)
+    return Memory(int(host_kib) // 1024, gpu_memory_mib())
+
+
+def run_rounds(server: Server, options: argparse.Namespace) -> list[Memory]:
+    callers = [Caller(server, seed, options.shrink) for seed in range(options.callers)]
+    memories = []
+    end = time.monotonic() + options.seconds
+    with ThreadPoolExecutor(len(callers)) as threads:
+        for left in range(ROUNDS, 0, -1):
+            until = time.monotonic() + (end - time.monotonic()) / left
+            done = sum(threads.map(Caller.run, callers, [until] * len(callers)), Counter[str]())
+            memories.append(memory_at_rest(server))
+            print(f"{dict(sorted(done.items()))}, then idle with {memories[-1]}", flush=True)
+    totals = ["prompt_tokens", "cached_tokens", "generated_tokens", "preemptions"]
+    print(", ".join(f"{name} {server.metric(f'{name}_total'):.0f}" for name in totals))
+    return memories
+
+
+def soak(options: argparse.Namespace) -> list[str]:
+    """Returns what is wrong."""
+    before_mib = gpu_memory_mib()
+    with Server(options.sheaf, "serve", [options.model, *options.serve.split()]) as server:
+        memories = run_rounds(server, options)
+        faults = re.findall(r"^sheaf: error.*", server.log(), re.M)
+    for name, middle, last in zip(Memory._fields, memories[ROUNDS // 2], memories[-1], strict=True):
+        if last > middle + SLACK_MIB:
+            faults.append(f"{name} grew from {middle} to {last}")
+    if (kept_mib := gpu_memory_mib() - before_mib) > SLACK_MIB:
+        faults.append(f"{kept_mib} MiB of GPU memory outlast the server")
+    return faults
+
+
+def main() -> None:
+    parser = served_model_parser(__doc__)
+    parser.add_argument("--seconds", type=positive, default=300)
+    parser.add_argument("--callers", type=positive, default=64)
+    try:
+        faults = soak(parser.parse_args())
+    except (OSError, grpc.RpcError) as error:
+        faults = [str(error)]
+    if faults:
+        sys.exit("\n".join(faults))
+    print("passed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""Times each feature through gRPC, HTTP and the command line, to find the slow spots.
+
+Inputs are small, usual and ten times the usual, so a growth above 10 is faster than the input's.
+The model needs a tokenizer and a chat template.
+"""
+
+import argparse
+import json
+import resource
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import grpc
+
+sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
+
+from tools.arguments import served_model_parser
+from tools.measure.features import FEATURES, Request
+from tools.measure.loads import output_of
+from tools.measure.server import DIRECT, Server
+from tools.measure.stub import PATIENCE
+
+STREAMS = [20, 200, 2000]
+COLUMNS = "{:11}{:31}{:9}{:>9}{:>10}{:>12}{:>8}"
+
+Action = Callable[[], object]
+
+
+def over_grpc(server: Server, request: Request) -> None:
+    method, fields = request.grpc
+    reply = getattr(server.api, method)(**fields)
+    if isinstance(reply, Iterator):
+        list(reply)
+
+
+def over_http(server: Server, request: Request) -> None:
+    path, body = request.http
+    headers = {"Content-Type": "application/json"}
+    post = urllib.request.Request(f"http://{server.http}{path}", json.dumps(body).encode(), headers)
+    with DIRECT.open(post, timeout=PATIENCE) as reply:
+        if b'data: {"error"' in (events := reply.read()):
+            raise ConnectionError(events[-200:])
+
+
+def by_command(server: Server, request: Request) -> None:
+    output_of(server.program, *request.command.split(), "--server", server.address)
+
+
+def cpu_seconds(server: Server) -> float:
+    """Of the server, and of the commands that have ended."""
+    commands = resource.getrusage(resource.RUSAGE_CHILDREN)
+    clock = ~server.process.pid << 3 | 2  # as Linux's clock_getcpuclockid makes it
+    return time.clock_gettime(clock) + commands.ru_utime + commands.ru_stime
+
+
+class Sweep:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.clock: Callable[[], float] = time.monotonic
+        self.failed = False
+
+    def milliseconds(self, action: Action) -> float:
+        start = self.clock()
+        action()
+        return 1e3 * (self.clock() - start)
+
+    def row(self, name: str, sizes: str, interface: str, actions: list[Action]) -> None:
+        try:
+            times = [self.milliseconds(action) for action in actions]
+        except (OSError, grpc.RpcError) as error:
+            self.failed = True
+            print(f"{name} through {interface} failed: {error}", flush=True)
+            return
+        cells = [f"{value:.1f}" for value in (*times, times[2] / times[1])]
+        print(COLUMNS.format(name, sizes, interface, *cells), flush=True)
+
+    def wants(self, name: str) -> bool:
+        return not self.options.only or name in self.options.only
+
+    def shrunk(self, sizes: list[int]) -> list[int]:
+        small, usual = (max(size // self.options.shrink, 2) for size in sizes[:2])
+        return [small, usual, 10 * usual]
+
+    def features(self, server: Server) -> None:
+        interfaces = {"gRPC": over_grpc, "HTTP": over_http, "command": by_command}
+        for feature in (each for each in FEATURES if self.wants(each.name)):
+            sizes = [feature.small, feature.usual, 10 * feature.usual]
+            sizes = self.shrunk(sizes) if feature.runs_model else sizes
+            label = f"{', '.join(map(str, sizes))} {feature.unit}"
+            for name, send in interfaces.items():
+                requests = [feature.request(size) for size in sizes]
+                if send is not by_command or requests[0].command:
+                    self.row(
+                        feature.name, label, name, [partial(send, server, r) for r in requests]
+                    )
+
+    def streams(self, server: Server) -> None:
+        counts = self.shrunk(STREAMS)
+        label = f"{', '.join(map(str, counts))} calls, twice"  # the first time to warm up
+        targets = {"gRPC": f"--server {server.address}", "HTTP": f"--url http://{server.http}"}
+        for name, target in targets.items():
+            bench = f"bench {target} --prompt-tokens 4 --max-tokens 4"
+            commands = [f"{bench} --streams {n} --requests {n}".split() for n in counts]
+            actions: list[Action] = [partial(output_of, server.program, *c) for c in commands]
+            self.row("streams", label, name, actions)
+
+    def run(self) -> None:
+        sheaf, model, serve = self.options.sheaf, self.options.model, self.options.serve.split()
+        if self.wants("load"):
+            generate = partial(output_of, sheaf, "generate", model, "a", "--max-tokens", 1)
+            print(
+                f"load: a first token from the command line in {self.milliseconds(generate):.0f} ms"
+            )
+        with Server(sheaf, "serve", [model, "--max-queue", STREAMS[-1], *serve]) as server:
+            print(f"load: a server is ready in {1e3 * server.start_seconds:.0f} ms\n")
+            if self.options.cpu_time:
+                self.clock = partial(cpu_seconds, server)
+            print(
+                COLUMNS.format(
+                    "feature", "sizes", "through", "small ms", "usual ms", "tenfold ms", "growth"
+                )
+            )
+            self.features(server)
+            if self.wants("streams"):
+                self.streams(server)
+
+
+def main() -> None:
+    parser = served_model_parser(__doc__)
+    names = ["load", *(feature.name for feature in FEATURES), "streams"]
+    parser.add_argument(
+        "--only", nargs="+", choices=names, metavar="FEATURE", help=", ".join(names)
+    )
+    parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock's")
+    sweep = Sweep(parser.parse_args())
+    try:
+        sweep.run()
+    except OSError as error:
+        sys.exit(str(error))
+    if sweep.failed:
+        sys.exit("a request failed")
+
+
+if __name__ == "__main__":
+    main()
