@@ -1,6 +1,7 @@
 // The `sheaf` program: finds the subcommand, and turns its status into an exit code.
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -26,10 +27,19 @@ static void print_help(FILE *to) {
   fprintf(to, "\nExample:\n  sheaf serve %s\n", serve_command.example);
 }
 
+// Each HTTP stream is a connection, and a shell's usual soft limit is 1,024.
+static void allow_open_files(void) {
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 static status run_in_users_folder(const command *chosen, const settings *asked) {
   // `bazel run` starts a program among its runfiles.
   const char *folder = getenv("BUILD_WORKING_DIRECTORY");
   if (folder && chdir(folder) != 0) return failure_from_errno("cannot enter %s", folder);
+  allow_open_files();
   ranks_set_environment(asked);
   TRY(chosen->run(asked));
   if (fflush(stdout) != 0 || ferror(stdout)) {

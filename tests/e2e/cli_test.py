@@ -4,10 +4,11 @@ import json
 import math
 import re
 import shutil
+import subprocess
 
 import pytest
 
-from tests.e2e.harness import CONTEXT, EXACT, assert_same_tokens, ids, sheaf
+from tests.e2e.harness import BINARY, CONTEXT, EXACT, assert_same_tokens, environment, ids, sheaf
 
 COMMANDS = ["serve", "worker", "chat", "generate", "score", "bench", "inspect"]
 
@@ -154,6 +155,13 @@ def test_bench_brackets_the_highest_rate(model):
     met, missed = ([t["rate"] for t in found["trials"] if t["met"] == way] for way in (True, False))
     assert found["rate"] == max(met) < min(missed) <= 1.1 * max(met)
     assert not any(trial["cached_tokens"] for trial in found["trials"])
+
+
+def test_http_streams_may_outnumber_the_soft_limit_on_files(model):
+    load = "--over-http --streams 100 --requests 100 --prompt-tokens 2 --max-tokens 2 --json"
+    limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", BINARY, "bench", model]
+    printed = subprocess.check_output([*limited, *load.split()], env=environment())
+    assert json.loads(printed)["generated_tokens"] == 200
 
 
 def test_bench_refuses_what_it_cannot_measure(server):
