@@ -1,6 +1,7 @@
 """The measuring scripts run from end to end, on tiny models."""
 
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -8,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.e2e.harness import BINARY, environment
+from tools.measure.features import FEATURES
 from tools.measure.references import floor_stages
 from tools.synthetic.models import MODELS
 
@@ -48,6 +50,25 @@ def test_a_floor_has_the_bytes_that_a_step_reads():
     kv, output, router = 1024 * 2048 / 1e6, 4096 * 2048 * q4, 128 * 2048 * 4 / 1e6
     assert head == pytest.approx(151936 * 2048 * q6)
     assert stages == pytest.approx([qkv, kv, output, router, -2 * experts * q4, experts * mixed])
+
+
+@pytest.fixture(scope="module")
+def chatting(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chatting")
+    script("synthesize", "gemma-4-26b-nvfp4", folder, "--tiny", "--layers", 1, "--tokenizer")
+    return [folder, "--sheaf", BINARY, "--shrink", 100]
+
+
+def test_the_sweep_times_every_feature_through_both_apis(chatting):
+    table = script("sweep", *chatting, "--cpu-time")
+    for name in *(feature.name for feature in FEATURES), "streams":
+        assert re.search(rf"^{name} .* gRPC .*\d\n{name} .* HTTP .*\d$", table, re.M), table
+
+
+def test_the_soak_passes_until_a_call_fails(chatting):
+    brief = [*chatting, "--seconds", 1, "--callers", 8]
+    assert script("soak", *brief, "--serve=--kv-tokens 1024").endswith("passed\n")
+    script("soak", *brief, "--serve=--max-streams 1 --max-queue 0", code=1)
 
 
 def test_the_plot_has_a_point_for_each_steady_figure():
