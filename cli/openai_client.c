@@ -70,7 +70,8 @@ static void set_access(CURL *handle, const openai_options *options) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options->api_key);
   }
-  if (options->authority) curl_easy_setopt(handle, CURLOPT_CAINFO, options->authority);
+  const char *authority = options->authority ? options->authority : getenv("SSL_CERT_FILE");
+  if (authority) curl_easy_setopt(handle, CURLOPT_CAINFO, authority);
   curl_easy_setopt(handle, CURLOPT_SSLCERT, options->certificate);
   curl_easy_setopt(handle, CURLOPT_SSLKEY, options->private_key);
 }

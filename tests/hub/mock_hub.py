@@ -28,19 +28,19 @@ def is_large(name):
 
 
 class MockHub:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1", storage_host="localhost"):
         self.commits = {}
         self.refs = {}
         self.requests = []
         self.faults = defaultdict(list)  # by file name: what spoils each of its next downloads
         self.entry_changes = {}  # by file name
         self.gate = None  # the token that downloads need
-        self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
+        self.servers = [ThreadingHTTPServer((host, 0), Handler) for _ in range(2)]
         for server in self.servers:
             server.hub = self
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        self.url = f"http://127.0.0.1:{self.servers[0].server_port}"
-        self.storage_url = f"http://localhost:{self.servers[1].server_port}"
+        self.url = f"http://{host}:{self.servers[0].server_port}"
+        self.storage_url = f"http://{storage_host}:{self.servers[1].server_port}"
 
     def close(self):
         for server in self.servers:

@@ -3,14 +3,17 @@
 def _paths(*labels):
     return ["$(rootpath {})".format(label) for label in labels]
 
-def pytest(name, src = None, also = [], python = "@python", data = [], size = "medium", **kwargs):
-    """Runs pytest on `src`, by default `name`.py, and `also`. Modules that they import go in `data`."""
+def pytest(name, src = None, also = [], python = "@python", under = [], data = [], size = "medium", **kwargs):
+    """Runs pytest on `src`, by default `name`.py, and `also`. Modules that they import go in `data`.
+
+    Python is started by the programs of `under`, each of which runs the rest of its command line.
+    """
     srcs = [src or name + ".py"] + also
     native.sh_test(
         name = name,
         srcs = ["//tools/rules:exec.sh"],
-        args = _paths(python) + ["-m pytest -p no:cacheprovider -q -ra"] + _paths(*srcs),
-        data = data + srcs + [python],
+        args = _paths(*(under + [python])) + ["-m pytest -p no:cacheprovider -q -ra"] + _paths(*srcs),
+        data = data + srcs + under + [python],
         size = size,
         **kwargs
     )

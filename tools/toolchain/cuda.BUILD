@@ -24,6 +24,12 @@ cc_library(
 )
 
 genrule(
+    name = "prefix",
+    outs = ["prefix.txt"],
+    cmd = "echo '{}' >$@".format(PREFIX),
+)
+
+genrule(
     name = "nvcc",
     outs = ["nvcc.sh"],
     cmd = """printf '#!/bin/sh\\nexec "%s" "$$@"\\n' '{}/bin/nvcc' >$@""".format(PREFIX),

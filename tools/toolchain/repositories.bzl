@@ -14,10 +14,11 @@ def _environment_impl(ctx):
     prefix = installed.stdout.strip()
     ctx.watch(prefix + "/.complete")
     ctx.file("prefix.bzl", "PREFIX = {}\n".format(repr(prefix)))
-    ctx.symlink(Label("//tools/toolchain:{}.BUILD".format(ctx.name)), "BUILD.bazel")
+    ctx.symlink(Label("//tools/toolchain:{}.BUILD".format(ctx.attr.build or ctx.name)), "BUILD.bazel")
 
 _environment = repository_rule(
     implementation = _environment_impl,
+    attrs = {"build": attr.string(doc = "The stem of its BUILD file, by default its name.")},
     environ = ["SHEAF_TOOLCHAIN_DIR", "XDG_CACHE_HOME"],
 )
 
@@ -48,6 +49,8 @@ def sheaf_repositories():
     _environment(name = "cuda")
     _environment(name = "memcheck")
     _environment(name = "python")
+    _environment(name = "deploy", build = "programs")
+    _environment(name = "kubernetes", build = "programs")
     _gpu(name = "gpu")
     _stand_in(
         name = "bazel_skylib",

@@ -1,6 +1,8 @@
 """xgrammar, which `build_xgrammar` compiles from its source package."""
 
 _BUILD = """
+exports_files(["LICENSE", "NOTICE"])
+
 cc_library(
     name = "xgrammar",
     srcs = ["libxgrammar.a"],
@@ -21,8 +23,8 @@ def _xgrammar_impl(ctx):
         fail("Could not build xgrammar:\n" + built.stderr)
     prefix = built.stdout.strip()
     ctx.watch(prefix + "/.complete")
-    ctx.symlink(prefix + "/include", "include")
-    ctx.symlink(prefix + "/libxgrammar.a", "libxgrammar.a")
+    for name in ["include", "libxgrammar.a", "LICENSE", "NOTICE"]:
+        ctx.symlink(prefix + "/" + name, name)
     ctx.file("BUILD.bazel", _BUILD)
 
 xgrammar = repository_rule(

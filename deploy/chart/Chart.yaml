@@ -1,0 +1,6 @@
+apiVersion: v2
+name: sheaf
+description: Serves a quantized mixture-of-experts language model over gRPC and the OpenAI API
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.31.0-0"

@@ -1,0 +1,23 @@
+{{- with .Values.autoscaling }}
+{{- if .enabled -}}
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "sheaf.metadata" (list $ "worker") | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-worker}
+  minReplicas: {{ .minReplicas }}
+  maxReplicas: {{ .maxReplicas }}
+  metrics:
+    {{- range $metric, $target := dict "requests_waiting" .waitingCalls "kv_usage_ratio" .kvUsage }}
+    - type: Pods
+      pods:
+        metric: {name: sheaf_{{ $metric }}}
+        target: {type: AverageValue, averageValue: {{ mulf $target 1000 | int }}m}
+    {{- end }}
+  {{- /* A worker takes its cached prefixes with it, so they leave one at a time. */}}
+  behavior:
+    scaleDown:
+      policies: [{type: Pods, value: 1, periodSeconds: 120}]
+{{- end }}
+{{- end }}

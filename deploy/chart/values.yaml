@@ -1,0 +1,158 @@
+# A Hugging Face ID[@REVISION][:FILE], or with modelVolume a path under /models.
+model: ""
+# A volume that holds models, such as {persistentVolumeClaim: {claimName: models}}. It is mounted
+# read-only at /models, and the workers then have no way to the hub.
+modelVolume: {}
+# The volume for downloads. By default each worker has an emptyDir, so a new pod downloads again.
+cacheVolume: {}
+
+hub:
+  # For gated and private models: a token, or a Secret with the key `token`.
+  token: ""
+  existingSecret: ""
+
+image:
+  # Goes before both names, with a slash.
+  registry: ""
+  gpu: sheaf
+  # For coordinators, and for workers with no GPU.
+  cpu: sheaf-cpu
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# How long a pod that is told to stop lets its streams go on. It leaves as soon as it has none.
+drainSeconds: 600
+# Where the servers listen. On an IPv6 cluster, "[::]".
+listenHost: 0.0.0.0
+
+# The user of every pod. Where the cluster picks it, as OpenShift does, set each to null.
+podUser:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+# Each existingSecret replaces one that the chart would generate.
+apiKeys:
+  # With the key `api-keys`, a file of lines TENANT KEY.
+  existingSecret: ""
+# What clients see.
+tls:
+  enabled: true
+  # With `tls.crt` and `tls.key`.
+  existingSecret: ""
+# Between the pods.
+internalTls:
+  # With `tls.crt`, `tls.key` and `ca.crt`. The certificate is for servers and clients, its common
+  # name is `coordinator`, and its DNS names are RELEASE-worker and RELEASE-valkey.
+  existingSecret: ""
+
+service:
+  type: ClusterIP
+  annotations: {}
+
+worker:
+  replicas: 2
+  # GPUs for each worker, which share one copy of the model. 0 runs it on the CPU.
+  gpus: 1
+  # /dev/shm, through which NCCL joins a worker's GPUs.
+  sharedMemory: 1Gi
+  # How long the download and the load may take.
+  startSeconds: 3600
+  # With no surge, an update needs no spare GPU.
+  maxSurge: 0
+  maxUnavailable: 1
+  # An update waits this long after each new worker, so that coordinators find it before the next
+  # one stops. It must be longer than the cluster's DNS keeps a record, which is 30 s at most.
+  minReadySeconds: 35
+  resources:
+    requests: {cpu: 2, memory: 8Gi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  priorityClassName: ""
+  runtimeClassName: ""
+
+coordinator:
+  replicas: 2
+  # How long it still takes calls after it is told to stop, while load balancers learn of that.
+  drainDelaySeconds: 5
+  resources:
+    requests: {cpu: 1, memory: 1Gi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  runtimeClassName: ""
+
+valkey:
+  # With the key `password`, whose punctuation is written as %XX. The chart's own Valkey takes
+  # only letters and digits.
+  existingSecret: ""
+  # A primary to use in place of the chart's own.
+  external:
+    host: ""
+    port: 6379
+    user: ""
+    tls: true
+    # With `ca.crt`, unless a public authority signed its certificate.
+    caSecret: ""
+  image: valkey/valkey:9.1.0
+  # Once sessions fill it, calls on sessions are refused. A token takes 4 bytes.
+  maxMemory: 1gb
+  storage: 4Gi
+  storageClassName: ""
+  # Rewriting its log may take as much memory again as maxMemory.
+  resources:
+    requests: {cpu: 250m, memory: 1Gi}
+    limits: {memory: 2560Mi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  priorityClassName: ""
+  runtimeClassName: ""
+
+networkPolicy:
+  enabled: true
+  # Who may call the coordinators: by default the pods of this namespace.
+  clients:
+    - podSelector: {}
+  # Who may read the metrics.
+  scrapers:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # Further rules for the workers, such as one for a proxy.
+  workerEgress: []
+
+# Scales the workers. The custom metrics API must serve their gauges, as prometheus-adapter does.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  # Targets for the mean over the workers.
+  waitingCalls: 4
+  kvUsage: 0.8
+
+monitoring:
+  # The first two need the Prometheus Operator, and the dashboard Grafana's sidecar.
+  podMonitor: false
+  alerts: false
+  dashboard: false
+  # For all three, so that their readers select them.
+  labels: {}

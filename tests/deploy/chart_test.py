@@ -1,0 +1,151 @@
+"""What the chart renders. `kubernetes_test` runs it."""
+
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.deploy.helm import CHART, CPU_PROFILE, MONITORING, helm, render, run
+from tests.e2e.harness import sheaf
+
+ROLES = ["coordinator", "worker", "valkey"]
+PORTS = [443, 6379, 8000, 9090, 50051]
+# Certificates take a while to generate.
+GIVEN = {name: {"existingSecret": name.lower()} for name in ["apiKeys", "tls", "internalTls"]}
+
+
+def pod_of(objects, role):
+    kind = "StatefulSet" if role == "valkey" else "Deployment"
+    return objects[f"{kind}/sheaf-{role}"]["spec"]["template"]
+
+
+def container_of(objects, role):
+    return pod_of(objects, role)["spec"]["containers"][0]
+
+
+def secrets_used(objects):
+    return set(re.findall(r"'secret(?:Name'|KeyRef': \{'name'): '(.*?)'", str(objects)))
+
+
+def test_the_chart_passes_lint_and_has_the_programs_version():
+    helm("lint", "--strict", *CPU_PROFILE, values={**GIVEN, "monitoring": MONITORING})
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == sheaf("--version").stdout.split()[1]
+
+
+def test_the_plain_manifests_are_current():
+    assert run("deploy/render-manifests") == Path("deploy/manifests.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("sheaf", {"model": ""}, "/model"),
+        ("sheaf", {"worker": {"gpu": 2}}, "'gpu' not allowed"),
+        ("sheaf", {"worker": {"gpus": -1}}, "/worker/gpus"),
+        ("sheaf", {"podUser": {"runAsUser": 0}}, "/podUser/runAsUser"),
+        ("sheaf", {"valkey": {"maxMemory": "1Gi"}}, "/valkey/maxMemory"),
+        ("sheaf", {"valkey": {"external": {"host": "valkey://a:1"}}}, "/valkey/external/host"),
+        ("a" * 46, {}, "longer than 45"),
+    ],
+)
+def test_a_bad_value_is_named(name, values, cause):
+    assert cause in helm("template", name, values={"model": "a/b", **values}, fails=True)
+
+
+def test_each_secret_is_generated_or_given():
+    generated = render(hub={"token": "hf_x"})
+    made = {name.removeprefix("Secret/") for name in generated if name.startswith("Secret/")}
+    assert made == secrets_used(generated) and len(made) == 5
+    given = render(**GIVEN, hub={"existingSecret": "hub"}, valkey={"existingSecret": "valkey"})
+    assert not any(name.startswith("Secret/") for name in given)
+    assert secrets_used(given) == {"apikeys", "tls", "internaltls", "hub", "valkey"}
+
+
+def test_sheaf_takes_the_arguments_and_has_time_to_drain():
+    objects = render(**GIVEN, drainSeconds=2000000, coordinator={"drainDelaySeconds": 20})
+    for role, seconds in ("worker", 2000000), ("coordinator", 2000020):
+        arguments = container_of(objects, role)["args"]
+        assert "cannot read /etc/sheaf/" in sheaf(*arguments, code=1).stderr
+        assert sum(map(int, re.findall(r"--drain-\w+=(\d+)", str(arguments)))) == seconds
+        assert pod_of(objects, role)["spec"]["terminationGracePeriodSeconds"] > seconds
+
+
+def test_a_workers_values_reach_its_pod():
+    placing = {
+        "nodeSelector": {"card": "h200"},
+        "tolerations": [{"key": "spot", "operator": "Exists"}],
+        "runtimeClassName": "nvidia",
+        "priorityClassName": "high",
+    }
+    awkward = ["--name", 'a: "b" #\n- {{c}}']
+    worker = {**placing, "gpus": 4, "extraArgs": awkward, "sharedMemory": "8Gi"}
+    claim = {"persistentVolumeClaim": {"claimName": "cache"}}
+    image = {"registry": "ours", "tag": "7"}
+    objects = render(**GIVEN, model="a/b: #c", worker=worker, cacheVolume=claim, image=image)
+    spec, container = pod_of(objects, "worker")["spec"], container_of(objects, "worker")
+    assert placing.items() <= spec.items()
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": 4}
+    assert container["args"][1:3] == ["a/b: #c", "--devices=all"]
+    assert container["args"][-2:] == awkward
+    assert container["image"] == "ours/sheaf:7"
+    assert container_of(objects, "coordinator")["image"] == "ours/sheaf-cpu:7"
+    assert {"name": "cache", **claim} in spec["volumes"]
+    assert {"medium": "Memory", "sizeLimit": "8Gi"} in [v.get("emptyDir") for v in spec["volumes"]]
+
+
+def test_the_autoscaler_owns_the_count_of_workers():
+    objects = render(**GIVEN, autoscaling={"enabled": True, "kvUsage": 0.57})
+    assert "replicas" not in objects["Deployment/sheaf-worker"]["spec"]
+    metrics = [
+        each["pods"] for each in objects["HorizontalPodAutoscaler/sheaf-worker"]["spec"]["metrics"]
+    ]
+    targets = {each["metric"]["name"]: each["target"]["averageValue"] for each in metrics}
+    assert targets == {"sheaf_kv_usage_ratio": "570m", "sheaf_requests_waiting": "4000m"}
+
+
+def open_paths(objects):
+    """Each (caller, callee, port) that the NetworkPolicies allow at both ends."""
+    labels = {role: pod_of(objects, role)["metadata"]["labels"] for role in ROLES}
+    namespaces = {"scraper": "monitoring", "outsider": "other"}
+
+    def matches(peer, who):
+        if wanted := peer.get("namespaceSelector"):
+            return wanted["matchLabels"] == {"kubernetes.io/metadata.name": namespaces.get(who)}
+        wanted = peer["podSelector"].get("matchLabels", {})
+        return who not in namespaces and wanted.items() <= labels.get(who, {}).items()
+
+    def allows(role, direction, other, port):
+        if role not in ROLES:
+            return True
+        policy = objects[f"NetworkPolicy/sheaf-{role}"]["spec"]
+        assert matches(policy, role) and direction.title() in policy["policyTypes"]
+        for rule in policy.get(direction) or []:
+            peers = rule.get("from") or rule.get("to")
+            if port in [each["port"] for each in rule["ports"]] and (
+                not peers or any(matches(peer, other) for peer in peers)
+            ):
+                return True
+        return False
+
+    everyone = [*ROLES, *namespaces, "neighbour"]
+    return {
+        (caller, callee, port)
+        for caller, callee, port in itertools.product(everyone, everyone, PORTS)
+        if (caller in ROLES or callee in ROLES)
+        and allows(caller, "egress", callee, port)
+        and allows(callee, "ingress", caller, port)
+    }
+
+
+def test_the_network_is_closed():
+    inner = {("coordinator", "worker", 50051), ("coordinator", "valkey", 6379)}
+    clients = {("neighbour", "coordinator", port) for port in [8000, 50051]}
+    scrapes = {("scraper", role, 9090) for role in ["coordinator", "worker"]}
+    hub = {("worker", other, 443) for other in ["outsider", "scraper", "neighbour"]}
+    assert open_paths(render(**GIVEN)) == inner | clients | scrapes | hub
+    nobody = {"clients": [], "scrapers": []}
+    sealed = render(**GIVEN, networkPolicy=nobody, modelVolume={"emptyDir": {}})
+    assert open_paths(sealed) == inner
