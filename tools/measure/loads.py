@@ -166,7 +166,7 @@ def beside_prefill(client: Client) -> Iterator[Json]:
 LOADS = {
     "1-stream": one_stream(1024, f"--requests 3 {GREEDY}"),
     "sampled": one_stream(1024, f"--requests 3 {SAMPLED}"),
-    "16k": one_stream(16384, f"--requests 1 {GREEDY}"),
+    "16k": one_stream(16384, f"--requests 3 {GREEDY}"),
     "8-streams": decoding([8], 1024),
     "64-streams": decoding([64], 1024),
     "prefill": Load(prefill),
