@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 
@@ -27,7 +28,7 @@ def positive(text: str) -> int:
 
 def serving_parser(description: str | None) -> argparse.ArgumentParser:
     """For a tool that starts a server. SIGTERM then unwinds the tool, which stops the server."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--sheaf", type=program, required=True, help="the sheaf program")
     parser.add_argument("--serve", default="", metavar="OPTIONS", help="for sheaf serve")

@@ -103,16 +103,17 @@ def memory_at_rest(server: Server) -> Memory:
     return Memory(int(host_kib) // 1024, gpu_memory_mib())
 
 
-def run_rounds(server: Server, options: argparse.Namespace) -> list[Memory]:
+def run_rounds(
+    server: Server, threads: ThreadPoolExecutor, options: argparse.Namespace
+) -> list[Memory]:
     callers = [Caller(server, seed, options.shrink) for seed in range(options.callers)]
     memories = []
     end = time.monotonic() + options.seconds
-    with ThreadPoolExecutor(len(callers)) as threads:
-        for left in range(ROUNDS, 0, -1):
-            until = time.monotonic() + (end - time.monotonic()) / left
-            done = sum(threads.map(Caller.run, callers, [until] * len(callers)), Counter[str]())
-            memories.append(memory_at_rest(server))
-            print(f"{dict(sorted(done.items()))}, then idle with {memories[-1]}", flush=True)
+    for left in range(ROUNDS, 0, -1):
+        until = time.monotonic() + (end - time.monotonic()) / left
+        done = sum(threads.map(Caller.run, callers, [until] * len(callers)), Counter[str]())
+        memories.append(memory_at_rest(server))
+        print(f"{dict(sorted(done.items()))}, then idle with {memories[-1]}", flush=True)
     totals = ["prompt_tokens", "cached_tokens", "generated_tokens", "preemptions"]
     print(", ".join(f"{name} {server.metric(f'{name}_total'):.0f}" for name in totals))
     return memories
@@ -121,8 +122,11 @@ def run_rounds(server: Server, options: argparse.Namespace) -> list[Memory]:
 def soak(options: argparse.Namespace) -> list[str]:
     """Returns what is wrong."""
     before_mib = gpu_memory_mib()
-    with Server(options.sheaf, "serve", [options.model, *options.serve.split()]) as server:
-        memories = run_rounds(server, options)
+    with (
+        ThreadPoolExecutor(options.callers) as threads,  # left last, once their calls are cut off
+        Server(options.sheaf, "serve", [options.model, *options.serve.split()]) as server,
+    ):
+        memories = run_rounds(server, threads, options)
         faults = re.findall(r"^sheaf: error.*", server.log(), re.M)
     for name, middle, last in zip(Memory._fields, memories[ROUNDS // 2], memories[-1], strict=True):
         if last > middle + SLACK_MIB:
