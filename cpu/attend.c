@@ -35,10 +35,19 @@ static void finish_head(const attend_op *op, const float *from, const vector *no
   }
 }
 
-static float *keys_of(const attend_op *op, size_t page, int kv_head) {
-  const attention_block *block = op->block;
-  return (float *)op->cache +
-         (page * block->kv_heads + kv_head) * 2 * PAGE_TOKENS * block->head_size;
+// A page has a row for each of a KV head's keys, and then for each of its values.
+static uint8_t *cache_row(const attend_op *op, size_t page, int kv_head, int row) {
+  size_t row_bytes = op->block->head_size * (op->fp8_cache ? 1 : sizeof(float));
+  return (uint8_t *)op->cache +
+         ((page * op->block->kv_heads + kv_head) * 2 * PAGE_TOKENS + row) * row_bytes;
+}
+
+static void store_row(const attend_op *op, const float *numbers, uint8_t *row) {
+  if (op->fp8_cache) {
+    encoding_to_e4m3(numbers, 1, op->block->head_size, row);
+  } else {
+    memcpy(row, numbers, op->block->head_size * sizeof *numbers);
+  }
 }
 
 static float *output_of(const attend_op *op, size_t token, int head) {
@@ -64,12 +73,14 @@ static void prepare_token(const void *context, int index) {
     finish_head(op, queries + head * size, block->query_norm, turns, output_of(op, index, head));
   }
   int page = op->batch->pages[token->table[op->pool] + token->position / PAGE_TOKENS];
+  int slot = token->position % PAGE_TOKENS;
   for (int head = 0; head < block->kv_heads; head++) {
-    float *key = keys_of(op, page, head) + token->position % PAGE_TOKENS * size;
-    float *value = key + PAGE_TOKENS * size;
+    float key[size], value[size];
     finish_head(op, keys + head * size, block->key_norm, turns, key);
     memcpy(value, values + head * size, size * sizeof *value);
     if (block->value_norm) normalize(value, size, op->epsilon, NULL, value);
+    store_row(op, key, cache_row(op, page, head, slot));
+    store_row(op, value, cache_row(op, page, head, PAGE_TOKENS + slot));
   }
 }
 
@@ -81,7 +92,8 @@ static void attend_range(const void *context, int item) {
   query_range range = job->ranges.items[item % job->ranges.count];
   query_group group = {
       .block = op->block,
-      .cache = keys_of(op, 0, kv_head),
+      .cache = cache_row(op, 0, kv_head, 0),
+      .fp8_cache = op->fp8_cache,
       .pages = op->batch->pages,
       .table = op->batch->tokens[range.token].table[op->pool],
       .count = range.count,

@@ -76,6 +76,7 @@ struct Gpu : backend {
   Routing routing = {};
   bool inputs_settled = false;      // as Routing::settled, for products BESIDE the latest FIRST
   bf16 *queries = nullptr;          // after their norm and rotation
+  struct Parcel *boxes = nullptr;   // for the splits of single tokens' contexts
   float *split_values = nullptr;    // attention over parts of a context
   float2 *split_softmax = nullptr;  // each part's highest score and total weight
   float *ungated_sums = nullptr;    // of a product that can't apply its own gate

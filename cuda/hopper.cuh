@@ -2,6 +2,8 @@
 // and `wgmma`. Barriers work on any card, and the rest only where kHopper holds.
 #pragma once
 
+#include <cuda.h>
+
 #include "cuda/ptx.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -95,6 +97,16 @@ __device__ inline void copy_bulk(void *to_shared, const void *from, uint32_t siz
       : "memory");
 }
 
+// The same for the box of a tensor that starts at `corner`. What lies outside arrives as zeros.
+__device__ inline void copy_box(void *to_shared, const CUtensorMap &map, int3 corner,
+                                Barrier &landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to_shared)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(shared_address(&landed))
+      : "memory");
+}
+
 // Shows this thread's writes to shared memory to `wgmma` and the copy engine.
 __device__ inline void publish_shared() {
   if constexpr (kHopper) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -103,6 +115,11 @@ __device__ inline void publish_shared() {
 // A barrier for some whole warps of a block. `name` is 1 to 15.
 __device__ inline void sync_threads(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// Counts towards such a barrier, and goes on.
+__device__ inline void arrive_threads(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // A warp group gives registers to its block, or takes them.
@@ -181,5 +198,26 @@ __device__ inline void wgmma(float (&sums)[kTiles][4], uint32_t (&a)[4], uint64_
   else WGMMA(128, 0);
   else WGMMA(64, 1);
   else WGMMA(128, 1);
+  else static_assert(kColumns == 0, "no such product");
+}
+
+// clang-format off
+#define WGMMA_SHARED(n)                                                                          \
+  if constexpr (kColumns == n)                                                                   \
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0;"                                          \
+                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##n "}, "    \
+                 "%3, %4, p, 1, 1, 0, 0;}"                                                       \
+                 : "=r"(unused[0]), "=r"(unused[1]), "=r"(unused[2]), "+l"(a), "+l"(b),          \
+                   "+r"(adds), SUMS_##n(0))
+// clang-format on
+
+// The same, with both described.
+template <int kColumns>
+__device__ inline void wgmma_shared(float (&sums)[kColumns / 8][4], uint64_t a, uint64_t b,
+                                    uint32_t adds) {
+  uint32_t unused[3];
+  WGMMA_SHARED(32);
+  else WGMMA_SHARED(64);
+  else WGMMA_SHARED(128);
   else static_assert(kColumns == 0, "no such product");
 }

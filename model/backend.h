@@ -106,6 +106,7 @@ typedef struct {
   const float *qkv;  // [tokens][rows of block->qkv]
   operand *cache;    // [pages][kv_heads][key, value][PAGE_TOKENS][head_size]
   operand *output;   // [tokens][heads][head_size]
+  bool fp8_cache;    // It holds the nearest finite E4M3 numbers instead, in an order of its own.
 } attend_op;
 
 // What each slot keeps from step to step.

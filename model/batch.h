@@ -15,7 +15,7 @@ typedef struct {
 } batch_token;
 
 // Up to SPAN_TOKENS consecutive tokens of one sequence.
-enum { SPAN_TOKENS = 64 };
+enum { SPAN_TOKENS = 384 };
 typedef struct {
   int32_t first;
   int32_t count;

@@ -72,6 +72,16 @@ CLONED void encoding_widen(number_type type, const uint8_t *from, int count, flo
   if (type == NUMBER_F32) widen_as(NUMBER_F32, 4, from, count, values);
 }
 
+// Times 2^-120, an FP32's low exponent bits are an E4M3's.
+void encoding_to_e4m3(const float *values, float scale, int count, uint8_t *codes) {
+  for (int i = 0; i < count; i++) {
+    float_bits small = {values[i] / scale * 0x1p-120F};
+    uint32_t magnitude = small.bits & INT32_MAX;
+    uint32_t nearest = (magnitude + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    codes[i] = (small.bits >> 24 & 0x80) | (magnitude > 0x7f800000 ? 0x7f : MIN(nearest, 0x7e));
+  }
+}
+
 CLONED void encoding_spread(const uint8_t *stream, int bits, int count, uint8_t *codes) {
   int done = 0;
   if (bits == 4) {

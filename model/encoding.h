@@ -75,6 +75,9 @@ void encoding_spread(const uint8_t *stream, int bits, int count, uint8_t *codes)
 // Converts numbers to FP32, which loses nothing. Those of under 8 bits must be spread first.
 void encoding_widen(number_type type, const uint8_t *from, int count, float *values);
 
+// Writes the nearest E4M3 code of each value / scale, ties to even. Larger ones get the largest.
+void encoding_to_e4m3(const float *values, float scale, int count, uint8_t *codes);
+
 bool encoding_equal(const encoding *a, const encoding *b);
 
 // A short name, such as "e2m1, e4m3 scale per 16".

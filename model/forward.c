@@ -101,6 +101,7 @@ static void run_attention(const forward_pass *pass, const batch *work, int index
                                          .qkv = pass->qkv,
                                          .cache = pass->caches[index],
                                          .output = pass->attended,
+                                         .fp8_cache = pass->capacity->kv_item_bytes == 1,
                                      });
   multiply(pass, LINEAR_ALONE, rows, block->output, NULL, pass->attended, pass->block_sums);
   if (block->split) exchange_sums(pass->others, pass->block_sums, rows, pass->model->hidden);

@@ -7,28 +7,36 @@
 // Spare memory is shared out so that all pools fill together under sequences of this length.
 enum { TYPICAL_TOKENS = 8192 };
 
+// A GPU moves keys and values 16 bytes at a time.
+enum { FP8_HEAD_MULTIPLE = 16 };
+
 int kv_pool_of(const runner_capacity *capacity, const attention_block *block) {
   int pool = 0;
   while (pool < capacity->pool_count && capacity->pools[pool].window != block->window) pool++;
   return pool;
 }
 
-size_t kv_layer_page_bytes(const attention_block *block, size_t operand_bytes) {
-  return operand_bytes * 2 * PAGE_TOKENS * block->kv_heads * block->head_size;
+size_t kv_layer_page_bytes(const attention_block *block, size_t item_bytes) {
+  return item_bytes * 2 * PAGE_TOKENS * block->kv_heads * block->head_size;
 }
 
-static void find_pools(const model_description *model, size_t operand_bytes,
-                       runner_capacity *capacity) {
+static status find_pools(const model_description *model, runner_capacity *capacity) {
   capacity->pool_count = 0;
   for (int i = 0; i < model->layer_count; i++) {
     const attention_block *block = &model->layers[i].attention;
+    if (capacity->kv_item_bytes == 1 && block->head_size % FP8_HEAD_MULTIPLE) {
+      return failure(STATUS_INVALID_ARGUMENT,
+                     "keys and values in FP8 need a head size that is a multiple of %d, not %d",
+                     FP8_HEAD_MULTIPLE, block->head_size);
+    }
     int pool = kv_pool_of(capacity, block);
     assert(pool < POOL_LIMIT);
     if (pool == capacity->pool_count) {
       capacity->pools[capacity->pool_count++] = (pool_shape){.window = block->window};
     }
-    capacity->pools[pool].page_bytes += kv_layer_page_bytes(block, operand_bytes);
+    capacity->pools[pool].page_bytes += kv_layer_page_bytes(block, capacity->kv_item_bytes);
   }
+  return ok();
 }
 
 int kv_pages_held(const pool_shape *pool, int length, int queued) {
@@ -99,7 +107,8 @@ status kv_plan(const model_description *model, const runner_options *options, si
     return failure(STATUS_INVALID_ARGUMENT, "a context of %d tokens is more than the model's %d",
                    options->context, model->context);
   }
-  find_pools(model, operand_bytes, capacity);
+  capacity->kv_item_bytes = options->fp8_cache ? 1 : (int)operand_bytes;
+  TRY(find_pools(model, capacity));
   int page_limit =
       options->kv_tokens ? (options->kv_tokens - 1) / PAGE_TOKENS + 1 : INT32_MAX / PAGE_TOKENS;
   int wanted = options->context ? options->context : model->context;

@@ -20,6 +20,7 @@ typedef struct {
   int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
   size_t expert_bytes;  // a cap on the experts that the backend holds at once; 0: none
   head_plan head;
+  bool fp8_cache;  // keys and values are rounded to E4M3
 } runner_options;
 
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
   int step_tokens;  // at least `slots`
   int queue_depth;  // steps that may be submitted and not yet collected
   int pool_count;
+  int kv_item_bytes;  // of one number of a key or value: 1 in FP8
   pool_shape pools[POOL_LIMIT];
 } runner_capacity;
 
@@ -43,12 +45,12 @@ typedef struct {
 int kv_pool_of(const runner_capacity *capacity, const attention_block *block);
 
 // The bytes of one page in one layer.
-size_t kv_layer_page_bytes(const attention_block *block, size_t operand_bytes);
+size_t kv_layer_page_bytes(const attention_block *block, size_t item_bytes);
 
 // The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
 int kv_pages_held(const pool_shape *pool, int length, int queued);
 
 // Sets the pools and the context of `capacity`, whose other fields are given, so that the pools
-// take at most `budget_bytes`. Of `options` it reads `context` and `kv_tokens`.
+// take at most `budget_bytes`. Of `options` it reads `context`, `kv_tokens` and `fp8_cache`.
 MUST_USE status kv_plan(const model_description *model, const runner_options *options,
                         size_t operand_bytes, size_t budget_bytes, runner_capacity *capacity);

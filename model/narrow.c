@@ -35,13 +35,6 @@ static float greatest_magnitude(const float *values, int count) {
   return magnitude;
 }
 
-// The nearest code, ties to even. Times 2^-120, an FP32's low exponent bits are an E4M3's.
-static uint8_t to_e4m3(float value) {
-  uint32_t bits;
-  memcpy(&bits, &(float){value * 0x1p-120F}, sizeof bits);
-  return (bits >> 24 & 0x80) | ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20 & 0x7f);
-}
-
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
 static uint8_t to_integer(float value, int zero) {
   uint32_t bits;
@@ -55,7 +48,7 @@ static float encode_group(const encoding *scheme, const float *weights, int coun
   float scale = greatest_magnitude(weights, count) / top_code + FLT_MIN;
   int zero = scheme->zero;
   if (scheme->code == NUMBER_E4M3) {
-    for (int i = 0; i < count; i++) codes[i] = to_e4m3(weights[i] / scale);
+    encoding_to_e4m3(weights, scale, count, codes);
   } else {
 #pragma omp simd
     for (int i = 0; i < count; i++) codes[i] = to_integer(weights[i] / scale, zero);

@@ -83,7 +83,7 @@ static status allocate_pools(runner *self, const runner_options *options) {
   for (int i = 0; i < model->layer_count; i++) {
     const attention_block *block = &model->layers[i].attention;
     int pages = self->capacity.pools[kv_pool_of(&self->capacity, block)].page_count;
-    TRY(device->allocate(device, pages * kv_layer_page_bytes(block, device->operand_bytes),
+    TRY(device->allocate(device, pages * kv_layer_page_bytes(block, self->capacity.kv_item_bytes),
                          (void **)&self->pass.caches[i]));
   }
   return ok();
@@ -244,7 +244,7 @@ void runner_spoil_page(runner *self, int pool, int page) {
   for (int i = 0; i < model->layer_count; i++) {
     const attention_block *block = &model->layers[i].attention;
     if (kv_pool_of(&self->capacity, block) != pool) continue;
-    size_t page_bytes = kv_layer_page_bytes(block, self->device->operand_bytes);
+    size_t page_bytes = kv_layer_page_bytes(block, self->capacity.kv_item_bytes);
     uint8_t *cache = (uint8_t *)self->pass.caches[i];
     self->device->fill(self->device, cache + page * page_bytes, 0xff, page_bytes);
   }

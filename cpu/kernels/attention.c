@@ -71,15 +71,25 @@ INLINE void attend_page(softmax *state, int vectors, const float *keys, int firs
   accumulate((tile_terms){scores, count, 0, size, vectors}, inputs, size, state->sums);
 }
 
+// The keys and values of the page that holds `position`, in FP32.
+static const float *read_page(const query_group *group, int position, float *widened) {
+  int count = 2 * PAGE_TOKENS * group->block->head_size;
+  size_t page = group->pages[group->table + position / PAGE_TOKENS];
+  size_t offset = page * group->block->kv_heads * count;
+  if (!group->fp8_cache) return (const float *)group->cache + offset;
+  encoding_widen(NUMBER_E4M3, group->cache + offset, count, widened);
+  return widened;
+}
+
 static void attend_pages(softmax *state, const query_group *group) {
   const attention_block *block = group->block;
-  size_t page_floats = (size_t)block->kv_heads * 2 * PAGE_TOKENS * block->head_size;
+  int size = block->head_size;
+  float widened[group->fp8_cache ? 2 * PAGE_TOKENS * size : 1];
   int first = block->window ? MAX(0, group->queries[0].position - block->window + 1) : 0;
   int end = group->queries[group->count - 1].position + 1;
   while (first < end) {
     int count = MIN(PAGE_TOKENS - first % PAGE_TOKENS, end - first);
-    int page = group->pages[group->table + first / PAGE_TOKENS];
-    const float *keys = group->cache + page * page_floats + first % PAGE_TOKENS * block->head_size;
+    const float *keys = read_page(group, first, widened) + first % PAGE_TOKENS * size;
     if (group->count <= LANES) {
       attend_page(state, 1, keys, first, count);
     } else {

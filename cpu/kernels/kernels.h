@@ -27,7 +27,8 @@ typedef struct {
 // `panel_rows` of them.
 typedef struct {
   const attention_block *block;
-  const float *cache;    // the KV head's keys in page 0
+  const uint8_t *cache;  // the KV head's keys in page 0
+  bool fp8_cache;
   const int32_t *pages;  // of the pool, for the whole batch
   int table;             // where the sequence's start
   int count;

@@ -1,9 +1,13 @@
-// What attention's kernels share: their arguments, and the shape of the cache.
+// What attention's kernels share: their arguments, and the shapes that they are compiled for.
 #pragma once
+
+#include <cuda_fp8.h>
 
 #include "cuda/gpu.cuh"
 
 constexpr int kHeadSizeLimit = 512;
+
+using fp8 = __nv_fp8_e4m3;
 
 struct AttentionArguments {
   const batch_token *tokens;
@@ -11,16 +15,51 @@ struct AttentionArguments {
   int pool;
   int heads;
   int kv_heads;
+  int group;  // query heads for each KV head
   int head_size;
-  bf16 *queries;  // [tokens][heads][head_size]
-  bf16 *cache;
+  int window;  // INT32_MAX: none
+  const float *sinks;
+  void *cache;
+  bool fp8_cache;
+  bf16 *output;
 
-  // One head's keys in the page of a token's sequence that holds `position`. Its values follow.
-  __device__ bf16 *page_keys(const batch_token &token, int position, int kv_head) const {
-    size_t page = pages[token.table[pool] + position / PAGE_TOKENS];
-    return cache + (page * kv_heads + kv_head) * 2 * PAGE_TOKENS * head_size;
+  const float *qkv;
+  int qkv_width;
+  const float *query_norm;
+  const float *key_norm;
+  const float *frequencies;
+  float rope_scale;
+  float query_scale;   // makes scores come out in units of ln 2
+  float column_share;  // 1 / head_size
+  float epsilon;
+  bool value_from_key;
+  bool value_norm;
+
+  __device__ int page_at(const batch_token &token, int position) const {
+    return __ldg(pages + token.table[pool] + position / PAGE_TOKENS);
+  }
+
+  // The cache is a row of halves, each one head's keys or values in one page.
+  __device__ int half_of(int page, int kv_head, bool values) const {
+    return (page * kv_heads + kv_head) * 2 + values;
+  }
+
+  template <class Item>
+  __device__ Item *cached(int half, int slot = 0) const {
+    return static_cast<Item *>(cache) + (ptrdiff_t{half} * PAGE_TOKENS + slot) * head_size;
   }
 };
 
-// Normalizes and rotates the batch's queries into `queries`, and its keys and values into `cache`.
-void rotate_and_store(Gpu &gpu, const attend_op &op, const AttentionArguments &shared);
+// Calls `visit` with the head size that kernels pad to, and the type of the cache's numbers.
+template <int kSize = 64, class Visit>
+void with_cache_shape(const AttentionArguments &in, Visit visit) {
+  if constexpr (kSize < kHeadSizeLimit) {
+    if (in.head_size > kSize) return with_cache_shape<2 * kSize>(in, visit);
+  }
+  if (in.fp8_cache) return visit.template operator()<kSize, fp8>();
+  visit.template operator()<kSize, bf16>();
+}
+
+// All of attention for the batch's first `count` tokens, which are sequences of one token.
+void attend_singles(Gpu &gpu, const AttentionArguments &common, int count);
+MUST_USE status reserve_singles(Gpu &gpu, int head_size);

@@ -1,93 +1,63 @@
-// From projections to queries, keys and values: norms, RoPE and the store into the cache.
-//
-// A warp takes one head of one token. A lane holds both halves of each of its pairs, so the
-// rotation needs no exchange. The angles are ready before the projections are.
-#include "cuda/attention/arguments.cuh"
+// The spans' queries, keys and values, a token to a block.
+#include "cuda/attention/cache.cuh"
+#include "cuda/attention/rotation.cuh"
+#include "cuda/attention/spans.cuh"
 
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kLanePairs = kHeadSizeLimit / 2 / kWarp;
+constexpr int kThreads = 128;
 
-struct RotateArguments : AttentionArguments {
-  const float *qkv;
-  int qkv_width;
-  const float *query_norm;
-  const float *key_norm;
-  const float *frequencies;
-  float rope_scale;
-  float epsilon;
-  bool value_from_key;
-  bool value_norm;
-};
-
-__global__ __launch_bounds__(kWarps *kWarp) void rotate_kernel(
-    const __grid_constant__ RotateArguments in) {
-  let_next_kernel_start();
-  int head = blockIdx.y * kWarps + threadIdx.x / kWarp;  // among queries, keys, then values
-  if (head >= in.heads + 2 * in.kv_heads) return;
-  size_t row = blockIdx.x;
-  const batch_token &token = in.tokens[row];
-  bool is_query = head < in.heads;
-  bool is_value = head >= in.heads + in.kv_heads;
-  const float *norm = is_query ? in.query_norm : is_value ? nullptr : in.key_norm;
-  const float *from = in.qkv + row * in.qkv_width +
-                      (is_value && in.value_from_key ? head - in.kv_heads : head) * in.head_size;
-  bf16 *to = is_query ? in.queries + (row * in.heads + head) * in.head_size
-                      : in.page_keys(token, token.position, (head - in.heads) % in.kv_heads) +
-                            (is_value * PAGE_TOKENS + token.position % PAGE_TOKENS) * in.head_size;
-
-  int half = in.head_size / 2;
-  int lane = threadIdx.x % kWarp;
-  float2 weights[kLanePairs];
-  float2 turns[kLanePairs];  // cosine and sine
-#pragma unroll
-  for (int j = 0; j < kLanePairs; j++) {
-    int i = lane + j * kWarp;
-    weights[j] = norm && i < half ? float2{norm[i], norm[i + half]} : float2{1, 1};
-    turns[j] = {1, 0};
-    if (is_value || i >= half) continue;
-    sincosf(token.position * in.frequencies[i], &turns[j].y, &turns[j].x);
-    turns[j] = {turns[j].x * in.rope_scale, turns[j].y * in.rope_scale};
+// Whole pages of values get multiplied, so the slots past a sequence's end must not hold NaN.
+template <class Item>
+__device__ void clear_later_values(const SpanArguments &in, int page, int slot) {
+  int chunks = (PAGE_TOKENS - 1 - slot) * in.head_size / kChunkItems<Item>;
+  for (int kv_head = 0; kv_head < in.kv_heads; kv_head++) {
+    auto *to =
+        reinterpret_cast<uint4 *>(in.cached<Item>(in.half_of(page, kv_head, true), slot + 1));
+    for (int i = threadIdx.x; i < chunks; i += kThreads) to[i] = {};
   }
+}
+
+template <int kSize, class Item>
+__global__ __launch_bounds__(kThreads) void rotate_kernel(
+    const __grid_constant__ SpanArguments in) {
+  using Turner = Rotation<kSize>;
+  constexpr int kTeams = kThreads / Turner::kTeam;
+  constexpr int kAtOnce = 2 / Turner::kQuads;  // heads whose loads a lane has in flight
+  let_next_kernel_start();
+  const batch_token *token = in.tokens + in.first_token + blockIdx.x;
+  int page = in.page_at(*token, token->position);
+  int slot = token->position % PAGE_TOKENS;
+  bool is_last = blockIdx.x + 1 == gridDim.x || token[1].slot != token->slot;
+  Turner rotation(in, in.first_token + blockIdx.x, token->position);
   await_inputs();
 
-  float2 pairs[kLanePairs];
-  float squares = 0;
+  for (int first = 0; first < in.heads + 2 * in.kv_heads; first += kAtOnce * kTeams) {
+    typename Turner::Head work[kAtOnce];
 #pragma unroll
-  for (int j = 0; j < kLanePairs; j++) {
-    int i = lane + j * kWarp;
-    pairs[j] = i < half ? float2{from[i], from[i + half]} : float2{};
+    for (int i = 0; i < kAtOnce; i++) {
+      rotation.choose(work[i], first + i * kTeams + threadIdx.x / Turner::kTeam);
+      rotation.load(work[i]);
+    }
+#pragma unroll
+    for (const auto &head : work) {
+      bool is_value = rotation.is_value(head);
+      int kv_head = head.index - in.heads - is_value * in.kv_heads;
+      bf16 *query = in.query(head.index / in.group, blockIdx.x * in.group + head.index % in.group);
+      Item *cached = in.cached<Item>(in.half_of(page, kv_head, is_value), slot);
+      rotation.finish(head, rotation.factor_of(head), [&](unsigned column, const float (&quad)[4]) {
+        rotation.is_query(head) ? store_quad(query, column, quad)
+                                : store_quad(cached, column, quad);
+      });
+    }
   }
-#pragma unroll
-  for (float2 pair : pairs) squares += pair.x * pair.x + pair.y * pair.y;
-  bool normalized = is_value ? in.value_norm : norm != nullptr;
-  float factor = normalized ? rsqrtf(lane_sum(squares) / in.head_size + in.epsilon) : 1;
-#pragma unroll
-  for (int j = 0; j < kLanePairs; j++) {
-    int i = lane + j * kWarp;
-    if (i >= half) continue;
-    float first = pairs[j].x * factor * weights[j].x;
-    float second = pairs[j].y * factor * weights[j].y;
-    to[i] = first * turns[j].x - second * turns[j].y;
-    to[i + half] = second * turns[j].x + first * turns[j].y;
-  }
+  if (is_last) clear_later_values<Item>(in, page, slot);
 }
 
 }  // namespace
 
-void rotate_and_store(Gpu &gpu, const attend_op &op, const AttentionArguments &shared) {
-  const attention_block &block = *op.block;
-  RotateArguments in = {shared,
-                        op.qkv,
-                        block.qkv->rows,
-                        placed_or_null(block.query_norm),
-                        placed_or_null(block.key_norm),
-                        block.frequencies->placed,
-                        block.rope_scale,
-                        op.epsilon,
-                        block.value_from_key,
-                        block.value_norm};
-  dim3 grid(op.batch->token_count, DIVIDE_UP(block.heads + 2 * block.kv_heads, kWarps));
-  gpu.launch(rotate_kernel, {grid, kWarps * kWarp}, in);
+void rotate_spans(Gpu &gpu, const SpanArguments &in) {
+  with_cache_shape(in, [&]<int kSize, class Item> {
+    gpu.launch(rotate_kernel<kSize, Item>, {in.token_count, kThreads, 0, false}, in);
+  });
 }

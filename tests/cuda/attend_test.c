@@ -8,24 +8,41 @@
 // Queries, keys, weights, values and the output are each rounded to BF16. Values are within 2.
 static const tolerance ATTENDED = {0.02F, BF16_ROUNDING};
 
-enum { SEQUENCES = 4, SEQUENCE_PAGES = 80, STEP_TOKENS = 2400 };
+enum { KINDS = 5, SEQUENCES = 44, SEQUENCE_PAGES = 80, PAGES = 151, STEP_TOKENS = 2400 };
 
-// The tokens that each sequence brings to each step: prefill, mixed steps, and decode.
-static const int STEPS[][SEQUENCES] = {
-    {1, 31, 64, 2200}, {1, 1, 65, 1}, {2, 1, 0, 0}, {0, 0, 0, 17}, {1, 1, 1, 1}, {0, 0, 0, 1},
+// The tokens that each sequence brings to each step: prefill, mixed steps, and decode. The last
+// number stands for all further sequences.
+static const int STEPS[][KINDS] = {
+    {1, 31, 64, 1700, 0}, {1, 1, 65, 350, 0}, {2, 1, 0, 0, 3}, {0, 0, 0, 17, 0}, {1, 1, 1, 1, 0},
+    {0, 0, 0, 1, 0},      {1, 1, 2, 1, 1},    {0, 0, 1, 0, 0}, {0, 0, 0, 1, 0},
 };
 
-static batch pack(rig *self, const int counts[SEQUENCES], int positions[SEQUENCES]) {
-  int32_t pages[SEQUENCES][SEQUENCE_PAGES];
+typedef struct {
+  const char *name;
+  attention_block shape;
+  bool fp8_cache;
+} scene;
+
+typedef struct {
+  int positions[SEQUENCES];
+  int32_t tables[SEQUENCES][SEQUENCE_PAGES];
+  int pages_taken;
+} history;
+
+static batch pack(rig *self, const int counts[KINDS], history *past) {
   step_sequence sequences[SEQUENCES];
   step plan = {0, sequences};
   for (int s = 0; s < SEQUENCES; s++) {
-    for (int i = 0; i < SEQUENCE_PAGES; i++) pages[s][i] = i * 7 % SEQUENCE_PAGES * SEQUENCES + s;
-    if (!counts[s]) continue;
+    int count = counts[MIN(s, KINDS - 1)], position = past->positions[s];
+    if (!count) continue;
+    past->positions[s] += count;
+    for (int i = DIVIDE_UP(position, PAGE_TOKENS); i * PAGE_TOKENS < position + count; i++) {
+      past->tables[s][i] = past->pages_taken++ * 47 % PAGES;
+    }
     sequences[plan.sequence_count++] = (step_sequence){
-        .slot = s, .position = positions[s], .token_count = counts[s], .pages = {pages[s]}};
-    positions[s] += counts[s];
+        .slot = s, .position = position, .token_count = count, .pages = {past->tables[s]}};
   }
+  assert_true(past->pages_taken <= PAGES);
   runner_capacity capacity = {.slots = SEQUENCES,
                               .context = SEQUENCE_PAGES * PAGE_TOKENS,
                               .step_tokens = STEP_TOKENS,
@@ -61,13 +78,14 @@ static void describe(rig *self, const attention_block *shape) {
 }
 
 static void attend(rig *self, const void *details) {
+  const scene *asked = details;
   const attention_block *block = &self->layer.attention;
-  describe(self, details);
+  describe(self, &asked->shape);
   rig_start(self, STEP_TOKENS);
-  operand *cache = rig_output(self, SEQUENCES * SEQUENCE_PAGES * kv_layer_page_bytes(block, 1));
-  int positions[SEQUENCES] = {0};
+  operand *cache = rig_output(self, PAGES * kv_layer_page_bytes(block, 1));
+  history past = {0};
   for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
-    batch work = pack(self, STEPS[i], positions);
+    batch work = pack(self, STEPS[i], &past);
     size_t count = (size_t)work.token_count * block->heads * block->head_size;
     attend_op op = {&work,
                     block,
@@ -75,30 +93,44 @@ static void attend(rig *self, const void *details) {
                     0,
                     rig_random_sums(self, work.token_count * block->qkv->rows, 2),
                     cache,
-                    rig_output(self, count)};
+                    rig_output(self, count),
+                    asked->fp8_cache};
     self->device->attend(self->device, &op);
     rig_show(self, op.output, OPERANDS, count, ATTENDED);
   }
 }
 
-TEST(each_head_size_group_and_window) {
-  const attention_block shapes[] = {
-      {.heads = 4, .kv_heads = 2, .head_size = 256, .window = 1024, .value_norm = true},
-      {.heads = 8, .kv_heads = 1, .head_size = 512, .value_norm = true, .value_from_key = true},
-      {.heads = 8, .kv_heads = 2, .head_size = 128},
-      {.heads = 16, .kv_heads = 2, .head_size = 64, .window = 128},
-      {.heads = 9, .kv_heads = 3, .head_size = 64},
-      {.heads = 20, .kv_heads = 1, .head_size = 24, .window = 5},
-      {.heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true},
-  };
-  for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-    char *name = format_string("head size %d, window %d", shapes[i].head_size, shapes[i].window);
-    assert_twins_agree(attend, &shapes[i], name);
-    free(name);
-  }
+static void twins_agree(void **state) {
+  const scene *asked = *state;
+  assert_twins_agree(attend, asked, asked->name);
 }
 
+#define SCENE(fp8, ...) {#__VA_ARGS__ ", FP8: " #fp8, {__VA_ARGS__}, fp8}
+
+// Many KV heads leave a context few splits, each of which goes round its ring several times.
+static const scene SCENES[] = {
+    SCENE(false, .heads = 16, .kv_heads = 8, .head_size = 256, .window = 1024, .value_norm = true),
+    SCENE(false, .heads = 16, .kv_heads = 2, .head_size = 512, .value_norm = true,
+          .value_from_key = true),
+    SCENE(false, .heads = 8, .kv_heads = 2, .head_size = 128),
+    SCENE(false, .heads = 16, .kv_heads = 16, .head_size = 128),
+    SCENE(false, .heads = 16, .kv_heads = 2, .head_size = 64, .window = 128),
+    SCENE(false, .heads = 9, .kv_heads = 3, .head_size = 64),
+    SCENE(false, .heads = 34, .kv_heads = 34, .head_size = 40),
+    SCENE(false, .heads = 20, .kv_heads = 1, .head_size = 24, .window = 5),
+    SCENE(false, .heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true),
+    SCENE(false, .heads = 11, .kv_heads = 1, .head_size = 136, .window = 300),
+    SCENE(true, .heads = 34, .kv_heads = 34, .head_size = 48),
+    SCENE(true, .heads = 16, .kv_heads = 16, .head_size = 128),
+    SCENE(true, .heads = 4, .kv_heads = 2, .head_size = 256, .window = 1024),
+    SCENE(true, .heads = 8, .kv_heads = 1, .head_size = 512, .value_from_key = true),
+};
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(each_head_size_group_and_window)};
+  struct CMUnitTest tests[COUNT_OF(SCENES)];
+  for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
+    tests[i] =
+        (struct CMUnitTest){SCENES[i].name, twins_agree, .initial_state = (void *)&SCENES[i]};
+  }
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -119,6 +119,24 @@ TEST(rows_follow_the_formula) {
   }
 }
 
+static int e4m3_of(double value) {
+  uint8_t code;
+  encoding_to_e4m3(&(float){(float)value}, 1, 1, &code);
+  return code;
+}
+
+TEST(e4m3_is_the_nearest_finite_code) {
+  for (int code = 0; code < 0x7e; code++) {
+    double low = small_float(code, 4, 3), gap = small_float(code + 1, 4, 3) - low;
+    assert_int_equal(e4m3_of(low + 0.49 * gap), code);
+    assert_int_equal(e4m3_of(low + 0.5 * gap), code + code % 2);
+    assert_int_equal(e4m3_of(-low - 0.51 * gap), 0x80 + code + 1);
+  }
+  assert_int_equal(e4m3_of(470), 0x7e);
+  assert_int_equal(e4m3_of(-INFINITY), 0xfe);
+  assert_int_equal(e4m3_of(NAN), 0x7f);
+}
+
 TEST(planes_are_laid_out_apart_and_aligned) {
   encoding nvfp4 = {.code = NUMBER_E2M1, .code_bits = 4, .scale = NUMBER_E4M3, .group = 16};
   uint8_t buffer[320];
@@ -136,6 +154,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_small_number_widens_exactly),
       cmocka_unit_test(rows_follow_the_formula),
+      cmocka_unit_test(e4m3_is_the_nearest_finite_code),
       cmocka_unit_test(planes_are_laid_out_apart_and_aligned),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
