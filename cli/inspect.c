@@ -84,9 +84,11 @@ static void print_pool(const model_description *shape, const pool_shape *pool) {
   printf(": %s of KV a token\n", scaled((double)pool->page_bytes / PAGE_TOKENS, "B").text);
 }
 
-static status plan_kv(const model_description *shape, size_t budget_bytes, runner_capacity *out) {
+static status plan_kv(const model_description *shape, const settings *asked, size_t budget_bytes,
+                      runner_capacity *out) {
   *out = (runner_capacity){.slots = 1, .step_tokens = STEP_TOKENS, .queue_depth = QUEUE_DEPTH};
-  return kv_plan(shape, &(runner_options){0}, OPERAND_BYTES, budget_bytes, out);
+  runner_options options = {.fp8_cache = asked->fp8_cache};
+  return kv_plan(shape, &options, OPERAND_BYTES, budget_bytes, out);
 }
 
 static status print_shares(const model_description *shape, double weight_bytes) {
@@ -105,9 +107,11 @@ static status print_shares(const model_description *shape, double weight_bytes) 
   return ok();
 }
 
-static status print_memory(const model_description *shape, double weight_bytes, size_t gpu_bytes) {
+static status print_memory(const model_description *shape, double weight_bytes,
+                           const settings *asked) {
+  size_t gpu_bytes = asked->gpu_memory;
   runner_capacity whole, fitting;
-  TRY(plan_kv(shape, SIZE_MAX, &whole));
+  TRY(plan_kv(shape, asked, SIZE_MAX, &whole));
   double needed = weight_bytes;
   putchar('\n');
   for (const pool_shape *pool = whole.pools; pool < whole.pools + whole.pool_count; pool++) {
@@ -119,7 +123,7 @@ static status print_memory(const model_description *shape, double weight_bytes, 
   printf("\nOn a GPU, not counting working memory:\n");
   printf("  the whole context of %d tokens needs %s\n", whole.context, scaled(needed, "B").text);
   if (!gpu_bytes) return ok();
-  bool fits = plan_kv(shape, MAX(gpu_bytes - weight_bytes, 0), &fitting).code == STATUS_OK;
+  bool fits = plan_kv(shape, asked, MAX(gpu_bytes - weight_bytes, 0), &fitting).code == STATUS_OK;
   printf("  %s holds a context of %d tokens\n", scaled(gpu_bytes, "B").text,
          fits ? fitting.context : 0);
   return ok();
@@ -131,7 +135,7 @@ static status run_inspect(const settings *asked) {
   if (result.code == STATUS_OK) {
     const model_description *shape = &files.model->description;
     print_architecture(&files);
-    result = print_memory(shape, print_weights(files.model), asked->gpu_memory);
+    result = print_memory(shape, print_weights(files.model), asked);
   }
   model_files_close(&files);
   return result;

@@ -154,6 +154,8 @@ static const option_spec specs[] = {
      "the most tokens in one batch (default: what suits the device)"},
     {OPTIONS_MEMORY, "gpu-memory", "SIZE", AT(gpu_memory), read_size, NULL,
      "the device memory to use, such as 24GB (default: what is free)"},
+    {OPTIONS_MEMORY, "kv", "TYPE", AT(fp8_cache), read_kv_type, "full",
+     "how keys and values are held: full, or fp8 to save memory at some loss"},
 
     {OPTIONS_BATCHING, "kv-tokens", "N", AT(kv_tokens), read_positive, NULL,
      "the most tokens in KV memory (default: what fits)"},

@@ -27,6 +27,7 @@ typedef struct {
   int head;  // a head_plan
   const char *name;
   int context;
+  bool fp8_cache;
   size_t gpu_memory;
   int step_tokens;
 

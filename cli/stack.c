@@ -97,6 +97,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .memory_bytes = asked->gpu_memory,
       .kv_tokens = asked->kv_tokens,
       .head = asked->head,
+      .fp8_cache = asked->fp8_cache,
       .expert_bytes = asked->expert_memory,
   };
   errand_start(&self->making_device, make_device, self);

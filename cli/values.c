@@ -124,6 +124,12 @@ status read_head(const char *text, void *field) {
   return expected("auto, stored, refined, fp8-row, fp8-block or fp8-residual");
 }
 
+status read_kv_type(const char *text, void *field) {
+  bool *fp8 = field;
+  *fp8 = strcmp(text, "fp8") == 0;
+  return *fp8 || strcmp(text, "full") == 0 ? ok() : expected("full or fp8");
+}
+
 status read_log_format(const char *text, void *field) {
   if (strcmp(text, "text") != 0 && strcmp(text, "json") != 0) return expected("text or json");
   return read_text(text, field);

@@ -36,6 +36,7 @@ def test_help_and_version():
         ("serve m --max-streams 0", "--max-streams=0: expected a whole number from 1"),
         ("serve m --devices 0,cpu", "of one kind"),
         ("serve m --head int8", "auto, stored, refined"),
+        ("serve m --kv int8", "full or fp8"),
         ("inspect m --gpu-memory 24", "24GB"),
         ("generate m", "TEXT or --prompt-ids"),
         ("generate m two words", '"words" is one argument too many'),
@@ -103,6 +104,20 @@ def test_score(model, server):
         assert scored["logprobs"] == pytest.approx(expected, abs=1e-6 if EXACT else 0.25)
         assert scored["perplexity"] == pytest.approx(math.exp(-sum(scored["logprobs"]) / 3))
     assert server.metric("sessions") == sessions
+
+
+def test_keys_and_values_in_fp8(model):
+    def kv_bytes(*options):
+        found = re.findall(r"([\d.]+) (k?)B of KV", sheaf("inspect", model, *options).stdout)
+        return [float(number) * (1000 if kilo else 1) for number, kilo in found]
+
+    assert kv_bytes() and kv_bytes("--kv", "fp8") == pytest.approx(
+        [size / 2 for size in kv_bytes()], rel=0.01
+    )
+    prompt = ["--prompt-ids", ",".join(str(2 + i * 7 % 90) for i in range(100))]
+    full, fp8 = (as_json("score", model, *prompt, "--kv", kind) for kind in ["full", "fp8"])
+    assert fp8["logprobs"] != full["logprobs"]
+    assert fp8["perplexity"] == pytest.approx(full["perplexity"], rel=0.1)
 
 
 def test_score_reads_files_as_people_save_them(model, tmp_path):
