@@ -16,6 +16,8 @@ NEUTRAL_PREFIX = b"/opt/sheaf"
 OPENED_ON_A_GPU = ["targets/x86_64-linux/lib/libcublasLt.so.13", "lib/libnccl.so.2"]
 LINKED_FOR_A_GPU = "targets/x86_64-linux/lib/libcudart_static.a"
 CERTIFICATES = "ssl/cacert.pem"
+# The toolchain's ncurses can't read a distribution's descriptions, whose folders have other names.
+TERMINALS = ["alacritty", "foot", "linux", "rxvt", "screen", "tmux", "vt", "xterm"]
 
 
 def copy(source: Path, target: Path) -> Path:
@@ -63,6 +65,9 @@ def add_program(root: Path, program: Path, host: Path) -> None:
     for binary in binaries:
         binary.write_bytes(binary.read_bytes().replace(bytes(host), neutral))
     copy(host / CERTIFICATES, root / "share/cacert.pem")
+    for family in TERMINALS:
+        for description in host.glob(f"share/terminfo/*/{family}*"):
+            copy(description, root / description.relative_to(host))
     add_licenses(root, host, libraries | {CERTIFICATES})
 
 

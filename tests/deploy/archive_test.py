@@ -1,6 +1,8 @@
 """The archive, unpacked where there is no toolchain and no checkout."""
 
 import json
+import os
+import pty
 import re
 import ssl
 import subprocess
@@ -53,6 +55,19 @@ def test_it_starts_ranks_through_a_link(inside, model, tmp_path):
     reply = json.loads(run(*inside({"/links": tmp_path}), "/links/sheaf", *words))
     expected = json.loads(sheaf("generate", model, *GREEDY, "--json").stdout)
     assert reply["tokens"] == expected["tokens"]
+
+
+def test_its_chat_knows_the_terminal(inside):
+    screen, terminal = pty.openpty()
+    command = [*inside(TERM="xterm-256color"), PROGRAM, "chat", "/tiny"]
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as chat:
+        os.close(terminal)
+        shown = b""
+        while b"> " not in shown:
+            shown += os.read(screen, 999)
+        chat.kill()
+    os.close(screen)
+    assert b"dumb terminal" not in shown
 
 
 def test_only_the_c_library_comes_from_the_machine(inside):
