@@ -54,6 +54,12 @@ def add_licenses(root: Path, prefix: Path, paths: set[str]) -> None:
             print(record.stem, package["license"], sep="\t", file=index)
 
 
+def neutralize(root: Path, prefix: Path) -> None:
+    neutral = NEUTRAL_PREFIX.ljust(len(bytes(prefix)), b"/")
+    for file in filter(Path.is_file, root.rglob("*")):
+        file.write_bytes(file.read_bytes().replace(bytes(prefix), neutral))
+
+
 def add_program(root: Path, program: Path, host: Path) -> None:
     libraries = libraries_of(program, host)
     packed = copy(program, root / "libexec/sheaf")
@@ -61,13 +67,11 @@ def add_program(root: Path, program: Path, host: Path) -> None:
     strip = host / "bin/x86_64-conda-linux-gnu-strip"
     subprocess.check_call([strip, "--strip-debug", *binaries])
     subprocess.check_call(["patchelf", "--set-rpath", "$ORIGIN/../lib", packed])
-    neutral = NEUTRAL_PREFIX.ljust(len(bytes(host)), b"/")
-    for binary in binaries:
-        binary.write_bytes(binary.read_bytes().replace(bytes(host), neutral))
     copy(host / CERTIFICATES, root / "share/cacert.pem")
     for family in TERMINALS:
         for description in host.glob(f"share/terminfo/*/{family}*"):
             copy(description, root / description.relative_to(host))
+    neutralize(root, host)
     add_licenses(root, host, libraries | {CERTIFICATES})
 
 
