@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import random
 import re
 from pathlib import Path
 
 import grpc
+import pytest
 
 from tests.cluster.cluster import Coordinator, Valkey, Worker, in_parallel
 from tests.e2e.harness import PATIENCE, ids, random_ids, wait_for
@@ -22,8 +24,13 @@ LEAST_MODEL = {
     "top_k_experts": 1,
 }
 KEY = [("authorization", "Bearer key-of-ann-0123456789")]
-# The sanitizer holds on to freed memory, which would look like growth.
-SMALL_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=8"}
+# The sanitizer's own stores would fill all through a run, and be most of its resident memory.
+SMALL_STORES = [
+    "quarantine_size_mb=0",  # Blocks that leave it are scattered over every thread's cache.
+    "thread_local_quarantine_size_kb=0",
+    "max_uar_stack_size_log=16",  # Each thread touches its spare stack frames in rotation.
+    "malloc_context_size=2",  # gRPC has no frame pointers, so longer call stacks are ever new.
+]
 
 
 class Client:
@@ -96,20 +103,40 @@ EXPECTED = {
 }
 
 
-def resident_megabytes(server):
+def resident_kilobytes(server):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) / 1000
+    return int(re.search(r"RssAnon:\s+(\d+)", status)[1])
 
 
-def test_nothing_crashes_grows_or_stays_held(tmp_path, capsys):
+def live_kilobytes(server):
+    return int(server.metric("heap_bytes")) // 1024
+
+
+def await_idle(worker, fronts):
+    worker.wait_until_idle()
+    for front in fronts:
+        wait_for(lambda front=front: front.metric("grpc_calls_open") == 0)
+
+
+# The sanitizer sees most with its usual stores, so a long soak is run both ways.
+LONG_RUNS = {
+    "usual": ([], [live_kilobytes]),
+    "small": (SMALL_STORES, [live_kilobytes, resident_kilobytes]),
+}
+RUNS = LONG_RUNS if CALLS >= 100000 else {"short": ([], [])}
+
+
+@pytest.mark.parametrize(("options", "measures"), RUNS.values(), ids=RUNS)
+def test_nothing_crashes_grows_or_stays_held(options, measures, tmp_path, capsys):
+    sanitizer = {"ASAN_OPTIONS": ":".join(options)}
     model = write_tiny_gemma4(tmp_path / "model", **LEAST_MODEL)
     (tmp_path / "keys").write_text("ann key-of-ann-0123456789\n")
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey(tmp_path, "--appendfsync", "no"))
-        worker = stack.enter_context(Worker(model, "--kv-tokens", 1024, **SMALL_QUARANTINE))
+        worker = stack.enter_context(Worker(model, "--kv-tokens", 1024, **sanitizer))
         fronts = [
             stack.enter_context(
-                Coordinator([worker], "--api-keys", tmp_path / "keys", *store, **SMALL_QUARANTINE)
+                Coordinator([worker], "--api-keys", tmp_path / "keys", *store, **sanitizer)
             )
             for store in ([], ["--store", valkey.url])
         ]
@@ -119,22 +146,17 @@ def test_nothing_crashes_grows_or_stays_held(tmp_path, capsys):
         ]
         clients = [(Client(fronts[n % 2], n), keys[n % 2]) for n in range(CLIENTS)]
         share = -(-CALLS // (ROUNDS * CLIENTS))
-        endings, sizes = collections.Counter(), []
+        servers = dict(zip(["worker", "in memory", "with Valkey"], [worker, *fronts], strict=True))
+        endings, sizes = collections.Counter(), collections.defaultdict(list)
         for _ in range(ROUNDS):
             for counts in in_parallel(lambda each: each[0].run(share, each[1]), clients):
                 endings += counts
-            sizes.append([resident_megabytes(each) for each in (worker, *fronts)])
-
-        worker.wait_until_idle()
-        for front in fronts:
-            wait_for(lambda front=front: front.metric("grpc_calls_open") == 0)
-            assert front.metric("workers_lost_total") == 0
+            await_idle(worker, fronts)
+            for measure, name in itertools.product(measures, servers):
+                sizes[f"{name}, {measure.__name__}"].append(measure(servers[name]))
+        assert not any(front.metric("workers_lost_total") for front in fronts)
     with capsys.disabled():
         print(f"\n{endings.total()} calls: {dict(endings)}")
-        for name, size in zip(
-            ["worker", "memory store", "Valkey store"], zip(*sizes, strict=True), strict=True
-        ):
-            print(f"{name}: MB after each tenth:", *(f"{each:.1f}" for each in size))
-    # The sanitizer's own allocator settles slowly. At exit it reports any lost block.
-    if CALLS >= 100000:
-        assert all(last < 1.05 * half for half, last in zip(sizes[4], sizes[-1], strict=True))
+        for name, each in sizes.items():
+            print(f"{name}, after each tenth:", *each)
+    assert all(each[-1] < 1.05 * each[ROUNDS // 2 - 1] for each in sizes.values())
