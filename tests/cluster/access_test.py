@@ -1,5 +1,6 @@
 """Keys, tenants and TLS, on each hop."""
 
+import re
 import socket
 import ssl
 import subprocess
@@ -69,6 +70,16 @@ def test_sessions_caches_and_caps_are_each_tenants_own(keyed):
         coordinator.api.Prefill(prompt=prompt, metadata=ann)
     coordinator.api.Prefill(prompt=prompt, metadata=bob)
     stream.cancel()
+
+
+def test_session_ids_are_random_and_stay_out_of_logs_as_keys_do(keyed):
+    worker, coordinator, _ = keyed
+    request = {"prompt": ids([2]), "metadata": bearer(KEYS["bob"])}
+    made = [coordinator.api.Prefill(**request).session_id for _ in range(64)]
+    secrets = [f"{int(each[8:], 16):0128b}" for each in made]
+    assert all(set(bits) == {"0", "1"} for bits in zip(*secrets, strict=True))
+    log = coordinator.log() + worker.log()
+    assert not any(secret in log for secret in [*made, *KEYS.values()])
 
 
 def test_only_a_worker_takes_a_tenants_name_and_only_from_a_coordinator(keyed):
@@ -186,6 +197,12 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
             )
 
 
+@pytest.mark.parametrize(("command", "ports"), [("serve", 4), ("worker", 3), ("coordinator", 3)])
+def test_every_port_is_on_loopback_by_default(command, ports):
+    listed = re.findall(r"--\S+ ADDR .*\(default: (\S+):\d+\)", sheaf(command, "--help").stdout)
+    assert listed == ["127.0.0.1"] * ports
+
+
 def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
     def failure(*options):
         ports = ["--admin", "127.0.0.1:0", "--listen", "127.0.0.1:0"]
@@ -197,6 +214,7 @@ def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
     assert "--api-keys" in failure(
         "--listen", "0.0.0.0:0", "--tls-cert", one[0], "--tls-key", one[1]
     )
+    assert "--api-keys" in failure("--http", "0.0.0.0:0")
     assert "is not the unencrypted PEM key" in failure("--tls-cert", one[0], "--tls-key", other[1])
     assert "cannot read" in failure("--api-keys", tmp_path / "missing")
     twice = write_keys(tmp_path / "keys", [("ann", KEYS["ann"]), ("bob", KEYS["ann"])])

@@ -179,8 +179,7 @@ int main(int argc, char **argv) {
   FILE *log = start_coordinator(argv[1], server_port(listener), &cores, &coordinator);
   service *relayed = await_coordinator(log, client_loop);
 
-  const workload loads[] = {
-      {1, 1000, 0.002}, {32, 100, 0.01}, {2000, 250, 0.02}, {2000, 300, 0.01}};
+  const workload loads[] = {{1, 500, 0.002}, {32, 100, 0.01}, {2000, 150, 0.02}, {2000, 250, 0.01}};
   puts("path        streams  tokens/s  median ms   p99 ms  tokens/reply  CPU us/token");
   for (size_t i = 0; i < COUNT_OF(loads); i++) {
     measure("direct", direct, 0, engine, loads[i]);

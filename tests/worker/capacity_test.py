@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.cluster.cluster import Coordinator, Worker
 from tests.e2e.harness import BINARY, Server, environment, ids, random_ids, sheaf, wait_for
 from tests.oracle.tiny import write_tiny_gemma4
 from tools.measure import server as launcher
@@ -25,6 +26,17 @@ def test_over_1024_streams_run_at_once_by_default(model):
         for stream in streams:
             stream.cancel()
         server.wait_until_idle()
+
+
+def test_a_full_context_passes_through_a_coordinator(model):
+    """Its steps take 2.4 s, which is longer than a worker may be silent."""
+    with (
+        Worker(model, "--kv-tokens", LONGEST) as worker,
+        Coordinator([worker], "--worker-timeout", 2) as coordinator,
+    ):
+        made = coordinator.decode(prompt=ids(random_ids(LONGEST - 8, 1)))
+        assert (len(made.tokens), made.last.length) == (8, LONGEST)
+        assert coordinator.metric("failovers_total") == 0
 
 
 def test_a_context_that_cannot_fit_is_refused_with_the_length_that_does(tmp_path):

@@ -10,8 +10,8 @@ from pathlib import Path
 from tests.e2e.harness import Server, sheaf, wait_for
 from tests.oracle.tiny import write_tiny_gemma4
 
-PROMPT_TOKENS = 128
-LOADS = {1: 3000, 64: 1500, 1024: 300, 2000: 200}  # streams, and the tokens of each
+PROMPT_TOKENS = 32
+LOADS = {1: 1500, 64: 800, 1024: 150, 2000: 120}  # streams, and the tokens of each
 PARTS = ["engine", "loop", "other"]
 
 
