@@ -3,4 +3,4 @@ name: sheaf
 description: Serves a quantized mixture-of-experts language model over gRPC and the OpenAI API
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.31.0-0"
+kubeVersion: ">=1.28.0-0"
