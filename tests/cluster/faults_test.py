@@ -120,7 +120,7 @@ def test_a_poisonous_request_fails_alone(model, quiet):
             nonlocal deaths
             ended = poisonous.done()
             for slot in slots:
-                if slot.worker.process.poll() is not None:
+                if slot.worker.expected_exit:  # Its sockets close before its process ends.
                     deaths += 1
                     slot.restart()
             return ended
