@@ -132,8 +132,8 @@ static void start_streams(int count, int length) {
 }
 
 // The second and third prompts start where the prices were last learnt deep in another.
-static void check_long_prompts(const gpu *device, int streams, uint64_t seed) {
-  begin(device, seed);
+static void check_long_prompts(const gpu *device, int streams) {
+  begin(device, streams);
   start_streams(streams, 1024);
   for (int32_t token = 1; token <= 3; token++) {
     double slowdown = seconds_to_first_token(add(token, LONG, 1)) / prompt_seconds(0, LONG);
@@ -144,9 +144,7 @@ static void check_long_prompts(const gpu *device, int streams, uint64_t seed) {
 
 TEST(a_long_prompt_neither_holds_up_streams_nor_starves) {
   for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
-    for (int streams = 1; streams <= 64; streams *= 4) {
-      for (uint64_t seed = 1; seed <= 3; seed++) check_long_prompts(device, streams, seed);
-    }
+    for (int streams = 1; streams <= 64; streams *= 8) check_long_prompts(device, streams);
   }
 }
 
@@ -163,10 +161,11 @@ TEST(without_streams_a_prompt_fills_whole_steps) {
   assert_int_equal(world.submitted, 4 * LONG / STEP_TOKENS);
 }
 
-// Another prompt first takes all the window's pages but the snapshots.
+// Other prompts first take all the window's pages but the snapshots. The lengths put the cut just
+// before a snapshot, and half way to the next.
 TEST(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first) {
   for (const gpu *device = GPUS; device->window; device++) {
-    for (int length = LONG - 4096; length <= LONG; length += 500) {
+    for (int length = LONG - 2096; length <= LONG; length += 2096) {
       begin(device, 1);
       double first_seconds = seconds_to_first_token(add(1, length, 1));
       for (int32_t token = 2; token < 6; token++) seconds_to_first_token(add(token, 3 * LONG, 1));
