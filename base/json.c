@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/byte_order_mark.h"
 #include "base/memory.h"
 
 typedef ARRAY(char) text_buffer;
@@ -83,7 +84,7 @@ status json_parse_object(const void *text, size_t size_bytes, json_t **out) {
                    size_bytes, JSON_BYTE_LIMIT);
   }
   const char *start = text;
-  size_t mark_bytes = size_bytes >= 3 && !memcmp(start, "\xef\xbb\xbf", 3) ? 3 : 0;
+  size_t mark_bytes = byte_order_mark_bytes(text, size_bytes);
   text_buffer plain = {0};
   status result = respell(start + mark_bytes, start + size_bytes, &plain) > JSON_VALUE_LIMIT
                       ? failure(STATUS_INVALID_ARGUMENT, "the JSON is over the limit of %d values",

@@ -1,6 +1,7 @@
 #include "base/json_input.h"
 
 #include <string.h>
+#include "base/byte_order_mark.h"
 
 static status check_shape(const char *text, size_t size_bytes) {
   long depth = 0, containers = 0, items = 0;
@@ -24,7 +25,7 @@ static status check_shape(const char *text, size_t size_bytes) {
 }
 
 status json_parse_input(const void *text, size_t size_bytes, json_t **out) {
-  size_t mark_bytes = size_bytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+  size_t mark_bytes = byte_order_mark_bytes(text, size_bytes);
   const char *start = size_bytes ? (const char *)text + mark_bytes : "";
   TRY(check_shape(start, size_bytes - mark_bytes));
   json_error_t error;

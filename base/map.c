@@ -4,10 +4,10 @@
 #include <assert.h>
 #include <stdbool.h>
 #include <string.h>
-#include <sys/random.h>
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 
 // The slot that holds the key, or the empty one where it belongs.
 static map_entry *find_slot(const map *entries, const map_entry *wanted) {
@@ -27,7 +27,7 @@ static map_entry entry_for(const map *entries, const void *key, size_t key_bytes
 
 static void grow(map *entries) {
   map old = *entries;
-  if (!old.capacity && getentropy(&entries->seed, sizeof entries->seed) != 0) abort();
+  if (!old.capacity) entries->seed = secret_bits();
   entries->capacity = old.capacity ? 2 * old.capacity : 16;
   entries->slots = NEW_ARRAY(map_entry, entries->capacity);
   for (size_t i = 0; i < old.capacity; i++) {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "checkpoint/container.h"
+#include "checkpoint/gguf_parts.h"
 
 static status index_tensors(checkpoint *self) {
   for (size_t i = 0; i < self->tensors.count; i++) {
@@ -25,7 +26,7 @@ static status read_only_gguf(checkpoint *self, const glob_t *files) {
   const char *found = NULL;
   for (size_t i = 0; i < files->gl_pathc; i++) {
     const char *path = files->gl_pathv[i];
-    if (gguf_is_later_part(path) || strstr(basename(path), "mmproj")) continue;  // a vision tower
+    if (!gguf_starts_model(basename(path))) continue;
     if (found) {
       return failure(STATUS_INVALID_ARGUMENT, "%s holds several models: name one, such as %s",
                      self->path, found);

@@ -17,6 +17,9 @@ typedef struct {
   const char *file;
 } document;
 
+// The values of a GGUF file's "tokenizer.ggml.token_type".
+enum { GGUF_TOKEN_NORMAL = 1, GGUF_TOKEN_UNKNOWN, GGUF_TOKEN_CONTROL, GGUF_TOKEN_USER_DEFINED };
+
 typedef struct {
   char *path;
   document config;

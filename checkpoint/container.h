@@ -21,9 +21,6 @@ MUST_USE status folder_read(checkpoint *self);
 // Reads the keys and tensors of a GGUF file, and of the other parts if it is one of several.
 MUST_USE status gguf_read(checkpoint *self, const char *path);
 
-// Whether a GGUF file's name makes it a part after the first.
-bool gguf_is_later_part(const char *path);
-
 // Gives a GGUF checkpoint the config and the tensor keys that it would have on Hugging Face.
 MUST_USE status gguf_translate(checkpoint *self);
 

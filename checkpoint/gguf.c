@@ -1,12 +1,12 @@
 // GGUF: a header, typed keys, tensor records, and then the tensors' data, each piece aligned.
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "checkpoint/container.h"
+#include "checkpoint/gguf_parts.h"
 
 // By id. Those with only a name are known, and refused.
 static const tensor_type types[] = {
@@ -213,25 +213,6 @@ static status read_file(checkpoint *self, const char *path, document *out) {
   return read_tensors(self, &file, &at, tensor_count, alignment);
 }
 
-// What a name such as "model-00002-of-00003.gguf" says. Any other is part 1 of 1.
-typedef struct {
-  int stem_length;
-  int number;
-  int count;
-} part_name;
-
-static part_name parse_name(const char *path) {
-  static const char pattern[] = "*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf";
-  if (fnmatch(pattern, path, 0)) return (part_name){.number = 1, .count = 1};
-  const char *tail = path + strlen(path) - strlen("00002-of-00003.gguf");
-  return (part_name){(int)(tail - path), (int)strtol(tail, NULL, 10),
-                     MAX(1, (int)strtol(tail + strlen("00002-of-"), NULL, 10))};
-}
-
-bool gguf_is_later_part(const char *path) {
-  return parse_name(path).number > 1;
-}
-
 static status read_part(checkpoint *self, const char *path, int index, int count) {
   document part = {.keys = json_object()};
   status result = read_file(self, path, &part);
@@ -249,12 +230,10 @@ static status read_part(checkpoint *self, const char *path, int index, int count
 }
 
 status gguf_read(checkpoint *self, const char *path) {
-  part_name name = parse_name(path);
-  if (name.count == 1) return read_part(self, path, 0, 1);
-  for (int index = 0; index < name.count; index++) {
-    char *part_path =
-        format_string("%.*s%05d-of-%05d.gguf", name.stem_length, path, index + 1, name.count);
-    status result = read_part(self, part_path, index, name.count);
+  int count = gguf_part_of(path).count;
+  for (int index = 0; index < count; index++) {
+    char *part_path = gguf_part_name(path, index + 1);
+    status result = read_part(self, part_path, index, count);
     free(part_path);
     TRY(result);
   }

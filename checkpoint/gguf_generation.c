@@ -12,7 +12,7 @@ static const char *const end_texts[] = {
     "<|endoftext|>",   "<|im_end|>",                      // Qwen
 };
 
-enum { TOKEN_CONTROL = 3, TOKEN_USER_DEFINED = 4, END_LIMIT = 16 };
+enum { END_LIMIT = 16 };
 
 static void add_once(json_t *list, json_t *id) {
   for (size_t i = 0; i < json_array_size(list); i++) {
@@ -31,7 +31,7 @@ static json_t *list_end_tokens(const json_t *keys) {
   for (size_t i = 0; i < json_array_size(tokens); i++) {
     json_int_t type = json_integer_value(json_array_get(types, i));
     const char *text = json_string_value(json_array_get(tokens, i));
-    if (!text || (type != TOKEN_CONTROL && type != TOKEN_USER_DEFINED)) continue;
+    if (!text || (type != GGUF_TOKEN_CONTROL && type != GGUF_TOKEN_USER_DEFINED)) continue;
     for (size_t j = 0; j < COUNT_OF(end_texts); j++) {
       if (strcmp(text, end_texts[j]) != 0) continue;
       json_t *id = json_integer((json_int_t)i);

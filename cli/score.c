@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "base/byte_order_mark.h"
 #include "base/file.h"
 #include "cli/calls.h"
 #include "cli/command.h"
@@ -13,7 +14,7 @@ typedef ARRAY(uint8_t) file_text;
 // Leaves out a byte-order mark and the CR of each CRLF, which would change the score.
 static void append_clean_text(file_text *text, const uint8_t *bytes, size_t count) {
   ARRAY_RESERVE(text, count + 1);
-  for (size_t i = count >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3) ? 3 : 0; i < count; i++) {
+  for (size_t i = byte_order_mark_bytes(bytes, count); i < count; i++) {
     if (bytes[i] == '\r' && i + 1 < count && bytes[i + 1] == '\n') continue;
     text->items[text->count++] = bytes[i];
   }

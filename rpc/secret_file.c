@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/byte_order_mark.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -13,7 +14,7 @@ enum { SIZE_LIMIT_BYTES = 16 << 20 };
 static status read_text(secret_file *self, FILE *file) {
   char *text = NEW_ARRAY(char, self->read_as.st_size + 1);
   size_t size_bytes = fread(text, 1, self->read_as.st_size, file);
-  size_t mark_bytes = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  size_t mark_bytes = byte_order_mark_bytes(text, size_bytes);
   bool is_text = strlen(text) == size_bytes;
   if (is_text) {
     free(self->text);

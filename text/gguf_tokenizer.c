@@ -2,12 +2,11 @@
 
 #include <stdio.h>
 
+#include "checkpoint/checkpoint.h"
 #include "text/json_fields.h"
 #include "text/scored_merges.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN = 2, TOKEN_CONTROL = 3, TOKEN_USER_DEFINED = 4 };
 
 #define SUFFIX "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
@@ -123,12 +122,12 @@ static status list_tokens(converter *self, json_t *normal_tokens) {
     if (json_object_setn_new(vocabulary, text.bytes, text.size, number)) {
       return failure(STATUS_INVALID_ARGUMENT, KEY("tokens") ": token %zu is not UTF-8", id);
     }
-    json_int_t type = types ? json_integer_value(json_array_get(types, id)) : TOKEN_NORMAL;
-    if (type == TOKEN_NORMAL && normal_tokens) {
+    json_int_t type = types ? json_integer_value(json_array_get(types, id)) : GGUF_TOKEN_NORMAL;
+    if (type == GGUF_TOKEN_NORMAL && normal_tokens) {
       json_object_setn(normal_tokens, text.bytes, text.size, number);
-    } else if (type >= TOKEN_UNKNOWN && type <= TOKEN_USER_DEFINED) {
-      json_array_append_new(
-          added, json_pack("{sO sb}", "content", token, "special", type != TOKEN_USER_DEFINED));
+    } else if (type >= GGUF_TOKEN_UNKNOWN && type <= GGUF_TOKEN_USER_DEFINED) {
+      json_array_append_new(added, json_pack("{sO sb}", "content", token, "special",
+                                             type != GGUF_TOKEN_USER_DEFINED));
     }
   }
   return ok();

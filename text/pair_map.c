@@ -1,13 +1,11 @@
 #include "text/pair_map.h"
 
-#include <sys/random.h>
-
 #include "base/memory.h"
+#include "base/random.h"
 
 void pair_map_init(pair_map *pairs, size_t most_entries) {
   // The multiplier is random, so that no file can make look-ups slow.
-  if (getentropy(&pairs->multiplier, sizeof pairs->multiplier) != 0) abort();
-  pairs->multiplier |= 1;
+  pairs->multiplier = secret_bits() | 1;
   pairs->bits = 1;
   while ((size_t)1 << pairs->bits < 2 * most_entries) pairs->bits++;
   size_t capacity = (size_t)1 << pairs->bits;

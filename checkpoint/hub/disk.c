@@ -5,13 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/random.h"
 
 bool path_exists(const char *path) {
   return access(path, F_OK) == 0;
@@ -37,9 +37,7 @@ static bool write_new_file(const char *path, const char *text) {
 
 status replace_file(const char *path, const char *text) {
   TRY(make_parents(path));
-  unsigned tag;
-  if (getentropy(&tag, sizeof tag) != 0) abort();
-  char *draft = format_string("%s.%08x.tmp", path, tag);
+  char *draft = format_string("%s.%08x.tmp", path, (unsigned)secret_bits());
   status result = ok();
   if (!write_new_file(draft, text) || rename(draft, path) != 0) {
     result = failure_from_errno("cannot write %s", path);

@@ -4,26 +4,17 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "checkpoint/gguf_parts.h"
 #include "checkpoint/hub/repository.h"
-
-#define NUMBER "[0-9][0-9][0-9][0-9][0-9]"
 
 typedef ARRAY(char) text_buffer;
 
-static bool is_part(const char *name) {
-  return fnmatch("*-" NUMBER "-of-" NUMBER ".gguf", name, 0) == 0;
-}
-
-// The length of what all of a model's parts begin with.
 static size_t stem_length(const char *name) {
-  return strlen(name) - strlen(is_part(name) ? "-00001-of-00002.gguf" : ".gguf");
+  return gguf_part_of(name).stem_length;
 }
 
-// A whole model or its first part, and not a vision tower.
 static bool is_model(const char *name) {
-  if (fnmatch("*.gguf", name, 0) != 0 || strstr(name, "mmproj") || !is_safe_name(name))
-    return false;
-  return !is_part(name) || strncmp(name + stem_length(name), "-00001", strlen("-00001")) == 0;
+  return fnmatch("*.gguf", name, 0) == 0 && gguf_starts_model(name) && is_safe_name(name);
 }
 
 static bool ends_with_words(const char *name, const char *words) {
@@ -58,12 +49,8 @@ static status refuse(json_t *files, const char *wanted, size_t matches) {
 }
 
 static void add_parts(const char *first, json_t *names) {
-  json_object_set_new(names, first, json_null());
-  if (!is_part(first)) return;
-  int stem = (int)stem_length(first);
-  long count = strtol(first + stem + strlen("-00001-of-"), NULL, 10);
-  for (long number = 2; number <= count; number++) {
-    char *name = format_string("%.*s-%05ld-of-%05ld.gguf", stem, first, number, count);
+  for (int number = 1; number <= gguf_part_of(first).count; number++) {
+    char *name = gguf_part_name(first, number);
     json_object_set_new(names, name, json_null());
     free(name);
   }

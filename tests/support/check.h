@@ -23,12 +23,7 @@
 #define assert_ok(call) assert_status(call, STATUS_OK, "")
 
 // The next 64 bits of the sequence that `seed` stands at (SplitMix64).
-static inline uint64_t random_bits(uint64_t *seed) {
-  uint64_t z = *seed += 0x9e3779b97f4a7c15U;
-  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
-  z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
-  return z ^ (z >> 31);
-}
+uint64_t random_bits(uint64_t *seed);
 
 // Uniform in [0, limit).
 static inline int random_below(uint64_t *seed, int limit) {

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 #include <utf8proc.h>
+#include "base/byte_order_mark.h"
 
 typedef struct {
   workspace *work;
@@ -17,7 +18,7 @@ typedef struct {
 static const char *plain_copy(workspace *work, span source) {
   if (memchr(source.bytes, '\0', source.size)) reject(work, "the template holds a NUL");
   char *copy = TAKE(work, char, source.size + 1), *end = copy;
-  size_t at = source.size >= 3 && memcmp(source.bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+  size_t at = byte_order_mark_bytes(source.bytes, source.size);
   for (char before = 0; at < source.size; before = source.bytes[at++]) {
     char byte = source.bytes[at];
     if (byte != '\n' || before != '\r') *end++ = byte == '\r' ? '\n' : byte;

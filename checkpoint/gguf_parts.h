@@ -1,0 +1,19 @@
+// What a GGUF file's name says: which part of a split model it is, or that it is a vision tower.
+#pragma once
+
+#include <stdbool.h>
+
+// Of a name such as "model-00002-of-00003.gguf". Any other is part 1 of 1.
+typedef struct {
+  int stem_length;  // of what the names of all the parts begin with: "model"
+  int number;
+  int count;
+} gguf_part;
+
+gguf_part gguf_part_of(const char *name);
+
+// The name of another part of the same model. The caller frees it.
+char *gguf_part_name(const char *name, int number);
+
+// Whether the file is a whole language model or the first part of one.
+bool gguf_starts_model(const char *name);
