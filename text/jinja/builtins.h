@@ -24,7 +24,8 @@ typedef struct {
   value (*run)(invocation *call);
 } builtin;
 
-extern const builtin string_methods[], text_filters[], list_filters[];
+extern const builtin string_methods[], dict_methods[], text_filters[], list_filters[],
+    global_functions[];
 
 typedef struct bound_builtin {
   const builtin *function;
@@ -40,6 +41,8 @@ value find_method(workspace *work, value subject, string name);
 value find_function(workspace *work, string name);
 
 // Some that others use too.
+value strip_both(invocation *call);
+value split_at(workspace *work, string text, string separator, int64_t most);  // < 0: no limit
 value join_values(workspace *work, const collection *items, string separator);
 string lower_case(workspace *work, string text);
 
