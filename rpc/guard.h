@@ -39,7 +39,7 @@ typedef struct {
 // request id is set either way.
 MUST_USE status guard_identify(guard *self, const call_proof *proof, call_origin *out);
 
-// Whether this caller may use the Worker service and speak for other tenants.
+// Whether this caller may use the Cluster service and speak for other tenants.
 bool guard_is_coordinator(const guard *self, const call_origin *origin);
 
 // PEM texts.

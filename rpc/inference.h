@@ -10,13 +10,12 @@
 //   - Prefill: with `logprobs`, `logprobs_from` is set, from 1 to the list's length. The one reply
 //     has `cached_tokens` and the scores from that position on.
 //   - Decode: `sampling` has every field set and in range. `max_tokens` is set, at least 1, and
-//     fits the context. `generated_from`, if set, is within the list.
-//     Replies have `tokens` and, if asked, `logprobs`. The last has
-//     `finish_reason` and `usage.cached_tokens`; a first reply should have the latter too, since a
-//     stop string may end the call early.
+//     fits the context. `generated_from`, if set, is within the list. Replies have `tokens` and, if
+//     asked, `logprobs`. The last has `finish_reason` and `usage.cached_tokens`; a first reply
+//     should have the latter too, since a stop string may end the call early.
 //
-// The sessions fill in the rest of each reply. The text front answers Tokenize and handles `stop`
-// and `text`, so an engine sees only Prefill and Decode.
+// The sessions fill in the rest of each reply. The text front answers Tokenize and Detokenize, and
+// handles `stop` and `text`, so an engine sees only Prefill and Decode.
 #pragma once
 
 #include "proto/sheaf/v1/inference.pb-c.h"

@@ -94,12 +94,8 @@ static const struct {
   const char *type;
   void (*scale)(loader *from, attention_block *block);
 } scalings[] = {
-    {"default", NULL},
-    {"dynamic", NULL},  // changes nothing within
-                        // max_position_embeddings
-    {"linear", scale_linearly},
-    {"llama3", scale_as_llama3},
-    {"proportional", scale_proportionally},
+    {"default", NULL},          {"dynamic", NULL},  // changes nothing within the context
+    {"linear", scale_linearly}, {"llama3", scale_as_llama3}, {"proportional", scale_proportionally},
     {"yarn", scale_as_yarn},
 };
 

@@ -10,7 +10,7 @@ static const char *const known_methods[] = {
 
 // Tensors that play no part in what Sheaf computes.
 static const char *const idle_tensors[] = {
-    // Activations and the KV cache stay at 16 bits.
+    // Activations are not quantized, and an FP8 KV cache has no scales.
     "*[._]input_scale",
     "*[._]input_global_scale",
     "*[._]input_zero_point",
