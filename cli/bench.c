@@ -4,8 +4,8 @@
 #include "cli/access.h"
 #include "cli/bench_method.h"
 #include "cli/calls.h"
+#include "cli/command.h"
 #include "cli/openai_client.h"
-#include "cli/options.h"
 #include "cli/stack.h"
 #include "coordinator/http/server.h"
 #include "rpc/secret_file.h"
@@ -55,10 +55,9 @@ static status bench_server(const settings *asked, const char *address, const sta
 static status read_key(const char *path, char **out) {
   secret_file file = {.path = path};
   TRY(secret_file_read(&file));
-  const char *start = file.text + strspn(file.text, " \t\r\n");
-  *out = duplicate(start, strcspn(start, " \t\r\n"));
+  status result = secret_file_key(&file, out);
   secret_file_deinit(&file);
-  return ok();
+  return result;
 }
 
 static status bench_url(const settings *asked, const char *url, const stack_facts *local) {

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/random.h"
-#include "cli/options.h"
 
 enum { REQUESTS_PER_STREAM = 4, ARRIVAL_LIMIT = 1 << 24 };
 enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };  // over all streams; for each

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "cli/options.h"
-
 static void keep_reply(void *context, message *reply) {
   message **kept = context;
   if (!*kept) *kept = message_copy(reply);
@@ -19,6 +17,15 @@ status call_unary(service *callee, const method *which, const message *request, 
     return result;
   }
   return *reply ? ok() : failure(STATUS_INTERNAL, "%s gave no reply", which->path);
+}
+
+status release_session(service *callee, byte_string session_id) {
+  release_request request = SHEAF__V1__RELEASE_REQUEST__INIT;
+  request.session_id = session_id;
+  message *reply;
+  TRY(call_unary(callee, &inference_release, &request.base, &reply));
+  message_free(reply);
+  return ok();
 }
 
 Sheaf__V1__Sampling sampling_message(const settings *asked) {

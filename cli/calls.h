@@ -10,6 +10,8 @@
 MUST_USE status call_unary(service *callee, const method *which, const message *request,
                            message **reply);
 
+status release_session(service *callee, byte_string session_id);
+
 // Has the fields that an option set.
 Sheaf__V1__Sampling sampling_message(const settings *asked);
 

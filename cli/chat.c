@@ -32,12 +32,7 @@ static void keep_messages(chat *self, size_t count) {
 
 static void close_session(chat *self) {
   if (!self->session) return;
-  release_request request = SHEAF__V1__RELEASE_REQUEST__INIT;
-  request.session_id = self->session->session_id;
-  message *reply;
-  if (call_unary(self->callee, &inference_release, &request.base, &reply).code == STATUS_OK) {
-    message_free(reply);
-  }
+  release_session(self->callee, self->session->session_id);  // else it expires
   message_free(&self->session->base);
   self->session = NULL;
 }

@@ -18,17 +18,17 @@ enum {
   OPTIONS_HTTP = 1 << 9,
   OPTIONS_TEMPLATE = 1 << 10,
   OPTIONS_CHAT = 1 << 11,
-  OPTIONS_ENGINE = 1 << 16,
-  OPTIONS_STORE = 1 << 17,
-  OPTIONS_COORDINATOR = 1 << 18,
-  OPTIONS_STATUS = 1 << 19,
-  OPTIONS_RANK = 1 << 24,
+  OPTIONS_ENGINE = 1 << 12,
+  OPTIONS_STORE = 1 << 13,
+  OPTIONS_COORDINATOR = 1 << 14,
+  OPTIONS_STATUS = 1 << 15,
+  OPTIONS_RANK = 1 << 16,
 
   OPTIONS_CALLING = OPTIONS_CLIENT | OPTIONS_COORDINATOR | OPTIONS_STATUS,
   OPTIONS_LOADING = OPTIONS_MEMORY | OPTIONS_MODEL,
 };
 
-typedef struct {
+struct command {
   const char *name;
   const char *summary;
   const char *input;    // with OPTIONS_PROMPT, the name of the operand after MODEL
@@ -36,7 +36,7 @@ typedef struct {
   unsigned groups;
   status (*check)(const settings *asked);  // optional: whether its options go together
   status (*run)(const settings *asked);
-} command;
+};
 
 extern const command serve_command, worker_command, coordinator_command, status_command,
     chat_command, generate_command, score_command, bench_command, inspect_command, rank_command;

@@ -29,6 +29,10 @@ static void stop(role *base) {
   coordinator_destroy(((coordinator_role *)base)->coordinator);
 }
 
+static status check_options(const settings *asked) {
+  return asked->workers ? ok() : failure(STATUS_INVALID_ARGUMENT, "--workers is missing");
+}
+
 static status run_coordinator(const settings *asked) {
   coordinator_role self = {
       .base = {.takes_text = true, .start = start, .check = check, .stop = stop}};
@@ -40,5 +44,6 @@ const command coordinator_command = {
     .summary = "Route calls to workers, and move them when one is lost",
     .example = "--workers 127.0.0.1:50061,127.0.0.1:50062",
     .groups = OPTIONS_COORDINATOR | OPTIONS_STORE | OPTIONS_SERVER | OPTIONS_HTTP,
+    .check = check_options,
     .run = run_coordinator,
 };

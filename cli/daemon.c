@@ -2,14 +2,14 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/access.h"
+#include "cli/first_calls.h"
 #include "coordinator/http/server.h"
+#include "rpc/address.h"
 #include "rpc/admin.h"
 #include "rpc/server.h"
 
@@ -28,7 +28,8 @@ typedef struct {
   admin *admin;
   gate gate;
   server *server;
-  http_server *http;  // NULL on a worker
+  http_server *http;                  // NULL on a worker
+  char *grpc_address, *http_address;  // with the ports that they got
   role *role;
   role_health health;
 } daemon_parts;
@@ -53,17 +54,13 @@ static status pass_gate(service *base, call *incoming) {
   return call_forward(incoming, behind);
 }
 
-static int host_length(const char *address) {
-  return strrchr(address, ':') - address;
-}
-
 static status open_http(daemon_parts *self) {
   const settings *asked = self->asked;
   TRY(guard_check_address(self->guard, asked->http));
   http_options options = {asked->http, asked->stall_timeout, self->guard};
   TRY(http_server_create(&options, &self->gate.base, &self->http));
-  log_info("HTTP port on %.*s:%d", host_length(asked->http), asked->http,
-           http_server_port(self->http));
+  self->http_address = address_with_port(asked->http, http_server_port(self->http));
+  log_info("HTTP port on %s", self->http_address);
   return ok();
 }
 
@@ -71,62 +68,25 @@ static status open_ports(daemon_parts *self) {
   const settings *asked = self->asked;
   TRY(with_context(guard_check_address(self->guard, asked->listen), "--listen"));
   TRY(with_context(admin_create(asked->admin, &self->admin), "--admin"));
-  log_info("admin port on %.*s:%d", host_length(asked->admin), asked->admin,
-           admin_port(self->admin));
+  char *admin_address = address_with_port(asked->admin, admin_port(self->admin));
+  log_info("admin port on %s", admin_address);
+  free(admin_address);
   server_options options = {asked->listen, asked->stall_timeout, self->guard,
                             self->role->is_worker};
   TRY(with_context(server_create(&options, &self->gate.base, &self->server), "--listen"));
-  log_info("gRPC port on %.*s:%d", host_length(asked->listen), asked->listen,
-           server_port(self->server));
+  self->grpc_address = address_with_port(asked->listen, server_port(self->server));
+  log_info("gRPC port on %s", self->grpc_address);
   return asked->http ? with_context(open_http(self), "--http") : ok();
 }
 
-static void print_shell_word(const char *word) {
-  putchar('\'');
-  for (; *word; word++) {
-    if (*word == '\'') fputs("'\\'", stdout);
-    putchar(*word);
-  }
-  putchar('\'');
-}
-
-static void print_curl(const daemon_parts *self) {
-  const char *address = self->asked->http;
-  char *url = format_string("http://%.*s:%d/v1/chat/completions", host_length(address), address,
-                            http_server_port(self->http));
-  printf("  curl ");
-  print_shell_word(url);
-  printf(
-      " -d '{\"messages\": [{\"role\": \"user\", \"content\": \"Hello\"}], \"max_tokens\": "
-      "32}'\n\n");
-  free(url);
-}
-
-static void print_calls(const daemon_parts *self) {
+static void announce_ready(const daemon_parts *self) {
   const settings *asked = self->asked;
-  // These calls would be refused, or spoil a log that a program reads.
-  if (asked->api_keys || asked->tls_cert || strcmp(asked->log_format, "json") == 0) {
+  // The calls would be refused, or spoil a log that a program reads.
+  if (asked->api_keys || asked->tls_cert || asked->json_log) {
     log_info("Ready");
-    return;
+  } else {
+    print_first_calls(self->grpc_address, self->http_address, self->role->takes_text);
   }
-  bool text = self->role->takes_text;
-  const char *listen = asked->listen;
-  char *address = format_string("%.*s:%d", host_length(listen), listen, server_port(self->server));
-  char *program = realpath("/proc/self/exe", NULL);
-  printf("Ready. Try one of these in another terminal:\n\n  ");
-  print_shell_word(program ? program : "sheaf");
-  printf(" generate --server ");
-  print_shell_word(address);
-  printf(" --max-tokens 32 %s\n\n", text ? "'Once upon a time'" : "--prompt-ids 1,2,3");
-  printf("  grpcurl -plaintext -d '{\"prompt\": %s, \"max_tokens\": 32}' ",
-         text ? "{\"text\": \"Once upon a time\"}" : "{\"tokens\": {\"ids\": [1, 2, 3]}}");
-  print_shell_word(address);
-  printf(" sheaf.v1.Inference/Decode\n\n");
-  if (self->http && text) print_curl(self);
-  fflush(stdout);
-  clearerr(stdout);  // a server is of use even if nobody reads its hints
-  free(program);
-  free(address);
 }
 
 static void show_health(daemon_parts *self, role_health health) {
@@ -137,7 +97,7 @@ static void show_health(daemon_parts *self, role_health health) {
   http_server_set_healthy(self->http, health == ROLE_READY);
   admin_set_ready(self->admin, health == ROLE_READY);
   admin_set_live(self->admin, health < ROLE_STALLED);
-  if (health == ROLE_READY && self->health == ROLE_STARTING) print_calls(self);
+  if (health == ROLE_READY && self->health == ROLE_STARTING) announce_ready(self);
   self->health = health;
 }
 
@@ -171,17 +131,8 @@ static status serve_until_stopped(daemon_parts *self) {
   return ok();
 }
 
-// Each HTTP stream has a socket, and the usual soft limit is 1,024.
-static void allow_many_files(void) {
-  struct rlimit files;
-  getrlimit(RLIMIT_NOFILE, &files);
-  setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-}
-
 status daemon_run(const settings *asked, role *behind) {
-  if (strcmp(asked->log_format, "json") == 0) log_use_json();
   catch_signals();
-  allow_many_files();
   daemon_parts self = {
       .asked = asked, .role = behind, .gate.base = {.loop = loop_create(), .start = pass_gate}};
   status result = serve_until_stopped(&self);
@@ -197,5 +148,7 @@ status daemon_run(const settings *asked, role *behind) {
   guard_destroy(self.guard);
   admin_destroy(self.admin);
   loop_destroy(self.gate.base.loop);
+  free(self.grpc_address);
+  free(self.http_address);
   return result;
 }

@@ -39,6 +39,7 @@ static status run_in_users_folder(const command *chosen, const settings *asked) 
   // `bazel run` starts a program among its runfiles.
   const char *folder = getenv("BUILD_WORKING_DIRECTORY");
   if (folder && chdir(folder) != 0) return failure_from_errno("cannot enter %s", folder);
+  if (asked->json_log) log_use_json();
   allow_open_files();
   ranks_set_environment(asked);
   TRY(chosen->run(asked));

@@ -1,25 +1,12 @@
 #include "cli/options.h"
 
-#include <ctype.h>
-#include <getopt.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/values.h"
-
-typedef struct {
-  unsigned group;
-  const char *name;
-  const char *placeholder;  // NULL for a switch
-  size_t offset;
-  value_reader *read;
-  const char *fallback;  // NULL: the field stays 0, and `help` says what that means
-  const char *help;
-} option_spec;
-
 #define AT(field) offsetof(settings, field)
 
-static const option_spec specs[] = {
+const option_spec option_specs[] = {
     {OPTIONS_CLIENT, "server", "ADDR", AT(server), read_address, NULL,
      "call a running server in place of loading MODEL"},
     {OPTIONS_STATUS, "server", "ADDR", AT(server), read_address, "127.0.0.1:50051",
@@ -115,7 +102,7 @@ static const option_spec specs[] = {
      "sessions that a tenant may keep"},
     {OPTIONS_SERVER, "tenant-streams", "N", AT(tenant_streams), read_positive, "4096",
      "calls that a tenant may have open here"},
-    {OPTIONS_SERVER | OPTIONS_RANK, "log-format", "KIND", AT(log_format), read_log_format, "text",
+    {OPTIONS_SERVER | OPTIONS_RANK, "log-format", "KIND", AT(json_log), read_log_format, "text",
      "text or json"},
     {OPTIONS_SERVER, "session-ttl", "SECONDS", AT(session_ttl), read_timeout, "3600",
      "how long an idle session is kept"},
@@ -167,117 +154,11 @@ static const option_spec specs[] = {
      "further calls that may wait"},
 };
 
-enum { SPEC_COUNT = COUNT_OF(specs), FIRST_SPEC_CODE = 256 };
-_Static_assert(SPEC_COUNT <= 8 * sizeof(option_set), "`given` has a bit for each option");
+const int option_count = COUNT_OF(option_specs);
+_Static_assert(COUNT_OF(option_specs) <= OPTION_LIMIT, "`given` has a bit for each option");
 
-static status store(settings *self, const option_spec *spec, const char *text) {
-  return spec->read(text, (char *)self + spec->offset);
-}
-
-static status give(settings *self, const option_spec *spec, const char *source, const char *text) {
-  self->given |= (option_set)1 << (spec - specs);
-  return with_context(store(self, spec, text), "%s=%.80s", source, text);
-}
-
-bool settings_has(const settings *self, const void *field) {
-  for (int i = 0; i < SPEC_COUNT; i++) {
-    if ((const char *)self + specs[i].offset == field && (self->given >> i & 1)) return true;
-  }
-  return false;
-}
-
-static status read_flags(const command *chosen, int argc, char **argv, settings *self) {
-  struct option flags[SPEC_COUNT + 2] = {{"help", no_argument, NULL, 'h'}};
-  for (int i = 0, count = 1; i < SPEC_COUNT; i++) {
-    if (!(specs[i].group & chosen->groups)) continue;
-    int argument = specs[i].placeholder ? required_argument : no_argument;
-    flags[count++] = (struct option){specs[i].name, argument, NULL, FIRST_SPEC_CODE + i};
-  }
-  for (int code; !self->help && (code = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-    const char *last = argv[optind - 1];
-    if (code == ':') return failure(STATUS_INVALID_ARGUMENT, "%s needs a value", last);
-    if (code == '?' && optopt && optopt < FIRST_SPEC_CODE) {
-      return failure(STATUS_INVALID_ARGUMENT, "-%c is not an option; put -- before such an operand",
-                     optopt);
-    }
-    if (code == '?') return failure(STATUS_INVALID_ARGUMENT, "%s is not an option here", last);
-    self->help = code == 'h';
-    if (self->help) break;
-    const option_spec *spec = &specs[code - FIRST_SPEC_CODE];
-    char flag[64];
-    snprintf(flag, sizeof flag, "--%s", spec->name);
-    TRY(give(self, spec, flag, spec->placeholder ? optarg : "true"));
-  }
-  return ok();
-}
-
-// Fills in an option that no flag has set.
-static status read_variable(settings *self, const option_spec *spec) {
-  char variable[64];
-  snprintf(variable, sizeof variable, "SHEAF_%s", spec->name);
-  for (char *c = variable; *c; c++) *c = *c == '-' ? '_' : toupper(*c);
-  const char *text = getenv(variable);
-  if (text && *text) return give(self, spec, variable, text);
-  return spec->fallback ? store(self, spec, spec->fallback) : ok();
-}
-
-static status check_remote(option_set flags_given) {
-  for (int i = 0; i < SPEC_COUNT; i++) {
-    if ((flags_given >> i & 1) &&
-        (specs[i].group & (OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_TEMPLATE))) {
-      return failure(STATUS_INVALID_ARGUMENT,
-                     "--%s is for loading a MODEL, not for --server or --url", specs[i].name);
-    }
-  }
-  return ok();
-}
-
-static bool takes_model(const command *chosen) {
+bool takes_model(const command *chosen) {
   return chosen->groups & (OPTIONS_LOADING | OPTIONS_RANK);
-}
-
-static status read_operands(const command *chosen, char **operands, settings *self) {
-  if (takes_model(chosen) && !self->server && !self->url) {
-    self->model = *operands++;
-    if (!self->model) return failure(STATUS_INVALID_ARGUMENT, "MODEL is missing");
-  }
-  if (chosen->input && !self->prompt_ids.count) {
-    self->input = *operands++;
-    if (!self->input) {
-      return failure(STATUS_INVALID_ARGUMENT, "%s or --prompt-ids is missing", chosen->input);
-    }
-  }
-  if (!*operands) return ok();
-  return failure(STATUS_INVALID_ARGUMENT, "\"%.80s\" is one argument too many", *operands);
-}
-
-status settings_parse(const command *chosen, int argc, char **argv, settings *out) {
-  *out = (settings){0};
-  TRY(read_flags(chosen, argc, argv, out));
-  if (out->help) return ok();
-  option_set flags_given = out->given;
-  bool server_flag = out->server != NULL, url_flag = out->url != NULL;
-  for (int i = 0; i < SPEC_COUNT; i++) {
-    if ((specs[i].group & chosen->groups) && !(flags_given >> i & 1)) {
-      TRY(read_variable(out, &specs[i]));
-    }
-  }
-  // A MODEL on the command line wins over SHEAF_SERVER.
-  int inputs = chosen->input && !out->prompt_ids.count;
-  if (!server_flag && (url_flag || argc - optind > inputs)) out->server = NULL;
-  if (!url_flag && (server_flag || argc - optind > inputs)) out->url = NULL;
-  if (out->server && (out->url || out->over_http)) {
-    return failure(STATUS_INVALID_ARGUMENT, "--server is for gRPC; for HTTP give only --url");
-  }
-  if ((chosen->groups & OPTIONS_COORDINATOR) && !out->workers) {
-    return failure(STATUS_INVALID_ARGUMENT, "--workers is missing");
-  }
-  if (out->server || out->url) TRY(check_remote(flags_given));
-  return read_operands(chosen, argv + optind, out);
-}
-
-void settings_deinit(settings *self) {
-  free(self->prompt_ids.items);
 }
 
 void print_command_help(const command *chosen) {
@@ -289,7 +170,7 @@ void print_command_help(const command *chosen) {
   printf(" [OPTIONS]\n\n");
   if (takes_model(chosen))
     puts("MODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n");
-  for (const option_spec *spec = specs; spec < specs + SPEC_COUNT; spec++) {
+  for (const option_spec *spec = option_specs; spec < option_specs + option_count; spec++) {
     if (!(spec->group & chosen->groups)) continue;
     printf("  --%s %-*s %s", spec->name, 24 - (int)strlen(spec->name),
            spec->placeholder ? spec->placeholder : "", spec->help);

@@ -1,15 +1,23 @@
-// The table of all options, and what is made from it: the parser and the help.
-//
-// A flag such as --max-queue wins over its variable, SHEAF_MAX_QUEUE, which wins over its default.
+// The table of all options, and the help that is made from it.
 #pragma once
 
 #include "cli/command.h"
+#include "cli/values.h"
 
-// `argv[0]` is the command's name. `out` needs `settings_deinit` even after a failure.
-MUST_USE status settings_parse(const command *chosen, int argc, char **argv, settings *out);
-void settings_deinit(settings *self);
+typedef struct {
+  unsigned group;
+  const char *name;
+  const char *placeholder;  // NULL for a switch
+  size_t offset;            // of its field in `settings`
+  value_reader *read;
+  const char *fallback;  // NULL: the field stays 0, and `help` says what that means
+  const char *help;
+} option_spec;
 
-// Whether a flag or a variable set `field`, a member of `self`.
-bool settings_has(const settings *self, const void *field);
+extern const option_spec option_specs[];
+extern const int option_count;
+
+// Whether its first operand is MODEL.
+bool takes_model(const command *chosen);
 
 void print_command_help(const command *chosen);

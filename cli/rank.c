@@ -1,16 +1,16 @@
 #include <string.h>
 
-#include "base/log.h"
 #include "cli/command.h"
 #include "cli/model_files.h"
 #include "cli/ranks.h"
 
-static status open_and_follow(const settings *asked, char **token, model_files *files) {
-  if (strcmp(asked->log_format, "json") == 0) log_use_json();
+static status check_options(const settings *asked) {
   if (!asked->join) return failure(STATUS_INVALID_ARGUMENT, "--join is missing");
-  if (asked->devices.all || asked->devices.count > 1) {
-    return failure(STATUS_INVALID_ARGUMENT, "a rank has one device; start one for each");
-  }
+  if (!asked->devices.all && asked->devices.count <= 1) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "a rank has one device; start one for each");
+}
+
+static status open_and_follow(const settings *asked, char **token, model_files *files) {
   const char *address = strcmp(asked->join, "-") == 0 ? NULL : asked->join;
   if (address) TRY(ranks_read_token(asked, token));
   TRY(model_files_open(asked, files));
@@ -33,5 +33,6 @@ const command rank_command = {
     .summary = "Run a share of a model for a worker on another host",
     .example = "/models/qwen3 --devices 0 --join first-host:50052 --rank-token token.txt",
     .groups = OPTIONS_RANK,
+    .check = check_options,
     .run = run_rank,
 };

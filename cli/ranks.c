@@ -78,7 +78,7 @@ static status start_child(const settings *asked, const device_list *list, int in
                        "--sharers",
                        sharers,
                        "--log-format",
-                       asked->log_format ? (char *)asked->log_format : "text",
+                       asked->json_log ? "json" : "text",
                        "--",
                        source->path,
                        NULL};

@@ -46,15 +46,6 @@ static void print_scores(const prefill_reply *reply, bool as_json) {
   print_json(json_pack("{s:o?, s:o}", "perplexity", json_real(perplexity), "logprobs", logprobs));
 }
 
-static status release(service *callee, byte_string session_id) {
-  release_request request = SHEAF__V1__RELEASE_REQUEST__INIT;
-  request.session_id = session_id;
-  message *reply;
-  TRY(call_unary(callee, &inference_release, &request.base, &reply));
-  message_free(reply);
-  return ok();
-}
-
 static status score_prompt(const settings *asked, one_shot *target) {
   prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
   request.prompt = &target->prompt;
@@ -62,7 +53,7 @@ static status score_prompt(const settings *asked, one_shot *target) {
   message *received;
   TRY(call_unary(target->service, &inference_prefill, &request.base, &received));
   const prefill_reply *reply = (const prefill_reply *)received;
-  status result = release(target->service, reply->session_id);
+  status result = release_session(target->service, reply->session_id);
   if (reply->n_logprobs > 0) {
     print_scores(reply, asked->json);
   } else {

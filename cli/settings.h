@@ -1,10 +1,13 @@
 // What the command line and the SHEAF_ variables say. Strings point into those two.
+//
+// A flag such as --max-queue wins over its variable, SHEAF_MAX_QUEUE, which wins over its default.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/memory.h"
+#include "base/status.h"
 
 enum { DEVICE_CPU = -1 };  // others are GPUs
 enum { DEVICE_LIMIT = 64 };
@@ -17,6 +20,7 @@ typedef struct {
 
 typedef ARRAY(int32_t) id_list;
 typedef __uint128_t option_set;  // a bit for each option
+enum { OPTION_LIMIT = 8 * sizeof(option_set) };
 
 typedef struct {
   const char *model;  // NULL with `server` or `url`
@@ -50,7 +54,7 @@ typedef struct {
   double drain_timeout;
   double stall_timeout;
   double step_timeout;
-  const char *log_format;
+  bool json_log;
   const char *api_keys, *tls_cert, *tls_key, *tls_client_ca;
   int tenant_sessions, tenant_streams;
   const char *store, *store_ca;
@@ -89,3 +93,12 @@ typedef struct {
 
   option_set given;  // those that did not keep their defaults
 } settings;
+
+typedef struct command command;
+
+// `argv[0]` is the command's name. `out` needs `settings_deinit` even after a failure.
+MUST_USE status settings_parse(const command *chosen, int argc, char **argv, settings *out);
+void settings_deinit(settings *self);
+
+// Whether a flag or a variable set `field`, a member of `self`.
+bool settings_has(const settings *self, const void *field);

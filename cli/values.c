@@ -124,15 +124,19 @@ status read_head(const char *text, void *field) {
   return expected("auto, stored, refined, fp8-row, fp8-block or fp8-residual");
 }
 
+// One of two words, as whether it is the second.
+static status read_either(const char *text, const char *usual, const char *other, bool *is_other) {
+  *is_other = strcmp(text, other) == 0;
+  if (*is_other || strcmp(text, usual) == 0) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "expected %s or %s", usual, other);
+}
+
 status read_kv_type(const char *text, void *field) {
-  bool *fp8 = field;
-  *fp8 = strcmp(text, "fp8") == 0;
-  return *fp8 || strcmp(text, "full") == 0 ? ok() : expected("full or fp8");
+  return read_either(text, "full", "fp8", field);
 }
 
 status read_log_format(const char *text, void *field) {
-  if (strcmp(text, "text") != 0 && strcmp(text, "json") != 0) return expected("text or json");
-  return read_text(text, field);
+  return read_either(text, "text", "json", field);
 }
 
 status read_devices(const char *text, void *field) {

@@ -20,7 +20,7 @@ value_reader read_text;        // const char *
 value_reader read_address;     // const char *: HOST:PORT
 value_reader read_head;        // int
 value_reader read_kv_type;     // bool: whether it is FP8
-value_reader read_log_format;  // const char *
+value_reader read_log_format;  // bool: whether it is JSON
 value_reader read_devices;     // device_list
 value_reader read_join;        // const char *: HOST:PORT or -
 value_reader read_ids;         // id_list

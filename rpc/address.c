@@ -35,3 +35,7 @@ status listen_address_parse(const char *text, listen_address *out) {
 char *address_text(const listen_address *self) {
   return format_string(strchr(self->host, ':') ? "[%s]:%d" : "%s:%d", self->host, self->port);
 }
+
+char *address_with_port(const char *text, int port) {
+  return format_string("%.*s:%d", (int)(strrchr(text, ':') - text), text, port);
+}

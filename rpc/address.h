@@ -19,3 +19,6 @@ MUST_USE status listen_address_parse(const char *text, listen_address *out);
 
 // The caller frees it.
 char *address_text(const listen_address *self);
+
+// A valid address as it was written, but with the port that a listener got. The caller frees it.
+char *address_with_port(const char *text, int port);

@@ -1,7 +1,5 @@
 #include "rpc/client.h"
 
-#include <assert.h>
-#include <ctype.h>
 #include <grpc/credentials.h>
 #include <semaphore.h>
 
@@ -36,13 +34,11 @@ typedef struct {
 static status adopt_key(dialer *self) {
   const secret_file *file = &self->files[API_KEY];
   if (!file->path) return ok();
-  const char *key = file->text + strspn(file->text, " \t\r\n"), *end = key;
-  while (isgraph((unsigned char)*end)) end++;
-  if (end == key || end[strspn(end, " \t\r\n")]) {
-    return failure(STATUS_INVALID_ARGUMENT, "%s must hold one key and nothing else", file->path);
-  }
+  char *key;
+  TRY(secret_file_key(file, &key));
   free(self->authorization);
-  self->authorization = format_string("Bearer %.*s", (int)(end - key), key);
+  self->authorization = format_string("Bearer %s", key);
+  free(key);
   return ok();
 }
 
@@ -166,13 +162,6 @@ status client_connect(loop *owner, const char *address, const client_options *op
   own->relays = false;
   *out = dialer_open(own, address, NULL);
   return ok();
-}
-
-service *client_create(loop *owner, const char *address) {
-  service *plain = NULL;
-  status result = client_connect(owner, address, &(client_options){0}, &plain);
-  assert(result.code == STATUS_OK);
-  return plain;
 }
 
 void client_destroy(service *base) {

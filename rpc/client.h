@@ -18,9 +18,6 @@ typedef struct {
 MUST_USE status client_connect(loop *owner, const char *address, const client_options *options,
                                service **out);
 
-// With no TLS and no key.
-service *client_create(loop *owner, const char *address);
-
 // Once its callers have seen every call end.
 void client_destroy(service *base);
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <ctype.h>
 #include "base/byte_order_mark.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -42,6 +43,16 @@ status secret_file_read(secret_file *self) {
 
 void secret_file_deinit(secret_file *self) {
   free(self->text);
+}
+
+status secret_file_key(const secret_file *self, char **out) {
+  const char *key = self->text + strspn(self->text, " \t\r\n"), *end = key;
+  while (isgraph((unsigned char)*end)) end++;
+  if (end == key || end[strspn(end, " \t\r\n")]) {
+    return failure(STATUS_INVALID_ARGUMENT, "%s must hold one key and nothing else", self->path);
+  }
+  *out = duplicate(key, end - key);
+  return ok();
 }
 
 static bool is_same(const struct stat *left, const struct stat *right) {

@@ -17,5 +17,8 @@ typedef struct {
 MUST_USE status secret_file_read(secret_file *self);
 void secret_file_deinit(secret_file *self);
 
+// The API key in a file that has been read, which must hold nothing else. The caller frees it.
+MUST_USE status secret_file_key(const secret_file *self, char **out);
+
 // Reads the file again if it has changed, and says so. It looks at most once a second.
 bool secret_file_refresh(secret_file *self);

@@ -155,7 +155,7 @@ static service *await_coordinator(FILE *log, loop *client_loop) {
   char line[1024], address[64] = "";
   while (fgets(line, sizeof line, log)) {
     sscanf(line, "sheaf: gRPC port on %63s", address);
-    if (strncmp(line, "Ready", 5) == 0) return client_create(client_loop, address);
+    if (strncmp(line, "Ready", 5) == 0) return connect_plainly(client_loop, address);
   }
   abort();
 }

@@ -37,6 +37,9 @@ def test_help_and_version():
         ("serve m --devices 0,cpu", "of one kind"),
         ("serve m --head int8", "auto, stored, refined"),
         ("serve m --kv int8", "full or fp8"),
+        ("serve m --log-format xml", "text or json"),
+        ("rank m", "--join is missing"),
+        ("rank m --join 127.0.0.1:1 --devices 0,1", "one device"),
         ("inspect m --gpu-memory 24", "24GB"),
         ("generate m", "TEXT or --prompt-ids"),
         ("generate m two words", '"words" is one argument too many'),
@@ -56,6 +59,9 @@ def test_failures_name_their_cause(model, server, tmp_path):
     assert "--no-auth" in failure("serve", model, "--listen", "0.0.0.0:0")
     assert "--listen" in failure("serve", model, "--admin=127.0.0.1:0", "--listen", server.address)
     assert str(tmp_path) in failure("inspect", tmp_path)
+    (tmp_path / "keys").write_text("tenant 0123456789abcdef\n")
+    for target in f"--server={server.address}", f"--url=http://{server.address}":
+        assert "one key" in failure("bench", target, "--api-key-file", tmp_path / "keys")
     assert "GPU" in failure("generate", model, "text", "--devices", 99)
     assert "vocabulary" in failure("generate", model, "--prompt-ids", "2,9999")
     assert "missing.txt" in failure("score", model, tmp_path / "missing.txt")

@@ -6,6 +6,13 @@
 #include "rpc/server.h"
 #include "tests/support/check.h"
 
+// With no TLS and no key.
+static inline service *connect_plainly(loop *owner, const char *address) {
+  service *client = NULL;
+  assert_ok(client_connect(owner, address, &(client_options){0}, &client));
+  return client;
+}
+
 static inline service *loopback_open(service *callee, double stall_seconds, loop *client_loop,
                                      server **out) {
   server_options options = {
@@ -13,7 +20,7 @@ static inline service *loopback_open(service *callee, double stall_seconds, loop
   assert_ok(server_create(&options, callee, out));
   server_set_healthy(*out, true);
   char *address = format_string("127.0.0.1:%d", server_port(*out));
-  service *client = client_create(client_loop, address);
+  service *client = connect_plainly(client_loop, address);
   free(address);
   return client;
 }
