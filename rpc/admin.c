@@ -2,20 +2,20 @@
 
 #include <event2/buffer.h>
 #include <event2/http.h>
-#include <netinet/in.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/metrics.h"
-#include "rpc/address.h"
 #include "rpc/loop.h"
+#include "rpc/socket.h"
 
 enum { HEADER_LIMIT_BYTES = 8192, IDLE_SECONDS = 10 };
 
 struct admin {
   loop *loop;
   struct evhttp *http;
+  int listener;  // which `http` closes
   int port;
   atomic_bool live, ready;
 };
@@ -45,50 +45,24 @@ static void answer(struct evhttp_request *request, void *context) {
   }
 }
 
-static int bound_port(struct evhttp_bound_socket *listener) {
-  struct sockaddr_in6 bound = {0};  // IPv4 keeps its port in the same place
-  socklen_t size_bytes = sizeof bound;
-  getsockname(evhttp_bound_socket_get_fd(listener), (struct sockaddr *)&bound, &size_bytes);
-  return ntohs(bound.sin6_port);
-}
-
-typedef struct {
-  admin *self;
-  listen_address where;
-  status result;
-} opening;
-
 static void open_http(void *context) {
-  opening *job = context;
-  admin *self = job->self;
+  admin *self = context;
   self->http = evhttp_new(loop_event_base(self->loop));
   evhttp_set_allowed_methods(self->http, EVHTTP_REQ_GET);
   evhttp_set_max_headers_size(self->http, HEADER_LIMIT_BYTES);
   evhttp_set_max_body_size(self->http, 0);
   evhttp_set_timeout(self->http, IDLE_SECONDS);
   evhttp_set_gencb(self->http, answer, self);
-  struct evhttp_bound_socket *listener =
-      evhttp_bind_socket_with_handle(self->http, job->where.host, job->where.port);
-  if (listener) {
-    self->port = bound_port(listener);
-  } else {
-    job->result = failure_from_errno("cannot listen on %s:%d", job->where.host, job->where.port);
-  }
+  evhttp_accept_socket(self->http, self->listener);
 }
 
 status admin_create(const char *address, admin **out) {
-  opening job = {.result = ok()};
-  TRY(listen_address_parse(address, &job.where));
-  job.self = NEW(admin);
-  job.self->live = true;
-  job.self->loop = loop_create();
-  loop_invoke(job.self->loop, open_http, &job);
-  if (job.result.code == STATUS_OK) {
-    *out = job.self;
-  } else {
-    admin_destroy(job.self);
-  }
-  return job.result;
+  int listener, port;
+  TRY(socket_listen(address, &listener, &port));
+  admin *self = *out = NEW(admin);
+  *self = (admin){.loop = loop_create(), .listener = listener, .port = port, .live = true};
+  loop_invoke(self->loop, open_http, self);
+  return ok();
 }
 
 static void close_http(void *http) {

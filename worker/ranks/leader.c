@@ -13,6 +13,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "rpc/address.h"
+#include "rpc/socket.h"
 #include "worker/ranks/member.h"
 
 enum { TICK_MS = 100, REAP_US = 2000, HELLO_SECONDS = 5 };
@@ -60,9 +62,11 @@ status leader_start_child(leader *self, char *const *arguments) {
 
 status leader_listen(leader *self, const char *address, const char *token) {
   int port;
-  TRY(link_listen(address, &self->listener, &port));
+  TRY(socket_listen(address, &self->listener, &port));
   self->token = duplicate(token, strlen(token));
-  log_info("ranks join on %.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+  char *bound = address_with_port(address, port);
+  log_info("ranks join on %s", bound);
+  free(bound);
   return ok();
 }
 

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "rpc/address.h"
+#include "rpc/socket.h"
 
 enum { CONNECT_SECONDS = 5 };
 
@@ -103,47 +102,17 @@ status link_receive(rank_link *self, size_t limit_bytes, note **out, bool *repor
   return result;
 }
 
-static int bind_and_listen(int socket, const struct sockaddr *address, socklen_t size_bytes) {
-  setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-  return bind(socket, address, size_bytes) || listen(socket, SOMAXCONN);
-}
-
-static int connect_soon(int socket, const struct sockaddr *address, socklen_t size_bytes) {
-  limit_waits(socket, CONNECT_SECONDS);
-  return connect(socket, address, size_bytes);
-}
-
-typedef int attacher(int socket, const struct sockaddr *address, socklen_t size_bytes);
-
-static status open_socket(const char *address, attacher *attach, int *out) {
-  listen_address parsed;
-  TRY(listen_address_parse(address, &parsed));
-  char port[8];
-  snprintf(port, sizeof port, "%d", parsed.port);
-  struct addrinfo *found;
-  int error =
-      getaddrinfo(parsed.host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-  if (error) return failure(STATUS_INVALID_ARGUMENT, "%s: %s", address, gai_strerror(error));
-  int made = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  status result = ok();
-  if (made >= 0 && attach(made, found->ai_addr, found->ai_addrlen) == 0) {
-    *out = made;
-  } else {
-    result = failure_from_errno("%s", address);
-    if (made >= 0) close(made);
+status link_connect(const char *address, int *out_socket) {
+  socket_address peer = {0};
+  TRY(socket_address_parse(address, &peer));
+  int made = socket(peer.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (made < 0) return failure_from_errno("%s", address);
+  limit_waits(made, CONNECT_SECONDS);
+  if (connect(made, &peer.any, peer.size_bytes) != 0) {
+    status result = failure_from_errno("%s", address);
+    close(made);
+    return result;
   }
-  freeaddrinfo(found);
-  return result;
-}
-
-status link_listen(const char *address, int *listener, int *port) {
-  TRY(open_socket(address, bind_and_listen, listener));
-  struct sockaddr_in6 bound = {0};  // An IPv4 address has its port in the same place.
-  getsockname(*listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
-  *port = ntohs(bound.sin6_port);
+  *out_socket = made;
   return ok();
-}
-
-status link_connect(const char *address, int *socket) {
-  return open_socket(address, connect_soon, socket);
 }

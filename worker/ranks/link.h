@@ -56,6 +56,5 @@ void link_offer(rank_link *self, note_kind kind, note_piece body);
 // The caller frees the note. A NOTE_FAULT is returned as its status, and sets `*reported`.
 MUST_USE status link_receive(rank_link *self, size_t limit_bytes, note **out, bool *reported);
 
-// Sockets for links between hosts, at HOST:PORT.
-MUST_USE status link_listen(const char *address, int *listener, int *port);
-MUST_USE status link_connect(const char *address, int *socket);
+// A socket for a link to another host, at HOST:PORT.
+MUST_USE status link_connect(const char *address, int *out_socket);
