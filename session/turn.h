@@ -1,7 +1,6 @@
 // A turn: one Prefill or Decode call, from its request to its last reply. It lives on the loop.
 //
-//     open the session -> tokenize -> call the layer below -> pass replies on -> store -> last
-//     reply
+//     open the session -> tokenize -> call below -> pass replies on -> store -> last reply
 //
 // A turn builds its whole list of tokens aside. It holds the session, and ends the turn before it,
 // only once the layer below has taken the call, and it saves the list only at the first reply. So
