@@ -3,7 +3,22 @@
 
 #include "base/numbers.h"
 #include "cpu/operations.h"
-#include "model/formulas.h"
+#include "model/refine.h"
+
+enum { CHUNK_TOKENS = 256 };
+
+typedef struct {
+  const sample_op *op;
+  const kernels *kernels;
+} sampler;
+
+// A value for each token, and the highest of each chunk, which spare a search the other chunks.
+typedef struct {
+  float *values;
+  int count;
+  float *peaks;
+  int chunk_count;
+} peaked_row;
 
 typedef struct {
   int32_t token;
@@ -28,16 +43,35 @@ static int first_equal(const float *values, int count, float wanted) {
   return i;
 }
 
-// Turns sums into logits. Returns the log of the softmax's divisor, or NaN if one is not finite.
-static double finish_logits(const sample_op *op, float *logits) {
-  for (int i = 0; i < op->vocabulary; i++) {
-    logits[i] = finish_logit(logits[i], op->logit_scale, op->logit_cap);
-    if (!isfinite(logits[i])) return NAN;
+static int chunk_size(peaked_row row, int chunk) {
+  return MIN(CHUNK_TOKENS, row.count - chunk * CHUNK_TOKENS);
+}
+
+static void find_peak(peaked_row row, int chunk) {
+  row.peaks[chunk] = highest_of(row.values + chunk * CHUNK_TOKENS, chunk_size(row, chunk));
+}
+
+// The caller frees the peaks.
+static peaked_row with_peaks(float *values, int count) {
+  int chunk_count = DIVIDE_UP(count, CHUNK_TOKENS);
+  peaked_row row = {values, count, NEW_ARRAY(float, chunk_count), chunk_count};
+  for (int chunk = 0; chunk < chunk_count; chunk++) find_peak(row, chunk);
+  return row;
+}
+
+static int best_token(peaked_row row) {
+  float highest = highest_of(row.peaks, row.chunk_count);
+  int chunk = first_equal(row.peaks, row.chunk_count, highest), first = chunk * CHUNK_TOKENS;
+  return first + first_equal(row.values + first, chunk_size(row, chunk), highest);
+}
+
+static candidates gather(const float *scores, int count, float least) {
+  candidates kept = {NEW_ARRAY(candidate, count), 0};
+  for (int i = 0; i < count; i++) {
+    kept.items[kept.count] = (candidate){i, scores[i]};
+    kept.count += scores[i] >= least;
   }
-  float highest = highest_of(logits, op->vocabulary);
-  double total = 0;
-  for (int i = 0; i < op->vocabulary; i++) total += expf(logits[i] - highest);
-  return highest + log(total);
+  return kept;
 }
 
 // Grows as the score falls.
@@ -85,13 +119,42 @@ static void keep_best(candidates *kept, double (*weight)(candidate), double goal
   }
 }
 
-static void keep_likely(candidates *kept, const sampling *rules) {
-  if (rules->top_k > 0 && rules->top_k < kept->count) keep_best(kept, count_one, rules->top_k);
-  if (rules->top_p < 1) {
-    double total = 0;
-    for (int i = 0; i < kept->count; i++) total += likelihood(kept->items[i]);
-    keep_best(kept, likelihood, rules->top_p * total);
-  }
+// A score that at least k tokens reach: the kth highest peak.
+static float top_k_floor(float *scores, int count, int k) {
+  peaked_row row = with_peaks(scores, count);
+  candidates peaks = gather(row.peaks, row.chunk_count, -INFINITY);
+  keep_best(&peaks, count_one, k);
+  float least = peaks.count < k ? -INFINITY : 0;
+  for (int i = 0; i < peaks.count; i++) least = fminf(least, peaks.items[i].score);
+  free(peaks.items);
+  free(row.peaks);
+  return least;
+}
+
+static candidates keep_top_k(float *scores, int count, const sampling *rules) {
+  candidates kept = gather(scores, count, top_k_floor(scores, count, rules->top_k));
+  keep_best(&kept, count_one, rules->top_k);
+  if (rules->top_p == 1) return kept;
+  double total = 0;
+  for (int i = 0; i < kept.count; i++) total += likelihood(kept.items[i]);
+  keep_best(&kept, likelihood, rules->top_p * total);
+  return kept;
+}
+
+// Tokens under the floor hold less, all together, than half of what top-p leaves out.
+static candidates keep_top_p(const sampler *job, const float *scores, float top_p) {
+  int count = job->op->vocabulary;
+  double total = job->kernels->sum_exponentials(scores, count, 0);
+  candidates kept = gather(scores, count, (float)log((1 - top_p) * total / 2 / count));
+  keep_best(&kept, likelihood, top_p * total);
+  return kept;
+}
+
+static candidates keep_likely(const sampler *job, float *scores, const sampling *rules) {
+  int count = job->op->vocabulary;
+  if (uses_top_k(rules, count)) return keep_top_k(scores, count, rules);
+  if (rules->top_p < 1) return keep_top_p(job, scores, rules->top_p);
+  return gather(scores, count, logf(rules->min_p));
 }
 
 // At least `gumbel_noise(bits)`, without its logarithms.
@@ -112,57 +175,74 @@ static int32_t race(candidates kept, const batch_output *output) {
   return best.token;
 }
 
-static int32_t draw(const float *logits, int vocabulary, const batch_output *output) {
-  const sampling *rules = &output->sampling;
-  float highest = highest_of(logits, vocabulary);
+static int32_t draw(const sampler *job, peaked_row logits, const batch_output *output) {
+  int best = best_token(logits);
+  float highest = logits.values[best], temperature = output->sampling.temperature;
   if (highest == -INFINITY) return TOKEN_FAILED;
-  if (rules->temperature == 0) return first_equal(logits, vocabulary, highest);
+  if (temperature == 0) return best;
 
   // Scores are measured from the best, so that no temperature makes one overflow upward.
-  candidates kept = {NEW_ARRAY(candidate, vocabulary), vocabulary};
-  for (int i = 0; i < vocabulary; i++) {
-    float gap = logits[i] == highest ? 0 : logits[i] - highest;
-    kept.items[i] = (candidate){i, gap / rules->temperature};
+  float *scores = NEW_ARRAY(float, logits.count);
+#pragma omp simd
+  for (int i = 0; i < logits.count; i++) {
+    float gap = logits.values[i] - highest;
+    scores[i] = (logits.values[i] == highest ? 0 : gap) / temperature;
   }
-  keep_likely(&kept, rules);
+  candidates kept = keep_likely(job, scores, &output->sampling);
   int32_t token = race(kept, output);
   free(kept.items);
+  free(scores);
   return token;
 }
 
-static int32_t draw_adjusted(const sample_op *op, const float *logits, const batch_output *output) {
-  float *adjusted = NEW_ARRAY(float, op->vocabulary);
-  for (int i = 0; i < op->vocabulary; i++) adjusted[i] = adjust_logit(op, output, logits[i], i);
-  int32_t token = draw(adjusted, op->vocabulary, output);
-  free(adjusted);
+static int32_t draw_adjusted(const sampler *job, peaked_row logits, const batch_output *output) {
+  float *values = NEW_ARRAY(float, logits.count);
+  for (int i = 0; i < logits.count; i++) {
+    values[i] = adjust_logit(job->op, output, logits.values[i], i);
+  }
+  peaked_row adjusted = with_peaks(values, logits.count);
+  int32_t token = draw(job, adjusted, output);
+  free(adjusted.peaks);
+  free(values);
   return token;
+}
+
+// The log of the softmax's divisor.
+static double log_total_of(const sampler *job, peaked_row logits) {
+  float highest = highest_of(logits.peaks, logits.chunk_count);
+  return highest + log(job->kernels->sum_exponentials(logits.values, logits.count, highest));
 }
 
 // Uses up the logits that it lists.
-static void list_likeliest(float *logits, int vocabulary, double log_total, step_output *top,
-                           int count) {
+static void list_likeliest(peaked_row logits, double log_total, step_output *top, int count) {
   for (int i = 0; i < count; i++) {
-    int token = first_equal(logits, vocabulary, highest_of(logits, vocabulary));
-    top[i] = (step_output){token, (float)(logits[token] - log_total)};
-    logits[token] = -INFINITY;
+    int token = best_token(logits);
+    top[i] = (step_output){token, (float)(logits.values[token] - log_total)};
+    logits.values[token] = -INFINITY;
+    find_peak(logits, token / CHUNK_TOKENS);
   }
 }
 
 static void sample_row(const void *context, int row) {
-  const sample_op *op = context;
+  const sampler *job = context;
+  const sample_op *op = job->op;
   const batch_output *output = &op->outputs[row];
-  float *logits = op->sums + (size_t)row * op->vocabulary;
-  double log_total = finish_logits(op, logits);
-  int32_t token = isnan(log_total)           ? TOKEN_FAILED
+  float *sums = op->sums + (size_t)row * op->vocabulary;
+  bool finite = job->kernels->finish_logits(sums, op->vocabulary, op->logit_scale, op->logit_cap);
+  peaked_row logits = with_peaks(sums, op->vocabulary);
+  double log_total = finite ? log_total_of(job, logits) : NAN;
+  int32_t token = !finite                    ? TOKEN_FAILED
                   : output->target != SAMPLE ? output->target
-                  : output->adjustments      ? draw_adjusted(op, logits, output)
-                                             : draw(logits, op->vocabulary, output);
+                  : output->adjustments      ? draw_adjusted(job, logits, output)
+                                             : draw(job, logits, output);
   if (output->target == SAMPLE) keep_sample(op, output, token);
   step_output *results = op->results + output->result;
-  results[0] = (step_output){token, (float)(logits[MAX(token, 0)] - log_total)};
-  list_likeliest(logits, op->vocabulary, log_total, results + 1, output->top_count);
+  results[0] = (step_output){token, (float)(logits.values[MAX(token, 0)] - log_total)};
+  list_likeliest(logits, log_total, results + 1, output->top_count);
+  free(logits.peaks);
 }
 
 void cpu_sample(backend *device, const sample_op *op) {
-  team_run(cpu_of(device)->team, op->rows, sample_row, op);
+  cpu_backend *self = cpu_of(device);
+  team_run(self->team, op->rows, sample_row, &(sampler){op, self->kernels});
 }

@@ -6,20 +6,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cpu/kernels/exponential.h"
 #include "cpu/kernels/tile.h"
-
-// e^x for x <= 0, to two units in the last place; 0 where it would be subnormal.
-INLINE floats exponential(floats x) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves that integer in the low bits.
-  floats rounded = multiply_add(x, splat((float)M_LOG2E), splat(0x1.8p23F));
-  floats power = rounded - 0x1.8p23F;
-  floats rest = multiply_add(power, splat(-0x1.62e4p-1F), x);  // ln 2, in two parts
-  rest = multiply_add(power, splat(-0x1.7f7d1cp-20F), rest);
-  const float taylor[] = {1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1};
-  floats series = splat(1 / 5040.0F);
-  UNROLLED for (int i = 0; i < 7; i++) series = multiply_add(series, rest, splat(taylor[i]));
-  return choose(x < -87.0F, splat(0), series * (floats)(((words)rounded + 127) << 23));
-}
 
 typedef struct {
   const attention_block *block;

@@ -1,7 +1,7 @@
 // The inner loops, compiled once for each instruction set.
 //
-// A vector's lanes always belong to different outputs: rows of a matrix, or queries. So each sum is
-// taken term by term in one order, and its bits do not depend on what is computed beside it.
+// A vector's lanes belong to different outputs: rows of a matrix, queries, or one row's logits. So
+// each sum is taken in one order, and its bits do not depend on what is computed beside it.
 #pragma once
 
 #include "model/backend.h"
@@ -51,6 +51,12 @@ typedef struct {
   void (*multiply)(const panel *weights, const float *const *inputs, int count, float *sums);
 
   void (*attend)(const query_group *group);
+
+  // Turns sums into logits, and returns whether all are finite.
+  bool (*finish_logits)(float *sums, int count, float scale, float cap);
+
+  // The sum of e^(value - highest).
+  double (*sum_exponentials)(const float *values, int count, float highest);
 } kernels;
 
 extern const kernels kernels_baseline, kernels_avx2, kernels_avx512;

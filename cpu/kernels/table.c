@@ -6,4 +6,6 @@ const kernels FOR_LEVEL(kernels) = {
     .widen = FOR_LEVEL(widen_panel),
     .multiply = FOR_LEVEL(multiply_panel),
     .attend = FOR_LEVEL(attend_group),
+    .finish_logits = FOR_LEVEL(finish_logits),
+    .sum_exponentials = FOR_LEVEL(sum_exponentials),
 };
