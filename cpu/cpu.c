@@ -71,7 +71,7 @@ static status wait_for_mark(backend *device, int mark) {
 }
 
 cpu_level cpu_best_level(void) {
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return CPU_BASELINE;
+  if (!__builtin_cpu_supports("x86-64-v3")) return CPU_BASELINE;  // AVX2, FMA and F16C
   bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
   return has_avx512 ? CPU_AVX512 : CPU_AVX2;
 }

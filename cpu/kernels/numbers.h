@@ -39,6 +39,18 @@ INLINE floats widen_e2m1(words field) {
 #endif
 }
 
+INLINE floats widen_f16(words field) {
+#if defined(__AVX512F__)
+  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)field));
+#elif defined(__AVX2__)
+  __m256i low = (__m256i)(field & 0xffff);
+  return _mm256_cvtph_ps(
+      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+#else
+  return widen_float(field, 5, 10, 0x7c00);
+#endif
+}
+
 INLINE floats widen_e8m0(words field) {
   words exponent = field & 0xff;
   return choose(exponent == 0, splat(0x1p-127F),
@@ -63,7 +75,7 @@ INLINE floats number_at(const uint32_t *stream, size_t index, number_type type, 
     case NUMBER_BF16:
       return (floats)(field_at(stream, index, 16) << 16);
     case NUMBER_F16:
-      return widen_float(field_at(stream, index, 16), 5, 10, 0x7c00);
+      return widen_f16(field_at(stream, index, 16));
     case NUMBER_F32:
       return (floats)field_at(stream, index, 32);
     case NUMBER_NONE:

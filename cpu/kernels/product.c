@@ -18,7 +18,7 @@ INLINE floats group_number(const panel *weights, plane which, int v, int group, 
   return number_at(weights->words[which] + v * LANES, group, type, 8);
 }
 
-static void read_terms(const panel *weights, int group, int column, group_terms *terms) {
+INLINE void read_terms(const panel *weights, int group, int column, group_terms *terms) {
   const encoding *scheme = weights->scheme;
   UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
     floats zero = splat((float)scheme->zero), scale = splat(1), offset = splat(0);
@@ -73,13 +73,11 @@ INLINE void sweep_as(variant kind, const panel *weights, sweep work) {
   int group_columns = weights->scheme->group ? weights->scheme->group : weights->columns;
   int group = work.first / group_columns;
   int block_words = BLOCK_COLUMNS * kind.bits * PANEL_ROWS / 32;
-  group_terms terms;
-  if (kind.scaled) read_terms(weights, group, work.first, &terms);
+  group_terms terms = {0};
   panel_column sums = {0};
   for (int column = work.first; column < work.first + work.count; column += BLOCK_COLUMNS) {
-    if (kind.scaled && column >= (group + 1) * group_columns) {
-      read_terms(weights, ++group, column, &terms);
-    }
+    if (kind.scaled && column >= group * group_columns)
+      read_terms(weights, group++, column, &terms);
     // Codes of an odd width start a word only at every second block.
     int skip = kind.bits % 2 ? column % 32 : 0;
     const uint32_t *codes =
@@ -113,6 +111,10 @@ static void sweep_panel(const panel *weights, sweep work) {
     sweep_as((variant){NUMBER_E4M3, 8, true, false}, weights, work);
   } else if (code == NUMBER_UNSIGNED && scheme->code_bits == 4) {
     sweep_as((variant){NUMBER_UNSIGNED, 4, true, true}, weights, work);
+  } else if (code == NUMBER_UNSIGNED && scheme->code_bits == 5) {
+    sweep_as((variant){NUMBER_UNSIGNED, 5, true, true}, weights, work);
+  } else if (code == NUMBER_UNSIGNED && scheme->code_bits == 6) {
+    sweep_as((variant){NUMBER_UNSIGNED, 6, true, true}, weights, work);
   } else if (code == NUMBER_UNSIGNED && scheme->code_bits == 8) {
     sweep_as((variant){NUMBER_UNSIGNED, 8, true, true}, weights, work);
   } else {
