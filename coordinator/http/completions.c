@@ -62,15 +62,14 @@ static json_t *envelope(const completion *self, json_t *choices, bool with_usage
                    "model", self->model, "choices", choices, "usage", usage);
 }
 
-static json_t *write_whole(void *context) {
+static void write_whole(void *context, byte_array *body) {
   completion *self = context;
   json_t *choices = json_array();
   for (choice *each = self->choices; each < self->choices + self->choice_count; each++) {
     json_array_append_new(choices, choice_json(&self->asked, &each->progress, each->unsent));
   }
-  json_t *whole = envelope(self, choices, true);
+  append_json(body, envelope(self, choices, true));
   completion_free(self);
-  return whole;
 }
 
 static void send_chunk(choice *from, const decode_reply *reply) {

@@ -118,8 +118,8 @@ static int append_dumped(const char *text, size_t size, void *out) {
   return 0;
 }
 
-// Takes `value`. Nine digits hold a float.
-static void append_json(byte_array *out, json_t *value) {
+// Nine digits hold a float.
+void append_json(byte_array *out, json_t *value) {
   json_dump_callback(value, append_dumped, out, JSON_COMPACT | JSON_REAL_PRECISION(9));
   json_decref(value);
 }
@@ -178,11 +178,11 @@ static void send_answer(void *context) {
 
 static void write_answer(void *context) {
   exchange *self = context;
-  append_json(&self->unsent, self->write(self->task));
+  self->write(self->task, &self->unsent);
   loop_post(self->server->inference->loop, send_answer, self);
 }
 
-void exchange_answer(exchange *self, json_t *(*write)(void *context), void *context) {
+void exchange_answer(exchange *self, body_writer *write, void *context) {
   self->write = write;
   self->task = context;
   loop_post(self->helper, write_answer, self);

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "rpc/call.h"
+#include "text/span.h"
 
 typedef struct exchange exchange;
 
@@ -28,7 +29,11 @@ const char *exchange_path_rest(const exchange *self);
 void exchange_fail(exchange *self, status reason);
 
 // `write` makes the body, off the loop.
-void exchange_answer(exchange *self, json_t *(*write)(void *context), void *context);
+typedef void body_writer(void *context, byte_array *body);
+void exchange_answer(exchange *self, body_writer *write, void *context);
+
+// Takes `value`. Any thread may call it.
+void append_json(byte_array *out, json_t *value);
 
 // Takes `event`. The first starts a stream of server-sent events.
 void exchange_send(exchange *self, json_t *event);

@@ -50,7 +50,7 @@ struct exchange {
   size_t received_bytes;
   loop *helper;
   void *task;
-  json_t *(*write)(void *task);
+  body_writer *write;
 
   ARRAY(call *) calls;
   status refusal;  // once set, no call starts

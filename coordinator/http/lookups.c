@@ -4,19 +4,19 @@
 #include "coordinator/http/read_chat.h"
 
 typedef struct lookup lookup;
+typedef void reply_writer(const lookup *self, byte_array *body);
 
 struct lookup {
   const method *method;
   message *request;
-  json_t *(*write)(const lookup *self);
+  reply_writer *write;
   exchange *client;
   call *running;
   message *reply;
   const char *wanted;  // the model that the path names, or an empty string
 };
 
-static lookup *lookup_create(const method *called, void *request,
-                             json_t *(*write)(const lookup *)) {
+static lookup *lookup_create(const method *called, void *request, reply_writer *write) {
   lookup *self = NEW(lookup);
   *self = (lookup){called, request, .write = write};
   return self;
@@ -28,11 +28,10 @@ static void lookup_free(lookup *self) {
   free(self);
 }
 
-static json_t *write_answer(void *context) {
+static void write_answer(void *context, byte_array *body) {
   lookup *self = context;
-  json_t *answer = self->write(self);
+  self->write(self, body);
   lookup_free(self);
-  return answer;
 }
 
 static const Sheaf__V1__Model *find_wanted(const lookup *self) {
@@ -80,13 +79,16 @@ static json_t *model_json(const Sheaf__V1__Model *model) {
       (json_int_t)model->vocabulary_size, "fingerprint", json_of_text(model->fingerprint));
 }
 
-static json_t *write_models(const lookup *self) {
-  if (*self->wanted) return model_json(find_wanted(self));
-  const list_models_reply *reply = (list_models_reply *)self->reply;
+static json_t *model_list_json(const list_models_reply *reply) {
   json_t *models = json_array();
   for (size_t i = 0; i < reply->n_models; i++)
     json_array_append_new(models, model_json(reply->models[i]));
   return json_pack("{ss so}", "object", "list", "data", models);
+}
+
+static void write_models(const lookup *self, byte_array *body) {
+  append_json(body, *self->wanted ? model_json(find_wanted(self))
+                                  : model_list_json((list_models_reply *)self->reply));
 }
 
 static void *read_models(fields *body) {
@@ -94,11 +96,24 @@ static void *read_models(fields *body) {
   return lookup_create(&inference_list_models, NEW_MESSAGE(list_models_request), write_models);
 }
 
-static json_t *write_tokens(const lookup *self) {
+static void append_number(byte_array *body, uint32_t number) {
+  char digits[10], *end = digits + sizeof digits, *first = end;
+  do *--first = (char)('0' + number % 10);
+  while (number /= 10);
+  append_span(body, (span){first, end - first});
+}
+
+// Spelled out, since a JSON value and a printf for each id would cost more than tokenizing does.
+static void write_tokens(const lookup *self, byte_array *body) {
   const tokenize_reply *reply = (tokenize_reply *)self->reply;
-  json_t *ids = json_array();
-  for (size_t i = 0; i < reply->n_ids; i++) json_array_append_new(ids, json_integer(reply->ids[i]));
-  return json_pack("{sI so}", "count", (json_int_t)reply->n_ids, "tokens", ids);
+  append_span(body, SPAN("{\"count\":"));
+  append_number(body, reply->n_ids);
+  append_span(body, SPAN(",\"tokens\":["));
+  for (size_t i = 0; i < reply->n_ids; i++) {
+    if (i) ARRAY_PUSH(body, ',');
+    append_number(body, reply->ids[i]);
+  }
+  append_span(body, SPAN("]}"));
 }
 
 static void *read_tokenize(fields *body) {
@@ -114,8 +129,9 @@ static void *read_tokenize(fields *body) {
   return lookup_create(&inference_tokenize, request, write_tokens);
 }
 
-static json_t *write_text(const lookup *self) {
-  return json_pack("{so}", "prompt", json_of_text(((detokenize_reply *)self->reply)->text));
+static void write_text(const lookup *self, byte_array *body) {
+  const detokenize_reply *reply = (detokenize_reply *)self->reply;
+  append_json(body, json_pack("{so}", "prompt", json_of_text(reply->text)));
 }
 
 static void *read_detokenize(fields *body) {

@@ -33,6 +33,12 @@ def tokenizer(folder):
     return AutoTokenizer.from_pretrained(folder)
 
 
+@pytest.mark.parametrize("text", ["", "<|endoftext|>", "1, a cat and Zürich<|im_end|>"])
+def test_tokenize_writes_ids_of_any_length(small, tokenizer, text):
+    ids = tokenizer.encode(text)
+    assert post(small, "/tokenize", {"prompt": text}).json() == {"count": len(ids), "tokens": ids}
+
+
 def test_a_chat_whole_and_streamed(small, tokenizer):
     client = client_of(small)
     assert [model.id for model in client.models.list()] == [client.models.retrieve("small").id]
