@@ -151,6 +151,7 @@ static void start_services(stack *self, loop *owner) {
       .end_token_count = opened->end_token_count,
       .max_queue = self->asked->max_queue,
       .step_timeout_seconds = self->asked->step_timeout,
+      .speech = self->language,
       .text_files = &self->text_files,
       .vocabulary_size = opened->description.vocabulary,
       .gap_seconds = self->asked->token_gap,

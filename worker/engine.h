@@ -4,9 +4,9 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
-#include "base/named_file.h"
 #include "model/runner.h"
 #include "rpc/inference.h"
+#include "text/language.h"
 
 typedef struct {
   const int32_t *end_tokens;  // must outlive the engine
@@ -15,7 +15,8 @@ typedef struct {
   double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
   double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;
-  // For grammars. The files are optional, and must outlive the engine.
+  // For grammars, as in `guide_options`.
+  const language *speech;
   const named_files *text_files;
   int vocabulary_size;
 } engine_options;

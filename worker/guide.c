@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "text/grammar/grammar.h"
-#include "text/language.h"
 #include "text/marked_text.h"
 
 struct guide {
@@ -57,15 +56,17 @@ static status compile_vocabulary(guide_maker *self, const tokenizer *vocabulary)
 
 static status open_compiler(guide_maker *self) {
   if (self->compiler) return ok();
-  language *speech = NULL;
-  if (self->options.text_files && self->options.end_token_count) {
-    TRY(language_load(self->options.text_files, &speech));
+  const guide_options *options = &self->options;
+  language *loaded = NULL;
+  if (!options->speech && options->text_files && options->end_token_count) {
+    TRY(language_load(options->text_files, &loaded));
   }
-  if (!speech) {
+  const language *speech = loaded ? loaded : options->speech;
+  if (!speech || !options->end_token_count) {
     return failure(STATUS_FAILED_PRECONDITION, "a grammar needs a tokenizer and an end token");
   }
   status result = compile_vocabulary(self, speech->vocabulary);
-  language_destroy(speech);
+  language_destroy(loaded);
   return result;
 }
 

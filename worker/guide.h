@@ -5,14 +5,15 @@
 // grammar can take seconds, and then belong to the engine's.
 #pragma once
 
-#include "base/named_file.h"
 #include "rpc/inference.h"
+#include "text/language.h"
 
 typedef struct guide guide;
 typedef struct guide_maker guide_maker;
 
-// What these point to must outlive the maker, which reads the tokenizer when it first needs it.
+// What these point to must outlive the maker.
 typedef struct {
+  const language *speech;         // NULL: it is read from the files, when it is first needed
   const named_files *text_files;  // may be NULL
   int vocabulary_size;
   const int32_t *end_tokens;
