@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "checkpoint/container.h"
+#include "checkpoint/weight_files.h"
 
 // Leaves `out` alone if the folder has no such file.
 static status map_if_present(checkpoint *self, const char *name, mapped_file *out) {
@@ -91,9 +92,7 @@ static status read_indexed(checkpoint *self) {
 }
 
 static status read_weights(checkpoint *self) {
-  // MLX never reads the index, so its conversions are published with stale ones.
-  bool is_mlx = json_is_object(json_object_get(self->config.keys, "quantization"));
-  glob_t found = list_files(self->path, is_mlx ? "model*.safetensors" : "model.safetensors");
+  glob_t found = list_files(self->path, weight_files_pattern(self->config.keys));
   status result =
       found.gl_pathc ? safetensors_read(self, found.gl_pathv, found.gl_pathc) : read_indexed(self);
   globfree(&found);

@@ -1,10 +1,13 @@
 #include "checkpoint/hub/snapshot.h"
 
+#include <fnmatch.h>
+
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/hub/disk.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/gguf_choice.h"
+#include "checkpoint/weight_files.h"
 
 static const char CONFIG[] = "config.json";
 static const char INDEX[] = "model.safetensors.index.json";
@@ -116,22 +119,48 @@ static status name_first_files(const snapshot *self, json_t *names) {
   return ok();
 }
 
+static status read_cached_json(const snapshot *self, const char *name, json_t **out) {
+  char *path = format_string("%s/%s", self->folder, name);
+  status result = read_json_file(path, out);
+  free(path);
+  return result;
+}
+
+// Returns whether the list has any.
+static bool add_matches(const snapshot *self, const char *pattern, json_t *names) {
+  bool found = false;
+  const char *name;
+  json_t *unused;
+  json_object_foreach(self->files, name, unused) {
+    if (fnmatch(pattern, name, FNM_PATHNAME) != 0 || !is_safe_name(name)) continue;
+    add_name(names, name);
+    found = true;
+  }
+  return found;
+}
+
+static status name_weights(const snapshot *self, json_t *names) {
+  json_t *config, *index;
+  TRY(read_cached_json(self, CONFIG, &config));
+  bool matched = add_matches(self, weight_files_pattern(config), names);
+  json_decref(config);
+  if (matched) return ok();
+  if (has_file(self, WEIGHTS) || !has_file(self, INDEX)) {
+    add_name(names, WEIGHTS);
+    return ok();
+  }
+  TRY(read_cached_json(self, INDEX, &index));
+  status result = add_shards(index, names);
+  json_decref(index);
+  return result;
+}
+
 static status name_other_files(const snapshot *self, json_t *names) {
   if (is_gguf(self)) return ok();
   for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
     if (has_file(self, OPTIONAL_FILES[i])) add_name(names, OPTIONAL_FILES[i]);
   }
-  if (!has_file(self, INDEX)) {
-    add_name(names, WEIGHTS);
-    return ok();
-  }
-  char *path = format_string("%s/%s", self->folder, INDEX);
-  json_t *index = NULL;
-  status result = read_json_file(path, &index);
-  if (result.code == STATUS_OK) result = add_shards(index, names);
-  json_decref(index);
-  free(path);
-  return result;
+  return name_weights(self, names);
 }
 
 static status describe_file(const snapshot *self, const char *name, remote_file *out) {

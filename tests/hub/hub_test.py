@@ -227,6 +227,21 @@ def test_a_single_file_of_weights_or_none(user, hub):
     assert "neither model.safetensors nor" in user.failure()
 
 
+@pytest.mark.parametrize(
+    ("config", "weights"),
+    [
+        (b'{"quantization": {"bits": 4}}', [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)]),
+        (b"{}", ["model.safetensors"]),
+    ],
+    ids=["MLX", "one file"],
+)
+def test_a_stale_index_is_passed_over_as_in_a_folder(user, hub, config, weights):
+    files = {"config.json": config, INDEX: index_of("model-00001-of-00009.safetensors")}
+    files |= {name: name.encode() for name in weights}
+    hub.publish(files | {"model/other.safetensors": b"1"})
+    assert contents(user.resolve()) == contents(user.resolve(HF_HUB_OFFLINE="1")) == files
+
+
 PARTS = [f"big/m-Q8_0-0000{i}-of-00002.gguf" for i in (1, 2)]
 GGUFS = [
     "m-F16.gguf",
