@@ -2,10 +2,10 @@
 
 #include "base/numbers.h"
 #include "cli/access.h"
-#include "cli/bench_method.h"
+#include "cli/bench/method.h"
+#include "cli/bench/openai_client.h"
 #include "cli/calls.h"
 #include "cli/command.h"
-#include "cli/openai_client.h"
 #include "cli/stack.h"
 #include "coordinator/http/server.h"
 #include "rpc/secret_file.h"

@@ -1,4 +1,4 @@
-#include "cli/bench_method.h"
+#include "cli/bench/method.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -33,7 +33,7 @@ status bench_check_options(const settings *asked) {
 
 static status run(service *client, const settings *asked, load_plan plan, load_figures *out) {
   load_result result;
-  status outcome = load_test_run(client, asked, plan, &result);
+  status outcome = load_run(client, asked, plan, &result);
   *out = load_figures_of(plan, &result);
   load_result_deinit(&result);
   return outcome;

@@ -1,10 +1,10 @@
-#include "cli/openai_client.h"
+#include "cli/bench/openai_client.h"
 
 #include <curl/curl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "cli/openai_messages.h"
+#include "cli/bench/openai_messages.h"
 
 enum { REPLY_TEXT_LIMIT_BYTES = 16 << 20, CONNECT_SECONDS = 10, SILENCE_SECONDS = 600 };
 

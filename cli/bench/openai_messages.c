@@ -1,4 +1,4 @@
-#include "cli/openai_messages.h"
+#include "cli/bench/openai_messages.h"
 
 #include "base/json_input.h"
 #include "base/numbers.h"

@@ -1,7 +1,7 @@
 // The loads that `sheaf bench` runs: a warm-up, then one load or a search over rates.
 #pragma once
 
-#include "cli/bench_report.h"
+#include "cli/bench/report.h"
 
 // Refuses options that do not go together.
 MUST_USE status bench_check_options(const settings *asked);

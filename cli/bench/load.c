@@ -1,4 +1,4 @@
-#include "cli/load_test.h"
+#include "cli/bench/load.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,18 +30,18 @@ typedef struct {
   double prefilling_since, all_prefilled_at;
   status outcome;
   sem_t done;
-} load_test;
+} load_state;
 
 typedef struct {
-  load_test *test;
+  load_state *load;
   double started_at, first_reply_at, last_reply_at;
   int tokens;
   int first_reply_tokens;
 } timed_call;
 
-static void start_call(load_test *self);
+static void start_call(load_state *self);
 
-static void note_first_reply(load_test *self, timed_call *timed, int count, double now) {
+static void note_first_reply(load_state *self, timed_call *timed, int count, double now) {
   timed->first_reply_at = now;
   timed->first_reply_tokens = count;
   double wait = now - timed->started_at;
@@ -54,13 +54,13 @@ static void note_first_reply(load_test *self, timed_call *timed, int count, doub
 }
 
 // The first few streams run ahead while the others arrive, and may end before the last has begun.
-static bool is_steady(const load_test *self) {
+static bool is_steady(const load_state *self) {
   int streams = self->plan.streams;
   return streams && self->prefilling == 0 && self->decoding >= streams - streams / 20;
 }
 
 // Tokens that come in one reply share its wait.
-static void note_later_reply(load_test *self, const timed_call *timed, int count, double now) {
+static void note_later_reply(load_state *self, const timed_call *timed, int count, double now) {
   load_result *result = self->result;
   double wait = now - timed->last_reply_at;
   for (int i = 0; i < count; i++) ARRAY_PUSH(&result->between_tokens_seconds, wait / count);
@@ -72,7 +72,7 @@ static void note_later_reply(load_test *self, const timed_call *timed, int count
 
 static void on_reply(void *context, message *received) {
   timed_call *timed = context;
-  load_result *result = timed->test->result;
+  load_result *result = timed->load->result;
   const decode_reply *reply = (const decode_reply *)received;
   if (reply->finish_reason && reply->usage) {
     result->prompt_tokens += reply->usage->prompt_tokens;
@@ -82,21 +82,21 @@ static void on_reply(void *context, message *received) {
 
   double now = clock_seconds();
   if (timed->tokens == 0) {
-    note_first_reply(timed->test, timed, reply->n_tokens, now);
+    note_first_reply(timed->load, timed, reply->n_tokens, now);
   } else {
-    note_later_reply(timed->test, timed, reply->n_tokens, now);
+    note_later_reply(timed->load, timed, reply->n_tokens, now);
   }
   timed->last_reply_at = now;
   timed->tokens += reply->n_tokens;
   result->generated_tokens += reply->n_tokens;
 }
 
-static bool has_calls_to_start(const load_test *self) {
+static bool has_calls_to_start(const load_state *self) {
   bool hopeless = self->late > self->plan.requests / 100;
   return self->started < self->plan.requests && self->outcome.code == STATUS_OK && !hopeless;
 }
 
-static void finish_if_over(load_test *self) {
+static void finish_if_over(load_state *self) {
   if (self->ended < self->started || has_calls_to_start(self)) return;
   loop_timer_stop(self->arrivals);
   self->result->seconds = clock_seconds() - self->started_at;
@@ -105,7 +105,7 @@ static void finish_if_over(load_test *self) {
 
 static void on_end(void *context, const status *outcome) {
   timed_call *timed = context;
-  load_test *self = timed->test;
+  load_state *self = timed->load;
   int later_tokens = timed->tokens - timed->first_reply_tokens;
   if (later_tokens > 0) {
     ARRAY_PUSH(&self->result->stream_rates,
@@ -119,13 +119,13 @@ static void on_end(void *context, const status *outcome) {
   finish_if_over(self);
 }
 
-static long draw(load_test *self) {
+static long draw(load_state *self) {
   long value;
   lrand48_r(&self->random, &value);
   return value;
 }
 
-static status send_request(load_test *self, timed_call *timed) {
+static status send_request(load_state *self, timed_call *timed) {
   Sheaf__V1__Tokens tokens = SHEAF__V1__TOKENS__INIT;
   tokens.ids = self->prompt;
   tokens.n_ids = self->plan.prompt_tokens;
@@ -146,12 +146,12 @@ static status send_request(load_test *self, timed_call *timed) {
                           .on_reply = on_reply,
                           .on_end = on_end,
                           .context = timed};
-  *timed = (timed_call){.test = self, .started_at = clock_seconds()};
+  *timed = (timed_call){.load = self, .started_at = clock_seconds()};
   return call_start(self->callee, &options, NULL);
 }
 
-// Unless the test is over.
-static void start_call(load_test *self) {
+// Unless the load is over.
+static void start_call(load_state *self) {
   if (!has_calls_to_start(self)) return;
   timed_call *timed = NEW(timed_call);
   self->outcome = send_request(self, timed);
@@ -165,7 +165,7 @@ static void start_call(load_test *self) {
 
 // Each gap counts from when the last arrival was due, so a late timer does not lower the rate.
 static void on_arrival(void *context) {
-  load_test *self = context;
+  load_state *self = context;
   start_call(self);
   double uniform;
   drand48_r(&self->random, &uniform);
@@ -177,7 +177,7 @@ static void on_arrival(void *context) {
 }
 
 static void begin(void *context) {
-  load_test *self = context;
+  load_state *self = context;
   self->started_at = self->next_arrival_at = clock_seconds();
   if (self->plan.rate) {
     on_arrival(self);
@@ -188,7 +188,7 @@ static void begin(void *context) {
 }
 
 static void log_progress(void *context) {
-  const load_test *self = context;
+  const load_state *self = context;
   log_info("%d of %d calls have ended, %" PRId64 " tokens generated", self->ended,
            self->plan.requests, self->result->generated_tokens);
 }
@@ -200,9 +200,9 @@ static bool wait_briefly(sem_t *done) {
   return sem_timedwait(done, &until) == 0;
 }
 
-status load_test_run(service *callee, const settings *asked, load_plan plan, load_result *out) {
+status load_run(service *callee, const settings *asked, load_plan plan, load_result *out) {
   *out = (load_result){0};
-  load_test self = {.callee = callee, .asked = asked, .plan = plan, .result = out};
+  load_state self = {.callee = callee, .asked = asked, .plan = plan, .result = out};
   self.prompt = NEW_ARRAY(int32_t, plan.prompt_tokens);
   srand48_r(plan.seed, &self.random);
   sem_init(&self.done, 0, 0);

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "cli/load_test.h"
+#include "cli/bench/load.h"
 
 typedef struct {
   double median, p99;

@@ -35,6 +35,5 @@ typedef struct {
 
 // Takes the sampling from `asked`, and logs its progress. The first failure of a call ends it.
 // `out` needs `load_result_deinit` either way.
-MUST_USE status load_test_run(service *callee, const settings *asked, load_plan plan,
-                              load_result *out);
+MUST_USE status load_run(service *callee, const settings *asked, load_plan plan, load_result *out);
 void load_result_deinit(load_result *self);
