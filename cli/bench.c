@@ -29,14 +29,22 @@ static status measure(const settings *asked, service *client, const Sheaf__V1__M
   return result;
 }
 
+// The one that --model names, or else the first: a server may know a name that it does not list.
+static const Sheaf__V1__Model *choose_model(const settings *asked, const list_models_reply *list) {
+  for (size_t i = 0; asked->remote_model && i < list->n_models; i++) {
+    if (byte_string_equals(list->models[i]->name, asked->remote_model)) return list->models[i];
+  }
+  return list->n_models ? list->models[0] : NULL;
+}
+
 // `local` is NULL with --server or --url.
-static status bench_first_model(const settings *asked, service *client, const stack_facts *local) {
+static status bench_model(const settings *asked, service *client, const stack_facts *local) {
   list_models_request request = SHEAF__V1__LIST_MODELS_REQUEST__INIT;
   message *received;
   TRY(call_unary(client, &inference_list_models, &request.base, &received));
-  const list_models_reply *reply = (const list_models_reply *)received;
-  status result = reply->n_models && reply->models[0]->vocabulary_size
-                      ? measure(asked, client, reply->models[0], local)
+  const Sheaf__V1__Model *model = choose_model(asked, (const list_models_reply *)received);
+  status result = model && model->vocabulary_size
+                      ? measure(asked, client, model, local)
                       : failure(STATUS_NOT_FOUND, "the server has no model");
   message_free(received);
   return result;
@@ -46,7 +54,7 @@ static status bench_server(const settings *asked, const char *address, const sta
   loop *client_loop = loop_create();
   service *client = NULL;
   status result = open_client(local ? &(settings){0} : asked, client_loop, address, &client);
-  if (result.code == STATUS_OK) result = bench_first_model(asked, client, local);
+  if (result.code == STATUS_OK) result = bench_model(asked, client, local);
   client_destroy(client);
   loop_destroy(client_loop);
   return result;
@@ -66,7 +74,7 @@ static status bench_url(const settings *asked, const char *url, const stack_fact
   openai_options options = {url, key, asked->tls_ca, asked->tls_client_cert, asked->tls_client_key};
   loop *client_loop = loop_create();
   service *client = openai_client_create(client_loop, &options);
-  status result = bench_first_model(asked, client, local);
+  status result = bench_model(asked, client, local);
   openai_client_destroy(client);
   loop_destroy(client_loop);
   free(key);

@@ -86,16 +86,22 @@ status end_events(const completion_stream *self, call *incoming) {
 status read_model_list(call *incoming, span text) {
   json_t *body;
   TRY(with_context(json_parse_input(text.bytes, text.size, &body), "the list of models"));
-  const json_t *first = json_array_get(json_object_get(body, "data"), 0);
-  const char *name = json_string_value(json_object_get(first, "id"));
-  Sheaf__V1__Model model = SHEAF__V1__MODEL__INIT, *models = &model;
-  model.name = byte_string_of(name ? name : "");
-  model.context_length = count_in(first, "max_model_len", INT32_MAX);
-  model.vocabulary_size = count_in(first, "vocabulary_size", ASSUMED_VOCABULARY);
+  const json_t *entries = json_object_get(body, "data");
+  Sheaf__V1__Model *models = NEW_ARRAY(Sheaf__V1__Model, json_array_size(entries));
   list_models_reply reply = SHEAF__V1__LIST_MODELS_RESPONSE__INIT;
-  reply.n_models = model.name.len > 0;
-  reply.models = &models;
+  reply.models = NEW_ARRAY(Sheaf__V1__Model *, json_array_size(entries));
+  for (size_t i = 0; i < json_array_size(entries); i++) {
+    const json_t *entry = json_array_get(entries, i);
+    const char *name = json_string_value(json_object_get(entry, "id"));
+    if (!name || !*name) continue;
+    sheaf__v1__model__init(reply.models[reply.n_models++] = &models[i]);
+    models[i].name = byte_string_of(name);
+    models[i].context_length = count_in(entry, "max_model_len", INT32_MAX);
+    models[i].vocabulary_size = count_in(entry, "vocabulary_size", ASSUMED_VOCABULARY);
+  }
   call_reply(incoming, &reply.base);
+  free(reply.models);
+  free(models);
   json_decref(body);
   return ok();
 }

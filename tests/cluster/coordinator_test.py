@@ -102,6 +102,10 @@ def test_status_shows_workers_and_models_are_chosen_by_name(pair, model):
         assert len(coordinator.decode(session_id=key).tokens) == 4
         with refused("NOT_FOUND", "session"):
             coordinator.decode(model="tiny", session_id=key)
+        for target in f"--server={coordinator.address}", f"--url=http://{coordinator.http}":
+            bench = ["bench", target, "--prompt-tokens", 64, "--max-tokens", 1, "--model"]
+            assert "tiny: 4 calls" in sheaf(*bench, "tiny").stdout
+            assert "more than the context of 64" in sheaf(*bench, "other", code=1).stderr
 
         other.kill()
         coordinator.await_workers(1)
