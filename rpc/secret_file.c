@@ -1,9 +1,9 @@
 #include "rpc/secret_file.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
-#include <ctype.h>
 #include "base/byte_order_mark.h"
 #include "base/clock.h"
 #include "base/log.h"

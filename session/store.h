@@ -79,8 +79,9 @@ typedef struct {
 session_store *memory_store_create(loop *owner, session_limits limits);
 
 // `url` is valkey[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]. `authority` is the path of the
-// certificate that vouches for a valkeys:// server, or NULL for the system's. It connects when it
-// is needed, and while it can't, operations fail with UNAVAILABLE.
+// certificate that vouches for a valkeys:// server, or NULL for the system's; it must outlive the
+// store, which reads a changed file for its next connection. It connects when it is needed, and
+// while it can't, operations fail with UNAVAILABLE.
 MUST_USE status valkey_store_create(loop *owner, const char *url, const char *authority,
                                     session_limits limits, session_store **out);
 

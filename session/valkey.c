@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/metrics.h"
+#include "rpc/secret_file.h"
 #include "session/valkey_url.h"
 
 COUNTER(store_errors_total, "Operations of the session store that failed.");
@@ -30,9 +31,10 @@ typedef struct command {
 struct valkey {
   loop *loop, *resolver;
   valkey_url url;
-  SSL_CTX *tls;
 
-  bool resolving;  // the resolver's thread has the next two
+  bool resolving;  // the resolver's thread has the next four
+  secret_file authority;
+  SSL_CTX *tls;
   struct addrinfo *addresses;
   int resolve_error;
   unsigned failures;  // picks the address to try
@@ -177,8 +179,31 @@ static void on_resolved(void *context) {
   if (!wanted) close_if_wanted(self);
 }
 
+// A failure leaves the last settings in force.
+static status load_tls(valkey *self) {
+  const char *path = self->authority.path;
+  SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
+  SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
+  bool loaded = path ? SSL_CTX_load_verify_file(tls, path) : SSL_CTX_set_default_verify_paths(tls);
+  ERR_clear_error();
+  SSL_CTX_free(loaded ? self->tls : tls);
+  if (!loaded) {
+    return failure(STATUS_INVALID_ARGUMENT, "cannot read certificates from %s",
+                   path ? path : "the system");
+  }
+  self->tls = tls;
+  return ok();
+}
+
+static void refresh_authority(valkey *self) {
+  if (!secret_file_refresh(&self->authority)) return;
+  status result = load_tls(self);
+  if (result.code != STATUS_OK) log_warning("%s; the old ones stay in force", result.message);
+}
+
 static void resolve(void *context) {
   valkey *self = context;
+  refresh_authority(self);
   char *port = format_string("%d", self->url.port);
   self->resolve_error = getaddrinfo(
       self->url.host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &self->addresses);
@@ -228,15 +253,10 @@ void valkey_send(valkey *self, const byte_string *words, int count, valkey_done 
   enqueue(self, words, count, done, context);
 }
 
-static status create_tls(const char *authority, SSL_CTX **out) {
-  *out = SSL_CTX_new(TLS_client_method());
-  SSL_CTX_set_verify(*out, SSL_VERIFY_PEER, NULL);
-  if (authority ? SSL_CTX_load_verify_file(*out, authority)
-                : SSL_CTX_set_default_verify_paths(*out)) {
-    return ok();
-  }
-  return failure(STATUS_INVALID_ARGUMENT, "cannot read certificates from %s",
-                 authority ? authority : "the system");
+static status set_up_tls(valkey *self, const char *authority) {
+  self->authority.path = authority;
+  TRY(secret_file_read(&self->authority));
+  return load_tls(self);
 }
 
 status valkey_create(loop *owner, const char *url, const char *authority, valkey **out) {
@@ -247,7 +267,7 @@ status valkey_create(loop *owner, const char *url, const char *authority, valkey
   self->beat = loop_timer_create(owner, on_beat, self);
   STAILQ_INIT(&self->waiting);
   status result = valkey_url_parse(url, &self->url);
-  if (result.code == STATUS_OK && self->url.tls) result = create_tls(authority, &self->tls);
+  if (result.code == STATUS_OK && self->url.tls) result = set_up_tls(self, authority);
   if (result.code == STATUS_OK) {
     *out = self;
   } else {
@@ -271,6 +291,7 @@ void valkey_destroy(valkey *self) {
   loop_timer_destroy(self->beat);
   evbuffer_free(self->unsent);
   SSL_CTX_free(self->tls);
+  secret_file_deinit(&self->authority);
   valkey_url_deinit(&self->url);
   sem_destroy(&self->closed);
   free(self);

@@ -1,6 +1,7 @@
 """Keys, tenants and TLS, on each hop."""
 
 import re
+import shutil
 import socket
 import ssl
 import subprocess
@@ -183,11 +184,13 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
             authority.issue("coordinator")
             wait_for(lambda: offered() != before)
 
-        with (
-            SecureCoordinator([worker], *options, "--store-ca", stranger.path) as coordinator,
-            refused("UNAVAILABLE", "certificate"),
-        ):
-            coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3]))
+        trusted = shutil.copy(stranger.path, tmp_path / "trusted.crt")
+        with SecureCoordinator([worker], *options, "--store-ca", trusted) as coordinator:
+            api = coordinator.connect(authority, ann)
+            with refused("UNAVAILABLE", "certificate"):
+                api.Prefill(prompt=ids([2, 3]))
+            shutil.copy(authority.path, trusted)
+            wait_for(lambda: code_of(lambda: api.Prefill(prompt=ids([2, 3]))) == "OK")
         with Coordinator([worker], *calling(ann, authority), ready=False) as impostor:
             wait_for(lambda: "key or certificate of the tenant" in impostor.log())
         with Coordinator([worker], *calling(own, stranger), ready=False) as doubter:
