@@ -172,7 +172,7 @@ status call_and_wait(service *callee, const call_options *options) {
   waiter self = {.callee = callee, .options = options};
   sem_init(&self.done, 0, 0);
   loop_post(callee->loop, start_for_waiter, &self);
-  while (sem_wait(&self.done) != 0) continue;
+  await_post(&self.done);
   sem_destroy(&self.done);
   return self.result;
 }

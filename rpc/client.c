@@ -91,7 +91,7 @@ status dialer_create(loop *owner, const client_options *options, dialer **out) {
 
 void dialer_destroy(dialer *self) {
   if (!self) return;
-  while (self->opened_count > 0) self->opened_count -= sem_wait(&self->client_gone) == 0;
+  for (size_t i = 0; i < self->opened_count; i++) await_post(&self->client_gone);
   grpc_channel_credentials_release(self->credentials);
   wire_destroy(self->wire);
   for (int i = 0; i < FILE_COUNT; i++) secret_file_deinit(&self->files[i]);

@@ -4,7 +4,6 @@
 #include <event2/thread.h>
 #include <math.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 
 #include "base/log.h"
@@ -103,6 +102,10 @@ void loop_post(loop *self, loop_task *task, void *context) {
   if (first) event_active(self->wake, 0, 0);
 }
 
+void await_post(sem_t *posted) {
+  while (sem_wait(posted) != 0) continue;
+}
+
 static void signal_done(void *done) {
   sem_post(done);
 }
@@ -112,7 +115,7 @@ void loop_invoke(loop *self, loop_task *task, void *context) {
   sem_init(&done, 0, 0);
   loop_post(self, task, context);
   loop_post(self, signal_done, &done);
-  while (sem_wait(&done) != 0) continue;
+  await_post(&done);
   sem_destroy(&done);
 }
 
@@ -139,7 +142,7 @@ void loop_settle(loop *self) {
   barrier waiter = {.owner = self};
   sem_init(&waiter.done, 0, 0);
   loop_post(self, signal_when_alone, &waiter);
-  while (sem_wait(&waiter.done) != 0) continue;
+  await_post(&waiter.done);
   sem_destroy(&waiter.done);
 }
 

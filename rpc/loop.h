@@ -4,6 +4,8 @@
 // it may block or compute for long.
 #pragma once
 
+#include <semaphore.h>
+
 typedef struct loop loop;
 typedef struct loop_timer loop_timer;
 typedef void loop_task(void *context);
@@ -22,6 +24,9 @@ void loop_invoke(loop *self, loop_task *task, void *context);
 
 // From another thread: waits for the tasks posted so far, and for those that they post in turn.
 void loop_settle(loop *self);
+
+// From another thread: waits for a task to post the semaphore, through any signals.
+void await_post(sem_t *posted);
 
 // For libevent's own servers and clients.
 struct event_base *loop_event_base(loop *self);

@@ -241,6 +241,6 @@ void server_destroy(server *self, double drain_seconds) {
   health_set(self->health, HEALTH_CLOSED);
   self->drain_seconds = drain_seconds;
   loop_post(self->loop, start_draining, self);
-  while (sem_wait(&self->stopped) != 0) continue;
+  await_post(&self->stopped);
   server_free(self);
 }

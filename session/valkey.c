@@ -285,7 +285,7 @@ static void start_closing(void *context) {
 void valkey_destroy(valkey *self) {
   sem_init(&self->closed, 0, 0);
   loop_post(self->loop, start_closing, self);
-  while (sem_wait(&self->closed) != 0) continue;
+  await_post(&self->closed);
   loop_settle(self->loop);
   loop_destroy(self->resolver);
   loop_timer_destroy(self->beat);
