@@ -1,6 +1,5 @@
 #include "base/json_input.h"
 
-#include <string.h>
 #include "base/byte_order_mark.h"
 
 static status check_shape(const char *text, size_t size_bytes) {

@@ -24,7 +24,7 @@ status model_files_open(const settings *asked, model_files *out) {
 }
 
 void model_files_close(model_files *self) {
-  if (self->model) model_close(self->model);
+  model_close(self->model);
   checkpoint_close(self->checkpoint);
   free(self->name);
 }

@@ -94,8 +94,12 @@ static const struct {
   const char *type;
   void (*scale)(loader *from, attention_block *block);
 } scalings[] = {
-    {"default", NULL},          {"dynamic", NULL},  // changes nothing within the context
-    {"linear", scale_linearly}, {"llama3", scale_as_llama3}, {"proportional", scale_proportionally},
+    {"default", NULL},
+    // It changes nothing within the context.
+    {"dynamic", NULL},
+    {"linear", scale_linearly},
+    {"llama3", scale_as_llama3},
+    {"proportional", scale_proportionally},
     {"yarn", scale_as_yarn},
 };
 

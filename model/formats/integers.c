@@ -103,8 +103,8 @@ status find_column_order(const stored_matrix *bank, int count, const int32_t **o
   int index = 0;
   while (index < count && is_in_order(&bank[index])) index++;
   if (index == count) return ok();
-  size_t columns = bank[0].columns;
-  int32_t *order = NEW_ARRAY(int32_t, count *columns);
+  size_t columns = bank[0].columns, total = count * columns;
+  int32_t *order = NEW_ARRAY(int32_t, total);
   *out = order;
   for (index = 0; index < count; index++) TRY(sort_columns(&bank[index], order + index * columns));
   return ok();
