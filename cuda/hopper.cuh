@@ -36,6 +36,12 @@ struct Barrier {
                  : "memory");
   }
 
+  // Has the phase wait for this thread's earlier `copy_async`s too, with no arrival.
+  __device__ void hold_for_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
   // Arrives, and has the phase wait for bulk copies of so many bytes.
   __device__ void arrive_expecting(uint32_t size_bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),

@@ -58,6 +58,7 @@ static batch count(const step *plan, int vocabulary) {
     counts.token_count += tokens;
     counts.single_count += tokens == 1;
     counts.span_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, SPAN_TOKENS);
+    counts.longest_span = MAX(counts.longest_span, MIN(tokens, SPAN_TOKENS));
     counts.output_count += plan->sequences[i].output_count;
     counts.filters |= filters_of(&plan->sequences[i]);
     counts.needs_all_logits |= needs_all_logits(&plan->sequences[i], vocabulary);

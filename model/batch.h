@@ -42,6 +42,7 @@ typedef struct {
   int token_count;
   int single_count;
   int span_count;
+  int longest_span;
   int output_count;
   int result_count;
   int filters;

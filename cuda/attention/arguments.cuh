@@ -35,8 +35,12 @@ struct AttentionArguments {
   bool value_from_key;
   bool value_norm;
 
+  __device__ const int32_t *table_of(const batch_token &token) const {
+    return pages + token.table[pool];
+  }
+
   __device__ int page_at(const batch_token &token, int position) const {
-    return __ldg(pages + token.table[pool] + position / PAGE_TOKENS);
+    return __ldg(table_of(token) + position / PAGE_TOKENS);
   }
 
   // The cache is a row of halves, each one head's keys or values in one page.

@@ -54,11 +54,8 @@ status reserve_attend(Gpu &gpu, const backend_limits &limits) {
 
 void run_attend(Gpu &gpu, const attend_op &op) {
   const batch &work = *op.batch;
-  SpanArguments in = {arguments_of(op),
-                      work.spans,
-                      work.span_count,
-                      work.single_count,
-                      work.token_count - work.single_count,
+  SpanArguments in = {arguments_of(op),  work.spans,        work.span_count,
+                      work.longest_span, work.single_count, work.token_count - work.single_count,
                       gpu.queries};
   if (work.single_count) attend_singles(gpu, in, work.single_count);
   if (!work.span_count) return;

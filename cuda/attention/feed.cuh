@@ -17,17 +17,6 @@ struct FeedArguments : SpanArguments {
   CUtensorMap cache_map;  // [halves][PAGE_TOKENS][head_size]
 };
 
-// Blocks deal the jobs out back and forth, which evens out their falling lengths.
-template <class Visit>
-__device__ void for_each_job(const FeedArguments &in, int row_limit, Visit visit) {
-  for (int round = 0;; round++) {
-    int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (index >= in.job_count) return;
-    Job job(in, index, row_limit);
-    if (job.rows > 0) visit(job);
-  }
-}
-
 template <int kSize, class Item, int kRows, int kKeys>
 struct Feed {
   static constexpr int kPanels = kSize / kPanelColumns;
@@ -40,6 +29,7 @@ struct Feed {
 
   Queries queries;
   Tile ring[kSlots];
+  Job latest;  // comes with its queries. One with no rows is the end.
   Barrier queries_landed, queries_read;
   Barrier landed[kSlots], read[kSlots];
 
@@ -69,7 +59,7 @@ struct Feed {
 #pragma unroll
     for (int i = 0; i < kPages * kPanels; i++) {
       int page = i / kPanels, panel = i % kPanels;
-      copy_box(ring[place.slot][panel].chunks[page * PAGE_TOKENS], in.cache_map,
+      copy_box(ring[place.slot][panel].row(page * PAGE_TOKENS), in.cache_map,
                {panel * kPanelColumns, 0, halves[page] + values}, landed[place.slot]);
     }
   }
@@ -84,7 +74,7 @@ struct Feed {
 #pragma unroll
     for (int i = 0; i < kPages * kPageRounds; i++) {
       int half = halves[i / kPageRounds] + values;
-      int column = i % kPageRounds * 64 + 16 * chunk;
+      int column = 16 * ((i % kPageRounds * 4 + chunk) ^ cache_swizzle_at<kSize, Item>(in, key));
       auto *from = reinterpret_cast<const uint4 *>(in.cached<Item>(half, key) + column);
       bytes[i] = half >= 0 && column < in.head_size ? __ldcg(from) : uint4{};
     }
@@ -104,6 +94,7 @@ struct Feed {
 
   __device__ void copy_queries(const FeedArguments &in, const Job &job, uint32_t parity) {
     queries_read.await(parity ^ 1);
+    latest = job;
     queries_landed.arrive_expecting(sizeof(Queries));
 #pragma unroll
     for (int panel = 0; panel < kPanels; panel++) {
@@ -112,28 +103,43 @@ struct Feed {
     }
   }
 
-  // For the block's first warp group. A job's first keys don't wait for the queries' place.
+  // A job's first keys don't wait for the queries' place.
+  __device__ void feed_job(const FeedArguments &in, const Job &job, bool leads, uint32_t parity,
+                           RingPlace &place) {
+    for (int first = start_of(job); first <= job.last_position; first += kKeys) {
+      int halves[kPages];
+#pragma unroll
+      for (int i = 0; i < kPages; i++) halves[i] = keys_at(in, job, first + i * PAGE_TOKENS);
+#pragma unroll 1
+      for (int values = 0; values < 2; values++, place.advance(kSlots)) {
+        if constexpr (kWidens) {
+          widen_tile(in, halves, values, place);
+        } else {
+          copy_tile(in, halves, values, place);
+        }
+        if (leads && !values && first == start_of(job)) copy_queries(in, job, parity);
+      }
+    }
+  }
+
+  // For the block's first warp group. Blocks deal the jobs out back and forth, which evens out
+  // their falling lengths.
   __device__ void run(const FeedArguments &in) {
-    if (!kWidens && (threadIdx.x >= kWarp || !is_elected())) return;
+    bool leads = threadIdx.x < kWarp && is_elected();
+    if (!kWidens && !leads) return;
     RingPlace place;
     uint32_t parity = 0;
-    for_each_job(in, kRows, [&](const Job &job) {
-      for (int first = start_of(job); first <= job.last_position; first += kKeys) {
-        int halves[kPages];
-#pragma unroll
-        for (int i = 0; i < kPages; i++) halves[i] = keys_at(in, job, first + i * PAGE_TOKENS);
-#pragma unroll 1
-        for (int values = 0; values < 2; values++, place.advance(kSlots)) {
-          if constexpr (kWidens) {
-            widen_tile(in, halves, values, place);
-          } else {
-            copy_tile(in, halves, values, place);
-          }
-          if (values || first != start_of(job) || (kWidens && threadIdx.x > 0)) continue;
-          copy_queries(in, job, parity);
-        }
-      }
+    for (int round = 0;; round++) {
+      int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+      if (index >= in.job_count) break;
+      Job job(in, index, kRows);
+      if (job.rows <= 0) continue;
+      feed_job(in, job, leads, parity, place);
       parity ^= 1;
-    });
+    }
+    if (!leads) return;
+    queries_read.await(parity ^ 1);
+    latest.rows = 0;
+    queries_landed.arrive();
   }
 };

@@ -1,7 +1,7 @@
 // How the blocks that split a context merge their parts, with no barrier among them.
 //
-// Each block posts a parcel for every pair of output columns, and then collects a share of the
-// pairs from all blocks. A parcel is its own signal: every word of an empty box has a pattern of
+// Each block posts a parcel for every quad of output columns, and then collects a share of the
+// quads from all blocks. A parcel is its own signal: every word of an empty box has a pattern of
 // NaN that arithmetic never gives, and the box's one reader empties it again. So a merge costs one
 // trip to L2 and back, and its sums have a fixed order.
 //
@@ -13,107 +13,120 @@
 constexpr int kSplitLimit = 64;
 constexpr int kEmptyByte = 0xff;
 
+// Four weighted sums of values, in pairs of BF16, and the bits of their softmax's state.
 struct alignas(16) Parcel {
-  float first, second;  // weighted sums of values
-  float highest, weight;
+  uint32_t pairs[2];
+  uint32_t highest, weight;
 };
 
 __device__ inline void post(Parcel *box, Parcel parcel) {
-  asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(box), "f"(parcel.first),
-               "f"(parcel.second), "f"(parcel.highest), "f"(parcel.weight)
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(box),
+               "r"(parcel.pairs[0]), "r"(parcel.pairs[1]), "r"(parcel.highest), "r"(parcel.weight)
                : "memory");
 }
 
-__device__ inline Parcel peek(const Parcel *box) {
-  Parcel parcel;
-  asm volatile("ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(parcel.first), "=f"(parcel.second), "=f"(parcel.highest), "=f"(parcel.weight)
-               : "l"(box)
-               : "memory");
-  return parcel;
+// A predicate, unlike a branch, lets a run of these go out together.
+__device__ inline void peek(Parcel &parcel, const Parcel *box, bool wanted) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %5, 0;"
+      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+      : "+r"(parcel.pairs[0]), "+r"(parcel.pairs[1]), "+r"(parcel.highest), "+r"(parcel.weight)
+      : "l"(box), "r"(uint32_t{wanted})
+      : "memory");
 }
+
+struct QuadSums {
+  float sums[4];
+  float weight;
+};
 
 // A lane collects from up to kLaneSplits blocks, and a team of lanes from all.
-template <int kPairs, int kLaneSplits>
+template <int kQuads, int kLaneSplits>
 struct Mail {
   static constexpr uint32_t kEmpty = 0x01010101U * kEmptyByte;
   static constexpr int kPollLimit = 1 << 26;  // about half a minute
   static_assert(kSplitLimit <= kWarp * kLaneSplits);
 
   unsigned team_bits;
-  unsigned pair, end;  // This lane's first, and the end of the block's share.
+  unsigned quad, end;  // This lane's first, and the end of the block's share.
   int senders;         // to this lane, or more
-  Parcel *outbox;      // [kPairs]
-  Parcel *inbox;       // [senders][kPairs]
+  Parcel *outbox;      // [kQuads]
+  Parcel *inbox;       // [senders][kQuads]
 
-  // `boxes` is [splits][kPairs].
-  __device__ Mail(Parcel *boxes, int split, int splits, int pairs) {
+  // `boxes` is [splits][kQuads].
+  __device__ Mail(Parcel *boxes, int split, int splits, int quads) {
     team_bits = 32 - __clz((splits - 1) / kLaneSplits);
-    int share = DIVIDE_UP(pairs, splits);
-    pair = split * share + (threadIdx.x >> team_bits);
-    end = min(pairs, (split + 1) * share);
+    int share = DIVIDE_UP(quads, splits);
+    quad = split * share + (threadIdx.x >> team_bits);
+    end = min(quads, (split + 1) * share);
     int first_sender = (threadIdx.x & ((1 << team_bits) - 1)) * kLaneSplits;
     senders = splits - first_sender;
-    outbox = boxes + split * kPairs;
-    inbox = boxes + first_sender * kPairs;
+    outbox = boxes + split * kQuads;
+    inbox = boxes + first_sender * kQuads;
   }
 
   __device__ static void await(Parcel (&parcels)[kLaneSplits], const Parcel *boxes, int count) {
 #pragma unroll
-    for (Parcel &parcel : parcels) parcel = {0, 0, kNoScore, 0};
+    for (Parcel &parcel : parcels) parcel = {{}, __float_as_uint(kNoScore)};
     for (int poll = 0;; poll++) {
 #pragma unroll
-      for (int i = 0; i < kLaneSplits; i++) {
-        if (i < count) parcels[i] = peek(boxes + i * kPairs);
-      }
+      for (int i = 0; i < kLaneSplits; i++) peek(parcels[i], boxes + i * kQuads, i < count);
       uint32_t largest = 0;
 #pragma unroll
       for (Parcel parcel : parcels) {
-        uint32_t sums = max(__float_as_uint(parcel.first), __float_as_uint(parcel.second));
-        uint32_t softmax = max(__float_as_uint(parcel.highest), __float_as_uint(parcel.weight));
-        largest = max(largest, max(sums, softmax));
+        largest = max(max(largest, parcel.pairs[0]), parcel.pairs[1]);
+        largest = max(max(largest, parcel.highest), parcel.weight);
       }
       if (__all_sync(kAllLanes, largest != kEmpty)) return;
       if (poll == kPollLimit) __trap();
     }
   }
 
-  __device__ Parcel merge(const Parcel (&parcels)[kLaneSplits]) const {
-    Parcel sum = {0, 0, kNoScore, 0};
+  __device__ QuadSums merge(const Parcel (&parcels)[kLaneSplits]) const {
+    float highest = kNoScore;
 #pragma unroll
-    for (Parcel parcel : parcels) sum.highest = fmaxf(sum.highest, parcel.highest);
+    for (Parcel parcel : parcels) highest = fmaxf(highest, __uint_as_float(parcel.highest));
     for (int bit = 1; bit < 1 << team_bits; bit *= 2) {
-      sum.highest = fmaxf(sum.highest, __shfl_xor_sync(kAllLanes, sum.highest, bit));
+      highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, bit));
     }
+    QuadSums all = {};
 #pragma unroll
     for (Parcel parcel : parcels) {
-      float decay = power_of_two(parcel.highest - sum.highest);
-      sum.first += decay * parcel.first;
-      sum.second += decay * parcel.second;
-      sum.weight += decay * parcel.weight;
+      float decay = power_of_two(__uint_as_float(parcel.highest) - highest);
+      for (int i : {0, 1}) {
+        all.sums[2 * i] += decay * first_of(parcel.pairs[i]);
+        all.sums[2 * i + 1] += decay * second_of(parcel.pairs[i]);
+      }
+      all.weight += decay * __uint_as_float(parcel.weight);
     }
     for (int bit = 1; bit < 1 << team_bits; bit *= 2) {
-      sum.first += __shfl_xor_sync(kAllLanes, sum.first, bit);
-      sum.second += __shfl_xor_sync(kAllLanes, sum.second, bit);
-      sum.weight += __shfl_xor_sync(kAllLanes, sum.weight, bit);
+#pragma unroll
+      for (float &sum : all.sums) sum += __shfl_xor_sync(kAllLanes, sum, bit);
+      all.weight += __shfl_xor_sync(kAllLanes, all.weight, bit);
     }
-    return sum;
+    return all;
   }
 
-  // Hands each pair of the block's share to `deliver(pair, merged parcel)`.
+  __device__ void send(unsigned index, QuadSums part, float highest) const {
+    post(outbox + index,
+         {{pack_pair(part.sums[0], part.sums[1]), pack_pair(part.sums[2], part.sums[3])},
+          __float_as_uint(highest),
+          __float_as_uint(part.weight)});
+  }
+
+  // Hands each quad of the block's share to `deliver(quad, sums)`.
   template <class Deliver>
   __device__ void collect(Deliver deliver) {
-    float empty = __uint_as_float(kEmpty);
-    for (; __any_sync(kAllLanes, pair < end); pair += blockDim.x >> team_bits) {
-      int count = pair < end ? senders : 0;
+    for (; __any_sync(kAllLanes, quad < end); quad += blockDim.x >> team_bits) {
+      int count = quad < end ? senders : 0;
       Parcel parcels[kLaneSplits];
-      await(parcels, inbox + pair, count);
-      Parcel merged = merge(parcels);
-      if (count > 0 && threadIdx.x >> team_bits << team_bits == threadIdx.x) deliver(pair, merged);
+      await(parcels, inbox + quad, count);
 #pragma unroll
       for (int i = 0; i < kLaneSplits; i++) {
-        if (i < count) post(inbox + pair + i * kPairs, {empty, empty, empty, empty});
+        if (i < count) post(inbox + quad + i * kQuads, {{kEmpty, kEmpty}, kEmpty, kEmpty});
       }
+      QuadSums all = merge(parcels);
+      if (count > 0 && threadIdx.x >> team_bits << team_bits == threadIdx.x) deliver(quad, all);
     }
   }
 };

@@ -28,6 +28,7 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
   const batch_token *token = in.tokens + in.first_token + blockIdx.x;
   int page = in.page_at(*token, token->position);
   int slot = token->position % PAGE_TOKENS;
+  unsigned swizzle = cache_swizzle_at<kSize, Item>(in, slot);
   bool is_last = blockIdx.x + 1 == gridDim.x || token[1].slot != token->slot;
   Turner rotation(in, in.first_token + blockIdx.x, token->position);
   await_inputs();
@@ -46,8 +47,8 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
       bf16 *query = in.query(head.index / in.group, blockIdx.x * in.group + head.index % in.group);
       Item *cached = in.cached<Item>(in.half_of(page, kv_head, is_value), slot);
       rotation.finish(head, rotation.factor_of(head), [&](unsigned column, const float (&quad)[4]) {
-        rotation.is_query(head) ? store_quad(query, column, quad)
-                                : store_quad(cached, column, quad);
+        rotation.is_query(head) ? store_quad(query, 0, column, quad)
+                                : store_quad(cached, swizzle, column, quad);
       });
     }
   }

@@ -6,6 +6,14 @@
 
 #include "cuda/attention/arguments.cuh"
 
+// Takes whole turns off an angle, so that the hardware's sine is within 2^-20. A turn is the sum of
+// two floats.
+__device__ inline float within_half_turn(float angle) {
+  constexpr float kTurn = 2 * M_PI, kRest = 2 * M_PI - kTurn;
+  float turns = rintf(angle * (1 / kTurn));
+  return fmaf(turns, -kRest, fmaf(turns, -kTurn, angle));
+}
+
 template <int kSize>
 struct Rotation {
   static constexpr int kTeam = MIN(kSize / 8, kWarp);
@@ -31,10 +39,9 @@ struct Rotation {
 #pragma unroll
     for (int i = 0; i < 4 * kQuads; i++) {
       float frequency = holds(i / 4) ? in.frequencies[column_of(i / 4, 0) + i % 4] : 0;
-      float sine, cosine;
-      sincosf(position * frequency, &sine, &cosine);
-      turns[i / 4][0][i % 4] = cosine * in.rope_scale;
-      turns[i / 4][1][i % 4] = sine * in.rope_scale;
+      float angle = within_half_turn(__fmul_rn(position, frequency));
+      turns[i / 4][0][i % 4] = __cosf(angle) * in.rope_scale;
+      turns[i / 4][1][i % 4] = __sinf(angle) * in.rope_scale;
     }
   }
 

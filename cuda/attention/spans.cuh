@@ -9,6 +9,7 @@
 struct SpanArguments : AttentionArguments {
   const batch_span *spans;
   int span_count;
+  int longest_span;
   int first_token;  // of the first span
   int token_count;  // of all spans
   bf16 *queries;    // [kv_heads][token_count][group][head_size], rotated
@@ -16,8 +17,7 @@ struct SpanArguments : AttentionArguments {
 
   // Cuts the spans into jobs of `rows`, and returns their number.
   int cut(int rows) {
-    int longest = MIN(SPAN_TOKENS, token_count - (span_count - 1));
-    span_jobs = DIVIDE_UP(longest * group, rows);
+    span_jobs = DIVIDE_UP(longest_span * group, rows);
     return span_count * span_jobs * kv_heads;
   }
 

@@ -10,7 +10,8 @@ struct SingleArguments : AttentionArguments {
   int count;
   int teams;        // for each token: the KV heads, times the blocks of query heads that one has
   int shares;       // The grid has count + shares - 1 blocks for each team.
-  int ahead_pages;  // that a block sends on their way to L2 before its wait
+  int most_splits;  // They wait for each other, so they must fit on the card together.
+  int slots;        // in the ring
   Parcel *boxes;
 
   __device__ int keys_seen(int token) const {
@@ -38,7 +39,7 @@ __device__ Split find_split(const SingleArguments &in) {
 
   for (int first = 0, passed = 0; first < in.count; first += kWarp) {
     int keys = in.keys_seen(first + lane);
-    int most = min(kSplitLimit, DIVIDE_UP(keys, kKeys));
+    int most = min(in.most_splits, DIVIDE_UP(keys, kKeys));
     int splits = min(most, max(1, __float2int_rn(keys * shares_for_key)));
     int sum = __reduce_add_sync(kAllLanes, splits);
     if (passed + sum <= place) {

@@ -30,7 +30,6 @@ struct WarpGroups {
   int group;
   RingPlace key_place = {0};
   RingPlace value_place = {1};
-  uint32_t query_parity = 0;
 
   float scores[kKeys / 8][4];
   uint32_t weights[kKeys / 16][4];
@@ -57,7 +56,7 @@ struct WarpGroups {
 
   __device__ void start_scores() {
     constexpr int kStepsAcross = kPanelColumns / 16;
-    uint64_t queries = describe_swizzled(shared.queries[0].chunks[group / kSideBySide * 64]);
+    uint64_t queries = describe_swizzled(shared.queries[0].row(group / kSideBySide * 64));
     uint64_t keys = describe_swizzled(shared.ring[key_place.slot]);
     begin_products();
 #pragma unroll
@@ -95,9 +94,8 @@ struct WarpGroups {
     bool is_last = first_key + kKeys > job.last_position;
     if (is_last) release(shared.queries_read);
     rows.weigh(in, job, first_key, scores);
-    // The branch here also keeps the assembler from awaiting the values before it weighs.
-    pin(scores);
-    if (!is_last) await_keys();
+    // No weight is negative. Asking keeps the assembler from weighing after the values' product.
+    if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
   }
 
   __device__ void finish_values() {
@@ -108,12 +106,10 @@ struct WarpGroups {
 
   __device__ void attend(const Job &job) {
     int warp = threadIdx.x / kWarp % 4;
-    LaneRows rows(in, job, group / kSideBySide * 64 + warp * 16, true);
     int first_key = Shared::start_of(job);
-    shared.queries_landed.await(query_parity);
-    query_parity ^= 1;
     await_keys();
     start_scores();
+    LaneRows rows(in, job, group / kSideBySide * 64 + warp * 16, true);
     finish_scores<0>(rows, job, first_key);
     pack_weights(weights, scores);
     memset(values, 0, sizeof values);
@@ -134,7 +130,12 @@ struct WarpGroups {
 
   __device__ void run() {
     if (group == kGroups - 1) pass_turn();
-    for_each_job(in, kRows, [&](const Job &job) { attend(job); });
+    for (uint32_t parity = 0;; parity ^= 1) {
+      shared.queries_landed.await(parity);
+      Job job = shared.latest;
+      if (job.rows == 0) return;
+      attend(job);
+    }
   }
 };
 
@@ -161,9 +162,10 @@ __global__ __launch_bounds__(Shape::kThreads,
   }
 }
 
-// Describes BF16 [blocks][rows][columns] to the copy engine, for panels of `box_rows`.
+// Describes BF16 [blocks][rows][columns] to the copy engine, for panels of `box_rows`. It swizzles
+// them unless they already are.
 CUtensorMap map_of(Gpu &gpu, void *numbers, size_t blocks, size_t rows, size_t columns,
-                   uint32_t box_rows) {
+                   uint32_t box_rows, bool swizzled) {
   static auto encode = [&] {
     void *function = nullptr;
     gpu.check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
@@ -177,7 +179,8 @@ CUtensorMap map_of(Gpu &gpu, void *numbers, size_t blocks, size_t rows, size_t c
   cuuint32_t steps[] = {1, 1, 1};
   CUtensorMap map = {};
   if (!encode || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, numbers, sizes, strides, box,
-                        steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                        steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                        swizzled ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
     gpu.check(cudaErrorInvalidValue, "describing keys and queries to the copy engine");
   }
@@ -190,10 +193,11 @@ bool launch_warpgroups(Gpu &gpu, const SpanArguments &spans) {
   if (3 * spans.full_jobs(Shape::kRows) < gpu.multiprocessors) return false;
   FeedArguments in = {spans};
   in.job_count = in.cut(Shape::kRows);
-  in.query_map =
-      map_of(gpu, in.queries, in.kv_heads, in.token_count * in.group, in.head_size, Shape::kRows);
+  in.query_map = map_of(gpu, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
+                        Shape::kRows, false);
   if (!in.fp8_cache) {
-    in.cache_map = map_of(gpu, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS);
+    in.cache_map = map_of(gpu, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS,
+                          in.head_size == Shape::kSideBySide * Shape::kColumns);
   }
   gpu.launch(warpgroups_kernel<Shape>,
              {MIN(in.job_count, gpu.multiprocessors), Shape::kThreads,

@@ -35,8 +35,9 @@ struct Warps {
   static constexpr int kSteps = kSize / kColumnWarps / 16;  // of a warp's columns
   static constexpr int kTiles = PAGE_TOKENS / 16;
 
+  using Half = Slab<kSize, Item, PAGE_TOKENS>;
   struct Shared {
-    Slab<kSize, Item, PAGE_TOKENS> ring[kSlots];
+    Half ring[kSlots];
     float scores[kColumnWarps > 1 ? 8 * kTiles : 1][kThreads];
   };
 
@@ -46,6 +47,7 @@ struct Warps {
   int lane = threadIdx.x % kWarp;
   int warp = threadIdx.x / kWarp;
   int first_step = warp % kColumnWarps * kSteps;
+  unsigned origin = Half::origin(0, first_step);
   int first_row = warp / kColumnWarps * 16;
   LaneRows rows{in, job, first_row, blockIdx.y == 0};
 
@@ -67,8 +69,8 @@ struct Warps {
     if (half < 2 * page_count) {
       int page = in.page_at(*job.token, first_key_of(half));
       const Item *from = in.cached<Item>(in.half_of(page, job.kv_head, half % 2));
-      shared.ring[half % kSlots].template fetch<kThreads, PAGE_TOKENS>(0, in.head_size, 0,
-                                                                       [&](int) { return from; });
+      shared.ring[half % kSlots].template fetch<kThreads, PAGE_TOKENS>(
+          0, in.head_size, PAGE_TOKENS, 0, [&](int) { return from; });
     }
     close_copy_group();
   }
@@ -93,7 +95,7 @@ struct Warps {
     for (int i = 0; i < kSteps * kTiles; i++) {
       int step = i / kTiles, tile = i % kTiles;
       uint32_t keys[4];
-      shared.ring[half % kSlots].template load<false>(keys, tile, first_step + step);
+      shared.ring[half % kSlots].template load<false>(keys, origin, tile, step);
       mma(scores[2 * tile], queries[step], keys[0], keys[2]);
       mma(scores[2 * tile + 1], queries[step], keys[1], keys[3]);
     }
@@ -120,7 +122,7 @@ struct Warps {
     for (int i = 0; i < kTiles * kSteps; i++) {
       int tile = i / kSteps, step = i % kSteps;
       uint32_t cached[4];
-      shared.ring[half % kSlots].template load<true>(cached, tile, first_step + step);
+      shared.ring[half % kSlots].template load<true>(cached, origin, tile, step);
       mma(values[2 * step], weights[tile], cached[0], cached[1]);
       mma(values[2 * step + 1], weights[tile], cached[2], cached[3]);
     }

@@ -107,7 +107,8 @@ static void twins_agree(void **state) {
 
 #define SCENE(fp8, ...) {#__VA_ARGS__ ", FP8: " #fp8, {__VA_ARGS__}, fp8}
 
-// Many KV heads leave a context few splits, each of which goes round its ring several times.
+// Many KV heads leave a context few splits, each of which goes round its ring several times. With
+// the most, one block takes more stages than a warp looks up pages for at once.
 static const scene SCENES[] = {
     SCENE(false, .heads = 16, .kv_heads = 8, .head_size = 256, .window = 1024, .value_norm = true),
     SCENE(false, .heads = 16, .kv_heads = 2, .head_size = 512, .value_norm = true,
@@ -117,6 +118,7 @@ static const scene SCENES[] = {
     SCENE(false, .heads = 16, .kv_heads = 2, .head_size = 64, .window = 128),
     SCENE(false, .heads = 9, .kv_heads = 3, .head_size = 64),
     SCENE(false, .heads = 34, .kv_heads = 34, .head_size = 40),
+    SCENE(false, .heads = 67, .kv_heads = 67, .head_size = 72),
     SCENE(false, .heads = 20, .kv_heads = 1, .head_size = 24, .window = 5),
     SCENE(false, .heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true),
     SCENE(false, .heads = 11, .kv_heads = 1, .head_size = 136, .window = 300),
