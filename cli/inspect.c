@@ -3,11 +3,10 @@
 #include "base/numbers.h"
 #include "cli/command.h"
 #include "cli/model_files.h"
+#include "cli/plan_table.h"
+#include "cuda/cuda.h"
 #include "model/kv_plan.h"
 #include "model/shard.h"
-
-// A GPU's, for sizing without one.
-enum { OPERAND_BYTES = 2, STEP_TOKENS = 4096, QUEUE_DEPTH = 2 };
 
 typedef struct {
   char text[24];
@@ -86,9 +85,10 @@ static void print_pool(const model_description *shape, const pool_shape *pool) {
 
 static status plan_kv(const model_description *shape, const settings *asked, size_t budget_bytes,
                       runner_capacity *out) {
-  *out = (runner_capacity){.slots = 1, .step_tokens = STEP_TOKENS, .queue_depth = QUEUE_DEPTH};
+  *out = (runner_capacity){
+      .slots = 1, .step_tokens = CUDA_STEP_TOKENS, .queue_depth = CUDA_QUEUE_DEPTH};
   runner_options options = {.fp8_cache = asked->fp8_cache};
-  return kv_plan(shape, &options, OPERAND_BYTES, budget_bytes, out);
+  return kv_plan(shape, &options, CUDA_OPERAND_BYTES, budget_bytes, out);
 }
 
 static status print_shares(const model_description *shape, double weight_bytes) {
@@ -116,8 +116,8 @@ static status print_memory(const model_description *shape, double weight_bytes,
   putchar('\n');
   for (const pool_shape *pool = whole.pools; pool < whole.pools + whole.pool_count; pool++) {
     print_pool(shape, pool);
-    needed +=
-        (double)pool->page_bytes * kv_pages_held(pool, whole.context, QUEUE_DEPTH * STEP_TOKENS);
+    needed += (double)pool->page_bytes *
+              kv_pages_held(pool, whole.context, CUDA_QUEUE_DEPTH * CUDA_STEP_TOKENS);
   }
   TRY(print_shares(shape, weight_bytes));
   printf("\nOn a GPU, not counting working memory:\n");
@@ -135,7 +135,8 @@ static status run_inspect(const settings *asked) {
   if (result.code == STATUS_OK) {
     const model_description *shape = &files.model->description;
     print_architecture(&files);
-    result = print_memory(shape, print_weights(files.model), asked);
+    result = asked->plan ? print_plan_table(shape)
+                         : print_memory(shape, print_weights(files.model), asked);
   }
   model_files_close(&files);
   return result;
@@ -145,6 +146,6 @@ const command inspect_command = {
     .name = "inspect",
     .summary = "Describe a model's layers, formats and memory, without loading it",
     .example = EXAMPLE_MODEL " --gpu-memory 8GB",
-    .groups = OPTIONS_MEMORY,
+    .groups = OPTIONS_MEMORY | OPTIONS_INSPECT,
     .run = run_inspect,
 };

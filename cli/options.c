@@ -16,6 +16,9 @@ const option_spec option_specs[] = {
     {OPTIONS_PROMPT, "prompt-ids", "1,2,3", AT(prompt_ids), read_ids, NULL,
      "the prompt as token ids"},
 
+    {OPTIONS_INSPECT, "plan", NULL, AT(plan), read_switch, NULL,
+     "list the GPU kernels that each product would run"},
+
     {OPTIONS_BENCH, "streams", "N", AT(streams), read_positive, "1", "calls under way at once"},
     {OPTIONS_BENCH, "prompt-tokens", "N", AT(prompt_tokens), read_positive, "1024",
      "the length of each prompt"},

@@ -65,6 +65,7 @@ typedef struct {
 
   const char *server;
   bool json;
+  bool plan;
   id_list prompt_ids;
   bool ignore_eos;
 

@@ -14,3 +14,9 @@ size_t cuda_fetched_bytes(backend *device) {
   (void)device;
   return 0;
 }
+
+status cuda_describe_product(const matrix *weights, const router_block *router, int tokens,
+                             cuda_choice *out) {
+  (void)weights, (void)router, (void)tokens, (void)out;
+  return failure(STATUS_FAILED_PRECONDITION, "this build of Sheaf has no CUDA, and so no plan");
+}

@@ -1,4 +1,5 @@
 // The backend's table: the device, its memory, its queue and its graphs.
+#include <cudaTypedefs.h>
 #include <stdio.h>
 
 #include "cuda/gpu.cuh"
@@ -12,9 +13,8 @@ constexpr size_t kDriverBytes = size_t{3} << 29;
 // Larger steps take so long that launching their kernels one by one hides behind them.
 constexpr int kGraphTokenLimit = 32;
 
-// Kernels share a multiprocessor only if they split its L1 alike, so those of a decode step ask for
-// the same part of it as shared memory. The rest holds loads in flight.
-constexpr int kSharedPercent = 44;
+// For a block on Ada. Hopper keeps to it while it tests the other cards' kernels.
+constexpr int kLeastSharedBytes = 99 << 10;
 
 // The current device belongs to a thread, and a backend may pass from one thread to another.
 Gpu &enter(backend *self) {
@@ -121,9 +121,9 @@ status wait(backend *self, int index) {
   return with_context(gpu.first_failure, "%s", gpu.name);
 }
 
-template <auto kRun, class Op>
-void operation(backend *self, const Op *op) {
-  kRun(enter(self), *op);
+template <auto kRun, class... Ops>
+auto operation(backend *self, const Ops *...ops) {
+  return kRun(enter(self), *ops...);
 }
 
 // Never launched: its attributes tell which of the compiled architectures the driver chose.
@@ -139,12 +139,14 @@ status start(Gpu &gpu) {
   }
   snprintf(gpu.name, sizeof gpu.name, "GPU %d (%.64s)", gpu.ordinal, card.name);
   gpu.multiprocessors = card.multiProcessorCount;
+  gpu.shared_bytes = card.sharedMemPerBlockOptin;
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "starting it"));
   gpu.blas = std::make_shared<Blas>(gpu.ordinal);
 
   cudaFuncAttributes probe;
   TRY(cuda_status(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels"));
-  gpu.dependent_launch = probe.ptxVersion >= 90;
+  gpu.hopper = probe.ptxVersion >= 90;
+  if (card.major == 9 && !gpu.hopper) gpu.shared_bytes = kLeastSharedBytes;
   TRY(cuda_status(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking),
                   "making a stream"));
   gpu.queue = gpu.stream;
@@ -158,20 +160,48 @@ status start(Gpu &gpu) {
 
 void Gpu::launch_untyped(const void *kernel, LaunchShape shape, void *arguments) {
   if (prepared_kernels.insert(kernel).second) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               shape.decodes ? kSharedPercent : cudaSharedmemCarveoutDefault),
+    // Kernels share a multiprocessor only if they split its L1 alike.
+    int carveout = shape.decodes ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
+    cudaFuncAttributes own = {};
+    check(cudaFuncGetAttributes(&own, kernel), "loading a kernel");
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout),
           "preparing a kernel");
-    // A kernel that takes more than the default limit always takes the same.
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               MAX(shape.shared_bytes, 48 << 10)),
+                               shared_bytes - own.sharedSizeBytes),
           "preparing a kernel");
   }
-  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config = {
-      shape.grid, dim3(shape.threads),       size_t(shape.shared_bytes), stream,
-      &early,     dependent_launch ? 1U : 0U};
+  spare_bytes = 0;
+  cudaLaunchAttribute ways[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                {cudaLaunchAttributeClusterDimension}};
+  ways[0].val.programmaticStreamSerializationAllowed = 1;
+  ways[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
+  cudaLaunchConfig_t config = {shape.grid,
+                               dim3(shape.threads),
+                               size_t(shape.shared_bytes),
+                               stream,
+                               ways,
+                               hopper ? 1U + (shape.cluster > 1) : 0U};
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
+}
+
+CUtensorMap Gpu::describe(const void *numbers, const TensorShape &shape) {
+  static auto encode = [&] {
+    void *function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                           cudaEnableDefault),
+          "finding the driver's tensor maps");
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  }();
+  cuuint32_t steps[] = {1, 1, 1};
+  CUtensorMap map = {};
+  if (!encode ||
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<void *>(numbers), shape.sizes,
+             shape.stride_bytes, shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+             shape.swizzled ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
+    check(cudaErrorInvalidValue, "describing a tensor to the copy engine");
+  }
+  return map;
 }
 
 int cuda_device_count() {
@@ -181,9 +211,9 @@ int cuda_device_count() {
 
 status cuda_backend_create(int device, backend **out) {
   Gpu *gpu = new Gpu{{
-      .operand_bytes = sizeof(bf16),
-      .queue_depth = 2,
-      .step_tokens = 4096,
+      .operand_bytes = CUDA_OPERAND_BYTES,
+      .queue_depth = CUDA_QUEUE_DEPTH,
+      .step_tokens = CUDA_STEP_TOKENS,
       .scans_faster = true,
       .destroy = destroy,
       .free_bytes = free_bytes,
@@ -206,6 +236,7 @@ status cuda_backend_create(int device, backend **out) {
       .attend = operation<run_attend>,
       .refine = operation<run_refine>,
       .sample = operation<run_sample>,
+      .join_and_route = operation<run_join_and_route>,
       .blend = operation<run_blend>,
       .vote = operation<run_vote>,
   }};

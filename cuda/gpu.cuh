@@ -1,6 +1,7 @@
 // One GPU as the operations see it: its stream, its memory, and their working buffers.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime.h>
 
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "cuda/interface.cuh"
 #include "cuda/ptx.cuh"
+#include "cuda/routing.cuh"
 
 class Blas;
 struct Offload;
@@ -20,22 +22,6 @@ inline status cuda_status(cudaError_t error, const char *doing) {
                  "%s: %s", doing, cudaGetErrorString(error));
 }
 
-// Up to a tile's worth of the routes that go to one expert: route_list[first, first + count).
-struct alignas(16) RouteTile {
-  int32_t expert;
-  int32_t first;
-  int32_t count;
-};
-
-// The latest route operation, sorted by expert. A route is a token's index * top_k + its rank.
-struct Routing {
-  int32_t *route_list;
-  RouteTile *tiles;
-  int tile_count;  // some at the end may be empty
-  int tile_size;
-  bool settled;  // a kernel that starts now finds the lists complete, even before its wait
-};
-
 // What a refine operation's kernels hand on.
 struct Refinement {
   float2 *chunk_lows;  // [outputs][chunks]: the best lower bound, and the best with its noise
@@ -43,23 +29,36 @@ struct Refinement {
   int32_t *rows;
 };
 
-// Some rows of a matrix, in any order, whose number is known only on the GPU.
-struct RowList {
-  const int32_t *rows;
-  const int32_t *count;
-};
-
 struct LaunchShape {
   dim3 grid;
   int threads;
   int shared_bytes = 0;
   bool decodes = true;  // so it may share a multiprocessor with the kernels around it
+  int cluster = 1;      // blocks along x that run together
 };
 
-struct Gpu : backend {
-  int ordinal = 0;
+// A tensor of BF16, innermost first, and the box of it that a copy takes: rows of 64 numbers.
+struct TensorShape {
+  uint64_t sizes[3];
+  uint64_t stride_bytes[2];
+  uint32_t box[3];
+  bool swizzled = false;  // already, or else the copy engine does it
+};
+
+// What plans depend on.
+struct Card {
   int multiprocessors = 0;
-  bool dependent_launch = false;
+  bool hopper = false;   // it runs the code for sm_90a, with dependent launch
+  int shared_bytes = 0;  // the most for one block
+
+  // For two blocks together, with room left for a small third.
+  int pair_bytes() const {
+    return shared_bytes - (5 << 10);
+  }
+};
+
+struct Gpu : backend, Card {
+  int ordinal = 0;
   cudaStream_t stream = nullptr;
   cudaEvent_t marks[MARK_LIMIT] = {};
   status first_failure = ok();
@@ -74,13 +73,15 @@ struct Gpu : backend {
   std::shared_ptr<Offload> offload;  // NULL: all experts are on the GPU
 
   Routing routing = {};
-  bool inputs_settled = false;      // as Routing::settled, for products BESIDE the latest FIRST
-  bf16 *queries = nullptr;          // after their norm and rotation
-  struct Parcel *boxes = nullptr;   // for the splits of single tokens' contexts
-  float *split_values = nullptr;    // attention over parts of a context
-  float2 *split_softmax = nullptr;  // each part's highest score and total weight
-  float *ungated_sums = nullptr;    // of a product that can't apply its own gate
-  bf16 *reordered_input = nullptr;  // for a matrix whose columns are permuted
+  bool inputs_settled = false;  // as Routing::settled, for products BESIDE the latest FIRST
+  int spare_bytes =
+      0;  // of shared memory, which the latest kernel leaves for a guest: see plan.cuh
+  bf16 *queries = nullptr;           // after their norm and rotation
+  struct Parcel *boxes = nullptr;    // for the splits of single tokens' contexts
+  float *split_values = nullptr;     // attention over parts of a context
+  float2 *split_softmax = nullptr;   // each part's highest score and total weight
+  float *unfinished_sums = nullptr;  // of a product that can't write its own output
+  bf16 *reordered_input = nullptr;   // for a matrix whose columns are permuted
   struct LogitChunk *chunks = nullptr;
   Refinement refinement = {};
 
@@ -97,6 +98,9 @@ struct Gpu : backend {
     return allocate(this, count * sizeof(Item), reinterpret_cast<void **>(out));
   }
 
+  // For Hopper's copy engine.
+  CUtensorMap describe(const void *numbers, const TensorShape &shape);
+
   // Queues a kernel that follows the rules of dependent launch (see ptx.cuh).
   template <class Arguments>
   void launch(void (*kernel)(Arguments), LaunchShape shape, Arguments arguments) {
@@ -109,6 +113,7 @@ struct Gpu : backend {
 void run_embed(Gpu &gpu, const embed_op &op);
 void run_join(Gpu &gpu, const join_op &op);
 void run_route(Gpu &gpu, const route_op &op);
+bool run_join_and_route(Gpu &gpu, const join_op &join, const route_op &routes);
 void run_linear(Gpu &gpu, const linear_op &op);
 void run_attend(Gpu &gpu, const attend_op &op);
 void run_refine(Gpu &gpu, const refine_op &op);
@@ -123,7 +128,7 @@ MUST_USE status reserve_attend(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_refine(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_sample(Gpu &gpu, const backend_limits &limits);
 
-// As `run_linear` for a dense matrix and up to kFewInputs inputs, to the bit, but only some rows.
+// As `run_linear` for a dense matrix and up to 8 inputs, to the bit, but only some rows.
 void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list);
 
 MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);

@@ -30,6 +30,15 @@ struct Barrier {
                  : "memory");
   }
 
+  // Without a branch, after which the compiler would doubt that the warp is whole.
+  __device__ void arrive_if(bool wanted) {
+    asm volatile(
+        "{.reg .pred p; .reg .b64 t; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 t, "
+        "[%0];}" ::"r"(shared_address(this)),
+        "r"(uint32_t{wanted})
+        : "memory");
+  }
+
   // Arrives once this thread's earlier `copy_async`s have landed.
   __device__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
@@ -78,6 +87,24 @@ struct RingPlace {
   }
 };
 
+// A barrier for all threads of a cluster of blocks.
+__device__ inline void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// Writes to a block of the cluster, at the place that `to_shared` is in this one, and counts the
+// bytes on that block's `landed`.
+__device__ inline void send_to_block(uint32_t block, float2 *to_shared, float2 value,
+                                     Barrier &landed) {
+  asm volatile(
+      "{.reg .u32 to, landed; mapa.shared::cluster.u32 to, %1, %0;"
+      "mapa.shared::cluster.u32 landed, %2, %0;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [to], {%3, %4}, "
+      "[landed];}" ::"r"(block),
+      "r"(shared_address(to_shared)), "r"(shared_address(&landed)), "f"(value.x), "f"(value.y)
+      : "memory");
+}
+
 // True in one lane of a whole warp. The compiler then knows that what follows runs once.
 __device__ inline bool is_elected() {
   uint32_t elected;
@@ -105,11 +132,12 @@ __device__ inline void copy_bulk(void *to_shared, const void *from, uint32_t siz
 
 // The same for the box of a tensor that starts at `corner`. What lies outside arrives as zeros.
 __device__ inline void copy_box(void *to_shared, const CUtensorMap &map, int3 corner,
-                                Barrier &landed) {
+                                Barrier &landed, uint64_t policy = cache_policy(false)) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to_shared)),
-      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(shared_address(&landed))
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to_shared)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(shared_address(&landed)),
+      "l"(policy)
       : "memory");
 }
 
@@ -167,6 +195,12 @@ template <int kTiles>
 __device__ inline void pin(float (&sums)[kTiles][4]) {
 #pragma unroll
   for (int i = 0; i < 4 * kTiles; i++) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+}
+
+template <int kSteps>
+__device__ inline void pin(uint32_t (&pairs)[kSteps][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kSteps; i++) asm volatile("" : "+r"(pairs[i / 4][i % 4])::"memory");
 }
 
 // clang-format off

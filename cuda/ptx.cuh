@@ -24,39 +24,82 @@ __device__ inline void await_inputs() {
 #endif
 }
 
-// Starts a multiple of 16 bytes on their way to L2. The copy engine does it, so the bytes in
-// flight cost no registers.
-__device__ inline void prefetch(const void *from, uint32_t size_bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(size_bytes));
-#endif
+__device__ inline uint32_t lane_index() {
+  return threadIdx.x % kWarp;
 }
 
-// The same for the few bytes at one lane's own address.
-__device__ inline void prefetch_near(const void *from) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+// The compiler knows that all lanes get the same, and keeps what follows from it out of theirs.
+__device__ inline uint32_t warp_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
 }
 
-// Loads of data that is read once, past L1. They are volatile so that they stay where they are
-// written: ahead of `await_inputs`, and several rounds ahead of their use.
-template <int kWords>
-__device__ inline void load_once(uint32_t *to, const void *from) {
-  static_assert(kWords == 1 || kWords == 2 || kWords == 4);
-  if constexpr (kWords == 4) {
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "l"(from));
-  } else if constexpr (kWords == 2) {
-    asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
-                 : "=r"(to[0]), "=r"(to[1])
-                 : "l"(from));
+// Has the compiler work a value out now, rather than after the wait, where time is dear.
+template <class Value>
+__device__ void settle(Value &value) {
+  if constexpr (sizeof value == sizeof(uint64_t)) {
+    asm volatile("" : "+l"(value));
   } else {
-    asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+    asm volatile("" : "+r"(value));
   }
+}
+
+// Loads four floats, or leaves them as they are, without a branch.
+__device__ inline void load_if(bool wanted, float *to, const float *from) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %4, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%5];}"
+               : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3])
+               : "r"(uint32_t{wanted}), "l"(from)
+               : "memory");
+}
+
+// The same number, of which the compiler knows nothing.
+__device__ inline int opaque(int value) {
+  settle(value);
+  return value;
+}
+
+// One aligned load.
+template <int kWords>
+__device__ inline void load_words(void *to, const void *from) {
+  struct alignas(4 * kWords) Whole {
+    uint32_t words[kWords];
+  };
+  Whole whole = *static_cast<const Whole *>(from);
+  memcpy(to, whole.words, sizeof whole);
+}
+
+// Stores that take no branch, so that the arithmetic of many overlaps.
+__device__ inline void store_if(bool wanted, bf16 *to, float value) {
+  asm volatile(
+      "{.reg .pred p; .reg .b16 v; setp.ne.u32 p, %0, 0; cvt.rn.bf16.f32 v, %2;"
+      "@p st.global.b16 [%1], v;}" ::"r"(uint32_t{wanted}),
+      "l"(to), "f"(value));
+}
+
+__device__ inline void store_if(bool wanted, float *to, float first, float second) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.f32 [%1], {%2, %3};}" ::"r"(
+                   uint32_t{wanted}),
+               "l"(to), "f"(first), "f"(second));
+}
+
+// Two signed bytes of a word, as 16 bits each.
+__device__ inline uint32_t extend_signs(uint32_t word, int first, int second) {
+  uint32_t result;
+  asm("prmt.b32 %0, %1, 0, %2;"
+      : "=r"(result)
+      : "r"(word), "r"(0x8080 + first * 0x11 + second * 0x1100));
+  return result;
 }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The block's dynamic shared memory. The shuffle keeps its address in a register, where Hopper's
+// code would otherwise work it out again and again from a slow special one.
+__device__ inline uint8_t *dynamic_shared() {
+  extern __shared__ __align__(1024) uint8_t all_shared[];
+  uint32_t address = __shfl_sync(kAllLanes, shared_address(all_shared) + lane_index(), 0);
+  return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
 }
 
 // Copies 16 bytes to shared memory in the background, or writes zeros and reads nothing.
@@ -104,6 +147,16 @@ __device__ inline void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// The same for a[16x8] b[8x8] of floats, of which only 10 bits of mantissa count. A lane holds one
+// where it would hold a pair.
+__device__ inline void mma_tf32(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0,
+                                uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // Pairs of BF16 travel as words, the first in the low half.
 __device__ inline uint32_t pack_pair(float first, float second) {
   uint32_t pair;
@@ -119,6 +172,10 @@ __device__ inline float second_of(uint32_t pair) {
   return __uint_as_float(pair & 0xffff0000U);
 }
 
+__device__ inline float one_of(uint32_t pair, int which) {
+  return which ? second_of(pair) : first_of(pair);
+}
+
 // a * b + c on pairs, rounded once. Subnormals are kept.
 __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;
@@ -128,6 +185,24 @@ __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
 
 __device__ inline uint32_t pair_product(uint32_t a, uint32_t b) {
   return pair_fma(a, b, 0x80008000U);
+}
+
+// The first or the second of a pair, twice. A product that reads it needs no instruction for this.
+__device__ inline uint32_t twice(uint32_t pair, int which) {
+  uint32_t result;
+  if (which) {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {b, b};}" : "=r"(result) : "r"(pair));
+  } else {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {a, a};}" : "=r"(result) : "r"(pair));
+  }
+  return result;
+}
+
+// 1 if a > b, or else 0.
+__device__ inline float exceeds(float a, float b) {
+  float result;
+  asm("set.gt.f32.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
 }
 
 // Sums and maxima over the lanes that differ in the bits from kLow up to, not including, kHigh.

@@ -11,7 +11,7 @@ struct RefineOutput {
 
 namespace {
 
-static_assert(REFINE_OUTPUT_LIMIT <= kFewInputs);
+static_assert(REFINE_OUTPUT_LIMIT <= kStreamInputs);
 constexpr int kThreads = 256;
 constexpr int kFloorThreads = 1024;
 
@@ -97,8 +97,8 @@ status reserve_refine(Gpu &gpu, const backend_limits &limits) {
   if (!limits.model->head_scan) return ok();
   int rows = limits.model->head->rows;
   Refinement &work = gpu.refinement;
-  TRY(gpu.allocate_array(kFewInputs * DIVIDE_UP(rows, REFINE_CHUNK_ROWS), &work.chunk_lows));
-  TRY(gpu.allocate_array(kFewInputs, &work.outputs));
+  TRY(gpu.allocate_array(kStreamInputs * DIVIDE_UP(rows, REFINE_CHUNK_ROWS), &work.chunk_lows));
+  TRY(gpu.allocate_array(kStreamInputs, &work.outputs));
   return gpu.allocate_array(rows, &work.rows);
 }
 

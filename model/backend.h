@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
   const float *sums;     // [rows][terms][width]; NULL: no such branch
   int terms;             // 1 where `weights` is NULL
-  const float *weights;  // [rows][terms]
+  const float *weights;  // [rows][terms]; only a join's last branch has any
   const vector *norm;    // NULL: none
 } join_branch;
 
@@ -54,7 +54,7 @@ typedef struct {
   const vector *sum_norm;  // NULL: none
   float branch_scale;
   float scalar;
-  join_output outputs[JOIN_OUTPUTS];
+  join_output outputs[JOIN_OUTPUTS];  // a router reads the last of them
 } join_op;
 
 // Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
@@ -209,6 +209,10 @@ struct backend {
   void (*attend)(backend *self, const attend_op *op);
   void (*refine)(backend *self, const refine_op *op);
   void (*sample)(backend *self, const sample_op *op);
+
+  // NULL, or does a join, the product of the router's scores and a route operation at once, without
+  // writing the scores. False if it did nothing, as they are better done apart.
+  bool (*join_and_route)(backend *self, const join_op *join, const route_op *routes);
 
   // Only for one rank of several.
   void (*blend)(backend *self, const blend_op *op);

@@ -105,12 +105,27 @@ static void run_attention(const forward_pass *pass, const batch *work, int index
                                      });
   multiply(pass, LINEAR_ALONE, rows, block->output, NULL, pass->attended, pass->block_sums);
   if (block->split) exchange_sums(pass->others, pass->block_sums, rows, pass->model->hidden);
+}
 
-  join_op join = join_into(pass, rows, layer->dense.input_norm);
-  join.branches[0] = (join_branch){pass->block_sums, 1, NULL, block->output_norm};
+// Adds the attention's output in, and routes if there are experts. Returns whether the router's
+// product ran on its own, as a FIRST.
+static bool join_attention(const forward_pass *pass, const layer_description *layer,
+                           const route_op *routes) {
+  backend *device = pass->device;
+  const router_block *router = &layer->router;
+  join_op join = join_into(pass, routes->rows, layer->dense.input_norm);
+  join.branches[0] = (join_branch){pass->block_sums, 1, NULL, layer->attention.output_norm};
   join.outputs[1] = (join_output){layer->experts.input_norm, pass->expert_input};
-  join.outputs[2] = (join_output){layer->router.input_norm, pass->router_input};
-  pass->device->join(pass->device, &join);
+  join.outputs[2] = (join_output){router->input_norm, pass->router_input};
+  if (router->scores && device->join_and_route && device->join_and_route(device, &join, routes)) {
+    return false;
+  }
+  device->join(device, &join);
+  if (!router->scores) return false;
+  multiply(pass, layer->dense.down ? LINEAR_FIRST : LINEAR_ALONE, routes->rows, router->scores,
+           NULL, router->input_norm ? pass->router_input : pass->expert_input, pass->scores);
+  device->route(device, routes);
+  return true;
 }
 
 // Adds up the ranks' parts of both blocks in one exchange, and leaves `join` the totals.
@@ -143,11 +158,10 @@ static void run_feed_forward(const forward_pass *pass, int rows, const layer_des
   if (layer->experts.down) {
     join.branches[1] =
         (join_branch){pass->expert_sums, router->top_k, routes.weights, layer->experts.output_norm};
-    const operand *input = router->input_norm ? pass->router_input : pass->expert_input;
-    multiply(pass, first, rows, router->scores, NULL, input, pass->scores);
-    pass->device->route(pass->device, &routes);
   }
-  multiply(pass, beside, rows, layer->dense.gate_up, NULL, pass->block_input, pass->dense_gated);
+  bool follows_router = join_attention(pass, layer, &routes);
+  multiply(pass, follows_router ? beside : first, rows, layer->dense.gate_up, NULL,
+           pass->block_input, pass->dense_gated);
   multiply(pass, beside, rows, layer->experts.gate_up, &routes, pass->expert_input,
            pass->expert_gated);
   multiply(pass, first, rows, layer->dense.down, NULL, pass->dense_gated, pass->block_sums);

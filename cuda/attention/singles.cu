@@ -13,16 +13,8 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kHeads = 8;
-
-// Has the compiler work a value out now, rather than after the wait, where time is dear.
-template <class Value>
-__device__ void settle(Value &value) {
-  if constexpr (sizeof value == sizeof(uint64_t)) {
-    asm volatile("" : "+l"(value));
-  } else {
-    asm volatile("" : "+r"(value));
-  }
-}
+constexpr int kRingBytes = 96 << 10;  // on Hopper, where two blocks then share a multiprocessor
+constexpr int kLeastRingBytes = 64 << 10;  // a stage of the widest heads
 
 template <int kSize, class Item>
 struct Single {
@@ -282,8 +274,11 @@ void launch_singles(Gpu &gpu, SingleArguments in) {
   int blocks = (in.count + in.shares - 1) * in.teams;
 
   int half_bytes = sizeof(typename Shape::Half);
-  int ring_bytes = (gpu.dependent_launch ? 96 : 64) << 10;
-  in.slots = MIN(ring_bytes / half_bytes, MIN(Shape::Stages::kSlotLimit, 2 * most_stages));
+  int room_bytes = gpu.hopper ? kRingBytes : 0;
+  if (gpu.spare_bytes)
+    room_bytes = MIN(room_bytes, gpu.spare_bytes - int(sizeof(typename Shape::Shared)));
+  int most_slots = MIN(Shape::Stages::kSlotLimit, 2 * most_stages);
+  in.slots = MIN(MAX(room_bytes, kLeastRingBytes) / half_bytes, most_slots);
   int shared_bytes = sizeof(typename Shape::Shared) + in.slots * half_bytes;
   gpu.launch(singles_kernel<Shape>, {blocks, kThreads, shared_bytes}, in);
 }

@@ -7,8 +7,6 @@
 //
 // At a head size of 512 a group has registers for only half of the columns, so two groups each
 // score the same rows.
-#include <cudaTypedefs.h>
-
 #include "cuda/attention/feed.cuh"
 
 template <int kSize, class Item>
@@ -166,25 +164,10 @@ __global__ __launch_bounds__(Shape::kThreads,
 // them unless they already are.
 CUtensorMap map_of(Gpu &gpu, void *numbers, size_t blocks, size_t rows, size_t columns,
                    uint32_t box_rows, bool swizzled) {
-  static auto encode = [&] {
-    void *function = nullptr;
-    gpu.check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                               cudaEnableDefault),
-              "finding the driver's tensor maps");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  cuuint64_t sizes[] = {columns, rows, blocks};
-  cuuint64_t strides[] = {columns * sizeof(bf16), rows * columns * sizeof(bf16)};
-  cuuint32_t box[] = {kPanelColumns, box_rows, 1};
-  cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map = {};
-  if (!encode || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, numbers, sizes, strides, box,
-                        steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                        swizzled ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
-                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
-    gpu.check(cudaErrorInvalidValue, "describing keys and queries to the copy engine");
-  }
-  return map;
+  return gpu.describe(numbers, {{columns, rows, blocks},
+                                {columns * sizeof(bf16), rows * columns * sizeof(bf16)},
+                                {kPanelColumns, box_rows, 1},
+                                swizzled});
 }
 
 template <class Shape>
@@ -210,7 +193,7 @@ bool launch_warpgroups(Gpu &gpu, const SpanArguments &spans) {
 
 bool attend_with_warpgroups(Gpu &gpu, const SpanArguments &spans) {
   bool launched = false;
-  if (!gpu.dependent_launch) return false;
+  if (!gpu.hopper) return false;
   with_cache_shape(spans, [&]<int kSize, class Item> {
     launched = launch_warpgroups<WarpGroups<kSize, Item>>(gpu, spans);
   });

@@ -72,7 +72,7 @@ status Blas::reserve(Gpu &gpu) {
 status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int input_count,
                       float *sums, int sums_width) {
   const Library &lt = *library_;
-  int columns = weights.padded_columns();
+  int columns = weights.columns;
   cublasLtMatmulDescOpaque_t product;
   cublasLtMatrixLayoutOpaque_t a, b, c;
   TRY(blas_status(
@@ -82,7 +82,7 @@ status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int in
     TRY(lt.set(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
     TRY(lt.set(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, weights.bias));
   }
-  TRY(lt.describe(a, CUDA_R_16BF, columns, weights.rows, columns));
+  TRY(lt.describe(a, CUDA_R_16BF, columns, weights.rows, weights.padded_columns()));
   TRY(lt.describe(b, CUDA_R_16BF, columns, input_count, columns));
   TRY(lt.describe(c, CUDA_R_32F, weights.rows, input_count, sums_width));
 
@@ -107,7 +107,7 @@ status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int in
   }
   const float one = 1;
   const float zero = 0;
-  return blas_status(lt.Matmul(handle_, &product, &one, weights.planes[PLANE_CODES], &a, input, &b,
-                               &zero, sums, &c, sums, &c, &algorithms_[key], workspace_,
-                               kWorkspaceBytes, gpu.stream));
+  return blas_status(lt.Matmul(handle_, &product, &one, weights.bytes, &a, input, &b, &zero, sums,
+                               &c, sums, &c, &algorithms_[key], workspace_, kWorkspaceBytes,
+                               gpu.stream));
 }

@@ -9,6 +9,7 @@
 #include <map>
 #include <tuple>
 
+#include "cuda/gpu.cuh"
 #include "cuda/linear/packed.cuh"
 
 class Blas {

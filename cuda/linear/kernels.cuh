@@ -3,23 +3,32 @@
 #pragma once
 
 #include "cuda/linear/lookup.cuh"
+#include "cuda/linear/repack.cuh"
 #include "cuda/linear/stream.cuh"
 #include "cuda/linear/tiled.cuh"
 
 struct Kernels {
-  void (*few)(ProductArguments);
-  void (*few_paired)(ProductArguments);
-  void (*some)(ProductArguments);
+  void (*stream)(ProductArguments);
   void (*tiled)(ProductArguments);
   void (*lookup)(LookupArguments);
+  int deficit;
+
+  // NULL for dense weights.
+  void (*repack_terms)(RepackArguments);
+  uint32_t (*term_bytes)(const Packed &);
 };
 
 template <class Codec>
 const Kernels *kernels_of() {
-  static const Kernels kernels = {stream_kernel<Codec, 1, kFewInputs / 8>,
-                                  stream_kernel<Codec, kTileMultiple, kFewInputs / 8>,
-                                  stream_kernel<Codec, kTileMultiple, kSomeInputs / 8>,
-                                  tiled_kernel<Codec>, lookup_kernel<Codec>};
+  static const Kernels kernels = [] {
+    Kernels all = {stream_kernel<Codec>, tiled_kernel<Codec>, lookup_kernel<Codec>,
+                   Codec::kDeficit};
+    if constexpr (!kIsDense<Codec>) {
+      all.repack_terms = repack_terms_kernel<typename Codec::Terms>;
+      all.term_bytes = Codec::Terms::bytes;
+    }
+    return all;
+  }();
   return &kernels;
 }
 

@@ -32,24 +32,30 @@ __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
       to[column] = 0;
     return;
   }
-  if (lane_index() / 4 != id % kHalfRows) return;
-  float factor = row_factor<Codec>(weights, id);
-  for (int unit = threadIdx.x / kWarp; unit < weights.units; unit += kLookupThreads / kWarp) {
-    Codec codec;
-    codec.load(weights, Cursor<Codec>(weights, id / kTileRows, unit), 0);
-    uint32_t pairs[8];
-    if (id % kTileRows < kHalfRows) {
-      codec.widen(weights, 0, pairs);
-    } else {
-      codec.widen(weights, 1, pairs);
+  auto put = [&](int column, float weight) {
+    if (column >= weights.columns) return;
+    float &sum = to[weights.order ? weights.order[column] : column];
+    sum = weight * in.scale + (in.adds ? sum : 0);
+  };
+  if constexpr (kIsDense<Codec>) {
+    auto row =
+        reinterpret_cast<const bf16 *>(weights.bytes) + size_t(id) * weights.padded_columns();
+#pragma unroll 4
+    for (int column = threadIdx.x; column < weights.columns; column += kLookupThreads) {
+      put(column, __ldg(row + column));
     }
+  } else if (lane_index() / 4 == id % kTileRows / 2) {
+    float factor = weights.row_scales[id];
+    for (int unit = threadIdx.x / kWarp; unit < weights.units; unit += kLookupThreads / kWarp) {
+      Codec codec(weights, weights.stage_of(id, unit * kUnitColumns));
+      codec.load(unit % kStageUnits);
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; i++) {
-      int column = kUnitColumns * unit + 8 * Codec::chunk(lane_index() % 4, i / 8) + i % 8;
-      if (column >= weights.columns) continue;
-      float weight = i % 2 ? second_of(pairs[i / 2]) : first_of(pairs[i / 2]);
-      float &sum = to[weights.order ? weights.order[column] : column];
-      sum = weight * factor * in.scale + (in.adds ? sum : 0);
+      for (int i = 0; i < 8; i++) {
+        uint32_t pair = id % 2 ? codec.widen(1, i) : codec.widen(0, i);
+        int column = unit * kUnitColumns + 8 * i + lane_index() % 4 * 2;
+        put(column, first_of(pair) * factor);
+        put(column + 1, second_of(pair) * factor);
+      }
     }
   }
 }

@@ -8,13 +8,13 @@
 // Neither kernel lets the next one start early, since products read weights ahead of their wait.
 #include <algorithm>
 
-#include "cuda/linear/repack.cuh"
+#include "cuda/linear/plan.cuh"
 
 namespace {
 
 constexpr int kThreads = kWarp * kWarp;  // at least the experts of a layer
 constexpr int kFetchBlocks = 32;
-constexpr int kPieceLimit = 2 * MATRIX_PART_LIMIT * (PLANE_COUNT + 1);
+constexpr int kPieceLimit = 2 * MATRIX_PART_LIMIT * 3;
 constexpr int kNone = -1;
 
 // What each step leaves of an expert's count of uses, so that the cache follows the load.
@@ -133,10 +133,8 @@ void for_each_piece(const feed_forward_block &block, Visit visit) {
   for (const matrix *bank : {block.gate_up, block.down}) {
     for (Segment &segment : bank->placed->segments) {
       Packed &weights = segment.weights;
-      for (int which = 0; which < PLANE_COUNT; which++) {
-        if (!weights.planes[which]) continue;
-        visit(weights.planes[which], weights.tiles * packed_plane_bytes(weights, plane(which)));
-      }
+      visit(weights.bytes, size_t{weights.tile_bytes} * weights.tiles);
+      if (weights.row_scales) visit(weights.row_scales, weights.tiles * kTileRows * sizeof(float));
       if (weights.bias) visit(weights.bias, weights.tiles * kTileRows * sizeof(float));
     }
   }
@@ -147,9 +145,8 @@ struct Kind {
   std::vector<size_t> piece_bytes;
   std::vector<const layer_description *> layers;
   size_t expert_bytes = 0;
-  int experts = 0;         // of all its layers
-  int least_slots = 0;     // One step may need all of a layer's experts.
-  size_t most_slots = ~0;  // Kernels count a bank's scales in 32 bits.
+  int experts = 0;      // of all its layers
+  int least_slots = 0;  // One step may need all of a layer's experts.
 };
 
 }  // namespace
@@ -192,12 +189,6 @@ status move_to_host(Gpu &gpu, const layer_description &layer, std::vector<Kind> 
   kind->layers.push_back(&layer);
   kind->experts += experts;
   kind->least_slots = MAX(kind->least_slots, experts);
-  for (const matrix *bank : banks) {
-    for (const Segment &segment : bank->placed->segments) {
-      size_t scales = size_t(segment.weights.tiles) * segment.weights.groups * kTileRows;
-      kind->most_slots = MIN(kind->most_slots, UINT32_MAX / scales);
-    }
-  }
   return gpu.first_failure;
 }
 
@@ -252,7 +243,7 @@ status make_caches(Gpu &gpu, const std::vector<Kind> &kinds, size_t size_bytes) 
       size_bytes < all_bytes ? 1.0 * (size_bytes - least_bytes) / (all_bytes - least_bytes) : 1;
   for (const Kind &kind : kinds) {
     size_t slots = kind.least_slots + share * (kind.experts - kind.least_slots);
-    TRY(make_cache(gpu, kind, MIN(slots, kind.most_slots)));
+    TRY(make_cache(gpu, kind, slots));
   }
   return ok();
 }

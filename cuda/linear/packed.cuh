@@ -1,43 +1,52 @@
 // How a matrix lies in GPU memory.
 //
 // A bank is a run of tiles of 16 rows, and a tile is a run of units of 64 columns, padded with
-// zeros. A warp reads a unit at a time, and lane 4g + t needs rows g and g + 8 (its two halves) of
-// 16 of the columns, which is what the tensor cores take from that lane.
+// zeros. A warp multiplies a unit at a time. Lane 4g + t holds rows 2g and 2g + 1, its two halves,
+// and eight pairs of each: pair i is columns 8i + 2t and 8i + 2t + 1. That is what the tensor cores
+// take from that lane, for `mma` and `wgmma` alike.
 //
-//   Dense BF16 stays row-major, so cuBLASLt can read it too. The lane's columns are 8t to 8t + 7,
-//   and the same 32 further on.
+//   Dense BF16 stays row-major, so cuBLASLt can read it too.
 //
-//   Codes of b bits are repacked. The lane's columns are mostly 16t to 16t + 15, so they share a
-//   scale, and its 32 codes fill b words (see codes.cuh). Scales, zeros and offsets are
-//   [tile][group][g][half], so one load brings both halves'.
+//   Codes are repacked in stages of four units, so that one copy brings all that a stage needs:
 //
-// A product may take columns in any order, as long as it reads its input in the same one.
+//       | terms of 256 columns | unit | unit | unit | unit |     A tile's last stage may have
+//       fewer.
 //
-// A gated matrix holds 8 gate rows and the matching 8 up rows in each tile, so that both sums of a
-// pair end in one lane.
+//   A lane's 32 codes of b bits fill b words (codes.cuh). Terms are scales, zeros and offsets
+//   (terms.cuh).
+//
+// A gated matrix alternates gate rows and up rows, so that both sums of a pair end in one lane.
 #pragma once
 
-#include <vector>
-
-#include "cuda/gpu.cuh"
+#include "cuda/interface.cuh"
+#include "cuda/ptx.cuh"
 
 constexpr int kTileRows = 16;
-constexpr int kHalfRows = 8;
+constexpr int kRowPairs = kTileRows / 2;
+constexpr int kTilePair = 2;      // a matrix has whole pairs of tiles
+constexpr int kStepColumns = 16;  // of one instruction
 constexpr int kUnitColumns = 64;
-constexpr int kLaneColumns = 16;
-constexpr int kTileMultiple = 2;  // a warp takes up to this many tiles at once
+constexpr int kUnitSteps = kUnitColumns / kStepColumns;
+constexpr int kStageUnits = 4;
+constexpr int kStageColumns = kStageUnits * kUnitColumns;
+
+__host__ __device__ constexpr int unit_bytes(int code_bits) {
+  return kTileRows * kUnitColumns / 8 * code_bits;
+}
 
 struct Packed {
-  uint8_t *planes[PLANE_COUNT];  // NULL where absent; row scales are [tile][16]
-  float *bias;                   // NULL, or [tile][16]
-  int32_t *order;                // NULL, or as in matrix_part
+  uint8_t *bytes;     // [member][tile]
+  float *row_scales;  // NULL where dense, or [member][tile][16]
+  float *bias;        // NULL, or the same
+  int32_t *order;     // NULL, or as in matrix_part
   encoding scheme;
   int rows;
   int columns;
-  int tiles;  // in each matrix of the bank
+  int tiles;  // in each member of the bank
   int units;
-  int groups;                 // that cover the padded columns
-  uint32_t group_reciprocal;  // 2^31 / (group / 16), rounded up
+  int group_shift;      // terms are stored for each 2^group_shift columns
+  uint32_t term_bytes;  // of a stage
+  uint32_t tile_bytes;
 
   __host__ __device__ bool is_dense() const {
     return scheme.code == NUMBER_BF16;
@@ -45,33 +54,15 @@ struct Packed {
   __host__ __device__ int padded_columns() const {
     return units * kUnitColumns;
   }
-  __host__ __device__ size_t tile_bytes() const {
-    return uint32_t(units * scheme.code_bits * (kTileRows * kUnitColumns / 8));
+  __host__ __device__ int stages() const {
+    return DIVIDE_UP(uint32_t(units), kStageUnits);
   }
-  __host__ __device__ int super_groups() const {
-    return DIVIDE_UP(uint32_t(units), SUPER_GROUP / kUnitColumns);
+  __host__ __device__ uint32_t stage_bytes() const {
+    return term_bytes + kStageUnits * unit_bytes(scheme.code_bits);
   }
-};
 
-// Whether repacked codes give each lane the columns that dense rows do (see GroupedCodec).
-inline bool has_grouped_codes(const encoding &scheme) {
-  return scheme.code == NUMBER_UNSIGNED && (scheme.code_bits == 4 || scheme.code_bits == 5) &&
-         scheme.scale != NUMBER_F32 && scheme.group && scheme.group % 32 == 0;
-}
-
-// Where row `row` of part `part` (0: gate, 1: up) lies when the parts alternate in runs of `run`.
-__host__ __device__ inline int gated_row(int row, int part, int run) {
-  return (row / run * 2 + part) * run + row % run;
-}
-
-// Rows that one kernel multiplies: consecutive parts with one encoding and one column order.
-struct Segment {
-  Packed weights;
-  const struct Kernels *kernels;
-  int first_row;
-};
-
-// Only a gated matrix of one segment has its rows paired. With two, a kernel of its own gates.
-struct placed_matrix {
-  std::vector<Segment> segments;
+  // Of packed codes. `row` counts from the start of the bank.
+  __device__ uint8_t *stage_of(size_t row, uint32_t column) const {
+    return bytes + row / kTileRows * tile_bytes + column / kStageColumns * stage_bytes();
+  }
 };

@@ -1,10 +1,9 @@
-// Loading matrices: their segments and memory, then many threads that read, copy and repack rows.
+// Loading matrices: their memory, then many threads that read, copy and repack rows.
 #include <algorithm>
 #include <atomic>
 #include <future>
 
-#include "cuda/linear/kernels.cuh"
-#include "cuda/linear/repack.cuh"
+#include "cuda/linear/plan.cuh"
 
 namespace {
 
@@ -13,54 +12,13 @@ constexpr unsigned kThreadLimit = 16;  // enough to fill the bus from the page c
 
 struct Job {
   const matrix_part *part;
+  const Kernels *kernels;
   RowRange range;
 
   size_t bytes() const {
     return encoding_layout_bytes(&part->encoding, range.to.columns, range.row_count);
   }
 };
-
-// All dense types are held as BF16.
-encoding packed_scheme(const encoding &stored) {
-  if (stored.code_bits < 16) return stored;
-  return {.code = NUMBER_BF16, .code_bits = 16, .scale = stored.scale};
-}
-
-const Kernels *find_kernels(const encoding &scheme) {
-  static const Kernels *(*const integers[9])(const encoding &) = {nullptr,
-                                                                  nullptr,
-                                                                  integer_kernels<2>,
-                                                                  integer_kernels<3>,
-                                                                  integer_kernels<4>,
-                                                                  integer_kernels<5>,
-                                                                  integer_kernels<6>,
-                                                                  nullptr,
-                                                                  integer_kernels<8>};
-  bool shifted = scheme.zero || scheme.has_zeros || scheme.has_offsets;
-  auto family = scheme.code == NUMBER_UNSIGNED ? integers[scheme.code_bits]
-                : shifted                      ? nullptr
-                : scheme.code == NUMBER_E2M1   ? e2m1_kernels
-                : scheme.code == NUMBER_E4M3   ? float8_kernels<4>
-                : scheme.code == NUMBER_E5M2   ? float8_kernels<5>
-                                               : dense_kernels;
-  return family ? family(scheme) : nullptr;
-}
-
-bool share_a_segment(const matrix_part &a, const matrix_part &b) {
-  encoding first = packed_scheme(a.encoding);
-  encoding second = packed_scheme(b.encoding);
-  return encoding_equal(&first, &second) && !a.order && !b.order;
-}
-
-Packed shape_segment(const encoding &stored, int rows, int columns) {
-  Packed weights = {.scheme = packed_scheme(stored), .rows = rows, .columns = columns};
-  weights.tiles = ROUND_UP(DIVIDE_UP(rows, kTileRows), kTileMultiple);
-  weights.units = DIVIDE_UP(columns, kUnitColumns);
-  int group = stored.group ? stored.group : weights.padded_columns();
-  weights.groups = DIVIDE_UP(weights.padded_columns(), group);
-  weights.group_reciprocal = DIVIDE_UP(uint64_t{1} << 31, group / kLaneColumns);
-  return weights;
-}
 
 template <class Item>
 status allocate_zeroed(Gpu &gpu, size_t count, Item **out) {
@@ -70,24 +28,13 @@ status allocate_zeroed(Gpu &gpu, size_t count, Item **out) {
   return ok();
 }
 
-// Places parts [first, end) of a matrix as one segment, and lists the jobs that will fill it.
-status add_segment(Gpu &gpu, const matrix &source, int first, int end, std::vector<Job> &jobs) {
+// Gives a segment its memory, and lists the jobs that will fill it.
+status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector<Job> &jobs) {
+  auto &[weights, kernels, first_row, first, end] = segment;
   const matrix_part &leader = source.parts[first];
-  int first_row = 0;
-  int rows = 0;
-  for (int p = 0; p < end; p++) (p < first ? first_row : rows) += source.parts[p].rows;
-  Packed weights = shape_segment(leader.encoding, rows, source.columns);
-  const Kernels *kernels = find_kernels(weights.scheme);
-  if (!kernels) {
-    return failure(STATUS_UNIMPLEMENTED, "no GPU kernel reads the encoding %s",
-                   encoding_describe(&leader.encoding).text);
-  }
-
   size_t tiles = size_t(source.bank) * weights.tiles;
-  for (int which = 0; which < PLANE_COUNT; which++) {
-    TRY(allocate_zeroed(gpu, tiles * packed_plane_bytes(weights, plane(which)),
-                        &weights.planes[which]));
-  }
+  TRY(allocate_zeroed(gpu, tiles * weights.tile_bytes, &weights.bytes));
+  TRY(allocate_zeroed(gpu, weights.is_dense() ? 0 : tiles * kTileRows, &weights.row_scales));
   if (leader.order) {
     size_t count = size_t(source.bank) * source.columns;
     TRY(gpu.allocate_array(count, &weights.order));
@@ -108,29 +55,18 @@ status add_segment(Gpu &gpu, const matrix &source, int first, int end, std::vect
       }
       for (; range.first_row < part.rows; range.first_row += job_rows) {
         range.row_count = MIN(job_rows, part.rows - range.first_row);
-        jobs.push_back({&part, range});
+        jobs.push_back({&part, kernels, range});
       }
     }
   }
   if (source.bias) gpu.upload(&gpu, weights.bias, bias.data(), bias.size() * sizeof(float));
-  source.placed->segments.push_back({weights, kernels, first_row});
   return ok();
 }
 
 status add_matrix(Gpu &gpu, matrix &source, std::vector<Job> &jobs) {
-  int gated_rows = source.gate.kind == GATE_NONE ? 0 : source.rows / 2;
-  for (int width : {source.columns, gated_rows}) {
-    if (width % 8 == 0) continue;
-    return failure(STATUS_UNIMPLEMENTED, "a GPU needs widths that are multiples of 8, not %d",
-                   width);
-  }
   source.placed = gpu.matrices.emplace_back(std::make_shared<placed_matrix>()).get();
-  for (int first = 0, end = 1; first < source.part_count; end++) {
-    if (end < source.part_count && share_a_segment(source.parts[first], source.parts[end]))
-      continue;
-    TRY(add_segment(gpu, source, first, end, jobs));
-    first = end;
-  }
+  TRY(plan_segments(source, source.placed));
+  for (Segment &segment : source.placed->segments) TRY(add_segment(gpu, source, segment, jobs));
   return ok();
 }
 
@@ -149,7 +85,7 @@ status run_job(const Job &job, Staging staging) {
                      planes_in(staging.host)));
   cudaMemcpyAsync(staging.device, staging.host, job.bytes(), cudaMemcpyHostToDevice,
                   cudaStreamPerThread);
-  repack(range, job.part->encoding, planes_in(staging.device), cudaStreamPerThread);
+  repack(range, job.part->encoding, *job.kernels, planes_in(staging.device), cudaStreamPerThread);
   cudaStreamSynchronize(cudaStreamPerThread);
   return cuda_status(cudaGetLastError(), "copying weights");
 }

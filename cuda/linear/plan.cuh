@@ -1,26 +1,68 @@
-// Which kernel multiplies what. Plain arithmetic on shapes: nothing is searched or timed.
+// Which kernel multiplies what, and how. Plain arithmetic on shapes: nothing is timed, and no GPU
+// is needed.
+//
+// In a decode step most products last a few microseconds, too few to get memory up to speed. So two
+// share the card: a host has one block on each multiprocessor, and leaves room there for a guest,
+// the kernel after it, which fetches its own weights meanwhile.
 #pragma once
 
 #include "cuda/gpu.cuh"
+#include "cuda/linear/kernels.cuh"
 
-// The inputs that a block of each kernel takes.
-constexpr int kFewInputs = 8;
-constexpr int kSomeInputs = 32;
-constexpr int kTiledInputs = 64;
-constexpr int kTiledRows = 128;
+// Rows that one kernel multiplies: consecutive parts with one encoding and one column order.
+struct Segment {
+  Packed weights;
+  const Kernels *kernels;
+  int first_row;
+  int first_part;
+  int end_part;
+};
 
-constexpr int kStreamWarpLimit = 16;  // of a team
+// Only a gated matrix of one segment has its rows paired. With two, a kernel of its own gates.
+struct placed_matrix {
+  std::vector<Segment> segments;
+};
 
-// An expert with more routes than a tile holds is read again for each further tile, from L2.
-inline int routed_tile_size(int tokens, int top_k, int experts) {
-  constexpr int kFewMeanRoutes = 6;
-  bool few = tokens <= kFewInputs || tokens * top_k / experts <= kFewMeanRoutes;
-  return few ? kFewInputs : kTiledInputs;
-}
+// The shapes of a matrix's segments, as yet without memory.
+MUST_USE status plan_segments(const matrix &source, placed_matrix *out);
 
-// The tiled kernel never splits the columns, so it needs enough blocks to fill the GPU.
-inline int plain_tile_size(int inputs, int rows, int multiprocessors) {
-  if (inputs <= kFewInputs) return kFewInputs;
-  int tiled_blocks = DIVIDE_UP(inputs, kTiledInputs) * DIVIDE_UP(rows, kTiledRows);
-  return tiled_blocks < multiprocessors ? kSomeInputs : kTiledInputs;
-}
+// FeedSource::dense_map, where it is needed.
+CUtensorMap describe_dense(Gpu &gpu, const Packed &weights);
+
+// A product's inputs: `tiles` of up to `tile_size`, if routes have settled that.
+struct Workload {
+  int tokens;
+  int route_tiles = 0;  // 0: no routes
+  int route_tile_size = 0;
+  int host_spare_bytes = 0;  // that the kernel before leaves for a guest
+  bool starts_late = false;  // its inputs are there by the time that it can fetch weights
+};
+
+Workload routed_workload(const Card &card, int tokens, const router_block &router);
+
+enum class Method { kStream, kTiled, kBlas };
+
+struct ProductPlan {
+  Method method;
+  LaunchShape shape;
+  ProductLayout layout;
+  int spare_bytes;  // for a guest
+};
+
+// How many ways the tiled kernel's blocks split the columns of all of a matrix's segments. Above 1,
+// each leaves its own sums for another kernel to add.
+constexpr int kTermLimit = 8;
+int plan_terms(const Card &card, const placed_matrix &weights, Workload work);
+
+// The most sums that such a product leaves.
+size_t term_sums_limit(const Card &card);
+
+// For each segment.
+std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
+                                      int terms);
+
+// The same sums in the same order, for a few listed rows.
+ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens);
+
+// Whether join_route.cu takes a router's product into the join before it.
+bool fuses_router(const Card &card, const placed_matrix &scores, int tokens);

@@ -1,100 +1,125 @@
-// What the two product kernels share: which inputs a block takes, and what becomes of its sums.
+// What the two product kernels share: their arguments, which inputs a block takes, and what becomes
+// of its sums.
 //
-// Weights are the tensor cores' 16-row operand and inputs their 8-column one, so a single token
-// wastes only columns.
+// Weights are the tensor cores' tall operand and inputs their wide one, so a single token wastes
+// only columns.
 #pragma once
 
-#include "cuda/linear/codec.cuh"
+#include "cuda/linear/feed.cuh"
 
-struct ProductArguments {
-  Packed weights;
-  const bf16 *input;  // rows of whole units, padded with zeros
-  int input_count;    // without routes
+// How a product's work and a block's shared memory are dealt out.
+struct ProductLayout {
+  Rings rings;
+  int tile_size;        // the most inputs in a tile
+  int input_tiles;      // with routes, some may be empty
+  int splits;           // of the columns: among a team's warps, or the tiled kernel's blocks
+  uint32_t split_step;  // stages / splits, in 65,536ths
+
+  // For the stream kernel.
+  int teams;
+  uint32_t warp_to_team;  // 1 / splits, likewise
+  uint32_t input_bytes;
+  uint32_t early_bytes;   // of each ring, which fill before the wait
+  uint32_t least_blocks;  // for each tile of inputs
+  uint32_t fuller_tiles;  // which get one more
+
+  // For the tiled kernel.
+  int input_slots;
+  bool rows_first;  // blocks side by side share inputs, not weights
+};
+
+// What becomes of a lane's two sums: one gated BF16, one store of both, or a store of each.
+enum class Store { kGated, kPaired, kApart };
+
+struct ProductArguments : FeedSource, ProductLayout {
+  const bf16 *input;
+  int input_count;  // without routes
 
   const RouteTile *route_tiles;  // NULL: the matrix is not a bank
-  const int32_t *route_list;
+  const int32_t *route_list;     // NULL: output rows are in order
   float inputs_per_route;
-  bool routes_settled;  // see Routing
-  bool input_settled;   // the same of the input: the kernel waits only before it ends
-  bool settles;         // later kernels start only after this one's wait
+  bool routes_late;    // not yet settled: see Routing
+  bool input_settled;  // the input is complete at the start: the kernel waits only before it ends
+  bool settles;        // later kernels start only after this one's wait
 
-  gating gate;   // unless GATE_NONE, the rows are paired and the output is BF16
+  Store store;
+  gating gate;
   void *output;  // at the segment's first row
   int output_width;
   bool adds;
-  RowList list;  // for listed_kernel
 
-  // For the stream kernel.
-  int warps;                              // of a team
-  uint32_t side_bytes[PLANE_ROW_SCALES];  // of a tile, in each plane but the codes
+  // The units of one split, in whole stages.
+  __device__ Run split_run(uint32_t split) const {
+    auto start = [&](uint32_t i) { return int(i * split_step >> 16) * kStageUnits; };
+    return {0, start(split), min(start(split + 1), weights.units)};
+  }
 };
 
-// The inputs of block row blockIdx.y.
 struct InputTile : RouteTile {
-  const ProductArguments &in;
-
-  __device__ InputTile(const ProductArguments &arguments, int size) : in(arguments) {
+  InputTile() = default;
+  __device__ InputTile(const ProductArguments &in, int index) {
     if (in.route_tiles) {
-      if (!in.routes_settled) await_inputs();
-      int4 tile = __ldcg(reinterpret_cast<const int4 *>(in.route_tiles + blockIdx.y));
-      expert = tile.x, first = tile.y, count = tile.z;
+      int4 tile = __ldcg(reinterpret_cast<const int4 *>(in.route_tiles + index));
+      auto uniform = [](int value) { return __shfl_sync(kAllLanes, value, 0); };
+      expert = uniform(tile.x), first = uniform(tile.y), count = uniform(tile.z);
+      used_tiles = uniform(tile.w);
     } else {
-      expert = 0, first = blockIdx.y * size, count = min(size, in.input_count - first);
+      expert = 0, first = index * in.tile_size, used_tiles = in.input_tiles;
+      count = min(in.tile_size, in.input_count - first);
     }
   }
 
   // -1 past the tile's end.
-  __device__ int output_row(int i) const {
-    if (i >= count) return -1;
-    return in.route_tiles ? __ldcg(in.route_list + first + i) : first + i;
-  }
-
-  // In chunks of 8 columns. Past the tile's end it is the last input again.
-  __device__ const uint4 *input_row(int i) const {
-    uint32_t row = (output_row(min(i, count - 1)) + 0.5F) * in.inputs_per_route;
-    return reinterpret_cast<const uint4 *>(in.input + size_t{row} * in.weights.padded_columns());
+  __device__ int output_row(const ProductArguments &in, int i) const {
+    int row = first + i;
+    if (in.route_list && i < count) row = __ldcg(in.route_list + row);
+    return i < count ? row : -1;
   }
 };
 
-__device__ inline void multiply_unit(float (&sums)[4], const uint32_t (&weights)[4][4],
-                                     const uint4 (&input)[2]) {
-  mma(sums, weights[0], input[0].x, input[0].y);
-  mma(sums, weights[1], input[0].z, input[0].w);
-  mma(sums, weights[2], input[1].x, input[1].y);
-  mma(sums, weights[3], input[1].z, input[1].w);
+__device__ inline uint32_t input_row_of(const ProductArguments &in, int output_row) {
+  return (output_row + 0.5F) * in.inputs_per_route;
 }
 
-// Scales, biases, gates and stores a lane's sums of one tile. Made early, so that its loads hide.
-template <class Codec>
-struct TileWriter {
-  int row;  // of the first half, within its matrix
-  float factors[2];
-  float biases[2];
+__device__ inline const bf16 *input_of(const ProductArguments &in, int output_row) {
+  return in.input + size_t{input_row_of(in, output_row)} * in.weights.columns;
+}
 
-  TileWriter() = default;
-  __device__ TileWriter(const Packed &weights, int expert, int tile)
-      : row(tile * kTileRows + lane_index() / 4) {
+// Scales, biases, gates and stores the sums of a lane's two rows.
+struct RowWriter {
+  int rows[2];  // within their matrix
+  float factors[2] = {1, 1};
+  float biases[2] = {};
+
+  __device__ void load(const Packed &weights, int expert, bool biased) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      uint32_t at = expert * weights.tiles * kTileRows + row + half * kHalfRows;
-      factors[half] = row_factor<Codec>(weights, at);
-      biases[half] = weights.bias ? __ldg(weights.bias + at) : 0;
+      uint32_t at = expert * weights.tiles * kTileRows + rows[half];
+      if (weights.row_scales) factors[half] = __ldg(weights.row_scales + at);
+      if (weights.bias && biased) biases[half] = __ldg(weights.bias + at);
     }
   }
 
-  // `low` and `high` are the two halves' sums for one input.
-  __device__ void write(const ProductArguments &in, int output_row, float low, float high) const {
-    if (output_row < 0 || row >= in.weights.rows) return;
-    low = fmaf(low, factors[0], biases[0]);
-    high = fmaf(high, factors[1], biases[1]);
-    size_t start = size_t(output_row) * in.output_width;
-    if (in.gate.kind != GATE_NONE) {
-      int column = row / kTileRows * kHalfRows + row % kHalfRows;
-      static_cast<bf16 *>(in.output)[start + column] = apply_gate(in.gate, low, high);
-      return;
+  // A negative output row gets nothing.
+  template <Store kStore>
+  __device__ void write(const ProductArguments &in, int output_row, float first,
+                        float second) const {
+    using Output = std::conditional_t<kStore == Store::kGated, bf16, float>;
+    auto at = [&](uint32_t column) {
+      return reinterpret_cast<Output *>(
+          reinterpret_cast<uint8_t *>(static_cast<Output *>(in.output) + column) +
+          uint64_t{uint32_t(output_row)} * uint32_t(in.output_width * sizeof(Output)));
+    };
+    bool real = output_row >= 0 && rows[0] < in.weights.rows;
+    first = fmaf(first, factors[0], biases[0]);
+    second = fmaf(second, factors[1], biases[1]);
+    if constexpr (kStore == Store::kGated) {
+      store_if(real, at(uint32_t(rows[0]) / 2), apply_gate(in.gate, first, second));
+    } else if constexpr (kStore == Store::kPaired) {
+      store_if(real, at(rows[0]), first, second);
+    } else if (real) {
+      *at(rows[0]) = in.adds ? *at(rows[0]) + first : first;
+      if (rows[1] < in.weights.rows) *at(rows[1]) = in.adds ? *at(rows[1]) + second : second;
     }
-    float *to = static_cast<float *>(in.output) + start + row;
-    to[0] = in.adds ? to[0] + low : low;
-    if (row + kHalfRows < in.weights.rows) to[kHalfRows] = in.adds ? to[kHalfRows] + high : high;
   }
 };

@@ -1,7 +1,9 @@
-// From the planes that formats write to the packed layout.
+// From the planes that formats write to the packed layout. A block takes a row.
 #pragma once
 
-#include "cuda/linear/packed.cuh"
+#include "cuda/linear/terms.cuh"
+
+constexpr int kRepackThreads = 128;
 
 // Consecutive rows of one part of one matrix of a bank, and where they go.
 struct RowRange {
@@ -14,14 +16,41 @@ struct RowRange {
 
   // The place of the range's row `i`, counted from the start of the bank.
   __host__ __device__ size_t packed_row(int i) const {
-    int row = gated_part < 0 ? part_start + first_row + i
-                             : gated_row(first_row + i, gated_part, kHalfRows);
+    int row = gated_part < 0 ? part_start + first_row + i : 2 * (first_row + i) + gated_part;
     return size_t(index) * to.tiles * kTileRows + row;
   }
 };
 
-// The bytes that a plane takes for each tile: 0 if it is absent.
-size_t packed_plane_bytes(const Packed &weights, plane which);
+struct RepackArguments {
+  RowRange range;
+  encoding scheme;
+  planes from;
+  uint32_t row_bytes[PLANE_COUNT];
+  int deficit;  // of the codec
+
+  __device__ uint8_t *row_in(int which) const {
+    return from.bytes[which] + size_t{blockIdx.x} * row_bytes[which];
+  }
+};
+
+template <class Terms>
+__global__ __launch_bounds__(kRepackThreads) void repack_terms_kernel(
+    const __grid_constant__ RepackArguments in) {
+  const Packed &to = in.range.to;
+  size_t row = in.range.packed_row(blockIdx.x);
+  StoredRow stored = {in.scheme};
+#pragma unroll
+  for (int which = 0; which < PLANE_COUNT; which++) stored.own.bytes[which] = in.row_in(which);
+  stored.normalize(to.columns);
+  for (int span = threadIdx.x; span * Terms::kSpan < to.columns; span += kRepackThreads) {
+    int column = span * Terms::kSpan;
+    Terms::pack(to, stored, column, to.stage_of(row, column), row % kTileRows);
+  }
+  if (threadIdx.x > 0) return;
+  float scale = *reinterpret_cast<float *>(in.row_in(PLANE_ROW_SCALES));
+  to.row_scales[row] = ldexpf(scale, in.deficit + stored.exponent);
+}
 
 // Queues the repacking of rows whose planes, in the encoding `scheme`, are in GPU memory.
-void repack(const RowRange &range, const encoding &scheme, planes from, cudaStream_t stream);
+void repack(const RowRange &range, const encoding &scheme, const struct Kernels &kernels,
+            planes from, cudaStream_t stream);

@@ -1,155 +1,160 @@
 // The product for few inputs, where reading the weights is all the cost.
 //
-// A team of warps takes kTiles tiles and up to 8 * kGroups inputs. Each warp takes a run of the
-// tiles' units, straight from memory to registers, and the team adds up its sums at the end in a
-// fixed order. The weights are on their way before the input is ready. A block holds one team or
-// several, and a team's warps are a multiple of kTiles.
+// A block takes up to 8 inputs, whole, into shared memory, and a range of tiles. Its warps form
+// teams. A team takes a tile at a time, each warp a split of its columns, and adds up their sums in
+// a fixed order. The first weights, often all of them, arrive while earlier kernels still run.
+//
+// Shared memory: | inputs | partial sums | rings |
 #pragma once
 
-#include "cuda/linear/plan.cuh"
-#include "cuda/linear/product.cuh"
+#include "cuda/linear/stream_inputs.cuh"
 
-// Where the run of units of a team's warp starts.
-__device__ inline int run_start(const ProductArguments &in, uint32_t warp) {
-  return warp * in.weights.units / in.warps;
+// The float4s of a warp's partial sums.
+__host__ __device__ inline int stream_partials(int tile_size) {
+  return DIVIDE_UP(tile_size, 2) * kRowPairs;
 }
 
-// The total of one item from each warp, `stride` apart.
-__device__ inline float4 sum_over_warps(const float4 *partials, int warps, int stride) {
-  float4 sum = {};
+// Leaves the first warp of a team with the total. `partials` are that warp's, and the others'
+// follow.
+__device__ inline void add_splits(float (&sums)[4], const ProductArguments &in, float4 *partials,
+                                  int team, int split) {
+  int stride = stream_partials(in.tile_size);
+  int own = lane_index() % 4 * kRowPairs + lane_index() / 4;
+  if (own < stride) partials[split * stride + own] = {sums[0], sums[1], sums[2], sums[3]};
+  sync_threads(1 + team, in.splits * kWarp);
+  if (split > 0 || own >= stride) return;
 #pragma unroll 4
-  for (int warp = 0; warp < warps; warp++) {
-    float4 part = partials[warp * stride];
-    sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+  for (int other = 1; other < in.splits; other++) {
+    float4 part = partials[other * stride + own];
+    sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
   }
-  return sum;
 }
 
-template <class Codec, int kTiles, int kGroups>
-__global__ __maxnreg__(kGroups > 1 ? 255
-                       : kTiles > 1
-                           ? 128
-                           : 80) void stream_kernel(const __grid_constant__ ProductArguments in) {
-  // The units in a warp's registers.
-  constexpr int kDepth = sizeof(Codec) * kTiles * kGroups <= 28 ? 3 : 2;
-  constexpr int kAhead = 6;  // how far ahead of its place it asks for units into L2
-  constexpr int kFragments = kGroups * kTiles;
-  extern __shared__ float4 all_partials[];  // [team][warp][group][tile][lane]
+// A warp's sums for its run of the feed's next tile.
+template <class Codec, class Feed>
+__device__ inline void multiply_run(float (&sums)[4], Feed &feed, const StreamInputs<Codec> &inputs,
+                                    Run run) {
+  auto for_each_slot = [&](auto multiply) {
+    uint32_t at = run.unit / kStageUnits * inputs.kStageBytes;
+#pragma unroll 1
+    for (int units = run.end_unit - run.unit; units > 0; units -= kSlotUnits<Codec>) {
+      feed.await();
+      Codec codec = feed.open();
+      multiply(codec, units, at);
+      feed.refill();
+      at += inputs.kStageBytes * kSlotUnits<Codec> / kStageUnits;
+    }
+  };
+  if constexpr (!kIsDense<Codec>) {
+    if (inputs.count == 1) {
+      for_each_slot([&](Codec &codec, int units, uint32_t at) {
+        codec.multiply_one(sums, units, inputs.shared + at, inputs.zeros());
+      });
+      for (int i = 0; i < 4; i += 2) sums[i] = lane_sum<1, 4>(sums[i]) * Codec::kLiftedFactor;
+      return;
+    }
+  }
+  const uint8_t *lane_input = inputs[lane_index() % kStreamInputs];
+  const uint8_t *lane_totals = inputs[lane_index() / 4] + kStageInputBytes;
+  for_each_slot([&](Codec &codec, int units, uint32_t at) {
+    if constexpr (Codec::kLiftsFew) codec.add_offsets(sums, lane_totals + at);
+#pragma unroll
+    for (int unit = 0; unit < kSlotUnits<Codec>; unit++) {
+      if (!Codec::takes(unit, units)) break;
+      UnitInputs columns;
+      codec.load(unit);
+      load_unit_inputs(columns,
+                       [&](int chunk) { return lane_input + at + 16 * (8 * unit + chunk); });
+      multiply_few(sums, codec, columns);
+    }
+  });
+  if constexpr (Codec::kLiftsFew) {
+    for (float &sum : sums) sum *= Codec::kLiftedFactor;
+  }
+}
+
+// `output_row` is that of input lane % 8.
+__device__ inline void write_few(const ProductArguments &in, const RowWriter &writer, int count,
+                                 int output_row, const float (&sums)[4]) {
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    if (i == count) break;
+    int row = __shfl_sync(kAllLanes, output_row, lane_index() % 4 * 2 + i);
+    if (in.store == Store::kGated) {
+      writer.write<Store::kGated>(in, row, sums[i], sums[2 + i]);
+    } else {
+      writer.write<Store::kApart>(in, row, sums[i], sums[2 + i]);
+    }
+  }
+}
+
+// Two blocks leave a multiprocessor enough registers for a small third one.
+template <class Codec>
+__global__ __maxnreg__(56) void stream_kernel(const __grid_constant__ ProductArguments in) {
+  uint8_t *shared = dynamic_shared();
   const Packed &weights = in.weights;
-  int lane = lane_index();
-  uint32_t warps = in.warps;
-  uint32_t team = __shfl_sync(kAllLanes, threadIdx.x / kWarp / warps, 0);  // known to be uniform
-  int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0) - team * warps;
-  float4 *partials = all_partials + team * warps * kFragments * kWarp;
   if (!in.settles) let_next_kernel_start();
-  InputTile inputs(in, 8 * kGroups);
-  if (inputs.count == 0) {
-    if (blockIdx.y == 0) await_inputs();  // On a rank that has none of the experts, no other will.
-    return;
-  }
-  int tile = (blockIdx.x * (blockDim.x / kWarp / warps) + team) * kTiles;
-  if (tile >= weights.tiles) return;
-  if (in.input_settled) __threadfence();  // In place of the wait, it drops stale lines from L1.
+  RowList list = kIsDense<Codec> ? in.list : RowList{};
+  if (list.rows) await_inputs();
+  uint32_t team = warp_index() * in.warp_to_team >> 16;
+  uint32_t split = warp_index() - team * in.splits;
+  Run own = in.split_run(split);
 
-  int first_unit = run_start(in, warp);
-  int units_left = run_start(in, warp + 1) - first_unit;
-  uint32_t first_tile = inputs.expert * weights.tiles + tile;
-  Cursor<Codec> cursors[kTiles];
-#pragma unroll
-  for (int t = 0; t < kTiles; t++) cursors[t] = {weights, first_tile + t, uint32_t(first_unit)};
-  auto prefetch_weights = [&](int ahead) {
-#pragma unroll
-    for (auto &cursor : cursors) cursor.prefetch_units(ahead, kDepth);
-  };
-  Codec units[kDepth][kTiles];
-  auto load_weights = [&](int ahead) {
-#pragma unroll
-    for (int t = 0; t < kTiles; t++) units[ahead % kDepth][t].load(weights, cursors[t], ahead);
-  };
-#pragma unroll
-  for (int ahead = 0; ahead < kDepth; ahead++) {
-    if (ahead < units_left) load_weights(ahead);
-  }
+  // The tiles of inputs take blocks in turn, and each one's blocks take tiles of weights in turn.
+  uint32_t block = blockIdx.x / uint32_t(in.input_tiles);
+  uint32_t input_tile = blockIdx.x - block * in.input_tiles;
+  uint32_t blocks = in.least_blocks + (input_tile < in.fuller_tiles);
+  int first_tile = block + team * blocks;
+  int tile_step = in.teams * blocks;
+  int end_tile = DIVIDE_UP(uint32_t(list.rows ? __ldcg(list.count) : weights.rows), kTileRows);
 
-  for (int ahead = kDepth; ahead < min(kAhead, units_left); ahead += kDepth) {
-    prefetch_weights(ahead);
-  }
-#pragma unroll
-  for (int which = PLANE_SCALES; which < PLANE_ROW_SCALES; which++) {
-    uint32_t bytes = in.side_bytes[which];
-    if (warp + lane == 0 && bytes) {
-      prefetch(weights.planes[which] + size_t{first_tile} * bytes, kTiles * bytes);
-    }
-  }
-
-  TileWriter<Codec> writer;
-  if (warp < kFragments) writer = {weights, inputs.expert, tile + warp % kTiles};
-  const uint4 *input_rows[kGroups];
-#pragma unroll
-  for (int g = 0; g < kGroups; g++) {
-    input_rows[g] = inputs.input_row(8 * g + lane / 4) + 8 * first_unit + Codec::chunk(lane % 4, 0);
-  }
-  uint4 columns[kDepth][kGroups][2];
-  auto load_inputs = [&](int ahead) {
-#pragma unroll
-    for (int i = 0; i < 2 * kGroups; i++) {
-      const uint4 *from = input_rows[i / 2] + 8 * ahead + Codec::chunk(0, i % 2);
-      if (i < 2 || i / 2 * 8 < inputs.count) columns[ahead % kDepth][i / 2][i % 2] = __ldca(from);
-    }
+  int expert = 0, output_row = 0;
+  auto next_run = [&, tile = first_tile - tile_step]() mutable {
+    tile += tile_step;
+    Run run = {uint32_t(expert * weights.tiles + tile) * kTileRows, own.unit, own.end_unit};
+    return tile < end_tile ? run : Run{};
   };
-  if (!in.input_settled) {
+  Feed<Codec, 1, decltype(next_run)> feed(in, in.rings, shared, next_run);
+  StreamInputs<Codec> inputs{in, shared};
+  auto await = [&] {
     await_inputs();
     let_next_kernel_start();
-  }
-#pragma unroll
-  for (int ahead = 0; ahead < kDepth; ahead++) {
-    if (ahead < units_left) load_inputs(ahead);
-  }
+  };
 
-  float sums[kGroups][kTiles][4] = {};
+  // The waits are inside the loop, so that all that the compiler hoists comes before them.
 #pragma unroll 1
-  for (; units_left > 0; units_left -= kDepth) {
-    if (kAhead < units_left) prefetch_weights(kAhead);
-#pragma unroll
-    for (int stage = 0; stage < kDepth; stage++) {
-      if (stage >= units_left) break;
-#pragma unroll
-      for (int t = 0; t < kTiles; t++) {
-        if constexpr (kGroups == 1 && requires { &Codec::multiply; }) {
-          units[stage][t].multiply(weights, sums[0][t], columns[stage][0]);
-        } else {
-          uint32_t widened[4][4];
-          widen_unit(units[stage][t], weights, widened);
-#pragma unroll
-          for (int g = 0; g < kGroups; g++) {
-            if (g == 0 || 8 * g < inputs.count)
-              multiply_unit(sums[g][t], widened, columns[stage][g]);
-          }
-        }
-      }
-      if (stage + kDepth >= units_left) continue;
-      load_weights(stage + kDepth);
-      load_inputs(stage + kDepth);
+  for (int tile = first_tile, turn = 0;; tile += tile_step, turn ^= 1) {
+    bool starts = opaque(tile) == first_tile;
+    if (starts) {
+      if (in.routes_late) await();
+      InputTile chosen(in, input_tile);
+      if (chosen.count == 0) break;
+      expert = chosen.expert, inputs.count = chosen.count;
+      feed.trickle(in.early_bytes);
+      output_row = chosen.output_row(in, lane_index() % kStreamInputs);
     }
-#pragma unroll
-    for (auto &cursor : cursors) cursor.advance(kDepth);
-#pragma unroll
-    for (auto &row : input_rows) row += 8 * kDepth;
+    RowWriter writer;
+    if (split == 0 && tile < end_tile) {
+      for (int half = 0; half < 2; half++) {
+        writer.rows[half] = list.row_at(tile * kTileRows + lane_index() / 4 * 2 + half);
+      }
+      writer.load(weights, expert, true);
+    }
+    if (starts) {
+      if (!in.routes_late && !in.input_settled) await();
+      inputs.fetch(output_row);
+      feed.fill();
+      inputs.await(Codec::kLiftsFew || inputs.count == 1);
+    }
+    if (tile >= end_tile) break;
+    float sums[4] = {};
+    multiply_run(sums, feed, inputs, own);
+    if (in.splits > 1) {
+      int first_warp = (turn * in.teams + team) * in.splits;
+      auto partials = reinterpret_cast<float4 *>(shared + in.tile_size * in.input_bytes);
+      add_splits(sums, in, partials + first_warp * stream_partials(in.tile_size), team, split);
+    }
+    if (split == 0) write_few(in, writer, inputs.count, output_row, sums);
   }
-  if (in.input_settled && (in.settles || blockIdx.x == 0)) await_inputs();
-  let_next_kernel_start();
-
-#pragma unroll
-  for (int f = 0; f < kFragments; f++) {
-    const float *own = sums[f / kTiles][f % kTiles];
-    partials[(warp * kFragments + f) * kWarp + lane] = {own[0], own[1], own[2], own[3]};
-  }
-  __syncthreads();
-  for (int f = warp; f < kFragments; f += warps) {
-    int input = f / kTiles * 8 + 2 * (lane % 4);
-    int rows[2] = {inputs.output_row(input), inputs.output_row(input + 1)};
-    float4 sum = sum_over_warps(partials + f * kWarp + lane, warps, kFragments * kWarp);
-    writer.write(in, rows[0], sum.x, sum.z);
-    writer.write(in, rows[1], sum.y, sum.w);
-  }
+  if (blockIdx.x == 0) await_inputs();  // Perhaps no other block has.
 }

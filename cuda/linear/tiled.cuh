@@ -1,97 +1,298 @@
 // The product for many inputs, where multiplying is the cost.
 //
-// A block takes 128 rows and up to 64 inputs, over all columns. The inputs pass through a ring in
-// shared memory, a unit at a time. Each warp widens its own two tiles in registers, once for
-// all 64.
+// A block stays for the whole product, and takes item after item: some rows, a tile of inputs and
+// a split of the columns. Four warps gather the inputs into a ring, a unit at a time.
+// Each of the others widens two tiles of weights in its registers and multiplies them by all the
+// inputs. On Hopper it widens one while the tensor cores work on the other.
+//
+// Shared memory: | ring of inputs | its barriers | rings of weights |
 #pragma once
 
-#include "cuda/linear/plan.cuh"
 #include "cuda/linear/product.cuh"
 
-constexpr int kTiledThreads = kTiledRows / (kTileMultiple * kTileRows) * kWarp;
+constexpr int kGatherWarps = 4;
+constexpr int kTiledWarps = 8;  // that multiply
+constexpr int kTiledThreads = (kTiledWarps + kGatherWarps) * kWarp;
+constexpr int kItemTiles = kTiledWarps * kTilePair;
 
-template <class Codec>
-__global__ __launch_bounds__(kTiledThreads) void tiled_kernel(
-    const __grid_constant__ ProductArguments in) {
-  constexpr int kStages = 4;
-  constexpr int kGroups = kTiledInputs / 8;
-  constexpr int kCopies = kTiledInputs * 8 / kTiledThreads;
-  __shared__ uint4 ring[kStages][kTiledInputs][8];
-  // Eight lanes read four chunks of each of two inputs. This puts them in unlike banks.
-  auto chunk_at = [&](int unit, int input, int chunk) {
-    return &ring[unit % kStages][input][chunk ^ input % 2 * 5];
-  };
-  const Packed &weights = in.weights;
-  int lane = threadIdx.x % kWarp;
-  await_inputs();
-  let_next_kernel_start();
-  InputTile inputs(in, kTiledInputs);
-  if (inputs.count == 0) return;
+// The most in a tile.
+__host__ __device__ constexpr int tiled_inputs(bool hopper) {
+  return hopper ? 128 : 64;
+}
 
-  const uint4 *input_rows[kCopies];
-#pragma unroll
-  for (int i = 0; i < kCopies; i++) {
-    input_rows[i] = inputs.input_row((threadIdx.x + i * kTiledThreads) / 8);
+constexpr int kTiledInputs = tiled_inputs(kHopper);
+
+// A slot is a unit of each input, swizzled as `wgmma` reads it.
+struct InputRing {
+  using Slot = uint4[kTiledInputs][8];
+  Slot *slots;
+  Barrier *filled;
+  Barrier *emptied;
+  RingPlace place;
+
+  __device__ InputRing(uint8_t *shared, int count)
+      : slots(reinterpret_cast<Slot *>(shared)),
+        filled(reinterpret_cast<Barrier *>(slots + count)),
+        emptied(filled + count) {}
+
+  __device__ uint4 *chunk_at(uint32_t input, uint32_t chunk) const {
+    return &slots[place.slot][input][chunk ^ input % 8];
   }
-  auto fetch_inputs = [&](int unit) {
-    int chunk = 8 * unit + threadIdx.x % 8;
+
+  __device__ void await_filled() {
+    filled[place.slot].await(place.parity);
+  }
+
+  // Moves on from a slot, which is still to be released.
+  __device__ int pass(int count) {
+    int own = place.slot;
+    place.advance(count);
+    return own;
+  }
+
+  __device__ void release(int slot) {
+    __syncwarp();
+    emptied[slot].arrive_if(slot >= 0 && lane_index() == 0);
+  }
+};
+
+// A block's items. Those of all blocks at one time are neighbours, and so share what they read.
+struct Items {
+  const ProductArguments &in;
+  uint32_t row_blocks = DIVIDE_UP(uint32_t(in.weights.tiles), kItemTiles);
+  uint32_t input_tiles = InputTile(in, 0).used_tiles;
+  uint32_t next = blockIdx.x;
+
+  struct Item {
+    InputTile inputs;
+    int first_tile;
+    uint32_t split;
+    Run run;
+  } own;
+
+  // To the next item that has inputs. False if there is none.
+  __device__ bool advance() {
+    uint32_t inner = in.rows_first ? row_blocks : input_tiles;
+    while (next < row_blocks * input_tiles * in.splits) {
+      uint32_t first = next % inner;
+      uint32_t split = next / inner % in.splits;
+      uint32_t last = next / inner / in.splits;
+      next += gridDim.x;
+      own = {InputTile(in, in.rows_first ? last : first),
+             int(in.rows_first ? first : last) * kItemTiles, split, in.split_run(split)};
+      if (own.inputs.count > 0) return true;
+    }
+    return false;
+  }
+};
+
+// Past a tile's end a slot holds the first input, or what it held before. That spoils only sums
+// that go unused.
+__device__ inline void gather_inputs(const ProductArguments &in, InputRing ring) {
+  constexpr int kAtOnce = kGatherWarps * kWarp / 8;
+  constexpr int kCopies = kTiledInputs / kAtOnce;
+  uint32_t first = threadIdx.x / 8 % kAtOnce;
+  uint32_t chunk = threadIdx.x % 8;
+  for (Items items{in}; items.advance();) {
+    const Items::Item &item = items.own;
+    uint32_t rows[kCopies];
 #pragma unroll
     for (int i = 0; i < kCopies; i++) {
-      copy_async(chunk_at(unit, (threadIdx.x + i * kTiledThreads) / 8, chunk % 8),
-                 input_rows[i] + chunk, unit < weights.units);
+      rows[i] = input_row_of(in, item.inputs.output_row(in, first + i * kAtOnce));
     }
-    close_copy_group();
-  };
-  for (int unit = 0; unit < kStages - 1; unit++) fetch_inputs(unit);
-
-  // A warp past the last row only helps with the copies.
-  int first_tile = (blockIdx.x * kTiledThreads + threadIdx.x) / kWarp * kTileMultiple;
-  bool has_rows = first_tile < weights.tiles;
-  Cursor<Codec> cursors[kTileMultiple];
-  Codec units[kTileMultiple];
+#pragma unroll 1
+    for (int unit = item.run.unit; unit < item.run.end_unit; unit++) {
+      int column = unit * kUnitColumns + 8 * chunk;
+      ring.emptied[ring.place.slot].await(ring.place.parity ^ 1);
+      uint4 *to = ring.chunk_at(first, chunk);
 #pragma unroll
-  for (int t = 0; t < kTileMultiple; t++) {
-    cursors[t] = {weights, uint32_t(inputs.expert * weights.tiles + first_tile + t), 0};
-    if (has_rows) units[t].load(weights, cursors[t], 0);
-  }
-
-  float sums[kGroups][kTileMultiple][4] = {};
-  for (int unit = 0; unit < weights.units; unit++) {
-    await_copy_groups<kStages - 2>();
-    __syncthreads();
-    fetch_inputs(unit + kStages - 1);
-    if (!has_rows) continue;
-    uint32_t widened[kTileMultiple][4][4];
-#pragma unroll
-    for (int t = 0; t < kTileMultiple; t++) {
-      widen_unit(units[t], weights, widened[t]);
-      cursors[t].advance(1);
-      if (unit + 1 < weights.units) units[t].load(weights, cursors[t], 0);
-    }
-#pragma unroll
-    for (int g = 0; g < kGroups; g++) {
-      if (g % 2 == 0 && g > 0 && 8 * g >= inputs.count) break;
-      uint4 columns[2] = {*chunk_at(unit, 8 * g + lane / 4, Codec::chunk(lane % 4, 0)),
-                          *chunk_at(unit, 8 * g + lane / 4, Codec::chunk(lane % 4, 1))};
-#pragma unroll
-      for (int t = 0; t < kTileMultiple; t++) multiply_unit(sums[g][t], widened[t], columns);
+      for (int i = 0; i < kCopies; i++) {
+        if (i * kAtOnce >= item.inputs.count) break;
+        const bf16 *from = in.input + column + size_t{rows[i]} * uint32_t(in.weights.columns);
+        copy_async(to + 8 * kAtOnce * i, from, column < in.weights.columns);
+      }
+      ring.filled[ring.place.slot].arrive_after_copies();
+      ring.place.advance(in.input_slots);
     }
   }
+  close_copy_group();
   await_copy_groups<0>();
-  if (!has_rows) return;
+}
 
-  TileWriter<Codec> writers[kTileMultiple];
+using TileSums = float[kTiledInputs / 8][4];
+
+// Multiplies one unit of a tile by the first kInputs inputs of the ring's slot. On Hopper it
+// returns once the call before has ended.
+template <int kInputs>
+__device__ inline void multiply_many(TileSums &sums, UnitWeights &weights, const InputRing &ring) {
+  if constexpr (kHopper) {
+    uint64_t inputs = describe_swizzled(ring.slots + ring.place.slot);
+    pin(weights);
+    begin_products();
 #pragma unroll
-  for (int t = 0; t < kTileMultiple; t++) writers[t] = {weights, inputs.expert, first_tile + t};
-  int rows[2 * kGroups];
-#pragma unroll
-  for (int i = 0; i < 2 * kGroups; i++)
-    rows[i] = inputs.output_row(i / 2 * 8 + lane % 4 * 2 + i % 2);
-#pragma unroll
-  for (int i = 0; i < 2 * kGroups; i++) {
-#pragma unroll
-    for (int t = 0; t < kTileMultiple; t++) {
-      writers[t].write(in, rows[i], sums[i / 2][t][i % 2], sums[i / 2][t][2 + i % 2]);
+    for (int step = 0; step < kUnitSteps; step++) {
+      wgmma<kInputs>(sums, weights[step], inputs + 2 * step);
     }
+    close_products();
+    await_products<1>();
+  } else {
+#pragma unroll
+    for (int first = 0; first < kInputs; first += 8) {
+      UnitInputs columns;
+      load_unit_inputs(columns, [&](int c) { return ring.chunk_at(first + lane_index() % 8, c); });
+      multiply_unit(sums[first / 8], weights, columns);
+    }
+  }
+}
+
+template <int kInputs, int kUnits, class Feed>
+__device__ inline void multiply_item(TileSums (&sums)[kTilePair], Feed &feed, InputRing &ring,
+                                     int units, int slots) {
+  // Nothing stops the compiler from reusing registers that the tensor cores still read, so a tile's
+  // stay pinned until its product has ended. Dense weights load straight into them.
+  UnitWeights widened[kTilePair] = {};
+  int earlier_slot = -1;
+  for (auto &tile : sums) pin(tile);
+#pragma unroll 1
+  for (; units > 0; units -= kUnits) {
+    feed.await();
+    decltype(feed.open()) codecs[kTilePair] = {feed.open(0), feed.open(1)};
+#pragma unroll 1
+    for (int unit = 0; unit < min(kUnits, units); unit++) {
+      if (!kIsDense<decltype(feed.open())>) {
+        for (auto &codec : codecs) codec.load(unit);
+      }
+#pragma unroll
+      for (int tile = 0; tile < kTilePair; tile++) {
+        if (kIsDense<decltype(feed.open())>) codecs[tile].load(unit);
+        widen_unit(codecs[tile], widened[tile]);
+        if (tile == 0) ring.await_filled();
+        multiply_many<kInputs>(sums[tile], widened[tile], ring);
+        pin(widened[1 - tile]);
+        if (tile == 0) ring.release(earlier_slot);
+      }
+      earlier_slot = ring.pass(slots);
+    }
+    feed.refill();
+  }
+  if constexpr (kHopper) await_products<0>();
+  pin(widened[1]);
+  ring.release(earlier_slot);
+  for (auto &tile : sums) pin(tile);
+}
+
+// A lane's rows of a pair of tiles, for each of an item's inputs. Made before the product, so that
+// its loads hide.
+struct ItemWriter {
+  RowWriter tiles[kTilePair];
+  int rows[kTiledInputs / kWarp];  // of the output, spread over the warp
+
+  // Each split has its own rows of the output.
+  __device__ ItemWriter(const ProductArguments &in, const Items::Item &item, int first_tile) {
+#pragma unroll
+    for (int tile = 0; tile < kTilePair; tile++) {
+      int row = (first_tile + tile) * kTileRows + lane_index() / 4 * 2;
+      tiles[tile] = {{row, row + 1}};
+      if (first_tile < in.weights.tiles)
+        tiles[tile].load(in.weights, item.inputs.expert, item.split == 0);
+    }
+    InputTile own = item.inputs;
+    own.first += item.split * in.input_count;
+#pragma unroll
+    for (int i = 0; i < kTiledInputs / kWarp; i++)
+      rows[i] = own.output_row(in, i * kWarp + lane_index());
+  }
+
+  template <Store kStore>
+  __device__ void write(const ProductArguments &in, int count,
+                        const TileSums (&sums)[kTilePair]) const {
+#pragma unroll
+    for (int i = 0; i < kTiledInputs / 4; i++) {
+      if (i % 4 == 0 && 4 * i >= count) break;
+      int input = i / 2 * 8 + i % 2;
+      int row = __shfl_sync(kAllLanes, rows[input / kWarp], input % kWarp + lane_index() % 4 * 2);
+#pragma unroll
+      for (int tile = 0; tile < kTilePair; tile++) {
+        tiles[tile].write<kStore>(in, row, sums[tile][i / 2][i % 2], sums[tile][i / 2][2 + i % 2]);
+      }
+    }
+  }
+};
+
+template <class Codec>
+__device__ inline void multiply_items(const ProductArguments &in, InputRing ring, uint8_t *shared) {
+  constexpr int kUnits = kSlotUnits<Codec>;
+  const Packed &weights = in.weights;
+  int own_tile = warp_index() * kTilePair;
+
+  // A warp past the last tiles repeats them if its warp group has any, since they multiply
+  // together.
+  auto has_rows = [&](const Items::Item &item) {
+    return item.first_tile + own_tile / (4 * kTilePair) * (4 * kTilePair) < weights.tiles;
+  };
+  auto next_run = [&, items = Items{in}]() mutable {
+    while (items.advance()) {
+      Items::Item item = items.own;
+      int tile = min(item.first_tile + own_tile, weights.tiles - kTilePair);
+      item.run.row = (item.inputs.expert * weights.tiles + tile) * kTileRows;
+      if (has_rows(item)) return item.run;
+    }
+    return Run{};
+  };
+  Feed<Codec, kTilePair, decltype(next_run)> feed(in, in.rings, shared, next_run);
+  feed.trickle(0);
+  feed.fill();
+
+  for (Items items{in}; items.advance();) {
+    const Items::Item &item = items.own;
+    int count = item.inputs.count;
+    int units = item.run.end_unit - item.run.unit;
+    if (!has_rows(item)) {
+      for (; units > 0; units--) {
+        ring.await_filled();
+        ring.release(ring.pass(in.input_slots));
+      }
+      continue;
+    }
+    ItemWriter writer(in, item, item.first_tile + own_tile);
+    TileSums sums[kTilePair] = {};
+    if (count > kTiledInputs / 2) {
+      multiply_item<kTiledInputs, kUnits>(sums, feed, ring, units, in.input_slots);
+    } else if (count > kTiledInputs / 8) {
+      multiply_item<kTiledInputs / 2, kUnits>(sums, feed, ring, units, in.input_slots);
+    } else {
+      multiply_item<kTiledInputs / 8, kUnits>(sums, feed, ring, units, in.input_slots);
+    }
+    let_next_kernel_start();
+    if (in.store == Store::kGated) {
+      writer.write<Store::kGated>(in, count, sums);
+    } else if (in.store == Store::kPaired) {
+      writer.write<Store::kPaired>(in, count, sums);
+    } else {
+      writer.write<Store::kApart>(in, count, sums);
+    }
+    __syncwarp();
+  }
+}
+
+template <class Codec>
+__global__ __launch_bounds__(kTiledThreads,
+                             1) void tiled_kernel(const __grid_constant__ ProductArguments in) {
+  uint8_t *shared = dynamic_shared();
+  InputRing ring(shared, in.input_slots);
+  if (threadIdx.x < in.input_slots) {
+    ring.filled[threadIdx.x].init(kGatherWarps * kWarp);
+    ring.emptied[threadIdx.x].init(kTiledWarps);
+  }
+  __syncthreads();
+  if (in.routes_late) await_inputs();
+  if (warp_index() >= kTiledWarps) {
+    shrink_registers<40>();
+    await_inputs();
+    let_next_kernel_start();
+    gather_inputs(in, ring);
+  } else {
+    grow_registers<232>();
+    multiply_items<Codec>(in, ring, shared);
   }
 }

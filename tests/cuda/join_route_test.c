@@ -17,19 +17,19 @@ static void run_join(rig *self, join_op op) {
 }
 
 static void join(rig *self, const void *details) {
-  enum { ROWS = 3, TERMS = 10 };
-  int width = *(const int *)details;
+  enum { TERMS = 10 };
+  int width = ((const int *)details)[0], rows = ((const int *)details)[1];
   const vector *norms[6];
   for (int i = 0; i < 6; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
-  rig_start(self, ROWS);
-  join_branch dense = {rig_random_sums(self, ROWS * width, 2), 1, NULL, norms[0]};
-  join_branch experts = {rig_random_sums(self, ROWS * TERMS * width, 3), TERMS,
-                         rig_random_sums(self, ROWS * TERMS, 1), norms[1]};
+  rig_start(self, rows);
+  join_branch dense = {rig_random_sums(self, rows * width, 2), 1, NULL, norms[0]};
+  join_branch experts = {rig_random_sums(self, rows * TERMS * width, 3), TERMS,
+                         rig_random_sums(self, rows * TERMS, 1), norms[1]};
   join_op op = {
-      .rows = ROWS,
+      .rows = rows,
       .width = width,
       .epsilon = 0.01F,
-      .hidden = rig_random_sums(self, ROWS * width, 1),
+      .hidden = rig_random_sums(self, rows * width, 1),
       .branches = {dense, experts},
       .sum_norm = norms[2],
       .branch_scale = 0.7F,
@@ -41,13 +41,17 @@ static void join(rig *self, const void *details) {
   op.branches[0].norm = op.branches[1].norm = op.sum_norm = op.outputs[0].norm = NULL;
   run_join(self, op);
   op.branches[1] = (join_branch){0};
-  op.pick = rig_bytes(self, (int32_t[ROWS]){2, 0, 2}, ROWS * sizeof(int32_t));
+  op.rows = 3;
+  op.pick = rig_bytes(self, (int32_t[]){2, 0, 2}, op.rows * sizeof(int32_t));
   run_join(self, op);
 }
 
 TEST(joins_agree_at_each_width) {
   const int widths[] = {8, 576, 2816, 3080, 4096, 5376, 16384};
-  for (size_t i = 0; i < COUNT_OF(widths); i++) assert_twins_agree(join, &widths[i], "join");
+  for (size_t i = 0; i < COUNT_OF(widths); i++) {
+    assert_twins_agree(join, (int[]){widths[i], 3}, "join of a few rows");
+    if (i % 2 == 0) assert_twins_agree(join, (int[]){widths[i], 129}, "join of many rows");
+  }
 }
 
 typedef struct {
@@ -84,10 +88,56 @@ TEST(routes_agree_with_ties_and_a_nan) {
   for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(route, &shapes[i], "route");
 }
 
+// Rounding may swap two experts of nearly one score, but hardly moves the weights in their order.
+static void join_and_route(rig *self, const void *details) {
+  enum { ROWS = 3, TOP_K = 4 };
+  int width = ((const int *)details)[0], experts = ((const int *)details)[1];
+  matrix_recipe recipe = {1, width, {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = true};
+  router_block *router = &self->layer.router;
+  *router = (router_block){.scores = random_matrix(self->made, &recipe), .top_k = TOP_K};
+  const vector *norms[3];
+  for (int i = 0; i < 3; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
+  rig_start(self, ROWS);
+  size_t count = (size_t)ROWS * width;
+  join_op join = {
+      .rows = ROWS,
+      .width = width,
+      .hidden = rig_random_sums(self, count, 1),
+      .branches = {{rig_random_sums(self, count, 2), 1, NULL, norms[0]}},
+      .branch_scale = 1,
+      .scalar = 1,
+      .outputs = {{norms[1], rig_output(self, count)}, {norms[2], rig_output(self, count)}},
+  };
+  float *scores = rig_output(self, ROWS * experts);
+  route_op routes = {ROWS, router, scores, rig_output(self, ROWS * TOP_K),
+                     rig_output(self, ROWS * TOP_K)};
+  backend *device = self->device;
+  if (!device->join_and_route || !device->join_and_route(device, &join, &routes)) {
+    device->join(device, &join);
+    device->linear(device, &(linear_op){ROWS, router->scores, NULL, join.outputs[1].values, scores,
+                                        .adds = false});
+    device->route(device, &routes);
+  }
+  rig_show(self, join.hidden, SUMS, count, FP32);
+  rig_show(self, join.outputs[0].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
+  rig_show(self, routes.weights, SUMS, ROWS * TOP_K, (tolerance){0, 0.015F});
+  for (int i = 0; i < ROWS; i++) {
+    rig_show(self, routes.experts + i * TOP_K, INTEGERS, 1, (tolerance){0});
+  }
+}
+
+TEST(a_join_and_its_routes_agree_when_done_at_once) {
+  const int shapes[][2] = {{2816, 128}, {2880, 32}, {4096, 8}, {72, 5}, {2048, 250}};
+  for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+    assert_twins_agree(join_and_route, shapes[i], "join and route");
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(joins_agree_at_each_width),
       cmocka_unit_test(routes_agree_with_ties_and_a_nan),
+      cmocka_unit_test(a_join_and_its_routes_agree_when_done_at_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@ static const tolerance EXACT_SUMS = {1e-4F, 0};
 static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
-static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 32, 33, 65, 150};
+static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 28, 33, 65, 97, 150};
 enum { TOKEN_LIMIT = 150, TOP_K = 3 };
 
 typedef struct {
@@ -123,7 +123,20 @@ TEST(gemma_shapes) {
   check_product((matrix_recipe){8, 704, {{2816, nvfp4}}, .biased = false}, EXACT_SUMS);
 }
 
-TEST(a_tall_matrix_takes_the_paired_and_tiled_kernels) {
+TEST(blocks_split_the_columns_of_a_wide_matrix) {
+  encoding q4 = SAMPLE_ENCODINGS[LIKE_Q4_K];
+  encoding q6 = SAMPLE_ENCODINGS[LIKE_Q6_K];
+  check_product((matrix_recipe){1, 4352, {{1100, q4}, {1032, q6}}, .biased = true}, ROUNDED_SUMS);
+  check_product((matrix_recipe){1, 4352, {{600, q4}, {600, q4}}, .gate = {GATE_SILU, 0}}, GATED);
+}
+
+TEST(inputs_may_be_too_long_for_shared_memory) {
+  encoding q8 = SAMPLE_ENCODINGS[LIKE_Q8_0];
+  check_product((matrix_recipe){1, 28672, {{20, q8}}, .biased = true}, ROUNDED_SUMS);
+  check_product((matrix_recipe){4, 28672, {{20, q8}}, .biased = true}, ROUNDED_SUMS);
+}
+
+TEST(a_tall_matrix_takes_many_rounds) {
   check_product((matrix_recipe){.columns = 64, .parts = {{65600, SAMPLE_ENCODINGS[LIKE_Q4_K]}}},
                 ROUNDED_SUMS);
   check_product((matrix_recipe){.columns = 96, .parts = {{20003, SAMPLE_ENCODINGS[LIKE_Q8_0]}}},
@@ -169,7 +182,9 @@ int main(void) {
       cmocka_unit_test(each_encoding_works_as_packed_projections),
       cmocka_unit_test(each_encoding_works_as_a_gated_bank),
       cmocka_unit_test(gemma_shapes),
-      cmocka_unit_test(a_tall_matrix_takes_the_paired_and_tiled_kernels),
+      cmocka_unit_test(blocks_split_the_columns_of_a_wide_matrix),
+      cmocka_unit_test(inputs_may_be_too_long_for_shared_memory),
+      cmocka_unit_test(a_tall_matrix_takes_many_rounds),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
       cmocka_unit_test(rarer_scales_and_groups),
   };

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -203,3 +204,17 @@ def test_inspect(model):
     assert re.search(r"^experts +442 k .* NVFP4 \(e2m1", printed, re.M)
     assert f"holds a context of {CONTEXT} tokens" in printed
     assert "holds a context of 0 tokens" in sheaf("inspect", model, "--gpu-memory=0.1MB").stdout
+
+
+def test_inspect_plans_kernels_by_the_size_of_a_step(model):
+    if os.environ.get("SHEAF_WITHOUT_CUDA"):
+        assert "no CUDA" in sheaf("inspect", model, "--plan", code=1).stderr
+        return
+    products = sheaf("inspect", model, "--plan").stdout.split("\n\n")
+
+    def kernels(role):
+        listed = next(product for product in products if product.startswith(role))
+        return dict(re.findall(r"^ *(\d+): ([a-zA-Z ]*[a-z])", listed, re.M))
+
+    assert kernels("experts' down, 96 x 64; e2m1").items() >= {("1", "stream"), ("8192", "tiled")}
+    assert kernels("router").items() >= {("1", "in the join"), ("8192", "cuBLASLt")}

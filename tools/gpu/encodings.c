@@ -2,6 +2,7 @@
 //
 // The matrix is twenty times the L2 cache, so its weights are always cold.
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -10,7 +11,7 @@
 #include "cuda/cuda.h"
 #include "tests/backend/random_weights.h"
 
-enum { COLUMNS = 8192, PATTERN_ROWS = 256, INPUT_LIMIT = 2048 };
+enum { COLUMNS = 8192, PATTERN_ROWS = 256, INPUT_LIMIT = 2048, ROUNDS = 5 };
 static const int INPUT_COUNTS[] = {1, 8, 64, INPUT_LIMIT};
 
 // The matrix repeats a few random rows, which are quicker to make.
@@ -24,15 +25,24 @@ static status read_repeated(const matrix_part *part, int index, int first_row, i
   return ok();
 }
 
+static int compare_times(const void *a, const void *b) {
+  double first = *(const double *)a, second = *(const double *)b;
+  return (first > second) - (first < second);
+}
+
+// The median of some rounds.
 static status time_product(backend *device, const linear_op *op, double *seconds) {
   int repeats = op->rows < INPUT_LIMIT ? 20 : 2;
-  for (int round = 0; round < 2; round++) {  // The first warms up.
+  double times[ROUNDS];
+  for (int round = 0; round < ROUNDS; round++) {
     double start = clock_seconds();
     for (int i = 0; i < repeats; i++) device->linear(device, op);
     device->mark(device, 0);
     TRY(device->wait(device, 0));
-    *seconds = (clock_seconds() - start) / repeats;
+    times[round] = (clock_seconds() - start) / repeats;
   }
+  qsort(times, ROUNDS, sizeof *times, compare_times);
+  *seconds = times[ROUNDS / 2];
   return ok();
 }
 

@@ -61,8 +61,9 @@ class Client:
     def prompt(self, length: int) -> Json:
         return ids(random.choices(range(self.vocabulary), k=self.count(length)))
 
-    def decode(self, **fields: Any) -> Any:
-        return self.server.api.Decode(sampling={"temperature": 0}, ignore_eos=True, **fields)
+    def decode(self, logit_bias: dict[int, float] | None = None, **fields: Any) -> Any:
+        sampling = {"temperature": 0, "logit_bias": logit_bias}
+        return self.server.api.Decode(sampling=sampling, ignore_eos=True, **fields)
 
     def first_token(self, **fields: Any) -> Json:
         start = time.monotonic()
@@ -163,6 +164,27 @@ def beside_prefill(client: Client) -> Iterator[Json]:
     yield with_figure(figures, "p99_ms", "ms between tokens, p99")
 
 
+def skewed(client: Client) -> Iterator[Json]:
+    """Where every token is the same, nearly all go to the same few experts."""
+    token = random.randrange(client.vocabulary)
+    prompts = client.prompt(8192), ids([token] * client.count(8192))
+    even, skew = (client.first_token(prompt=prompt)["ms"] for prompt in prompts)
+    yield {"figure": even / skew, "unit": "times the usual rate of prefill"}
+
+    def seconds(favourite: Callable[[int], int]) -> float:
+        start = time.monotonic()
+        streams = [
+            client.decode({favourite(i): 100}, prompt=client.prompt(8), max_tokens=64)
+            for i in range(client.count(64))
+        ]
+        for stream in streams:
+            list(stream)
+        return time.monotonic() - start
+
+    even, skew = seconds(lambda i: (token + i) % client.vocabulary), seconds(lambda _: token)
+    yield {"figure": even / skew, "unit": "times the usual rate of 64 streams"}
+
+
 LOADS = {
     "1-stream": one_stream(1024, f"--requests 3 {GREEDY}"),
     "sampled": one_stream(1024, f"--requests 3 {SAMPLED}"),
@@ -176,6 +198,7 @@ LOADS = {
     "saturated": whole_calls(1024, 1024),
     "second-turn": Load(second_turn),
     "beside-32k": Load(beside_prefill, 9),
+    "skewed": Load(skewed, 64),
     "128k": Load(longest_prompt),
     "sweep-256": decoding(SWEEP_STREAMS[:9], 129),
     "sweep": decoding(SWEEP_STREAMS, 129),

@@ -1,53 +1,46 @@
-// The types of scale that go with 8-bit floats and with integers.
+// The kinds of terms that go with 8-bit floats and with integers.
 #pragma once
 
-#include "cuda/linear/integers.cuh"
 #include "cuda/linear/kernels.cuh"
+#include "cuda/linear/packed_codecs.cuh"
 
-inline bool has_short_scales(const encoding &scheme) {
-  return scheme.scale == NUMBER_NONE || scheme.scale == NUMBER_F16 || scheme.scale == NUMBER_BF16;
+template <class Code, class Terms>
+const Kernels *kernels_with() {
+  using Codec =
+      std::conditional_t<Terms::kOffsets, AffineCodec<Code, Terms>, ScaledCodec<Code, Terms>>;
+  return kernels_of<Codec>();
+}
+
+template <class Code, bool kOffsets>
+const Kernels *plain_kernels(const encoding &scheme) {
+  bool is_short =
+      scheme.scale == NUMBER_NONE || scheme.scale == NUMBER_F16 || scheme.scale == NUMBER_BF16;
+  if (is_short && scheme.group % 32 == 0) return kernels_with<Code, PlainTerms<__half, kOffsets>>();
+  if (!is_short && scheme.scale != NUMBER_F32) return nullptr;
+  return kernels_with<Code, PlainTerms<float, kOffsets>>();
 }
 
 template <int kExponentBits>
 const Kernels *float8_kernels(const encoding &scheme) {
   using Code = Float8<kExponentBits>;
-  if (scheme.scale == NUMBER_E8M0) return kernels_of<ExactCodec<Code, E8m0Scales>>();
-  if (scheme.scale == NUMBER_F32) return kernels_of<FloatCodec<Code, FloatScales<false>>>();
-  return has_short_scales(scheme) ? kernels_of<FloatCodec<Code, ShortScales<false>>>() : nullptr;
-}
-
-template <int kBits, class Scales>
-const Kernels *kernels_of_integers() {
-  if constexpr (kBits == 8 || Scales::kOffsets) {
-    return kernels_of<AffineCodec<Unsigned<kBits>, Scales>>();
-  } else {
-    return kernels_of<NarrowCodec<Unsigned<kBits>, Scales>>();
-  }
-}
-
-template <int kBits, bool kOffsets>
-const Kernels *integer_kernels_with(const encoding &scheme) {
-  using Code = Unsigned<kBits>;
-  bool two_level = scheme.scale == NUMBER_INT8;
-  if constexpr (kBits == 4 || kBits == 5) {
-    if (has_grouped_codes(scheme)) {
-      if (two_level && kOffsets) return kernels_of<GroupedCodec<Code, TwoLevelScales<true>>>();
-      if (scheme.scale == NUMBER_F16)
-        return kernels_of<GroupedCodec<Code, ShortScales<kOffsets, NUMBER_F16>>>();
-      if (scheme.scale == NUMBER_BF16)
-        return kernels_of<GroupedCodec<Code, ShortScales<kOffsets, NUMBER_BF16>>>();
-      return nullptr;
-    }
-  }
-  if constexpr (kBits == 6 && !kOffsets) {
-    if (two_level) return kernels_of_integers<kBits, TwoLevelScales<false>>();
-  }
-  if (scheme.scale == NUMBER_F32) return kernels_of_integers<kBits, FloatScales<kOffsets>>();
-  return has_short_scales(scheme) ? kernels_of_integers<kBits, ShortScales<kOffsets>>() : nullptr;
+  if (scheme.scale != NUMBER_E8M0) return plain_kernels<Code, false>(scheme);
+  return scheme.group % 32 ? nullptr : kernels_of<ExactCodec<Code, E8m0Terms>>();
 }
 
 template <int kBits>
 const Kernels *integer_kernels(const encoding &scheme) {
-  if (!scheme.has_offsets) return integer_kernels_with<kBits, false>(scheme);
-  return scheme.zero || scheme.has_zeros ? nullptr : integer_kernels_with<kBits, true>(scheme);
+  using Code = Unsigned<kBits>;
+  if (scheme.has_offsets && (scheme.zero || scheme.has_zeros)) return nullptr;
+  if (scheme.scale == NUMBER_INT8) {
+    if constexpr (kBits == 4 || kBits == 5) {
+      if (scheme.has_offsets && scheme.group % 32 == 0)
+        return kernels_with<Code, TwoLevelTerms<32, true>>();
+    }
+    if constexpr (kBits == 6) {
+      if (!scheme.has_offsets && !scheme.has_zeros)
+        return kernels_with<Code, TwoLevelTerms<16, false>>();
+    }
+  }
+  return scheme.has_offsets ? plain_kernels<Code, true>(scheme)
+                            : plain_kernels<Code, false>(scheme);
 }

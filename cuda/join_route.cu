@@ -1,0 +1,127 @@
+// A join, the router's product and the choice of experts in one kernel, for a few tokens on Hopper.
+#include "cuda/choose.cuh"
+#include "cuda/join.cuh"
+#include "cuda/linear/plan.cuh"
+
+namespace {
+
+constexpr int kFusedTokenLimit = 16;
+
+struct JoinRouteArguments {
+  FeedSource router;
+  JoinArguments join;
+  RouteArguments route;
+};
+
+constexpr int kFusedWarps = 8;
+constexpr int kFusedExperts = kFusedWarps * kTileRows;
+constexpr int kFusedUnits = 6;  // in a slice
+constexpr uint32_t kFusedSlotBytes =
+    slot_head_bytes(true) + DenseCodec::kUnits * DenseCodec::kUnitBytes;
+
+// A warp's tile of the router's weights for its block's slice, in registers.
+struct RouterTile {
+  UnitWeights weights[kFusedUnits] = {};
+
+  // They come through the copy engine, since loads that wait for memory would hold up the product
+  // that shares the multiprocessor.
+  __device__ explicit RouterTile(const FeedSource &router) {
+    int units = slice_columns(router.weights.columns) / kUnitColumns;
+    int first = blockIdx.x * units;
+    units = warp_index() < router.weights.tiles ? min(units, router.weights.units - first) : 0;
+    auto next_run = [run = Run{warp_index() * kTileRows, first, first + units}]() mutable {
+      Run next = run;
+      run = {};
+      return next;
+    };
+    Rings rings = {0, kFusedSlotBytes, kFusedSlotBytes};
+    Feed<DenseCodec, 1, decltype(next_run)> feed(router, rings, dynamic_shared(), next_run);
+    feed.trickle(0);
+    feed.fill();
+#pragma unroll
+    for (int unit = 0; unit < kFusedUnits; unit++) {
+      if (unit >= units) break;
+      if (unit % DenseCodec::kUnits == 0) feed.await();
+      DenseCodec codec = feed.open();
+      codec.load(unit % DenseCodec::kUnits);
+      widen_unit(codec, weights[unit]);
+      if ((unit + 1) % DenseCodec::kUnits == 0) feed.refill();
+    }
+  }
+
+  // The scores of rows 2g and 2g + 1.
+  __device__ float2 multiply(const uint4 *input) const {
+    float sums[kFusedUnits / 2][4] = {};
+#pragma unroll
+    for (int unit = 0; unit < kFusedUnits; unit++) {
+      UnitInputs columns;
+      load_unit_inputs(columns, [&](int chunk) { return input + 8 * unit + chunk; });
+      multiply_unit(sums[unit % 3], weights[unit], columns);
+    }
+    return {sums[0][0] + sums[1][0] + sums[2][0], sums[0][2] + sums[1][2] + sums[2][2]};
+  }
+};
+
+// A cluster takes a token. Each block joins a slice of its row and multiplies that by the router's
+// weights, which it has fetched beforehand. The first block adds up the scores, and chooses.
+__global__ __maxnreg__(144) void join_route_kernel(const __grid_constant__ JoinRouteArguments in) {
+  if constexpr (kHopper) {
+    __shared__ uint4 input[8 * kFusedUnits];
+    __shared__ ClusterSums sums;
+    __shared__ float2 scores[kJoinCluster][kFusedWarps * kWarp / 2];
+    __shared__ Barrier scored;
+    const Packed &router = in.router.weights;
+    int width = in.join.op.width;
+    let_next_kernel_start();
+    sums.init(width);
+    if (threadIdx.x == 0) {
+      scored.init(1);
+      scored.arrive_expecting(kJoinCluster * blockDim.x / 4 * sizeof(float2));
+    }
+    for (int i = threadIdx.x; i < 8 * kFusedUnits; i += blockDim.x) input[i] = {};
+    sync_cluster();
+    float bias = router.bias && threadIdx.x < router.rows ? router.bias[threadIdx.x] : 0;
+    float expert_scale = own_expert_scale(in.route);
+    RouterTile tile(in.router);
+
+    if (warp_index() < slice_warps(width)) {
+      join_slice<0>(in.join, sums)
+          .store(reinterpret_cast<bf16 *>(input) + 4 * threadIdx.x,
+                 slice_columns(width) - 4 * threadIdx.x);
+    }
+    __syncthreads();
+    float2 pair = tile.multiply(input);
+    if (threadIdx.x % 4 == 0) send_to_block(0, &scores[blockIdx.x][threadIdx.x / 4], pair, scored);
+    if (blockIdx.x > 0) return;
+    scored.await(0);
+    float score = 0;
+#pragma unroll
+    for (auto &part : scores) score += reinterpret_cast<float *>(part)[threadIdx.x];
+    choose<kFusedWarps * kWarp>(in.route, blockIdx.y, score + bias, expert_scale);
+  }
+}
+
+}  // namespace
+
+bool fuses_router(const Card &card, const placed_matrix &scores, int tokens) {
+  const Packed &router = scores.segments[0].weights;
+  return card.hopper && tokens <= kFusedTokenLimit && scores.segments.size() == 1 &&
+         router.is_dense() && !router.order && router.rows <= kFusedExperts &&
+         slice_columns(router.columns) <= kFusedUnits * kUnitColumns;
+}
+
+bool run_join_and_route(Gpu &gpu, const join_op &join, const route_op &routes) {
+  const placed_matrix &scores = *routes.router->scores->placed;
+  if (!fuses_router(gpu, scores, join.rows) || join.branches[1].sums || join.sum_norm) return false;
+  const Packed &router = scores.segments[0].weights;
+  int warps = MAX(slice_warps(join.width), router.tiles);
+  JoinRouteArguments in = {
+      {describe_dense(gpu, router), router}, JoinArguments(join), begin_routes(gpu, routes)};
+  LaunchShape shape = {.grid = dim3(kJoinCluster, join.rows),
+                       .threads = warps * kWarp,
+                       .shared_bytes = int(warps * kFusedSlotBytes),
+                       .cluster = kJoinCluster};
+  gpu.launch(join_route_kernel, shape, in);
+  list_routes(gpu, in.route);
+  return true;
+}

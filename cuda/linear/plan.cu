@@ -1,0 +1,233 @@
+#include <algorithm>
+
+#include "cuda/linear/plan.cuh"
+
+namespace {
+
+constexpr int kDepthLimit = 16;  // of a ring
+constexpr int kNamedBarriers = 15;
+constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover the memory's latency
+
+uint32_t slot_bytes(const Packed &weights, int tiles) {
+  return slot_head_bytes(weights.is_dense()) +
+         tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes
+                                     : weights.stage_bytes());
+}
+
+// Ends a block's shared memory with rings that are as deep as its room allows, or as `wanted`.
+void add_rings(ProductPlan &plan, int warps, int slot_bytes, int wanted, int room_bytes) {
+  plan.shape.shared_bytes = ROUND_UP(plan.shape.shared_bytes, DenseCodec::kRowBytes);
+  int depth = std::clamp((room_bytes - plan.shape.shared_bytes) / (warps * slot_bytes), 0,
+                         MIN(wanted, kDepthLimit));
+  plan.layout.rings = {uint32_t(plan.shape.shared_bytes), uint32_t(slot_bytes),
+                       uint32_t(depth * slot_bytes)};
+  plan.shape.shared_bytes += warps * depth * slot_bytes;
+}
+
+void split_columns(ProductLayout &layout, const Packed &weights, int splits) {
+  layout.splits = splits;
+  layout.split_step = DIVIDE_UP(weights.stages() << 16, splits);
+  layout.warp_to_team = DIVIDE_UP(1 << 16, splits);
+}
+
+// Blocks of `teams` with `splits` warps each, which take `tiles`. Its rings may have no room at
+// all.
+ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int teams, int splits,
+                           int room_bytes) {
+  int warps = teams * splits;
+  int rounds = DIVIDE_UP(tiles, teams);
+  ProductPlan plan = {
+      Method::kStream,
+      {{}, warps * kWarp},
+      {.tile_size = tile_size, .teams = teams, .input_bytes = stream_input_bytes(weights)}};
+  split_columns(plan.layout, weights, splits);
+  int partials = splits == 1 ? 0 : MIN(rounds, 2) * warps * stream_partials(tile_size);
+  plan.shape.shared_bytes = tile_size * plan.layout.input_bytes + partials * sizeof(float4);
+  add_rings(plan, warps, slot_bytes(weights, 1),
+            rounds * DIVIDE_UP(weights.stages(), splits) << weights.is_dense(), room_bytes);
+  return plan;
+}
+
+// The teams that leave a block's busiest warp the least to do.
+ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most_warps,
+                       int room_bytes) {
+  // In stages, to add up a tile's splits. Dense ones split finely, so that more of them fetch
+  // early.
+  float round_cost = weights.is_dense() ? -0.01F : 0.8F;
+  ProductPlan best = {};
+  float least = INFINITY;
+  for (int splits = 1; splits <= MIN(weights.stages(), most_warps); splits++) {
+    for (int teams = 1; teams <= MIN(tiles, most_warps / splits); teams++) {
+      ProductPlan plan = lay_out_stream(weights, tile_size, tiles, teams, splits, room_bytes);
+      float cost = DIVIDE_UP(tiles, teams) *
+                   (DIVIDE_UP(weights.stages(), splits) + (splits > 1 ? round_cost : 0));
+      if (!plan.layout.rings.ring_bytes || cost >= least || (splits > 1 && teams > kNamedBarriers))
+        continue;
+      best = plan;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+void deal_blocks(ProductPlan &plan, int blocks, int input_tiles) {
+  plan.shape.grid = dim3(blocks);
+  plan.layout.input_tiles = input_tiles;
+  plan.layout.least_blocks = blocks / input_tiles;
+  plan.layout.fuller_tiles = blocks % input_tiles;
+}
+
+// How the stream kernel's blocks share multiprocessors.
+struct Tenancy {
+  enum { kWaves, kSole, kHost, kGuest } kind;
+  int warps;            // the most in a block
+  int room_bytes;       // likewise
+  int least_bytes = 0;  // which keep a second block of the same kernel away
+};
+
+Tenancy choose_tenancy(const Card &card, const Packed &weights, Workload work, int input_tiles,
+                       int needed_bytes) {
+  constexpr size_t kLongBytes = 1 << 20;  // for one multiprocessor: its start hardly counts
+  int half_bytes = card.pair_bytes() / 2;
+  if (needed_bytes > half_bytes) return {Tenancy::kSole, 32, card.shared_bytes};
+  size_t read_bytes = size_t{weights.tile_bytes} * weights.tiles * input_tiles;
+  bool is_long = read_bytes > kLongBytes * card.multiprocessors;
+  if (is_long || (work.tokens > 1 && input_tiles > 1) || !card.hopper)
+    return {Tenancy::kWaves, 16, half_bytes};
+
+  // A host's warps and a guest's must fit the registers together.
+  int warps = weights.is_dense() ? 8 : 12;
+  int spare_bytes = work.host_spare_bytes;
+  if (needed_bytes <= spare_bytes)
+    return {Tenancy::kGuest, warps, spare_bytes, spare_bytes / 2 + (3 << 10)};
+  int least_bytes = half_bytes + (3 << 10);
+  if (!work.route_tiles) return {Tenancy::kHost, warps, 160 << 10, least_bytes};
+  return {Tenancy::kHost, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
+}
+
+// Blocks that come in waves are small enough to even out, and large enough to repay their start.
+int blocks_in_waves(const Card &card, const Packed &weights, Workload work, int input_tiles) {
+  int block_kilobytes = work.route_tiles     ? (work.tokens <= 16 ? 1024 : 512)
+                        : weights.is_dense() ? 384
+                                             : 512;
+  int tiles = std::bit_floor(std::clamp((block_kilobytes << 10) / weights.tile_bytes, 1U, 32U));
+  int wave = 2 * card.multiprocessors;
+  int blocks = MAX(wave, DIVIDE_UP(weights.tiles, tiles) * input_tiles);
+  return work.route_tiles ? blocks : ROUND_UP(blocks, wave);
+}
+
+ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) {
+  int tile_size = MIN(work.tokens, work.route_tiles ? work.route_tile_size : kStreamInputs);
+  auto needed_bytes = [&] {
+    return int(tile_size * stream_input_bytes(weights)) + kLeastRingBytes;
+  };
+  while (!work.route_tiles && tile_size > 1 && needed_bytes() > card.shared_bytes) tile_size /= 2;
+  int input_tiles = work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tile_size);
+  Tenancy tenancy = choose_tenancy(card, weights, work, input_tiles, needed_bytes());
+  bool waves = tenancy.kind == Tenancy::kWaves;
+  int blocks = waves ? blocks_in_waves(card, weights, work, input_tiles) : card.multiprocessors;
+  blocks = std::clamp(blocks, input_tiles, weights.tiles * input_tiles);
+
+  int block_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
+  ProductPlan plan = deal_tiles(weights, tile_size, block_tiles, tenancy.warps, tenancy.room_bytes);
+  deal_blocks(plan, blocks, input_tiles);
+  Rings &rings = plan.layout.rings;
+  rings.read_once = work.route_tiles || input_tiles == 1;
+  plan.layout.early_bytes = waves || work.starts_late ? rings.slot_bytes : rings.ring_bytes;
+  plan.shape.shared_bytes = MAX(plan.shape.shared_bytes, tenancy.least_bytes);
+  if (tenancy.kind == Tenancy::kHost)
+    plan.spare_bytes = card.pair_bytes() - plan.shape.shared_bytes;
+  return plan;
+}
+
+int tiled_items(const Card &card, const Packed &weights, int tokens) {
+  return DIVIDE_UP(weights.tiles, kItemTiles) * DIVIDE_UP(tokens, tiled_inputs(card.hopper));
+}
+
+ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, int terms) {
+  int input_tiles =
+      work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tiled_inputs(card.hopper));
+  int items = DIVIDE_UP(weights.tiles, kItemTiles) * input_tiles * terms;
+  ProductPlan plan = {Method::kTiled,
+                      {dim3(MIN(items, card.multiprocessors)), kTiledThreads},
+                      {.tile_size = tiled_inputs(card.hopper), .input_tiles = input_tiles}};
+  split_columns(plan.layout, weights, terms);
+  size_t input_bytes = size_t(work.tokens) * weights.columns * sizeof(bf16);
+  plan.layout.rows_first =
+      work.route_tiles || size_t{weights.tile_bytes} * weights.tiles <= input_bytes;
+
+  // The inputs' ring takes what the weights' leave at a depth of two.
+  uint32_t slot = slot_bytes(weights, kTilePair);
+  int input_slot_bytes =
+      tiled_inputs(card.hopper) * kUnitColumns * sizeof(bf16) + 2 * sizeof(Barrier);
+  int spare_bytes = card.shared_bytes - 2 * kTiledWarps * slot;
+  plan.layout.input_slots = MAX(2, spare_bytes / input_slot_bytes);
+  plan.shape.shared_bytes = plan.layout.input_slots * input_slot_bytes;
+  add_rings(plan, kTiledWarps, slot, kDepthLimit, card.shared_bytes);
+  plan.layout.rings.read_once = input_tiles == 1;
+  return plan;
+}
+
+// The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the
+// rest.
+Method choose_method(const Card &card, const Packed &weights, Workload work) {
+  constexpr size_t kPassedUnitLimit = 90000;
+  size_t units = size_t(weights.tiles) * weights.units * (weights.is_dense() ? 4 : 1);
+  bool few = work.route_tiles
+                 ? work.route_tile_size <= kStreamInputs
+                 : work.tokens <= kStreamInputs ||
+                       units * DIVIDE_UP(work.tokens, kStreamInputs) <= kPassedUnitLimit;
+  if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
+  return weights.is_dense() && !work.route_tiles ? Method::kBlas : Method::kTiled;
+}
+
+}  // namespace
+
+// An expert with more routes than a tile holds is read again for each further tile, from L2.
+Workload routed_workload(const Card &card, int tokens, const router_block &router) {
+  constexpr int kFewMeanRoutes = 7;
+  int experts = router.scores->rows;
+  int routes = tokens * router.top_k;
+  bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
+  int size = few ? kStreamInputs : tiled_inputs(card.hopper);
+  int held = router.held.count ? router.held.count : experts;
+  return {tokens, tokens == 1 ? routes : MIN(routes, routes / size + held), size};
+}
+
+int plan_terms(const Card &card, const placed_matrix &weights, Workload work) {
+  const Segment &last = weights.segments.back();
+  if (work.route_tiles || (last.first_row + last.weights.rows) % 4) return 1;
+  int items = 0;
+  for (const Segment &segment : weights.segments) {
+    if (choose_method(card, segment.weights, work) != Method::kTiled) return 1;
+    items += tiled_items(card, segment.weights, work.tokens);
+  }
+  int stages = weights.segments[0].weights.stages();
+  int most = std::clamp(card.multiprocessors / items, 1, MIN(stages, kTermLimit));
+  return DIVIDE_UP(stages, DIVIDE_UP(stages, most));
+}
+
+size_t term_sums_limit(const Card &card) {
+  return size_t(card.multiprocessors) * kItemTiles * kTileRows * tiled_inputs(card.hopper);
+}
+
+std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
+                                      int terms) {
+  std::vector<ProductPlan> plans;
+  for (const Segment &segment : weights.segments) {
+    Method method = choose_method(card, segment.weights, work);
+    plans.push_back(method == Method::kStream  ? plan_stream(card, segment.weights, work)
+                    : method == Method::kTiled ? plan_tiled(card, segment.weights, work, terms)
+                                               : ProductPlan{Method::kBlas});
+    work.host_spare_bytes = plans.back().spare_bytes;
+  }
+  return plans;
+}
+
+ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
+  ProductLayout whole = plan_stream(card, weights, {tokens}).layout;
+  ProductPlan plan =
+      lay_out_stream(weights, whole.tile_size, 2, 1, whole.splits, card.shared_bytes);
+  deal_blocks(plan, card.multiprocessors * whole.input_tiles, whole.input_tiles);
+  return plan;
+}

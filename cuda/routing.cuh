@@ -1,0 +1,33 @@
+// The lists by which products find their inputs and their rows.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <stdint.h>
+
+// Up to a tile's worth of the routes that go to one expert: route_list[first, first + count).
+struct alignas(16) RouteTile {
+  int32_t expert;
+  int32_t first;
+  int32_t count;
+  int32_t used_tiles;  // in the first tile: all after so many are empty
+};
+
+// The latest route operation, sorted by expert. A route is a token's index * top_k + its rank.
+struct Routing {
+  int32_t *route_list;
+  RouteTile *tiles;
+  int tile_count;
+  int tile_size;
+  bool settled;  // a kernel that starts now finds the lists complete, even before its wait
+};
+
+// Some rows of a matrix, in any order, whose number is known only on the GPU.
+struct RowList {
+  const int32_t *rows;
+  const int32_t *count;
+
+  // Past the end it is the last again. Without a list, it is `i`.
+  __device__ int row_at(int i) const {
+    return rows ? __ldcg(rows + min(i, __ldcg(count) - 1)) : i;
+  }
+};
