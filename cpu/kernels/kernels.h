@@ -43,8 +43,8 @@ typedef struct {
   const char *name;
   int panel_rows;
 
-  // out[column - first][row] = the weights before their row scales. `first` starts a block, and
-  // `out` has room for whole blocks.
+  // out[column - first][row] = the weights before their row scales. The columns start a block and
+  // lie in one super-group, and `out` has room for whole blocks.
   void (*widen)(const panel *weights, int first, int count, float *out);
 
   // sums[i][row] = the product of the panel and inputs[i].

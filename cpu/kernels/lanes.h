@@ -3,24 +3,25 @@
 
 #include "cpu/kernels/kernels.h"
 
-// A tile's sums, PANEL_VECTORS for each of TILE_INPUTS, must fit in registers.
+// A tile's TILE_SUMS vectors must fit in registers. With one input a panel has a single sum for
+// each of its PANEL_VECTORS, and there must be enough of those to hide the latency of an addition.
 #if defined(__AVX512F__)
 #include <immintrin.h>
 #define FOR_LEVEL(name) name##_avx512
 #define LEVEL_NAME "AVX-512"
-enum { LANES = 16, TILE_INPUTS = 8 };
+enum { LANES = 16, PANEL_VECTORS = 2, TILE_SUMS = 16 };
 #elif defined(__AVX2__)
 #include <immintrin.h>
 #define FOR_LEVEL(name) name##_avx2
 #define LEVEL_NAME "AVX2"
-enum { LANES = 8, TILE_INPUTS = 6 };
+enum { LANES = 8, PANEL_VECTORS = 4, TILE_SUMS = 12 };
 #else
 #define FOR_LEVEL(name) name##_baseline
 #define LEVEL_NAME "SSE2"
-enum { LANES = 4, TILE_INPUTS = 4 };
+enum { LANES = 4, PANEL_VECTORS = 2, TILE_SUMS = 8 };
 #endif
 
-enum { PANEL_VECTORS = 2, PANEL_ROWS = PANEL_VECTORS * LANES, CACHE_LINE_WORDS = 16 };
+enum { PANEL_ROWS = PANEL_VECTORS * LANES, CACHE_LINE_WORDS = 16 };
 
 #define VECTOR __attribute__((vector_size(4 * LANES), aligned(4), may_alias))
 typedef float floats VECTOR;

@@ -27,15 +27,20 @@ INLINE floats widen_float(words field, int exponent_bits, int mantissa_bits,
   return (floats)((words)value | (field >> sign_at << 31));
 }
 
-INLINE floats widen_e2m1(words field) {
+INLINE floats widen_e2m1(words fields, int place) {
 #if defined(__AVX512F__)
   floats table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
-  return __builtin_shuffle(table, field);
+  return __builtin_shuffle(table, fields >> 4 * place);
 #elif defined(__AVX2__)
-  floats table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
-  return (floats)((words)__builtin_shuffle(table, field) | (field >> 3 << 31));
+  // Shuffles of bytes are the fast ones. The first, which every second place shares, looks up
+  // twice each number. The other moves this place's to the top of its lane.
+  __m128i doubled = _mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  words codes = fields >> place % 2 * 4 & 0x0f0f0f0f;
+  __m256i bytes = _mm256_shuffle_epi8(_mm256_set_m128i(doubled, doubled), (__m256i)codes);
+  words to_top = ((words){0, 4, 8, 12, 0, 4, 8, 12} + place / 2) << 24 | 0x808080;
+  return to_floats((words)_mm256_shuffle_epi8(bytes, (__m256i)to_top)) * 0x1p-25F;
 #else
-  return widen_float(field, 2, 1, 8);
+  return widen_float(fields >> 4 * place, 2, 1, 8);
 #endif
 }
 
@@ -57,29 +62,37 @@ INLINE floats widen_e8m0(words field) {
                 choose(exponent == 0xff, splat(NAN), (floats)(exponent << 23)));
 }
 
-// Number `index` of each row. `bits` is the width of an unsigned one.
-INLINE floats number_at(const uint32_t *stream, size_t index, number_type type, int bits) {
+// The number at one `place` of those that lie side by side in `fields`, each `bits` wide.
+INLINE floats number_in(words fields, int place, number_type type, int bits) {
+  words field = fields >> place * bits;
   switch (type) {
     case NUMBER_UNSIGNED:
-      return to_floats(field_at(stream, index, bits) & ((1U << bits) - 1));
+      return to_floats(field & ((1U << bits) - 1));
     case NUMBER_INT8:
-      return to_floats((words)((integers)(field_at(stream, index, 8) << 24) >> 24));
+      return to_floats((words)((integers)(field << 24) >> 24));
     case NUMBER_E2M1:
-      return widen_e2m1(field_at(stream, index, 4));
+      return widen_e2m1(fields, place);
     case NUMBER_E4M3:
-      return widen_float(field_at(stream, index, 8), 4, 3, 0x7f);
+      return widen_float(field, 4, 3, 0x7f);
     case NUMBER_E5M2:
-      return widen_float(field_at(stream, index, 8), 5, 2, 0x7c);
+      return widen_float(field, 5, 2, 0x7c);
     case NUMBER_E8M0:
-      return widen_e8m0(field_at(stream, index, 8));
+      return widen_e8m0(field);
     case NUMBER_BF16:
-      return (floats)(field_at(stream, index, 16) << 16);
+      return (floats)(field << 16);
     case NUMBER_F16:
-      return widen_f16(field_at(stream, index, 16));
+      return widen_f16(field);
     case NUMBER_F32:
-      return (floats)field_at(stream, index, 32);
+      return (floats)field;
     case NUMBER_NONE:
       break;
   }
   return splat(1);
+}
+
+// Number `index` of each row of a plane other than the codes'. Without a type it is 1.
+INLINE floats number_at(const uint32_t *stream, size_t index, number_type type) {
+  if (type == NUMBER_NONE) return splat(1);
+  int bits = type == NUMBER_F32 ? 32 : type == NUMBER_F16 || type == NUMBER_BF16 ? 16 : 8;
+  return number_in(field_at(stream, index, bits), 0, type, bits);
 }

@@ -3,7 +3,10 @@
 //     sums[i] += sum over k < depth of columns[k] * inputs[i][first + k * stride]
 #pragma once
 
+#include "base/numbers.h"
 #include "cpu/kernels/lanes.h"
+
+enum { TILE_INPUT_LIMIT = 8 };  // each takes a general register
 
 // One value for each row of a panel.
 typedef floats panel_column[PANEL_VECTORS];
@@ -18,14 +21,14 @@ typedef struct {
 
 INLINE void accumulate_tile(tile_terms terms, const float *const *inputs, int count,
                             panel_column *sums) {
-  panel_column held[TILE_INPUTS];
+  panel_column held[TILE_INPUT_LIMIT];
   UNROLLED for (int i = 0; i < count; i++) {
     UNROLLED for (int v = 0; v < terms.vectors; v++) held[i][v] = sums[i][v];
   }
   for (ptrdiff_t k = 0; k < terms.depth; k++) {
-    UNROLLED for (int i = 0; i < count; i++) {
-      floats input = splat(inputs[i][terms.first + k * terms.stride]);
-      UNROLLED for (int v = 0; v < terms.vectors; v++) {
+    UNROLLED for (int v = 0; v < terms.vectors; v++) {
+      UNROLLED for (int i = 0; i < count; i++) {
+        floats input = splat(inputs[i][terms.first + k * terms.stride]);
         held[i][v] = multiply_add(terms.columns[k][v], input, held[i][v]);
       }
     }
@@ -37,12 +40,10 @@ INLINE void accumulate_tile(tile_terms terms, const float *const *inputs, int co
 
 INLINE void accumulate(tile_terms terms, const float *const *inputs, int count,
                        panel_column *sums) {
-  int i = 0;
-  for (; i + TILE_INPUTS <= count; i += TILE_INPUTS) {
-    accumulate_tile(terms, inputs + i, TILE_INPUTS, sums + i);
-  }
+  int i = 0, most = MIN(TILE_SUMS / terms.vectors, TILE_INPUT_LIMIT);
+  for (; i + most <= count; i += most) accumulate_tile(terms, inputs + i, most, sums + i);
   UNROLLED for (int size = 4; size > 0; size /= 2) {
-    if (i + size > count) continue;
+    if (size >= most || i + size > count) continue;
     accumulate_tile(terms, inputs + i, size, sums + i);
     i += size;
   }

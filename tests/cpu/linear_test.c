@@ -81,11 +81,24 @@ static void check_on_every_level(void (*check)(backend *, const matrix_recipe *,
   }
 }
 
-// 592 columns span three chunks, and end in a short group.
+// 592 columns span several chunks, and end in a short group.
 TEST(multiplies_by_every_encoding) {
   for (int i = 0; i < SAMPLE_ENCODING_COUNT; i++) {
     matrix_recipe recipe = {.columns = 592, .parts = {{37, SAMPLE_ENCODINGS[i]}}};
     check_on_every_level(check_product, recipe, 3);
+  }
+}
+
+// Groups that cross the edges of chunks, and zeros whose product with the scale is rounded.
+TEST(multiplies_by_uncommon_groups) {
+  const encoding schemes[] = {
+      {NUMBER_UNSIGNED, 7, NUMBER_F32, 48, .has_zeros = true},
+      {NUMBER_UNSIGNED, 8, NUMBER_BF16, 400, .has_zeros = true, .has_offsets = true},
+      {NUMBER_E2M1, 4, NUMBER_F16, 80, .has_offsets = true},
+  };
+  for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+    matrix_recipe recipe = {.columns = 848, .parts = {{37, schemes[i]}}};
+    check_on_every_level(check_product, recipe, 20);
   }
 }
 
@@ -167,6 +180,7 @@ TEST(reports_weights_that_it_cannot_place) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(multiplies_by_every_encoding),
+      cmocka_unit_test(multiplies_by_uncommon_groups),
       cmocka_unit_test(takes_any_width_and_any_number_of_tokens),
       cmocka_unit_test(joins_parts_of_unlike_encodings_and_orders),
       cmocka_unit_test(routes_tokens_through_banks_with_every_gate),
