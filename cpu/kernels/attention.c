@@ -80,6 +80,8 @@ static void attend_pages(softmax *state, const query_group *group) {
     const float *keys = read_page(group, first, widened) + first % PAGE_TOKENS * size;
     if (group->count <= LANES) {
       attend_page(state, 1, keys, first, count);
+    } else if (group->count <= 2 * LANES) {
+      attend_page(state, 2, keys, first, count);
     } else {
       attend_page(state, PANEL_VECTORS, keys, first, count);
     }
