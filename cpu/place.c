@@ -9,40 +9,28 @@
 
 enum { PANELS_PER_READ = 8, SYSTEM_PAGE_BYTES = 4096 };
 
-// A part's panels lie one after another, member by member of the bank.
+// In each plane a part's panels lie one after another, member by member of the bank. So what a
+// product needs next always lies a little further on.
 typedef struct {
-  int panel_count;                   // of one member
-  size_t plane_at[PLANE_COUNT + 1];  // in a panel, in words; the last is the panel's size
-  uint32_t *words;
+  int panel_count;                  // of one member
+  size_t panel_words[PLANE_COUNT];  // 0: no such plane
+  uint32_t *planes[PLANE_COUNT];
 } placed_part;
 
 struct placed_matrix {
   placed_part parts[MATRIX_PART_LIMIT];
 };
 
-static placed_part lay_out(const matrix *weights, const matrix_part *part, int panel_rows) {
-  placed_part layout = {.panel_count = DIVIDE_UP(part->rows, panel_rows)};
-  for (plane which = 0; which < PLANE_COUNT; which++) {
-    size_t row_bytes =
-        encoding_plane_bytes(&part->encoding, which, ROUND_UP(weights->columns, BLOCK_COLUMNS));
-    layout.plane_at[which + 1] =
-        layout.plane_at[which] + DIVIDE_UP(row_bytes, sizeof(uint32_t)) * panel_rows;
-  }
-  return layout;
-}
-
-// The words of a part that lie before one of its panels.
-static size_t words_before(const placed_part *placed, int member, int index) {
-  return ((size_t)member * placed->panel_count + index) * placed->plane_at[PLANE_COUNT];
+static uint32_t *panel_plane(const placed_part *placed, plane which, int member, int index) {
+  if (!placed->panel_words[which]) return NULL;
+  return placed->planes[which] +
+         ((size_t)member * placed->panel_count + index) * placed->panel_words[which];
 }
 
 panel placed_panel(const matrix *weights, int member, int part, int index) {
-  const placed_part *placed = &weights->placed->parts[part];
-  const uint32_t *words = placed->words + words_before(placed, member, index);
   panel result = {.scheme = &weights->parts[part].encoding, .columns = weights->columns};
   for (plane which = 0; which < PLANE_COUNT; which++) {
-    bool present = placed->plane_at[which + 1] > placed->plane_at[which];
-    result.words[which] = present ? words + placed->plane_at[which] : NULL;
+    result.words[which] = panel_plane(&weights->placed->parts[part], which, member, index);
   }
   return result;
 }
@@ -64,15 +52,15 @@ static void scatter_row(const uint8_t *row, size_t size_bytes, int panel_rows, u
   if (size_bytes) memcpy(to, row, size_bytes);
 }
 
-static void transpose(const loading *job, planes rows, int row_count, uint32_t *panels) {
-  const placed_part *placed = job->placed;
-  memset(panels, 0,
-         words_before(placed, 0, DIVIDE_UP(row_count, job->panel_rows)) * sizeof *panels);
+static void transpose(const loading *job, planes rows, int row_count, int member, int first_panel) {
   for (plane which = 0; which < PLANE_COUNT; which++) {
+    uint32_t *panels = panel_plane(job->placed, which, member, first_panel);
+    if (!panels) continue;
+    size_t panel_words = job->placed->panel_words[which];
     size_t row_bytes = encoding_plane_bytes(&job->part->encoding, which, job->weights->columns);
-    for (int row = 0; row_bytes && row < row_count; row++) {
-      uint32_t *to = panels + words_before(placed, 0, row / job->panel_rows) +
-                     placed->plane_at[which] + row % job->panel_rows;
+    memset(panels, 0, DIVIDE_UP(row_count, job->panel_rows) * panel_words * sizeof *panels);
+    for (int row = 0; row < row_count; row++) {
+      uint32_t *to = panels + row / job->panel_rows * panel_words + row % job->panel_rows;
       scatter_row(rows.bytes[which] + row * row_bytes, row_bytes, job->panel_rows, to);
     }
   }
@@ -90,8 +78,7 @@ static void load_panels(const void *context, int item) {
   planes rows = encoding_lay_out(&part->encoding, columns, row_count, buffer);
   status result = part->read(part, member, first_row, row_count, rows);
   if (result.code == STATUS_OK) {
-    transpose(job, rows, row_count,
-              job->placed->words + words_before(job->placed, member, first_panel));
+    transpose(job, rows, row_count, member, first_panel);
   } else if (!atomic_exchange(job->failed, true)) {
     *job->first_failure = result;
   }
@@ -104,14 +91,28 @@ static void prefer_huge_pages(void *memory, size_t size_bytes) {
   madvise((uint8_t *)memory - lead, size_bytes + lead, MADV_HUGEPAGE);
 }
 
+static status lay_out(backend *device, const matrix *weights, const matrix_part *part,
+                      placed_part *out) {
+  int panel_rows = cpu_of(device)->kernels->panel_rows;
+  *out = (placed_part){.panel_count = DIVIDE_UP(part->rows, panel_rows)};
+  size_t starts[PLANE_COUNT + 1] = {0};
+  for (plane which = 0; which < PLANE_COUNT; which++) {
+    size_t row_bytes =
+        encoding_plane_bytes(&part->encoding, which, ROUND_UP(weights->columns, BLOCK_COLUMNS));
+    out->panel_words[which] = DIVIDE_UP(row_bytes, sizeof(uint32_t)) * panel_rows;
+    starts[which + 1] = starts[which] + out->panel_words[which] * out->panel_count * weights->bank;
+  }
+  uint32_t *words;
+  TRY(device->allocate(device, starts[PLANE_COUNT] * sizeof *words, (void **)&words));
+  prefer_huge_pages(words, starts[PLANE_COUNT] * sizeof *words);
+  for (plane which = 0; which < PLANE_COUNT; which++) out->planes[which] = words + starts[which];
+  return ok();
+}
+
 static status place_part(backend *device, const matrix *weights, const matrix_part *part,
                          placed_part *placed) {
+  TRY(lay_out(device, weights, part, placed));
   int panel_rows = cpu_of(device)->kernels->panel_rows;
-  *placed = lay_out(weights, part, panel_rows);
-  size_t size_bytes = words_before(placed, weights->bank, 0) * sizeof(uint32_t);
-  TRY(device->allocate(device, size_bytes, (void **)&placed->words));
-  prefer_huge_pages(placed->words, size_bytes);
-
   atomic_bool failed = false;
   status result = ok();
   int reads = DIVIDE_UP(placed->panel_count, PANELS_PER_READ);

@@ -5,11 +5,15 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 
 // Long enough to bridge the gap between two operations of a step.
 static const double SPIN_SECONDS = 50e-6;
 
+enum { SHARES_PER_THREAD = 2 };
+
 struct team {
+  int size;  // the threads that were asked for
   int helper_count;
   pthread_t *helpers;
   pthread_mutex_t mutex;
@@ -48,10 +52,14 @@ static void announce(team *self, pthread_cond_t *event) {
   pthread_mutex_unlock(&self->mutex);
 }
 
+// Neighbouring items read neighbouring memory, so a thread claims a run of them. Runs shrink with
+// what is left, so that the threads end together.
 static void take_items(team *self) {
-  for (int left; (left = self->unclaimed--) > 0;) {
-    self->task(self->context, self->count - left);
-    if (--self->unfinished == 0) announce(self, &self->finished);
+  for (int left; (left = self->unclaimed) > 0;) {
+    int share = DIVIDE_UP(left, SHARES_PER_THREAD * self->size);
+    if (!atomic_compare_exchange_weak(&self->unclaimed, &left, left - share)) continue;
+    for (int i = 0; i < share; i++) self->task(self->context, self->count - left + i);
+    if (atomic_fetch_sub(&self->unfinished, share) == share) announce(self, &self->finished);
   }
 }
 
@@ -66,6 +74,7 @@ static void *help(void *context) {
 
 team *team_create(int threads) {
   team *self = NEW(team);
+  self->size = threads;
   pthread_mutex_init(&self->mutex, NULL);
   pthread_cond_init(&self->started, NULL);
   pthread_cond_init(&self->finished, NULL);
