@@ -71,7 +71,7 @@ void pace_learn(pace *self, const step_work *work, double seconds) {
 }
 
 prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens) {
-  prompt_budget budget = {step_tokens - (int)streams->amounts[WORK_STREAMS], INFINITY};
+  prompt_budget budget = {step_tokens - (int)streams->amounts[WORK_STREAMS], INFINITY, PAGE_TOKENS};
   if (!streams->amounts[WORK_STREAMS] || !self->gap_seconds) return budget;
   double taken = dot(self->prices, streams->amounts);
   budget.seconds =
@@ -90,6 +90,8 @@ int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted
     count = (count - 1) / PAGE_TOKENS * PAGE_TOKENS;
   }
   budget->seconds -= chunk_seconds(self, position, count);
-  budget->tokens = count == wanted && budget->seconds > 0 ? budget->tokens - count : 0;
+  budget->owed_tokens = MAX(budget->owed_tokens - count, 0);
+  budget->tokens = count == wanted ? budget->tokens - count : 0;
+  if (budget->seconds <= 0) budget->tokens = MIN(budget->tokens, budget->owed_tokens);
   return count;
 }

@@ -37,9 +37,10 @@ void pace_learn(pace *self, const step_work *work, double seconds);
 typedef struct {
   int tokens;
   double seconds;
+  int owed_tokens;  // that prompts still get once the seconds are spent
 } prompt_budget;
 
-// However slow its streams are, a step has time for some of a prompt.
+// However slow its streams are, a step has time for a page of prompts' tokens.
 prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens);
 
 // Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. That

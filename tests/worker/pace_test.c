@@ -155,6 +155,20 @@ TEST(a_prompt_gets_a_share_of_steps_that_streams_alone_make_too_long) {
   assert_true(seconds_to_first_token(add(1, LONG, 1)) < 4 * prompt_seconds(0, LONG));
 }
 
+// On a device so slow that reading the weights takes longer than the gap.
+TEST(short_prompts_share_the_page_of_tokens_that_any_step_has_room_for) {
+  enum { LENGTH = 4, PROMPTS = 80 };
+  static const gpu slow = {0.1, 1e-2, 7700, 30e-9, 0};
+  begin(&slow, 1);
+  start_streams(1, 128);
+  seconds_to_first_token(add(1, 1024, 1));
+  int steps_before = world.submitted;
+  for (int32_t token = 2; token < 2 + PROMPTS; token++) add(token, LENGTH, 1);
+  seconds_to_first_token(&world.clients[world.client_count - 1]);
+  int least = LENGTH * PROMPTS / PAGE_TOKENS;
+  assert_int_in_range(world.submitted - steps_before, least, least + DEPTH);
+}
+
 TEST(without_streams_a_prompt_fills_whole_steps) {
   begin(&GPUS[2], 1);
   seconds_to_first_token(add(1, 4 * LONG, 1));
@@ -180,6 +194,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_long_prompt_neither_holds_up_streams_nor_starves),
       cmocka_unit_test(a_prompt_gets_a_share_of_steps_that_streams_alone_make_too_long),
+      cmocka_unit_test(short_prompts_share_the_page_of_tokens_that_any_step_has_room_for),
       cmocka_unit_test(without_streams_a_prompt_fills_whole_steps),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };
