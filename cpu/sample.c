@@ -25,10 +25,13 @@ typedef struct {
   float score;  // (logit - the best logit) / temperature, so at most 0
 } candidate;
 
+typedef ARRAY(candidate) candidates;  // in the order of their tokens
+
 typedef struct {
-  candidate *items;  // in the order of their tokens
-  int count;
-} candidates;
+  peaked_row logits;
+  float highest;
+  float temperature;
+} scored_row;
 
 static float highest_of(const float *values, int count) {
   float highest = -INFINITY;
@@ -65,11 +68,33 @@ static int best_token(peaked_row row) {
   return first + first_equal(row.values + first, chunk_size(row, chunk), highest);
 }
 
-static candidates gather(const float *scores, int count, float least) {
-  candidates kept = {NEW_ARRAY(candidate, count), 0};
-  for (int i = 0; i < count; i++) {
-    kept.items[kept.count] = (candidate){i, scores[i]};
-    kept.count += scores[i] >= least;
+// Measured from the best, so that no temperature makes a score overflow upward.
+static float score_of(const scored_row *row, float logit) {
+  float gap = logit - row->highest;
+  return (logit == row->highest ? 0 : gap) / row->temperature;
+}
+
+// Returns the chunk's size.
+static int score_chunk(scored_row row, int chunk, float *scores) {
+  const float *logits = row.logits.values + chunk * CHUNK_TOKENS;
+  int count = chunk_size(row.logits, chunk);
+#pragma omp simd
+  for (int i = 0; i < count; i++) scores[i] = score_of(&row, logits[i]);
+  return count;
+}
+
+// The tokens whose scores reach `least`.
+static candidates gather(scored_row row, float least) {
+  candidates kept = {0};
+  for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
+    if (score_of(&row, row.logits.peaks[chunk]) < least) continue;
+    float scores[CHUNK_TOKENS];
+    int count = score_chunk(row, chunk, scores);
+    ARRAY_RESERVE(&kept, count);
+    for (int i = 0; i < count; i++) {
+      kept.items[kept.count] = (candidate){chunk * CHUNK_TOKENS + i, scores[i]};
+      kept.count += scores[i] >= least;
+    }
   }
   return kept;
 }
@@ -91,8 +116,8 @@ static double likelihood(candidate item) {
 }
 
 static void drop_deeper(candidates *kept, int shift, uint32_t last) {
-  int count = 0;
-  for (int i = 0; i < kept->count; i++) {
+  size_t count = 0;
+  for (size_t i = 0; i < kept->count; i++) {
     candidate item = kept->items[i];
     kept->items[count] = item;
     count += depth_of(item) >> shift <= last;
@@ -108,7 +133,7 @@ static void keep_best(candidates *kept, double (*weight)(candidate), double goal
   for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
     double weights[DIGITS] = {0};
     last <<= DIGIT_BITS;
-    for (int i = 0; i < kept->count; i++) {
+    for (size_t i = 0; i < kept->count; i++) {
       uint32_t digit = (depth_of(kept->items[i]) >> shift) - last;
       if (digit < DIGITS) weights[digit] += weight(kept->items[i]);
     }
@@ -119,42 +144,46 @@ static void keep_best(candidates *kept, double (*weight)(candidate), double goal
   }
 }
 
-// A score that at least k tokens reach: the kth highest peak.
-static float top_k_floor(float *scores, int count, int k) {
-  peaked_row row = with_peaks(scores, count);
-  candidates peaks = gather(row.peaks, row.chunk_count, -INFINITY);
+// A score that at least k tokens reach: that of the kth highest peak.
+static float top_k_floor(scored_row row, int k) {
+  if (k > row.logits.chunk_count) return -INFINITY;
+  candidates peaks = {0};
+  for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
+    ARRAY_PUSH(&peaks, (candidate){chunk, score_of(&row, row.logits.peaks[chunk])});
+  }
   keep_best(&peaks, count_one, k);
-  float least = peaks.count < k ? -INFINITY : 0;
-  for (int i = 0; i < peaks.count; i++) least = fminf(least, peaks.items[i].score);
+  float least = 0;
+  for (size_t i = 0; i < peaks.count; i++) least = fminf(least, peaks.items[i].score);
   free(peaks.items);
-  free(row.peaks);
   return least;
 }
 
-static candidates keep_top_k(float *scores, int count, const sampling *rules) {
-  candidates kept = gather(scores, count, top_k_floor(scores, count, rules->top_k));
+static candidates keep_top_k(scored_row row, const sampling *rules) {
+  candidates kept = gather(row, top_k_floor(row, rules->top_k));
   keep_best(&kept, count_one, rules->top_k);
   if (rules->top_p == 1) return kept;
   double total = 0;
-  for (int i = 0; i < kept.count; i++) total += likelihood(kept.items[i]);
+  for (size_t i = 0; i < kept.count; i++) total += likelihood(kept.items[i]);
   keep_best(&kept, likelihood, rules->top_p * total);
   return kept;
 }
 
 // Tokens under the floor hold less, all together, than half of what top-p leaves out.
-static candidates keep_top_p(const sampler *job, const float *scores, float top_p) {
-  int count = job->op->vocabulary;
-  double total = job->kernels->sum_exponentials(scores, count, 0);
-  candidates kept = gather(scores, count, (float)log((1 - top_p) * total / 2 / count));
+static candidates keep_top_p(const sampler *job, scored_row row, float top_p) {
+  double total = 0;
+  for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
+    float scores[CHUNK_TOKENS];
+    total += job->kernels->sum_exponentials(scores, score_chunk(row, chunk, scores), 0);
+  }
+  candidates kept = gather(row, (float)log((1 - top_p) * total / 2 / row.logits.count));
   keep_best(&kept, likelihood, top_p * total);
   return kept;
 }
 
-static candidates keep_likely(const sampler *job, float *scores, const sampling *rules) {
-  int count = job->op->vocabulary;
-  if (uses_top_k(rules, count)) return keep_top_k(scores, count, rules);
-  if (rules->top_p < 1) return keep_top_p(job, scores, rules->top_p);
-  return gather(scores, count, logf(rules->min_p));
+static candidates keep_likely(const sampler *job, scored_row row, const sampling *rules) {
+  if (uses_top_k(rules, row.logits.count)) return keep_top_k(row, rules);
+  if (rules->top_p < 1) return keep_top_p(job, row, rules->top_p);
+  return gather(row, logf(rules->min_p));
 }
 
 // At least `gumbel_noise(bits)`, without its logarithms.
@@ -180,18 +209,9 @@ static int32_t draw(const sampler *job, peaked_row logits, const batch_output *o
   float highest = logits.values[best], temperature = output->sampling.temperature;
   if (highest == -INFINITY) return TOKEN_FAILED;
   if (temperature == 0) return best;
-
-  // Scores are measured from the best, so that no temperature makes one overflow upward.
-  float *scores = NEW_ARRAY(float, logits.count);
-#pragma omp simd
-  for (int i = 0; i < logits.count; i++) {
-    float gap = logits.values[i] - highest;
-    scores[i] = (logits.values[i] == highest ? 0 : gap) / temperature;
-  }
-  candidates kept = keep_likely(job, scores, &output->sampling);
+  candidates kept = keep_likely(job, (scored_row){logits, highest, temperature}, &output->sampling);
   int32_t token = race(kept, output);
   free(kept.items);
-  free(scores);
   return token;
 }
 

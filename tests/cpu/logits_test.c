@@ -1,13 +1,13 @@
-// Log-probabilities against their definition in double precision, on every instruction set. Rows
-// are of every length around a vector's, and short enough that each logit shows in the result.
+// Log-probabilities and draws against their definitions in double precision.
 #include <math.h>
 
 #include "base/memory.h"
 #include "cpu/cpu.h"
+#include "model/formulas.h"
 #include "tests/backend/sampling_oracle.h"
 #include "tests/support/check.h"
 
-enum { LONGEST = 40 };
+enum { LONGEST = 40, VOCABULARY = 1300 };
 
 static step_output score(backend *device, const float *sums, int count, float cap, int target) {
   float row[LONGEST + 1];
@@ -51,6 +51,7 @@ static void check_faults(backend *device, int count, float cap) {
   }
 }
 
+// Rows are of every length around a vector's, and short enough that each logit shows.
 static void check_on_every_level(void (*check)(backend *, int count, float cap)) {
   for (cpu_level level = CPU_BASELINE; level <= cpu_best_level(); level++) {
     backend *device = cpu_backend_create_with(level, 1);
@@ -70,10 +71,45 @@ TEST(a_sum_that_is_not_finite_fails_in_any_place) {
   check_on_every_level(check_faults);
 }
 
+static int exact_draw(const float *logits, const sampling *rules) {
+  static const uint32_t no_tallies[VOCABULARY];
+  token_chance *chances = exact_chances(logits, no_tallies, VOCABULARY, rules);
+  int best = -1;
+  double highest = -INFINITY;
+  for (const token_chance *each = chances; each < chances + VOCABULARY; each++) {
+    double tail = (noise_bits(rules->seed, 0, each->token) + 0.5) * 0x1p-32;
+    double noisy = log(each->share) - log(-log1p(-tail));
+    if (noisy > highest) highest = noisy, best = each->token;
+  }
+  free(chances);
+  return best;
+}
+
+// The filters skip chunks of a row by their highest logits. Rows range from flat to peaked.
+TEST(a_draw_is_the_noisiest_of_the_tokens_that_the_filters_keep) {
+  backend *device = cpu_backend_create();
+  for (uint64_t round = 0, seed = 1; round < 800; round++) {
+    sampling rules = {round, 1 + random_float(&seed) / 2, .top_p = 1, .repetition_penalty = 1};
+    if (round & 1) rules.top_k = 1 + random_below(&seed, 9);
+    if (round & 2) rules.top_p = 0.5F + 0.49F * random_float(&seed);
+    if (round & 4) rules.min_p = 0.5F + 0.49F * random_float(&seed);
+    float logits[VOCABULARY], spread = ldexpf(1, random_below(&seed, 6));
+    for (int i = 0; i < VOCABULARY; i++) logits[i] = spread * powf(random_float(&seed), 9);
+    int32_t expected = exact_draw(logits, &rules), kept;
+    step_output result;
+    device->sample(device, &(sample_op){1, VOCABULARY, .logit_scale = 1,
+                                        .outputs = &(batch_output){rules, .target = SAMPLE},
+                                        .sums = logits, .slots = {&kept}, .results = &result});
+    assert_int_equal(result.token, expected);
+  }
+  device->destroy(device);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(scores_each_token_with_and_without_a_cap),
       cmocka_unit_test(a_sum_that_is_not_finite_fails_in_any_place),
+      cmocka_unit_test(a_draw_is_the_noisiest_of_the_tokens_that_the_filters_keep),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
