@@ -5,6 +5,9 @@
 
 #include "rpc/address.h"
 
+// The kernel lowers it to its own limit. SOMAXCONN is only 128 in the headers of older systems.
+enum { BACKLOG = 65535 };
+
 status socket_address_parse(const char *text, socket_address *out) {
   listen_address where;
   TRY(listen_address_parse(text, &where));
@@ -24,7 +27,7 @@ status socket_listen(const char *address, int *out_socket, int *out_port) {
   int listener = socket(bound.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (listener < 0) return failure_from_errno("cannot listen on %s", address);
   if (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
-      bind(listener, &bound.any, bound.size_bytes) || listen(listener, SOMAXCONN) ||
+      bind(listener, &bound.any, bound.size_bytes) || listen(listener, BACKLOG) ||
       getsockname(listener, &bound.any, &bound.size_bytes)) {
     status result = failure_from_errno("cannot listen on %s", address);
     close(listener);

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "coordinator/http/internals.h"
-#include "rpc/address.h"
+#include "rpc/socket.h"
 
 enum { CONNECTION_LIMIT = 16384, POLL_US = 2000 };
 
@@ -31,34 +31,10 @@ static void watch_daemon(void *context) {
   event_add(self->activity, NULL);
 }
 
-static status listen_on(const char *address, int *out_socket, int *out_port) {
-  listen_address where;
-  TRY(listen_address_parse(address, &where));
-  struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
-  if (getaddrinfo(where.host, NULL, &hints, &found)) abort();
-  struct sockaddr_in6 bound = {0};  // IPv4 keeps its port in the same place
-  socklen_t size_bytes = found->ai_addrlen;
-  memcpy(&bound, found->ai_addr, size_bytes);
-  freeaddrinfo(found);
-  bound.sin6_port = htons(where.port);
-  int listener = socket(bound.sin6_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (listener < 0) return failure_from_errno("cannot listen on %s", address);
-  if (setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
-      bind(listener, (struct sockaddr *)&bound, size_bytes) || listen(listener, SOMAXCONN) ||
-      getsockname(listener, (struct sockaddr *)&bound, &size_bytes)) {
-    status result = failure_from_errno("cannot listen on %s", address);
-    close(listener);
-    return result;
-  }
-  *out_socket = listener;
-  *out_port = ntohs(bound.sin6_port);
-  return ok();
-}
-
 static status start_daemon(http_server *self) {
   TRY(tls_keys_update(&self->keys, self->options.guard));
   int listener = -1;
-  TRY(listen_on(self->options.address, &listener, &self->port));
+  TRY(socket_listen(self->options.address, &listener, &self->port));
   const tls_identity *identity = &self->keys.identity;
   struct MHD_OptionItem secure[] = {
       {MHD_OPTION_HTTPS_MEM_CERT, 0, identity->certificate},

@@ -1,9 +1,12 @@
 """The HTTP port: choices, refusals, clients that misbehave, keys and TLS."""
 
 import json
+import signal
 import socket
 import ssl
 import subprocess
+from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import openai
@@ -131,6 +134,19 @@ def test_paths_and_verbs(server):
         assert client.post(CHAT, content="{}", headers={"Origin": "null"}).status_code == 403
         named = client.get("/v1/models", headers={"X-Request-Id": "mine"})
         assert named.headers["x-request-id"] == "mine"
+
+
+def test_a_burst_of_connections_waits_for_a_busy_server(server):
+    """A connection that the queue has no room for is dropped, and tried again a second later."""
+    count = min(500, int(Path("/proc/sys/net/core/somaxconn").read_text()))
+    with ExitStack() as stack:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            *_, last = (stack.enter_context(connect(server)) for _ in range(count))
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        send_request(last, {"prompt": [2], "max_tokens": 1})
+        assert last.recv(12) == b"HTTP/1.1 200"
 
 
 def test_long_and_slow_bodies_are_refused_while_others_go_on(server):
