@@ -16,6 +16,7 @@ std::string describe_kernels(const placed_matrix &weights, Workload work) {
     std::string blocks = std::to_string(plan.shape.grid.x);
     text += text.empty() ? "" : " + ";
     text += plan.method == Method::kStream  ? "stream " + blocks
+            : plan.method == Method::kDuet  ? "duet " + blocks
             : plan.method == Method::kTiled ? "tiled " + blocks
                                             : "cuBLASLt";
   }

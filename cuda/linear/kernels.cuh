@@ -16,9 +16,13 @@ struct Kernels {
   // NULL for dense weights.
   void (*repack_terms)(RepackArguments);
   uint32_t (*term_bytes)(const Packed &);
+
+  // Where published models mix two encodings in a matrix, the first has a kernel for both.
+  void (*duet)(Duet);
+  bool is_second;
 };
 
-template <class Codec>
+template <class Codec, class Second = void>
 const Kernels *kernels_of() {
   static const Kernels kernels = [] {
     Kernels all = {stream_kernel<Codec>, tiled_kernel<Codec>, lookup_kernel<Codec>,
@@ -26,6 +30,10 @@ const Kernels *kernels_of() {
     if constexpr (!kIsDense<Codec>) {
       all.repack_terms = repack_terms_kernel<typename Codec::Terms>;
       all.term_bytes = Codec::Terms::bytes;
+    }
+    all.is_second = std::is_same_v<Codec, Second>;
+    if constexpr (!std::is_void_v<Second> && !std::is_same_v<Codec, Second>) {
+      all.duet = duet_kernel<Codec, Second>;
     }
     return all;
   }();

@@ -92,22 +92,13 @@ void prepare_input(Gpu &gpu, const linear_op &op, ProductArguments &in) {
   in.inputs_per_route = 1.0F / routes_per_input;
 }
 
-// `in` has the output's side set, and says how the product may overlap others.
-void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
-                      const ProductPlan &plan, ProductArguments in) {
+// Completes `in`, which has the output's side set, and says how the product may overlap others.
+void prepare_segment(Gpu &gpu, const linear_op &op, const Segment &segment, const ProductPlan &plan,
+                     ProductArguments &in) {
   static_cast<ProductLayout &>(in) = plan.layout;
   in.weights = segment.weights;
   prepare_input(gpu, op, in);
-  if (plan.method == Method::kBlas) {
-    return gpu.note(
-        with_context(gpu.blas->multiply(gpu, in.weights, in.input, op.rows,
-                                        static_cast<float *>(in.output), in.output_width),
-                     "%s", op.matrix->name));
-  }
-  if (plan.layout.rings.ring_bytes == 0) {
-    return gpu.note(failure(STATUS_UNIMPLEMENTED, "%s: this GPU has too little shared memory for %s",
-                            op.matrix->name, encoding_describe(&in.weights.scheme).text));
-  }
+  if (plan.method == Method::kBlas) return;
   bool even =
       (in.output_width | in.weights.rows | reinterpret_cast<uintptr_t>(in.output) / 4) % 2 == 0;
   in.store = in.gate.kind != GATE_NONE ? Store::kGated
@@ -118,9 +109,38 @@ void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
   in.settles |= in.routes_late;
   gpu.routing.settled |= in.settles;
   gpu.inputs_settled |= in.settles;
+}
+
+void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
+                      const ProductPlan &plan, ProductArguments in) {
+  prepare_segment(gpu, op, segment, plan, in);
+  if (plan.method == Method::kBlas) {
+    return gpu.note(
+        with_context(gpu.blas->multiply(gpu, in.weights, in.input, op.rows,
+                                        static_cast<float *>(in.output), in.output_width),
+                     "%s", op.matrix->name));
+  }
+  if (plan.layout.rings.ring_bytes == 0) {
+    return gpu.note(failure(STATUS_UNIMPLEMENTED,
+                            "%s: this GPU has too little shared memory for %s", op.matrix->name,
+                            encoding_describe(&in.weights.scheme).text));
+  }
   gpu.launch(plan.method == Method::kStream ? segment.kernels->stream : segment.kernels->tiled,
              plan.shape, in);
   gpu.spare_bytes = plan.spare_bytes;
+}
+
+void multiply_duet(Gpu &gpu, const linear_op &op, const std::vector<ProductPlan> &plans, Duet in) {
+  const std::vector<Segment> &segments = op.matrix->placed->segments;
+  prepare_segment(gpu, op, segments[0], plans[0], in.first);
+  prepare_segment(gpu, op, segments[1], plans[1], in.second);
+  const LaunchShape &first = plans[0].shape, &second = plans[1].shape;
+  in.first_blocks = first.grid.x;
+  gpu.launch(segments[0].kernels->duet,
+             {dim3(first.grid.x + second.grid.x), MAX(first.threads, second.threads),
+              MAX(first.shared_bytes, second.shared_bytes)},
+             in);
+  gpu.spare_bytes = MIN(plans[0].spare_bytes, plans[1].spare_bytes);
 }
 
 }  // namespace
@@ -172,7 +192,7 @@ void run_linear(Gpu &gpu, const linear_op &op) {
       terms == 1 && (!gated || (segments.size() == 1 && plans[0].method != Method::kBlas));
 
   if (op.turn != LINEAR_BESIDE) gpu.inputs_settled = false;
-  for (size_t i = 0; i < segments.size(); i++) {
+  auto arguments = [&](size_t i) {
     ProductArguments in = {};
     in.input_settled = beside && finishes;  // Scratch that products share rules an overlap out.
     in.settles = op.turn == LINEAR_FIRST;
@@ -181,7 +201,14 @@ void run_linear(Gpu &gpu, const linear_op &op) {
         (finishes ? static_cast<float *>(op.output) : gpu.unfinished_sums) + segments[i].first_row;
     in.output_width = weights.rows >> (gated && finishes);
     in.adds = op.adds;
-    multiply_segment(gpu, op, segments[i], plans[i], in);
+    return in;
+  };
+  if (plans[0].method == Method::kDuet) {
+    multiply_duet(gpu, op, plans, {arguments(0), arguments(1)});
+  } else {
+    for (size_t i = 0; i < segments.size(); i++) {
+      multiply_segment(gpu, op, segments[i], plans[i], arguments(i));
+    }
   }
   if (finishes) return;
   dim3 grid(output_rows(op), DIVIDE_UP(weights.rows >> gated, 4 * kElementThreads));

@@ -36,10 +36,12 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
                            int room_bytes) {
   int warps = teams * splits;
   int rounds = DIVIDE_UP(tiles, teams);
-  ProductPlan plan = {
-      Method::kStream,
-      {{}, warps * kWarp},
-      {.tile_size = tile_size, .teams = teams, .input_bytes = stream_input_bytes(weights)}};
+  ProductPlan plan = {Method::kStream,
+                      {{}, warps * kWarp},
+                      {.tile_size = tile_size,
+                       .teams = teams,
+                       .warps = warps,
+                       .input_bytes = stream_input_bytes(weights)}};
   split_columns(plan.layout, weights, splits);
   int partials = splits == 1 ? 0 : MIN(rounds, 2) * warps * stream_partials(tile_size);
   plan.shape.shared_bytes = tile_size * plan.layout.input_bytes + partials * sizeof(float4);
@@ -85,14 +87,23 @@ struct Tenancy {
   int least_bytes = 0;  // which keep a second block of the same kernel away
 };
 
+// Whether a product gains more from all of the card than from an early start. A host has too few
+// warps to widen packed weights as fast as memory brings them.
+bool is_long(const Card &card, const Packed &weights, Workload work, int input_tiles) {
+  constexpr size_t kLongBytes = 1 << 20;  // for one multiprocessor
+  constexpr size_t kLongUnits = 600;      // likewise
+  size_t tiles = size_t(weights.tiles) * input_tiles;
+  return tiles * weights.tile_bytes > kLongBytes * card.multiprocessors ||
+         (!weights.is_dense() && !work.route_tiles &&
+          tiles * weights.units > kLongUnits * card.multiprocessors);
+}
+
 Tenancy choose_tenancy(const Card &card, const Packed &weights, Workload work, int input_tiles,
                        int needed_bytes) {
-  constexpr size_t kLongBytes = 1 << 20;  // for one multiprocessor: its start hardly counts
   int half_bytes = card.pair_bytes() / 2;
   if (needed_bytes > half_bytes) return {Tenancy::kSole, 32, card.shared_bytes};
-  size_t read_bytes = size_t{weights.tile_bytes} * weights.tiles * input_tiles;
-  bool is_long = read_bytes > kLongBytes * card.multiprocessors;
-  if (is_long || (work.tokens > 1 && input_tiles > 1) || !card.hopper)
+  if (is_long(card, weights, work, input_tiles) || (work.tokens > 1 && input_tiles > 1) ||
+      !card.hopper)
     return {Tenancy::kWaves, 16, half_bytes};
 
   // A host's warps and a guest's must fit the registers together.
@@ -170,15 +181,44 @@ ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, i
 
 // The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the
 // rest.
-Method choose_method(const Card &card, const Packed &weights, Workload work) {
-  constexpr size_t kPassedUnitLimit = 90000;
-  size_t units = size_t(weights.tiles) * weights.units * (weights.is_dense() ? 4 : 1);
+Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
+                     Workload work) {
+  constexpr size_t kPassedUnitLimit = 50000;  // in the time of one launch of another kernel
+  size_t units = 0;
+  for (const Segment &segment : whole.segments) {
+    const Packed &part = segment.weights;
+    units += size_t(part.tiles) * part.units * (part.is_dense() ? 2 : 1);
+  }
   bool few = work.route_tiles
                  ? work.route_tile_size <= kStreamInputs
-                 : work.tokens <= kStreamInputs ||
-                       units * DIVIDE_UP(work.tokens, kStreamInputs) <= kPassedUnitLimit;
+                 : work.tokens <= kStreamInputs || units * DIVIDE_UP(work.tokens, kStreamInputs) <=
+                                                       kPassedUnitLimit * whole.segments.size();
   if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
   return weights.is_dense() && !work.route_tiles ? Method::kBlas : Method::kTiled;
+}
+
+// Each segment takes its bytes' share of the multiprocessors. Empty if they make no duet.
+std::vector<ProductPlan> plan_duet(const Card &card, const placed_matrix &weights, Workload work) {
+  if (weights.segments.size() != 2 || work.route_tiles) return {};
+  const Segment &first = weights.segments[0], &second = weights.segments[1];
+  if (!first.kernels->duet || !second.kernels->is_second) return {};
+  auto bytes = [](const Segment &own) {
+    return double(own.weights.tile_bytes) * own.weights.tiles;
+  };
+  int seconds = lround(card.multiprocessors * bytes(second) / (bytes(first) + bytes(second)));
+  seconds = std::clamp(seconds, 1, card.multiprocessors - 1);
+  std::vector<ProductPlan> plans;
+  for (const Segment &segment : weights.segments) {
+    if (segment.weights.order ||
+        choose_method(card, weights, segment.weights, work) != Method::kStream)
+      return {};
+    Card share = card;
+    share.multiprocessors = plans.empty() ? card.multiprocessors - seconds : seconds;
+    plans.push_back(plan_stream(share, segment.weights, work));
+    plans.back().method = Method::kDuet;
+    if (plans.back().layout.rings.ring_bytes == 0) return {};
+  }
+  return plans;
 }
 
 }  // namespace
@@ -199,7 +239,7 @@ int plan_terms(const Card &card, const placed_matrix &weights, Workload work) {
   if (work.route_tiles || (last.first_row + last.weights.rows) % 4) return 1;
   int items = 0;
   for (const Segment &segment : weights.segments) {
-    if (choose_method(card, segment.weights, work) != Method::kTiled) return 1;
+    if (choose_method(card, weights, segment.weights, work) != Method::kTiled) return 1;
     items += tiled_items(card, segment.weights, work.tokens);
   }
   int stages = weights.segments[0].weights.stages();
@@ -213,9 +253,10 @@ size_t term_sums_limit(const Card &card) {
 
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int terms) {
-  std::vector<ProductPlan> plans;
+  std::vector<ProductPlan> plans = plan_duet(card, weights, work);
+  if (!plans.empty()) return plans;
   for (const Segment &segment : weights.segments) {
-    Method method = choose_method(card, segment.weights, work);
+    Method method = choose_method(card, weights, segment.weights, work);
     plans.push_back(method == Method::kStream  ? plan_stream(card, segment.weights, work)
                     : method == Method::kTiled ? plan_tiled(card, segment.weights, work, terms)
                                                : ProductPlan{Method::kBlas});

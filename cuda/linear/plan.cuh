@@ -40,7 +40,8 @@ struct Workload {
 
 Workload routed_workload(const Card &card, int tokens, const router_block &router);
 
-enum class Method { kStream, kTiled, kBlas };
+// A duet is the stream kernel on both of a matrix's two segments at once.
+enum class Method { kStream, kDuet, kTiled, kBlas };
 
 struct ProductPlan {
   Method method;

@@ -17,6 +17,7 @@ struct ProductLayout {
 
   // For the stream kernel.
   int teams;
+  int warps;              // teams * splits
   uint32_t warp_to_team;  // 1 / splits, likewise
   uint32_t input_bytes;
   uint32_t early_bytes;   // of each ring, which fill before the wait

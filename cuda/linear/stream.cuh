@@ -88,9 +88,8 @@ __device__ inline void write_few(const ProductArguments &in, const RowWriter &wr
   }
 }
 
-// Two blocks leave a multiprocessor enough registers for a small third one.
 template <class Codec>
-__global__ __maxnreg__(56) void stream_kernel(const __grid_constant__ ProductArguments in) {
+__device__ inline void stream_block(const ProductArguments &in, uint32_t index) {
   uint8_t *shared = dynamic_shared();
   const Packed &weights = in.weights;
   if (!in.settles) let_next_kernel_start();
@@ -101,8 +100,8 @@ __global__ __maxnreg__(56) void stream_kernel(const __grid_constant__ ProductArg
   Run own = in.split_run(split);
 
   // The tiles of inputs take blocks in turn, and each one's blocks take tiles of weights in turn.
-  uint32_t block = blockIdx.x / uint32_t(in.input_tiles);
-  uint32_t input_tile = blockIdx.x - block * in.input_tiles;
+  uint32_t block = index / uint32_t(in.input_tiles);
+  uint32_t input_tile = index - block * in.input_tiles;
   uint32_t blocks = in.least_blocks + (input_tile < in.fuller_tiles);
   int first_tile = block + team * blocks;
   int tile_step = in.teams * blocks;
@@ -157,4 +156,28 @@ __global__ __maxnreg__(56) void stream_kernel(const __grid_constant__ ProductArg
     if (split == 0) write_few(in, writer, inputs.count, output_row, sums);
   }
   if (blockIdx.x == 0) await_inputs();  // Perhaps no other block has.
+}
+
+// Two blocks leave a multiprocessor enough registers for a small third one.
+constexpr int kStreamRegisters = 56;
+
+template <class Codec>
+__global__ __maxnreg__(kStreamRegisters) void stream_kernel(
+    const __grid_constant__ ProductArguments in) {
+  stream_block<Codec>(in, blockIdx.x);
+}
+
+// Two segments of unlike encodings in one launch, so that the second does not wait for the first.
+struct Duet {
+  ProductArguments first, second;
+  uint32_t first_blocks;
+};
+
+template <class First, class Second>
+__global__ __maxnreg__(kStreamRegisters) void duet_kernel(const __grid_constant__ Duet in) {
+  if (blockIdx.x < in.first_blocks) {
+    if (warp_index() < in.first.warps) stream_block<First>(in.first, blockIdx.x);
+  } else if (warp_index() < in.second.warps) {
+    stream_block<Second>(in.second, blockIdx.x - in.first_blocks);
+  }
 }

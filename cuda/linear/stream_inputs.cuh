@@ -62,7 +62,7 @@ struct StreamInputs {
     for (int i = 0; i < count; i++, stage -= in.weights.stages()) {
       auto from = source(i);
 #pragma unroll 1
-      for (; stage < in.weights.stages(); stage += blockDim.x / kWarp) {
+      for (; stage < in.weights.stages(); stage += in.warps) {
         visit(shared + i * in.input_bytes + stage * kStageBytes, from,
               stage * kStageColumns + 8 * lane_index());
       }

@@ -130,6 +130,17 @@ TEST(blocks_split_the_columns_of_a_wide_matrix) {
   check_product((matrix_recipe){1, 4352, {{600, q4}, {600, q4}}, .gate = {GATE_SILU, 0}}, GATED);
 }
 
+TEST(two_segments_share_a_launch) {
+  encoding q6 = SAMPLE_ENCODINGS[LIKE_Q6_K];
+  for (int first = LIKE_Q4_K; first <= LIKE_Q5_K; first++) {
+    encoding own = SAMPLE_ENCODINGS[first];
+    check_product((matrix_recipe){1, 2048, {{4096, own}, {512, own}, {512, q6}}, .biased = true},
+                  ROUNDED_SUMS);
+    check_product((matrix_recipe){1, 512, {{18, own}, {5000, q6}}, .biased = false}, ROUNDED_SUMS);
+    check_product((matrix_recipe){1, 768, {{200, own}, {200, q6}}, .gate = {GATE_SILU, 0}}, GATED);
+  }
+}
+
 TEST(inputs_may_be_too_long_for_shared_memory) {
   encoding q8 = SAMPLE_ENCODINGS[LIKE_Q8_0];
   check_product((matrix_recipe){1, 28672, {{20, q8}}, .biased = true}, ROUNDED_SUMS);
@@ -183,6 +194,7 @@ int main(void) {
       cmocka_unit_test(each_encoding_works_as_a_gated_bank),
       cmocka_unit_test(gemma_shapes),
       cmocka_unit_test(blocks_split_the_columns_of_a_wide_matrix),
+      cmocka_unit_test(two_segments_share_a_launch),
       cmocka_unit_test(inputs_may_be_too_long_for_shared_memory),
       cmocka_unit_test(a_tall_matrix_takes_many_rounds),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),

@@ -27,6 +27,9 @@ const Kernels *float8_kernels(const encoding &scheme) {
   return scheme.group % 32 ? nullptr : kernels_of<ExactCodec<Code, E8m0Terms>>();
 }
 
+// GGUF's mixes hold v in this, beside q and k in Q4_K or Q5_K.
+using Q6KCodec = ScaledCodec<Unsigned<6>, TwoLevelTerms<16, false>>;
+
 template <int kBits>
 const Kernels *integer_kernels(const encoding &scheme) {
   using Code = Unsigned<kBits>;
@@ -34,11 +37,10 @@ const Kernels *integer_kernels(const encoding &scheme) {
   if (scheme.scale == NUMBER_INT8) {
     if constexpr (kBits == 4 || kBits == 5) {
       if (scheme.has_offsets && scheme.group % 32 == 0)
-        return kernels_with<Code, TwoLevelTerms<32, true>>();
+        return kernels_of<AffineCodec<Code, TwoLevelTerms<32, true>>, Q6KCodec>();
     }
     if constexpr (kBits == 6) {
-      if (!scheme.has_offsets && !scheme.has_zeros)
-        return kernels_with<Code, TwoLevelTerms<16, false>>();
+      if (!scheme.has_offsets && !scheme.has_zeros) return kernels_of<Q6KCodec, Q6KCodec>();
     }
   }
   return scheme.has_offsets ? plain_kernels<Code, true>(scheme)
