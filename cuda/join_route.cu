@@ -15,13 +15,14 @@ struct JoinRouteArguments {
 
 constexpr int kFusedWarps = 8;
 constexpr int kFusedExperts = kFusedWarps * kTileRows;
-constexpr int kFusedUnits = 6;  // in a slice
+constexpr int kFewUnits = 4, kUnitLimit = 6;  // in a slice
 constexpr uint32_t kFusedSlotBytes =
     slot_head_bytes(true) + DenseCodec::kUnits * DenseCodec::kUnitBytes;
 
 // A warp's tile of the router's weights for its block's slice, in registers.
+template <int kUnits>
 struct RouterTile {
-  UnitWeights weights[kFusedUnits] = {};
+  UnitWeights weights[kUnits] = {};
 
   // They come through the copy engine, since loads that wait for memory would hold up the product
   // that shares the multiprocessor.
@@ -39,7 +40,7 @@ struct RouterTile {
     feed.trickle(0);
     feed.fill();
 #pragma unroll
-    for (int unit = 0; unit < kFusedUnits; unit++) {
+    for (int unit = 0; unit < kUnits; unit++) {
       if (unit >= units) break;
       if (unit % DenseCodec::kUnits == 0) feed.await();
       DenseCodec codec = feed.open();
@@ -51,22 +52,28 @@ struct RouterTile {
 
   // The scores of rows 2g and 2g + 1.
   __device__ float2 multiply(const uint4 *input) const {
-    float sums[kFusedUnits / 2][4] = {};
+    float sums[kUnits / 2][4] = {};
 #pragma unroll
-    for (int unit = 0; unit < kFusedUnits; unit++) {
+    for (int unit = 0; unit < kUnits; unit++) {
       UnitInputs columns;
       load_unit_inputs(columns, [&](int chunk) { return input + 8 * unit + chunk; });
-      multiply_unit(sums[unit % 3], weights[unit], columns);
+      multiply_unit(sums[unit / 2], weights[unit], columns);
     }
-    return {sums[0][0] + sums[1][0] + sums[2][0], sums[0][2] + sums[1][2] + sums[2][2]};
+    float2 total = {};
+#pragma unroll
+    for (auto &chain : sums) total.x += chain[0], total.y += chain[2];
+    return total;
   }
 };
 
 // A cluster takes a token. Each block joins a slice of its row and multiplies that by the router's
 // weights, which it has fetched beforehand. The first block adds up the scores, and chooses.
-__global__ __maxnreg__(144) void join_route_kernel(const __grid_constant__ JoinRouteArguments in) {
+// Its registers leave room for the experts' blocks, which would otherwise start late.
+template <int kUnits>
+__global__ __maxnreg__(48 + 16 * kUnits) void join_route_kernel(
+    const __grid_constant__ JoinRouteArguments in) {
   if constexpr (kHopper) {
-    __shared__ uint4 input[8 * kFusedUnits];
+    __shared__ uint4 input[8 * kUnits];
     __shared__ ClusterSums sums;
     __shared__ float2 scores[kJoinCluster][kFusedWarps * kWarp / 2];
     __shared__ Barrier scored;
@@ -78,11 +85,11 @@ __global__ __maxnreg__(144) void join_route_kernel(const __grid_constant__ JoinR
       scored.init(1);
       scored.arrive_expecting(kJoinCluster * blockDim.x / 4 * sizeof(float2));
     }
-    for (int i = threadIdx.x; i < 8 * kFusedUnits; i += blockDim.x) input[i] = {};
+    for (int i = threadIdx.x; i < 8 * kUnits; i += blockDim.x) input[i] = {};
     sync_cluster();
     float bias = router.bias && threadIdx.x < router.rows ? router.bias[threadIdx.x] : 0;
     float expert_scale = own_expert_scale(in.route);
-    RouterTile tile(in.router);
+    RouterTile<kUnits> tile(in.router);
 
     if (warp_index() < slice_warps(width)) {
       join_slice<0>(in.join, sums)
@@ -107,7 +114,7 @@ bool fuses_router(const Card &card, const placed_matrix &scores, int tokens) {
   const Packed &router = scores.segments[0].weights;
   return card.hopper && tokens <= kFusedTokenLimit && scores.segments.size() == 1 &&
          router.is_dense() && !router.order && router.rows <= kFusedExperts &&
-         slice_columns(router.columns) <= kFusedUnits * kUnitColumns;
+         slice_columns(router.columns) <= kUnitLimit * kUnitColumns;
 }
 
 bool run_join_and_route(Gpu &gpu, const join_op &join, const route_op &routes) {
@@ -121,7 +128,8 @@ bool run_join_and_route(Gpu &gpu, const join_op &join, const route_op &routes) {
                        .threads = warps * kWarp,
                        .shared_bytes = int(warps * kFusedSlotBytes),
                        .cluster = kJoinCluster};
-  gpu.launch(join_route_kernel, shape, in);
+  bool few = slice_columns(router.columns) <= kFewUnits * kUnitColumns;
+  gpu.launch(few ? join_route_kernel<kFewUnits> : join_route_kernel<kUnitLimit>, shape, in);
   list_routes(gpu, in.route);
   return true;
 }

@@ -127,7 +127,7 @@ static void join_and_route(rig *self, const void *details) {
 }
 
 TEST(a_join_and_its_routes_agree_when_done_at_once) {
-  const int shapes[][2] = {{2816, 128}, {2880, 32}, {4096, 8}, {72, 5}, {2048, 250}};
+  const int shapes[][2] = {{2816, 128}, {2880, 32}, {2048, 128}, {4096, 8}, {72, 5}, {2048, 250}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
     assert_twins_agree(join_and_route, shapes[i], "join and route");
   }
