@@ -74,8 +74,11 @@ struct Gpu : backend, Card {
 
   Routing routing = {};
   bool inputs_settled = false;  // as Routing::settled, for products BESIDE the latest FIRST
-  int spare_bytes =
-      0;  // of shared memory, which the latest kernel leaves for a guest: see plan.cuh
+
+  // Of a multiprocessor's shared memory: see plan.cuh.
+  int spare_bytes = 0;  // that the latest kernel leaves for a guest
+  int guest_bytes = 0;  // that the latest product holds, if it is a guest
+
   bf16 *queries = nullptr;           // after their norm and rotation
   struct Parcel *boxes = nullptr;    // for the splits of single tokens' contexts
   float *split_values = nullptr;     // attention over parts of a context

@@ -184,9 +184,11 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   if (op.routes) work = {op.rows, gpu.routing.tile_count, gpu.routing.tile_size};
   bool beside = op.turn == LINEAR_BESIDE && gpu.inputs_settled;
   work.host_spare_bytes = gpu.spare_bytes;
+  work.guest_bytes = gpu.guest_bytes;
   work.starts_late = beside || (op.routes && !gpu.routing.settled);
   int terms = op.adds ? 1 : plan_terms(gpu, *weights.placed, work);
   std::vector<ProductPlan> plans = plan_product(gpu, *weights.placed, work, terms);
+  gpu.guest_bytes = plans.back().guest_bytes;
   bool gated = weights.gate.kind != GATE_NONE;
   bool finishes =
       terms == 1 && (!gated || (segments.size() == 1 && plans[0].method != Method::kBlas));

@@ -141,6 +141,12 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
 
   int block_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
   ProductPlan plan = deal_tiles(weights, tile_size, block_tiles, tenancy.warps, tenancy.room_bytes);
+  if (tenancy.kind == Tenancy::kHost) {  // With shallower rings it may start beside the last guest.
+    ProductPlan leaner =
+        lay_out_stream(weights, tile_size, block_tiles, plan.layout.teams, plan.layout.splits,
+                       MIN(tenancy.room_bytes, card.pair_bytes() - work.guest_bytes));
+    if (leaner.layout.rings.ring_bytes > 0) plan = leaner;
+  }
   deal_blocks(plan, blocks, input_tiles);
   Rings &rings = plan.layout.rings;
   rings.read_once = work.route_tiles || input_tiles == 1;
@@ -148,6 +154,7 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   plan.shape.shared_bytes = MAX(plan.shape.shared_bytes, tenancy.least_bytes);
   if (tenancy.kind == Tenancy::kHost)
     plan.spare_bytes = card.pair_bytes() - plan.shape.shared_bytes;
+  if (tenancy.kind == Tenancy::kGuest) plan.guest_bytes = plan.shape.shared_bytes;
   return plan;
 }
 

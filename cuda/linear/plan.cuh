@@ -35,6 +35,7 @@ struct Workload {
   int route_tiles = 0;  // 0: no routes
   int route_tile_size = 0;
   int host_spare_bytes = 0;  // that the kernel before leaves for a guest
+  int guest_bytes = 0;       // that the product before holds, if it is a guest
   bool starts_late = false;  // its inputs are there by the time that it can fetch weights
 };
 
@@ -48,6 +49,7 @@ struct ProductPlan {
   LaunchShape shape;
   ProductLayout layout;
   int spare_bytes;  // for a guest
+  int guest_bytes;  // if it is one
 };
 
 // How many ways the tiled kernel's blocks split the columns of all of a matrix's segments. Above 1,
