@@ -217,4 +217,5 @@ def test_inspect_plans_kernels_by_the_size_of_a_step(model):
         return dict(re.findall(r"^ *(\d+): ([a-zA-Z ]*[a-z])", listed, re.M))
 
     assert kernels("experts' down, 96 x 64; e2m1").items() >= {("1", "stream"), ("8192", "tiled")}
-    assert kernels("router").items() >= {("1", "in the join"), ("8192", "cuBLASLt")}
+    assert kernels("q, k and v").items() >= {("1", "stream"), ("8192", "cuBLASLt")}
+    assert kernels("router").items() >= {("1", "in the join"), ("64", "stream")}
