@@ -47,9 +47,21 @@ Sheaf__V1__Sampling sampling_message(const settings *asked) {
   return rules;
 }
 
+static byte_string chosen_model(const settings *asked) {
+  return byte_string_of(asked->remote_model ? asked->remote_model : "");
+}
+
+prefill_request prefill_message(const settings *asked, Sheaf__V1__Prompt *prompt) {
+  prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
+  request.model = chosen_model(asked);
+  request.prompt = prompt;
+  return request;
+}
+
 decode_request decode_message(const settings *asked, Sheaf__V1__Prompt *prompt,
                               Sheaf__V1__Sampling *rules) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
+  request.model = chosen_model(asked);
   request.prompt = prompt;
   request.sampling = rules;
   request.ignore_eos = asked->ignore_eos;

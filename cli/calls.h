@@ -15,7 +15,8 @@ status release_session(service *callee, byte_string session_id);
 // Has the fields that an option set.
 Sheaf__V1__Sampling sampling_message(const settings *asked);
 
-// Borrows both messages.
+// These borrow the messages that they are given.
+prefill_request prefill_message(const settings *asked, Sheaf__V1__Prompt *prompt);
 decode_request decode_message(const settings *asked, Sheaf__V1__Prompt *prompt,
                               Sheaf__V1__Sampling *rules);
 

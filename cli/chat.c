@@ -38,8 +38,7 @@ static void close_session(chat *self) {
 }
 
 static status open_session(chat *self, Sheaf__V1__Prompt *prompt) {
-  prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
-  request.prompt = prompt;
+  prefill_request request = prefill_message(self->asked, prompt);
   message *reply;
   TRY(call_unary(self->callee, &inference_prefill, &request.base, &reply));
   self->session = (prefill_reply *)reply;

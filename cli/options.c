@@ -9,6 +9,8 @@
 const option_spec option_specs[] = {
     {OPTIONS_CLIENT, "server", "ADDR", AT(server), read_address, NULL,
      "call a running server in place of loading MODEL"},
+    {OPTIONS_CLIENT, "model", "NAME", AT(remote_model), read_text, NULL,
+     "the model to call, where a server has several"},
     {OPTIONS_STATUS, "server", "ADDR", AT(server), read_address, "127.0.0.1:50051",
      "a coordinator, or any other server"},
     {OPTIONS_PROMPT | OPTIONS_BENCH | OPTIONS_STATUS, "json", NULL, AT(json), read_switch, NULL,
@@ -38,8 +40,6 @@ const option_spec option_specs[] = {
      "and 99% of later tokens within MS"},
     {OPTIONS_BENCH, "url", "URL", AT(url), read_text, NULL,
      "call any server of the OpenAI API in place of loading MODEL"},
-    {OPTIONS_BENCH, "model", "NAME", AT(remote_model), read_text, NULL,
-     "the model to call (default: the server's first)"},
     {OPTIONS_BENCH, "over-http", NULL, AT(over_http), read_switch, NULL,
      "call MODEL through the OpenAI API, not gRPC"},
     {OPTIONS_CHAT, "system", "TEXT", AT(system), read_text, NULL, "the system prompt"},

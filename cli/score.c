@@ -47,8 +47,7 @@ static void print_scores(const prefill_reply *reply, bool as_json) {
 }
 
 static status score_prompt(const settings *asked, one_shot *target) {
-  prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
-  request.prompt = &target->prompt;
+  prefill_request request = prefill_message(asked, &target->prompt);
   request.logprobs = true;
   message *received;
   TRY(call_unary(target->service, &inference_prefill, &request.base, &received));

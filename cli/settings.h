@@ -64,6 +64,7 @@ typedef struct {
   const char *api_key_file, *tls_ca, *tls_client_cert, *tls_client_key;
 
   const char *server;
+  const char *remote_model;
   bool json;
   bool plan;
   id_list prompt_ids;
@@ -86,7 +87,6 @@ typedef struct {
   double rate, duration;
   int first_token_ms, between_tokens_ms;
   const char *url;
-  const char *remote_model;
   bool over_http;
 
   const char *system;

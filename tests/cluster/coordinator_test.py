@@ -106,6 +106,10 @@ def test_status_shows_workers_and_models_are_chosen_by_name(pair, model):
             bench = ["bench", target, "--prompt-tokens", 64, "--max-tokens", 1, "--model"]
             assert "tiny: 4 calls" in sheaf(*bench, "tiny").stdout
             assert "more than the context of 64" in sheaf(*bench, "other", code=1).stderr
+        too_long = ["--server", coordinator.address, "--prompt-ids", ",".join("2" * 70), "--model"]
+        for command in ["score"], ["generate", "--max-tokens", 1]:
+            sheaf(*command, *too_long, "tiny")
+            assert "64" in sheaf(*command, *too_long, "other", code=1).stderr
 
         other.kill()
         coordinator.await_workers(1)
