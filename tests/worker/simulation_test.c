@@ -33,7 +33,9 @@ static struct {
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
-static struct { uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1]; } seen;
+static struct {
+  uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1];
+} seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
 static uint64_t prefix_digest(uint64_t seed, int length) {
