@@ -39,6 +39,7 @@ struct collectives {
   const collectives_kind *kind;
   int rank;
   int ranks;
+  atomic_uint meetings;  // that this rank has come to, where the host does the waiting
   atomic_bool aborting;
   atomic_bool aborted;
   status cause;

@@ -98,6 +98,7 @@ static bool meet(member *self, const void *piece, size_t size_bytes) {
   unsigned everyone = ++self->turn * self->base.ranks;
   memcpy(tray(self, self->base.rank), piece, size_bytes);
   if (++*arrivals == everyone) syscall(SYS_futex, arrivals, FUTEX_WAKE, INT_MAX);
+  self->base.meetings++;
   double spin_until = clock_seconds() + SPIN_SECONDS;
   for (unsigned seen; (int)(everyone - (seen = *arrivals)) > 0;) {
     if (self->base.aborting) return false;

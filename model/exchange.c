@@ -29,7 +29,7 @@ static void gather(const exchange *self, void *all, size_t size_bytes) {
 
 void exchange_sums(exchange *self, float *sums, int rows, int width) {
   backend *device = self->device;
-  if (rows > SHORT_STEP_ROWS || !device->queue) {
+  if (rows > SHORT_STEP_ROWS) {
     device->fill(device, (void *)self->pulse, ++self->queued_pulse, 1);
   }
   sum(self, sums, (size_t)rows * width);

@@ -285,5 +285,6 @@ void runner_obey(runner *self, const runner_order *order, const void *data) {
 }
 
 runner_progress runner_get_progress(const runner *self) {
-  return (runner_progress){self->submitted, self->collected, *self->others.pulse};
+  uint8_t pulse = *self->others.pulse + self->others.peers->meetings;
+  return (runner_progress){self->submitted, self->collected, pulse};
 }
