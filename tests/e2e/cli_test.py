@@ -175,7 +175,8 @@ def test_bench_brackets_the_highest_rate(model):
     narrow = [model, "--max-streams", 1, "--max-queue", 8, "--prompt-tokens", 200]
     found = as_json("bench", *narrow, "--first-token-ms", 60_000, "--duration", 0.1)
     met, missed = ([t["rate"] for t in found["trials"] if t["met"] == way] for way in (True, False))
-    assert found["rate"] == max(met) < min(missed) <= 1.1 * max(met)
+    assert found["rate"] == max(met) < min(missed)
+    assert round(min(missed) / max(met), 6) <= 1.1  # JSON holds nine digits of each.
     assert not any(trial["cached_tokens"] for trial in found["trials"])
 
 
