@@ -6,10 +6,6 @@
 #include "base/numbers.h"
 #include "cli/calls.h"
 
-static int compare_doubles(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 // By nearest rank, times `scale`.
 static spread spread_of(sample_list *samples, double scale) {
   if (samples->count == 0) return (spread){NAN, NAN};

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "tests/rpc/fake_engine.h"
 #include "tests/rpc/loopback.h"
 #include "tests/rpc/probe.h"
@@ -69,11 +70,6 @@ static void start_call(void *context) {
   assert_ok(call_start(((stream *)context)->owner->front, &options, NULL));
 }
 
-static int ascending(const void *left, const void *right) {
-  double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 static double cpu_seconds(pid_t process) {
   clockid_t clock;
   struct timespec used;
@@ -111,7 +107,7 @@ static void measure(const char *name, service *front, pid_t relay, fake_engine *
   while (self.open_calls > 0) usleep(1000);
   double rate = total / (clock_seconds() - start), cpu = cpu_seconds(relay) - cpu_start;
 
-  qsort(seconds, total, sizeof(double), ascending);
+  qsort(seconds, total, sizeof(double), compare_doubles);
   printf("%-11s %7d %9.0f %10.3f %8.3f %13.2f %13.1f\n", name, load.streams, rate,
          1e3 * seconds[total / 2], 1e3 * seconds[total * 99 / 100], (double)total / self.replies,
          1e6 * cpu / total);

@@ -25,11 +25,6 @@ static status read_repeated(const matrix_part *part, int index, int first_row, i
   return ok();
 }
 
-static int compare_times(const void *a, const void *b) {
-  double first = *(const double *)a, second = *(const double *)b;
-  return (first > second) - (first < second);
-}
-
 // The median of some rounds.
 static status time_product(backend *device, const linear_op *op, double *seconds) {
   int repeats = op->rows < INPUT_LIMIT ? 20 : 2;
@@ -41,7 +36,7 @@ static status time_product(backend *device, const linear_op *op, double *seconds
     TRY(device->wait(device, 0));
     times[round] = (clock_seconds() - start) / repeats;
   }
-  qsort(times, ROUNDS, sizeof *times, compare_times);
+  qsort(times, ROUNDS, sizeof *times, compare_doubles);
   *seconds = times[ROUNDS / 2];
   return ok();
 }
