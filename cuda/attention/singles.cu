@@ -260,8 +260,7 @@ __global__ __maxnreg__(160) void singles_kernel(const __grid_constant__ SingleAr
   let_next_kernel_start();
   Split split = find_split<Shape::kKeys>(in);
   if (split.token >= in.count) return;
-  unsigned warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);  // known to be uniform
-  Shape{in, *reinterpret_cast<typename Shape::Shared *>(shared_memory), split, warp}.run();
+  Shape{in, *reinterpret_cast<typename Shape::Shared *>(shared_memory), split, warp_index()}.run();
 }
 
 template <int kSize, class Item>
