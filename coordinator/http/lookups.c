@@ -1,4 +1,7 @@
 // /v1/models, /tokenize and /detokenize: one call with one reply.
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/memory.h"
 #include "coordinator/http/endpoints.h"
 #include "coordinator/http/read_chat.h"
@@ -97,13 +100,11 @@ static void *read_models(fields *body) {
 }
 
 static void append_number(byte_array *body, uint32_t number) {
-  char digits[10], *end = digits + sizeof digits, *first = end;
-  do *--first = (char)('0' + number % 10);
-  while (number /= 10);
-  append_span(body, (span){first, end - first});
+  char digits[sizeof "4294967295"];
+  append_span(body, (span){digits, sprintf(digits, "%" PRIu32, number)});
 }
 
-// Spelled out, since a JSON value and a printf for each id would cost more than tokenizing does.
+// Spelled out, since a JSON value for each id is slow on a long text.
 static void write_tokens(const lookup *self, byte_array *body) {
   const tokenize_reply *reply = (tokenize_reply *)self->reply;
   append_span(body, SPAN("{\"count\":"));
