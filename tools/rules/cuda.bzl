@@ -29,6 +29,9 @@ NEEDS_CUDA = select({
     "//conditions:default": [],
 })
 
+# For a test on the GPU. It runs alone, since Sheaf takes all of the card's free memory.
+GPU_TAGS = ["exclusive", "gpu", "no-sandbox"]
+
 def _cuda_objects_impl(ctx):
     headers = depset(
         ctx.files.hdrs,
