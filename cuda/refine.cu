@@ -45,13 +45,13 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
   float2 lows = {-INFINITY, -INFINITY};
 #pragma unroll
   for (int i = 0; i < REFINE_CHUNK_ROWS / kWarp; i++) {
-    int index = min(chunk * REFINE_CHUNK_ROWS + i * kWarp + threadIdx.x % kWarp, op.head_rows - 1);
+    int index = min(chunk * REFINE_CHUNK_ROWS + i * kWarp + lane_index(), op.head_rows - 1);
     bounds logit = logit_bounds(&op, row, index, length);
     lows.x = fmaxf(lows.x, logit.low);
     if (draws) lows.y = fmaxf(lows.y, add_noise(&output, logit, op.first_token + index).low);
   }
   lows = {lane_max(lows.x), lane_max(lows.y)};
-  if (chunk < in.chunk_count && threadIdx.x % kWarp == 0) {
+  if (chunk < in.chunk_count && lane_index() == 0) {
     in.work.chunk_lows[row * in.chunk_count + chunk] = lows;
   }
 }

@@ -17,7 +17,7 @@ __global__ __launch_bounds__(kExpertLimit) void choose_kernel(const RouteArgumen
 
 // The sum of `value` over the threads before this one, and over the whole block.
 __device__ int sum_before(int value, int (&partials)[kWarp], int *total) {
-  int lane = threadIdx.x % kWarp;
+  int lane = lane_index();
   int warp = threadIdx.x / kWarp;
   int running = value;
   for (int step = 1; step < kWarp; step *= 2) {

@@ -49,9 +49,9 @@ __device__ Candidate warp_best(Candidate own) {
 
 __device__ Candidate block_best(Candidate own, Candidate (&partials)[kWarp]) {
   own = warp_best(own);
-  if (threadIdx.x % kWarp == 0) partials[threadIdx.x / kWarp] = own;
+  if (lane_index() == 0) partials[threadIdx.x / kWarp] = own;
   __syncthreads();
-  return warp_best(partials[threadIdx.x % kWarp]);
+  return warp_best(partials[lane_index()]);
 }
 
 struct Row {
@@ -87,7 +87,7 @@ struct Row {
 
   // A lane's share of a chunk, with -infinity past the vocabulary.
   __device__ static int token_at(int chunk, int i) {
-    return chunk * kChunkTokens + i * kWarp + threadIdx.x % kWarp;
+    return chunk * kChunkTokens + i * kWarp + lane_index();
   }
   __device__ void load(int chunk, float (&values)[kLaneTokens]) const {
 #pragma unroll
@@ -104,7 +104,7 @@ struct Row {
   template <class Visit>
   __device__ void for_each_token(float floor, Visit visit) const {
     for (int first = threadIdx.x / kWarp; first < chunk_count; first += kPickThreads) {
-      int own = first + threadIdx.x % kWarp * kWarp;
+      int own = first + lane_index() * kWarp;
       unsigned wanted = __ballot_sync(kAllLanes, own < chunk_count && best_in(own) >= floor);
       for (; wanted; wanted &= wanted - 1) {
         int chunk = first + (__ffs(wanted) - 1) * kWarp;
@@ -150,7 +150,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
   for (float logit : logits) summary.weight += expf(logit - summary.highest);
   summary = {summary.highest, lane_sum(summary.weight), warp_best(summary.best),
              warp_best(summary.drawn)};
-  if (threadIdx.x % kWarp == 0) row.chunks[chunk] = summary;
+  if (lane_index() == 0) row.chunks[chunk] = summary;
 }
 
 // The k-th best of the chunks' bests is a floor for the k-th best of all.

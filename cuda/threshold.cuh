@@ -11,7 +11,7 @@ __device__ float find_threshold(float floor, uint32_t wanted, ForEach for_each) 
   constexpr int kDigits = 256;
   constexpr int kLaneDigits = kDigits / kWarp;
   __shared__ uint32_t weights[kDigits];
-  int lane = threadIdx.x % kWarp;
+  int lane = lane_index();
   uint32_t prefix = 0;
   for (int shift = 24; shift >= 0; shift -= 8) {
     __syncthreads();

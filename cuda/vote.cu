@@ -33,9 +33,9 @@ CREW Value crew_reduce(Value own, Combine combine) {
   };
   own = over_warp(own);
   __syncthreads();  // The last reduction's partials have been read.
-  if (threadIdx.x % kWarp == 0) partials[threadIdx.x / kWarp] = own;
+  if (lane_index() == 0) partials[threadIdx.x / kWarp] = own;
   __syncthreads();
-  return over_warp(partials[threadIdx.x % kWarp]);
+  return over_warp(partials[lane_index()]);
 }
 
 CREW nominee crew_best(nominee own) {

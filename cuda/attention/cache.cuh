@@ -85,7 +85,7 @@ struct Slab {
   // A lane's offset in bytes for `load`, to count tiles of 16 keys and steps of 16 columns from
   // these. `first_step` is a multiple of the steps that follow it, a power of two.
   __device__ static unsigned origin(unsigned first_tile, unsigned first_step, unsigned phase = 0) {
-    unsigned lane = threadIdx.x % kWarp;
+    unsigned lane = lane_index();
     unsigned chunk = first_step * kStepChunks + lane / 16 % kStepChunks;
     return place_of(16 * first_tile + lane % 16, chunk, phase) * sizeof(uint4);
   }

@@ -69,7 +69,7 @@ struct Feed {
                              RingPlace place) {
     constexpr int kPageRounds = kSize / 64;
     int key = threadIdx.x / kWarp * 8 + threadIdx.x % 8;
-    int chunk = threadIdx.x % kWarp / 8;
+    int chunk = lane_index() / 8;
     uint4 bytes[kPages * kPageRounds];
 #pragma unroll
     for (int i = 0; i < kPages * kPageRounds; i++) {

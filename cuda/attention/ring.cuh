@@ -40,7 +40,7 @@ struct Ring {
   int lane_pages[2] = {};  // for the next stage whose number is the lane's, modulo 32
 
   __device__ void look_up_pages() {
-    int first = start - threadIdx.x % kWarp * kKeys;
+    int first = start - lane_index() * kKeys;
     if (first < begin) return;
     lane_pages[0] = __ldg(table + unsigned(min(end - 1, first)) / PAGE_TOKENS);
     lane_pages[1] = __ldg(table + unsigned(min(end - 1, first + kWarpKeys - 1)) / PAGE_TOKENS);
@@ -69,7 +69,7 @@ struct Ring {
                                           [&](int i) { return i < low_keys ? low : high; });
     barrier.hold_for_copies();
     __syncwarp();
-    if (threadIdx.x % kWarp == 0) barrier.arrive();
+    if (lane_index() == 0) barrier.arrive();
   }
 
   __device__ void fetch(int slot) {

@@ -41,7 +41,7 @@ struct Single {
   Shared &shared;
   Split split;
   unsigned warp;
-  unsigned lane = threadIdx.x % kWarp;
+  unsigned lane = lane_index();
   int kv_head = split.team % in.kv_heads;
   int first_head = kv_head * in.group + split.team / in.kv_heads * kHeads;
   int heads = min(kHeads, (kv_head + 1) * in.group - first_head);

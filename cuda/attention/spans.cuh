@@ -73,7 +73,7 @@ struct LaneRows {
   __device__ LaneRows(const SpanArguments &in, const Job &job, int warp_row, bool with_sinks) {
 #pragma unroll
     for (int r = 0; r < 2; r++) {
-      int row = warp_row + threadIdx.x % kWarp / 4 + 8 * r;
+      int row = warp_row + lane_index() / 4 + 8 * r;
       int token = (job.first_row + row) / in.group;
       int head = job.kv_head * in.group + (job.first_row + row) % in.group;
       indices[r] = row < job.rows ? int(job.token - in.tokens + token) * in.heads + head : -1;

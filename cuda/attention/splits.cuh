@@ -32,7 +32,7 @@ template <int kKeys>
 __device__ Split find_split(const SingleArguments &in) {
   int place = blockIdx.x / in.teams;
   if (in.shares == 1) return {place, int(blockIdx.x % in.teams), 0, 1};
-  int lane = threadIdx.x % kWarp;
+  int lane = lane_index();
   float all_keys = 0;
   for (int token = lane; token < in.count; token += kWarp) all_keys += in.keys_seen(token);
   float shares_for_key = in.shares / lane_sum(all_keys);

@@ -41,7 +41,7 @@ struct WarpGroups {
   }
 
   __device__ static void release(Barrier &read) {
-    if (threadIdx.x % kWarp == 0) read.arrive();
+    if (lane_index() == 0) read.arrive();
   }
   __device__ void release(RingPlace &place) const {
     release(shared.read[place.slot]);

@@ -44,7 +44,7 @@ struct Warps {
   const WarpArguments &in;
   Shared &shared;
   const Job &job;
-  int lane = threadIdx.x % kWarp;
+  int lane = lane_index();
   int warp = threadIdx.x / kWarp;
   int first_step = warp % kColumnWarps * kSteps;
   unsigned origin = Half::origin(0, first_step);
@@ -183,7 +183,7 @@ __global__ __launch_bounds__(kMergeWarps *kWarp) void merge_kernel(
   constexpr int kLaneSplits = kSplitLimit / 8;
   let_next_kernel_start();
   await_inputs();
-  int lane = threadIdx.x % kWarp;
+  int lane = lane_index();
   int column = (blockIdx.y * kMergeWarps + threadIdx.x / kWarp) * kMergeColumns + 4 * (lane % 4);
   size_t row = blockIdx.x;
   float2 softmax[kLaneSplits];

@@ -71,8 +71,9 @@ int output_rows(const linear_op &op) {
   return op.rows * (op.routes ? op.routes->router->top_k : 1);
 }
 
-// Sets the input's side of the arguments, and reorders the input where the weights need that.
-void prepare_input(Gpu &gpu, const linear_op &op, ProductArguments &in) {
+// Sets the weights and the input, which it reorders where the weights need that.
+void prepare_input(Gpu &gpu, const linear_op &op, const Segment &segment, ProductArguments &in) {
+  in.weights = segment.weights;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
   int routes_per_input = op.matrix->gate.kind == GATE_NONE ? 1 : output_rows(op) / op.rows;
@@ -96,9 +97,7 @@ void prepare_input(Gpu &gpu, const linear_op &op, ProductArguments &in) {
 void prepare_segment(Gpu &gpu, const linear_op &op, const Segment &segment, const ProductPlan &plan,
                      ProductArguments &in) {
   static_cast<ProductLayout &>(in) = plan.layout;
-  in.weights = segment.weights;
-  prepare_input(gpu, op, in);
-  if (plan.method == Method::kBlas) return;
+  prepare_input(gpu, op, segment, in);
   bool even =
       (in.output_width | in.weights.rows | reinterpret_cast<uintptr_t>(in.output) / 4) % 2 == 0;
   in.store = in.gate.kind != GATE_NONE ? Store::kGated
@@ -113,8 +112,8 @@ void prepare_segment(Gpu &gpu, const linear_op &op, const Segment &segment, cons
 
 void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
                       const ProductPlan &plan, ProductArguments in) {
-  prepare_segment(gpu, op, segment, plan, in);
   if (plan.method == Method::kBlas) {
+    prepare_input(gpu, op, segment, in);
     return gpu.note(
         with_context(gpu.blas->multiply(gpu, in.weights, in.input, op.rows,
                                         static_cast<float *>(in.output), in.output_width),
@@ -125,6 +124,7 @@ void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
                             "%s: this GPU has too little shared memory for %s", op.matrix->name,
                             encoding_describe(&in.weights.scheme).text));
   }
+  prepare_segment(gpu, op, segment, plan, in);
   gpu.launch(plan.method == Method::kStream ? segment.kernels->stream : segment.kernels->tiled,
              plan.shape, in);
   gpu.spare_bytes = plan.spare_bytes;

@@ -206,7 +206,7 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
 
 // Each segment takes its bytes' share of the multiprocessors. Empty if they make no duet.
 std::vector<ProductPlan> plan_duet(const Card &card, const placed_matrix &weights, Workload work) {
-  if (!card.hopper || weights.segments.size() != 2 || work.route_tiles) return {};
+  if (weights.segments.size() != 2 || work.route_tiles) return {};
   const Segment &first = weights.segments[0], &second = weights.segments[1];
   if (!first.kernels->duet || !second.kernels->is_second) return {};
   auto bytes = [](const Segment &own) {
