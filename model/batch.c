@@ -62,6 +62,7 @@ static batch count(const step *plan, int vocabulary) {
     counts.output_count += plan->sequences[i].output_count;
     counts.filters |= filters_of(&plan->sequences[i]);
     counts.needs_all_logits |= needs_all_logits(&plan->sequences[i], vocabulary);
+    counts.masked |= plan->sequences[i].masked && plan->sequences[i].output_count;
   }
   return counts;
 }

@@ -47,6 +47,7 @@ typedef struct {
   int result_count;
   int filters;
   bool needs_all_logits;  // so a scan of the head is of no use
+  bool masked;            // a sample keeps to a mask
   const batch_token *tokens;
   const batch_span *spans;
   const batch_output *outputs;

@@ -236,7 +236,7 @@ static void run_embedding(const forward_pass *pass, const batch *work) {
   if (pass->others) exchange_sums(pass->others, pass->hidden, work->token_count, model->hidden);
 }
 
-void forward_run(const forward_pass *pass, const batch *work, bool refines) {
+void forward_layers(const forward_pass *pass, const batch *work) {
   const model_description *model = pass->model;
   run_embedding(pass, work);
   join_op first_norm = join_into(pass, work->token_count, norm_after(model, 0));
@@ -245,6 +245,9 @@ void forward_run(const forward_pass *pass, const batch *work, bool refines) {
     run_attention(pass, work, i);
     run_feed_forward(pass, work->token_count, &model->layers[i], norm_after(model, i + 1));
   }
+}
+
+void forward_outputs(const forward_pass *pass, const batch *work, bool refines) {
   for (int first = 0; first < work->output_count; first += pass->sample_rows) {
     run_head(pass, work, first, MIN(pass->sample_rows, work->output_count - first), refines);
   }

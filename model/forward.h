@@ -40,6 +40,9 @@ typedef struct {
 // Allocates everything but `caches`, given the first four fields.
 MUST_USE status forward_allocate(forward_pass *pass);
 
-// Queues the operations that compute `results` for a batch. One that `refines` scans the head, and
-// has one more result, whose token is the number of rows refined.
-void forward_run(const forward_pass *pass, const batch *work, bool refines);
+// Queues the embedding and the layers for a batch.
+void forward_layers(const forward_pass *pass, const batch *work);
+
+// Queues the head and the samples, which turn that into `results`. One that `refines` scans the
+// head, and has one more result, whose token is the number of rows refined.
+void forward_outputs(const forward_pass *pass, const batch *work, bool refines);

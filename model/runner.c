@@ -25,6 +25,7 @@ struct runner {
   batch work;
   head *head;
   bool refines;
+  bool holds_outputs;  // of the newest step, for its masks
   queue_entry queue[MARK_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
@@ -185,9 +186,15 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
                        words * sizeof *mask);
 }
 
-static void run_pass(void *context) {
+static void run_layers(void *context) {
   runner *self = context;
-  forward_run(&self->pass, &self->work, self->refines);
+  forward_layers(&self->pass, &self->work);
+}
+
+static void run_whole_pass(void *context) {
+  runner *self = context;
+  run_layers(self);
+  forward_outputs(&self->pass, &self->work, self->refines);
 }
 
 static uint8_t *next_arrays(const runner *self) {
@@ -195,29 +202,47 @@ static uint8_t *next_arrays(const runner *self) {
   return self->queue[self->submitted % self->capacity.queue_depth].arrays;
 }
 
-// Queues `work`, whose arrays are in `next_arrays`.
-static void queue_step(runner *self, size_t array_bytes) {
+// Ends the newest step.
+static void queue_results(runner *self) {
   backend *device = self->device;
-  int turn = (int)(self->submitted++ % self->capacity.queue_depth);
+  int turn = (int)((self->submitted - 1) % self->capacity.queue_depth);
   queue_entry *entry = &self->queue[turn];
-  batch *work = &self->work;
-  device->upload(device, self->device_arrays, entry->arrays, array_bytes);
-  self->refines = head_choose(self->head, work);
-  entry->refined = self->refines ? &entry->outputs[work->result_count] : NULL;
-
-  // Decode steps of one size differ only in what the arrays hold.
-  if (work->single_count == work->token_count && work->output_count == work->token_count) {
-    int variant = 2 * (self->share ? work->filters : 0) + self->refines;
-    device->replay(device, work->token_count, variant, run_pass, self);
-  } else {
-    run_pass(self);
-  }
+  entry->refined = self->refines ? &entry->outputs[self->work.result_count] : NULL;
   device->download(device, entry->outputs, self->pass.results,
-                   (work->result_count + self->refines) * sizeof(step_output));
+                   (self->work.result_count + self->refines) * sizeof(step_output));
   device->mark(device, turn);
 }
 
+// Queues `work`, whose arrays are in `next_arrays`.
+static void queue_step(runner *self, size_t array_bytes) {
+  backend *device = self->device;
+  batch *work = &self->work;
+  device->upload(device, self->device_arrays, next_arrays(self), array_bytes);
+  self->submitted++;
+  self->refines = head_choose(self->head, work);
+  self->holds_outputs = work->masked;
+  void (*record)(void *) = work->masked ? run_layers : run_whole_pass;
+
+  // Decode steps of one size differ only in what the arrays hold.
+  if (work->single_count == work->token_count && work->output_count == work->token_count) {
+    int variant = work->masked ? 0 : 1 + 2 * (self->share ? work->filters : 0) + self->refines;
+    device->replay(device, work->token_count, variant, record, self);
+  } else {
+    record(self);
+  }
+  if (!work->masked) queue_results(self);
+}
+
+static void release_outputs(runner *self) {
+  if (!self->holds_outputs) return;
+  self->holds_outputs = false;
+  pass_on(self, (runner_order){.kind = ORDER_OUTPUTS}, NULL);
+  forward_outputs(&self->pass, &self->work, self->refines);
+  queue_results(self);
+}
+
 void runner_submit(runner *self, const step *plan) {
+  release_outputs(self);
   uint8_t *arrays = next_arrays(self);
   size_t array_bytes = batch_pack(plan, &self->capacity, arrays, self->device_arrays, &self->work);
   pass_on(self, (runner_order){ORDER_STEP, .work = self->work, .data_bytes = array_bytes}, arrays);
@@ -226,6 +251,7 @@ void runner_submit(runner *self, const step *plan) {
 
 status runner_collect(runner *self, const step_output **outputs) {
   assert(self->collected < self->submitted);
+  if (self->collected + 1 == self->submitted) release_outputs(self);
   int turn = (int)(self->collected % self->capacity.queue_depth);
   *outputs = self->queue[turn].outputs;
   status result = self->device->wait(self->device, turn);
@@ -276,12 +302,19 @@ void runner_obey(runner *self, const runner_order *order, const void *data) {
     case ORDER_MASK:
       runner_set_mask(self, order->slot, data);
       break;
+    case ORDER_OUTPUTS:
+      release_outputs(self);
+      break;
     case ORDER_STEP:
       memcpy(next_arrays(self), data, size_bytes);
       self->work = order->work;
       batch_locate(&self->work, self->device_arrays);
       queue_step(self, size_bytes);
   }
+}
+
+bool runner_awaits_order(const runner *self) {
+  return self->holds_outputs;
 }
 
 runner_progress runner_get_progress(const runner *self) {

@@ -23,9 +23,12 @@ const runner_capacity *runner_get_capacity(const runner *self);
 void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
                         int generated_from);
 
-// Each sets a table for the slot's samples in the steps submitted after it: what is added to some
-// tokens' logits, and which tokens are allowed (bit t % 32 of word t / 32, for the vocabulary).
+// What is added to some tokens' logits, for the slot's samples in the steps submitted after it.
 void runner_set_biases(runner *self, int slot, const token_bias *biases, int count);
+
+// Which tokens the slot's samples may be: bit t % 32 of word t / 32, for the vocabulary. A step
+// with a masked sample draws only once it is collected or the next is submitted, and takes the
+// masks set by then. So they may follow from the step before it, while its own layers run.
 void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 
 // Queues a step, which is not read after the call. Steps run in order, so one may read what the
@@ -52,7 +55,7 @@ MUST_USE status runner_create_rank(backend *device, model_description *model,
 void runner_narrow(runner *self, const runner_capacity *other);
 
 typedef struct {
-  enum { ORDER_HISTORY, ORDER_BIASES, ORDER_MASK, ORDER_STEP } kind;
+  enum { ORDER_HISTORY, ORDER_BIASES, ORDER_MASK, ORDER_STEP, ORDER_OUTPUTS } kind;
   int slot;
   int generated_from;
   batch work;
@@ -65,6 +68,9 @@ void runner_set_relay(runner *self, runner_relay *relay, void *context);
 
 // A step is submitted, and needs collecting.
 void runner_obey(runner *self, const runner_order *order, const void *data);
+
+// Whether the newest step needs a further order before it can be collected.
+bool runner_awaits_order(const runner *self);
 
 // Any thread may ask. Until every step is collected, a rank that is working changes one of these
 // at least once in each layer, or in each step that takes only moments.

@@ -56,7 +56,7 @@ typedef struct {
   job *job;
 } unguided_job;
 
-// On the guide maker's thread.
+// On one of the guide maker's threads.
 static void on_guide(void *context, guide *made, const status *result) {
   unguided_job *waiting = context;
   waiting->job->guide = made;
@@ -148,9 +148,8 @@ static bool take_news(engine *self, bool wait) {
 }
 
 static void set_table(engine *self, const slot_table *table) {
-  if (table->mask) {
-    runner_set_mask(self->runner, table->slot, table->mask);
-  } else {
+  if (table->mask) runner_set_mask(self->runner, table->slot, table->mask);
+  if (table->bias_count) {
     runner_set_biases(self->runner, table->slot, table->biases, table->bias_count);
   }
 }
@@ -186,6 +185,7 @@ static void deliver(engine *self, const sequence_report *report) {
       finish(self, owner, advanced);
       return;
     }
+    runner_set_mask(self->runner, report->slot, guide_mask(owner->guide));
   }
   if (report->outcome == OUTCOME_RUNNING) {
     scheduler_pause(owner->sequence, call_backed_up(owner->call));

@@ -115,9 +115,8 @@ static void start(scheduler *self, sequence *next) {
     ARRAY_PUSH(&self->histories,
                (slot_history){next->slot, next->tokens, next->length, next->generated_from});
   }
-  if (next->bias_count) {
-    ARRAY_PUSH(&self->tables,
-               (slot_table){next->slot, next->biases, .bias_count = next->bias_count});
+  if (next->bias_count || next->mask) {
+    ARRAY_PUSH(&self->tables, (slot_table){next->slot, next->biases, next->bias_count, next->mask});
   }
 }
 
@@ -232,9 +231,6 @@ static const step_plan *queue_chunks(scheduler *self) {
     ARRAY_PUSH(&record->parts,
                (step_part){each, row.token_count, row.output_count, 1 + row.top_count});
     step_work_add(&record->work, row.position, row.token_count);
-    if (row.masked && row.output_count) {
-      ARRAY_PUSH(&self->tables, (slot_table){each->slot, .mask = each->mask});
-    }
   }
   if (self->rows.count == 0) return NULL;
   self->stats.steps_under_way++;
@@ -250,7 +246,7 @@ static const step_plan *queue_chunks(scheduler *self) {
   return &self->plan;
 }
 
-// A step planned now would leave such a stream out, and so halve its speed.
+// Submitting a step makes the one before it draw.
 static bool awaits_mask(const scheduler *self) {
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
@@ -305,8 +301,8 @@ static void complete_part(scheduler *self, const step_part *part, const step_out
     sequence_outcome outcome = accept_outputs(self, member, outputs, part->output_count);
     int count = outcome == OUTCOME_FAILED ? 0 : part->output_count;
     if (count > 0 || outcome != OUTCOME_RUNNING) {
-      ARRAY_PUSH(&self->reports,
-                 (sequence_report){member->owner, outputs, count, member->cached_tokens, outcome});
+      ARRAY_PUSH(&self->reports, (sequence_report){member->owner, member->slot, outputs, count,
+                                                   member->cached_tokens, outcome});
     }
     if (outcome != OUTCOME_RUNNING) member->owner = NULL;
   }

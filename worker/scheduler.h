@@ -28,8 +28,8 @@ typedef struct {
   bool ignore_eos;
   bool ignores_logprobs;
   int top_count;  // as in a step
-  // Both are optional, and are read until its last report. The owner brings the mask up to date on
-  // each report, so no step is planned while one that samples under a mask is under way.
+  // Both are optional, and are read whenever it takes a slot. On each report, the owner brings the
+  // mask up to date, both here and in that slot.
   const token_bias *biases;
   int bias_count;
   const uint32_t *mask;
@@ -45,6 +45,7 @@ typedef enum {
 // What a step gave one sequence. With any outcome but RUNNING, the sequence is gone.
 typedef struct {
   void *owner;
+  int slot;
   const step_output *outputs;  // its next scores, or its next token, each with its `top_count`
   int output_count;
   int cached_tokens;
@@ -59,7 +60,7 @@ typedef struct {
   int generated_from;
 } slot_history;
 
-// The arguments of a `runner_set_biases`, or with a mask, of a `runner_set_mask`.
+// The arguments of a `runner_set_biases` and of a `runner_set_mask`. Either may be absent.
 typedef struct {
   int slot;
   const token_bias *biases;

@@ -44,7 +44,7 @@ int sequence_tokens_ready(const sequence *self) {
 }
 
 bool sequence_awaits_mask(const sequence *self) {
-  return self->mask && self->queued >= self->length && sequence_tokens_ready(self);
+  return self->owner && self->mask && self->queued > self->length;
 }
 
 int sequence_cache_limit(const sequence *self) {

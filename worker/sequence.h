@@ -47,7 +47,7 @@ void sequence_destroy(sequence *self);
 // The most tokens that it could bring to the next step.
 int sequence_tokens_ready(const sequence *self);
 
-// Whether its next sample needs a mask that depends on a step under way.
+// Whether its latest sample needs a mask that depends on an earlier step, still under way.
 bool sequence_awaits_mask(const sequence *self);
 
 // The most tokens that it may take from the cache: the rest give outputs that it needs.

@@ -24,6 +24,7 @@ typedef struct {
 
 static rig rig_create(void) {
   rig self = {.device = create_backend(), .weights = random_weights_create(11)};
+  self.device->queue_depth = 2;  // on the CPU too
   runner_options options = {.slots = STREAMS, .step_tokens = STREAMS * LENGTH};
   assert_ok(runner_create(self.device, random_model(self.weights), &options, &self.runner));
   self.capacity = runner_get_capacity(self.runner);
@@ -174,8 +175,17 @@ TEST(a_spoiled_page_in_use_fails_its_stream_alone) {
   rig_destroy(&test);
 }
 
+enum { MASKED_STREAM = 2 };
+
+// Allows the tokens that are one more than `token`, modulo 32.
+static void set_mask_after(rig *self, int32_t token) {
+  uint32_t mask[MASK_WORDS(RANDOM_MODEL_VOCABULARY)];
+  for (size_t i = 0; i < COUNT_OF(mask); i++) mask[i] = 1U << (token + 1) % 32;
+  runner_set_mask(self->runner, MASKED_STREAM, mask);
+}
+
 // Samples what follows `position`. Stream 0 is greedy, and may not repeat itself.
-static void submit_sampling(rig *self, int position, bool from_last_sampled) {
+static void submit_sampling(rig *self, int position, bool from_last_sampled, bool masks) {
   step_sequence chunks[STREAMS];
   int count = position < PROMPT ? PROMPT : 1;
   for (int s = 0; s < STREAMS; s++) {
@@ -183,18 +193,20 @@ static void submit_sampling(rig *self, int position, bool from_last_sampled) {
     if (from_last_sampled && count == 1) chunks[s].tokens = NULL;
     chunks[s].first_output = count - 1;
     chunks[s].output_count = 1;
+    chunks[s].masked = masks && s == MASKED_STREAM;
     chunks[s].sampling = (sampling){s, 0.4F * s, 20, 0.95F, 0, 1, .presence_penalty = s ? 0 : 100};
   }
   runner_submit(self->runner, &(step){STREAMS, chunks});
 }
 
-static stream_outputs generate(bool queue_ahead) {
+static stream_outputs generate(bool queue_ahead, bool masks) {
   rig test = rig_create();
   stream_outputs samples = {0};
   runner_set_history(test.runner, 0, test.tokens[0], PROMPT, PROMPT);
   int depth = queue_ahead ? test.capacity->queue_depth : 1;
   for (int done = PROMPT - 1, next = done; done < LENGTH; done++) {
-    while (next < MIN(LENGTH, done + depth)) submit_sampling(&test, next++, queue_ahead);
+    set_mask_after(&test, test.tokens[MASKED_STREAM][done]);
+    while (next < MIN(LENGTH, done + depth)) submit_sampling(&test, next++, queue_ahead, masks);
     const step_output *outputs;
     assert_ok(runner_collect(test.runner, &outputs));
     for (int s = 0; s < STREAMS; s++) {
@@ -208,12 +220,21 @@ static stream_outputs generate(bool queue_ahead) {
 }
 
 TEST(queued_steps_continue_from_the_last_sample) {
-  stream_outputs told = generate(false), queued = generate(true);
+  stream_outputs told = generate(false, false), queued = generate(true, false);
   assert_memory_equal(&told, &queued, sizeof told);
   bool seen[RANDOM_MODEL_VOCABULARY] = {0};
   for (int i = PROMPT - 1; i < LENGTH; i++) {
     assert_false(seen[queued.at[0][i].token]);
     seen[queued.at[0][i].token] = true;
+  }
+}
+
+TEST(a_mask_may_be_set_after_its_step_is_queued) {
+  stream_outputs told = generate(false, true), queued = generate(true, true);
+  assert_memory_equal(&told, &queued, sizeof told);
+  const step_output *masked = queued.at[MASKED_STREAM];
+  for (int i = PROMPT; i < LENGTH; i++) {
+    assert_int_equal(masked[i].token % 32, (masked[i - 1].token + 1) % 32);
   }
 }
 
@@ -225,6 +246,7 @@ int run_runner_suite(backend_factory *create, bool exact) {
       cmocka_unit_test(free_pages_are_never_read),
       cmocka_unit_test(a_spoiled_page_in_use_fails_its_stream_alone),
       cmocka_unit_test(queued_steps_continue_from_the_last_sample),
+      cmocka_unit_test(a_mask_may_be_set_after_its_step_is_queued),
   };
   return cmocka_run_group_tests(runner_tests, NULL, NULL);
 }

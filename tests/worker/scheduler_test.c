@@ -109,18 +109,16 @@ TEST(prompts_take_what_streams_leave_of_a_step) {
   assert_true(outcomes[0] == OUTCOME_LENGTH && outcomes[1] == OUTCOME_LENGTH && usage() == 0);
 }
 
-TEST(a_masked_stream_is_in_every_step) {
-  begin(plain(2, 64, 2, 10));
+TEST(a_masked_stream_is_queued_one_step_ahead) {
+  begin(plain(2, 64, 3, 10));
   ADD('a', 1, 10, .max_tokens = 9);
   ADD('b', 2, 100, .max_tokens = 3, .mask = &(uint32_t){1});
   QUEUES("a0+10>1 b0+54");
   QUEUES("a10+1*>1 b54+46>1");
-  end_step_with(SAMPLED);
+  RUNS("a11+1*>1 b100+1*>1");
   RUNS("");
-  QUEUES("a11+1>1 b100+1>1");
-  RUNS("");
-  QUEUES("a12+1>1 b101+1>1");
-  QUEUES("a13+1*>1");
+  QUEUES("a12+1*>1 b101+1*>1");
+  QUEUES("");
 }
 
 TEST(a_step_queued_past_the_end_token_is_dropped) {
@@ -237,7 +235,7 @@ TEST(a_cut_resumes_from_the_latest_snapshot) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(prompts_take_what_streams_leave_of_a_step),
-      cmocka_unit_test(a_masked_stream_is_in_every_step),
+      cmocka_unit_test(a_masked_stream_is_queued_one_step_ahead),
       cmocka_unit_test(a_step_queued_past_the_end_token_is_dropped),
       cmocka_unit_test(a_cancel_frees_pages_once_its_steps_end),
       cmocka_unit_test(a_failed_token_ends_one_stream),

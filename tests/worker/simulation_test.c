@@ -7,7 +7,7 @@
 #include "tests/support/check.h"
 #include "tests/worker/fake_runner.h"
 
-enum { WORLDS = 250, EVENTS = 4000, CLIENTS = 12, CONTEXT = 320, TENANTS = 2 };
+enum { WORLDS = 250, EVENTS = 4000, CLIENTS = 12, CONTEXT = 320, TENANTS = 2, SLOT_LIMIT = 8 };
 
 // Makes one request after another. Its last list of tokens is a prefix for later ones.
 typedef struct {
@@ -30,11 +30,14 @@ static struct {
   fake_runner *runner;
   client clients[CLIENTS];
   uint64_t requests;
+  uint32_t slot_masks[SLOT_LIMIT];
+  step_sequence undrawn[SLOT_LIMIT];  // the newest step's masked samples
+  int undrawn_count;
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
 static struct {
-  uint64_t preemptions, cached_tokens, cancels, outcomes[OUTCOME_FAILED + 1];
+  uint64_t preemptions, cached_tokens, cancels, masked_samples, outcomes[OUTCOME_FAILED + 1];
 } seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
@@ -119,6 +122,7 @@ static void receive(const sequence_report *report) {
   assert_memory_equal(report->outputs, self->expected + self->received,
                       report->output_count * sizeof(step_output));
   self->mask = self->received += report->output_count;
+  world.slot_masks[report->slot] = self->mask;
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.token_count);
   if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
   if (report->outcome == OUTCOME_RUNNING) return;
@@ -128,27 +132,41 @@ static void receive(const sequence_report *report) {
   self->live = NULL;
 }
 
-static void check_masks(const step_plan *plan) {
-  const slot_table *table = plan->tables;
+// A sample past the end of its request may have any mask.
+static void draw_under_masks(void) {
+  while (world.undrawn_count) {
+    const step_sequence *row = &world.undrawn[--world.undrawn_count];
+    const client *asker = &world.clients[row->sampling.seed % CLIENTS];
+    if (!asker->live || asker->request.sampling.seed != row->sampling.seed) continue;
+    assert_int_equal(world.slot_masks[row->slot],
+                     row->position + row->token_count - asker->request.token_count);
+    seen.masked_samples++;
+  }
+}
+
+static void submit_masks(const step_plan *plan) {
+  for (int i = 0; i < plan->table_count; i++) {
+    world.slot_masks[plan->tables[i].slot] = *plan->tables[i].mask;
+  }
+  draw_under_masks();
   for (int i = 0; i < plan->step.sequence_count; i++) {
     const step_sequence *row = &plan->step.sequences[i];
-    if (!row->masked || !row->output_count) continue;
-    int prompt_tokens = world.clients[row->sampling.seed % CLIENTS].request.token_count;
-    assert_true(table < plan->tables + plan->table_count && table->slot == row->slot);
-    assert_int_equal(*table++->mask, row->position + row->token_count - prompt_tokens);
+    if (row->masked && row->output_count) world.undrawn[world.undrawn_count++] = *row;
   }
 }
 
 static bool submit_step(void) {
   const step_plan *plan = scheduler_plan(world.scheduler);
   if (!plan) return false;
-  check_masks(plan);
+  submit_masks(plan);
   fake_runner_submit(world.runner, plan);
   return true;
 }
 
 static bool end_step(void) {
-  if (scheduler_get_stats(world.scheduler).steps_under_way == 0) return false;
+  int under_way = scheduler_get_stats(world.scheduler).steps_under_way;
+  if (under_way == 0) return false;
+  if (under_way == 1) draw_under_masks();
   const sequence_report *reports;
   double seconds = 1e-6 * (1 << below(20));
   int count =
@@ -186,7 +204,7 @@ static void check_counts(void) {
 
 // Pools range from the least that one sequence needs to several times that.
 static runner_capacity random_capacity(void) {
-  runner_capacity capacity = {.slots = 1 + below(8), .context = CONTEXT};
+  runner_capacity capacity = {.slots = 1 + below(SLOT_LIMIT), .context = CONTEXT};
   capacity.step_tokens = capacity.slots + below(below(2) ? 200 : 20);
   capacity.queue_depth = 1 + below(FAKE_DEPTH);
   capacity.pool_count = 1 + below(POOL_LIMIT);
@@ -238,7 +256,7 @@ TEST(pages_add_up_and_every_request_ends_once) {
   for (current_seed = 1; current_seed <= WORLDS; current_seed++) run_world(current_seed);
   assert_true(seen.preemptions > 1000 && seen.cached_tokens > 100000 && seen.cancels > 1000);
   assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
-  assert_true(seen.outcomes[OUTCOME_FAILED] > 100);
+  assert_true(seen.outcomes[OUTCOME_FAILED] > 100 && seen.masked_samples > 1000);
 }
 
 int main(void) {

@@ -37,7 +37,7 @@ static status obey_orders(watch *lookout, runner *share) {
   uint64_t depth = runner_get_capacity(share)->queue_depth;
   for (;;) {
     runner_progress progress = runner_get_progress(share);
-    uint64_t under_way = progress.submitted - progress.collected;
+    uint64_t under_way = progress.submitted - progress.collected - runner_awaits_order(share);
     note *next = under_way < depth ? watch_next_note(lookout, IDLE_SECONDS) : NULL;
     if (next) {
       runner_obey(share, (const runner_order *)next->body, next->body + sizeof(runner_order));
