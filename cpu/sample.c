@@ -1,4 +1,5 @@
 // Sampling as model/sampling.h defines it, in a few passes over a row and without sorting.
+#include <float.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -83,8 +84,9 @@ static int score_chunk(scored_row row, int chunk, float *scores) {
   return count;
 }
 
-// The tokens whose scores reach `least`.
+// The tokens whose scores reach `least`, but for those that a mask has dropped.
 static candidates gather(scored_row row, float least) {
+  least = fmaxf(least, -FLT_MAX);
   candidates kept = {0};
   for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
     if (score_of(&row, row.logits.peaks[chunk]) < least) continue;

@@ -4,6 +4,8 @@
 // combines those summaries, which settles scores, greedy choices and unfiltered samples. Filters
 // come down to one threshold on the logit, found by radix selection, and a chunk whose best logit
 // is below the threshold so far is never read.
+#include <cfloat>
+
 #include "cuda/gpu.cuh"
 #include "cuda/threshold.cuh"
 
@@ -23,6 +25,7 @@ constexpr int kLaneTokens = 8;
 constexpr int kChunkTokens = kLaneTokens * kWarp;
 constexpr int kScanThreads = 256;
 constexpr int kPickThreads = 1024;
+constexpr float kLowestFloor = -FLT_MAX;  // above the tokens that a mask drops, which may be most
 
 struct SampleArguments {
   sample_op op;
@@ -155,7 +158,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
 
 // The k-th best of the chunks' bests is a floor for the k-th best of all.
 __device__ float top_k_floor(const Row &row, int k) {
-  return find_threshold(-INFINITY, k, [&](float least, auto add) {
+  return find_threshold(kLowestFloor, k, [&](float least, auto add) {
     for (int chunk = threadIdx.x; chunk < row.chunk_count; chunk += kPickThreads) {
       float best = row.best_in(chunk);
       if (best >= least) add(best, 1);
@@ -195,7 +198,7 @@ __device__ int filtered_sample(const Row &row, Candidate best, Candidate drawn) 
   const sampling &rules = row.output.sampling;
   int token = token_of(drawn);
   if (token == token_of(best)) return token;
-  float floor = -INFINITY;
+  float floor = kLowestFloor;
   if (rules.top_k > 0 && rules.top_k < row.vocabulary) floor = top_k_threshold(row, rules.top_k);
   if (rules.top_p < 1) floor = top_p_threshold(row, floor, value_of(best));
   if (rules.min_p > 0) floor = fmaxf(floor, value_of(best) + rules.temperature * logf(rules.min_p));

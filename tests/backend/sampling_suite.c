@@ -149,6 +149,30 @@ TEST(frequencies_match_with_penalties_and_every_filter) {
   check_rules((sampling){0, 0.7F, 64, 0.9F, 0.05F, 1.1F, -0.4F, 0.3F});
 }
 
+// The oracle sees the other tokens as impossibly unlikely.
+TEST(frequencies_match_under_a_mask_of_fewer_tokens_than_top_k) {
+  enum { ALLOWED = 12, SPACING = 80, DRAWS = 2048, WORDS = MASK_WORDS(SMALL) };
+  sampling rules = {0, 2, 64, 0.9F, .repetition_penalty = 1};
+  rig test = rig_create(SMALL, rules);
+  uint32_t mask[WORDS] = {0};
+  float logits[SMALL];
+  for (int i = 0; i < SMALL; i++) {
+    bool allowed = i % SPACING == 0 && i / SPACING < ALLOWED;
+    mask[i / 32] |= (uint32_t)allowed << i % 32;
+    logits[i] = allowed ? test.sums[i] : -1e4F;
+  }
+  for (int row = 0; row < ROWS; row++) {
+    test.device->upload(test.device, test.op.slots.masks + row * WORDS, mask, sizeof mask);
+    test.outputs[row].adjustments = ADJUST_MASK;
+  }
+  token_chance *chances = exact_chances(logits, test.tallies, SMALL, &rules);
+  int *counts = count_draws(&test, DRAWS);
+  assert_drawn_from(chances, counts, SMALL, DRAWS);
+  free(counts);
+  free(chances);
+  rig_destroy(&test);
+}
+
 // Three equal logits lead. Returns how many different tokens are drawn, which must be among them.
 static int leaders_drawn(sampling rules) {
   rig test = rig_create(SMALL, rules);
@@ -317,6 +341,7 @@ int run_sampling_suite(backend_factory *create) {
       cmocka_unit_test(frequencies_match_with_top_p),
       cmocka_unit_test(frequencies_match_with_min_p),
       cmocka_unit_test(frequencies_match_with_penalties_and_every_filter),
+      cmocka_unit_test(frequencies_match_under_a_mask_of_fewer_tokens_than_top_k),
       cmocka_unit_test(equal_logits_stay_together_and_greedy_takes_the_lowest_id),
       cmocka_unit_test(a_tiny_temperature_is_greedy),
       cmocka_unit_test(a_draw_is_the_highest_noisy_logit_in_any_row),
