@@ -1,5 +1,8 @@
 #include "worker/guide.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "base/numbers.h"
 #include "text/grammar/grammar.h"
 #include "text/marked_text.h"
@@ -9,14 +12,23 @@ struct guide {
   uint32_t *mask;
 };
 
+enum { MAKER_THREADS = 4 };
+
+typedef struct {
+  loop *thread;
+  atomic_int owed;  // guides
+} workbench;
+
 struct guide_maker {
   guide_options options;
-  loop *thread;
+  workbench benches[MAKER_THREADS];
+  pthread_mutex_t opening;  // held while the compiler is made
   grammar_compiler *compiler;
 };
 
 typedef struct {
   guide_maker *maker;
+  workbench *bench;
   const call *incoming;
   guide_callback *done;
   void *context;
@@ -24,12 +36,15 @@ typedef struct {
 
 guide_maker *guide_maker_create(const guide_options *options) {
   guide_maker *self = NEW(guide_maker);
-  *self = (guide_maker){*options, .thread = loop_create()};
+  self->options = *options;
+  pthread_mutex_init(&self->opening, NULL);
+  for (int i = 0; i < MAKER_THREADS; i++) self->benches[i].thread = loop_create();
   return self;
 }
 
 void guide_maker_destroy(guide_maker *self) {
-  loop_destroy(self->thread);
+  for (int i = 0; i < MAKER_THREADS; i++) loop_destroy(self->benches[i].thread);
+  pthread_mutex_destroy(&self->opening);
   grammar_compiler_destroy(self->compiler);
   free(self);
 }
@@ -74,7 +89,10 @@ static status prepare(guide *self, guide_maker *maker, const call *incoming) {
   if (call_cancelled(incoming)) return failure(STATUS_CANCELLED, "cancelled");
   const decode_request *request = (const decode_request *)call_request(incoming);
   byte_string grammar = request->reply_format->grammar;
-  TRY(open_compiler(maker));
+  pthread_mutex_lock(&maker->opening);
+  status opened = open_compiler(maker);
+  pthread_mutex_unlock(&maker->opening);
+  TRY(opened);
   TRY(grammar_matcher_create(maker->compiler, (span){(const char *)grammar.data, grammar.len},
                              &self->matcher));
   const Sheaf__V1__Tokens *list = request->prompt->tokens;
@@ -92,6 +110,7 @@ static void fill_order(void *context) {
     guide_destroy(made);
     made = NULL;
   }
+  asked->bench->owed--;
   asked->done(asked->context, made, &result);
   free(asked);
 }
@@ -104,9 +123,14 @@ bool call_needs_guide(const call *incoming) {
 }
 
 void guide_make(guide_maker *maker, const call *incoming, guide_callback *done, void *context) {
+  workbench *idlest = maker->benches;
+  for (workbench *each = idlest; each < maker->benches + MAKER_THREADS; each++) {
+    if (each->owed < idlest->owed) idlest = each;
+  }
+  idlest->owed++;
   order *asked = NEW(order);
-  *asked = (order){maker, incoming, done, context};
-  loop_post(maker->thread, fill_order, asked);
+  *asked = (order){maker, idlest, incoming, done, context};
+  loop_post(idlest->thread, fill_order, asked);
 }
 
 void guide_destroy(guide *self) {

@@ -1,7 +1,7 @@
 // Holds a call's tokens to its grammar.
 //
 // A guide's state is a function of the grammar and the tokens generated, so a stream that moves to
-// another worker goes on where it was. Guides are made on a thread of their own, since a new
+// another worker goes on where it was. Guides are made on threads of their own, since a new
 // grammar can take seconds, and then belong to the engine's.
 #pragma once
 
@@ -27,7 +27,7 @@ void guide_maker_destroy(guide_maker *self);
 
 bool call_needs_guide(const call *incoming);
 
-// `done` runs on the maker's thread, and gets NULL with a failure.
+// `done` runs on one of the maker's threads, and gets NULL with a failure.
 typedef void guide_callback(void *context, guide *made, const status *result);
 void guide_make(guide_maker *maker, const call *incoming, guide_callback *done, void *context);
 

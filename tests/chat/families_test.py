@@ -142,6 +142,21 @@ def test_a_grammar_resumes_from_any_token(server):
         assert rest.tokens == whole.tokens[cut:] and whole.text.endswith(rest.text)
 
 
+def test_grammars_made_at_once_stay_with_their_calls(server):
+    def ask(number):
+        schema = {"type": "integer", "minimum": number, "maximum": number}
+        schema = {"type": "string", "pattern": "("} if number % 5 == 0 else schema
+        chat = CHAT | {"json_schema": json.dumps(schema)}
+        return server.api.Decode(prompt={"chat": chat}, sampling=SAMPLING)
+
+    for number, call in [(i % 12, ask(i % 12)) for i in range(24)]:
+        if number % 5:
+            assert json.loads(Completion(call).text) == number
+        else:
+            with refused("INVALID_ARGUMENT", "the grammar"):
+                Completion(call)
+
+
 def test_a_coordinator_takes_the_template_from_its_worker(server, toy):
     request = {"messages": user("Go"), "response_format": FORMAT, "reasoning_effort": "low"}
     with Server(toy, "--chat-template", TAGGED, "--context", 2048, command="worker") as worker:

@@ -1,6 +1,6 @@
 // Which tokens may come next in a reply that must keep to a grammar, through xgrammar.
 //
-// A compiler and a matcher each serve one thread at a time, and a matcher may outlive its compiler.
+// Threads may share a compiler. A matcher serves one at a time, and may outlive its compiler.
 #pragma once
 
 #include "text/span.h"
