@@ -11,6 +11,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import grpc
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
-from tools.arguments import served_model_parser
+from tools.arguments import positive, served_model_parser
 from tools.measure.features import FEATURES, Request
 from tools.measure.loads import output_of
 from tools.measure.server import DIRECT, Server
@@ -48,6 +49,11 @@ def over_http(server: Server, request: Request) -> None:
 
 def by_command(server: Server, request: Request) -> None:
     output_of(server.program, *request.command.split(), "--server", server.address)
+
+
+def at_once(send: Callable[[Request], None], requests: list[Request]) -> None:
+    with ThreadPoolExecutor(len(requests)) as threads:
+        list(threads.map(send, requests))
 
 
 def cpu_seconds(server: Server) -> float:
@@ -92,11 +98,10 @@ class Sweep:
             sizes = self.shrunk(sizes) if feature.runs_model else sizes
             label = f"{', '.join(map(str, sizes))} {feature.unit}"
             for name, send in interfaces.items():
-                requests = [feature.request(size) for size in sizes]
-                if send is not by_command or requests[0].command:
-                    self.row(
-                        feature.name, label, name, [partial(send, server, r) for r in requests]
-                    )
+                crowds = [list(map(feature.request, [n] * self.options.callers)) for n in sizes]
+                if send is not by_command or crowds[0][0].command:
+                    ask = partial(at_once, partial(send, server))
+                    self.row(feature.name, label, name, [partial(ask, crowd) for crowd in crowds])
 
     def streams(self, server: Server) -> None:
         counts = self.shrunk(STREAMS)
@@ -135,6 +140,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=names, metavar="FEATURE", help=", ".join(names)
     )
+    parser.add_argument("--callers", type=positive, default=1, help="who use a feature at once")
     parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock's")
     sweep = Sweep(parser.parse_args())
     try:

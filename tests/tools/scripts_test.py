@@ -60,7 +60,7 @@ def chatting(tmp_path_factory):
 
 
 def test_the_sweep_times_every_feature_through_both_apis(chatting):
-    table = script("sweep", *chatting, "--cpu-time")
+    table = script("sweep", *chatting, "--cpu-time", "--callers", 2)
     for name in *(feature.name for feature in FEATURES), "streams":
         assert re.search(rf"^{name} .* gRPC .*\d\n{name} .* HTTP .*\d$", table, re.M), table
 

@@ -128,8 +128,14 @@ def schema(count: int) -> Request:
 
 
 def masks(count: int) -> Request:
-    """The list cannot end before the tokens do."""
+    """Inside a string, nearly every token is allowed. The list cannot end before the tokens do."""
     items = {"type": "array", "items": {"type": "string"}, "minItems": count}
+    return constrained({word(): items}, count)
+
+
+def choices(count: int) -> Request:
+    """Here only a few are."""
+    items = {"type": "array", "items": {"enum": [word() for _ in range(20)]}, "minItems": count}
     return constrained({word(): items}, count)
 
 
@@ -146,4 +152,5 @@ FEATURES = [
     Feature("stops", "strings", stops, 1, 6, runs_model=False),
     Feature("schema", "properties", schema, 1, 20, runs_model=False),
     Feature("masks", "tokens", masks, 4, 40),
+    Feature("choices", "tokens", choices, 4, 40),
 ]
