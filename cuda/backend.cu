@@ -2,6 +2,8 @@
 #include <cudaTypedefs.h>
 #include <stdio.h>
 
+#include <algorithm>
+
 #include "cuda/gpu.cuh"
 #include "cuda/linear/blas.cuh"
 
@@ -84,6 +86,29 @@ status reserve(backend *self, const backend_limits *limits) {
 void copy(backend *self, void *to, const void *from, size_t size_bytes) {
   Gpu &gpu = enter(self);
   gpu.check(cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, gpu.stream), "copying");
+}
+
+struct ReportArguments {
+  uint8_t *to_host;
+  const uint8_t *from;
+  size_t size_bytes;
+};
+
+__global__ void report_kernel(const ReportArguments in) {
+  await_inputs();
+  for (size_t i = threadIdx.x; i < in.size_bytes; i += blockDim.x) in.to_host[i] = in.from[i];
+}
+
+// A kernel writes a decode step's few results itself. Handing the queue to the copy engine and back
+// would put 15 microseconds between steps.
+void download(backend *self, void *to_host, const void *from, size_t size_bytes) {
+  constexpr size_t kFewBytes = 4096;
+  Gpu &gpu = enter(self);
+  if (size_bytes > kFewBytes || !std::ranges::count(gpu.host_allocations, to_host)) {
+    return copy(self, to_host, from, size_bytes);
+  }
+  gpu.launch(report_kernel, {dim3(1), 256},
+             {static_cast<uint8_t *>(to_host), static_cast<const uint8_t *>(from), size_bytes});
 }
 
 void fill(backend *self, void *to, int byte, size_t size_bytes) {
@@ -224,7 +249,7 @@ status cuda_backend_create(int device, backend **out) {
       .place_offloaded = place_offloaded,
       .reserve = reserve,
       .upload = copy,
-      .download = copy,
+      .download = download,
       .fill = fill,
       .replay = replay,
       .mark = mark,
