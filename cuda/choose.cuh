@@ -13,6 +13,15 @@ struct RouteArguments {
   index_range held;
 };
 
+// Of a lone token's tiles, keeps those of held experts, in any order. `place` is this thread's.
+__device__ inline void pack_tiles(const RouteArguments &in, int place, int route) {
+  __shared__ int packed;
+  if (threadIdx.x == 0) packed = 0;
+  int used = __syncthreads_count(place != NO_EXPERT);
+  if (place != NO_EXPERT) in.routing.tiles[atomicAdd(&packed, 1)] = {place, route, 1, used};
+  if (threadIdx.x >= used && threadIdx.x < in.top_k) in.routing.tiles[threadIdx.x] = {};
+}
+
 // A block takes a token, with a thread for each expert, whose score this is. Each counts the
 // experts that beat its own, which takes one pass where picking the best again and again would take
 // top_k.
@@ -48,7 +57,7 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   if (real) ranked[rank] = score;
   if (chosen) {
     int place = in.op.experts[route] = held_expert(in.held, expert);
-    if (in.op.rows == 1) in.routing.tiles[route] = {place, route, place != NO_EXPERT, in.top_k};
+    if (in.op.rows == 1) in.routing.tiles[route] = {place, route, 1, in.top_k};
   }
   __syncthreads();
 
@@ -59,6 +68,9 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   }
   float weight = __fdividef(__expf(score - ranked[0]), lane_sum(total));
   if (chosen) in.op.weights[route] = broken ? NAN : weight * expert_scale;
+  if (in.held.count && in.op.rows == 1) {
+    pack_tiles(in, chosen ? held_expert(in.held, expert) : NO_EXPERT, route);
+  }
 }
 
 __device__ inline float own_expert_scale(const RouteArguments &in) {

@@ -181,7 +181,7 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   const matrix &weights = *op.matrix;
   const std::vector<Segment> &segments = weights.placed->segments;
   Workload work = {op.rows};
-  if (op.routes) work = {op.rows, gpu.routing.tile_count, gpu.routing.tile_size};
+  if (op.routes) work = routed_workload(gpu, op.rows, *op.routes->router);
   bool beside = op.turn == LINEAR_BESIDE && gpu.inputs_settled;
   work.host_spare_bytes = gpu.spare_bytes;
   work.guest_bytes = gpu.guest_bytes;

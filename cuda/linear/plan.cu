@@ -50,17 +50,27 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
   return plan;
 }
 
-// The teams that leave a block's busiest warp the least to do.
-ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most_warps,
-                       int room_bytes) {
+// How the stream kernel's blocks share multiprocessors.
+struct Tenancy {
+  enum { kWaves, kSole, kHost, kGuest } kind;
+  int warps;            // the most in a block
+  int room_bytes;       // likewise
+  int least_bytes = 0;  // which keep a second block of the same kernel away
+};
+
+// The teams that leave a block's busiest warp the least to do with `tiles`, and can take
+// `most_tiles`.
+ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most_tiles,
+                       Tenancy tenancy) {
   // In stages, to add up a tile's splits. Dense ones split finely, so that more of them fetch
   // early.
   float round_cost = weights.is_dense() ? -0.01F : 0.8F;
   ProductPlan best = {};
   float least = INFINITY;
-  for (int splits = 1; splits <= MIN(weights.stages(), most_warps); splits++) {
-    for (int teams = 1; teams <= MIN(tiles, most_warps / splits); teams++) {
-      ProductPlan plan = lay_out_stream(weights, tile_size, tiles, teams, splits, room_bytes);
+  for (int splits = 1; splits <= MIN(weights.stages(), tenancy.warps); splits++) {
+    for (int teams = 1; teams <= MIN(tiles, tenancy.warps / splits); teams++) {
+      ProductPlan plan =
+          lay_out_stream(weights, tile_size, most_tiles, teams, splits, tenancy.room_bytes);
       float cost = DIVIDE_UP(tiles, teams) *
                    (DIVIDE_UP(weights.stages(), splits) + (splits > 1 ? round_cost : 0));
       if (!plan.layout.rings.ring_bytes || cost >= least || (splits > 1 && teams > kNamedBarriers))
@@ -75,17 +85,8 @@ ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most
 void deal_blocks(ProductPlan &plan, int blocks, int input_tiles) {
   plan.shape.grid = dim3(blocks);
   plan.layout.input_tiles = input_tiles;
-  plan.layout.least_blocks = blocks / input_tiles;
-  plan.layout.fuller_tiles = blocks % input_tiles;
+  plan.layout.shares = share_blocks(blocks, input_tiles);
 }
-
-// How the stream kernel's blocks share multiprocessors.
-struct Tenancy {
-  enum { kWaves, kSole, kHost, kGuest } kind;
-  int warps;            // the most in a block
-  int room_bytes;       // likewise
-  int least_bytes = 0;  // which keep a second block of the same kernel away
-};
 
 // Whether a product gains more from all of the card than from an early start. A host has too few
 // warps to widen packed weights as fast as memory brings them.
@@ -122,9 +123,7 @@ int blocks_in_waves(const Card &card, const Packed &weights, Workload work, int 
                         : weights.is_dense() ? 384
                                              : 512;
   int tiles = std::bit_floor(std::clamp((block_kilobytes << 10) / weights.tile_bytes, 1U, 32U));
-  int wave = 2 * card.multiprocessors;
-  int blocks = MAX(wave, DIVIDE_UP(weights.tiles, tiles) * input_tiles);
-  return work.route_tiles ? blocks : ROUND_UP(blocks, wave);
+  return ROUND_UP(DIVIDE_UP(weights.tiles, tiles) * input_tiles, 2 * card.multiprocessors);
 }
 
 ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) {
@@ -134,20 +133,23 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   };
   while (!work.route_tiles && tile_size > 1 && needed_bytes() > card.shared_bytes) tile_size /= 2;
   int input_tiles = work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tile_size);
+  int likely_tiles = work.route_tiles ? work.likely_tiles : input_tiles;
   Tenancy tenancy = choose_tenancy(card, weights, work, input_tiles, needed_bytes());
   bool waves = tenancy.kind == Tenancy::kWaves;
-  int blocks = waves ? blocks_in_waves(card, weights, work, input_tiles) : card.multiprocessors;
+  int blocks = waves ? blocks_in_waves(card, weights, work, likely_tiles) : card.multiprocessors;
   blocks = std::clamp(blocks, input_tiles, weights.tiles * input_tiles);
 
-  int block_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
-  ProductPlan plan = deal_tiles(weights, tile_size, block_tiles, tenancy.warps, tenancy.room_bytes);
+  int usual_tiles = DIVIDE_UP(weights.tiles, blocks / likely_tiles);
+  int most_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
+  ProductPlan plan = deal_tiles(weights, tile_size, usual_tiles, most_tiles, tenancy);
   if (tenancy.kind == Tenancy::kHost) {  // With shallower rings it may start beside the last guest.
     ProductPlan leaner =
-        lay_out_stream(weights, tile_size, block_tiles, plan.layout.teams, plan.layout.splits,
+        lay_out_stream(weights, tile_size, most_tiles, plan.layout.teams, plan.layout.splits,
                        MIN(tenancy.room_bytes, card.pair_bytes() - work.guest_bytes));
     if (leaner.layout.rings.ring_bytes > 0) plan = leaner;
   }
   deal_blocks(plan, blocks, input_tiles);
+  plan.layout.spreads = likely_tiles < input_tiles;
   Rings &rings = plan.layout.rings;
   rings.read_once = work.route_tiles || input_tiles == 1;
   plan.layout.early_bytes = waves || work.starts_late ? rings.slot_bytes : rings.ring_bytes;
@@ -238,7 +240,11 @@ Workload routed_workload(const Card &card, int tokens, const router_block &route
   bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
   int size = few ? kStreamInputs : tiled_inputs(card.hopper);
   int held = router.held.count ? router.held.count : experts;
-  return {tokens, tokens == 1 ? routes : MIN(routes, routes / size + held), size};
+  int most = tokens == 1 ? routes : MIN(routes, routes / size + held);
+  double chosen = held * (1 - pow(1 - double(router.top_k) / experts, tokens));
+  int likely = MAX(ceil(chosen), DIVIDE_UP(routes * held / experts, size));
+  bool spreads = 8 * likely <= 7 * most;  // Reading how many are filled delays each block.
+  return {tokens, most, size, spreads ? likely : most};
 }
 
 int plan_terms(const Card &card, const placed_matrix &weights, Workload work) {

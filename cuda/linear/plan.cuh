@@ -34,6 +34,7 @@ struct Workload {
   int tokens;
   int route_tiles = 0;  // 0: no routes
   int route_tile_size = 0;
+  int likely_tiles = 0;      // that the routes will fill; if fewer, blocks spread over those filled
   int host_spare_bytes = 0;  // that the kernel before leaves for a guest
   int guest_bytes = 0;       // that the product before holds, if it is a guest
   bool starts_late = false;  // its inputs are there by the time that it can fetch weights

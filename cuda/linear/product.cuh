@@ -7,6 +7,17 @@
 
 #include "cuda/linear/feed.cuh"
 
+// How many of the stream kernel's blocks go to each tile of inputs.
+struct BlockShares {
+  uint32_t input_tiles;
+  uint32_t least_blocks;
+  uint32_t fuller_tiles;  // which get one more
+};
+
+__host__ __device__ inline BlockShares share_blocks(uint32_t blocks, uint32_t input_tiles) {
+  return {input_tiles, blocks / input_tiles, blocks % input_tiles};
+}
+
 // How a product's work and a block's shared memory are dealt out.
 struct ProductLayout {
   Rings rings;
@@ -20,9 +31,9 @@ struct ProductLayout {
   int warps;              // teams * splits
   uint32_t warp_to_team;  // 1 / splits, likewise
   uint32_t input_bytes;
-  uint32_t early_bytes;   // of each ring, which fill before the wait
-  uint32_t least_blocks;  // for each tile of inputs
-  uint32_t fuller_tiles;  // which get one more
+  uint32_t early_bytes;  // of each ring, which fill before the wait
+  BlockShares shares;
+  bool spreads;  // the kernel shares its blocks anew, among the tiles that routes have filled
 
   // For the tiled kernel.
   int input_slots;

@@ -100,9 +100,21 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
   Run own = in.split_run(split);
 
   // The tiles of inputs take blocks in turn, and each one's blocks take tiles of weights in turn.
-  uint32_t block = index / uint32_t(in.input_tiles);
-  uint32_t input_tile = index - block * in.input_tiles;
-  uint32_t blocks = in.least_blocks + (input_tile < in.fuller_tiles);
+  uint32_t block, input_tile, blocks;
+  auto deal = [&](const BlockShares &shares) {
+    block = index / shares.input_tiles;
+    input_tile = index - block * shares.input_tiles;
+    blocks = shares.least_blocks + (input_tile < shares.fuller_tiles);
+  };
+  auto await = [&] {
+    await_inputs();
+    let_next_kernel_start();
+  };
+  deal(in.shares);
+  if (in.spreads) [[unlikely]] {
+    if (in.routes_late) await();
+    deal(share_blocks(gridDim.x, max(InputTile(in, 0).used_tiles, 1)));
+  }
   int first_tile = block + team * blocks;
   int tile_step = in.teams * blocks;
   int end_tile = DIVIDE_UP(uint32_t(list.rows ? __ldcg(list.count) : weights.rows), kTileRows);
@@ -115,10 +127,6 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
   };
   Feed<Codec, 1, decltype(next_run)> feed(in, in.rings, shared, next_run);
   StreamInputs<Codec> inputs{in, shared};
-  auto await = [&] {
-    await_inputs();
-    let_next_kernel_start();
-  };
 
   // The waits are inside the loop, so that all that the compiler hoists comes before them.
 #pragma unroll 1

@@ -14,6 +14,8 @@ enum { TOKEN_LIMIT = 150, TOP_K = 3 };
 typedef struct {
   matrix_recipe recipe;
   tolerance allowed;
+  int experts;  // of which a bank may hold a part
+  index_range held;
 } product;
 
 static void multiply(rig *self, const void *details) {
@@ -23,9 +25,9 @@ static void multiply(rig *self, const void *details) {
   bool gated = weights->gate.kind != GATE_NONE;
   if (routed) {
     self->layer.experts.down = weights;
-    matrix_recipe scores = {.columns = 8, .parts = {{weights->bank, SAMPLE_ENCODINGS[LIKE_BF16]}}};
-    self->layer.router =
-        (router_block){.scores = random_matrix(self->made, &scores), .top_k = TOP_K};
+    matrix_recipe scores = {.columns = 8, .parts = {{job->experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
+    self->layer.router = (router_block){
+        .scores = random_matrix(self->made, &scores), .top_k = TOP_K, .held = job->held};
   }
   rig_start(self, TOKEN_LIMIT);
   for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) {
@@ -34,9 +36,9 @@ static void multiply(rig *self, const void *details) {
     route_op routes = {tokens, &self->layer.router, NULL, rig_output(self, rows),
                        rig_output(self, rows)};
     if (routed) {
-      float *scores = random_floats(self->made, tokens * weights->bank, 0, 1);
-      for (int t = 0; t < tokens; t++) scores[t * weights->bank] += 1;  // a crowded expert
-      routes.scores = rig_bytes(self, scores, tokens * weights->bank * sizeof(float));
+      float *scores = random_floats(self->made, tokens * job->experts, 0, 1);
+      for (int t = 0; t < tokens; t++) scores[t * job->experts] += 1;  // a crowded expert
+      routes.scores = rig_bytes(self, scores, tokens * job->experts * sizeof(float));
     }
     size_t outputs = rows * weights->rows / (gated ? 2 : 1);
     linear_op op = {tokens,
@@ -54,7 +56,7 @@ static void multiply(rig *self, const void *details) {
 }
 
 static void check_product(matrix_recipe recipe, tolerance allowed) {
-  assert_twins_agree(multiply, &(product){recipe, allowed},
+  assert_twins_agree(multiply, &(product){recipe, allowed, recipe.bank, {0}},
                      encoding_describe(&recipe.parts[0].encoding).text);
 }
 
@@ -121,6 +123,18 @@ TEST(gemma_shapes) {
   check_product((matrix_recipe){1, 2816, {{2112, dense}, {2112, dense}}, .gate = gelu}, GATED);
   check_product((matrix_recipe){8, 2816, {{704, nvfp4}, {704, nvfp4}}, .gate = gelu}, GATED);
   check_product((matrix_recipe){8, 704, {{2816, nvfp4}}, .biased = false}, EXACT_SUMS);
+}
+
+// A lone token may have all of its experts among those held, or none.
+TEST(a_bank_may_hold_some_of_the_experts) {
+  encoding nvfp4 = SAMPLE_ENCODINGS[LIKE_NVFP4];
+  const index_range shares[] = {{0, 2}, {5, 2}, {14, 2}, {0, 12}};
+  for (const index_range *held = shares; held < shares + COUNT_OF(shares); held++) {
+    matrix_recipe up = {held->count, 1024, {{704, nvfp4}, {704, nvfp4}}, .gate = {GATE_SILU, 0}};
+    matrix_recipe down = {held->count, 704, {{1024, nvfp4}}, .biased = true};
+    assert_twins_agree(multiply, &(product){up, GATED, 16, *held}, "gate and up");
+    assert_twins_agree(multiply, &(product){down, EXACT_SUMS, 16, *held}, "down");
+  }
 }
 
 TEST(blocks_split_the_columns_of_a_wide_matrix) {
@@ -193,6 +207,7 @@ int main(void) {
       cmocka_unit_test(each_encoding_works_as_packed_projections),
       cmocka_unit_test(each_encoding_works_as_a_gated_bank),
       cmocka_unit_test(gemma_shapes),
+      cmocka_unit_test(a_bank_may_hold_some_of_the_experts),
       cmocka_unit_test(blocks_split_the_columns_of_a_wide_matrix),
       cmocka_unit_test(two_segments_share_a_launch),
       cmocka_unit_test(inputs_may_be_too_long_for_shared_memory),
