@@ -4,16 +4,10 @@ Bazel fetches a repository only when a target needs it, so a CPU build never ins
 only tests install Python.
 """
 
+load(":commands.bzl", "install")
+
 def _environment_impl(ctx):
-    pins = Label("//tools/toolchain:{}.txt".format(ctx.name))
-    ctx.watch(pins)
-    ctx.report_progress("Installing the pinned packages")
-    installed = ctx.execute([ctx.path(Label("//tools/toolchain:install")), ctx.name], timeout = 3600)
-    if installed.return_code != 0:
-        fail("Could not install the {} toolchain:\n{}".format(ctx.name, installed.stderr))
-    prefix = installed.stdout.strip()
-    ctx.watch(prefix + "/.complete")
-    ctx.file("prefix.bzl", "PREFIX = {}\n".format(repr(prefix)))
+    ctx.file("prefix.bzl", "PREFIX = {}\n".format(repr(install(ctx, ctx.name))))
     ctx.symlink(Label("//tools/toolchain:{}.BUILD".format(ctx.attr.build or ctx.name)), "BUILD.bazel")
 
 _environment = repository_rule(

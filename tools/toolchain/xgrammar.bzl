@@ -1,5 +1,7 @@
 """xgrammar, which `build_xgrammar` compiles from its source package."""
 
+load(":commands.bzl", "output_of")
+
 _BUILD = """
 exports_files(["LICENSE", "NOTICE"])
 
@@ -17,11 +19,7 @@ def _xgrammar_impl(ctx):
     script = Label("//tools/toolchain:build_xgrammar")
     ctx.watch(script)
     ctx.watch(Label("//tools/toolchain:xgrammar.txt"))
-    ctx.report_progress("Building xgrammar")
-    built = ctx.execute([ctx.path(script)], timeout = 3600)
-    if built.return_code != 0:
-        fail("Could not build xgrammar:\n" + built.stderr)
-    prefix = built.stdout.strip()
+    prefix = output_of(ctx, "Building xgrammar", [ctx.path(script)])
     ctx.watch(prefix + "/.complete")
     for name in ["include", "libxgrammar.a", "LICENSE", "NOTICE"]:
         ctx.symlink(prefix + "/" + name, name)
