@@ -127,16 +127,19 @@ def schema(count: int) -> Request:
     return constrained({f"{word()}{i}": random.choice(kinds) for i in range(count)}, 1)
 
 
+def list_of(items: Json, count: int) -> Request:
+    """The list cannot end before the tokens do."""
+    return constrained({word(): {"type": "array", "items": items, "minItems": count}}, count)
+
+
 def masks(count: int) -> Request:
-    """Inside a string, nearly every token is allowed. The list cannot end before the tokens do."""
-    items = {"type": "array", "items": {"type": "string"}, "minItems": count}
-    return constrained({word(): items}, count)
+    """Inside a string, nearly every token is allowed."""
+    return list_of({"type": "string"}, count)
 
 
 def choices(count: int) -> Request:
     """Here only a few are."""
-    items = {"type": "array", "items": {"enum": [word() for _ in range(20)]}, "minItems": count}
-    return constrained({word(): items}, count)
+    return list_of({"enum": [word() for _ in range(20)]}, count)
 
 
 FEATURES = [
