@@ -82,7 +82,7 @@ static size_t count_experts(const checkpoint *self) {
   return last + 1;
 }
 
-// Ranks take runs of experts and of rows in this way too (model/shard.h).
+// Ranks take runs of experts and of rows in this way too (model/parallel/shard.h).
 static bool falls_to(size_t index, size_t count, int rank, int ranks) {
   return count * rank / ranks <= index && index < count * (rank + 1) / ranks;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/settings.h"
-#include "rpc/client.h"
-#include "rpc/guard.h"
+#include "rpc/auth/guard.h"
+#include "rpc/grpc/client.h"
 #include "session/keeper.h"
 
 // `asked` must outlive each result.

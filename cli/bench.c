@@ -7,9 +7,9 @@
 #include "cli/calls.h"
 #include "cli/command.h"
 #include "cli/stack.h"
-#include "coordinator/http/server.h"
-#include "rpc/secret_file.h"
-#include "rpc/server.h"
+#include "front/http/server.h"
+#include "rpc/auth/secret_file.h"
+#include "rpc/grpc/server.h"
 
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
                       const stack_facts *local) {

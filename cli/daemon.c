@@ -4,14 +4,14 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/address.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/access.h"
 #include "cli/first_calls.h"
-#include "coordinator/http/server.h"
-#include "rpc/address.h"
-#include "rpc/admin.h"
-#include "rpc/server.h"
+#include "front/admin/admin.h"
+#include "front/http/server.h"
+#include "rpc/grpc/server.h"
 
 enum { TICK_US = 20000 };  // how often the main thread looks at health and signals
 

@@ -5,8 +5,8 @@
 #include "cli/model_files.h"
 #include "cli/plan_table.h"
 #include "cuda/cuda.h"
-#include "model/kv_plan.h"
-#include "model/shard.h"
+#include "model/parallel/shard.h"
+#include "model/state/kv_plan.h"
 
 typedef struct {
   char text[24];

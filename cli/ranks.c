@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
-#include "rpc/secret_file.h"
+#include "rpc/auth/secret_file.h"
 
 enum { TOKEN_LEAST_BYTES = 16 };
 

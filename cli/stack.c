@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "cli/model_files.h"
 #include "cli/ranks.h"
-#include "coordinator/text_front.h"
+#include "front/text/text_front.h"
 #include "text/files.h"
 #include "worker/engine.h"
 #include "worker/reporter.h"
@@ -140,7 +140,7 @@ static void start_services(stack *self, loop *owner) {
   self->facts = (stack_facts){
       .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
                  runner_get_capacity(self->runner)->context, opened->default_sampling,
-                 lineage_of(self->files.name, &self->text_files)},
+                 tokenizer_id_of(self->files.name, &self->text_files)},
       .device = self->device->name,
       .has_tokenizer = self->language != NULL,
       .text_files = &self->text_files,
@@ -151,7 +151,7 @@ static void start_services(stack *self, loop *owner) {
       .end_token_count = opened->end_token_count,
       .max_queue = self->asked->max_queue,
       .step_timeout_seconds = self->asked->step_timeout,
-      .speech = self->language,
+      .lang = self->language,
       .text_files = &self->text_files,
       .vocabulary_size = opened->description.vocabulary,
       .gap_seconds = self->asked->token_gap,

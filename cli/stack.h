@@ -9,7 +9,7 @@
 #include "cli/settings.h"
 #include "rpc/inference.h"
 #include "session/sessions.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef struct stack stack;
 

@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 #include "cli/settings.h"
-#include "model/kv_plan.h"
+#include "model/state/kv_plan.h"
 
 // Far above real use, and low enough that sums of two counts fit an int.
 enum { COUNT_LIMIT = 1 << 24 };

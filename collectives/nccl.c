@@ -27,7 +27,7 @@ typedef struct {
   void *communicator;
   pthread_mutex_t in_use;
   pthread_t closer;
-} member;
+} nccl_rank;
 
 static status load_library(void) {
   const struct {
@@ -64,7 +64,7 @@ static status join(const ticket *group, int rank, int ranks, collectives **out) 
   TRY(load_library());
   void *communicator;
   TRY(nccl_status(nccl.init_rank(&communicator, ranks, *group, rank)));
-  member *self = NEW(member);
+  nccl_rank *self = NEW(nccl_rank);
   self->base = (collectives){.kind = &nccl_collectives, .rank = rank, .ranks = ranks};
   self->communicator = communicator;
   pthread_mutex_init(&self->in_use, NULL);
@@ -74,14 +74,14 @@ static status join(const ticket *group, int rank, int ranks, collectives **out) 
 
 // Returns NULL once the communicator is being aborted.
 static void *take(collectives *base) {
-  member *self = (member *)base;
+  nccl_rank *self = (nccl_rank *)base;
   pthread_mutex_lock(&self->in_use);
   return base->aborting ? NULL : self->communicator;
 }
 
 static void give_back(collectives *base, int result) {
   if (result != 0) collectives_abort(base, nccl_status(result));
-  pthread_mutex_unlock(&((member *)base)->in_use);
+  pthread_mutex_unlock(&((nccl_rank *)base)->in_use);
 }
 
 static void sum(collectives *base, float *values, size_t count, void *queue) {
@@ -100,7 +100,7 @@ static void gather(collectives *base, void *all, size_t size_bytes, void *queue)
 // An abort frees the communicator, so it lets a call end first, unless that call is stuck. It stops
 // NCCL's kernels at once, but returns only when no graph holds them.
 static void *close_communicator(void *context) {
-  member *self = context;
+  nccl_rank *self = context;
   struct timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);
   deadline.tv_sec++;
@@ -110,13 +110,13 @@ static void *close_communicator(void *context) {
 }
 
 static void interrupt(collectives *base) {
-  member *self = (member *)base;
+  nccl_rank *self = (nccl_rank *)base;
   pthread_create(&self->closer, NULL, close_communicator, self);
 }
 
 // An orderly close would wait for the other ranks.
 static void destroy(collectives *base) {
-  member *self = (member *)base;
+  nccl_rank *self = (nccl_rank *)base;
   collectives_abort(base, failure(STATUS_CANCELLED, "closed"));
   pthread_join(self->closer, NULL);
   free(self);

@@ -39,7 +39,7 @@ typedef struct {
   int file;
   room *room;
   unsigned turn;
-} member;
+} shared_memory_rank;
 
 static size_t room_bytes(int ranks) {
   return sizeof(room) + ranks * sizeof(float[2][TRAY_FLOATS]);
@@ -80,19 +80,19 @@ static status join(const ticket *group, int rank, int ranks, collectives **out) 
     close(file);
     return result;
   }
-  member *self = NEW(member);
-  *self =
-      (member){{.kind = &shared_memory_collectives, .rank = rank, .ranks = ranks}, file, shared, 0};
+  shared_memory_rank *self = NEW(shared_memory_rank);
+  *self = (shared_memory_rank){
+      {.kind = &shared_memory_collectives, .rank = rank, .ranks = ranks}, file, shared, 0};
   *out = &self->base;
   return ok();
 }
 
-static float *tray(const member *self, int rank) {
+static float *tray(const shared_memory_rank *self, int rank) {
   return self->room->trays[rank][self->turn % 2];
 }
 
 // Offers a piece, and waits until every rank has. Returns false if aborted.
-static bool meet(member *self, const void *piece, size_t size_bytes) {
+static bool meet(shared_memory_rank *self, const void *piece, size_t size_bytes) {
   if (self->base.aborting) return false;
   atomic_uint *arrivals = &self->room->arrivals;
   unsigned everyone = ++self->turn * self->base.ranks;
@@ -109,7 +109,7 @@ static bool meet(member *self, const void *piece, size_t size_bytes) {
 
 static void sum(collectives *base, float *values, size_t count, void *queue) {
   (void)queue;
-  member *self = (member *)base;
+  shared_memory_rank *self = (shared_memory_rank *)base;
   for (size_t done = 0; done < count; done += TRAY_FLOATS) {
     size_t length = MIN(TRAY_FLOATS, count - done);
     float *piece = values + done;
@@ -125,7 +125,7 @@ static void sum(collectives *base, float *values, size_t count, void *queue) {
 
 static void gather(collectives *base, void *all, size_t size_bytes, void *queue) {
   (void)queue;
-  member *self = (member *)base;
+  shared_memory_rank *self = (shared_memory_rank *)base;
   for (size_t done = 0; done < size_bytes; done += sizeof(float[TRAY_FLOATS])) {
     size_t length = MIN(sizeof(float[TRAY_FLOATS]), size_bytes - done);
     char *pieces = (char *)all + done;
@@ -137,11 +137,11 @@ static void gather(collectives *base, void *all, size_t size_bytes, void *queue)
 }
 
 static void interrupt(collectives *base) {
-  syscall(SYS_futex, &((member *)base)->room->arrivals, FUTEX_WAKE, INT_MAX);
+  syscall(SYS_futex, &((shared_memory_rank *)base)->room->arrivals, FUTEX_WAKE, INT_MAX);
 }
 
 static void destroy(collectives *base) {
-  member *self = (member *)base;
+  shared_memory_rank *self = (shared_memory_rank *)base;
   munmap(self->room, room_bytes(base->ranks));
   close(self->file);
   free(self);

@@ -8,7 +8,7 @@
 
 // Queries that share a KV head are numbered token by token, then head by head.
 typedef struct {
-  int token;  // the first of a span, or a single
+  int token;  // the first of a query block, or a single
   int first_query;
   int count;
 } query_range;
@@ -108,11 +108,11 @@ static void attend_range(const void *context, int item) {
   job->kernels->attend(&group);
 }
 
-static void add_ranges(attention *job, batch_span span) {
-  int queries = span.count * job->op->block->heads / job->op->block->kv_heads;
+static void add_ranges(attention *job, query_block query_rows) {
+  int queries = query_rows.count * job->op->block->heads / job->op->block->kv_heads;
   int most = job->kernels->panel_rows;
   for (int first = 0; first < queries; first += most) {
-    ARRAY_PUSH(&job->ranges, (query_range){span.first, first, MIN(most, queries - first)});
+    ARRAY_PUSH(&job->ranges, (query_range){query_rows.first, first, MIN(most, queries - first)});
   }
 }
 
@@ -122,8 +122,8 @@ void cpu_attend(backend *device, const attend_op *op) {
   team_run(self->team, work->token_count, prepare_token, op);
 
   attention job = {.op = op, .kernels = self->kernels};
-  for (int i = 0; i < work->single_count; i++) add_ranges(&job, (batch_span){i, 1});
-  for (int i = 0; i < work->span_count; i++) add_ranges(&job, work->spans[i]);
+  for (int i = 0; i < work->decode_count; i++) add_ranges(&job, (query_block){i, 1});
+  for (int i = 0; i < work->query_block_count; i++) add_ranges(&job, work->query_blocks[i]);
   team_run(self->team, (int)job.ranges.count * op->block->kv_heads, attend_range, &job);
   free(job.ranges.items);
 }

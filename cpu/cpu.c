@@ -61,12 +61,12 @@ static void replay(backend *device, int tokens, int variant, void (*record)(void
   record(context);
 }
 
-static void set_mark(backend *device, int mark) {
-  (void)device, (void)mark;
+static void record_event(backend *device, int event) {
+  (void)device, (void)event;
 }
 
-static status wait_for_mark(backend *device, int mark) {
-  (void)device, (void)mark;
+static status wait_for_event(backend *device, int event) {
+  (void)device, (void)event;
   return ok();
 }
 
@@ -96,17 +96,17 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .download = copy,
       .fill = fill,
       .replay = replay,
-      .mark = set_mark,
-      .wait = wait_for_mark,
+      .record_event = record_event,
+      .wait = wait_for_event,
       .embed = cpu_embed,
-      .join = cpu_join,
+      .add_norm = cpu_add_norm,
       .route = cpu_route,
       .linear = cpu_linear,
       .attend = cpu_attend,
       .refine = cpu_refine,
       .sample = cpu_sample,
-      .blend = cpu_blend,
-      .vote = cpu_vote,
+      .combine_experts = cpu_combine_experts,
+      .sharded_sample = cpu_sharded_sample,
   };
   snprintf(self->interface.name, sizeof self->interface.name, "the CPU (%d thread%s, %s)", threads,
            threads == 1 ? "" : "s", self->kernels->name);

@@ -9,7 +9,7 @@
 enum { BUNDLE_ROWS = 128 };
 
 typedef struct {
-  int member;
+  int expert;
   int count;
   int rows[BUNDLE_ROWS];
 } bundle;
@@ -26,7 +26,7 @@ typedef struct {
   float *reordered[MATRIX_PART_LIMIT];  // NULL, or the input of each output row in a part's order
 } product;
 
-static int member_of(const product *job, int row) {
+static int expert_of(const product *job, int row) {
   return job->op->routes ? job->op->routes->experts[row] : 0;
 }
 
@@ -37,17 +37,17 @@ static const float *input_of(const product *job, int row) {
 
 static void make_bundles(product *job) {
   int bank = job->op->matrix->bank;
-  // One partly filled bundle for each member in use, and the full ones.
+  // One partly filled bundle for each matrix in use, and the full ones.
   job->bundles = NEW_ARRAY(bundle, MIN(bank, job->output_rows) + job->output_rows / BUNDLE_ROWS);
   bundle **latest = NEW_ARRAY(bundle *, bank);
   for (int row = 0; row < job->output_rows; row++) {
-    int member = member_of(job, row);
-    if (member == NO_EXPERT) continue;
-    if (!latest[member] || latest[member]->count == BUNDLE_ROWS) {
-      latest[member] = &job->bundles[job->bundle_count++];
-      latest[member]->member = member;
+    int expert = expert_of(job, row);
+    if (expert == NO_EXPERT) continue;
+    if (!latest[expert] || latest[expert]->count == BUNDLE_ROWS) {
+      latest[expert] = &job->bundles[job->bundle_count++];
+      latest[expert]->expert = expert;
     }
-    latest[member]->rows[latest[member]->count++] = row;
+    latest[expert]->rows[latest[expert]->count++] = row;
   }
   free(latest);
 }
@@ -56,8 +56,8 @@ static float *reorder_inputs(const product *job, const int32_t *orders) {
   size_t columns = job->op->matrix->columns;
   float *reordered = NEW_ARRAY(float, job->output_rows *columns);
   for (int row = 0; row < job->output_rows; row++) {
-    if (member_of(job, row) == NO_EXPERT) continue;
-    const int32_t *order = orders + member_of(job, row) * columns;
+    if (expert_of(job, row) == NO_EXPERT) continue;
+    const int32_t *order = orders + expert_of(job, row) * columns;
     const float *input = input_of(job, row);
     for (size_t k = 0; k < columns; k++) reordered[row * columns + k] = input[order[k]];
   }
@@ -89,11 +89,11 @@ static void sum_panel(const product *job, const bundle *rows, int part, int inde
     int row = rows->rows[i];
     inputs[i] = reordered ? reordered + (size_t)row * weights->columns : input_of(job, row);
   }
-  panel encoded = placed_panel(weights, rows->member, part, index);
+  panel encoded = placed_panel(weights, rows->expert, part, index);
   job->kernels->multiply(&encoded, inputs, rows->count, sums->values);
 
   if (!weights->bias) return;
-  const float *bias = weights->bias + (size_t)rows->member * weights->rows + sums->first;
+  const float *bias = weights->bias + (size_t)rows->expert * weights->rows + sums->first;
   for (int i = 0; i < rows->count; i++) {
     for (int n = 0; n < sums->width; n++) sums->values[i * panel_rows + n] += bias[n];
   }

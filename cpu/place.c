@@ -9,10 +9,10 @@
 
 enum { PANELS_PER_READ = 8, SYSTEM_PAGE_BYTES = 4096 };
 
-// In each plane a part's panels lie one after another, member by member of the bank. So what a
+// In each plane a part's panels lie one after another, matrix by matrix of the bank. So what a
 // product needs next always lies a little further on.
 typedef struct {
-  int panel_count;                  // of one member
+  int panel_count;                  // of one matrix
   size_t panel_words[PLANE_COUNT];  // 0: no such plane
   uint32_t *planes[PLANE_COUNT];
 } placed_part;
@@ -21,16 +21,16 @@ struct placed_matrix {
   placed_part parts[MATRIX_PART_LIMIT];
 };
 
-static uint32_t *panel_plane(const placed_part *placed, plane which, int member, int index) {
+static uint32_t *panel_plane(const placed_part *placed, plane which, int expert, int index) {
   if (!placed->panel_words[which]) return NULL;
   return placed->planes[which] +
-         ((size_t)member * placed->panel_count + index) * placed->panel_words[which];
+         ((size_t)expert * placed->panel_count + index) * placed->panel_words[which];
 }
 
-panel placed_panel(const matrix *weights, int member, int part, int index) {
+panel placed_panel(const matrix *weights, int expert, int part, int index) {
   panel result = {.scheme = &weights->parts[part].encoding, .columns = weights->columns};
   for (plane which = 0; which < PLANE_COUNT; which++) {
-    result.words[which] = panel_plane(&weights->placed->parts[part], which, member, index);
+    result.words[which] = panel_plane(&weights->placed->parts[part], which, expert, index);
   }
   return result;
 }
@@ -40,7 +40,7 @@ typedef struct {
   const matrix_part *part;
   const placed_part *placed;
   int panel_rows;
-  int reads;  // for each member
+  int reads;  // for each matrix
   atomic_bool *failed;
   status *first_failure;
 } loading;
@@ -52,9 +52,9 @@ static void scatter_row(const uint8_t *row, size_t size_bytes, int panel_rows, u
   if (size_bytes) memcpy(to, row, size_bytes);
 }
 
-static void transpose(const loading *job, planes rows, int row_count, int member, int first_panel) {
+static void transpose(const loading *job, planes rows, int row_count, int expert, int first_panel) {
   for (plane which = 0; which < PLANE_COUNT; which++) {
-    uint32_t *panels = panel_plane(job->placed, which, member, first_panel);
+    uint32_t *panels = panel_plane(job->placed, which, expert, first_panel);
     if (!panels) continue;
     size_t panel_words = job->placed->panel_words[which];
     size_t row_bytes = encoding_plane_bytes(&job->part->encoding, which, job->weights->columns);
@@ -69,16 +69,16 @@ static void transpose(const loading *job, planes rows, int row_count, int member
 static void load_panels(const void *context, int item) {
   const loading *job = context;
   const matrix_part *part = job->part;
-  int member = item / job->reads;
+  int expert = item / job->reads;
   int first_panel = item % job->reads * PANELS_PER_READ;
   int first_row = first_panel * job->panel_rows;
   int row_count = MIN(PANELS_PER_READ * job->panel_rows, part->rows - first_row);
   int columns = job->weights->columns;
   uint8_t *buffer = allocate(encoding_layout_bytes(&part->encoding, columns, row_count), 1);
   planes rows = encoding_lay_out(&part->encoding, columns, row_count, buffer);
-  status result = part->read(part, member, first_row, row_count, rows);
+  status result = part->read(part, expert, first_row, row_count, rows);
   if (result.code == STATUS_OK) {
-    transpose(job, rows, row_count, member, first_panel);
+    transpose(job, rows, row_count, expert, first_panel);
   } else if (!atomic_exchange(job->failed, true)) {
     *job->first_failure = result;
   }

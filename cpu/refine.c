@@ -1,5 +1,5 @@
-// Refinement of a scanned head, by the rule of model/refine.h.
-#include "model/refine.h"
+// Refinement of a scanned head, by the rule of model/head/refine.h.
+#include "model/head/refine.h"
 
 #include "base/numbers.h"
 #include "cpu/operations.h"

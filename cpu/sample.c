@@ -1,10 +1,10 @@
-// Sampling as model/sampling.h defines it, in a few passes over a row and without sorting.
+// Sampling as model/sampling/sampling.h defines it, in a few passes over a row and without sorting.
 #include <float.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "cpu/operations.h"
-#include "model/refine.h"
+#include "model/head/refine.h"
 
 enum { CHUNK_TOKENS = 256 };
 

@@ -31,8 +31,8 @@ void destroy(backend *self) {
   for (auto [key, graph] : gpu.graphs) cudaGraphExecDestroy(graph);
   for (void *memory : gpu.allocations) cudaFree(memory);
   for (void *memory : gpu.host_allocations) cudaFreeHost(memory);
-  for (cudaEvent_t mark : gpu.marks) {
-    if (mark) cudaEventDestroy(mark);
+  for (cudaEvent_t event : gpu.events) {
+    if (event) cudaEventDestroy(event);
   }
   if (gpu.stream) cudaStreamDestroy(gpu.stream);
   delete &gpu;
@@ -76,7 +76,7 @@ status place_offloaded(backend *self, const model_description *model, size_t siz
 }
 
 status reserve(backend *self, const backend_limits *limits) {
-  for (auto part : {reserve_join, reserve_route, reserve_linear, reserve_attend, reserve_refine,
+  for (auto part : {reserve_add_norm, reserve_route, reserve_linear, reserve_attend, reserve_refine,
                     reserve_sample}) {
     TRY(part(enter(self), *limits));
   }
@@ -99,7 +99,7 @@ __global__ void report_kernel(const ReportArguments in) {
   for (size_t i = threadIdx.x; i < in.size_bytes; i += blockDim.x) in.to_host[i] = in.from[i];
 }
 
-// A kernel writes a decode step's few results itself. Handing the queue to the copy engine and back
+// A kernel writes a decode step's few results itself. Handing the queue to the DMA engine and back
 // would put 15 microseconds between steps.
 void download(backend *self, void *to_host, const void *from, size_t size_bytes) {
   constexpr size_t kFewBytes = 4096;
@@ -135,14 +135,14 @@ void replay(backend *self, int tokens, int variant, void (*record)(void *), void
   gpu.check(cudaGraphLaunch(entry->second, gpu.stream), "launching a graph");
 }
 
-void mark(backend *self, int index) {
+void record_event(backend *self, int index) {
   Gpu &gpu = enter(self);
-  gpu.check(cudaEventRecord(gpu.marks[index], gpu.stream), "marking the queue");
+  gpu.check(cudaEventRecord(gpu.events[index], gpu.stream), "marking the queue");
 }
 
 status wait(backend *self, int index) {
   Gpu &gpu = enter(self);
-  gpu.check(cudaEventSynchronize(gpu.marks[index]), "running a step");
+  gpu.check(cudaEventSynchronize(gpu.events[index]), "running a step");
   return with_context(gpu.first_failure, "%s", gpu.name);
 }
 
@@ -175,7 +175,7 @@ status start(Gpu &gpu) {
   TRY(cuda_status(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking),
                   "making a stream"));
   gpu.queue = gpu.stream;
-  for (cudaEvent_t &event : gpu.marks) {
+  for (cudaEvent_t &event : gpu.events) {
     TRY(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event"));
   }
   return ok();
@@ -224,7 +224,7 @@ CUtensorMap Gpu::describe(const void *numbers, const TensorShape &shape) {
              shape.stride_bytes, shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
              shape.swizzled ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
-    check(cudaErrorInvalidValue, "describing a tensor to the copy engine");
+    check(cudaErrorInvalidValue, "describing a tensor to TMA");
   }
   return map;
 }
@@ -252,18 +252,18 @@ status cuda_backend_create(int device, backend **out) {
       .download = download,
       .fill = fill,
       .replay = replay,
-      .mark = mark,
+      .record_event = record_event,
       .wait = wait,
       .embed = operation<run_embed>,
-      .join = operation<run_join>,
+      .add_norm = operation<run_add_norm>,
       .route = operation<run_route>,
       .linear = operation<run_linear>,
       .attend = operation<run_attend>,
       .refine = operation<run_refine>,
       .sample = operation<run_sample>,
-      .join_and_route = operation<run_join_and_route>,
-      .blend = operation<run_blend>,
-      .vote = operation<run_vote>,
+      .add_norm_route = operation<run_add_norm_route>,
+      .combine_experts = operation<run_combine_experts>,
+      .sharded_sample = operation<run_sharded_sample>,
   }};
   gpu->ordinal = device;
   status result = with_context(start(*gpu), "GPU %d", device);

@@ -42,7 +42,7 @@ struct TensorShape {
   uint64_t sizes[3];
   uint64_t stride_bytes[2];
   uint32_t box[3];
-  bool swizzled = false;  // already, or else the copy engine does it
+  bool swizzled = false;  // already, or else TMA does it
 };
 
 // What plans depend on.
@@ -60,7 +60,7 @@ struct Card {
 struct Gpu : backend, Card {
   int ordinal = 0;
   cudaStream_t stream = nullptr;
-  cudaEvent_t marks[MARK_LIMIT] = {};
+  cudaEvent_t events[EVENT_LIMIT] = {};
   status first_failure = ok();
 
   size_t allocated_bytes = 0;
@@ -76,13 +76,13 @@ struct Gpu : backend, Card {
   bool inputs_settled = false;  // as Routing::settled, for products BESIDE the latest FIRST
 
   // Of a multiprocessor's shared memory: see plan.cuh.
-  int spare_bytes = 0;  // that the latest kernel leaves for a guest
-  int guest_bytes = 0;  // that the latest product holds, if it is a guest
+  int spare_bytes = 0;      // that the latest kernel leaves for a secondary kernel
+  int secondary_bytes = 0;  // that the latest product holds, if it is a secondary kernel
 
-  bf16 *queries = nullptr;           // after their norm and rotation
-  struct Parcel *boxes = nullptr;    // for the splits of single tokens' contexts
-  float *split_values = nullptr;     // attention over parts of a context
-  float2 *split_softmax = nullptr;   // each part's highest score and total weight
+  bf16 *queries = nullptr;                            // after their norm and rotation
+  struct PartialResult *split_kv_partials = nullptr;  // for the splits of decode tokens' contexts
+  float *split_values = nullptr;                      // attention over parts of a context
+  float2 *split_softmax = nullptr;                    // each part's highest score and total weight
   float *unfinished_sums = nullptr;  // of a product that can't write its own output
   bf16 *reordered_input = nullptr;   // for a matrix whose columns are permuted
   struct LogitChunk *chunks = nullptr;
@@ -101,7 +101,7 @@ struct Gpu : backend, Card {
     return allocate(this, count * sizeof(Item), reinterpret_cast<void **>(out));
   }
 
-  // For Hopper's copy engine.
+  // For TMA.
   CUtensorMap describe(const void *numbers, const TensorShape &shape);
 
   // Queues a kernel that follows the rules of dependent launch (see ptx.cuh).
@@ -114,17 +114,17 @@ struct Gpu : backend, Card {
 
 // The operations of backend.h, a file each, and the working memory that they need.
 void run_embed(Gpu &gpu, const embed_op &op);
-void run_join(Gpu &gpu, const join_op &op);
+void run_add_norm(Gpu &gpu, const add_norm_op &op);
 void run_route(Gpu &gpu, const route_op &op);
-bool run_join_and_route(Gpu &gpu, const join_op &join, const route_op &routes);
+bool run_add_norm_route(Gpu &gpu, const add_norm_op &add_norm, const route_op &routes);
 void run_linear(Gpu &gpu, const linear_op &op);
 void run_attend(Gpu &gpu, const attend_op &op);
 void run_refine(Gpu &gpu, const refine_op &op);
 void run_sample(Gpu &gpu, const sample_op &op);
-void run_blend(Gpu &gpu, const blend_op &op);
-void run_vote(Gpu &gpu, const vote_op &op);
+void run_combine_experts(Gpu &gpu, const combine_experts_op &op);
+void run_sharded_sample(Gpu &gpu, const sharded_sample_op &op);
 
-MUST_USE status reserve_join(Gpu &gpu, const backend_limits &limits);
+MUST_USE status reserve_add_norm(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_route(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_linear(Gpu &gpu, const backend_limits &limits);
 MUST_USE status reserve_attend(Gpu &gpu, const backend_limits &limits);

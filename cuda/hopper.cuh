@@ -120,7 +120,7 @@ __device__ inline uint64_t cache_policy(bool read_once) {
   return read_once ? first : normal;
 }
 
-// The copy engine moves a multiple of 16 bytes, and counts them on `landed`.
+// TMA moves a multiple of 16 bytes, and counts them on `landed`.
 __device__ inline void copy_bulk(void *to_shared, const void *from, uint32_t size_bytes,
                                  Barrier &landed, uint64_t policy) {
   asm volatile(
@@ -141,7 +141,7 @@ __device__ inline void copy_box(void *to_shared, const CUtensorMap &map, int3 co
       : "memory");
 }
 
-// Shows this thread's writes to shared memory to `wgmma` and the copy engine.
+// Shows this thread's writes to shared memory to `wgmma` and TMA.
 __device__ inline void publish_shared() {
   if constexpr (kHopper) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

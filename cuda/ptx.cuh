@@ -35,7 +35,7 @@ __device__ inline uint32_t warp_index() {
 
 // Has the compiler work a value out now, rather than after the wait, where time is dear.
 template <class Value>
-__device__ void settle(Value &value) {
+__device__ void materialize(Value &value) {
   if constexpr (sizeof value == sizeof(uint64_t)) {
     asm volatile("" : "+l"(value));
   } else {
@@ -53,7 +53,7 @@ __device__ inline void load_if(bool wanted, float *to, const float *from) {
 
 // The same number, of which the compiler knows nothing.
 __device__ inline int opaque(int value) {
-  settle(value);
+  materialize(value);
   return value;
 }
 

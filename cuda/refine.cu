@@ -1,8 +1,8 @@
-// Refinement of a scanned head (refine_op), by the rule of model/refine.h: bounds for each chunk of
-// rows, each output's floors, the list of rows that reach one, and their exact sums.
+// Refinement of a scanned head (refine_op), by the rule of model/head/refine.h: bounds for each
+// chunk of rows, each output's floors, the list of rows that reach one, and their exact sums.
 #include "cuda/linear/plan.cuh"
 #include "cuda/threshold.cuh"
-#include "model/refine.h"
+#include "model/head/refine.h"
 
 struct RefineOutput {
   float input_length;

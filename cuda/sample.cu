@@ -1,4 +1,4 @@
-// Scoring and sampling (sample_op; the rules are in model/sampling.h).
+// Scoring and sampling (sample_op; the rules are in model/sampling/sampling.h).
 //
 // `scan_kernel` spreads a row over the whole GPU and sums up each chunk of it. `pick_kernel`
 // combines those summaries, which settles scores, greedy choices and unfiltered samples. Filters
@@ -254,7 +254,7 @@ __global__ __launch_bounds__(kPickThreads) void pick_kernel(
                                             : token_of(best);
   step_output *results = in.op.results + row.output.result;
   if (!failed && row.output.top_count) list_likeliest(row, log_total, results + 1);
-  __syncthreads();  // No thread still reads the tallies.
+  __syncthreads();  // No thread still reads the token counts.
   if (threadIdx.x > 0) return;
   results[0] = {token, row.logits[max(token, 0)] - log_total};
   if (row.output.target == SAMPLE) keep_sample(&in.op, &row.output, token);

@@ -10,8 +10,8 @@
 #include <stddef.h>
 
 #include "base/status.h"
-#include "model/batch.h"
 #include "model/description.h"
+#include "model/step/batch.h"
 
 typedef struct operand operand;
 
@@ -28,18 +28,18 @@ typedef struct {
 
 // A block's output: N(sum over j of weights[row][j] * sums[row][j]).
 typedef struct {
-  const float *sums;     // [rows][terms][width]; NULL: no such branch
-  int terms;             // 1 where `weights` is NULL
-  const float *weights;  // [rows][terms]; only a join's last branch has any
+  const float *sums;     // [rows][addends][width]; NULL: no such branch
+  int addends;           // 1 where `weights` is NULL
+  const float *weights;  // [rows][addends]; only an add-norm's last branch has any
   const vector *norm;    // NULL: none
-} join_branch;
+} add_norm_branch;
 
 typedef struct {
   const vector *norm;  // NULL: no such output
   operand *values;
-} join_output;
+} add_norm_output;
 
-enum { JOIN_BRANCHES = 2, JOIN_OUTPUTS = 3 };
+enum { ADD_NORM_BRANCHES = 2, ADD_NORM_OUTPUTS = 3 };
 
 // Adds blocks' outputs to the residual stream, and normalizes it for the blocks that follow:
 //     hidden = (hidden + branch_scale * N_sum(sum of branches)) * scalar;  output = N(hidden)
@@ -50,12 +50,12 @@ typedef struct {
   float epsilon;
   float *hidden;
   const int32_t *pick;  // NULL, or without a branch the row of `hidden` for each output row
-  join_branch branches[JOIN_BRANCHES];
+  add_norm_branch branches[ADD_NORM_BRANCHES];
   const vector *sum_norm;  // NULL: none
   float branch_scale;
   float scalar;
-  join_output outputs[JOIN_OUTPUTS];  // a router reads the last of them
-} join_op;
+  add_norm_output outputs[ADD_NORM_OUTPUTS];  // a router reads the last of them
+} add_norm_op;
 
 // Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
 // are still in range. An expert is named by its place in the banks, or NO_EXPERT if it has none.
@@ -94,7 +94,7 @@ typedef struct {
   int width;
   const float *sums;  // [rows][top_k][width]
   float *output;
-} blend_op;
+} combine_experts_op;
 
 // Normalizes and rotates queries and keys, stores keys and values, and attends causally. Slots
 // that no token has written may hold anything, NaN included.
@@ -111,16 +111,16 @@ typedef struct {
 
 // What each slot keeps from step to step.
 typedef struct {
-  int32_t *last_sampled;  // [slots]
-  uint32_t *tallies;      // [slots][vocabulary]
-  float *biases;          // [slots][vocabulary]
-  uint32_t *masks;        // [slots][mask words]: bit t % 32 of word t / 32 allows token t
+  int32_t *last_sampled;   // [slots]
+  uint32_t *token_counts;  // [slots][vocabulary]
+  float *biases;           // [slots][vocabulary]
+  uint32_t *masks;         // [slots][mask words]: bit t % 32 of word t / 32 allows token t
 } slot_tables;
 
 #define MASK_WORDS(vocabulary) (((vocabulary) + 31) / 32)
 
 // Scores or samples each row (see sampling.h). A sample is kept as its slot's last, 0 if the row
-// failed, and where penalties apply it is added to the slot's tallies.
+// failed, and where penalties apply it is added to the slot's token counts.
 typedef struct {
   int rows;
   int vocabulary;
@@ -145,8 +145,8 @@ typedef struct {
   int32_t *refined_rows;  // gets their number
 } refine_op;
 
-// One round of a sample operation whose sums are spread over ranks (see ballot.h).
-typedef struct vote_op vote_op;
+// One round of a sample operation whose sums are spread over ranks (see sharded.h).
+typedef struct sharded_sample_op sharded_sample_op;
 
 // The largest operations that will follow.
 typedef struct {
@@ -155,7 +155,7 @@ typedef struct {
   const model_description *model;  // already placed
 } backend_limits;
 
-enum { MARK_LIMIT = 4 };
+enum { EVENT_LIMIT = 4 };
 
 typedef struct backend backend;
 struct backend {
@@ -164,7 +164,7 @@ struct backend {
   int queue_depth;    // steps worth having under way at once: 1 where operations run when called
   int step_tokens;    // the size of step that suits it
   bool scans_faster;  // a head of 8 bits takes much less time than one of 16
-  void *queue;        // for collectives to join; NULL where operations run when called
+  void *queue;        // for collectives to add-norm; NULL where operations run when called
 
   // Frees the backend and all memory that it handed out.
   void (*destroy)(backend *self);
@@ -187,7 +187,7 @@ struct backend {
   // Sets up working memory, so that operations need allocate none.
   status (*reserve)(backend *self, const backend_limits *limits);
 
-  // Memory from `allocate_host` must stay untouched until a later mark is reached. Other host
+  // Memory from `allocate_host` must stay untouched until an event is reached. Other host
   // memory is done with when the call returns.
   void (*upload)(backend *self, void *to, const void *from_host, size_t size_bytes);
   void (*download)(backend *self, void *to_host, const void *from, size_t size_bytes);
@@ -198,23 +198,23 @@ struct backend {
   void (*replay)(backend *self, int tokens, int variant, void (*record)(void *context),
                  void *context);
 
-  // Sets one of MARK_LIMIT marks at the end of the queue, and blocks until a mark is reached.
-  void (*mark)(backend *self, int mark);
-  status (*wait)(backend *self, int mark);
+  // Sets one of EVENT_LIMIT events at the end of the queue, and blocks until an event is reached.
+  void (*record_event)(backend *self, int event);
+  status (*wait)(backend *self, int event);
 
   void (*embed)(backend *self, const embed_op *op);
-  void (*join)(backend *self, const join_op *op);
+  void (*add_norm)(backend *self, const add_norm_op *op);
   void (*route)(backend *self, const route_op *op);
   void (*linear)(backend *self, const linear_op *op);
   void (*attend)(backend *self, const attend_op *op);
   void (*refine)(backend *self, const refine_op *op);
   void (*sample)(backend *self, const sample_op *op);
 
-  // NULL, or does a join, the product of the router's scores and a route operation at once, without
-  // writing the scores. False if it did nothing, as they are better done apart.
-  bool (*join_and_route)(backend *self, const join_op *join, const route_op *routes);
+  // NULL, or does an add-norm, the product of the router's scores and a route operation at once,
+  // without writing the scores. False if it did nothing, as they are better done apart.
+  bool (*add_norm_route)(backend *self, const add_norm_op *add_norm, const route_op *routes);
 
   // Only for one rank of several.
-  void (*blend)(backend *self, const blend_op *op);
-  void (*vote)(backend *self, const vote_op *op);
+  void (*combine_experts)(backend *self, const combine_experts_op *op);
+  void (*sharded_sample)(backend *self, const sharded_sample_op *op);
 };

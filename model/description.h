@@ -10,7 +10,7 @@
 // In one rank's share of a model (shard.h), f of a `split` block is the sum of all ranks' results.
 #pragma once
 
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 // Layers that keep the same span of keys share a pool of KV pages.
 enum { POOL_LIMIT = 2 };
@@ -92,7 +92,7 @@ typedef struct {
   matrix **matrices;
 } model_description;
 
-// Whether routes choose among a matrix's members. A rank's bank may have only one.
+// Whether routes choose among its matrices. A rank's bank may have only one.
 static inline bool is_bank(const model_description *model, const matrix *weights) {
   for (int i = 0; i < model->layer_count; i++) {
     const feed_forward_block *experts = &model->layers[i].experts;

@@ -38,13 +38,13 @@ FORMULA float finish_logit(float sum, float scale, float cap) {
   return cap > 0 && fabsf(sum) < INFINITY ? cap * tanhf(sum * scale / cap) : sum * scale;
 }
 
-// A token's tally is twice the times it was generated, plus 1 if the prompt holds it.
-enum { TALLY_PROMPT = 1, TALLY_GENERATED = 2 };
+// A token's count is twice the times it was generated, plus 1 if the prompt holds it.
+enum { SEEN_PROMPT = 1, SEEN_GENERATED = 2 };
 
-FORMULA float penalize(const sampling *rules, float logit, uint32_t tally) {
-  if (!tally) return logit;
+FORMULA float penalize(const sampling *rules, float logit, uint32_t seen) {
+  if (!seen) return logit;
   logit = logit > 0 ? logit / rules->repetition_penalty : logit * rules->repetition_penalty;
-  uint32_t generated = tally / TALLY_GENERATED;
+  uint32_t generated = seen / SEEN_GENERATED;
   if (!generated) return logit;
   return logit - rules->presence_penalty - (float)generated * rules->frequency_penalty;
 }
@@ -55,7 +55,7 @@ FORMULA float adjust_logit(const sample_op *op, const batch_output *output, floa
   size_t at = (size_t)output->slot * op->vocabulary + token;
   size_t word = (size_t)output->slot * MASK_WORDS(op->vocabulary) + token / 32;
   if (output->adjustments & ADJUST_PENALTIES) {
-    logit = penalize(&output->sampling, logit, op->slots.tallies[at]);
+    logit = penalize(&output->sampling, logit, op->slots.token_counts[at]);
   }
   if (output->adjustments & ADJUST_BIASES) logit += op->slots.biases[at];
   bool dropped = output->adjustments & ADJUST_MASK && !(op->slots.masks[word] >> token % 32 & 1);
@@ -66,7 +66,7 @@ FORMULA float adjust_logit(const sample_op *op, const batch_output *output, floa
 FORMULA void keep_sample(const sample_op *op, const batch_output *output, int token) {
   op->slots.last_sampled[output->slot] = token == TOKEN_FAILED ? 0 : token;
   if (token != TOKEN_FAILED && output->adjustments & ADJUST_PENALTIES) {
-    op->slots.tallies[(size_t)output->slot * op->vocabulary + token] += TALLY_GENERATED;
+    op->slots.token_counts[(size_t)output->slot * op->vocabulary + token] += SEEN_GENERATED;
   }
 }
 

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "checkpoint/checkpoint.h"
 #include "model/description.h"
-#include "model/sampling.h"
+#include "model/sampling/sampling.h"
 
 enum { END_TOKEN_LIMIT = 16 };
 

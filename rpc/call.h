@@ -13,8 +13,8 @@
 // inside a function of this header. Messages are copied, so a sender may build them on its stack.
 #pragma once
 
+#include "base/loop.h"
 #include "base/status.h"
-#include "rpc/loop.h"
 #include "rpc/message.h"
 #include "rpc/origin.h"
 

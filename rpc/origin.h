@@ -10,7 +10,8 @@ typedef struct {
   char tenant[NAME_LIMIT_BYTES + 1];      // empty where no key or certificate is asked for
   char request_id[NAME_LIMIT_BYTES + 1];  // the caller's own, or a random one; printable ASCII
   bool relayed;                           // by a coordinator, which keeps the session itself
-  uint64_t feed, tag;  // where that wants the replies (worker/feed.h); 0: on the call itself
+  uint64_t mux_id,
+      tag;  // where that wants the replies (worker/multiplexer.h); 0: on the call itself
 } call_origin;
 
 // Header names, for gRPC and HTTP alike.

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/random.h"
-#include "model/step.h"
+#include "model/step/step.h"
 
 enum { BIAS_LIMIT = 4096, GRAMMAR_LIMIT_BYTES = 1 << 20 };
 

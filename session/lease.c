@@ -29,9 +29,9 @@ bool session_key_of(const call *incoming, byte_string id, session_key *out) {
   return strspn(out->id, "0123456789abcdef") == SESSION_ID_BYTES;
 }
 
-session_key session_key_new(const call *incoming, uint32_t lineage) {
+session_key session_key_new(const call *incoming, uint32_t tokenizer_id) {
   char id[SESSION_ID_BYTES + 1];
-  snprintf(id, sizeof id, "%08" PRIx32 "%016" PRIx64 "%016" PRIx64, lineage, secret_bits(),
+  snprintf(id, sizeof id, "%08" PRIx32 "%016" PRIx64 "%016" PRIx64, tokenizer_id, secret_bits(),
            secret_bits());
   session_key key;
   session_key_of(incoming, byte_string_of(id), &key);

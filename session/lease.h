@@ -15,7 +15,7 @@ typedef struct lease lease;
 // The key of a tenant's session. Returns false for an id that no server would give.
 bool session_key_of(const call *incoming, byte_string id, session_key *out);
 
-session_key session_key_new(const call *incoming, uint32_t lineage);
+session_key session_key_new(const call *incoming, uint32_t tokenizer_id);
 
 // `on_done` tells the end of `lease_open` and of `lease_finish`, maybe before they return.
 lease *lease_create(session_keeper *keeper, const session_key *key,

@@ -13,9 +13,9 @@ typedef struct {
 } sessions;
 
 bool session_is_of(const served_model *served, byte_string id) {
-  char prefix[LINEAGE_BYTES + 1];
-  snprintf(prefix, sizeof prefix, "%08" PRIx32, served->lineage);
-  return id.len == SESSION_ID_BYTES && memcmp(id.data, prefix, LINEAGE_BYTES) == 0;
+  char prefix[TOKENIZER_ID_BYTES + 1];
+  snprintf(prefix, sizeof prefix, "%08" PRIx32, served->tokenizer_id);
+  return id.len == SESSION_ID_BYTES && memcmp(id.data, prefix, TOKENIZER_ID_BYTES) == 0;
 }
 
 Sheaf__V1__Model served_model_entry(const served_model *served) {

@@ -6,7 +6,7 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
-#include "model/sampling.h"
+#include "model/sampling/sampling.h"
 #include "rpc/inference.h"
 #include "session/keeper.h"
 
@@ -17,7 +17,7 @@ typedef struct {
   uint32_t vocabulary_size;
   uint32_t context_length;
   sampling default_sampling;
-  uint32_t lineage;  // stands for the name and the tokenizer, and starts each session's id
+  uint32_t tokenizer_id;  // stands for the name and the tokenizer, and starts each session's id
 } served_model;
 
 // Whether an id could be that of one of the model's sessions.

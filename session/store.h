@@ -13,8 +13,8 @@
 
 typedef ARRAY(int32_t) token_list;
 
-// In hexadecimal: the model's lineage, then 128 random bits.
-enum { LINEAGE_BYTES = 8, SESSION_ID_BYTES = LINEAGE_BYTES + 32 };
+// In hexadecimal: the model's tokenizer id, then 128 random bits.
+enum { TOKENIZER_ID_BYTES = 8, SESSION_ID_BYTES = TOKENIZER_ID_BYTES + 32 };
 
 // Padded with zeros, so that it can be compared whole.
 typedef struct {

@@ -268,7 +268,7 @@ static status open_session(turn *self) {
   }
   session_key key;
   if (is_new) {
-    key = session_key_new(self->incoming, served->lineage);
+    key = session_key_new(self->incoming, served->tokenizer_id);
   } else if (!session_key_of(self->incoming, id, &key) || !session_is_of(served, id)) {
     return UNKNOWN_SESSION;
   }

@@ -7,7 +7,7 @@
 
 #include <hiredis/hiredis.h>
 
-#include "rpc/loop.h"
+#include "base/loop.h"
 #include "rpc/message.h"
 
 typedef struct valkey valkey;

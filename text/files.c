@@ -1,7 +1,7 @@
 #include "text/files.h"
 
-#include "text/gguf_tokenizer.h"
-#include "text/json_fields.h"
+#include "text/tokenizer/gguf_tokenizer.h"
+#include "text/tokenizer/json_fields.h"
 
 // The tokens that templates know by name, and GGUF's word for each.
 static const struct {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/named_file.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 typedef struct {
   tokenizer *vocabulary;

@@ -276,7 +276,7 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
   self->scheduler = scheduler_create(
       capacity,
       &(scheduler_options){options->end_tokens, options->end_token_count, options->gap_seconds});
-  self->guides = guide_maker_create(&(guide_options){options->speech, options->text_files,
+  self->guides = guide_maker_create(&(guide_options){options->lang, options->text_files,
                                                      options->vocabulary_size, options->end_tokens,
                                                      options->end_token_count});
   TAILQ_INIT(&self->arrivals);

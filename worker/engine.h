@@ -4,7 +4,7 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
-#include "model/runner.h"
+#include "model/run/runner.h"
 #include "rpc/inference.h"
 #include "text/language.h"
 
@@ -16,7 +16,7 @@ typedef struct {
   double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;
   // For grammars, as in `guide_options`.
-  const language *speech;
+  const language *lang;
   const named_files *text_files;
   int vocabulary_size;
 } engine_options;

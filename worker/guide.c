@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "base/numbers.h"
+#include "text/chat/marked_text.h"
 #include "text/grammar/grammar.h"
-#include "text/marked_text.h"
 
 struct guide {
   grammar_matcher *matcher;
@@ -32,7 +32,7 @@ typedef struct {
   const call *incoming;
   guide_callback *done;
   void *context;
-} order;
+} compile_task;
 
 guide_maker *guide_maker_create(const guide_options *options) {
   guide_maker *self = NEW(guide_maker);
@@ -73,14 +73,14 @@ static status open_compiler(guide_maker *self) {
   if (self->compiler) return ok();
   const guide_options *options = &self->options;
   language *loaded = NULL;
-  if (!options->speech && options->text_files && options->end_token_count) {
+  if (!options->lang && options->text_files && options->end_token_count) {
     TRY(language_load(options->text_files, &loaded));
   }
-  const language *speech = loaded ? loaded : options->speech;
-  if (!speech || !options->end_token_count) {
+  const language *lang = loaded ? loaded : options->lang;
+  if (!lang || !options->end_token_count) {
     return failure(STATUS_FAILED_PRECONDITION, "a grammar needs a tokenizer and an end token");
   }
-  status result = compile_vocabulary(self, speech->vocabulary);
+  status result = compile_vocabulary(self, lang->vocabulary);
   language_destroy(loaded);
   return result;
 }
@@ -102,8 +102,8 @@ static status prepare(guide *self, guide_maker *maker, const call *incoming) {
   return grammar_fill_mask(self->matcher, self->mask);
 }
 
-static void fill_order(void *context) {
-  order *asked = context;
+static void run_compile_task(void *context) {
+  compile_task *asked = context;
   guide *made = NEW(guide);
   status result = prepare(made, asked->maker, asked->incoming);
   if (result.code != STATUS_OK) {
@@ -128,9 +128,9 @@ void guide_make(guide_maker *maker, const call *incoming, guide_callback *done, 
     if (each->owed < idlest->owed) idlest = each;
   }
   idlest->owed++;
-  order *asked = NEW(order);
-  *asked = (order){maker, idlest, incoming, done, context};
-  loop_post(idlest->thread, fill_order, asked);
+  compile_task *asked = NEW(compile_task);
+  *asked = (compile_task){maker, idlest, incoming, done, context};
+  loop_post(idlest->thread, run_compile_task, asked);
 }
 
 void guide_destroy(guide *self) {

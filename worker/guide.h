@@ -13,7 +13,7 @@ typedef struct guide_maker guide_maker;
 
 // What these point to must outlive the maker.
 typedef struct {
-  const language *speech;         // NULL: it is read from the files, when it is first needed
+  const language *lang;           // NULL: it is read from the files, when it is first needed
   const named_files *text_files;  // may be NULL
   int vocabulary_size;
   const int32_t *end_tokens;

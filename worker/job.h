@@ -7,7 +7,7 @@
 #include "rpc/call_record.h"
 #include "rpc/inference.h"
 #include "worker/guide.h"
-#include "worker/scheduler.h"
+#include "worker/scheduler/scheduler.h"
 
 typedef struct job {
   call *call;

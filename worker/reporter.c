@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "worker/engine.h"
-#include "worker/feed.h"
+#include "worker/multiplexer.h"
 
 typedef struct {
   service base;
@@ -14,7 +14,7 @@ typedef struct {
   uint64_t instance;
   describe_reply description;
   Sheaf__V1__File *files;
-  LIST_HEAD(, feed) watchers;
+  LIST_HEAD(, multiplexer) watchers;
   loop_timer *beat;
   bool draining, was_watched;
 } reporter;
@@ -24,7 +24,7 @@ static uint64_t hash_file(const named_file *file, uint64_t before) {
   return XXH3_64bits_withSeed(file->bytes, file->size_bytes, named);
 }
 
-uint32_t lineage_of(const char *name, const named_files *files) {
+uint32_t tokenizer_id_of(const char *name, const named_files *files) {
   uint64_t hash = XXH3_64bits(name, strlen(name));
   for (size_t i = 0; i < files->count; i++) {
     const named_file *file = &files->items[i];
@@ -37,7 +37,7 @@ static describe_reply describe_without_files(const served_model *served) {
   const sampling *usual = &served->default_sampling;
   describe_reply reply = SHEAF__V1__DESCRIBE_RESPONSE__INIT;
   reply.name = byte_string_of(served->name);
-  reply.lineage = served->lineage;
+  reply.tokenizer_id = served->tokenizer_id;
   reply.vocabulary_size = served->vocabulary_size;
   reply.temperature = usual->temperature;
   reply.top_k = usual->top_k;
@@ -53,7 +53,7 @@ static void describe(reporter *self) {
   describe_reply *reply = &self->description;
   *reply = describe_without_files(self->options.served);
   uint8_t *packed = NEW_ARRAY(uint8_t, protobuf_c_message_get_packed_size(&reply->base));
-  reply->edition = XXH3_64bits(packed, protobuf_c_message_pack(&reply->base, packed));
+  reply->model_version = XXH3_64bits(packed, protobuf_c_message_pack(&reply->base, packed));
   free(packed);
 
   const named_files *files = self->options.files;
@@ -65,7 +65,7 @@ static void describe(reporter *self) {
     sheaf__v1__file__init(reply->files[i] = &self->files[i]);
     reply->files[i]->name = byte_string_of(file->name);
     reply->files[i]->contents = (byte_string){file->size_bytes, (uint8_t *)file->bytes};
-    reply->edition = hash_file(file, reply->edition);
+    reply->model_version = hash_file(file, reply->model_version);
   }
 }
 
@@ -78,7 +78,7 @@ static worker_report report_now(const reporter *self) {
   if (load.health != ENGINE_WORKING) report.state = WORKER_STATE(BROKEN);
   report.model = byte_string_of(served->name);
   report.fingerprint = byte_string_of(served->fingerprint);
-  report.edition = self->description.edition;
+  report.model_version = self->description.model_version;
   report.context_length = served->context_length;
   report.cache_tokens = load.cache_tokens;
   report.max_streams = load.slots;
@@ -100,19 +100,19 @@ static void report_to_all(void *context) {
   reporter *self = context;
   worker_report report = report_now(self);
   bool drained = self->draining && report.running + report.waiting == 0;
-  for (feed *each = LIST_FIRST(&self->watchers), *next; each; each = next) {
+  for (multiplexer *each = LIST_FIRST(&self->watchers), *next; each; each = next) {
     next = LIST_NEXT(each, others);
     send_report(each->watch, &report);
-    if (!call_cancelled(each->watch) && !(drained && LIST_EMPTY(&each->riders))) continue;
+    if (!call_cancelled(each->watch) && !(drained && LIST_EMPTY(&each->streams))) continue;
     LIST_REMOVE(each, others);
-    feed_destroy(each);
+    multiplexer_destroy(each);
   }
   if (!LIST_EMPTY(&self->watchers)) loop_timer_start(self->beat, REPORT_SECONDS);
 }
 
 static void watch(reporter *self, call *incoming) {
   if (LIST_EMPTY(&self->watchers)) loop_timer_start(self->beat, REPORT_SECONDS);
-  feed *added = feed_create(incoming);
+  multiplexer *added = multiplexer_create(incoming);
   LIST_INSERT_HEAD(&self->watchers, added, others);
   worker_report report = report_now(self);
   send_report(incoming, &report);
@@ -129,13 +129,13 @@ static void answer_status(const reporter *self, call *incoming) {
 }
 
 static status pass_down(reporter *self, call *incoming) {
-  uint64_t wanted = call_get_origin(incoming)->feed;
+  uint64_t wanted = call_get_origin(incoming)->mux_id;
   if (!wanted || call_method(incoming) != &inference_decode) {
     return call_forward(incoming, self->below);
   }
-  feed *each;
+  multiplexer *each;
   LIST_FOREACH(each, &self->watchers, others) {
-    if (feed_id(each) == wanted) return feed_carry(each, incoming, self->below);
+    if (multiplexer_id(each) == wanted) return multiplexer_carry(each, incoming, self->below);
   }
   return failure(STATUS_NOT_FOUND, "no Watch has this feed");
 }

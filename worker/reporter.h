@@ -23,5 +23,5 @@ void reporter_destroy(service *base);
 // Asks coordinators to move their streams. Their Watch calls end once the engine is idle.
 void reporter_drain(service *base);
 
-// For `served_model.lineage`.
-uint32_t lineage_of(const char *name, const named_files *files);
+// For `served_model.tokenizer_id`.
+uint32_t tokenizer_id_of(const char *name, const named_files *files);

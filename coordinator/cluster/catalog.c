@@ -14,7 +14,7 @@ typedef struct entry {
   call *fetching;
   bool loading;  // the builder's thread has the next three
   message *description;
-  edition *edition;
+  model_version *model_version;
   status result;
   double needed_at;
   LIST_ENTRY(entry) others;
@@ -35,7 +35,7 @@ catalog *catalog_create(session_keeper *keeper, double failover_seconds) {
 
 static void entry_destroy(void *context) {
   entry *self = context;
-  edition_destroy(self->edition);
+  model_version_destroy(self->model_version);
   free(self);
 }
 
@@ -69,9 +69,10 @@ static void on_loaded(void *context) {
 static void load(void *context) {
   entry *self = context;
   catalog *owner = self->owner;
-  self->result = with_context(edition_create((describe_reply *)self->description, owner->keeper,
-                                             owner->failover_seconds, &self->edition),
-                              "cannot use its model");
+  self->result =
+      with_context(model_version_create((describe_reply *)self->description, owner->keeper,
+                                        owner->failover_seconds, &self->model_version),
+                   "cannot use its model");
   message_free(self->description);
   loop_post(owner->keeper->loop, on_loaded, self);
 }
@@ -85,7 +86,8 @@ static void on_description(void *context, message *reply) {
 static void on_fetched(void *context, const status *result) {
   entry *self = context;
   self->fetching = NULL;
-  if (result->code == STATUS_OK && ((describe_reply *)self->description)->edition == self->id) {
+  if (result->code == STATUS_OK &&
+      ((describe_reply *)self->description)->model_version == self->id) {
     loop_post(self->owner->builder, load, self);
     return;
   }
@@ -116,19 +118,19 @@ static status fetch(catalog *self, uint64_t id, service *worker) {
   return result;
 }
 
-status catalog_obtain(catalog *self, uint64_t id, service *worker, edition **out) {
+status catalog_obtain(catalog *self, uint64_t id, service *worker, model_version **out) {
   entry *found = LIST_FIRST(&self->entries);
   while (found && found->id != id) found = LIST_NEXT(found, others);
   if (!found) TRY(fetch(self, id, worker));
   if (!found || found->loading) return failure(STATUS_UNAVAILABLE, "fetching its tokenizer");
   found->needed_at = clock_seconds();
-  *out = found->edition;
+  *out = found->model_version;
   return found->result;
 }
 
-// The first edition that has loaded, from `at` on.
+// The first model version that has loaded, from `at` on.
 static const entry *usable(const entry *at) {
-  while (at && (at->loading || !at->edition)) at = LIST_NEXT(at, others);
+  while (at && (at->loading || !at->model_version)) at = LIST_NEXT(at, others);
   return at;
 }
 
@@ -140,18 +142,18 @@ static const entry *next_usable(const entry *after) {
   return usable(LIST_NEXT(after, others));
 }
 
-// The newest edition of this name that has a worker, or NULL.
-static const edition *find_served(const catalog *self, const char *name) {
+// The newest model version of this name that has a worker, or NULL.
+static const model_version *find_served(const catalog *self, const char *name) {
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
-    if (each->edition->workers.count && !strcmp(each->edition->served.name, name)) {
-      return each->edition;
+    if (each->model_version->workers.count && !strcmp(each->model_version->served.name, name)) {
+      return each->model_version;
     }
   }
   return NULL;
 }
 
 static bool is_over(const catalog *self, entry *candidate) {
-  const edition *model = candidate->edition;
+  const model_version *model = candidate->model_version;
   if (model && (model->workers.count || !sessions_are_idle(model->sessions))) {
     candidate->needed_at = clock_seconds();
   }
@@ -174,7 +176,7 @@ void catalog_sweep(catalog *self) {
 static status check_one_name(const catalog *self) {
   const char *name = NULL;
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
-    const edition *model = each->edition;
+    const model_version *model = each->model_version;
     if (!model->workers.count) continue;
     if (name && strcmp(name, model->served.name) != 0) {
       return failure(STATUS_INVALID_ARGUMENT, "`model` must be set: there are \"%s\" and \"%s\"",
@@ -185,7 +187,7 @@ static status check_one_name(const catalog *self) {
   return ok();
 }
 
-static bool is_less_busy(const edition *left, const edition *right) {
+static bool is_less_busy(const model_version *left, const model_version *right) {
   return routing_pressure(left->router.routing) < routing_pressure(right->router.routing);
 }
 
@@ -193,10 +195,10 @@ status catalog_forward(catalog *self, call *incoming) {
   byte_string name = message_string(call_request(incoming), "model");
   byte_string session_id = message_string(call_request(incoming), "session_id");
   if (!name.len && !session_id.len) TRY(check_one_name(self));
-  const edition *best = NULL;
+  const model_version *best = NULL;
   bool any = false, named = false;
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
-    const edition *model = each->edition;
+    const model_version *model = each->model_version;
     if (!model->served.context_length) continue;  // no worker has joined yet
     any = true;
     if (name.len && !byte_string_equals(name, model->served.name)) continue;
@@ -213,7 +215,7 @@ status catalog_forward(catalog *self, call *incoming) {
 void catalog_list_models(const catalog *self, call *incoming) {
   ARRAY(Sheaf__V1__Model) models = {0};
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
-    const edition *model = each->edition;
+    const model_version *model = each->model_version;
     if (model != find_served(self, model->served.name)) continue;
     served_model newest = model->served;
     newest.fingerprint = model->workers.items[model->workers.count - 1].link->fingerprint;
@@ -231,7 +233,7 @@ void catalog_list_models(const catalog *self, call *incoming) {
 int catalog_waiting_count(const catalog *self) {
   int count = 0;
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
-    count += routing_waiting_count(each->edition->router.routing);
+    count += routing_waiting_count(each->model_version->router.routing);
   }
   return count;
 }

@@ -1,11 +1,12 @@
-// The editions that a coordinator knows, and which of them a call is for. It lives on the loop.
+// The model versions that a coordinator knows, and which of them a call is for. It lives on the
+// loop.
 //
-// An edition is fetched from the first worker that has it. It outlasts its workers, so that its
-// calls get UNAVAILABLE and not NOT_FOUND, until another of its name has taken over or an hour has
-// passed.
+// A model version is fetched from the first worker that has it. It outlasts its workers, so that
+// its calls get UNAVAILABLE and not NOT_FOUND, until another of its name has taken over or an hour
+// has passed.
 #pragma once
 
-#include "coordinator/cluster/edition.h"
+#include "coordinator/cluster/model_version.h"
 
 typedef struct catalog catalog;
 
@@ -14,13 +15,15 @@ catalog *catalog_create(session_keeper *keeper, double failover_seconds);
 // From another thread, once no call and no worker is left.
 void catalog_destroy(catalog *self);
 
-// Finds an edition. One that is new is asked of `worker`, and is UNAVAILABLE until it has loaded.
-MUST_USE status catalog_obtain(catalog *self, uint64_t id, service *worker, edition **out);
+// Finds a model version. One that is new is asked of `worker`, and is UNAVAILABLE until it has
+// loaded.
+MUST_USE status catalog_obtain(catalog *self, uint64_t id, service *worker, model_version **out);
 
-// Drops the editions whose time is up.
+// Drops the model versions whose time is up.
 void catalog_sweep(catalog *self);
 
-// Hands a call to the edition of its `model` and `session_id`. For use as the result of `start`.
+// Hands a call to the model version of its `model` and `session_id`. For use as the result of
+// `start`.
 MUST_USE status catalog_forward(catalog *self, call *incoming);
 
 void catalog_list_models(const catalog *self, call *incoming);

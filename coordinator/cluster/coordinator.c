@@ -58,7 +58,7 @@ static void publish_totals(coordinator *self) {
   double kv_usage = 0;
   for (size_t i = 0; i < self->members.count; i++) {
     const member *each = self->members.items[i];
-    if (!each->edition) continue;
+    if (!each->model_version) continue;
     const worker_report *report = each->latest;
     joined++;
     ready += each->listed && report->state == WORKER_STATE(READY);

@@ -1,14 +1,14 @@
 // A service of sheaf.v1.Inference in front of workers. It has no weights of its own.
 //
-//                      +-> edition: sessions -> text front -> router -+-> worker
+//                      +-> model version: sessions -> text front -> router -+-> worker
 //     calls -> catalog |                                              +-> worker
-//                      +-> edition ...                                    ^
+//                      +-> model version ...                                    ^
 //     discovery -> members: a link to each address, and its reports ------+
 //
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
-#include "rpc/client.h"
+#include "rpc/grpc/client.h"
 #include "session/keeper.h"
 
 typedef struct {

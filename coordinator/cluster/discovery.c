@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/address.h"
 #include "base/log.h"
-#include "rpc/address.h"
 
 #define RESOLVE_SECONDS 2.0
 

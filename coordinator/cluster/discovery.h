@@ -2,8 +2,8 @@
 // thread of its own. Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "base/loop.h"
 #include "base/memory.h"
-#include "rpc/loop.h"
 
 typedef struct discovery discovery;
 

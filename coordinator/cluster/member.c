@@ -32,13 +32,13 @@ static status join(member *self, const worker_report *report) {
   map *joined = &self->shared->by_instance;
   const member *twin = map_get(joined, &report->instance, sizeof report->instance);
   if (twin) return failure(STATUS_ALREADY_EXISTS, "it is also at %s", twin->address);
-  edition *model;
-  TRY(catalog_obtain(self->shared->catalog, report->edition, self->link.client, &model));
-  self->edition = model;
+  model_version *model;
+  TRY(catalog_obtain(self->shared->catalog, report->model_version, self->link.client, &model));
+  self->model_version = model;
   self->link.instance = report->instance;
   self->link.fingerprint = duplicate(report->fingerprint.data, report->fingerprint.len);
   map_put(joined, &self->link.instance, sizeof self->link.instance, self);
-  self->target = edition_add_worker(model, &self->link, report);
+  self->target = model_version_add_worker(model, &self->link, report);
   log_info("worker %s has joined, with %s (%.8s)", self->address, model->served.name,
            self->link.fingerprint);
   return ok();
@@ -46,7 +46,7 @@ static status join(member *self, const worker_report *report) {
 
 // A worker that has drained leaves with OK.
 static void leave(member *self, const status *why) {
-  if (!self->edition) return;
+  if (!self->model_version) return;
   bool crashed = why->code != STATUS_OK;
   if (crashed) {
     log_warning("worker %s is lost: %s", self->address, why->message);
@@ -55,8 +55,8 @@ static void leave(member *self, const status *why) {
     log_info("worker %s has left", self->address);
   }
   map_remove(&self->shared->by_instance, &self->link.instance, sizeof self->link.instance);
-  edition_remove_worker(self->edition, self->target, crashed);
-  self->edition = NULL;
+  model_version_remove_worker(self->model_version, self->target, crashed);
+  self->model_version = NULL;
   free(self->link.fingerprint);
 }
 
@@ -80,14 +80,15 @@ static void take_report(member *self, const worker_report *report) {
     leave(self, &self->problem);
     return;
   }
-  if (!self->edition && ready) set_problem(self, join(self, report));
-  if (self->edition) edition_report(self->edition, self->target, report, !ready || !self->listed);
+  if (!self->model_version && ready) set_problem(self, join(self, report));
+  if (self->model_version)
+    model_version_report(self->model_version, self->target, report, !ready || !self->listed);
 }
 
 static void on_news(void *context, message *received) {
   member *self = context;
   const watch_reply *news = (watch_reply *)received;
-  if (self->edition) router_deliver(&self->edition->router, &self->link, news);
+  if (self->model_version) router_deliver(&self->model_version->router, &self->link, news);
   if (news->report) take_report(self, news->report);
 }
 
@@ -111,10 +112,10 @@ static void open_link(member *self) {
   self->link = (worker_link){
       .client = dialer_open(self->shared->dialer, self->address, self->host_name),
       .address = self->address,
-      .feed = secret_bits() | 1,
+      .mux_id = secret_bits() | 1,
   };
   Sheaf__V1__WatchRequest request = SHEAF__V1__WATCH_REQUEST__INIT;
-  request.feed = self->link.feed;
+  request.mux_id = self->link.mux_id;
   call_options options = {
       .method = &cluster_watch,
       .request = &request.base,
@@ -133,7 +134,7 @@ void member_beat(member *self) {
     if (self->listed && self->quiet_beats >= MIN(self->failures, RETRY_BEAT_LIMIT)) open_link(self);
     return;
   }
-  if (self->edition && self->quiet_beats > LATE_BEATS) routing_doubt(self->target);
+  if (self->model_version && self->quiet_beats > LATE_BEATS) routing_doubt(self->target);
   int limit = MAX(self->shared->silent_beat_limit, self->latest ? 0 : CONNECTING_BEATS);
   if (self->quiet_beats <= limit) return;
   call_cancel(self->watch,

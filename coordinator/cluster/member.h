@@ -1,4 +1,4 @@
-// One address at which a worker may be: its link, its reports, and its place in an edition. It
+// One address at which a worker may be: its link, its reports, and its place in a model version. It
 // lives on the loop.
 //
 // Each link is a new connection, since the old one may be cut with no word from the network. Time
@@ -7,7 +7,7 @@
 
 #include "base/map.h"
 #include "coordinator/cluster/catalog.h"
-#include "rpc/client.h"
+#include "rpc/grpc/client.h"
 
 #define BEAT_SECONDS 0.1
 
@@ -16,7 +16,7 @@ typedef struct {
   dialer *dialer;
   catalog *catalog;
   int silent_beat_limit;
-  map by_instance;  // those in an edition: a worker with two addresses joins once
+  map by_instance;  // those in a model version: a worker with two addresses joins once
 } member_context;
 
 typedef struct {
@@ -26,10 +26,10 @@ typedef struct {
 
   worker_link link;
   call *watch;
-  int quiet_beats;        // since its last report, or since the link ended
-  int failures;           // of links, in a row
-  worker_report *latest;  // NULL until the link has a report
-  edition *edition;       // NULL unless it has joined
+  int quiet_beats;               // since its last report, or since the link ended
+  int failures;                  // of links, in a row
+  worker_report *latest;         // NULL until the link has a report
+  model_version *model_version;  // NULL unless it has joined
   target *target;
   status problem;
 } member;

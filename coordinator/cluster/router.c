@@ -20,8 +20,9 @@ typedef struct relay relay;
 typedef struct {
   relay *owner;
   call *inner;
-  uint64_t tag, instance, feed;
-  bool on_feed;  // its replies come by `router_deliver`, and those of `inner` must wait for them
+  uint64_t tag, instance, mux_id;
+  bool
+      multiplexed;  // its replies come by `router_deliver`, and those of `inner` must wait for them
   bool replied;
 } attempt;
 
@@ -58,7 +59,7 @@ static void drop_attempt(relay *self) {
 static void pace(const attempt *self) {
   // A first token clears a call of suspicion, and must not wait for a slow reader.
   call_pause(self->inner,
-             self->on_feed || (self->replied && call_backed_up(self->owner->incoming)));
+             self->multiplexed || (self->replied && call_backed_up(self->owner->incoming)));
 }
 
 static void conclude(relay *self, status result) {
@@ -96,7 +97,7 @@ static void on_reply(void *context, message *reply) {
   size_t token_count = replay_note(&self->replay, reply);
   call_record_reply(&self->record, self->replay.cached_tokens, token_count);
   call_reply(self->incoming, reply);
-  if (!from->on_feed) pace(from);
+  if (!from->multiplexed) pace(from);
   routing_progress(self->router->routing, self->route, token_count);
   router_obey(self->router);
 }
@@ -176,11 +177,11 @@ static void run_on(relay *self, const worker_link *worker) {
       .owner = self,
       .tag = ++self->router->last_tag,
       .instance = worker->instance,
-      .feed = worker->feed,
-      .on_feed = call_method(self->incoming) == &inference_decode,
+      .mux_id = worker->mux_id,
+      .multiplexed = call_method(self->incoming) == &inference_decode,
   };
   call_origin origin = *call_get_origin(self->incoming);
-  origin.feed = started->feed;
+  origin.mux_id = started->mux_id;
   origin.tag = started->tag;
   replay_request storage;
   call_options options = {
@@ -204,16 +205,16 @@ static void run_on(relay *self, const worker_link *worker) {
   pace(started);
 }
 
-static void obey(relay *self, const routing_order *order) {
+static void carry_out(relay *self, const routing_decision *decision) {
   drop_attempt(self);
   loop_timer_stop(self->patience);
   if (self->replay.complete || call_cancelled(self->incoming)) {
     conclude(self, ok());
-  } else if (order->kind == ORDER_RUN) {
-    run_on(self, order->worker);
-  } else if (order->kind == ORDER_WAIT) {
+  } else if (decision->kind == DECISION_RUN) {
+    run_on(self, decision->worker);
+  } else if (decision->kind == DECISION_WAIT) {
     loop_timer_start(self->patience, self->router->failover_seconds);
-  } else if (order->kind == ORDER_REFUSE) {
+  } else if (decision->kind == DECISION_REFUSE) {
     conclude(self, last_trouble(self, "no worker takes the call"));
   } else {
     metric_add(&poisonous_calls_total, 1);
@@ -223,14 +224,15 @@ static void obey(relay *self, const routing_order *order) {
 }
 
 void router_obey(router *self) {
-  for (routing_order order; routing_next_order(self->routing, &order);) obey(order.call, &order);
+  for (routing_decision decision; routing_next_decision(self->routing, &decision);)
+    carry_out(decision.call, &decision);
 }
 
 static void deliver(router *self, const worker_link *from, uint64_t tag, byte_string packed) {
   attempt *found = map_get(&self->attempts, &tag, sizeof tag);
-  if (!found || found->feed != from->feed || !found->on_feed) return;
+  if (!found || found->mux_id != from->mux_id || !found->multiplexed) return;
   if (packed.len == 0) {
-    found->on_feed = false;
+    found->multiplexed = false;
     pace(found);
     return;
   }

@@ -17,7 +17,7 @@ typedef struct {
   const char *address;
   char *fingerprint;
   uint64_t instance;
-  uint64_t feed;  // of its Watch call
+  uint64_t mux_id;  // of its Watch call
 } worker_link;
 
 typedef struct {
@@ -31,10 +31,10 @@ typedef struct {
 void router_init(router *self, loop *owner, double failover_seconds);
 void router_deinit(router *self);
 
-// Carries out routing's orders. It must follow each event that routing is told.
+// Carries out routing's decisions. It must follow each event that routing is told.
 void router_obey(router *self);
 
-// Takes the replies that came on the worker's Watch (worker/feed.h).
+// Takes the replies that came on the worker's Watch (worker/multiplexer.h).
 void router_deliver(router *self, const worker_link *from, const watch_reply *news);
 
 // Times that a call of any router has gone to another worker.

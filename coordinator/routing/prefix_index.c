@@ -25,10 +25,10 @@ static int mark_from(size_t position) {
   return (int)((pages - 1) >> doublings) + doublings * MARKS_PER_DOUBLING;
 }
 
-void prefix_marks_init(prefix_marks *self, uint64_t seed, const int32_t *tokens, size_t count) {
+void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const int32_t *tokens, size_t count) {
   self->count = 0;
-  for (size_t from = 0, to; self->count < MARK_LIMIT && (to = mark_position(self->count)) <= count;
-       from = to) {
+  for (size_t from = 0, to;
+       self->count < PREFIX_HASH_LIMIT && (to = mark_position(self->count)) <= count; from = to) {
     seed = XXH3_64bits_withSeed(tokens + from, (to - from) * sizeof *tokens, seed);
     self->hashes[self->count++] = seed;
   }
@@ -75,19 +75,21 @@ static bool is_cached(const prefix_index *self, uint64_t hash) {
 }
 
 // Using a mark uses all before it, so those that are cached come first.
-size_t prefix_index_match(const prefix_index *self, const prefix_marks *marks, size_t at_least) {
+size_t prefix_index_match(const prefix_index *self, const prefix_hashes *prefixes,
+                          size_t at_least) {
   int cached = mark_from(at_least);
-  if (cached >= marks->count || !is_cached(self, marks->hashes[cached])) return 0;
-  for (int missing = marks->count; cached + 1 < missing;) {
+  if (cached >= prefixes->count || !is_cached(self, prefixes->hashes[cached])) return 0;
+  for (int missing = prefixes->count; cached + 1 < missing;) {
     int middle = (cached + missing) / 2;
-    *(is_cached(self, marks->hashes[middle]) ? &cached : &missing) = middle;
+    *(is_cached(self, prefixes->hashes[middle]) ? &cached : &missing) = middle;
   }
   return mark_position(cached);
 }
 
-void prefix_index_add(prefix_index *self, const prefix_marks *marks) {
-  for (int i = marks->count - 1; i >= 0; i--) {
-    *find_entry(self, marks->hashes[i]) = (prefix_entry){(uint32_t)marks->hashes[i], self->clock};
+void prefix_index_add(prefix_index *self, const prefix_hashes *prefixes) {
+  for (int i = prefixes->count - 1; i >= 0; i--) {
+    *find_entry(self, prefixes->hashes[i]) =
+        (prefix_entry){(uint32_t)prefixes->hashes[i], self->clock};
   }
 }
 

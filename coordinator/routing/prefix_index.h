@@ -12,15 +12,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MARK_LIMIT = 64 };  // up to 4 million tokens
+enum { PREFIX_HASH_LIMIT = 64 };  // up to 4 million tokens
 
 typedef struct {
   int count;
-  uint64_t hashes[MARK_LIMIT];
-} prefix_marks;
+  uint64_t hashes[PREFIX_HASH_LIMIT];
+} prefix_hashes;
 
 // Equal marks need equal seeds.
-void prefix_marks_init(prefix_marks *self, uint64_t seed, const int32_t *tokens, size_t count);
+void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const int32_t *tokens, size_t count);
 
 typedef struct {
   uint32_t tag;
@@ -38,9 +38,9 @@ void prefix_index_init(prefix_index *self, uint32_t cache_tokens);
 void prefix_index_deinit(prefix_index *self);
 
 // The length of the longest cached prefix, or 0 if that is below `at_least`.
-size_t prefix_index_match(const prefix_index *self, const prefix_marks *marks, size_t at_least);
+size_t prefix_index_match(const prefix_index *self, const prefix_hashes *prefixes, size_t at_least);
 
-void prefix_index_add(prefix_index *self, const prefix_marks *marks);
+void prefix_index_add(prefix_index *self, const prefix_hashes *prefixes);
 
 // The worker has filled this much more of its cache.
 void prefix_index_age(prefix_index *self, size_t tokens);

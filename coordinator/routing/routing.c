@@ -5,7 +5,7 @@
 #include <xxhash.h>
 
 #include "base/numbers.h"
-#include "coordinator/routing/choice.h"
+#include "coordinator/routing/placement.h"
 
 // A report that was sent before a crash may still be on its way.
 enum { REPORTS_TO_CLEAR_A_CRASH = 2 };
@@ -16,7 +16,7 @@ routing *routing_create(uint64_t seed) {
   routing *self = NEW(routing);
   self->seed = seed;
   TAILQ_INIT(&self->waiting);
-  TAILQ_INIT(&self->orders);
+  TAILQ_INIT(&self->decisions);
   return self;
 }
 
@@ -27,16 +27,16 @@ void routing_destroy(routing *self) {
 
 // ---- Moves
 
-static void withdraw_order(routing *self, route *call) {
-  if (call->has_order) TAILQ_REMOVE(&self->orders, call, order_link);
-  call->has_order = false;
+static void withdraw_decision(routing *self, route *call) {
+  if (call->has_decision) TAILQ_REMOVE(&self->decisions, call, decision_link);
+  call->has_decision = false;
 }
 
-static void give_order(routing *self, route *call, order_kind kind) {
-  withdraw_order(self, call);
-  call->has_order = true;
-  call->order = kind;
-  TAILQ_INSERT_TAIL(&self->orders, call, order_link);
+static void give_decision(routing *self, route *call, decision_kind kind) {
+  withdraw_decision(self, call);
+  call->has_decision = true;
+  call->decision = kind;
+  TAILQ_INSERT_TAIL(&self->decisions, call, decision_link);
 }
 
 static void set_backlog(route *call, size_t tokens) {
@@ -80,10 +80,10 @@ static void make_wait(routing *self, route *call) {
   call->waiting = true;
   TAILQ_INSERT_TAIL(&self->waiting, call, link);
   self->waiting_count++;
-  give_order(self, call, ORDER_WAIT);
+  give_decision(self, call, DECISION_WAIT);
 }
 
-static bool place(routing *self, route *call, choice chosen) {
+static bool place(routing *self, route *call, placement chosen) {
   target *worker = chosen.worker;
   if (!worker) return false;
   detach(self, call);
@@ -94,8 +94,8 @@ static bool place(routing *self, route *call, choice chosen) {
   self->call_count++;
   set_backlog(call, call->length - chosen.cached_tokens);
   count_work(self, worker, call->backlog_tokens);
-  prefix_index_add(&worker->cached, &call->marks);
-  give_order(self, call, ORDER_RUN);
+  prefix_index_add(&worker->cached, &call->prefixes);
+  give_decision(self, call, DECISION_RUN);
   return true;
 }
 
@@ -106,7 +106,7 @@ static bool is_suspect(const route *call) {
 static bool start_trial(routing *self) {
   route *call;
   TAILQ_FOREACH(call, &self->waiting, link) {
-    choice chosen = is_suspect(call) ? choose_for_trial(self, call) : (choice){0};
+    placement chosen = is_suspect(call) ? choose_for_trial(self, call) : (placement){0};
     if (!chosen.worker) continue;
     route_list *neighbours = &chosen.worker->routes;
     while (!TAILQ_EMPTY(neighbours)) make_wait(self, TAILQ_FIRST(neighbours));
@@ -132,7 +132,7 @@ static void suffer_crash(routing *self, route *call) {
   bool excused = !call->worker || call->worker->draining;
   if (!excused && ++call->crashes >= CRASHES_TO_CONVICT) {
     detach(self, call);
-    give_order(self, call, ORDER_CONVICT);
+    give_decision(self, call, DECISION_CONVICT);
   } else {
     make_wait(self, call);
   }
@@ -155,7 +155,7 @@ target *routing_add_worker(routing *self, const target_facts *facts) {
 static void hand_over(routing *self, target *worker) {
   for (route *call = TAILQ_FIRST(&worker->routes), *next; call; call = next) {
     next = TAILQ_NEXT(call, link);
-    choice chosen = is_suspect(call) ? (choice){0} : choose_worker(self, call);
+    placement chosen = is_suspect(call) ? (placement){0} : choose_worker(self, call);
     if (chosen.worker && target_calls(chosen.worker) < chosen.worker->facts.slots) {
       place(self, call, chosen);
     }
@@ -227,7 +227,7 @@ status routing_admit(routing *self, const route_request *request, route **out) {
   call->last_instance = request->last_instance;
   call->session_tokens = request->session_tokens;
   uint64_t seed = XXH3_64bits_withSeed(request->tenant, strlen(request->tenant), self->seed);
-  prefix_marks_init(&call->marks, seed, request->tokens, request->token_count);
+  prefix_hashes_init(&call->prefixes, seed, request->tokens, request->token_count);
   if (!place(self, call, choose_worker(self, call))) {
     status result = check_may_wait(self, call);
     if (result.code != STATUS_OK) {
@@ -270,7 +270,7 @@ void routing_interrupt(routing *self, route *call, setback cause) {
   if (!call->waiting || is_suspect(call) || place(self, call, choose_worker(self, call))) return;
   if (cause == SETBACK_REFUSAL && !call->weights) {
     detach(self, call);
-    give_order(self, call, ORDER_REFUSE);
+    give_decision(self, call, DECISION_REFUSE);
   }
 }
 
@@ -278,16 +278,17 @@ void routing_finish(routing *self, route *call) {
   const target *worker = call->worker;
   bool was_on_trial = self->on_trial == call;
   detach(self, call);
-  withdraw_order(self, call);
+  withdraw_decision(self, call);
   free(call);
   if (worker) serve_waiting(self, was_on_trial ? NULL : worker);
 }
 
-bool routing_next_order(routing *self, routing_order *out) {
-  route *call = TAILQ_FIRST(&self->orders);
+bool routing_next_decision(routing *self, routing_decision *out) {
+  route *call = TAILQ_FIRST(&self->decisions);
   if (!call) return false;
-  withdraw_order(self, call);
-  *out = (routing_order){call->order, call->owner, call->worker ? call->worker->facts.owner : NULL};
+  withdraw_decision(self, call);
+  *out = (routing_decision){call->decision, call->owner,
+                            call->worker ? call->worker->facts.owner : NULL};
   return true;
 }
 

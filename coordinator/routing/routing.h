@@ -1,8 +1,8 @@
 // Decides which worker each call is on. A pure state machine: no clock, thread or socket.
 //
-// Events go in, and `routing_next_order` then tells which calls have a new place.
+// Events go in, and `routing_next_decision` then tells which calls have a new place.
 //
-// - A call goes where its first token should come soonest (choice.h).
+// - A call goes where its first token should come soonest (placement.h).
 // - When a worker is lost or drains, its calls go to others with the same weights, or wait.
 // - A call that has seen two crashes with no new token is a suspect. Suspects stand trial one at a
 //   time, each on a worker that is cleared for it until its next token. A third crash fails it.
@@ -88,18 +88,18 @@ void routing_interrupt(routing *self, route *call, setback cause);
 void routing_finish(routing *self, route *call);
 
 typedef enum {
-  ORDER_RUN,     // on `worker`, and no longer where it was
-  ORDER_WAIT,    // nowhere, until another order
-  ORDER_REFUSE,  // no worker has taken it
-  ORDER_CONVICT,
-} order_kind;
+  DECISION_RUN,     // on `worker`, and no longer where it was
+  DECISION_WAIT,    // nowhere, until another decision
+  DECISION_REFUSE,  // no worker has taken it
+  DECISION_CONVICT,
+} decision_kind;
 
 typedef struct {
-  order_kind kind;
+  decision_kind kind;
   void *call, *worker;  // their owners
-} routing_order;
+} routing_decision;
 
 // To be called after each event, until it returns false.
-bool routing_next_order(routing *self, routing_order *out);
+bool routing_next_decision(routing *self, routing_decision *out);
 
 int routing_waiting_count(const routing *self);

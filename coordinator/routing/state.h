@@ -1,4 +1,4 @@
-// The state of routing.h, which routing.c changes and choice.c reads.
+// The state of routing.h, which routing.c changes and placement.c reads.
 #pragma once
 
 #include <sys/queue.h>
@@ -25,10 +25,10 @@ struct route {
   bool waiting;
   TAILQ_ENTRY(route) link;
 
-  bool has_order;
-  order_kind order;
-  TAILQ_ENTRY(route) order_link;
-  prefix_marks marks;
+  bool has_decision;
+  decision_kind decision;
+  TAILQ_ENTRY(route) decision_link;
+  prefix_hashes prefixes;
 };
 
 struct target {
@@ -51,7 +51,7 @@ struct routing {
   route_list waiting;
   int waiting_count;
   route *on_trial;
-  route_list orders;
+  route_list decisions;
 };
 
 static inline int target_calls(const target *worker) {

@@ -53,10 +53,10 @@ INLINE void attend_page(softmax *state, int vectors, const float *keys, int firs
   prefetch(keys, count * size);
   prefetch(values, count * size);
   for (int i = 0; i < count; i++) inputs[i] = keys + i * size;
-  accumulate((tile_terms){state->queries, size, 0, 1, vectors}, inputs, count, scores);
+  accumulate((tile_operands){state->queries, size, 0, 1, vectors}, inputs, count, scores);
   for (int v = 0; v < vectors; v++) weigh(state, v, first, count, scores);
   for (int d = 0; d < size; d++) inputs[d] = values + d;
-  accumulate((tile_terms){scores, count, 0, size, vectors}, inputs, size, state->sums);
+  accumulate((tile_operands){scores, count, 0, size, vectors}, inputs, size, state->sums);
 }
 
 // The keys and values of the page that holds `position`, in FP32.

@@ -13,7 +13,7 @@ enum { PREFETCH_WORDS = 1024 };
 // differ from group to group and scales are F32.
 typedef struct {
   panel_column scale, offset;
-} group_terms;
+} group_scales;
 
 // Columns of one super-group, to widen into `out`, or, with an `input`, to multiply by it and add
 // to out[0].
@@ -32,7 +32,7 @@ INLINE floats group_number(const panel *weights, plane which, int v, int group, 
   return number_at(weights->words[which] + v * LANES, group, type);
 }
 
-INLINE void read_terms_as(number_type type, const panel *weights, sweep work, group_terms *out) {
+INLINE void read_scales_as(number_type type, const panel *weights, sweep work, group_scales *out) {
   const encoding scheme = *weights->scheme;  // Copies, which the stores below cannot change.
   const panel rows = *weights;
   int first = work.first / group_columns(weights), pair = work.first / SUPER_GROUP * 2;
@@ -57,18 +57,18 @@ INLINE void read_terms_as(number_type type, const panel *weights, sweep work, gr
 }
 
 // Of each group that the columns touch.
-static void read_terms(const panel *weights, sweep work, group_terms *out) {
+static void read_scales(const panel *weights, sweep work, group_scales *out) {
   number_type type = weights->scheme->scale;
   if (type == NUMBER_INT8) {
-    read_terms_as(NUMBER_INT8, weights, work, out);
+    read_scales_as(NUMBER_INT8, weights, work, out);
   } else if (type == NUMBER_F16) {
-    read_terms_as(NUMBER_F16, weights, work, out);
+    read_scales_as(NUMBER_F16, weights, work, out);
   } else if (type == NUMBER_E8M0) {
-    read_terms_as(NUMBER_E8M0, weights, work, out);
+    read_scales_as(NUMBER_E8M0, weights, work, out);
   } else if (type == NUMBER_E4M3) {
-    read_terms_as(NUMBER_E4M3, weights, work, out);
+    read_scales_as(NUMBER_E4M3, weights, work, out);
   } else {
-    read_terms_as(type, weights, work, out);
+    read_scales_as(type, weights, work, out);
   }
 }
 
@@ -78,7 +78,7 @@ typedef struct {
   int bits;
 } variant;
 
-INLINE bool has_terms(variant kind) {
+INLINE bool has_scales(variant kind) {
   return kind.bits <= 8;
 }
 
@@ -87,7 +87,7 @@ INLINE int run_columns(variant kind) {
   return kind.code == NUMBER_UNSIGNED ? 4 : 32 / kind.bits;
 }
 
-INLINE void sweep_run(variant kind, const uint32_t *codes, int run, const group_terms *terms,
+INLINE void sweep_run(variant kind, const uint32_t *codes, int run, const group_scales *groups,
                       const float *input, panel_column *out) {
   words fields[PANEL_VECTORS];
   UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -96,7 +96,7 @@ INLINE void sweep_run(variant kind, const uint32_t *codes, int run, const group_
   UNROLLED for (int k = 0; k < run_columns(kind); k++) {
     UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
       floats weight = number_in(fields[v], k, kind.code, kind.bits);
-      if (has_terms(kind)) weight = multiply_add(weight, terms->scale[v], terms->offset[v]);
+      if (has_scales(kind)) weight = multiply_add(weight, groups->scale[v], groups->offset[v]);
       if (input) {
         out[0][v] = multiply_add(weight, splat(input[k]), out[0][v]);
       } else {
@@ -106,12 +106,13 @@ INLINE void sweep_run(variant kind, const uint32_t *codes, int run, const group_
   }
 }
 
-INLINE void sweep_blocks(variant kind, const panel *weights, sweep work, const group_terms *terms) {
+INLINE void sweep_blocks(variant kind, const panel *weights, sweep work,
+                         const group_scales *groups) {
   const uint32_t *codes = weights->words[PLANE_CODES];
   int group_size = group_columns(weights), group_end = ROUND_UP(work.first + 1, group_size);
   int block_words = BLOCK_COLUMNS * kind.bits * PANEL_ROWS / 32, length = run_columns(kind);
   for (int column = work.first; column < work.first + work.count; column += BLOCK_COLUMNS) {
-    if (column == group_end) terms++, group_end += group_size;
+    if (column == group_end) groups++, group_end += group_size;
     UNROLLED for (int i = 0; i < block_words; i += CACHE_LINE_WORDS) {
       __builtin_prefetch(codes + column / BLOCK_COLUMNS * block_words + PREFETCH_WORDS + i);
     }
@@ -119,24 +120,24 @@ INLINE void sweep_blocks(variant kind, const panel *weights, sweep work, const g
 #pragma GCC unroll 1
     for (int run = column / length; run < (column + BLOCK_COLUMNS) / length; run++) {
       if (work.input) {
-        sweep_run(kind, codes, run, terms, work.input + run * length, work.out);
+        sweep_run(kind, codes, run, groups, work.input + run * length, work.out);
       } else {
-        sweep_run(kind, codes, run, terms, NULL, work.out + run * length - work.first);
+        sweep_run(kind, codes, run, groups, NULL, work.out + run * length - work.first);
       }
     }
   }
 }
 
 INLINE void sweep_as(variant kind, const panel *weights, sweep work) {
-  _Alignas(64) group_terms terms[SUPER_GROUP / BLOCK_COLUMNS];
-  if (has_terms(kind)) read_terms(weights, work, terms);
+  _Alignas(64) group_scales groups[SUPER_GROUP / BLOCK_COLUMNS];
+  if (has_scales(kind)) read_scales(weights, work, groups);
   if (!work.input) {
-    sweep_blocks(kind, weights, work, terms);
+    sweep_blocks(kind, weights, work, groups);
     return;
   }
   panel_column sums;
   UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[v] = work.out[0][v];
-  sweep_blocks(kind, weights, (sweep){work.first, work.count, work.input, &sums}, terms);
+  sweep_blocks(kind, weights, (sweep){work.first, work.count, work.input, &sums}, groups);
   UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) work.out[0][v] = sums[v];
 }
 
@@ -180,7 +181,7 @@ static void multiply_in_chunks(const panel *weights, const float *const *inputs,
   for (int first = 0; first < weights->columns; first += chunk_columns) {
     int depth = MIN(chunk_columns, weights->columns - first);
     sweep_panel(weights, (sweep){first, depth, NULL, chunk});
-    accumulate((tile_terms){chunk, depth, first, 1, PANEL_VECTORS}, inputs, count, sums);
+    accumulate((tile_operands){chunk, depth, first, 1, PANEL_VECTORS}, inputs, count, sums);
   }
 }
 

@@ -65,5 +65,5 @@ void with_cache_shape(const AttentionArguments &in, Visit visit) {
 }
 
 // All of attention for the batch's first `count` tokens, which are sequences of one token.
-void attend_singles(Gpu &gpu, const AttentionArguments &common, int count);
-MUST_USE status reserve_singles(Gpu &gpu, int head_size);
+void attend_decode(Gpu &gpu, const AttentionArguments &common, int count);
+MUST_USE status reserve_decode(Gpu &gpu, int head_size);

@@ -1,5 +1,5 @@
 // Attention (attend_op): its working memory, and the choice of kernels.
-#include "cuda/attention/spans.cuh"
+#include "cuda/attention/prefill.cuh"
 
 namespace {
 
@@ -47,18 +47,22 @@ status reserve_attend(Gpu &gpu, const backend_limits &limits) {
     query_width = MAX(query_width, size_t(block.heads) * block.head_size);
     head_size = MAX(head_size, block.head_size);
   }
-  TRY(reserve_singles(gpu, head_size));
-  TRY(reserve_warps(gpu, head_size));
+  TRY(reserve_decode(gpu, head_size));
+  TRY(reserve_prefill(gpu, head_size));
   return gpu.allocate_array(limits.tokens * query_width, &gpu.queries);
 }
 
 void run_attend(Gpu &gpu, const attend_op &op) {
   const batch &work = *op.batch;
-  SpanArguments in = {arguments_of(op),  work.spans,        work.span_count,
-                      work.longest_span, work.single_count, work.token_count - work.single_count,
-                      gpu.queries};
-  if (work.single_count) attend_singles(gpu, in, work.single_count);
-  if (!work.span_count) return;
-  rotate_spans(gpu, in);
-  if (!attend_with_warpgroups(gpu, in)) attend_with_warps(gpu, in);
+  PrefillArguments in = {arguments_of(op),
+                         work.query_blocks,
+                         work.query_block_count,
+                         work.longest_query_block,
+                         work.decode_count,
+                         work.token_count - work.decode_count,
+                         gpu.queries};
+  if (work.decode_count) attend_decode(gpu, in, work.decode_count);
+  if (!work.query_block_count) return;
+  prefill_rope(gpu, in);
+  if (!prefill_with_wgmma(gpu, in)) prefill_with_mma(gpu, in);
 }

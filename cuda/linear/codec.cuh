@@ -40,7 +40,7 @@ struct DenseCodec {
   const uint8_t *row;
   UnitWeights words;
 
-  // Where the copy engine puts the chunk that belongs at `chunk`.
+  // Where TMA puts the chunk that belongs at `chunk`.
   template <class Byte>
   __device__ static Byte *swizzle(Byte *chunk) {
     uint32_t at = shared_address(chunk);

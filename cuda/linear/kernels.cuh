@@ -14,11 +14,11 @@ struct Kernels {
   int deficit;
 
   // NULL for dense weights.
-  void (*repack_terms)(RepackArguments);
-  uint32_t (*term_bytes)(const Packed &);
+  void (*repack_scales)(RepackArguments);
+  uint32_t (*scale_bytes)(const Packed &);
 
   // Where published models mix two encodings in a matrix, the first has a kernel for both.
-  void (*duet)(Duet);
+  void (*two_segment)(TwoSegmentArguments);
   bool is_second;
 };
 
@@ -28,12 +28,12 @@ const Kernels *kernels_of() {
     Kernels all = {stream_kernel<Codec>, tiled_kernel<Codec>, lookup_kernel<Codec>,
                    Codec::kDeficit};
     if constexpr (!kIsDense<Codec>) {
-      all.repack_terms = repack_terms_kernel<typename Codec::Terms>;
-      all.term_bytes = Codec::Terms::bytes;
+      all.repack_scales = repack_scales_kernel<typename Codec::Scales>;
+      all.scale_bytes = Codec::Scales::bytes;
     }
     all.is_second = std::is_same_v<Codec, Second>;
     if constexpr (!std::is_void_v<Second> && !std::is_same_v<Codec, Second>) {
-      all.duet = duet_kernel<Codec, Second>;
+      all.two_segment = two_segment_kernel<Codec, Second>;
     }
     return all;
   }();

@@ -8,8 +8,8 @@ constexpr int kElementThreads = 256;
 
 // What is left to do where a product could not write the output itself.
 struct FinishArguments {
-  const float *sums;  // [terms][output rows][matrix rows]
-  int terms;
+  const float *sums;  // [k_splits][output rows][matrix rows]
+  int k_splits;
   int sums_width;
   gating gate;
   bool paired;  // gate and up alternate
@@ -29,8 +29,9 @@ __global__ __launch_bounds__(kElementThreads) void finish_kernel(const FinishArg
         reinterpret_cast<const float4 *>(in.sums + size_t{blockIdx.x} * in.sums_width + first);
     float4 sum = {};
 #pragma unroll
-    for (int term = 0; term < kTermLimit; term++) {
-      float4 part = term < in.terms ? from[term * (gridDim.x * in.sums_width / 4)] : float4{};
+    for (int k_split = 0; k_split < kSplitKLimit; k_split++) {
+      float4 part =
+          k_split < in.k_splits ? from[k_split * (gridDim.x * in.sums_width / 4)] : float4{};
       sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     }
     return sum;
@@ -130,13 +131,14 @@ void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
   gpu.spare_bytes = plan.spare_bytes;
 }
 
-void multiply_duet(Gpu &gpu, const linear_op &op, const std::vector<ProductPlan> &plans, Duet in) {
+void multiply_two_segment(Gpu &gpu, const linear_op &op, const std::vector<ProductPlan> &plans,
+                          TwoSegmentArguments in) {
   const std::vector<Segment> &segments = op.matrix->placed->segments;
   prepare_segment(gpu, op, segments[0], plans[0], in.first);
   prepare_segment(gpu, op, segments[1], plans[1], in.second);
   const LaunchShape &first = plans[0].shape, &second = plans[1].shape;
   in.first_blocks = first.grid.x;
-  gpu.launch(segments[0].kernels->duet,
+  gpu.launch(segments[0].kernels->two_segment,
              {dim3(first.grid.x + second.grid.x), MAX(first.threads, second.threads),
               MAX(first.shared_bytes, second.shared_bytes)},
              in);
@@ -157,7 +159,7 @@ status reserve_linear(Gpu &gpu, const backend_limits &limits) {
   const model_description &model = *limits.model;
   int top_k = 1;
   for (int i = 0; i < model.layer_count; i++) top_k = MAX(top_k, model.layers[i].router.top_k);
-  size_t unfinished = term_sums_limit(gpu);
+  size_t unfinished = split_k_sums_limit(gpu);
   size_t reordered = 0;
   for (int i = 0; i < model.matrix_count; i++) {
     const matrix &weights = *model.matrices[i];
@@ -183,15 +185,15 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   Workload work = {op.rows};
   if (op.routes) work = routed_workload(gpu, op.rows, *op.routes->router);
   bool beside = op.turn == LINEAR_BESIDE && gpu.inputs_settled;
-  work.host_spare_bytes = gpu.spare_bytes;
-  work.guest_bytes = gpu.guest_bytes;
+  work.primary_spare_bytes = gpu.spare_bytes;
+  work.secondary_bytes = gpu.secondary_bytes;
   work.starts_late = beside || (op.routes && !gpu.routing.settled);
-  int terms = op.adds ? 1 : plan_terms(gpu, *weights.placed, work);
-  std::vector<ProductPlan> plans = plan_product(gpu, *weights.placed, work, terms);
-  gpu.guest_bytes = plans.back().guest_bytes;
+  int k_splits = op.adds ? 1 : plan_k_splits(gpu, *weights.placed, work);
+  std::vector<ProductPlan> plans = plan_product(gpu, *weights.placed, work, k_splits);
+  gpu.secondary_bytes = plans.back().secondary_bytes;
   bool gated = weights.gate.kind != GATE_NONE;
   bool finishes =
-      terms == 1 && (!gated || (segments.size() == 1 && plans[0].method != Method::kBlas));
+      k_splits == 1 && (!gated || (segments.size() == 1 && plans[0].method != Method::kBlas));
 
   if (op.turn != LINEAR_BESIDE) gpu.inputs_settled = false;
   auto arguments = [&](size_t i) {
@@ -205,8 +207,8 @@ void run_linear(Gpu &gpu, const linear_op &op) {
     in.adds = op.adds;
     return in;
   };
-  if (plans[0].method == Method::kDuet) {
-    multiply_duet(gpu, op, plans, {arguments(0), arguments(1)});
+  if (plans[0].method == Method::kTwoSegment) {
+    multiply_two_segment(gpu, op, plans, {arguments(0), arguments(1)});
   } else {
     for (size_t i = 0; i < segments.size(); i++) {
       multiply_segment(gpu, op, segments[i], plans[i], arguments(i));
@@ -216,7 +218,7 @@ void run_linear(Gpu &gpu, const linear_op &op) {
   dim3 grid(output_rows(op), DIVIDE_UP(weights.rows >> gated, 4 * kElementThreads));
   gpu.launch(
       finish_kernel, {grid, kElementThreads},
-      {gpu.unfinished_sums, terms, weights.rows, weights.gate, segments.size() == 1, op.output});
+      {gpu.unfinished_sums, k_splits, weights.rows, weights.gate, segments.size() == 1, op.output});
 }
 
 void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list) {

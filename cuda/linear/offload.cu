@@ -1,9 +1,9 @@
 // Experts beyond the GPU's memory. All of them lie in pinned host memory, and the GPU has a cache.
 //
-// Layers whose experts are alike share a cache: one long bank, whose members are its slots. After a
-// route operation, `claim_kernel` gives each missing expert the slot of the least used one and puts
-// slots in place of experts in the routing, and `fetch_kernel` copies the missing ones in. The host
-// takes no part, and products see an ordinary bank.
+// Layers whose experts are alike share a cache: one long bank, whose matrices are its slots. After
+// a route operation, `claim_kernel` gives each missing expert the slot of the least used one and
+// puts slots in place of experts in the routing, and `fetch_kernel` copies the missing ones in. The
+// host takes no part, and products see an ordinary bank.
 //
 // Neither kernel lets the next one start early, since products read weights ahead of their wait.
 #include <algorithm>
@@ -20,7 +20,7 @@ constexpr int kNone = -1;
 // What each step leaves of an expert's count of uses, so that the cache follows the load.
 constexpr float kFade = 1 - 0x1p-9F;
 
-// An expert is a few pieces, each a member of an array. In host memory they lie end to end.
+// An expert is a few pieces, each an element of an array. In host memory they lie end to end.
 struct Piece {
   uint4 *array;
   uint32_t quads;
@@ -36,9 +36,9 @@ struct Cache {
   Piece pieces[kPieceLimit];
   uint32_t expert_quads;
   int slot_count;
-  int *tenants;  // [slots], or kNone
-  int *slots;    // [experts], or kNone
-  float *uses;   // [experts]
+  int *residents;  // [slots], or kNone
+  int *slots;      // [experts], or kNone
+  float *uses;     // [experts]
 };
 
 struct FetchArguments {
@@ -51,17 +51,17 @@ struct FetchArguments {
   size_t *fetched_bytes;
 };
 
-// The slot whose tenant is least used, among those that the step does not need.
+// The slot whose expert is least used, among those that the step does not need.
 __device__ int cheapest_slot(const FetchArguments &in, const bool *wanted) {
   __shared__ unsigned long long cheapest;
   if (threadIdx.x == 0) cheapest = ~0ULL;
   __syncthreads();
   unsigned long long own = ~0ULL;
   for (int slot = threadIdx.x; slot < in.cache.slot_count; slot += kThreads) {
-    int tenant = in.cache.tenants[slot];
-    int expert = tenant - in.first_expert;
+    int resident = in.cache.residents[slot];
+    int expert = resident - in.first_expert;
     if (expert >= 0 && expert < in.experts && wanted[expert]) continue;
-    uint32_t cost = tenant == kNone ? 0 : sort_key(in.cache.uses[tenant]);
+    uint32_t cost = resident == kNone ? 0 : sort_key(in.cache.uses[resident]);
     own = min(own, 1ULL * cost << 32 | slot);
   }
   if (own < cheapest) atomicMin(&cheapest, own);
@@ -96,8 +96,8 @@ __global__ __launch_bounds__(kThreads) void claim_kernel(
   for (int i = 0; i < miss_count; i++) {
     int slot = cheapest_slot(in, wanted);
     if (threadIdx.x == 0) {
-      if (cache.tenants[slot] != kNone) cache.slots[cache.tenants[slot]] = kNone;
-      cache.tenants[slot] = in.first_expert + missing[i];
+      if (cache.residents[slot] != kNone) cache.slots[cache.residents[slot]] = kNone;
+      cache.residents[slot] = in.first_expert + missing[i];
       cache.slots[in.first_expert + missing[i]] = slot;
       in.misses[i] = {missing[i], slot};
     }
@@ -208,7 +208,7 @@ status make_cache(Gpu &gpu, const Kind &kind, int slot_count) {
     TRY(gpu.allocate_array(size_t(slot_count) * piece->quads, &piece->array));
     piece++;
   }
-  TRY(allocate_filled(gpu, slot_count, kNone, &cache.tenants));
+  TRY(allocate_filled(gpu, slot_count, kNone, &cache.residents));
   TRY(allocate_filled(gpu, kind.experts, kNone, &cache.slots));
   TRY(allocate_filled(gpu, kind.experts, 0, &cache.uses));
 

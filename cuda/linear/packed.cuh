@@ -9,11 +9,11 @@
 //
 //   Codes are repacked in stages of four units, so that one copy brings all that a stage needs:
 //
-//       | terms of 256 columns | unit | unit | unit | unit |     A tile's last stage may have
+//       | scales of 256 columns | unit | unit | unit | unit |     A tile's last stage may have
 //       fewer.
 //
-//   A lane's 32 codes of b bits fill b words (codes.cuh). Terms are scales, zeros and offsets
-//   (terms.cuh).
+//   A lane's 32 codes of b bits fill b words (codes.cuh). Zeros and offsets lie with the scales
+//   (scales.cuh).
 //
 // A gated matrix alternates gate rows and up rows, so that both sums of a pair end in one lane.
 #pragma once
@@ -35,17 +35,17 @@ __host__ __device__ constexpr int unit_bytes(int code_bits) {
 }
 
 struct Packed {
-  uint8_t *bytes;     // [member][tile]
-  float *row_scales;  // NULL where dense, or [member][tile][16]
+  uint8_t *bytes;     // [matrix][tile]
+  float *row_scales;  // NULL where dense, or [matrix][tile][16]
   float *bias;        // NULL, or the same
   int32_t *order;     // NULL, or as in matrix_part
   encoding scheme;
   int rows;
   int columns;
-  int tiles;  // in each member of the bank
+  int tiles;  // in each matrix of the bank
   int units;
-  int group_shift;      // terms are stored for each 2^group_shift columns
-  uint32_t term_bytes;  // of a stage
+  int group_shift;       // scales are stored for each 2^group_shift columns
+  uint32_t scale_bytes;  // of a stage
   uint32_t tile_bytes;
 
   __host__ __device__ bool is_dense() const {
@@ -58,7 +58,7 @@ struct Packed {
     return DIVIDE_UP(uint32_t(units), kStageUnits);
   }
   __host__ __device__ uint32_t stage_bytes() const {
-    return term_bytes + kStageUnits * unit_bytes(scheme.code_bits);
+    return scale_bytes + kStageUnits * unit_bytes(scheme.code_bits);
   }
 
   // Of packed codes. `row` counts from the start of the bank.

@@ -7,10 +7,10 @@
 
 namespace {
 
-constexpr size_t kJobBytes = size_t{4} << 20;
+constexpr size_t kTaskBytes = size_t{4} << 20;
 constexpr unsigned kThreadLimit = 16;  // enough to fill the bus from the page cache
 
-struct Job {
+struct LoadTask {
   const matrix_part *part;
   const Kernels *kernels;
   RowRange range;
@@ -28,8 +28,8 @@ status allocate_zeroed(Gpu &gpu, size_t count, Item **out) {
   return ok();
 }
 
-// Gives a segment its memory, and lists the jobs that will fill it.
-status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector<Job> &jobs) {
+// Gives a segment its memory, and lists the tasks that will fill it.
+status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector<LoadTask> &tasks) {
   auto &[weights, kernels, first_row, first, end] = segment;
   const matrix_part &leader = source.parts[first];
   size_t tiles = size_t(source.bank) * weights.tiles;
@@ -46,16 +46,16 @@ status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector
   bool paired = source.gate.kind != GATE_NONE && end - first == 2;
   for (int p = first, start = 0; p < end; start += source.parts[p++].rows) {
     const matrix_part &part = source.parts[p];
-    int job_rows = MAX(1, kJobBytes / encoding_row_bytes(&part.encoding, source.columns));
+    int task_rows = MAX(1, kTaskBytes / encoding_row_bytes(&part.encoding, source.columns));
     for (int index = 0; index < source.bank; index++) {
       RowRange range = {weights, index, start, paired ? p : -1};
       for (int i = 0; source.bias && i < part.rows; i++) {
         bias[range.packed_row(i)] =
             source.bias[size_t(index) * source.rows + first_row + start + i];
       }
-      for (; range.first_row < part.rows; range.first_row += job_rows) {
-        range.row_count = MIN(job_rows, part.rows - range.first_row);
-        jobs.push_back({&part, kernels, range});
+      for (; range.first_row < part.rows; range.first_row += task_rows) {
+        range.row_count = MIN(task_rows, part.rows - range.first_row);
+        tasks.push_back({&part, kernels, range});
       }
     }
   }
@@ -63,47 +63,47 @@ status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector
   return ok();
 }
 
-status add_matrix(Gpu &gpu, matrix &source, std::vector<Job> &jobs) {
+status add_matrix(Gpu &gpu, matrix &source, std::vector<LoadTask> &tasks) {
   source.placed = gpu.matrices.emplace_back(std::make_shared<placed_matrix>()).get();
   TRY(plan_segments(source, source.placed));
-  for (Segment &segment : source.placed->segments) TRY(add_segment(gpu, source, segment, jobs));
+  for (Segment &segment : source.placed->segments) TRY(add_segment(gpu, source, segment, tasks));
   return ok();
 }
 
-// One thread's two buffers: the rows of one job, in pinned memory and on the GPU.
+// One thread's two buffers: the rows of one task, in pinned memory and on the GPU.
 struct Staging {
   uint8_t *host;
   uint8_t *device;
 };
 
-status run_job(const Job &job, Staging staging) {
-  const RowRange &range = job.range;
+status run_task(const LoadTask &task, Staging staging) {
+  const RowRange &range = task.range;
   auto planes_in = [&](uint8_t *buffer) {
-    return encoding_lay_out(&job.part->encoding, range.to.columns, range.row_count, buffer);
+    return encoding_lay_out(&task.part->encoding, range.to.columns, range.row_count, buffer);
   };
-  TRY(job.part->read(job.part, range.index, range.first_row, range.row_count,
-                     planes_in(staging.host)));
-  cudaMemcpyAsync(staging.device, staging.host, job.bytes(), cudaMemcpyHostToDevice,
+  TRY(task.part->read(task.part, range.index, range.first_row, range.row_count,
+                      planes_in(staging.host)));
+  cudaMemcpyAsync(staging.device, staging.host, task.bytes(), cudaMemcpyHostToDevice,
                   cudaStreamPerThread);
-  repack(range, job.part->encoding, *job.kernels, planes_in(staging.device), cudaStreamPerThread);
+  repack(range, task.part->encoding, *task.kernels, planes_in(staging.device), cudaStreamPerThread);
   cudaStreamSynchronize(cudaStreamPerThread);
   return cuda_status(cudaGetLastError(), "copying weights");
 }
 
-status run_jobs(Gpu &gpu, const std::vector<Job> &jobs, unsigned threads, Staging all,
-                size_t job_bytes) {
+status run_tasks(Gpu &gpu, const std::vector<LoadTask> &tasks, unsigned threads, Staging all,
+                 size_t task_bytes) {
   std::atomic<size_t> next = 0;
   auto work = [&](size_t offset) {
     status result = cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device");
-    for (size_t i; result.code == STATUS_OK && (i = next++) < jobs.size();) {
-      result = run_job(jobs[i], {all.host + offset, all.device + offset});
+    for (size_t i; result.code == STATUS_OK && (i = next++) < tasks.size();) {
+      result = run_task(tasks[i], {all.host + offset, all.device + offset});
     }
-    next = jobs.size();
+    next = tasks.size();
     return result;
   };
   std::vector<std::future<status>> workers;
   for (size_t i = 0; i < threads; i++) {
-    workers.push_back(std::async(std::launch::async, work, i * job_bytes));
+    workers.push_back(std::async(std::launch::async, work, i * task_bytes));
   }
   for (auto &worker : workers) TRY(worker.get());
   return ok();
@@ -112,20 +112,20 @@ status run_jobs(Gpu &gpu, const std::vector<Job> &jobs, unsigned threads, Stagin
 }  // namespace
 
 status place_matrices(Gpu &gpu, matrix *const *matrices, int count) {
-  std::vector<Job> jobs;
+  std::vector<LoadTask> tasks;
   for (int i = 0; i < count; i++) {
-    TRY(with_context(add_matrix(gpu, *matrices[i], jobs), "%s", matrices[i]->name));
+    TRY(with_context(add_matrix(gpu, *matrices[i], tasks), "%s", matrices[i]->name));
   }
   TRY(cuda_status(cudaStreamSynchronize(gpu.stream), "clearing memory"));
 
-  size_t job_bytes = 256;
-  for (const Job &job : jobs) job_bytes = MAX(job_bytes, ROUND_UP(job.bytes(), 256));
+  size_t task_bytes = 256;
+  for (const LoadTask &task : tasks) task_bytes = MAX(task_bytes, ROUND_UP(task.bytes(), 256));
   unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kThreadLimit);
-  threads = MIN(threads, jobs.size() / 4 + 1);
+  threads = MIN(threads, tasks.size() / 4 + 1);
   Staging all;
-  TRY(cuda_status(cudaMallocHost(&all.host, threads * job_bytes), "pinning host memory"));
+  TRY(cuda_status(cudaMallocHost(&all.host, threads * task_bytes), "pinning host memory"));
   std::unique_ptr<void, decltype(&cudaFreeHost)> host_owner(all.host, cudaFreeHost);
-  TRY(cuda_status(cudaMalloc(&all.device, threads * job_bytes), "taking staging memory"));
+  TRY(cuda_status(cudaMalloc(&all.device, threads * task_bytes), "taking staging memory"));
   std::unique_ptr<void, decltype(&cudaFree)> device_owner(all.device, cudaFree);
-  return run_jobs(gpu, jobs, threads, all, job_bytes);
+  return run_tasks(gpu, tasks, threads, all, task_bytes);
 }

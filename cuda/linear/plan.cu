@@ -51,8 +51,8 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
 }
 
 // How the stream kernel's blocks share multiprocessors.
-struct Tenancy {
-  enum { kWaves, kSole, kHost, kGuest } kind;
+struct Residency {
+  enum { kWaves, kSole, kPrimary, kSecondary } kind;
   int warps;            // the most in a block
   int room_bytes;       // likewise
   int least_bytes = 0;  // which keep a second block of the same kernel away
@@ -61,16 +61,16 @@ struct Tenancy {
 // The teams that leave a block's busiest warp the least to do with `tiles`, and can take
 // `most_tiles`.
 ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most_tiles,
-                       Tenancy tenancy) {
+                       Residency residency) {
   // In stages, to add up a tile's splits. Dense ones split finely, so that more of them fetch
   // early.
   float round_cost = weights.is_dense() ? -0.01F : 0.8F;
   ProductPlan best = {};
   float least = INFINITY;
-  for (int splits = 1; splits <= MIN(weights.stages(), tenancy.warps); splits++) {
-    for (int teams = 1; teams <= MIN(tiles, tenancy.warps / splits); teams++) {
+  for (int splits = 1; splits <= MIN(weights.stages(), residency.warps); splits++) {
+    for (int teams = 1; teams <= MIN(tiles, residency.warps / splits); teams++) {
       ProductPlan plan =
-          lay_out_stream(weights, tile_size, most_tiles, teams, splits, tenancy.room_bytes);
+          lay_out_stream(weights, tile_size, most_tiles, teams, splits, residency.room_bytes);
       float cost = DIVIDE_UP(tiles, teams) *
                    (DIVIDE_UP(weights.stages(), splits) + (splits > 1 ? round_cost : 0));
       if (!plan.layout.rings.ring_bytes || cost >= least || (splits > 1 && teams > kNamedBarriers))
@@ -88,8 +88,8 @@ void deal_blocks(ProductPlan &plan, int blocks, int input_tiles) {
   plan.layout.shares = share_blocks(blocks, input_tiles);
 }
 
-// Whether a product gains more from all of the card than from an early start. A host has too few
-// warps to widen packed weights as fast as memory brings them.
+// Whether a product gains more from all of the card than from an early start. A primary kernel has
+// too few warps to widen packed weights as fast as memory brings them.
 bool is_long(const Card &card, const Packed &weights, Workload work, int input_tiles) {
   constexpr size_t kLongBytes = 1 << 20;  // for one multiprocessor
   constexpr size_t kLongUnits = 600;      // likewise
@@ -99,22 +99,22 @@ bool is_long(const Card &card, const Packed &weights, Workload work, int input_t
           tiles * weights.units > kLongUnits * card.multiprocessors);
 }
 
-Tenancy choose_tenancy(const Card &card, const Packed &weights, Workload work, int input_tiles,
-                       int needed_bytes) {
+Residency choose_residency(const Card &card, const Packed &weights, Workload work, int input_tiles,
+                           int needed_bytes) {
   int half_bytes = card.pair_bytes() / 2;
-  if (needed_bytes > half_bytes) return {Tenancy::kSole, 32, card.shared_bytes};
+  if (needed_bytes > half_bytes) return {Residency::kSole, 32, card.shared_bytes};
   if (is_long(card, weights, work, input_tiles) || (work.tokens > 1 && input_tiles > 1) ||
       !card.hopper)
-    return {Tenancy::kWaves, 16, half_bytes};
+    return {Residency::kWaves, 16, half_bytes};
 
-  // A host's warps and a guest's must fit the registers together.
+  // A primary kernel's warps and a secondary kernel's must fit the registers together.
   int warps = weights.is_dense() ? 8 : 12;
-  int spare_bytes = work.host_spare_bytes;
+  int spare_bytes = work.primary_spare_bytes;
   if (needed_bytes <= spare_bytes)
-    return {Tenancy::kGuest, warps, spare_bytes, spare_bytes / 2 + (3 << 10)};
+    return {Residency::kSecondary, warps, spare_bytes, spare_bytes / 2 + (3 << 10)};
   int least_bytes = half_bytes + (3 << 10);
-  if (!work.route_tiles) return {Tenancy::kHost, warps, 160 << 10, least_bytes};
-  return {Tenancy::kHost, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
+  if (!work.route_tiles) return {Residency::kPrimary, warps, 160 << 10, least_bytes};
+  return {Residency::kPrimary, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
 }
 
 // Blocks that come in waves are small enough to even out, and large enough to repay their start.
@@ -134,18 +134,19 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   while (!work.route_tiles && tile_size > 1 && needed_bytes() > card.shared_bytes) tile_size /= 2;
   int input_tiles = work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tile_size);
   int likely_tiles = work.route_tiles ? work.likely_tiles : input_tiles;
-  Tenancy tenancy = choose_tenancy(card, weights, work, input_tiles, needed_bytes());
-  bool waves = tenancy.kind == Tenancy::kWaves;
+  Residency residency = choose_residency(card, weights, work, input_tiles, needed_bytes());
+  bool waves = residency.kind == Residency::kWaves;
   int blocks = waves ? blocks_in_waves(card, weights, work, likely_tiles) : card.multiprocessors;
   blocks = std::clamp(blocks, input_tiles, weights.tiles * input_tiles);
 
   int usual_tiles = DIVIDE_UP(weights.tiles, blocks / likely_tiles);
   int most_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
-  ProductPlan plan = deal_tiles(weights, tile_size, usual_tiles, most_tiles, tenancy);
-  if (tenancy.kind == Tenancy::kHost) {  // With shallower rings it may start beside the last guest.
+  ProductPlan plan = deal_tiles(weights, tile_size, usual_tiles, most_tiles, residency);
+  if (residency.kind ==
+      Residency::kPrimary) {  // With shallower rings it may start beside the last secondary kernel.
     ProductPlan leaner =
         lay_out_stream(weights, tile_size, most_tiles, plan.layout.teams, plan.layout.splits,
-                       MIN(tenancy.room_bytes, card.pair_bytes() - work.guest_bytes));
+                       MIN(residency.room_bytes, card.pair_bytes() - work.secondary_bytes));
     if (leaner.layout.rings.ring_bytes > 0) plan = leaner;
   }
   deal_blocks(plan, blocks, input_tiles);
@@ -153,10 +154,10 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   Rings &rings = plan.layout.rings;
   rings.read_once = work.route_tiles || input_tiles == 1;
   plan.layout.early_bytes = waves || work.starts_late ? rings.slot_bytes : rings.ring_bytes;
-  plan.shape.shared_bytes = MAX(plan.shape.shared_bytes, tenancy.least_bytes);
-  if (tenancy.kind == Tenancy::kHost)
+  plan.shape.shared_bytes = MAX(plan.shape.shared_bytes, residency.least_bytes);
+  if (residency.kind == Residency::kPrimary)
     plan.spare_bytes = card.pair_bytes() - plan.shape.shared_bytes;
-  if (tenancy.kind == Tenancy::kGuest) plan.guest_bytes = plan.shape.shared_bytes;
+  if (residency.kind == Residency::kSecondary) plan.secondary_bytes = plan.shape.shared_bytes;
   return plan;
 }
 
@@ -164,14 +165,14 @@ int tiled_items(const Card &card, const Packed &weights, int tokens) {
   return DIVIDE_UP(weights.tiles, kItemTiles) * DIVIDE_UP(tokens, tiled_inputs(card.hopper));
 }
 
-ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, int terms) {
+ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, int k_splits) {
   int input_tiles =
       work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tiled_inputs(card.hopper));
-  int items = DIVIDE_UP(weights.tiles, kItemTiles) * input_tiles * terms;
+  int items = DIVIDE_UP(weights.tiles, kItemTiles) * input_tiles * k_splits;
   ProductPlan plan = {Method::kTiled,
                       {dim3(MIN(items, card.multiprocessors)), kTiledThreads},
                       {.tile_size = tiled_inputs(card.hopper), .input_tiles = input_tiles}};
-  split_columns(plan.layout, weights, terms);
+  split_columns(plan.layout, weights, k_splits);
   size_t input_bytes = size_t(work.tokens) * weights.columns * sizeof(bf16);
   plan.layout.rows_first =
       work.route_tiles || size_t{weights.tile_bytes} * weights.tiles <= input_bytes;
@@ -206,11 +207,13 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
   return weights.is_dense() && !work.route_tiles ? Method::kBlas : Method::kTiled;
 }
 
-// Each segment takes its bytes' share of the multiprocessors. Empty if they make no duet.
-std::vector<ProductPlan> plan_duet(const Card &card, const placed_matrix &weights, Workload work) {
+// Each segment takes its bytes' share of the multiprocessors. Empty if they make no two-segment
+// launch.
+std::vector<ProductPlan> plan_two_segment(const Card &card, const placed_matrix &weights,
+                                          Workload work) {
   if (weights.segments.size() != 2 || work.route_tiles) return {};
   const Segment &first = weights.segments[0], &second = weights.segments[1];
-  if (!first.kernels->duet || !second.kernels->is_second) return {};
+  if (!first.kernels->two_segment || !second.kernels->is_second) return {};
   auto bytes = [](const Segment &own) {
     return double(own.weights.tile_bytes) * own.weights.tiles;
   };
@@ -224,7 +227,7 @@ std::vector<ProductPlan> plan_duet(const Card &card, const placed_matrix &weight
     Card share = card;
     share.multiprocessors = plans.empty() ? card.multiprocessors - seconds : seconds;
     plans.push_back(plan_stream(share, segment.weights, work));
-    plans.back().method = Method::kDuet;
+    plans.back().method = Method::kTwoSegment;
     if (plans.back().layout.rings.ring_bytes == 0) return {};
   }
   return plans;
@@ -247,7 +250,7 @@ Workload routed_workload(const Card &card, int tokens, const router_block &route
   return {tokens, most, size, spreads ? likely : most};
 }
 
-int plan_terms(const Card &card, const placed_matrix &weights, Workload work) {
+int plan_k_splits(const Card &card, const placed_matrix &weights, Workload work) {
   const Segment &last = weights.segments.back();
   if (work.route_tiles || (last.first_row + last.weights.rows) % 4) return 1;
   int items = 0;
@@ -256,24 +259,24 @@ int plan_terms(const Card &card, const placed_matrix &weights, Workload work) {
     items += tiled_items(card, segment.weights, work.tokens);
   }
   int stages = weights.segments[0].weights.stages();
-  int most = std::clamp(card.multiprocessors / items, 1, MIN(stages, kTermLimit));
+  int most = std::clamp(card.multiprocessors / items, 1, MIN(stages, kSplitKLimit));
   return DIVIDE_UP(stages, DIVIDE_UP(stages, most));
 }
 
-size_t term_sums_limit(const Card &card) {
+size_t split_k_sums_limit(const Card &card) {
   return size_t(card.multiprocessors) * kItemTiles * kTileRows * tiled_inputs(card.hopper);
 }
 
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
-                                      int terms) {
-  std::vector<ProductPlan> plans = plan_duet(card, weights, work);
+                                      int k_splits) {
+  std::vector<ProductPlan> plans = plan_two_segment(card, weights, work);
   if (!plans.empty()) return plans;
   for (const Segment &segment : weights.segments) {
     Method method = choose_method(card, weights, segment.weights, work);
     plans.push_back(method == Method::kStream  ? plan_stream(card, segment.weights, work)
-                    : method == Method::kTiled ? plan_tiled(card, segment.weights, work, terms)
+                    : method == Method::kTiled ? plan_tiled(card, segment.weights, work, k_splits)
                                                : ProductPlan{Method::kBlas});
-    work.host_spare_bytes = plans.back().spare_bytes;
+    work.primary_spare_bytes = plans.back().spare_bytes;
   }
   return plans;
 }

@@ -2,8 +2,8 @@
 // is needed.
 //
 // In a decode step most products last a few microseconds, too few to get memory up to speed. So two
-// share the card: a host has one block on each multiprocessor, and leaves room there for a guest,
-// the kernel after it, which fetches its own weights meanwhile.
+// share the card: a primary kernel has one block on each multiprocessor, and leaves room there for
+// a secondary kernel, the kernel after it, which fetches its own weights meanwhile.
 #pragma once
 
 #include "cuda/gpu.cuh"
@@ -34,39 +34,39 @@ struct Workload {
   int tokens;
   int route_tiles = 0;  // 0: no routes
   int route_tile_size = 0;
-  int likely_tiles = 0;      // that the routes will fill; if fewer, blocks spread over those filled
-  int host_spare_bytes = 0;  // that the kernel before leaves for a guest
-  int guest_bytes = 0;       // that the product before holds, if it is a guest
-  bool starts_late = false;  // its inputs are there by the time that it can fetch weights
+  int likely_tiles = 0;  // that the routes will fill; if fewer, blocks spread over those filled
+  int primary_spare_bytes = 0;  // that the kernel before leaves for a secondary kernel
+  int secondary_bytes = 0;      // that the product before holds, if it is a secondary kernel
+  bool starts_late = false;     // its inputs are there by the time that it can fetch weights
 };
 
 Workload routed_workload(const Card &card, int tokens, const router_block &router);
 
-// A duet is the stream kernel on both of a matrix's two segments at once.
-enum class Method { kStream, kDuet, kTiled, kBlas };
+// A two-segment launch is the stream kernel on both of a matrix's two segments at once.
+enum class Method { kStream, kTwoSegment, kTiled, kBlas };
 
 struct ProductPlan {
   Method method;
   LaunchShape shape;
   ProductLayout layout;
-  int spare_bytes;  // for a guest
-  int guest_bytes;  // if it is one
+  int spare_bytes;      // for a secondary kernel
+  int secondary_bytes;  // if it is one
 };
 
 // How many ways the tiled kernel's blocks split the columns of all of a matrix's segments. Above 1,
 // each leaves its own sums for another kernel to add.
-constexpr int kTermLimit = 8;
-int plan_terms(const Card &card, const placed_matrix &weights, Workload work);
+constexpr int kSplitKLimit = 8;
+int plan_k_splits(const Card &card, const placed_matrix &weights, Workload work);
 
 // The most sums that such a product leaves.
-size_t term_sums_limit(const Card &card);
+size_t split_k_sums_limit(const Card &card);
 
 // For each segment.
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
-                                      int terms);
+                                      int k_splits);
 
 // The same sums in the same order, for a few listed rows.
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens);
 
-// Whether join_route.cu takes a router's product into the join before it.
+// Whether add_norm_route.cu takes a router's product into the add-norm before it.
 bool fuses_router(const Card &card, const placed_matrix &scores, int tokens);

@@ -5,7 +5,7 @@
 // only columns.
 #pragma once
 
-#include "cuda/linear/feed.cuh"
+#include "cuda/linear/weight_pipeline.cuh"
 
 // How many of the stream kernel's blocks go to each tile of inputs.
 struct BlockShares {
@@ -43,7 +43,7 @@ struct ProductLayout {
 // What becomes of a lane's two sums: one gated BF16, one store of both, or a store of each.
 enum class Store { kGated, kPaired, kApart };
 
-struct ProductArguments : FeedSource, ProductLayout {
+struct ProductArguments : WeightSource, ProductLayout {
   const bf16 *input;
   int input_count;  // without routes
 

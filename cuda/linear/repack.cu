@@ -32,7 +32,7 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
        first += 4 * kRepackThreads) {
     int step = first % kUnitColumns / kStepColumns;
     auto unit =
-        reinterpret_cast<uint32_t *>(to.stage_of(row, first) + to.term_bytes +
+        reinterpret_cast<uint32_t *>(to.stage_of(row, first) + to.scale_bytes +
                                      first % kStageColumns / kUnitColumns * unit_bytes(bits));
     auto add = [&](int word, uint32_t value) {
       atomicOr(unit + word_in_unit(bits, lane, word), value);
@@ -43,7 +43,7 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
       int column = first + i / 2 * 8 + lane % 4 * 2 + i % 2;
       uint32_t code = column < to.columns ? read_code(from, column, bits) : 0;
       if (in.scheme.scale == NUMBER_E4M3) {
-        code = E4m3Terms::adjust_code(code, in.row_in(PLANE_SCALES)[first / in.scheme.group]);
+        code = E4m3Scales::adjust_code(code, in.row_in(PLANE_SCALES)[first / in.scheme.group]);
       }
       bytes |= code << 8 * (i / 2 + i % 2 * 2);
       E2m1Place at = e2m1_place(step % 2 * 2 + i / 2);
@@ -78,6 +78,6 @@ void repack(const RowRange &range, const encoding &scheme, const Kernels &kernel
     in.row_bytes[which] = encoding_plane_bytes(&scheme, plane(which), range.to.columns);
   }
   repack_codes_kernel<<<range.row_count, kRepackThreads, 0, stream>>>(in);
-  if (kernels.repack_terms)
-    kernels.repack_terms<<<range.row_count, kRepackThreads, 0, stream>>>(in);
+  if (kernels.repack_scales)
+    kernels.repack_scales<<<range.row_count, kRepackThreads, 0, stream>>>(in);
 }

@@ -1,7 +1,7 @@
 // From the planes that formats write to the packed layout. A block takes a row.
 #pragma once
 
-#include "cuda/linear/terms.cuh"
+#include "cuda/linear/scales.cuh"
 
 constexpr int kRepackThreads = 128;
 
@@ -33,8 +33,8 @@ struct RepackArguments {
   }
 };
 
-template <class Terms>
-__global__ __launch_bounds__(kRepackThreads) void repack_terms_kernel(
+template <class Scales>
+__global__ __launch_bounds__(kRepackThreads) void repack_scales_kernel(
     const __grid_constant__ RepackArguments in) {
   const Packed &to = in.range.to;
   size_t row = in.range.packed_row(blockIdx.x);
@@ -42,9 +42,10 @@ __global__ __launch_bounds__(kRepackThreads) void repack_terms_kernel(
 #pragma unroll
   for (int which = 0; which < PLANE_COUNT; which++) stored.own.bytes[which] = in.row_in(which);
   stored.normalize(to.columns);
-  for (int span = threadIdx.x; span * Terms::kSpan < to.columns; span += kRepackThreads) {
-    int column = span * Terms::kSpan;
-    Terms::pack(to, stored, column, to.stage_of(row, column), row % kTileRows);
+  for (int subgroup = threadIdx.x; subgroup * Scales::kSubgroup < to.columns;
+       subgroup += kRepackThreads) {
+    int column = subgroup * Scales::kSubgroup;
+    Scales::pack(to, stored, column, to.stage_of(row, column), row % kTileRows);
   }
   if (threadIdx.x > 0) return;
   float scale = *reinterpret_cast<float *>(in.row_in(PLANE_ROW_SCALES));

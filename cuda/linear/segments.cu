@@ -51,9 +51,9 @@ status shape_segment(const matrix &source, Segment &segment) {
   weights.units = DIVIDE_UP(weights.columns, kUnitColumns);
   weights.group_shift =
       __builtin_ctz(kStageColumns | (stored.group < weights.columns ? stored.group : 0));
-  weights.term_bytes = weights.is_dense() ? 0 : segment.kernels->term_bytes(weights);
+  weights.scale_bytes = weights.is_dense() ? 0 : segment.kernels->scale_bytes(weights);
   weights.tile_bytes =
-      weights.stages() * weights.term_bytes + weights.units * unit_bytes(weights.scheme.code_bits);
+      weights.stages() * weights.scale_bytes + weights.units * unit_bytes(weights.scheme.code_bits);
   return ok();
 }
 

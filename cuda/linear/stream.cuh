@@ -30,18 +30,18 @@ __device__ inline void add_splits(float (&sums)[4], const ProductArguments &in, 
   }
 }
 
-// A warp's sums for its run of the feed's next tile.
-template <class Codec, class Feed>
-__device__ inline void multiply_run(float (&sums)[4], Feed &feed, const StreamInputs<Codec> &inputs,
-                                    Run run) {
+// A warp's sums for its run of the pipeline's next tile.
+template <class Codec, class WeightPipeline>
+__device__ inline void multiply_run(float (&sums)[4], WeightPipeline &pipeline,
+                                    const StreamInputs<Codec> &inputs, Run run) {
   auto for_each_slot = [&](auto multiply) {
     uint32_t at = run.unit / kStageUnits * inputs.kStageBytes;
 #pragma unroll 1
     for (int units = run.end_unit - run.unit; units > 0; units -= kSlotUnits<Codec>) {
-      feed.await();
-      Codec codec = feed.open();
+      pipeline.await();
+      Codec codec = pipeline.open();
       multiply(codec, units, at);
-      feed.refill();
+      pipeline.refill();
       at += inputs.kStageBytes * kSlotUnits<Codec> / kStageUnits;
     }
   };
@@ -125,7 +125,7 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
     Run run = {uint32_t(expert * weights.tiles + tile) * kTileRows, own.unit, own.end_unit};
     return tile < end_tile ? run : Run{};
   };
-  Feed<Codec, 1, decltype(next_run)> feed(in, in.rings, shared, next_run);
+  WeightPipeline<Codec, 1, decltype(next_run)> pipeline(in, in.rings, shared, next_run);
   StreamInputs<Codec> inputs{in, shared};
 
   // The waits are inside the loop, so that all that the compiler hoists comes before them.
@@ -137,7 +137,7 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
       InputTile chosen(in, input_tile);
       if (chosen.count == 0) break;
       expert = chosen.expert, inputs.count = chosen.count;
-      feed.trickle(in.early_bytes);
+      pipeline.trickle(in.early_bytes);
       output_row = chosen.output_row(in, lane_index() % kStreamInputs);
     }
     RowWriter writer;
@@ -150,12 +150,12 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
     if (starts) {
       if (!in.routes_late && !in.input_settled) await();
       inputs.fetch(output_row);
-      feed.fill();
+      pipeline.fill();
       inputs.await(Codec::kLiftsFew || inputs.count == 1);
     }
     if (tile >= end_tile) break;
     float sums[4] = {};
-    multiply_run(sums, feed, inputs, own);
+    multiply_run(sums, pipeline, inputs, own);
     if (in.splits > 1) {
       int first_warp = (turn * in.teams + team) * in.splits;
       auto partials = reinterpret_cast<float4 *>(shared + in.tile_size * in.input_bytes);
@@ -176,13 +176,14 @@ __global__ __maxnreg__(kStreamRegisters) void stream_kernel(
 }
 
 // Two segments of unlike encodings in one launch, so that the second does not wait for the first.
-struct Duet {
+struct TwoSegmentArguments {
   ProductArguments first, second;
   uint32_t first_blocks;
 };
 
 template <class First, class Second>
-__global__ __maxnreg__(kStreamRegisters) void duet_kernel(const __grid_constant__ Duet in) {
+__global__ __maxnreg__(kStreamRegisters) void two_segment_kernel(
+    const __grid_constant__ TwoSegmentArguments in) {
   if (blockIdx.x < in.first_blocks) {
     if (warp_index() < in.first.warps) stream_block<First>(in.first, blockIdx.x);
   } else if (warp_index() < in.second.warps) {

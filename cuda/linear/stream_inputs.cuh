@@ -1,8 +1,8 @@
 // The stream kernel's inputs, whole, in shared memory.
 //
 // An input is a run of stages, padded with zeros. A stage is 256 numbers and, for weights of
-// integers, room for the total of each span. 16 bytes of zeros end the input, which also puts eight
-// inputs' same chunk in unlike banks.
+// integers, room for the total of each subgroup. 16 bytes of zeros end the input, which also puts
+// eight inputs' same chunk in unlike banks.
 #pragma once
 
 #include "cuda/linear/product.cuh"

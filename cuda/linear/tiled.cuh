@@ -145,9 +145,9 @@ __device__ inline void multiply_many(TileSums &sums, UnitWeights &weights, const
   }
 }
 
-template <int kInputs, int kUnits, class Feed>
-__device__ inline void multiply_item(TileSums (&sums)[kTilePair], Feed &feed, InputRing &ring,
-                                     int units, int slots) {
+template <int kInputs, int kUnits, class WeightPipeline>
+__device__ inline void multiply_item(TileSums (&sums)[kTilePair], WeightPipeline &pipeline,
+                                     InputRing &ring, int units, int slots) {
   // Nothing stops the compiler from reusing registers that the tensor cores still read, so a tile's
   // stay pinned until its product has ended. Dense weights load straight into them.
   UnitWeights widened[kTilePair] = {};
@@ -155,16 +155,16 @@ __device__ inline void multiply_item(TileSums (&sums)[kTilePair], Feed &feed, In
   for (auto &tile : sums) pin(tile);
 #pragma unroll 1
   for (; units > 0; units -= kUnits) {
-    feed.await();
-    decltype(feed.open()) codecs[kTilePair] = {feed.open(0), feed.open(1)};
+    pipeline.await();
+    decltype(pipeline.open()) codecs[kTilePair] = {pipeline.open(0), pipeline.open(1)};
 #pragma unroll 1
     for (int unit = 0; unit < min(kUnits, units); unit++) {
-      if (!kIsDense<decltype(feed.open())>) {
+      if (!kIsDense<decltype(pipeline.open())>) {
         for (auto &codec : codecs) codec.load(unit);
       }
 #pragma unroll
       for (int tile = 0; tile < kTilePair; tile++) {
-        if (kIsDense<decltype(feed.open())>) codecs[tile].load(unit);
+        if (kIsDense<decltype(pipeline.open())>) codecs[tile].load(unit);
         widen_unit(codecs[tile], widened[tile]);
         if (tile == 0) ring.await_filled();
         multiply_many<kInputs>(sums[tile], widened[tile], ring);
@@ -173,7 +173,7 @@ __device__ inline void multiply_item(TileSums (&sums)[kTilePair], Feed &feed, In
       }
       earlier_slot = ring.pass(slots);
     }
-    feed.refill();
+    pipeline.refill();
   }
   if constexpr (kHopper) await_products<0>();
   pin(widened[1]);
@@ -239,9 +239,9 @@ __device__ inline void multiply_items(const ProductArguments &in, InputRing ring
     }
     return Run{};
   };
-  Feed<Codec, kTilePair, decltype(next_run)> feed(in, in.rings, shared, next_run);
-  feed.trickle(0);
-  feed.fill();
+  WeightPipeline<Codec, kTilePair, decltype(next_run)> pipeline(in, in.rings, shared, next_run);
+  pipeline.trickle(0);
+  pipeline.fill();
 
   for (Items items{in}; items.advance();) {
     const Items::Item &item = items.own;
@@ -257,11 +257,11 @@ __device__ inline void multiply_items(const ProductArguments &in, InputRing ring
     ItemWriter writer(in, item, item.first_tile + own_tile);
     TileSums sums[kTilePair] = {};
     if (count > kTiledInputs / 2) {
-      multiply_item<kTiledInputs, kUnits>(sums, feed, ring, units, in.input_slots);
+      multiply_item<kTiledInputs, kUnits>(sums, pipeline, ring, units, in.input_slots);
     } else if (count > kTiledInputs / 8) {
-      multiply_item<kTiledInputs / 2, kUnits>(sums, feed, ring, units, in.input_slots);
+      multiply_item<kTiledInputs / 2, kUnits>(sums, pipeline, ring, units, in.input_slots);
     } else {
-      multiply_item<kTiledInputs / 8, kUnits>(sums, feed, ring, units, in.input_slots);
+      multiply_item<kTiledInputs / 8, kUnits>(sums, pipeline, ring, units, in.input_slots);
     }
     let_next_kernel_start();
     if (in.store == Store::kGated) {

@@ -113,19 +113,19 @@ static void describe_as(loader *from, const family *kind, model_description *mod
 
 status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
   loader from = {.model = out, .config = copy_text_config(source->config.keys)};
-  from.result = catalog_init(&from.tensors, source);
+  from.result = tensor_index_init(&from.tensors, source);
   const family *kind = find_family(&from);
   if (kind) {
     *family_name = kind->model_types[0];
     describe_as(&from, kind, out);
   }
-  if (from.result.code == STATUS_OK) from.result = catalog_check_all_used(&from.tensors);
+  if (from.result.code == STATUS_OK) from.result = tensor_index_check_all_used(&from.tensors);
 
   out->vectors = from.vectors.items;
   out->vector_count = (int)from.vectors.count;
   out->matrices = from.matrices.items;
   out->matrix_count = (int)from.matrices.count;
-  catalog_deinit(&from.tensors);
+  tensor_index_deinit(&from.tensors);
   json_decref(from.config);
   return from.result;
 }

@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
   status result;
-  catalog tensors;
+  tensor_index tensors;
   model_description *model;
   json_t *config;         // the text model's, with the family's defaults
   const json_t *section;  // NULL, or keys that take precedence over the config's

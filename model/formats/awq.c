@@ -5,7 +5,7 @@
 #include "model/formats/integers.h"
 
 static bool recognizes(const module *from) {
-  const catalog *tensors = from->tensors;
+  const tensor_index *tensors = from->tensors;
   bool has_awq_keys = json_object_get(tensors->source->quantization.keys, "zero_point");
   return module_find(from, "qweight") &&
          (*tensors->method ? !strcasecmp(tensors->method, "awq") : has_awq_keys);

@@ -35,7 +35,7 @@ static extent count_blocks(const module *from, extent block) {
 
 // The block of weights that share each of `scales`. If none fits, the one that was to be expected.
 static extent find_block(const module *from, extent scales) {
-  const catalog *stated = from->tensors;
+  const tensor_index *stated = from->tensors;
   extent candidates[STATED_LIMIT + 4];
   int count = stated->block_count;
   memcpy(candidates, stated->blocks, count * sizeof(extent));

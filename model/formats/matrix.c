@@ -5,7 +5,7 @@
 #include "model/formats/integers.h"
 #include "model/formats/part.h"
 
-static module module_of(catalog *tensors, const matrix_plan *plan, int part, int index) {
+static module module_of(tensor_index *tensors, const matrix_plan *plan, int part, int index) {
   const part_plan *wanted = &plan->parts[part];
   bool stacked = plan->layout == BANK_STACKED || plan->layout == BANK_TRANSPOSED;
   module result = {
@@ -22,7 +22,7 @@ static module module_of(catalog *tensors, const matrix_plan *plan, int part, int
   return result;
 }
 
-bool matrix_exists(catalog *tensors, const matrix_plan *plan) {
+bool matrix_exists(tensor_index *tensors, const matrix_plan *plan) {
   module first = module_of(tensors, plan, 0, 0);
   return format_finds_weights(&first);
 }
@@ -35,7 +35,7 @@ static status check_alike(const stored_matrix *first, const stored_matrix *other
               encoding_describe(&other->encoding).text, encoding_describe(&first->encoding).text));
 }
 
-static status bind_part(catalog *tensors, const matrix_plan *plan, int part, matrix *self) {
+static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part, matrix *self) {
   const part_plan *wanted = &plan->parts[part];
   part_source *source = allocate(1, sizeof(part_source) + self->bank * sizeof(stored_matrix));
   source->first_row = wanted->first_row;
@@ -53,7 +53,7 @@ static status bind_part(catalog *tensors, const matrix_plan *plan, int part, mat
   return find_column_order(source->bank, self->bank, &out->order);
 }
 
-static status read_bias(catalog *tensors, const matrix_plan *plan, matrix *self) {
+static status read_bias(tensor_index *tensors, const matrix_plan *plan, matrix *self) {
   float *bias = NEW_ARRAY(float, (size_t)self->bank * self->rows);
   self->bias = bias;
   for (int index = 0; index < self->bank; index++) {
@@ -70,14 +70,14 @@ static status read_bias(catalog *tensors, const matrix_plan *plan, matrix *self)
   return ok();
 }
 
-static status bind(catalog *tensors, const matrix_plan *plan, matrix *self) {
+static status bind(tensor_index *tensors, const matrix_plan *plan, matrix *self) {
   for (int part = 0; part < MATRIX_PART_LIMIT && plan->parts[part].module; part++) {
     TRY(bind_part(tensors, plan, part, self));
   }
   return plan->biased ? read_bias(tensors, plan, self) : ok();
 }
 
-status matrix_create(catalog *tensors, const matrix_plan *plan, matrix **out) {
+status matrix_create(tensor_index *tensors, const matrix_plan *plan, matrix **out) {
   matrix *self = NEW(matrix);
   *self = (matrix){
       .name = format_string("%s%s", plan->scope, plan->parts[0].module),

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "model/formats/module.h"
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 typedef enum {
   BANK_NONE,        // SCOPE.MODULE
@@ -32,10 +32,10 @@ typedef struct {
 } matrix_plan;
 
 // Whether the checkpoint has weights where the plan starts.
-bool matrix_exists(catalog *tensors, const matrix_plan *plan);
+bool matrix_exists(tensor_index *tensors, const matrix_plan *plan);
 
 // The checkpoint must outlive the matrix.
-MUST_USE status matrix_create(catalog *tensors, const matrix_plan *plan, matrix **out);
+MUST_USE status matrix_create(tensor_index *tensors, const matrix_plan *plan, matrix **out);
 void matrix_destroy(matrix *self);
 
 // The name of the format that a part is stored in.

@@ -91,7 +91,7 @@ status module_take(const module *self, const char *name, unsigned kinds, extent 
   if (!out->from || out->size.rows != size.rows || out->size.columns != size.columns) {
     return wrong_shape(self, found, size);
   }
-  catalog_mark_used(self->tensors, found);
+  tensor_index_mark_used(self->tensors, found);
   return ok();
 }
 

@@ -3,13 +3,13 @@
 // transposition.
 #pragma once
 
-#include "model/encoding.h"
-#include "model/formats/catalog.h"
+#include "model/formats/tensor_index.h"
+#include "model/weights/encoding.h"
 
 enum { PATH_BYTES = 192 };
 
 typedef struct {
-  catalog *tensors;
+  tensor_index *tensors;
   char path[PATH_BYTES];
   int rows;
   int columns;

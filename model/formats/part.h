@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model/formats/format.h"
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 // A part's `source`.
 typedef struct {

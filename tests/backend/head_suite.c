@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/metrics.h"
-#include "model/runner.h"
+#include "model/run/runner.h"
 #include "tests/backend/random_weights.h"
 #include "tests/backend/suites.h"
 #include "tests/support/check.h"

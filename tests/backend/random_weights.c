@@ -123,16 +123,16 @@ static void fill_row_scale(uint64_t *seed, const encoding *scheme, int columns, 
 
 typedef struct {
   int columns;
-  planes all;  // of every member, one after another
+  planes all;  // of every matrix, one after another
 } part_source;
 
-static planes rows_from(const matrix_part *part, int member, int row) {
+static planes rows_from(const matrix_part *part, int expert, int row) {
   const part_source *source = part->source;
   return encoding_skip_rows(&part->encoding, source->columns, source->all,
-                            (size_t)member * part->rows + row);
+                            (size_t)expert * part->rows + row);
 }
 
-static status read_rows(const matrix_part *part, int member, int first_row, int row_count,
+static status read_rows(const matrix_part *part, int expert, int first_row, int row_count,
                         planes out) {
   const part_source *source = part->source;
   index_range window = part->window.count ? part->window : (index_range){0, source->columns};
@@ -141,7 +141,7 @@ static status read_rows(const matrix_part *part, int member, int first_row, int 
     size_t skipped = encoding_plane_bytes(&part->encoding, which, window.first);
     if (which == PLANE_ROW_SCALES) skipped = 0;
     for (int i = 0; row_bytes && i < row_count; i++) {
-      planes from = rows_from(part, member, first_row + i);
+      planes from = rows_from(part, expert, first_row + i);
       memcpy(out.bytes[which] + i * row_bytes, from.bytes[which] + skipped, row_bytes);
     }
   }
@@ -194,15 +194,15 @@ matrix *random_matrix(random_weights *self, const matrix_recipe *recipe) {
   return made;
 }
 
-void random_matrix_row(const matrix *weights, int member, int row, float *out) {
+void random_matrix_row(const matrix *weights, int expert, int row, float *out) {
   const matrix_part *part = weights->parts;
   while (row >= part->rows) row -= part++->rows;
   size_t columns = weights->columns;
   float encoded_order[columns];
-  encoding_decode_row(&part->encoding, weights->columns, rows_from(part, member, row),
+  encoding_decode_row(&part->encoding, weights->columns, rows_from(part, expert, row),
                       encoded_order);
   for (size_t k = 0; k < columns; k++) {
-    out[part->order ? (size_t)part->order[member * columns + k] : k] = encoded_order[k];
+    out[part->order ? (size_t)part->order[expert * columns + k] : k] = encoded_order[k];
   }
 }
 

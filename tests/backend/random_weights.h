@@ -50,7 +50,7 @@ typedef struct {
     int rows;  // 0: no such part
     encoding encoding;
   } parts[MATRIX_PART_LIMIT];
-  bool ordered;  // each part of each member gets a column order of its own
+  bool ordered;  // each part of each matrix gets a column order of its own
   bool biased;
   gating gate;
 } matrix_recipe;
@@ -59,7 +59,7 @@ typedef struct {
 matrix *random_matrix(random_weights *self, const matrix_recipe *recipe);
 
 // One row's weights as `encoding_decode_row` gives them, in the order of the inputs.
-void random_matrix_row(const matrix *weights, int member, int row, float *out);
+void random_matrix_row(const matrix *weights, int expert, int row, float *out);
 
 // Lists in `model` every vector and matrix made so far.
 void random_weights_list(const random_weights *self, model_description *model);

@@ -10,9 +10,9 @@ static int by_falling_share(const void *a, const void *b) {
   return (left < right) - (left > right);
 }
 
-static double penalized(double logit, uint32_t tally, const sampling *rules) {
-  if (tally) logit *= logit > 0 ? 1.0 / rules->repetition_penalty : rules->repetition_penalty;
-  uint32_t times = tally >> 1;
+static double penalized(double logit, uint32_t seen, const sampling *rules) {
+  if (seen) logit *= logit > 0 ? 1.0 / rules->repetition_penalty : rules->repetition_penalty;
+  uint32_t times = seen >> 1;
   return times ? logit - rules->presence_penalty - (double)times * rules->frequency_penalty : logit;
 }
 
@@ -26,12 +26,12 @@ static void keep_from(double least, token_chance *chances, int vocabulary) {
   for (int i = 0; i < vocabulary; i++) chances[i].share /= total;
 }
 
-token_chance *exact_chances(const float *logits, const uint32_t *tallies, int vocabulary,
+token_chance *exact_chances(const float *logits, const uint32_t *token_counts, int vocabulary,
                             const sampling *rules) {
   token_chance *chances = NEW_ARRAY(token_chance, vocabulary);
   for (int i = 0; i < vocabulary; i++) {
     chances[i] =
-        (token_chance){i, exp(penalized(logits[i], tallies[i], rules) / rules->temperature)};
+        (token_chance){i, exp(penalized(logits[i], token_counts[i], rules) / rules->temperature)};
   }
   qsort(chances, vocabulary, sizeof *chances, by_falling_share);
   keep_from(rules->top_k ? chances[rules->top_k - 1].share : 0, chances, vocabulary);

@@ -1,7 +1,7 @@
-// What model/sampling.h says, in double precision and by sorting.
+// What model/sampling/sampling.h says, in double precision and by sorting.
 #pragma once
 
-#include "model/sampling.h"
+#include "model/sampling/sampling.h"
 
 typedef struct {
   int token;
@@ -9,7 +9,7 @@ typedef struct {
 } token_chance;
 
 // Every token with its probability, the likeliest first. The temperature is above 0. Free it.
-token_chance *exact_chances(const float *logits, const uint32_t *tallies, int vocabulary,
+token_chance *exact_chances(const float *logits, const uint32_t *token_counts, int vocabulary,
                             const sampling *rules);
 
 double exact_logprob(const double *logits, int vocabulary, int token);

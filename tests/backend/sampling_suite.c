@@ -12,12 +12,12 @@ static const sampling PLAIN = {.temperature = 1, .top_p = 1, .repetition_penalty
 
 static backend_factory *create_backend;
 
-// ROWS rows of equal sums and tallies. Row i has slot i, unless a test says otherwise.
+// ROWS rows of equal sums and token counts. Row i has slot i, unless a test says otherwise.
 typedef struct {
   backend *device;
   sample_op op;
   float *sums;
-  uint32_t *tallies;
+  uint32_t *token_counts;
   batch_output outputs[ROWS];
   step_output results[ROWS + TOP_LIMIT];  // The last row may list its likeliest.
   int32_t last_sampled[ROWS];
@@ -33,7 +33,7 @@ static void *device_array(rig *self, size_t count, size_t item_bytes) {
 // A quarter of the tokens are all but impossible, a few stand out, and some of all have a history.
 static rig rig_create(int vocabulary, sampling rules) {
   rig self = {create_backend(), .sums = NEW_ARRAY(float, vocabulary),
-              .tallies = NEW_ARRAY(uint32_t, vocabulary)};
+              .token_counts = NEW_ARRAY(uint32_t, vocabulary)};
   model_description model = {.vocabulary = vocabulary};
   assert_ok(self.device->reserve(self.device, &(backend_limits){ROWS, ROWS, &model}));
   self.op = (sample_op){
@@ -51,7 +51,7 @@ static rig rig_create(int vocabulary, sampling rules) {
   uint64_t seed = 7;
   for (int i = 0; i < vocabulary; i++) {
     self.sums[i] = i % 4 == 1 ? -80 : 3 * random_float(&seed);
-    self.tallies[i] = random_below(&seed, 2) * random_below(&seed, 8);
+    self.token_counts[i] = random_below(&seed, 2) * random_below(&seed, 8);
   }
   for (int i = 0; i < 100; i++) {
     self.sums[random_below(&seed, vocabulary)] = logf(vocabulary) - 3 + 2 * random_float(&seed);
@@ -66,7 +66,7 @@ static rig rig_create(int vocabulary, sampling rules) {
 static void rig_destroy(rig *self) {
   self->device->destroy(self->device);
   free(self->sums);
-  free(self->tallies);
+  free(self->token_counts);
 }
 
 static void load_sums(rig *self) {
@@ -76,11 +76,11 @@ static void load_sums(rig *self) {
   }
 }
 
-static void load_tallies(rig *self) {
+static void load_token_counts(rig *self) {
   size_t count = self->op.vocabulary;
   for (int row = 0; row < ROWS; row++) {
-    self->device->upload(self->device, self->op.slots.tallies + row * count, self->tallies,
-                         count * 4);
+    self->device->upload(self->device, self->op.slots.token_counts + row * count,
+                         self->token_counts, count * 4);
   }
 }
 
@@ -91,7 +91,7 @@ static void run(rig *self) {
   device->download(device, self->results, self->op.results, sizeof self->results);
   device->download(device, self->last_sampled, self->op.slots.last_sampled,
                    sizeof self->last_sampled);
-  device->mark(device, 0);
+  device->record_event(device, 0);
   assert_ok(device->wait(device, 0));
 }
 
@@ -101,7 +101,7 @@ static int *count_draws(rig *self, int draws) {
   for (int round = 0; round < draws / ROWS; round++) {
     for (int row = 0; row < ROWS; row++) self->outputs[row].sampling.seed = round;
     load_sums(self);
-    if (self->outputs[0].adjustments) load_tallies(self);
+    if (self->outputs[0].adjustments) load_token_counts(self);
     run(self);
     for (int row = 0; row < ROWS; row++) {
       assert_int_in_range(self->results[row].token, 0, self->op.vocabulary - 1);
@@ -113,7 +113,7 @@ static int *count_draws(rig *self, int draws) {
 
 static void check_frequencies(int vocabulary, int draws, sampling rules) {
   rig test = rig_create(vocabulary, rules);
-  token_chance *chances = exact_chances(test.sums, test.tallies, vocabulary, &rules);
+  token_chance *chances = exact_chances(test.sums, test.token_counts, vocabulary, &rules);
   int *counts = count_draws(&test, draws);
   assert_drawn_from(chances, counts, vocabulary, draws);
   free(counts);
@@ -165,7 +165,7 @@ TEST(frequencies_match_under_a_mask_of_fewer_tokens_than_top_k) {
     test.device->upload(test.device, test.op.slots.masks + row * WORDS, mask, sizeof mask);
     test.outputs[row].adjustments = ADJUST_MASK;
   }
-  token_chance *chances = exact_chances(logits, test.tallies, SMALL, &rules);
+  token_chance *chances = exact_chances(logits, test.token_counts, SMALL, &rules);
   int *counts = count_draws(&test, DRAWS);
   assert_drawn_from(chances, counts, SMALL, DRAWS);
   free(counts);
@@ -230,7 +230,7 @@ TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
     test.outputs[row] = (batch_output){.slot = row, .target = FULL - row, .result = row};
   }
   load_sums(&test);
-  load_tallies(&test);
+  load_token_counts(&test);
   run(&test);
   double *logits = NEW_ARRAY(double, FULL);
   for (int i = 0; i < FULL; i++) logits[i] = 30 * tanh(test.sums[i] * 1.5 / 30);
@@ -247,10 +247,10 @@ TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
 TEST(samples_are_tallied) {
   rig test =
       rig_create(SMALL, (sampling){.top_p = 1, .repetition_penalty = 1, .frequency_penalty = 1});
-  memset(test.tallies, 0, SMALL * sizeof *test.tallies);
+  memset(test.token_counts, 0, SMALL * sizeof *test.token_counts);
   test.sums[10] = 21.5F;
   test.sums[20] = 20;
-  load_tallies(&test);
+  load_token_counts(&test);
   const int expected[] = {10, 10, 20, 10, 20};
   for (size_t i = 0; i < COUNT_OF(expected); i++) {
     load_sums(&test);
@@ -314,9 +314,9 @@ TEST(the_likeliest_tokens_are_listed_by_the_models_own_logits) {
     rig test = rig_create(vocabularies[i], (sampling){.top_p = 1, .repetition_penalty = 3});
     test.outputs[ROWS - 1].top_count = TOP_LIMIT;
     load_sums(&test);
-    load_tallies(&test);
+    load_token_counts(&test);
     run(&test);
-    token_chance *chances = exact_chances(test.sums, test.tallies, vocabularies[i], &PLAIN);
+    token_chance *chances = exact_chances(test.sums, test.token_counts, vocabularies[i], &PLAIN);
     for (int rank = 0; rank < TOP_LIMIT; rank++) {
       assert_int_equal(test.results[ROWS + rank].token, chances[rank].token);
       assert_true(fabs(test.results[ROWS + rank].logprob - log(chances[rank].share)) < 1e-4);

@@ -6,7 +6,7 @@
 
 typedef backend *backend_factory(void);
 
-// The sample operation, against model/sampling.h worked out in double precision.
+// The sample operation, against model/sampling/sampling.h worked out in double precision.
 int run_sampling_suite(backend_factory *create);
 
 // A small model under a runner. With `exact`, a sequence's bits must not depend on its batch.

@@ -100,9 +100,9 @@ static worker *ask_routing(world *self, session *talk) {
     request.session_tokens = talk->stored_length;
   }
   assert_ok(routing_admit(self->routing, &request, &talk->route));
-  routing_order order;
-  assert_true(routing_next_order(self->routing, &order) && order.kind == ORDER_RUN);
-  return order.worker;
+  routing_decision decision;
+  assert_true(routing_next_decision(self->routing, &decision) && decision.kind == DECISION_RUN);
+  return decision.worker;
 }
 
 static void start_turn(world *self, session *talk) {

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "model/backend.h"
 
-static status (*sound_wait)(backend *device, int mark);
+static status (*sound_wait)(backend *device, int event);
 
 static bool is_wanted(const char *fault) {
   char *path = format_string("%s/%s", getenv("FAULTS_FOLDER"), fault);
@@ -15,9 +15,9 @@ static bool is_wanted(const char *fault) {
   return exists;
 }
 
-static status faulty_wait(backend *device, int mark) {
+static status faulty_wait(backend *device, int event) {
   while (is_wanted("hang")) usleep(10000);
-  TRY(sound_wait(device, mark));
+  TRY(sound_wait(device, event));
   char process[16];
   snprintf(process, sizeof process, "%d", getpid());
   bool fails = is_wanted("fail") || is_wanted(process);

@@ -5,11 +5,11 @@
 
 enum { WORKERS = 4, CALLS = 32, SLOTS = 32, QUEUE = 2, NOWHERE = -1, LENGTH = 2000 };
 
-// What the router would know from the orders.
+// What the router would know from the decisions.
 typedef struct {
   route *route;
   int worker;
-  order_kind last_order;
+  decision_kind last_decision;
   uint64_t weights;
   int tokens;
 } known_call;
@@ -19,12 +19,13 @@ static target *workers[WORKERS];
 static uint64_t weights[WORKERS];
 static known_call calls[CALLS + QUEUE + 1];
 
-static void obey(void) {
-  for (routing_order order; routing_next_order(rules, &order);) {
-    known_call *call = order.call;
-    call->last_order = order.kind;
-    call->worker = order.kind == ORDER_RUN ? (int)((target **)order.worker - workers) : NOWHERE;
-    if (order.kind != ORDER_REFUSE && order.kind != ORDER_CONVICT) continue;
+static void carry_out(void) {
+  for (routing_decision decision; routing_next_decision(rules, &decision);) {
+    known_call *call = decision.call;
+    call->last_decision = decision.kind;
+    call->worker =
+        decision.kind == DECISION_RUN ? (int)((target **)decision.worker - workers) : NOWHERE;
+    if (decision.kind != DECISION_REFUSE && decision.kind != DECISION_CONVICT) continue;
     routing_finish(rules, call->route);
     call->route = NULL;
   }
@@ -39,7 +40,7 @@ static int calls_on(int worker) {
 static void report(int worker, bool draining, int other_calls) {
   routing_report(rules, workers[worker],
                  (target_load){draining, calls_on(worker) + other_calls, 0});
-  obey();
+  carry_out();
 }
 
 static void add_worker(int worker, uint64_t its_weights) {
@@ -52,7 +53,7 @@ static void add_worker(int worker, uint64_t its_weights) {
 static void remove_worker(int worker, bool crashed) {
   routing_remove_worker(rules, workers[worker], crashed);
   workers[worker] = NULL;
-  obey();
+  carry_out();
 }
 
 static status admit_as(int call, route_request request, int32_t text) {
@@ -63,7 +64,7 @@ static status admit_as(int call, route_request request, int32_t text) {
   request.tokens = tokens;
   request.token_count = LENGTH;
   TRY(routing_admit(rules, &request, &calls[call].route));
-  obey();
+  carry_out();
   return ok();
 }
 
@@ -73,18 +74,18 @@ static status admit(int call, int32_t text) {
 
 static void progress(int call) {
   routing_progress(rules, calls[call].route, 1);
-  obey();
+  carry_out();
 }
 
 static void interrupt(int call, setback cause) {
   routing_interrupt(rules, calls[call].route, cause);
-  obey();
+  carry_out();
 }
 
 static void finish(int call) {
   if (calls[call].route) routing_finish(rules, calls[call].route);
   calls[call].route = NULL;
-  obey();
+  carry_out();
 }
 
 static int set_up(void **state) {
@@ -139,9 +140,9 @@ TEST(overload_and_absence_are_refused_at_once) {
   assert_status(admit(SLOTS + QUEUE, 0), STATUS_RESOURCE_EXHAUSTED, "retry");
   progress(0);
   interrupt(0, SETBACK_REFUSAL);
-  assert_int_equal(calls[0].last_order, ORDER_WAIT);
+  assert_int_equal(calls[0].last_decision, DECISION_WAIT);
   interrupt(1, SETBACK_REFUSAL);
-  assert_int_equal(calls[1].last_order, ORDER_REFUSE);
+  assert_int_equal(calls[1].last_decision, DECISION_REFUSE);
   report(0, false, 0);
   assert_int_equal(calls[0].worker, 0);
 }
@@ -208,7 +209,7 @@ static void run_world(uint64_t seed) {
     }
   }
   assert_int_equal(deaths, 3);
-  assert_int_equal(calls[0].last_order, ORDER_CONVICT);
+  assert_int_equal(calls[0].last_decision, DECISION_CONVICT);
   for (int i = 1; i < CALLS; i++) assert_int_equal(calls[i].tokens, 5);
 }
 

@@ -79,7 +79,7 @@ static float *attend_all(cpu_level level, random_weights *made, const attention_
                   chunks[i] == 1,
                   chunks[i] > 1,
                   .tokens = tokens + first,
-                  .spans = &(batch_span){0, chunks[i]},
+                  .query_blocks = &(query_block){0, chunks[i]},
                   .pages = pages};
     device->attend(device,
                    &(attend_op){&work, block, EPSILON, 1, qkv + first * block->qkv->rows, cache,

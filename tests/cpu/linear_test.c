@@ -15,10 +15,10 @@ static double gated(gating how, double gate, double up) {
   return gate / (1 + exp(-1.702 * gate)) * (fmax(-how.limit, fmin(up, how.limit)) + 1);
 }
 
-static double exact_sum(const matrix *weights, int member, int row, const float *input) {
+static double exact_sum(const matrix *weights, int expert, int row, const float *input) {
   float decoded[weights->columns];
-  random_matrix_row(weights, member, row, decoded);
-  double sum = weights->bias ? weights->bias[member * weights->rows + row] : 0;
+  random_matrix_row(weights, expert, row, decoded);
+  double sum = weights->bias ? weights->bias[expert * weights->rows + row] : 0;
   for (int k = 0; k < weights->columns; k++) sum += (double)decoded[k] * input[k];
   return sum;
 }
@@ -27,12 +27,12 @@ static int width_of(const matrix *weights) {
   return weights->gate.kind ? weights->rows / 2 : weights->rows;
 }
 
-static void check_row(const matrix *weights, int member, const float *input, const float *output) {
+static void check_row(const matrix *weights, int expert, const float *input, const float *output) {
   int width = width_of(weights);
   for (int n = 0; n < width; n++) {
-    double expected = exact_sum(weights, member, n, input);
+    double expected = exact_sum(weights, expert, n, input);
     if (weights->gate.kind) {
-      expected = gated(weights->gate, expected, exact_sum(weights, member, width + n, input));
+      expected = gated(weights->gate, expected, exact_sum(weights, expert, width + n, input));
     }
     if (!(fabs(output[n] - expected) < 1e-5)) {
       fail_msg("%s, row %d: %g, not %g", encoding_describe(&weights->parts[0].encoding).text, n,
@@ -48,10 +48,10 @@ static void check_product(backend *device, const matrix_recipe *recipe, int toke
   assert_ok(device->place(device, &weights, 1));
   size_t top_k = recipe->bank ? 2 : 1, rows = tokens * top_k, width = width_of(weights);
   size_t sharing = recipe->gate.kind ? top_k : 1;
-  int32_t members[rows];
+  int32_t bank_range[rows];
   uint64_t seed = 1;
-  for (size_t i = 0; i < rows; i++) members[i] = random_below(&seed, weights->bank);
-  route_op routes = {tokens, &(router_block){.top_k = top_k}, .experts = members};
+  for (size_t i = 0; i < rows; i++) bank_range[i] = random_below(&seed, weights->bank);
+  route_op routes = {tokens, &(router_block){.top_k = top_k}, .experts = bank_range};
 
   float *input = random_floats(made, rows / sharing * weights->columns, 0, 1.7F);
   float *output = random_floats(made, rows * width, NAN, 0);
@@ -59,7 +59,7 @@ static void check_product(backend *device, const matrix_recipe *recipe, int toke
                   (operand *)input, output,  .adds = false};
   device->linear(device, &op);
   for (size_t i = 0; i < rows; i++) {
-    check_row(weights, members[i], input + i / sharing * weights->columns, output + i * width);
+    check_row(weights, bank_range[i], input + i / sharing * weights->columns, output + i * width);
   }
 
   size_t last = rows - top_k;
@@ -161,8 +161,8 @@ TEST(embeds_from_every_encoding) {
   }
 }
 
-static status read_badly(const matrix_part *part, int member, int first, int count, planes out) {
-  (void)part, (void)member, (void)first, (void)count, (void)out;
+static status read_badly(const matrix_part *part, int expert, int first, int count, planes out) {
+  (void)part, (void)expert, (void)first, (void)count, (void)out;
   return failure(STATUS_DATA_LOSS, "a bad scale");
 }
 

@@ -72,8 +72,8 @@ TEST(a_sum_that_is_not_finite_fails_in_any_place) {
 }
 
 static int exact_draw(const float *logits, const sampling *rules) {
-  static const uint32_t no_tallies[VOCABULARY];
-  token_chance *chances = exact_chances(logits, no_tallies, VOCABULARY, rules);
+  static const uint32_t no_counts[VOCABULARY];
+  token_chance *chances = exact_chances(logits, no_counts, VOCABULARY, rules);
   int best = -1;
   double highest = -INFINITY;
   for (const token_chance *each = chances; each < chances + VOCABULARY; each++) {

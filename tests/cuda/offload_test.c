@@ -28,7 +28,7 @@ static size_t fetches(rig *self, int layer, int expert) {
   device->route(device, &(route_op){1, &self->model.layers[layer].router,
                                     rig_bytes(self, scores, sizeof scores), rig_output(self, 1),
                                     rig_output(self, 1)});
-  device->mark(device, 0);
+  device->record_event(device, 0);
   assert_ok(device->wait(device, 0));
   return (cuda_fetched_bytes(device) - before) / EXPERT_BYTES;
 }

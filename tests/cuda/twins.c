@@ -60,7 +60,7 @@ void rig_show(rig *self, const void *output, element_kind kind, size_t count, to
   int32_t *raw = NEW_ARRAY(int32_t, count);
   float *values = NEW_ARRAY(float, count);
   device->download(device, raw, output, count * item_bytes);
-  device->mark(device, 0);
+  device->record_event(device, 0);
   assert_ok(device->wait(device, 0));
   encoding_widen(item_bytes == sizeof(float) ? NUMBER_F32 : NUMBER_BF16, (uint8_t *)raw, (int)count,
                  values);

@@ -219,4 +219,4 @@ def test_inspect_plans_kernels_by_the_size_of_a_step(model):
 
     assert kernels("experts' down, 96 x 64; e2m1").items() >= {("1", "stream"), ("8192", "tiled")}
     assert kernels("q, k and v").items() >= {("1", "stream"), ("8192", "cuBLASLt")}
-    assert kernels("router").items() >= {("1", "in the join"), ("64", "stream")}
+    assert kernels("router").items() >= {("1", "fused"), ("64", "stream")}

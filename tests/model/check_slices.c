@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "model/slice.h"
+#include "model/weights/slice.h"
 
 enum { FIRST_ROW = 3, ROWS = 11 };
 
@@ -25,7 +25,7 @@ static status decode_rows(const matrix *weights, int part, int first_row, float 
 }
 
 static status check_slice(const matrix *whole, int part, index_range columns) {
-  slice_bounds bounds = {.members = {whole->bank - 1, 1}, .columns = columns};
+  slice_bounds bounds = {.bank_range = {whole->bank - 1, 1}, .columns = columns};
   bounds.rows[part] = (index_range){FIRST_ROW, ROWS};
   matrix *slice = slice_create(whole, bounds);
   float *expected, *found = NULL;

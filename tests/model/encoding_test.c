@@ -1,6 +1,6 @@
 // Decoding against the formula of encoding.h, worked one weight at a time.
 
-#include "model/encoding.h"
+#include "model/weights/encoding.h"
 
 #include <math.h>
 

@@ -14,7 +14,7 @@ void *copy_in(backend *device, const void *from, size_t size_bytes) {
 
 void copy_out(backend *device, void *to, const void *from, size_t size_bytes) {
   device->download(device, to, from, size_bytes);
-  device->mark(device, 0);
+  device->record_event(device, 0);
   assert_ok(device->wait(device, 0));
 }
 

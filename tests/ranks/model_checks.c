@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "model/runner.h"
+#include "model/run/runner.h"
 #include "tests/backend/random_model.h"
 #include "tests/backend/suites.h"
 #include "tests/ranks/checks.h"

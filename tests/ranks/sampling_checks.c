@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "model/exchange.h"
+#include "model/parallel/rank_comm.h"
 #include "tests/ranks/checks.h"
 #include "tests/support/check.h"
 
@@ -17,7 +17,7 @@ typedef struct {
   int result_count;
   batch_output outputs[ROWS];
   float *sums;
-  uint32_t *tallies;
+  uint32_t *token_counts;
   float *biases;
   uint32_t *masks;
 } problem;
@@ -53,7 +53,7 @@ static problem problem_create(int vocabulary, uint64_t seed) {
     for (size_t i = (size_t)row * vocabulary; i < (size_t)(row + 1) * vocabulary; i++) {
       self.sums[i] = spread * random_float(&seed);
       if (row % 5 == 4) self.sums[i] = roundf(self.sums[i]);
-      self.tallies[i] = random_below(&seed, 2) * random_below(&seed, 8);
+      self.token_counts[i] = random_below(&seed, 2) * random_below(&seed, 8);
       self.biases[i] = random_float(&seed);
     }
   }
@@ -80,7 +80,7 @@ static sample_op place_problem(backend *device, const problem *given, index_rang
       .outputs = copy_in(device, given->outputs, sizeof given->outputs),
       .sums = copy_in(device, sums, sizeof *sums * ROWS * tokens.count),
       .slots = {copy_in(device, blank.last_sampled, sizeof blank.last_sampled),
-                copy_in(device, given->tallies, table_bytes),
+                copy_in(device, given->token_counts, table_bytes),
                 copy_in(device, given->biases, table_bytes),
                 copy_in(device, given->masks,
                         sizeof(uint32_t) * ROWS * MASK_WORDS(given->vocabulary))},
@@ -97,12 +97,12 @@ static answer read_answer(backend *device, const sample_op *op) {
   return found;
 }
 
-static void compare(const problem *given, const answer *whole, const answer *voted) {
-  assert_int_equal(voted->results[given->outputs[0].result].token, TOKEN_FAILED);
-  assert_int_equal(voted->results[given->outputs[1].result].token, TOKEN_FAILED);
+static void compare(const problem *given, const answer *whole, const answer *sharded) {
+  assert_int_equal(sharded->results[given->outputs[0].result].token, TOKEN_FAILED);
+  assert_int_equal(sharded->results[given->outputs[1].result].token, TOKEN_FAILED);
   for (const batch_output *output = given->outputs + 2; output < given->outputs + ROWS; output++) {
     for (int i = output->result; i <= output->result + output->top_count; i++) {
-      step_output a = voted->results[i], b = whole->results[i];
+      step_output a = sharded->results[i], b = whole->results[i];
       if (a.token == b.token && fabsf(a.logprob - b.logprob) < 1e-4F) continue;
       const sampling *rules = &output->sampling;
       fail_msg("row %d (temperature %g, top-k %d, top-p %g, min-p %g) has %d at %g, not %d at %g",
@@ -110,7 +110,7 @@ static void compare(const problem *given, const answer *whole, const answer *vot
                a.logprob, b.token, b.logprob);
     }
   }
-  assert_memory_equal(voted->last_sampled, whole->last_sampled, sizeof whole->last_sampled);
+  assert_memory_equal(sharded->last_sampled, whole->last_sampled, sizeof whole->last_sampled);
 }
 
 // Rank 0 has fewer tokens than a row may list.
@@ -120,19 +120,19 @@ static void check_vocabulary(const rank_rig *rig, int vocabulary, uint64_t seed)
   int first = rank ? 7 + (vocabulary - 7) * (rank - 1) / others : 0;
   matrix head = {.rows = 7 + (vocabulary - 7) * rank / others - first};
   model_description model = {.vocabulary = vocabulary, .head = &head, .first_token = first};
-  exchange vote = {.device = device, .peers = rig->peers};
+  rank_comm comm = {.device = device, .peers = rig->peers};
   assert_ok(device->reserve(device, &(backend_limits){ROWS, ROWS, &model}));
-  assert_ok(exchange_allocate(&vote, &model, ROWS));
+  assert_ok(rank_comm_allocate(&comm, &model, ROWS));
 
   problem given = problem_create(vocabulary, seed);
   sample_op whole = place_problem(device, &given, (index_range){0, vocabulary});
   sample_op part = place_problem(device, &given, (index_range){first, head.rows});
   device->sample(device, &whole);
-  exchange_sample(&vote, &part, FILTER_TOP_K | FILTER_TOP_P);
-  answer expected = read_answer(device, &whole), voted = read_answer(device, &part);
-  compare(&given, &expected, &voted);
+  rank_comm_sample(&comm, &part, FILTER_TOP_K | FILTER_TOP_P);
+  answer expected = read_answer(device, &whole), sharded = read_answer(device, &part);
+  compare(&given, &expected, &sharded);
   free(given.sums);
-  free(given.tallies);
+  free(given.token_counts);
   free(given.biases);
   free(given.masks);
   device->destroy(device);

@@ -1,4 +1,4 @@
-#include "rpc/admin.h"
+#include "front/admin/admin.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>

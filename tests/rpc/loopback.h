@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/memory.h"
-#include "rpc/client.h"
-#include "rpc/server.h"
+#include "rpc/grpc/client.h"
+#include "rpc/grpc/server.h"
 #include "tests/support/check.h"
 
 // With no TLS and no key.

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "tests/text/load.h"
-#include "text/detokenizer.h"
+#include "text/tokenizer/detokenizer.h"
 
 static void require(status result) {
   if (result.code == STATUS_OK) return;
@@ -66,9 +66,9 @@ int main(int argc, char **argv) {
   if (argc != 2) return 2;
   mapped_file file;
   require(file_map(argv[1], &file));
-  language *speech = NULL;
-  require(load_language((const char *)file.bytes, file.size_bytes, &speech));
-  const tokenizer *vocabulary = speech->vocabulary;
+  language *lang = NULL;
+  require(load_language((const char *)file.bytes, file.size_bytes, &lang));
+  const tokenizer *vocabulary = lang->vocabulary;
   file_unmap(&file);
   char *line = NULL;
   size_t capacity;
@@ -82,6 +82,6 @@ int main(int argc, char **argv) {
     json_decref(request);
   }
   free(line);
-  language_destroy(speech);
+  language_destroy(lang);
   return 0;
 }

@@ -5,7 +5,7 @@
 
 #include "tests/support/damage.h"
 #include "tests/text/load.h"
-#include "text/detokenizer.h"
+#include "text/tokenizer/detokenizer.h"
 
 static json_t *awkward_value(uint64_t *seed) {
   static const char *const values[] = {"null", "true", "-1", "1.5", "\"\"", "\"a\"", "[]",
@@ -68,12 +68,12 @@ int main(int count, char **arguments) {
   uint64_t seed = file.size_bytes;
   for (long round = strtol(arguments[2], NULL, 10); round > 0; round--) {
     char *text = damaged_copy(&file, &seed);
-    language *speech = NULL;
-    if (load_language(text, strlen(text), &speech).code == STATUS_OK && speech) {
-      use(speech->vocabulary);
+    language *lang = NULL;
+    if (load_language(text, strlen(text), &lang).code == STATUS_OK && lang) {
+      use(lang->vocabulary);
       loaded++;
     }
-    language_destroy(speech);
+    language_destroy(lang);
     free(text);
   }
   printf("%d\n", loaded);

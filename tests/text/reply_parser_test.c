@@ -1,4 +1,4 @@
-#include "text/reply_parser.h"
+#include "text/chat/reply_parser.h"
 
 #include "tests/support/damage.h"
 #include "text/files.h"
@@ -69,21 +69,21 @@ static language *load(const char *template) {
   named_file files[] = {{TOKENIZER_FILE, json, strlen(json)},
                         {SPECIAL_TOKENS_FILE, "{}", 2},
                         {CHAT_TEMPLATE_FILE, template, strlen(template)}};
-  language *speech = NULL;
-  assert_ok(language_load(&(named_files){files, COUNT_OF(files), COUNT_OF(files)}, &speech));
+  language *lang = NULL;
+  assert_ok(language_load(&(named_files){files, COUNT_OF(files), COUNT_OF(files)}, &lang));
   free(json);
   json_decref(root);
-  return speech;
+  return lang;
 }
 
 // Feeds the text in pieces of random length.
-static reply_parts parse(const language *speech, const char *prompt, const char *reply,
+static reply_parts parse(const language *lang, const char *prompt, const char *reply,
                          uint64_t *seed) {
   token_array tokens = {0};
   assert_ok(
-      tokenizer_encode(speech->vocabulary, prompt, strlen(prompt), (encode_options){0}, &tokens));
+      tokenizer_encode(lang->vocabulary, prompt, strlen(prompt), (encode_options){0}, &tokens));
   reply_parts parts = {0};
-  reply_parser *parser = reply_parser_create(speech->chat, tokens.items, tokens.count, &parts);
+  reply_parser *parser = reply_parser_create(lang->chat, tokens.items, tokens.count, &parts);
   reply_parser_allow_tool(parser, SPAN("f"));
   while (*reply) {
     bool is_control = *reply == '`';
@@ -107,9 +107,9 @@ static void assert_text(byte_array *text, const char *expected) {
 TEST(sorts_each_dialect_however_it_is_cut) {
   uint64_t seed = 1;
   for (const example *each = examples; each < examples + COUNT_OF(examples); each++) {
-    language *speech = load(each->template);
+    language *lang = load(each->template);
     for (int round = 0; round < 20; round++) {
-      reply_parts parts = parse(speech, each->prompt, each->reply, &seed);
+      reply_parts parts = parse(lang, each->prompt, each->reply, &seed);
       byte_array calls = {0};
       for (size_t i = 0; i < parts.calls.count; i++) {
         append_span(&calls, span_of_text(parts.calls.items[i].name));
@@ -121,7 +121,7 @@ TEST(sorts_each_dialect_however_it_is_cut) {
       free(calls.items);
       reply_parts_deinit(&parts);
     }
-    language_destroy(speech);
+    language_destroy(lang);
   }
 }
 
@@ -129,13 +129,13 @@ TEST(a_damaged_reply_gives_whole_characters_and_valid_calls) {
   uint64_t seed = 2;
   size_t call_count = 0;
   for (const example *each = examples; each < examples + COUNT_OF(examples); each++) {
-    language *speech = load(each->template);
+    language *lang = load(each->template);
     for (int round = 0; round < 2000; round++) {
       char *reply = format_string("%s", each->reply);
       for (int i = round % 3; i >= 0; i--)
         mutate((uint8_t *)reply, (int)strlen(each->reply), &seed);
       bool is_text = utf8_check(span_of_text(reply)).code == STATUS_OK;
-      reply_parts parts = parse(speech, each->prompt, is_text ? reply : "", &seed);
+      reply_parts parts = parse(lang, each->prompt, is_text ? reply : "", &seed);
       assert_ok(utf8_check(span_of(&parts.content)));
       assert_ok(utf8_check(span_of(&parts.reasoning)));
       for (size_t i = 0; i < parts.calls.count; i++, call_count++) {
@@ -147,20 +147,20 @@ TEST(a_damaged_reply_gives_whole_characters_and_valid_calls) {
       reply_parts_deinit(&parts);
       free(reply);
     }
-    language_destroy(speech);
+    language_destroy(lang);
   }
   assert_true(call_count > 100);
 }
 
 TEST(a_deep_call_is_content) {
-  language *speech = load(GEMMA);
+  language *lang = load(GEMMA);
   char *reply = format_string("`<|tool_call>`call:f{a:%100000s", "");
   memset(strchr(reply, ' '), '[', 100000);
-  reply_parts parts = parse(speech, "", reply, &(uint64_t){3});
+  reply_parts parts = parse(lang, "", reply, &(uint64_t){3});
   assert_int_equal(parts.content.count, strlen("call:f{a:") + 100000);
   reply_parts_deinit(&parts);
   free(reply);
-  language_destroy(speech);
+  language_destroy(lang);
 }
 
 int main(void) {

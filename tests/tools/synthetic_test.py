@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.harness import random_ids, sheaf
-from tools.synthetic import stocks, tensors
+from tools.synthetic import distributions, tensors
 from tools.synthetic.models import MODELS, write_model
 
 
@@ -37,10 +37,12 @@ def test_a_seed_decides_the_bytes(tmp_path):
     assert first == again != other
 
 
-@pytest.mark.parametrize("stock", [stocks.normal("BF16", 1), stocks.q4_k(1), stocks.E4M3])
-def test_no_two_rows_are_equal_though_the_pool_is_small(tmp_path, monkeypatch, stock):
+@pytest.mark.parametrize(
+    "distribution", [distributions.normal("BF16", 1), distributions.q4_k(1), distributions.E4M3]
+)
+def test_no_two_rows_are_equal_though_the_pool_is_small(tmp_path, monkeypatch, distribution):
     monkeypatch.setattr(tensors, "PIECE_BYTES", 4096)
-    tensor = tensors.Tensor("large", (10_000, 256), stock)
+    tensor = tensors.Tensor("large", (10_000, 256), distribution)
     tensors.write_files([tensors.Layout(tmp_path / "file", b"", {0: tensor})], 0)
     rows = np.fromfile(tmp_path / "file", np.uint8).reshape(10_000, -1)
     assert len({row.tobytes() for row in rows}) == len(rows)

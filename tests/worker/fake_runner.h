@@ -5,7 +5,7 @@
 // outputs are made from the digest, so the right ones can be worked out with no scheduler.
 #pragma once
 
-#include "worker/scheduler.h"
+#include "worker/scheduler/scheduler.h"
 
 enum { FAKE_VOCABULARY = 64, FAKE_END_TOKEN = 0, FAKE_POISON = FAKE_VOCABULARY, FAKE_DEPTH = 3 };
 

@@ -9,7 +9,7 @@
 
 static const double STEP_SECONDS = 1.08e-3, TOKEN_SECONDS = 18.5e-6;
 
-static double busy_until, marks[MARK_LIMIT];
+static double busy_until, events[EVENT_LIMIT];
 
 static void begin_step(backend *device, const embed_op *op) {
   (void)device;
@@ -25,14 +25,14 @@ static void sample_any(backend *device, const sample_op *op) {
   }
 }
 
-static void set_mark(backend *device, int mark) {
+static void record_event(backend *device, int event) {
   (void)device;
-  marks[mark] = busy_until;
+  events[event] = busy_until;
 }
 
-static status await_mark(backend *device, int mark) {
+static status await_event(backend *device, int event) {
   (void)device;
-  struct timespec until = {(time_t)marks[mark], (long)(1e9 * fmod(marks[mark], 1))};
+  struct timespec until = {(time_t)events[event], (long)(1e9 * fmod(events[event], 1))};
   clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
   return ok();
 }
@@ -41,7 +41,7 @@ static status await_mark(backend *device, int mark) {
   static void skip_##name(backend *device, const name##_op *op) { \
     (void)device, (void)op;                                       \
   }
-SKIP(join)
+SKIP(add_norm)
 SKIP(route)
 SKIP(linear)
 SKIP(attend)
@@ -55,13 +55,13 @@ backend *__wrap_cpu_backend_create_among(int sharers) {
   device->queue_depth = 2;
   device->step_tokens = 8192;
   device->embed = begin_step;
-  device->join = skip_join;
+  device->add_norm = skip_add_norm;
   device->route = skip_route;
   device->linear = skip_linear;
   device->attend = skip_attend;
   device->sample = sample_any;
-  device->mark = set_mark;
-  device->wait = await_mark;
+  device->record_event = record_event;
+  device->wait = await_event;
   return device;
 }
 // NOLINTEND(bugprone-reserved-identifier)

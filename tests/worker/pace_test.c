@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "tests/support/check.h"
-#include "worker/scheduler.h"
+#include "worker/scheduler/scheduler.h"
 
 enum { STEP_TOKENS = 8192, DEPTH = 2, SLOTS = 2048, LONG = 32768, CONTEXT = 4 * LONG + 1 };
 static const double GAP_SECONDS = 0.04, LIMIT_SECONDS = 0.05;

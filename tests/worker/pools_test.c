@@ -1,6 +1,6 @@
 // Whether the pools that a GPU's memory is cut into let its slots be used.
 #include "base/memory.h"
-#include "model/kv_plan.h"
+#include "model/state/kv_plan.h"
 #include "tests/support/check.h"
 
 TEST(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb) {

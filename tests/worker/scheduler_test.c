@@ -1,5 +1,5 @@
 // Lists of events, and the steps that must follow from them.
-#include "worker/scheduler.h"
+#include "worker/scheduler/scheduler.h"
 
 #include <stdio.h>
 

@@ -117,7 +117,7 @@ static status time_layer(bench *self, double *seconds) {
     for (int i = 0; i < repeats; i++) {
       device->replay(device, self->work.token_count, self->graphs, run_layers, self);
     }
-    device->mark(device, 0);
+    device->record_event(device, 0);
     TRY(device->wait(device, 0));
     *seconds = (clock_seconds() - start) / (repeats * self->layers);
   }

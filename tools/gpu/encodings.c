@@ -32,7 +32,7 @@ static status time_product(backend *device, const linear_op *op, double *seconds
   for (int round = 0; round < ROUNDS; round++) {
     double start = clock_seconds();
     for (int i = 0; i < repeats; i++) device->linear(device, op);
-    device->mark(device, 0);
+    device->record_event(device, 0);
     TRY(device->wait(device, 0));
     times[round] = (clock_seconds() - start) / repeats;
   }

@@ -13,7 +13,7 @@
 #include "cuda/cuda.h"
 #include "model/formulas.h"
 #include "model/model.h"
-#include "model/runner.h"
+#include "model/run/runner.h"
 
 enum { PROMPT = 1024, WARM_UP = 32, STEPS = 128, CONTEXT = PROMPT + WARM_UP + STEPS };
 
@@ -84,7 +84,7 @@ static status place_counted(backend *device, matrix *const *matrices, int count)
   return ok();
 }
 
-// The ballots of absent ranks must hold numbers.
+// The candidates of absent ranks must hold numbers.
 static status allocate_zeroed(backend *device, size_t size_bytes, void **out) {
   TRY(plain.allocate(device, size_bytes, out));
   device->fill(device, *out, 0, size_bytes);
@@ -177,7 +177,7 @@ static status measure_bus(double *speed) {
   for (int i = 0; i < COPIES; i++) {
     double start = clock_seconds();
     device->upload(device, to, from, SIZE_BYTES);
-    device->mark(device, 0);
+    device->record_event(device, 0);
     TRY(device->wait(device, 0));
     *speed = fmax(*speed, SIZE_BYTES / (clock_seconds() - start));
   }

@@ -32,7 +32,7 @@ def floor_stages(model: Model, context: int) -> tuple[float, list[float]]:
     size = dict.fromkeys(ROLES, 0.0)
     for tensor in model.tensors():
         role = next(role for role, pattern in ROLES.items() if re.search(pattern, tensor.name))
-        scanned = role in ("embedding", "head") and tensor.stock.dtype in ("BF16", "F16")
+        scanned = role in ("embedding", "head") and tensor.distribution.dtype in ("BF16", "F16")
         size[role] += tensor.size_bytes / (2 if scanned else 1)
     stages = [size["qkv"], model.kv_bytes(context), size["output"], size["up_and_router"]]
     if size["expert_up"]:

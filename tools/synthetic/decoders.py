@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from tools.synthetic import stocks
+from tools.synthetic import distributions
 from tools.synthetic.folder import AWQ_GROUP, awq, dense, fp8, mxfp4
 from tools.synthetic.tensors import Json, Shape, Tensor
 
@@ -97,7 +97,7 @@ class FolderDecoder(Decoder):
         return {"config.json": sizes | common | self.settings()}
 
     def norm(self, module: str, length: int) -> Tensor:
-        return Tensor(f"{module}.weight", (length,), stocks.near(self.dtype, 1))
+        return Tensor(f"{module}.weight", (length,), distributions.near(self.dtype, 1))
 
     def tensors(self) -> Iterator[Tensor]:
         vocabulary, hidden = self.vocab_size, self.hidden_size
@@ -172,7 +172,7 @@ class GptOssMxfp4(FolderDecoder):
 
     def blocks(self, at: str) -> Iterator[Tensor]:
         def bias(name: str, shape: Shape) -> Tensor:
-            return Tensor(f"{at}.{name}", shape, stocks.normal("BF16", BIAS_DEVIATION))
+            return Tensor(f"{at}.{name}", shape, distributions.normal("BF16", BIAS_DEVIATION))
 
         experts = self.num_local_experts
         linears = {f"self_attn.{n}_proj": each for n, each in self.attention_linears().items()}
@@ -180,7 +180,9 @@ class GptOssMxfp4(FolderDecoder):
         for name, linear in linears.items():
             yield dense(f"{at}.{name}", *linear)
             yield bias(f"{name}.bias", linear[:1])
-        yield Tensor(f"{at}.self_attn.sinks", (self.num_attention_heads,), stocks.near("BF16", 1))
+        yield Tensor(
+            f"{at}.self_attn.sinks", (self.num_attention_heads,), distributions.near("BF16", 1)
+        )
         for name, parts in {"gate_up": ["gate", "up"], "down": ["down"]}.items():
             rows, columns, gain = self.feed_forward_linears()[parts[0]]
             shape = (experts, len(parts) * rows, columns)

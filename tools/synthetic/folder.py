@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from tools.synthetic import stocks
+from tools.synthetic import distributions
 from tools.synthetic.tensors import Json, Layout, Shape, Tensor, write_files
 
 SHARDS = 4
@@ -17,38 +17,42 @@ AWQ_GROUP = 128
 
 
 def dense(module: str, rows: int, columns: int, gain: float = 1, dtype: str = "BF16") -> Tensor:
-    return Tensor(f"{module}.weight", (rows, columns), stocks.normal(dtype, gain * columns**-0.5))
+    return Tensor(
+        f"{module}.weight", (rows, columns), distributions.normal(dtype, gain * columns**-0.5)
+    )
 
 
 def nvfp4(module: str, rows: int, columns: int) -> Iterator[Tensor]:
     """As ModelOpt writes it."""
-    scale = columns**-0.5 / (stocks.E2M1_DEVIATION * stocks.E4M3_SCALES_RMS)
-    yield Tensor(f"{module}.weight", (rows, columns // 2), stocks.CODE_BYTES)
-    yield Tensor(f"{module}.weight_scale", (rows, columns // 16), stocks.E4M3_SCALES)
-    yield Tensor(f"{module}.weight_scale_2", (), stocks.factor(scale))
-    yield Tensor(f"{module}.input_scale", (), stocks.factor(0.002))
+    scale = columns**-0.5 / (distributions.E2M1_DEVIATION * distributions.E4M3_SCALES_RMS)
+    yield Tensor(f"{module}.weight", (rows, columns // 2), distributions.CODE_BYTES)
+    yield Tensor(f"{module}.weight_scale", (rows, columns // 16), distributions.E4M3_SCALES)
+    yield Tensor(f"{module}.weight_scale_2", (), distributions.factor(scale))
+    yield Tensor(f"{module}.input_scale", (), distributions.factor(0.002))
 
 
 def mxfp4(module: str, shape: Shape, gain: float) -> Iterator[Tensor]:
     """A bank of gpt-oss's experts."""
     groups = (*shape[:-1], shape[-1] // 32)
-    yield Tensor(f"{module}_blocks", (*groups, 16), stocks.CODE_BYTES)
-    yield Tensor(f"{module}_scales", groups, stocks.e8m0_scales(gain * shape[-1] ** -0.5))
+    yield Tensor(f"{module}_blocks", (*groups, 16), distributions.CODE_BYTES)
+    yield Tensor(f"{module}_scales", groups, distributions.e8m0_scales(gain * shape[-1] ** -0.5))
 
 
 def awq(module: str, rows: int, columns: int, gain: float) -> Iterator[Tensor]:
-    scale = gain * columns**-0.5 / stocks.NIBBLE_DEVIATION
-    yield Tensor(f"{module}.qweight", (columns, rows // 8), stocks.CODE_WORDS)
-    yield Tensor(f"{module}.qzeros", (columns // AWQ_GROUP, rows // 8), stocks.ZERO_POINT_WORDS)
-    yield Tensor(f"{module}.scales", (columns // AWQ_GROUP, rows), stocks.near("F16", scale))
+    scale = gain * columns**-0.5 / distributions.NIBBLE_DEVIATION
+    yield Tensor(f"{module}.qweight", (columns, rows // 8), distributions.CODE_WORDS)
+    yield Tensor(
+        f"{module}.qzeros", (columns // AWQ_GROUP, rows // 8), distributions.ZERO_POINT_WORDS
+    )
+    yield Tensor(f"{module}.scales", (columns // AWQ_GROUP, rows), distributions.near("F16", scale))
 
 
 def fp8(module: str, rows: int, columns: int, gain: float) -> Iterator[Tensor]:
     """With one scale for the weights, and a static one for the inputs."""
-    scale = gain * columns**-0.5 / stocks.E4M3_DEVIATION
-    yield Tensor(f"{module}.weight", (rows, columns), stocks.E4M3)
-    yield Tensor(f"{module}.weight_scale", (), stocks.near("F32", scale))
-    yield Tensor(f"{module}.input_scale", (), stocks.factor(0.02))
+    scale = gain * columns**-0.5 / distributions.E4M3_DEVIATION
+    yield Tensor(f"{module}.weight", (rows, columns), distributions.E4M3)
+    yield Tensor(f"{module}.weight_scale", (), distributions.near("F32", scale))
+    yield Tensor(f"{module}.input_scale", (), distributions.factor(0.02))
 
 
 class FolderModel(Protocol):
@@ -62,10 +66,12 @@ def lay_out_shard(path: Path, tensors: Iterable[Tensor]) -> Layout:
     header: Json = {"__metadata__": {"format": "pt"}}
     placed = {}
     end = 0
-    for tensor in sorted(tensors, key=lambda tensor: (-tensor.stock.item_bytes, tensor.name)):
+    for tensor in sorted(
+        tensors, key=lambda tensor: (-tensor.distribution.item_bytes, tensor.name)
+    ):
         placed[end] = tensor
         header[tensor.name] = {
-            "dtype": tensor.stock.dtype,
+            "dtype": tensor.distribution.dtype,
             "shape": tensor.shape,
             "data_offsets": [end, end := end + tensor.size_bytes],
         }

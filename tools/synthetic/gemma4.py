@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tools.synthetic import stocks
+from tools.synthetic import distributions
 from tools.synthetic.folder import dense, nvfp4
 from tools.synthetic.tensors import Json, Tensor
 
 
 def near(name: str, length: int, center: float, spread: float = 0.4) -> Tensor:
-    return Tensor(name, (length,), stocks.near("BF16", center, spread))
+    return Tensor(name, (length,), distributions.near("BF16", center, spread))
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Gemma4:
             yield from self.feed_forward(f"{at}.layers.{layer}")
             yield from self.norms(f"{at}.layers.{layer}")
         # The head is the embedding, so weights of one sign would have each token predict itself.
-        yield Tensor(f"{at}.norm.weight", (self.hidden_size,), stocks.normal("BF16", 3))
+        yield Tensor(f"{at}.norm.weight", (self.hidden_size,), distributions.normal("BF16", 3))
         yield dense("model.embed_vision.embedding_projection", self.hidden_size, 1152)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from tools.synthetic import stocks
+from tools.synthetic import distributions
 from tools.synthetic.decoders import (
     BIAS_DEVIATION,
     GPT_OSS_YARN,
@@ -13,17 +13,17 @@ from tools.synthetic.decoders import (
     ROUTER_GAIN,
     Decoder,
 )
-from tools.synthetic.tensors import Json, Layout, Shape, Stock, Tensor, write_files
+from tools.synthetic.tensors import Distribution, Json, Layout, Shape, Tensor, write_files
 
 ALIGNMENT = 32
 TYPE_IDS = {"F32": 0, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14, "MXFP4": 39}
 ATTENTION_NAMES = {"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output"}
 
-Type = Callable[[float], Stock]  # from a deviation
+Type = Callable[[float], Distribution]  # from a deviation
 
 
-def f32(deviation: float) -> Stock:
-    return stocks.normal("F32", deviation)
+def f32(deviation: float) -> Distribution:
+    return distributions.normal("F32", deviation)
 
 
 class GgufDecoder(Decoder):
@@ -66,10 +66,10 @@ class GgufDecoder(Decoder):
         table = (self.vocab_size, self.hidden_size)
         for name, deviation in {"token_embd": 1, "output": HEAD_GAIN * table[1] ** -0.5}.items():
             yield Tensor(f"{name}.weight", table, self.type_of(name, None)(deviation))
-        yield Tensor("output_norm.weight", table[1:], stocks.near("F32", 1))
+        yield Tensor("output_norm.weight", table[1:], distributions.near("F32", 1))
         for layer in range(self.num_hidden_layers):
             for name, length in self.vector_lengths().items():
-                yield Tensor(f"blk.{layer}.{name}.weight", (length,), stocks.near("F32", 1))
+                yield Tensor(f"blk.{layer}.{name}.weight", (length,), distributions.near("F32", 1))
             for name, shape, gain in self.layer_matrices():
                 kind = f32 if name == "ffn_gate_inp" else self.type_of(name, layer)
                 yield Tensor(f"blk.{layer}.{name}.weight", shape, kind(gain * shape[-1] ** -0.5))
@@ -82,10 +82,10 @@ class Qwen3MoeQ4KM(GgufDecoder):
 
     def type_of(self, name: str, layer: int | None) -> Type:
         if layer is None or name not in ("attn_v", "ffn_down_exps"):
-            return stocks.q6_k if name == "output" else stocks.q4_k
+            return distributions.q6_k if name == "output" else distributions.q4_k
         first, last = self.num_hidden_layers // 8, 7 * self.num_hidden_layers // 8
         more_bits = not first <= layer < last or (layer - first) % 3 == 2
-        return stocks.q6_k if more_bits else stocks.q4_k
+        return distributions.q6_k if more_bits else distributions.q4_k
 
     def vector_lengths(self) -> dict[str, int]:
         norms = dict.fromkeys(["attn_norm", "ffn_norm"], self.hidden_size)
@@ -97,7 +97,7 @@ class GptOssGguf(GgufDecoder):
     biased: ClassVar = True
 
     def type_of(self, name: str, layer: int | None) -> Type:
-        return stocks.mxfp4 if name.endswith("_exps") else stocks.q8_0
+        return distributions.mxfp4 if name.endswith("_exps") else distributions.q8_0
 
     def vector_lengths(self) -> dict[str, int]:
         norms = dict.fromkeys(["attn_norm", "post_attention_norm"], self.hidden_size)
@@ -129,7 +129,7 @@ def lay_out(path: Path, keys: Json, tensors: list[Tensor]) -> Layout:
     end = 0
     for tensor in tensors:
         sizes = tensor.shape[::-1]
-        fields = (len(sizes), *sizes, TYPE_IDS[tensor.stock.dtype], end)
+        fields = (len(sizes), *sizes, TYPE_IDS[tensor.distribution.dtype], end)
         records.append(pack_text(tensor.name) + struct.pack(f"<I{len(sizes)}QIQ", *fields))
         placed[end] = tensor
         end += tensor.size_bytes + -tensor.size_bytes % ALIGNMENT

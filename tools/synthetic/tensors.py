@@ -29,8 +29,8 @@ PIECE_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)
-class Stock:
-    """A distribution of stored items: numbers, or blocks of them. Equal stocks share a pool."""
+class Distribution:
+    """Of stored items: numbers, or blocks of them. Equal distributions share a pool."""
 
     dtype: str
     draw: Callable[[Generator, int], NDArray[Any]]  # that many items
@@ -49,11 +49,11 @@ class Stock:
 class Tensor:
     name: str
     shape: Shape
-    stock: Stock
+    distribution: Distribution
 
     @property
     def size_bytes(self) -> int:
-        return math.prod(self.shape) // self.stock.item_values * self.stock.item_bytes
+        return math.prod(self.shape) // self.distribution.item_values * self.distribution.item_bytes
 
     def generator(self, seed: int) -> Generator:
         return np.random.default_rng([seed, zlib.crc32(self.name.encode())])
@@ -94,13 +94,15 @@ def noise(rng: Generator, count: int) -> NDArray[np.uint8]:
     return rng.bit_generator.random_raw(-(-count // 8)).view(np.uint8)[:count]
 
 
-def pieces(stock: Stock, places: list[NDArray[np.uint8]], rng: Generator) -> list[Piece]:
-    size = stock.item_bytes
+def pieces(
+    distribution: Distribution, places: list[NDArray[np.uint8]], rng: Generator
+) -> list[Piece]:
+    size = distribution.item_bytes
     items = min(PIECE_BYTES, max(map(len, places))) // size
     step = items * size
     targets = [place[at : at + step] for place in places for at in range(0, len(place), step)]
-    pool = stock.draw_bytes(rng, 2 * items)
-    mask = np.frombuffer(stock.free_bits * (2 * items + len(targets)), np.uint8)
+    pool = distribution.draw_bytes(rng, 2 * items)
+    mask = np.frombuffer(distribution.free_bits * (2 * items + len(targets)), np.uint8)
     flips = noise(rng, len(mask)) & mask
     starts = (size * rng.integers(items, size=len(targets))).tolist()
     return [
@@ -124,19 +126,19 @@ def check_room(files: list[Layout]) -> None:
 
 def write_files(files: list[Layout], seed: int) -> None:
     check_room(files)
-    large: dict[Stock, list[tuple[Tensor, NDArray[np.uint8]]]] = defaultdict(list)
+    large: dict[Distribution, list[tuple[Tensor, NDArray[np.uint8]]]] = defaultdict(list)
     for file in files:
         file.create()
         for tensor, place in file.places():
             if len(place) > DRAWN_BYTES:
-                large[tensor.stock].append((tensor, place))
+                large[tensor.distribution].append((tensor, place))
             else:
-                count = len(place) // tensor.stock.item_bytes
-                place[:] = tensor.stock.draw_bytes(tensor.generator(seed), count)
+                count = len(place) // tensor.distribution.item_bytes
+                place[:] = tensor.distribution.draw_bytes(tensor.generator(seed), count)
 
-    def plan(stock: Stock) -> list[Piece]:
-        tensors, places = zip(*large[stock], strict=True)
-        return pieces(stock, list(places), tensors[0].generator(seed))
+    def plan(distribution: Distribution) -> list[Piece]:
+        tensors, places = zip(*large[distribution], strict=True)
+        return pieces(distribution, list(places), tensors[0].generator(seed))
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         work = [piece for planned in threads.map(plan, large) for piece in planned]

@@ -4,7 +4,7 @@
 
 #include "checkpoint/fingerprint.h"
 #include "collectives/collectives.h"
-#include "model/kv_plan.h"
+#include "model/state/kv_plan.h"
 #include "worker/ranks/link.h"
 
 typedef struct {

@@ -7,11 +7,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "worker/ranks/member.h"
+#include "worker/ranks/rank_process.h"
 
 enum { RETRY_US = 200000 };
 
-// A step is collected when the queue needs its place, or else after this long without an order.
+// A step is collected when the queue needs its place, or else after this long without a command.
 static const double IDLE_SECONDS = 0.1;
 
 // Rank 0 may start later than this rank does.
@@ -33,14 +33,15 @@ static void depend_on_parent(void) {
   signal(SIGTERM, SIG_IGN);
 }
 
-static status obey_orders(watch *lookout, runner *share) {
+static status execute_commands(watch *lookout, runner *share) {
   uint64_t depth = runner_get_capacity(share)->queue_depth;
   for (;;) {
     runner_progress progress = runner_get_progress(share);
-    uint64_t under_way = progress.submitted - progress.collected - runner_awaits_order(share);
+    uint64_t under_way = progress.submitted - progress.collected - runner_awaits_command(share);
     note *next = under_way < depth ? watch_next_note(lookout, IDLE_SECONDS) : NULL;
     if (next) {
-      runner_obey(share, (const runner_order *)next->body, next->body + sizeof(runner_order));
+      runner_execute(share, (const runner_command *)next->body,
+                     next->body + sizeof(runner_command));
       free(next);
       continue;
     }
@@ -50,17 +51,17 @@ static status obey_orders(watch *lookout, runner *share) {
   }
 }
 
-static status work(member *self, const rank_parts *parts, const assignment *given, contact *first,
-                   runner **share) {
-  TRY(member_load(self, parts, given, share));
-  readiness ready = {*runner_get_capacity(*share), member_hash_share(parts, given)};
+static status work(rank_process *self, const rank_parts *parts, const assignment *given,
+                   contact *first, runner **share) {
+  TRY(rank_process_load(self, parts, given, share));
+  readiness ready = {*runner_get_capacity(*share), rank_process_hash_share(parts, given)};
   watch_allow(self->watch, INFINITY, "");
   backend *device = parts->device;
   log_info("rank %d of %d is loaded, with %.3g GB on %s", given->rank, given->ranks,
            1e-9 * device->used_bytes(device), device->name);
   status sent = link_send(&first->link, NOTE_READY, PIECE(ready), NO_PIECE);
   TRY(contact_blame(first, sent));
-  return obey_orders(self->watch, *share);
+  return execute_commands(self->watch, *share);
 }
 
 static status join(const rank_parts *parts, const char *address, const char *token, contact *first,
@@ -82,7 +83,7 @@ status follow(const rank_parts *parts, const char *address, const char *token) {
   if (!address) depend_on_parent();
   contact first = {.link.socket = -1};
   assignment given;
-  member self = {0};
+  rank_process self = {0};
   runner *share = NULL;
   status result = join(parts, address, token, &first, &given);
   if (result.code == STATUS_OK) {
@@ -93,7 +94,7 @@ status follow(const rank_parts *parts, const char *address, const char *token) {
   }
   runner_destroy(share);
   parts->device->destroy(parts->device);
-  if (self.watch) member_deinit(&self);
+  if (self.watch) rank_process_deinit(&self);
   link_deinit(&first.link);
   return result.code == STATUS_CANCELLED ? ok() : result;
 }

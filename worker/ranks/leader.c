@@ -11,11 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/address.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "rpc/address.h"
-#include "rpc/socket.h"
-#include "worker/ranks/member.h"
+#include "base/socket.h"
+#include "worker/ranks/rank_process.h"
 
 enum { TICK_MS = 100, REAP_US = 2000, HELLO_SECONDS = 5 };
 
@@ -23,7 +23,7 @@ enum { TICK_MS = 100, REAP_US = 2000, HELLO_SECONDS = 5 };
 static const double GOODBYE_SECONDS = 3, KILL_SECONDS = 0.5;
 
 struct leader {
-  member base;
+  rank_process base;
   int ranks;
   double timeout_seconds;
   int listener;  // -1 unless ranks have yet to join
@@ -114,12 +114,12 @@ static status admit_all(leader *self, const rank_parts *parts, assignment given)
   return ok();
 }
 
-static void relay(void *context, const runner_order *order, const void *data) {
+static void relay(void *context, const runner_command *command, const void *data) {
   leader *self = context;
   for (contact *each = self->contacts; each < self->contacts + self->contact_count; each++) {
     if (collectives_health(self->base.peers).code != STATUS_OK) return;
-    status sent =
-        link_send(&each->link, NOTE_ORDER, PIECE(*order), (note_piece){data, order->data_bytes});
+    status sent = link_send(&each->link, NOTE_COMMAND, PIECE(*command),
+                            (note_piece){data, command->data_bytes});
     if (sent.code != STATUS_OK) watch_fail(self->base.watch, contact_blame(each, sent));
   }
 }
@@ -134,8 +134,8 @@ static status load_all(leader *self, const rank_parts *parts, const runner_optio
   };
   TRY(collectives_for(parts->device)->make_ticket(&given.group));
   TRY(admit_all(self, parts, given));
-  TRY(member_load(&self->base, parts, &given, out));
-  digest sum = member_hash_share(parts, &given);
+  TRY(rank_process_load(&self->base, parts, &given, out));
+  digest sum = rank_process_hash_share(parts, &given);
   for (int heard = 0; heard < self->contact_count;) {
     TRY(leader_health(self));
     note *report = watch_next_note(self->base.watch, LOAD_SECONDS);
@@ -181,7 +181,7 @@ static void reap(pid_t child, double deadline) {
 void leader_destroy(leader *self) {
   // Children that were never admitted would not hear a goodbye.
   bool orderly = self->base.peers && leader_health(self).code == STATUS_CANCELLED;
-  member_deinit(&self->base);
+  rank_process_deinit(&self->base);
   double deadline = clock_seconds() + (orderly ? GOODBYE_SECONDS : KILL_SECONDS);
   for (contact *each = self->contacts; each < self->contacts + self->contact_count; each++) {
     if (each->child && !orderly) kill(each->child, SIGKILL);

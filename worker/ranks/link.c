@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "rpc/socket.h"
+#include "base/socket.h"
 
 enum { CONNECT_SECONDS = 5 };
 

@@ -14,8 +14,8 @@ typedef enum {
   NOTE_GREETING,  // the three of admission.h
   NOTE_HELLO,
   NOTE_WELCOME,
-  NOTE_READY,    // to rank 0: a `readiness` (member.h)
-  NOTE_ORDER,    // from rank 0: a runner_order and its data
+  NOTE_READY,    // to rank 0: a `readiness` (rank_process.h)
+  NOTE_COMMAND,  // from rank 0: a runner_command and its data
   NOTE_BEAT,     // a runner_progress
   NOTE_FAULT,    // a status: why the sender stops, or refuses
   NOTE_GOODBYE,  // from rank 0: it stops in good order

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "checkpoint/fingerprint.h"
-#include "model/runner.h"
+#include "model/run/runner.h"
 
 enum { RANK_COUNT_LIMIT = 64 };
 

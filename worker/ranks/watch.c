@@ -70,7 +70,7 @@ static status hear(watch *self, watched *from) {
   status result = link_receive(&from->who->link, UINT32_MAX, &heard, &reported);
   if (result.code != STATUS_OK) return reported ? result : contact_blame(from->who, result);
   from->heard_at = self->now;
-  if (heard->kind == NOTE_READY || heard->kind == NOTE_ORDER) {
+  if (heard->kind == NOTE_READY || heard->kind == NOTE_COMMAND) {
     pthread_mutex_lock(&self->lock);
     ARRAY_PUSH(&self->inbox, heard);
     unlock_and_announce(self);

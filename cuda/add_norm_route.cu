@@ -1,0 +1,138 @@
+// An add-norm, the router's product and the choice of experts in one kernel, for a few tokens on
+// Hopper.
+#include "cuda/add_norm.cuh"
+#include "cuda/choose.cuh"
+#include "cuda/linear/plan.cuh"
+
+namespace {
+
+constexpr int kFusedTokenLimit = 16;
+
+struct AddNormRouteArguments {
+  WeightSource router;
+  AddNormArguments add_norm;
+  RouteArguments route;
+};
+
+constexpr int kFusedWarps = 8;
+constexpr int kFusedExperts = kFusedWarps * kTileRows;
+constexpr int kFewUnits = 4, kUnitLimit = 6;  // in a slice
+constexpr uint32_t kFusedSlotBytes =
+    slot_head_bytes(true) + DenseCodec::kUnits * DenseCodec::kUnitBytes;
+
+// A warp's tile of the router's weights for its block's slice, in registers.
+template <int kUnits>
+struct RouterTile {
+  UnitWeights weights[kUnits] = {};
+
+  // They come through TMA, since loads that wait for memory would hold up the product
+  // that shares the multiprocessor.
+  __device__ explicit RouterTile(const WeightSource &router) {
+    int units = slice_columns(router.weights.columns) / kUnitColumns;
+    int first = blockIdx.x * units;
+    units = warp_index() < router.weights.tiles ? min(units, router.weights.units - first) : 0;
+    auto next_run = [run = Run{warp_index() * kTileRows, first, first + units}]() mutable {
+      Run next = run;
+      run = {};
+      return next;
+    };
+    Rings rings = {0, kFusedSlotBytes, kFusedSlotBytes};
+    WeightPipeline<DenseCodec, 1, decltype(next_run)> pipeline(router, rings, dynamic_shared(),
+                                                               next_run);
+    pipeline.trickle(0);
+    pipeline.fill();
+#pragma unroll
+    for (int unit = 0; unit < kUnits; unit++) {
+      if (unit >= units) break;
+      if (unit % DenseCodec::kUnits == 0) pipeline.await();
+      DenseCodec codec = pipeline.open();
+      codec.load(unit % DenseCodec::kUnits);
+      widen_unit(codec, weights[unit]);
+      if ((unit + 1) % DenseCodec::kUnits == 0) pipeline.refill();
+    }
+  }
+
+  // The scores of rows 2g and 2g + 1.
+  __device__ float2 multiply(const uint4 *input) const {
+    float sums[kUnits / 2][4] = {};
+#pragma unroll
+    for (int unit = 0; unit < kUnits; unit++) {
+      UnitInputs columns;
+      load_unit_inputs(columns, [&](int chunk) { return input + 8 * unit + chunk; });
+      multiply_unit(sums[unit / 2], weights[unit], columns);
+    }
+    float2 total = {};
+#pragma unroll
+    for (auto &chain : sums) total.x += chain[0], total.y += chain[2];
+    return total;
+  }
+};
+
+// A cluster takes a token. Each block joins a slice of its row and multiplies that by the router's
+// weights, which it has fetched beforehand. The first block adds up the scores, and chooses.
+// Its registers leave room for the experts' blocks, which would otherwise start late.
+template <int kUnits>
+__global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
+    const __grid_constant__ AddNormRouteArguments in) {
+  if constexpr (kHopper) {
+    __shared__ uint4 input[8 * kUnits];
+    __shared__ ClusterSums sums;
+    __shared__ float2 scores[kAddNormCluster][kFusedWarps * kWarp / 2];
+    __shared__ Barrier scored;
+    const Packed &router = in.router.weights;
+    int width = in.add_norm.op.width;
+    let_next_kernel_start();
+    sums.init(width);
+    if (threadIdx.x == 0) {
+      scored.init(1);
+      scored.arrive_expecting(kAddNormCluster * blockDim.x / 4 * sizeof(float2));
+    }
+    for (int i = threadIdx.x; i < 8 * kUnits; i += blockDim.x) input[i] = {};
+    sync_cluster();
+    float bias = router.bias && threadIdx.x < router.rows ? router.bias[threadIdx.x] : 0;
+    float expert_scale = own_expert_scale(in.route);
+    RouterTile<kUnits> tile(in.router);
+
+    if (warp_index() < slice_warps(width)) {
+      add_norm_slice<0>(in.add_norm, sums)
+          .store(reinterpret_cast<bf16 *>(input) + 4 * threadIdx.x,
+                 slice_columns(width) - 4 * threadIdx.x);
+    }
+    __syncthreads();
+    float2 pair = tile.multiply(input);
+    if (threadIdx.x % 4 == 0) send_to_block(0, &scores[blockIdx.x][threadIdx.x / 4], pair, scored);
+    if (blockIdx.x > 0) return;
+    scored.await(0);
+    float score = 0;
+#pragma unroll
+    for (auto &part : scores) score += reinterpret_cast<float *>(part)[threadIdx.x];
+    choose<kFusedWarps * kWarp>(in.route, blockIdx.y, score + bias, expert_scale);
+  }
+}
+
+}  // namespace
+
+bool fuses_router(const Card &card, const placed_matrix &scores, int tokens) {
+  const Packed &router = scores.segments[0].weights;
+  return card.hopper && tokens <= kFusedTokenLimit && scores.segments.size() == 1 &&
+         router.is_dense() && !router.order && router.rows <= kFusedExperts &&
+         slice_columns(router.columns) <= kUnitLimit * kUnitColumns;
+}
+
+bool run_add_norm_route(Gpu &gpu, const add_norm_op &add_norm, const route_op &routes) {
+  const placed_matrix &scores = *routes.router->scores->placed;
+  if (!fuses_router(gpu, scores, add_norm.rows) || add_norm.branches[1].sums || add_norm.sum_norm)
+    return false;
+  const Packed &router = scores.segments[0].weights;
+  int warps = MAX(slice_warps(add_norm.width), router.tiles);
+  AddNormRouteArguments in = {
+      {describe_dense(gpu, router), router}, AddNormArguments(add_norm), begin_routes(gpu, routes)};
+  LaunchShape shape = {.grid = dim3(kAddNormCluster, add_norm.rows),
+                       .threads = warps * kWarp,
+                       .shared_bytes = int(warps * kFusedSlotBytes),
+                       .cluster = kAddNormCluster};
+  bool few = slice_columns(router.columns) <= kFewUnits * kUnitColumns;
+  gpu.launch(few ? add_norm_route_kernel<kFewUnits> : add_norm_route_kernel<kUnitLimit>, shape, in);
+  list_routes(gpu, in.route);
+  return true;
+}

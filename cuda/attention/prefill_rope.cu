@@ -1,0 +1,64 @@
+// The query blocks' queries, keys and values, a token to a block.
+#include "cuda/attention/cache.cuh"
+#include "cuda/attention/prefill.cuh"
+#include "cuda/attention/rope.cuh"
+
+namespace {
+
+constexpr int kThreads = 128;
+
+// Whole pages of values get multiplied, so the slots past a sequence's end must not hold NaN.
+template <class Item>
+__device__ void clear_later_values(const PrefillArguments &in, int page, int slot) {
+  int chunks = (PAGE_TOKENS - 1 - slot) * in.head_size / kChunkItems<Item>;
+  for (int kv_head = 0; kv_head < in.kv_heads; kv_head++) {
+    auto *to =
+        reinterpret_cast<uint4 *>(in.cached<Item>(in.half_of(page, kv_head, true), slot + 1));
+    for (int i = threadIdx.x; i < chunks; i += kThreads) to[i] = {};
+  }
+}
+
+template <int kSize, class Item>
+__global__ __launch_bounds__(kThreads) void rotate_kernel(
+    const __grid_constant__ PrefillArguments in) {
+  using HeadRope = Rope<kSize>;
+  constexpr int kTeams = kThreads / HeadRope::kTeam;
+  constexpr int kAtOnce = 2 / HeadRope::kQuads;  // heads whose loads a lane has in flight
+  let_next_kernel_start();
+  const batch_token *token = in.tokens + in.first_token + blockIdx.x;
+  int page = in.page_at(*token, token->position);
+  int slot = token->position % PAGE_TOKENS;
+  unsigned swizzle = cache_swizzle_at<kSize, Item>(in, slot);
+  bool is_last = blockIdx.x + 1 == gridDim.x || token[1].slot != token->slot;
+  HeadRope rotation(in, in.first_token + blockIdx.x, token->position);
+  await_inputs();
+
+  for (int first = 0; first < in.heads + 2 * in.kv_heads; first += kAtOnce * kTeams) {
+    typename HeadRope::Head work[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      rotation.choose(work[i], first + i * kTeams + threadIdx.x / HeadRope::kTeam);
+      rotation.load(work[i]);
+    }
+#pragma unroll
+    for (const auto &head : work) {
+      bool is_value = rotation.is_value(head);
+      int kv_head = head.index - in.heads - is_value * in.kv_heads;
+      bf16 *query = in.query(head.index / in.group, blockIdx.x * in.group + head.index % in.group);
+      Item *cached = in.cached<Item>(in.half_of(page, kv_head, is_value), slot);
+      rotation.finish(head, rotation.factor_of(head), [&](unsigned column, const float (&quad)[4]) {
+        rotation.is_query(head) ? store_quad(query, 0, column, quad)
+                                : store_quad(cached, swizzle, column, quad);
+      });
+    }
+  }
+  if (is_last) clear_later_values<Item>(in, page, slot);
+}
+
+}  // namespace
+
+void prefill_rope(Gpu &gpu, const PrefillArguments &in) {
+  with_cache_shape(in, [&]<int kSize, class Item> {
+    gpu.launch(rotate_kernel<kSize, Item>, {in.token_count, kThreads, 0, false}, in);
+  });
+}

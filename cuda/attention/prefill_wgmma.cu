@@ -1,0 +1,201 @@
+// Attention for query blocks with `wgmma`, after FlashAttention-3 (Shah and others, 2024).
+//
+// A block stays on its multiprocessor and works through work tiles. Its first warp group feeds the
+// others (prefill_producer.cuh), which take 64 rows each. The exponentials would leave the tensor
+// cores idle, so a group weighs one tile's scores while its product with the last tile's values
+// runs, and groups take turns to start their products.
+//
+// At a head size of 512 a group has registers for only half of the columns, so two groups each
+// score the same rows.
+#include "cuda/attention/prefill_producer.cuh"
+
+template <int kSize, class Item>
+struct WarpGroups {
+  static constexpr int kGroups = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2;
+  static constexpr int kThreads = (1 + kGroups) * kWarpGroup;
+  static constexpr int kColumns = MIN(kSize, 256);  // of the values, for each group
+  static constexpr int kSideBySide = kSize / kColumns;
+  static constexpr int kRows = 64 * kGroups / kSideBySide;
+  static constexpr int kKeys = MIN(128, 16384 / kSize);
+  static constexpr int kWidth = MIN(kColumns, 128);  // of one product with the values
+
+  using Shared = Producer<kSize, Item, kRows, kKeys>;
+  static constexpr int kProducerRegisters = kGroups == 3 ? 32 : Shared::kWidens ? 72 : 40;
+  static constexpr int kRegisters = kGroups == 3 ? 160 : (504 - kProducerRegisters) / 2;
+
+  const ProducerArguments &in;
+  Shared &shared;
+  int group;
+  RingPlace key_place = {0};
+  RingPlace value_place = {1};
+
+  float scores[kKeys / 8][4];
+  uint32_t weights[kKeys / 16][4];
+  float values[kColumns / 8][4];
+
+  __device__ void await_turn() const {
+    sync_threads(1 + group, 2 * kWarpGroup);
+  }
+  __device__ void pass_turn() const {
+    arrive_threads(group + 1 < kGroups ? 2 + group : 1, 2 * kWarpGroup);
+  }
+
+  __device__ static void release(Barrier &read) {
+    if (lane_index() == 0) read.arrive();
+  }
+  __device__ void release(RingPlace &place) const {
+    release(shared.read[place.slot]);
+    place.advance(Shared::kSlots, 2);
+  }
+
+  __device__ void await_keys() const {
+    shared.landed[key_place.slot].await(key_place.parity);
+  }
+
+  __device__ void start_scores() {
+    constexpr int kStepsAcross = kPanelColumns / 16;
+    uint64_t queries = describe_swizzled(shared.queries[0].row(group / kSideBySide * 64));
+    uint64_t keys = describe_swizzled(shared.ring[key_place.slot]);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < kSize / 16; step++) {
+      int panel = step / kStepsAcross, across = 2 * (step % kStepsAcross);
+      wgmma_shared<kKeys>(scores, queries + panel * sizeof shared.queries[0] / 16 + across,
+                          keys + panel * sizeof shared.ring[0][0] / 16 + across, step > 0);
+    }
+    close_products();
+  }
+
+  __device__ void start_values() {
+    constexpr int kPanelBytes = sizeof shared.ring[0][0];
+    uint64_t cached = describe_swizzled(
+        &shared.ring[value_place.slot][group % kSideBySide * kColumns / kPanelColumns],
+        kPanelBytes);
+    shared.landed[value_place.slot].await(value_place.parity);
+    pin(values);
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < kKeys / 16 * kColumns / kWidth; i++) {
+      int step = i / (kColumns / kWidth), column = i % (kColumns / kWidth) * kWidth;
+      int offset_bytes = column / kPanelColumns * kPanelBytes + step * 16 * 128;
+      wgmma<kWidth, 1>(reinterpret_cast<float (&)[kWidth / 8][4]>(values[column / 8]),
+                       weights[step], cached + offset_bytes / 16);
+    }
+    close_products();
+  }
+
+  template <int kStillOpen>
+  __device__ void finish_scores(LaneRows &rows, const WorkTile &work, int first_key) {
+    await_products<kStillOpen>();
+    pin(scores);
+    release(key_place);
+    bool is_last = first_key + kKeys > work.last_position;
+    if (is_last) release(shared.queries_read);
+    rows.weigh(in, work, first_key, scores);
+    // No weight is negative. Asking keeps the assembler from weighing after the values' product.
+    if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
+  }
+
+  __device__ void finish_values() {
+    await_products<0>();
+    pin(values);
+    release(value_place);
+  }
+
+  __device__ void attend(const WorkTile &work) {
+    int warp = threadIdx.x / kWarp % 4;
+    int first_key = Shared::start_of(work);
+    await_keys();
+    start_scores();
+    LaneRows rows(in, work, group / kSideBySide * 64 + warp * 16, true);
+    finish_scores<0>(rows, work, first_key);
+    pack_weights(weights, scores);
+    memset(values, 0, sizeof values);
+    while ((first_key += kKeys) <= work.last_position) {
+      await_turn();
+      start_scores();
+      start_values();
+      pass_turn();
+      finish_scores<1>(rows, work, first_key);
+      finish_values();
+      pack_weights(weights, scores);
+      rows.rescale(values);
+    }
+    start_values();
+    finish_values();
+    rows.store(in, group % kSideBySide * kColumns, values);
+  }
+
+  __device__ void run() {
+    if (group == kGroups - 1) pass_turn();
+    for (uint32_t parity = 0;; parity ^= 1) {
+      shared.queries_landed.await(parity);
+      WorkTile work = shared.latest;
+      if (work.rows == 0) return;
+      attend(work);
+    }
+  }
+};
+
+namespace {
+
+template <class Shape>
+__global__ __launch_bounds__(Shape::kThreads, 1) void warpgroups_kernel(
+    const __grid_constant__ ProducerArguments in) {
+  if constexpr (kHopper) {
+    extern __shared__ __align__(1024) uint4 shared_memory[];
+    auto &shared = *reinterpret_cast<typename Shape::Shared *>(shared_memory);
+    let_next_kernel_start();
+    if (threadIdx.x == 0) shared.init(4 * Shape::kGroups);
+    __syncthreads();
+    await_inputs();
+    int group = __shfl_sync(kAllLanes, threadIdx.x / kWarpGroup, 0);  // known to be uniform
+    if (group == 0) {
+      shrink_registers<Shape::kProducerRegisters>();
+      shared.run(in);
+    } else {
+      grow_registers<Shape::kRegisters>();
+      Shape{in, shared, group - 1}.run();
+    }
+  }
+}
+
+// Describes BF16 [blocks][rows][columns] to TMA, for panels of `box_rows`. It swizzles
+// them unless they already are.
+CUtensorMap map_of(Gpu &gpu, void *numbers, size_t blocks, size_t rows, size_t columns,
+                   uint32_t box_rows, bool swizzled) {
+  return gpu.describe(numbers, {{columns, rows, blocks},
+                                {columns * sizeof(bf16), rows * columns * sizeof(bf16)},
+                                {kPanelColumns, box_rows, 1},
+                                swizzled});
+}
+
+template <class Shape>
+bool launch_warpgroups(Gpu &gpu, const PrefillArguments &query_blocks) {
+  // With fewer work tiles, splitting the contexts gains more than `wgmma` does.
+  if (3 * query_blocks.full_work_tiles(Shape::kRows) < gpu.multiprocessors) return false;
+  ProducerArguments in = {query_blocks};
+  in.work_tile_count = in.cut(Shape::kRows);
+  in.query_map = map_of(gpu, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
+                        Shape::kRows, false);
+  if (!in.fp8_cache) {
+    in.cache_map = map_of(gpu, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS,
+                          in.head_size == Shape::kSideBySide * Shape::kColumns);
+  }
+  gpu.launch(warpgroups_kernel<Shape>,
+             {MIN(in.work_tile_count, gpu.multiprocessors), Shape::kThreads,
+              sizeof(typename Shape::Shared), false},
+             in);
+  return true;
+}
+
+}  // namespace
+
+bool prefill_with_wgmma(Gpu &gpu, const PrefillArguments &query_blocks) {
+  bool launched = false;
+  if (!gpu.hopper) return false;
+  with_cache_shape(query_blocks, [&]<int kSize, class Item> {
+    launched = launch_warpgroups<WarpGroups<kSize, Item>>(gpu, query_blocks);
+  });
+  return launched;
+}

@@ -1,0 +1,63 @@
+// How decode tokens' contexts are split among blocks.
+//
+// A graph's grid can't depend on the contexts' lengths, so each block works out its own place.
+// Every token gets one split, or as many of `shares` as its part of all the keys comes to.
+#pragma once
+
+#include "cuda/attention/split_kv_merge.cuh"
+
+struct DecodeArguments : AttentionArguments {
+  int count;
+  int teams;        // for each token: the KV heads, times the blocks of query heads that one has
+  int shares;       // The grid has count + shares - 1 blocks for each team.
+  int most_splits;  // They wait for each other, so they must fit on the card together.
+  int slots;        // in the ring
+  PartialResult *split_kv_partials;
+
+  __device__ int keys_seen(int token) const {
+    return token < count ? min(tokens[token].position + 1, window) : 0;
+  }
+};
+
+struct Split {
+  int token;  // `count` or more in a block that is not needed
+  int team;
+  int index;
+  int count;
+  int first_partial;  // of the team. There are fewer than 2 * shares * teams.
+};
+
+// No context has more splits than it has runs of kKeys.
+template <int kKeys>
+__device__ Split find_split(const DecodeArguments &in) {
+  int place = blockIdx.x / in.teams;
+  if (in.shares == 1) return {place, int(blockIdx.x % in.teams), 0, 1};
+  int lane = lane_index();
+  float all_keys = 0;
+  for (int token = lane; token < in.count; token += kWarp) all_keys += in.keys_seen(token);
+  float shares_for_key = in.shares / lane_sum(all_keys);
+
+  for (int first = 0, passed = 0; first < in.count; first += kWarp) {
+    int keys = in.keys_seen(first + lane);
+    int most = min(in.most_splits, DIVIDE_UP(keys, kKeys));
+    int splits = min(most, max(1, __float2int_rn(keys * shares_for_key)));
+    int sum = __reduce_add_sync(kAllLanes, splits);
+    if (passed + sum <= place) {
+      passed += sum;
+      continue;
+    }
+    int end = splits;
+    for (int step = 1; step < kWarp; step *= 2) {
+      int earlier = __shfl_up_sync(kAllLanes, end, step);
+      if (lane >= step) end += earlier;
+    }
+    int owner = __popc(__ballot_sync(kAllLanes, passed + end <= place));
+    int start = passed + __shfl_sync(kAllLanes, end - splits, owner);
+    int count = __shfl_sync(kAllLanes, splits, owner);
+    int block = blockIdx.x - start * in.teams;
+    int token = first + owner;
+    return {token, block / count, block % count, count,
+            2 * (start - token) * in.teams + block / count * count};
+  }
+  return {in.count};
+}

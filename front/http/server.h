@@ -1,0 +1,33 @@
+// The OpenAI API over HTTP, as calls to the same service that gRPC's go to.
+//
+// Sockets are handled on the service's loop; JSON that may be long is read and written on threads
+// of the server's own. Call these from a thread other than the loop.
+#pragma once
+
+#include "rpc/auth/guard.h"
+#include "rpc/call.h"
+
+typedef struct http_server http_server;
+
+typedef struct {
+  const char *address;   // HOST:PORT; port 0 picks a free one
+  double stall_seconds;  // a connection ends when its peer is silent, or takes nothing, this long
+  guard *guard;
+} http_options;
+
+// Serves at once, and reports itself unhealthy. A port in use is an error.
+MUST_USE status http_server_create(const http_options *options, service *inference,
+                                   http_server **out);
+
+int http_server_port(const http_server *self);
+
+// The rest accept NULL.
+
+// What /health says.
+void http_server_set_healthy(http_server *self, bool healthy);
+
+// Refuses new requests, and gives the running ones `drain_seconds` from now.
+void http_server_drain(http_server *self, double drain_seconds);
+
+// Waits for that, and ends the rest.
+void http_server_destroy(http_server *self);

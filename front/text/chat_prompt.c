@@ -1,0 +1,177 @@
+#include "front/text/chat_prompt.h"
+
+#include "base/json_input.h"
+#include "text/chat/reply_rules.h"
+
+enum { TOOL_NAME_LIMIT_BYTES = 128, TOOL_LIMIT = 1024, JSON_ITEM_LIMIT = 1 << 19 };
+
+typedef struct {
+  const Sheaf__V1__Chat *asked;
+  size_t json_items;  // about how many, in all its texts
+  conversation chat;
+  reply_rules rules;
+  ARRAY(byte_string) tool_names;
+  token_array tokens;
+  char *grammar;
+} chat_prompt;
+
+static status set_text(json_t *object, const char *key, byte_string text) {
+  json_t *value = json_stringn(text.len ? (const char *)text.data : "", text.len);
+  if (json_object_set_new(object, key, value) == 0) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "%s is not UTF-8", key);
+}
+
+static status set_text_if_any(json_t *object, const char *key, byte_string text) {
+  return text.len ? set_text(object, key, text) : ok();
+}
+
+// The list owns the result.
+static json_t *append(json_t *list, json_t *item) {
+  json_array_append_new(list, item);
+  return item;
+}
+
+static status parse_object(chat_prompt *self, byte_string text, json_t **out) {
+  for (size_t i = 0; i < text.len; i++) {
+    self->json_items += text.data[i] == ',' || text.data[i] == '{' || text.data[i] == '[';
+  }
+  if (self->json_items > JSON_ITEM_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT, "the chat's JSON has over %d items", JSON_ITEM_LIMIT);
+  }
+  TRY(json_parse_input(text.len ? (char *)text.data : "{}", text.len ? text.len : 2, out));
+  return json_is_object(*out) ? ok() : failure(STATUS_INVALID_ARGUMENT, "it is not a JSON object");
+}
+
+static status add_call(chat_prompt *self, const Sheaf__V1__ToolCall *given, json_t *calls) {
+  json_t *function = json_object(), *arguments = NULL;
+  json_t *added = append(calls, json_object());
+  status result = set_text_if_any(added, "id", given->id);
+  json_object_update_new(added, json_pack("{ss so}", "type", "function", "function", function));
+  TRY(result);
+  TRY(set_text(function, "name", given->name));
+  result = parse_object(self, given->arguments, &arguments);
+  json_object_set_new(function, "arguments", arguments);
+  return with_context(result, "a tool call's arguments");
+}
+
+static status add_message(chat_prompt *self, const Sheaf__V1__ChatMessage *given) {
+  json_t *added = append(self->chat.messages, json_object());
+  TRY(set_text(added, "role", given->role));
+  TRY(set_text(added, "content", given->content));
+  TRY(set_text_if_any(added, "name", given->name));
+  TRY(set_text_if_any(added, "tool_call_id", given->tool_call_id));
+  TRY(set_text_if_any(added, "reasoning_content", given->reasoning));
+  // gpt-oss has its own name for it, and refuses it beside content.
+  if (!given->content.len) TRY(set_text_if_any(added, "thinking", given->reasoning));
+  if (given->n_tool_calls) json_object_set_new(added, "tool_calls", json_array());
+  for (size_t i = 0; i < given->n_tool_calls; i++) {
+    TRY(add_call(self, given->tool_calls[i], json_object_get(added, "tool_calls")));
+  }
+  return ok();
+}
+
+// A name goes into grammars and replies as it is.
+static bool is_tool_name(const json_t *name) {
+  static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  size_t size = json_string_length(name);
+  return size > 0 && size <= TOOL_NAME_LIMIT_BYTES &&
+         strspn(json_string_value(name), letters) == size;
+}
+
+static status add_tool(chat_prompt *self, byte_string text) {
+  json_t *tool = NULL;
+  status result = parse_object(self, text, &tool);
+  append(self->chat.tools, tool);
+  TRY(result);
+  const json_t *function = json_object_get(tool, "function"),
+               *name = json_object_get(function, "name");
+  if (!is_tool_name(name)) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "function.name must be 1 to %d letters, digits, dots, dashes or underscores",
+                   TOOL_NAME_LIMIT_BYTES);
+  }
+  const json_t *parameters = json_object_get(function, "parameters");
+  if (parameters && !json_is_null(parameters) && !json_is_object(parameters)) {
+    return failure(STATUS_INVALID_ARGUMENT, "function.parameters must be an object");
+  }
+  byte_string only = self->asked->required_tool;
+  if (only.len && !byte_string_equals(only, json_string_value(name))) return ok();
+  json_array_append(self->rules.tools, tool);
+  ARRAY_PUSH(&self->tool_names, byte_string_of(json_string_value(name)));
+  return ok();
+}
+
+static status read_tools(chat_prompt *self) {
+  const Sheaf__V1__Chat *asked = self->asked;
+  if (asked->n_tools > TOOL_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT, "there are more than %d tools", TOOL_LIMIT);
+  }
+  for (size_t i = 0; i < asked->n_tools; i++) {
+    TRY(with_context(add_tool(self, asked->tools[i]), "tool %zu", i));
+  }
+  self->rules.must_call = asked->require_tool_call || asked->required_tool.len;
+  self->rules.one_call = asked->one_tool_call || asked->required_tool.len;
+  if (self->rules.must_call && !self->tool_names.count) {
+    return failure(STATUS_INVALID_ARGUMENT, "a tool call is required, but no such tool is given");
+  }
+  return ok();
+}
+
+// Templates take an effort, or else only a switch.
+static status read_arguments(chat_prompt *self) {
+  const Sheaf__V1__Chat *asked = self->asked;
+  TRY(with_context(parse_object(self, asked->template_arguments, &self->chat.arguments),
+                   "the template's arguments"));
+  if (!asked->reasoning_effort.len) return ok();
+  bool thinks = !byte_string_equals(asked->reasoning_effort, "none");
+  json_object_update_missing_new(self->chat.arguments,
+                                 json_pack("{sb}", "enable_thinking", thinks));
+  return set_text(self->chat.arguments, "reasoning_effort", asked->reasoning_effort);
+}
+
+static status build(chat_prompt *self, const chat_style *style) {
+  const Sheaf__V1__Chat *asked = self->asked;
+  for (size_t i = 0; i < asked->n_messages; i++) {
+    TRY(with_context(add_message(self, asked->messages[i]), "message %zu", i));
+  }
+  TRY(read_tools(self));
+  TRY(read_arguments(self));
+  if (asked->json_schema.len) {
+    TRY(with_context(parse_object(self, asked->json_schema, &self->rules.schema), "the schema"));
+  }
+  TRY(chat_encode(style, &self->chat, &self->tokens));
+  return reply_grammar(style, &self->rules, &self->tokens, &self->grammar);
+}
+
+static void send_reply(const chat_prompt *self, call *incoming) {
+  Sheaf__V1__ReplyFormat format = SHEAF__V1__REPLY_FORMAT__INIT;
+  format.tools = self->tool_names.items;
+  format.n_tools = self->tool_names.count;
+  format.one_tool_call = self->rules.one_call;
+  if (self->grammar) format.grammar = byte_string_of(self->grammar);
+  tokenize_reply reply = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
+  reply.ids = self->tokens.items;
+  reply.n_ids = self->tokens.count;
+  reply.reply_format = &format;
+  call_reply(incoming, &reply.base);
+}
+
+status tokenize_chat(const language *lang, call *incoming) {
+  const Sheaf__V1__Chat *asked = ((const tokenize_request *)call_request(incoming))->chat;
+  chat_prompt self = {
+      .asked = asked,
+      .chat = {json_array(), json_array(), .generation_prompt = !asked->omit_generation_prompt},
+      .rules.tools = json_array(),
+  };
+  status result = build(&self, lang->chat);
+  if (result.code == STATUS_OK) send_reply(&self, incoming);
+  json_decref(self.chat.messages);
+  json_decref(self.chat.tools);
+  json_decref(self.chat.arguments);
+  json_decref(self.rules.schema);
+  json_decref(self.rules.tools);
+  free(self.tool_names.items);
+  free(self.tokens.items);
+  free(self.grammar);
+  return result;
+}

@@ -1,0 +1,82 @@
+// A model on a backend: its weights, its KV pages, and a short queue of steps.
+//
+// The runner owns the pages' memory; who uses which page is the scheduler's business. One thread
+// at a time calls a runner.
+#pragma once
+
+#include "collectives/collectives.h"
+#include "model/backend.h"
+#include "model/state/kv_plan.h"
+#include "model/step/step.h"
+
+typedef struct runner runner;
+
+// Places the model's weights on the backend. Both must outlive the runner.
+MUST_USE status runner_create(backend *device, model_description *model,
+                              const runner_options *options, runner **out);
+void runner_destroy(runner *self);
+
+const runner_capacity *runner_get_capacity(const runner *self);
+
+// Tells a slot the tokens so far, of which those from `generated_from` on were generated. Needed
+// before a sequence with penalties first samples in a slot; its samples are then counted for it.
+void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
+                        int generated_from);
+
+// What is added to some tokens' logits, for the slot's samples in the steps submitted after it.
+void runner_set_biases(runner *self, int slot, const token_bias *biases, int count);
+
+// Which tokens the slot's samples may be: bit t % 32 of word t / 32, for the vocabulary. A step
+// with a masked sample draws only once it is collected or the next is submitted, and takes the
+// masks set by then. So they may follow from the step before it, while its own layers run.
+void runner_set_mask(runner *self, int slot, const uint32_t *mask);
+
+// Queues a step, which is not read after the call. Steps run in order, so one may read what the
+// one before it writes.
+void runner_submit(runner *self, const step *plan);
+
+// Waits for the oldest step. Its outputs, in the order of its sequences, stay valid until the next
+// submit. After a failure the backend is lost.
+MUST_USE status runner_collect(runner *self, const step_output **outputs);
+
+// Queues a fill of one page with NaN, which tests use to show that a free page is never read.
+void runner_spoil_page(runner *self, int pool, int page);
+
+// ---- One model on several ranks
+//
+// Each rank has a runner for its share. Rank 0's is used as any other, and passes on what it is
+// told as commands, which the others execute. Every rank gets the same outputs.
+
+// `peers`, or NULL for a single rank, must outlive the runner. Its failure is the backend's.
+MUST_USE status runner_create_rank(backend *device, model_description *model,
+                                   const runner_options *options, collectives *peers, runner **out);
+
+// Lowers the capacity to what another rank has too.
+void runner_narrow(runner *self, const runner_capacity *other);
+
+typedef struct {
+  enum { COMMAND_HISTORY, COMMAND_BIASES, COMMAND_MASK, COMMAND_STEP, COMMAND_OUTPUTS } kind;
+  int slot;
+  int generated_from;
+  batch work;
+  size_t data_bytes;
+} runner_command;
+
+// Hears each command before the runner acts on it.
+typedef void runner_relay(void *context, const runner_command *command, const void *data);
+void runner_set_relay(runner *self, runner_relay *relay, void *context);
+
+// A step is submitted, and needs collecting.
+void runner_execute(runner *self, const runner_command *command, const void *data);
+
+// Whether the newest step needs a further command before it can be collected.
+bool runner_awaits_command(const runner *self);
+
+// Any thread may ask. Until every step is collected, a rank that is working changes one of these
+// at least once in each layer, or in each step that takes only moments.
+typedef struct {
+  uint64_t submitted;
+  uint64_t collected;
+  uint8_t pulse;
+} runner_progress;
+runner_progress runner_get_progress(const runner *self);

@@ -1,0 +1,148 @@
+#include "model/step/batch.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "model/head/refine.h"
+
+// The offset of each array, in bytes.
+typedef struct {
+  size_t outputs;
+  size_t output_rows;
+  size_t tokens;
+  size_t query_blocks;
+  size_t pages;
+} layout;
+
+static layout lay_out(const batch *counts) {
+  layout at = {0};
+  at.output_rows = at.outputs + counts->output_count * sizeof(batch_output);
+  at.tokens = at.output_rows + counts->output_count * sizeof(int32_t);
+  at.query_blocks = at.tokens + counts->token_count * sizeof(batch_token);
+  at.pages = at.query_blocks + counts->query_block_count * sizeof(query_block);
+  return at;
+}
+
+size_t batch_bytes_limit(const runner_capacity *capacity) {
+  int most = capacity->step_tokens;
+  size_t pages = DIVIDE_UP(capacity->context, PAGE_TOKENS);
+  return lay_out(&(batch){.token_count = most, .query_block_count = most, .output_count = most})
+             .pages +
+         pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
+}
+
+void batch_locate(batch *work, const uint8_t *device) {
+  layout at = lay_out(work);
+  work->outputs = (const batch_output *)(device + at.outputs);
+  work->output_rows = (const int32_t *)(device + at.output_rows);
+  work->tokens = (const batch_token *)(device + at.tokens);
+  work->query_blocks = (const query_block *)(device + at.query_blocks);
+  work->pages = (const int32_t *)(device + at.pages);
+}
+
+static int filters_of(const step_sequence *from) {
+  const sampling *rules = &from->sampling;
+  if (!from->output_count || from->targets || rules->temperature == 0) return 0;
+  return (rules->top_k > 0) * FILTER_TOP_K | (rules->top_p < 1) * FILTER_TOP_P;
+}
+
+static bool needs_all_logits(const step_sequence *from, int vocabulary) {
+  return from->output_count && (from->targets || from->top_count || !from->ignores_logprob ||
+                                !can_certify(&from->sampling, vocabulary));
+}
+
+static batch count(const step *plan, int vocabulary) {
+  batch counts = {0};
+  for (int i = 0; i < plan->sequence_count; i++) {
+    int tokens = plan->sequences[i].token_count;
+    counts.token_count += tokens;
+    counts.decode_count += tokens == 1;
+    counts.query_block_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, QUERY_BLOCK_TOKENS);
+    counts.longest_query_block = MAX(counts.longest_query_block, MIN(tokens, QUERY_BLOCK_TOKENS));
+    counts.output_count += plan->sequences[i].output_count;
+    counts.filters |= filters_of(&plan->sequences[i]);
+    counts.needs_all_logits |= needs_all_logits(&plan->sequences[i], vocabulary);
+    counts.masked |= plan->sequences[i].masked && plan->sequences[i].output_count;
+  }
+  return counts;
+}
+
+// Where the next item of each array goes.
+typedef struct {
+  batch_token *tokens;
+  int next_decode;
+  int next_prefill;
+  query_block *query_rows;
+  batch_output *output;
+  int32_t *output_row;
+  int32_t *pages;
+  int page_count;
+  int result_count;
+} packer;
+
+// Copies the part of each page table that the sequence's tokens see.
+static void pack_pages(packer *to, const step_sequence *from, const runner_capacity *capacity,
+                       int32_t table[POOL_LIMIT]) {
+  int end = DIVIDE_UP(from->position + from->token_count, PAGE_TOKENS);
+  for (int pool = 0; pool < capacity->pool_count; pool++) {
+    int first = first_page_seen(from->position, capacity->pools[pool].window);
+    memcpy(to->pages + to->page_count, from->pages[pool] + first, (end - first) * sizeof(int32_t));
+    table[pool] = to->page_count - first;
+    to->page_count += end - first;
+  }
+}
+
+static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
+  int adjustments = sampling_has_penalties(&from->sampling) * ADJUST_PENALTIES |
+                    from->biased * ADJUST_BIASES | from->masked * ADJUST_MASK;
+  for (int i = 0; i < from->output_count; i++) {
+    *to->output_row++ = first_row + from->first_output + i;
+    *to->output++ = (batch_output){
+        .sampling = from->sampling,
+        .slot = from->slot,
+        .position = from->position + from->first_output + i + 1,
+        .target = from->targets ? from->targets[i] : SAMPLE,
+        .adjustments = from->targets ? 0 : adjustments,
+        .result = to->result_count,
+        .top_count = from->top_count,
+    };
+    to->result_count += 1 + from->top_count;
+  }
+}
+
+static void pack_sequence(packer *to, const step_sequence *from, const runner_capacity *capacity) {
+  assert(from->slot < capacity->slots && from->position + from->token_count <= capacity->context);
+  int *next_row = from->token_count == 1 ? &to->next_decode : &to->next_prefill;
+  batch_token token = {.slot = from->slot};
+  pack_pages(to, from, capacity, token.table);
+  pack_outputs(to, from, *next_row);
+  for (int i = 0; i < from->token_count; i++, ++*next_row) {
+    token.id = from->tokens ? from->tokens[i] : LAST_SAMPLED;
+    token.position = from->position + i;
+    to->tokens[*next_row] = token;
+    if (from->token_count > 1 && i % QUERY_BLOCK_TOKENS == 0) {
+      *to->query_rows++ = (query_block){*next_row, MIN(QUERY_BLOCK_TOKENS, from->token_count - i)};
+    }
+  }
+}
+
+size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
+                  const uint8_t *device, batch *out) {
+  *out = count(plan, capacity->vocabulary);
+  assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
+  batch_locate(out, device);
+
+  layout at = lay_out(out);
+  packer to = {
+      .tokens = (batch_token *)(host + at.tokens),
+      .next_prefill = out->decode_count,
+      .query_rows = (query_block *)(host + at.query_blocks),
+      .output = (batch_output *)(host + at.outputs),
+      .output_row = (int32_t *)(host + at.output_rows),
+      .pages = (int32_t *)(host + at.pages),
+  };
+  for (int i = 0; i < plan->sequence_count; i++) pack_sequence(&to, &plan->sequences[i], capacity);
+  out->result_count = to.result_count;
+  return at.pages + to.page_count * sizeof(int32_t);
+}

@@ -1,0 +1,24 @@
+// One gRPC call on the server: it reads the request, calls a service, and writes what comes back.
+//
+// It lives on the loop and frees itself. While a write is in flight its call is paused, which is
+// all the back-pressure that there is.
+#pragma once
+
+#include "rpc/call.h"
+#include "rpc/grpc/wire.h"
+
+typedef struct {
+  loop *loop;
+  loop *helper;    // parses a large request and packs its reply, which takes milliseconds
+  grpc_call *rpc;  // taken over
+  const method *method;
+  service *callee;
+  call_origin origin;
+  double deadline;
+  double stall_seconds;
+  status refusal;      // unless OK, the whole answer, and `method` and `callee` are not used
+  loop_task *on_gone;  // runs when nothing of the call is left
+  void *context;
+} server_call_options;
+
+void server_call_start(const server_call_options *options);

@@ -1,0 +1,24 @@
+// A guard, as gRPC's server needs it: credentials for the port, and an origin for each call.
+#pragma once
+
+#include <grpc/credentials.h>
+
+#include "rpc/auth/guard.h"
+
+typedef struct {
+  guard *rules;
+  guard *open;  // stands in where the server was given none
+  bool is_worker;
+  tls_identity offered;  // gRPC renews it before a handshake, one thread at a time
+} server_guard;
+
+void server_guard_init(server_guard *self, guard *given, bool is_worker);
+void server_guard_deinit(server_guard *self);
+
+// The caller releases them. They refer to `self`.
+grpc_server_credentials *server_guard_credentials(server_guard *self);
+
+MUST_USE status server_guard_identify(const server_guard *self, grpc_call *rpc,
+                                      const grpc_metadata_array *headers, call_origin *out);
+
+MUST_USE status server_guard_check_coordinator(const server_guard *self, const call_origin *origin);

@@ -1,0 +1,143 @@
+// The residual stream's joins, and the choice of experts.
+#include <math.h>
+
+#include "tests/cuda/twins.h"
+#include "tests/support/check.h"
+
+static const tolerance FP32 = {1e-5F, 1e-5F};
+
+static void run_add_norm(rig *self, add_norm_op op) {
+  size_t count = (size_t)op.rows * op.width;
+  for (int i = 0; i < ADD_NORM_OUTPUTS; i++) op.outputs[i].values = rig_output(self, count);
+  self->device->add_norm(self->device, &op);
+  rig_show(self, op.hidden, SUMS, count, FP32);
+  for (int i = 0; i < ADD_NORM_OUTPUTS; i++) {
+    rig_show(self, op.outputs[i].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
+  }
+}
+
+static void add_norm(rig *self, const void *details) {
+  enum { ADDENDS = 10 };
+  int width = ((const int *)details)[0], rows = ((const int *)details)[1];
+  const vector *norms[6];
+  for (int i = 0; i < 6; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
+  rig_start(self, rows);
+  add_norm_branch dense = {rig_random_sums(self, rows * width, 2), 1, NULL, norms[0]};
+  add_norm_branch experts = {rig_random_sums(self, rows * ADDENDS * width, 3), ADDENDS,
+                             rig_random_sums(self, rows * ADDENDS, 1), norms[1]};
+  add_norm_op op = {
+      .rows = rows,
+      .width = width,
+      .epsilon = 0.01F,
+      .hidden = rig_random_sums(self, rows * width, 1),
+      .branches = {dense, experts},
+      .sum_norm = norms[2],
+      .branch_scale = 0.7F,
+      .scalar = 1.2F,
+      .outputs = {{.norm = norms[3]}, {.norm = norms[4]}, {.norm = norms[5]}},
+  };
+  run_add_norm(self, op);
+  op.branches[0].sums = NULL;
+  op.branches[0].norm = op.branches[1].norm = op.sum_norm = op.outputs[0].norm = NULL;
+  run_add_norm(self, op);
+  op.branches[1] = (add_norm_branch){0};
+  op.rows = 3;
+  op.pick = rig_bytes(self, (int32_t[]){2, 0, 2}, op.rows * sizeof(int32_t));
+  run_add_norm(self, op);
+}
+
+TEST(add_norms_agree_at_each_width) {
+  const int widths[] = {8, 576, 2816, 3080, 4096, 5376, 16384};
+  for (size_t i = 0; i < COUNT_OF(widths); i++) {
+    assert_twins_agree(add_norm, (int[]){widths[i], 3}, "join of a few rows");
+    if (i % 2 == 0) assert_twins_agree(add_norm, (int[]){widths[i], 129}, "join of many rows");
+  }
+}
+
+typedef struct {
+  int experts;
+  int top_k;
+  bool renormalize;
+} router_shape;
+
+static void route(rig *self, const void *details) {
+  enum { ROWS = 5 };
+  const router_shape *shape = details;
+  int experts = shape->experts;
+  matrix_recipe recipe = {.columns = 8, .parts = {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
+  self->layer.router = (router_block){NULL,
+                                      random_matrix(self->made, &recipe),
+                                      shape->top_k,
+                                      shape->renormalize,
+                                      random_vector(self->made, experts, 1, 0.5F),
+                                      {0}};
+  rig_start(self, ROWS);
+  float *scores = random_floats(self->made, ROWS * experts, 0, 4);
+  for (int i = 0; i < experts; i++) scores[i] = truncf(scores[i] / 3);  // ties, and both zeros
+  scores[ROWS * experts - 2] = NAN;
+  size_t count = ROWS * shape->top_k;
+  route_op op = {ROWS, &self->layer.router, rig_bytes(self, scores, ROWS * experts * sizeof(float)),
+                 rig_output(self, count), rig_output(self, count)};
+  self->device->route(self->device, &op);
+  rig_show(self, op.weights, SUMS, count, FP32);
+  rig_show(self, op.experts, INTEGERS, count - shape->top_k, (tolerance){0});
+}
+
+TEST(routes_agree_with_ties_and_a_nan) {
+  const router_shape shapes[] = {{128, 8, true}, {8, 2, false}, {60, 60, true}, {1024, 10, false}};
+  for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(route, &shapes[i], "route");
+}
+
+// Rounding may swap two experts of nearly one score, but hardly moves the weights in their order.
+static void add_norm_route(rig *self, const void *details) {
+  enum { ROWS = 3, TOP_K = 4 };
+  int width = ((const int *)details)[0], experts = ((const int *)details)[1];
+  matrix_recipe recipe = {1, width, {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = true};
+  router_block *router = &self->layer.router;
+  *router = (router_block){.scores = random_matrix(self->made, &recipe), .top_k = TOP_K};
+  const vector *norms[3];
+  for (int i = 0; i < 3; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
+  rig_start(self, ROWS);
+  size_t count = (size_t)ROWS * width;
+  add_norm_op add_norm = {
+      .rows = ROWS,
+      .width = width,
+      .hidden = rig_random_sums(self, count, 1),
+      .branches = {{rig_random_sums(self, count, 2), 1, NULL, norms[0]}},
+      .branch_scale = 1,
+      .scalar = 1,
+      .outputs = {{norms[1], rig_output(self, count)}, {norms[2], rig_output(self, count)}},
+  };
+  float *scores = rig_output(self, ROWS * experts);
+  route_op routes = {ROWS, router, scores, rig_output(self, ROWS * TOP_K),
+                     rig_output(self, ROWS * TOP_K)};
+  backend *device = self->device;
+  if (!device->add_norm_route || !device->add_norm_route(device, &add_norm, &routes)) {
+    device->add_norm(device, &add_norm);
+    device->linear(device, &(linear_op){ROWS, router->scores, NULL, add_norm.outputs[1].values,
+                                        scores, .adds = false});
+    device->route(device, &routes);
+  }
+  rig_show(self, add_norm.hidden, SUMS, count, FP32);
+  rig_show(self, add_norm.outputs[0].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
+  rig_show(self, routes.weights, SUMS, ROWS * TOP_K, (tolerance){0, 0.015F});
+  for (int i = 0; i < ROWS; i++) {
+    rig_show(self, routes.experts + i * TOP_K, INTEGERS, 1, (tolerance){0});
+  }
+}
+
+TEST(an_add_norm_and_its_routes_agree_when_done_at_once) {
+  const int shapes[][2] = {{2816, 128}, {2880, 32}, {2048, 128}, {4096, 8}, {72, 5}, {2048, 250}};
+  for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+    assert_twins_agree(add_norm_route, shapes[i], "join and route");
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(add_norms_agree_at_each_width),
+      cmocka_unit_test(routes_agree_with_ties_and_a_nan),
+      cmocka_unit_test(an_add_norm_and_its_routes_agree_when_done_at_once),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,28 @@
+// Turns a conversation into a prompt, through the checkpoint's template.
+//
+// A style is immutable and may be shared. Nothing that a conversation holds can become a control
+// token: only the template's own text can.
+#pragma once
+
+#include <jansson.h>
+
+#include "base/named_file.h"
+#include "text/tokenizer/tokenizer.h"
+
+// A model's templates, and how it writes its replies.
+typedef struct chat_style chat_style;
+
+// It borrows the tokenizer. A template that is missing or does not parse fails only the chats.
+chat_style *chat_style_create(const named_files *files, const tokenizer *vocabulary);
+void chat_style_destroy(chat_style *self);
+
+MUST_USE status chat_check_template(const named_file *file);
+
+typedef struct {
+  json_t *messages;   // a list, as transformers takes it; roles are changed to the template's own
+  json_t *tools;      // a list, which may be empty
+  json_t *arguments;  // an object of further variables, to which the others are added
+  bool generation_prompt;
+} conversation;
+
+MUST_USE status chat_encode(const chat_style *self, const conversation *chat, token_array *tokens);

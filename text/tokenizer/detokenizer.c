@@ -1,0 +1,152 @@
+#include "text/tokenizer/detokenizer.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "text/tokenizer/stop_string.h"
+#include "text/tokenizer/tokenizer_parts.h"
+
+struct detokenizer {
+  const tokenizer *vocabulary;
+  bool strip_space;
+  uint8_t partial[4];  // the start of a character
+  size_t partial_size;
+  byte_array text;  // whole characters, of which the first `returned` bytes have been handed out
+  size_t returned;
+  byte_array piece;
+  stop_string *stops;
+  size_t stop_count;
+  bool stopped;
+};
+
+// The length of the character that `lead` begins, or 0 if it begins none.
+static size_t character_size(uint8_t lead) {
+  if (lead < 0x80) return 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  return lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+}
+
+static bool continues_character(const detokenizer *stream, uint8_t byte) {
+  // The second byte's range rules out overlong forms, surrogates and all above U+10FFFF.
+  uint8_t lead = stream->partial_size == 1 ? stream->partial[0] : 0;
+  uint8_t least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  uint8_t most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  return byte >= least && byte <= most;
+}
+
+// A byte-fallback tokenizer replaces each byte of a broken character, and others the whole.
+static void replace_partial(detokenizer *stream) {
+  size_t count = stream->partial_size;
+  if (!stream->vocabulary->byte_fallback) count = MIN(count, 1);
+  for (size_t i = 0; i < count; i++) append_span(&stream->text, SPAN("\uFFFD"));
+  stream->partial_size = 0;
+}
+
+static void add_byte(detokenizer *stream, uint8_t byte) {
+  if (stream->partial_size && !continues_character(stream, byte)) replace_partial(stream);
+  assert(stream->partial_size < sizeof stream->partial);
+  stream->partial[stream->partial_size++] = byte;
+  size_t size = character_size(stream->partial[0]);
+  if (!size) {
+    replace_partial(stream);
+  } else if (size == stream->partial_size) {
+    ARRAY_APPEND(&stream->text, stream->partial, size);
+    stream->partial_size = 0;
+  }
+}
+
+static void add_token(detokenizer *stream, int32_t token) {
+  span text = tokenizer_bytes(stream->vocabulary, token);
+  for (size_t at = 0; at < text.size; at++) {
+    uint8_t byte = text.bytes[at];
+    if (!stream->strip_space || byte != ' ') add_byte(stream, byte);
+    stream->strip_space = false;
+  }
+}
+
+// Shows the stop strings the text from `from` on, and returns where the text that is certain ends:
+// before the earliest complete one, or else before the earliest that has begun.
+static size_t scan_for_stops(detokenizer *stream, size_t from) {
+  span fresh = span_slice(span_of(&stream->text), from, stream->text.count);
+  size_t complete = stream->text.count, begun = stream->text.count;
+  for (size_t i = 0; i < stream->stop_count; i++) {
+    stop_string *stop = &stream->stops[i];
+    size_t end = from + stop_string_scan(stop, fresh);
+    size_t *earliest = stop_string_is_complete(stop) ? &complete : &begun;
+    *earliest = MIN(*earliest, end - stop->matched);
+  }
+  stream->stopped = complete < stream->text.count;
+  return stream->stopped ? complete : begun;
+}
+
+static text_piece release(detokenizer *stream, size_t end) {
+  byte_array *text = &stream->text;
+  stream->piece.count = 0;
+  append_span(&stream->piece, span_slice(span_of(text), stream->returned, end));
+  ARRAY_PUSH(&stream->piece, '\0');
+  stream->returned = end;
+  // Moving the held text only when it is the smaller part keeps the time linear.
+  if (text->count - end <= end) {
+    text->count -= end;
+    memmove(text->items, text->items + end, text->count);
+    stream->returned = 0;
+  }
+  return (text_piece){stream->piece.items, stream->piece.count - 1, stream->stopped};
+}
+
+text_piece detokenizer_push(detokenizer *stream, int32_t token) {
+  if (stream->stopped) return release(stream, stream->returned);
+  size_t from = stream->text.count;
+  add_token(stream, token);
+  return release(stream, scan_for_stops(stream, from));
+}
+
+text_piece detokenizer_finish(detokenizer *stream) {
+  if (stream->stopped) return release(stream, stream->returned);
+  size_t from = stream->text.count;
+  replace_partial(stream);
+  size_t end = scan_for_stops(stream, from);
+  for (size_t i = 0; i < stream->stop_count; i++) stream->stops[i].matched = 0;
+  return release(stream, stream->stopped ? end : stream->text.count);
+}
+
+static status check_stop(const char *stop) {
+  size_t size = strlen(stop);
+  if (size && size <= MAX_STOP_STRING_BYTES) return utf8_check((span){stop, size});
+  return failure(STATUS_INVALID_ARGUMENT, "it must have 1 to %d bytes", MAX_STOP_STRING_BYTES);
+}
+
+status detokenizer_create(const tokenizer *vocabulary, detokenizer_options options,
+                          detokenizer **out_stream) {
+  if (options.stop_count > MAX_STOP_STRINGS) {
+    return failure(STATUS_INVALID_ARGUMENT, "there are more than %d stop strings",
+                   MAX_STOP_STRINGS);
+  }
+  for (size_t i = 0; i < options.stop_count; i++) {
+    TRY(with_context(check_stop(options.stops[i]), "stop string %zu", i));
+  }
+  detokenizer *stream = *out_stream = NEW(detokenizer);
+  stream->vocabulary = vocabulary;
+  stream->strip_space = vocabulary->strip_leading_space;
+  stream->stop_count = options.stop_count;
+  stream->stops = NEW_ARRAY(stop_string, options.stop_count);
+  for (size_t i = 0; i < options.stop_count; i++) {
+    stop_string_init(&stream->stops[i], (span){options.stops[i], strlen(options.stops[i])});
+  }
+  ARRAY_RESERVE(&stream->text, 1);
+  for (size_t i = 0; i < options.prompt_count; i++) {
+    add_token(stream, options.prompt[i]);
+    stream->text.count = 0;
+  }
+  return ok();
+}
+
+void detokenizer_destroy(detokenizer *stream) {
+  if (!stream) return;
+  for (size_t i = 0; i < stream->stop_count; i++) stop_string_deinit(&stream->stops[i]);
+  free(stream->stops);
+  free(stream->text.items);
+  free(stream->piece.items);
+  free(stream);
+}

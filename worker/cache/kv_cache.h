@@ -1,0 +1,64 @@
+// The KV pages of all sequences, and the prefix cache that outlives them.
+//
+// A page's key is SHA-256 of the key before it and its own tokens; the chain starts from the
+// tenant. So equal keys mean equal tenants and equal tokens from position 0 on.
+//
+// In a pool with a window a sequence holds only the pages that it still sees, and can resume only
+// where a whole window is cached. The windows at a prompt's end, at a call's end and at every
+// SNAPSHOT_TOKENS are snapshots, which outlast the pages between them:
+//
+//     pages   . . . . # # # . . . . . # # # . . # # # . . . # # #
+//                          4096            8192      prompt      end
+#pragma once
+
+#include "model/state/kv_plan.h"
+#include "worker/cache/page_pool.h"
+
+enum { SNAPSHOT_TOKENS = 4096 };
+
+typedef struct {
+  runner_capacity capacity;
+  page_pool *pools[POOL_LIMIT];
+} kv_cache;
+
+// One sequence's pages.
+typedef struct {
+  const int32_t *tokens;  // borrowed; may be appended to in place
+  int prompt_length;
+
+  int32_t *pages[POOL_LIMIT];  // it holds those from `first` to `end`
+  int first[POOL_LIMIT];
+  int end;
+  int published;  // pages before this one have been published or found
+
+  page_key *chain;  // the tenant's hash, then the key of each page
+  int key_count;
+} page_table;
+
+void kv_cache_init(kv_cache *self, const runner_capacity *capacity);
+void kv_cache_deinit(kv_cache *self);
+
+// The share of pages that sequences hold, in the fullest pool.
+double kv_cache_usage(const kv_cache *self);
+
+// Whether a new sequence could compute `length` tokens and leave `spare_pages` in each pool.
+bool kv_cache_has_room(const kv_cache *self, int length, int spare_pages);
+
+// An empty table for a sequence that will reach at most `length_limit` tokens.
+void page_table_init(page_table *table, const char *tenant, const int32_t *tokens,
+                     int prompt_length, int length_limit);
+void page_table_deinit(page_table *table);
+
+// Fills an empty table with the longest cached prefix of at most `limit` tokens, and returns its
+// length.
+int kv_cache_attach(kv_cache *self, page_table *table, int limit);
+
+// Gives the table pages for the first `length` tokens. Takes none and returns false if it can't.
+bool kv_cache_extend(kv_cache *self, page_table *table, int length);
+
+// The steps that compute the first `length` tokens have ended: publishes the pages that they
+// filled, and releases those that no later step sees.
+void kv_cache_advance(kv_cache *self, page_table *table, int length);
+
+// Empties a table that no step under way uses.
+void kv_cache_detach(kv_cache *self, page_table *table);

@@ -1,0 +1,40 @@
+#include "worker/ranks/rank_process.h"
+
+#include "base/numbers.h"
+
+const collectives_kind *collectives_for(const backend *device) {
+  return device->queue ? &nccl_collectives : &shared_memory_collectives;
+}
+
+status rank_process_load(rank_process *self, const rank_parts *parts, const assignment *given,
+                         runner **out) {
+  backend *device = parts->device;
+  runner_options options = given->options;
+
+  // Asking also makes a GPU this thread's current one. Ranks that share a device ask before any of
+  // them loads, and leave a share for what the driver and NCCL take for each.
+  size_t free_bytes = device->free_bytes(device);
+  if (parts->sharers > 1 && !options.memory_bytes) {
+    options.memory_bytes = MAX(free_bytes / (parts->sharers + 1), 1);
+  }
+  watch_allow(self->watch, JOIN_SECONDS, "connecting to the other ranks");
+  status result =
+      collectives_for(device)->join(&given->group, given->rank, given->ranks, &self->peers);
+  if (result.code == STATUS_OK) {
+    watch_set_peers(self->watch, self->peers);
+    watch_allow(self->watch, LOAD_SECONDS, "waiting for the model to load");
+    result = runner_create_rank(device, parts->model, &options, self->peers, out);
+  }
+  if (result.code == STATUS_OK) watch_set_runner(self->watch, *out);
+  return with_context(result, "rank %d", given->rank);
+}
+
+digest rank_process_hash_share(const rank_parts *parts, const assignment *given) {
+  if (!given->fingerprints) return (digest){0};
+  return checkpoint_hash_share(parts->source, given->rank, given->ranks);
+}
+
+void rank_process_deinit(rank_process *self) {
+  if (self->peers) self->peers->kind->destroy(self->peers);
+  watch_destroy(self->watch);
+}

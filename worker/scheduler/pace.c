@@ -1,0 +1,97 @@
+#include "worker/scheduler/pace.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "model/step/step.h"
+
+// Those of a large model on a fast GPU. A price that starts too high costs a few short steps, and
+// one that starts too low costs a late token.
+static const double FIRST_PRICES[WORK_KINDS] = {
+    [WORK_STEP] = 2e-3,       [WORK_STREAMS] = 5e-5,       [WORK_STREAM_KEYS] = 1e-8,
+    [WORK_ANY_PROMPT] = 4e-3, [WORK_PROMPT_TOKENS] = 4e-5, [WORK_PROMPT_KEYS] = 5e-9,
+};
+
+// Variances of logarithms: of a price that no step has shown, and of a step's measured time.
+static const double FIRST_DOUBT = 1, NOISE = 0.01;
+
+// The share of what is known that each step forgets, since prices vary with the size of a step.
+static const double FORGOTTEN = 0.001;
+
+// How far one step may move the logarithm of its own forecast. A host that was held up sees a long
+// step and then a very short one, which must not be believed.
+static const double MOST_RISE = 0.7, MOST_FALL = 0.1;
+
+// Prompts get at least this much time for each second that the streams take.
+static const double LEAST_PROMPT_SHARE = 0.5;
+
+static double keys_seen(double position, double token_count) {
+  return token_count * (position + token_count / 2);
+}
+
+void step_work_add(step_work *self, int position, int token_count) {
+  bool is_prompt = token_count > 1;
+  self->amounts[WORK_STEP] = 1;
+  if (is_prompt) self->amounts[WORK_ANY_PROMPT] = 1;
+  self->amounts[is_prompt ? WORK_PROMPT_TOKENS : WORK_STREAMS] += token_count;
+  self->amounts[is_prompt ? WORK_PROMPT_KEYS : WORK_STREAM_KEYS] +=
+      keys_seen(position, token_count);
+}
+
+void pace_init(pace *self, double gap_seconds) {
+  *self = (pace){.gap_seconds = gap_seconds};
+  memcpy(self->prices, FIRST_PRICES, sizeof self->prices);
+  for (int i = 0; i < WORK_KINDS; i++) self->doubt[i][i] = FIRST_DOUBT;
+}
+
+static double dot(const double *a, const double *b) {
+  double sum = 0;
+  for (int i = 0; i < WORK_KINDS; i++) sum += a[i] * b[i];
+  return sum;
+}
+
+// A Kalman filter on the prices' logarithms, which keeps them positive and free of units. An error
+// is blamed on the prices that have a large share in the step and are least well known.
+void pace_learn(pace *self, const step_work *work, double seconds) {
+  double forecast = dot(self->prices, work->amounts);
+  double shares[WORK_KINDS], blame[WORK_KINDS];
+  for (int i = 0; i < WORK_KINDS; i++) shares[i] = self->prices[i] * work->amounts[i] / forecast;
+  for (int i = 0; i < WORK_KINDS; i++) blame[i] = dot(self->doubt[i], shares);
+  double forecast_doubt = dot(shares, blame), spread = forecast_doubt + NOISE;
+  double move = log(seconds / forecast) * forecast_doubt / spread;
+  move = fmin(fmax(move, -MOST_FALL), MOST_RISE);
+  for (int i = 0; i < WORK_KINDS; i++) {
+    self->prices[i] *= exp(move * blame[i] / forecast_doubt);
+    for (int j = 0; j < WORK_KINDS; j++) {
+      double left = self->doubt[i][j] - blame[i] * blame[j] / spread;
+      self->doubt[i][j] = (1 - FORGOTTEN) * left + (i == j) * FORGOTTEN * FIRST_DOUBT;
+    }
+  }
+}
+
+prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens) {
+  prompt_budget budget = {step_tokens - (int)streams->amounts[WORK_STREAMS], INFINITY, PAGE_TOKENS};
+  if (!streams->amounts[WORK_STREAMS] || !self->gap_seconds) return budget;
+  double taken = dot(self->prices, streams->amounts);
+  budget.seconds =
+      MAX(self->gap_seconds - taken - self->prices[WORK_ANY_PROMPT], LEAST_PROMPT_SHARE * taken);
+  return budget;
+}
+
+static double chunk_seconds(const pace *self, int position, int token_count) {
+  return self->prices[WORK_PROMPT_TOKENS] * token_count +
+         self->prices[WORK_PROMPT_KEYS] * keys_seen(position, token_count);
+}
+
+int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted) {
+  int count = MIN(wanted, budget->tokens);
+  while (count > PAGE_TOKENS && chunk_seconds(self, position, count) > budget->seconds) {
+    count = (count - 1) / PAGE_TOKENS * PAGE_TOKENS;
+  }
+  budget->seconds -= chunk_seconds(self, position, count);
+  budget->owed_tokens = MAX(budget->owed_tokens - count, 0);
+  budget->tokens = count == wanted ? budget->tokens - count : 0;
+  if (budget->seconds <= 0) budget->tokens = MIN(budget->tokens, budget->owed_tokens);
+  return count;
+}
