@@ -79,3 +79,15 @@ status grammar_fill_mask(grammar_matcher *self, uint32_t *mask) {
     self->matcher.FillNextTokenBitmask(&tensor);
   });
 }
+
+status grammar_compile(grammar_compiler *compiler, span grammar, grammar_cancel cancel,
+                       grammar_matcher **out) {
+  if (cancel.is_cancelled && cancel.is_cancelled(cancel.context)) {
+    return failure(STATUS_CANCELLED, "cancelled");
+  }
+  return grammar_matcher_create(compiler, grammar, out);
+}
+
+void grammar_rollback(grammar_matcher *self, size_t count) {
+  self->matcher.Rollback(static_cast<int>(count));
+}
