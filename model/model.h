@@ -16,6 +16,7 @@ typedef struct {
   sampling default_sampling;  // from the generation config; its seed means nothing
   int end_token_count;
   int32_t end_tokens[END_TOKEN_LIMIT];
+  ARRAY(int32_t) suppressed_tokens;  // never drawn; distinct, ascending, and not all the vocabulary
 } model;
 
 // The checkpoint must outlive the model.
