@@ -6,7 +6,8 @@
 #include "base/random.h"
 #include "model/step/step.h"
 
-enum { BIAS_LIMIT = 4096, GRAMMAR_LIMIT_BYTES = 1 << 20 };
+enum { BIAS_LIMIT = 4096, STOP_TOKEN_LIMIT = 1024 };
+enum { GRAMMAR_LIMIT_BYTES = 1 << 20, SALT_LIMIT_BYTES = 1024 };
 
 status check_model_name(const served_model *served, byte_string name) {
   if (name.len == 0 || byte_string_equals(name, served->name)) return ok();
@@ -77,12 +78,25 @@ status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *
 }
 
 status complete_budget(const served_model *served, decode_request *request, size_t length) {
+  if (request->generated_from > length) {
+    return failure(STATUS_OUT_OF_RANGE, "generated_from is %u, but there are only %zu tokens",
+                   request->generated_from, length);
+  }
+  size_t generated = length - generation_start(request);
+  bool given = request->optional_max_tokens_case;
+  if (given && request->min_tokens > generated + request->max_tokens) {
+    return failure(STATUS_INVALID_ARGUMENT, "min_tokens is %u, but max_tokens allows only %zu",
+                   request->min_tokens, generated + request->max_tokens);
+  }
   uint32_t room = served->context_length - length;
-  request->max_tokens = request->optional_max_tokens_case ? MIN(request->max_tokens, room) : room;
+  request->max_tokens = given ? MIN(request->max_tokens, room) : room;
   request->optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
-  if (request->generated_from <= length) return ok();
-  return failure(STATUS_OUT_OF_RANGE, "generated_from is %u, but there are only %zu tokens",
-                 request->generated_from, length);
+  request->min_tokens = MIN(request->min_tokens, generated + request->max_tokens);
+  return ok();
+}
+
+status check_cache_salt(byte_string salt) {
+  return check_range("the size of cache_salt", salt.len, 0, SALT_LIMIT_BYTES, "at most 1024 bytes");
 }
 
 status complete_scoring(prefill_request *request, size_t kept, size_t length) {
@@ -128,9 +142,21 @@ static status check_biases(const served_model *served, const Sheaf__V1__Sampling
   return ok();
 }
 
+static status check_stop_tokens(const served_model *served, const decode_request *request) {
+  TRY(check_range("the size of stop_token_ids", request->n_stop_token_ids, 0, STOP_TOKEN_LIMIT,
+                  "at most 1024"));
+  for (size_t i = 0; i < request->n_stop_token_ids; i++) {
+    TRY(check_range("a token of stop_token_ids", request->stop_token_ids[i], 0,
+                    served->vocabulary_size - 1, "in the vocabulary"));
+  }
+  return ok();
+}
+
 status check_decode_extras(const served_model *served, const decode_request *request) {
   TRY(check_top_logprobs(served, request->logprobs, request->top_logprobs));
   TRY(check_biases(served, request->sampling));
+  TRY(check_stop_tokens(served, request));
+  TRY(check_cache_salt(request->cache_salt));
   size_t grammar_bytes = request->reply_format ? request->reply_format->grammar.len : 0;
   if (grammar_bytes && request->ignore_eos) {
     return failure(STATUS_INVALID_ARGUMENT,

@@ -14,7 +14,7 @@ MUST_USE status check_prompt(const served_model *served, size_t kept, const int3
 MUST_USE status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,
                                   Sheaf__V1__Sampling *out);
 
-// Sets `max_tokens` for a list of `length` tokens, and checks `generated_from`.
+// Fits `max_tokens` and `min_tokens` to a list of `length` tokens, and checks `generated_from`.
 MUST_USE status complete_budget(const served_model *served, decode_request *request, size_t length);
 
 // Sets `logprobs_from`, if scores are asked for, for a list of `length` tokens whose prompt starts
@@ -23,5 +23,7 @@ MUST_USE status complete_scoring(prefill_request *request, size_t kept, size_t l
 
 MUST_USE status check_top_logprobs(const served_model *served, bool logprobs, uint32_t top_count);
 
-// Checks a Decode's `top_logprobs`, biases and grammar.
+MUST_USE status check_cache_salt(byte_string salt);
+
+// Checks a Decode's `top_logprobs`, biases, stop tokens, salt and grammar.
 MUST_USE status check_decode_extras(const served_model *served, const decode_request *request);

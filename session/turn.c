@@ -130,6 +130,7 @@ static status prefill(turn *self, Sheaf__V1__Prompt *whole) {
   request.optional_offset_case = SHEAF__V1__PREFILL_REQUEST__OPTIONAL_OFFSET__NOT_SET;
   request.prompt = whole;
   TRY(check_top_logprobs(&self->shared->served, request.logprobs, request.top_logprobs));
+  TRY(check_cache_salt(request.cache_salt));
   TRY(complete_scoring(&request, self->kept, self->tokens.count));
   TRY(check_room(self, self->tokens.count));
   return call_below(self, &request.base);
