@@ -1,5 +1,21 @@
 #include "rpc/inference.h"
 
+static bool is_delta(const reply_event *event) {
+  return event->type == SHEAF__V1__EVENT_TYPE__EVENT_TYPE_DELTA;
+}
+
+// Deltas that meet are of one block, and become one.
+static void merge_events(decode_reply *into, decode_reply *from) {
+  size_t taken = into->n_events && from->n_events && is_delta(into->events[into->n_events - 1]) &&
+                 is_delta(from->events[0]);
+  if (taken) byte_string_append(&into->events[into->n_events - 1]->text, from->events[0]->text);
+  if (from->n_events == taken) return;
+  into->events = (reply_event **)list_join((void *)into->events, &into->n_events,
+                                           (void *)(from->events + taken), from->n_events - taken,
+                                           sizeof(reply_event *));
+  from->n_events = taken;
+}
+
 static void merge_decode_replies(message *waiting, message *next) {
   decode_reply *into = (decode_reply *)waiting, *from = (decode_reply *)next;
   MOVE_ITEMS(into, from, tokens);
@@ -10,6 +26,8 @@ static void merge_decode_replies(message *waiting, message *next) {
   MOVE_ITEMS(into, from, token_texts);
   byte_string_append(&into->text, from->text);
   byte_string_append(&into->reasoning, from->reasoning);
+  byte_string_append(&into->stop_string, from->stop_string);
+  merge_events(into, from);
   into->length = from->length;
   into->finish_reason = from->finish_reason;
   if (from->usage) {

@@ -25,6 +25,7 @@ typedef Sheaf__V1__PrefillRequest prefill_request;
 typedef Sheaf__V1__PrefillResponse prefill_reply;
 typedef Sheaf__V1__DecodeRequest decode_request;
 typedef Sheaf__V1__DecodeResponse decode_reply;
+typedef Sheaf__V1__ReplyEvent reply_event;
 typedef Sheaf__V1__ReleaseRequest release_request;
 typedef Sheaf__V1__ReleaseResponse release_reply;
 typedef Sheaf__V1__ListModelsRequest list_models_request;

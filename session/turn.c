@@ -91,7 +91,10 @@ static void on_decode_reply(void *context, message *received) {
   turn *self = context;
   decode_reply reply = *(decode_reply *)received;
   bool last = reply.finish_reason != SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
-  if (reply.usage) self->usage.cached_tokens = reply.usage->cached_tokens;
+  if (reply.usage) {
+    self->usage.cached_tokens = reply.usage->cached_tokens;
+    self->usage.reasoning_tokens = reply.usage->reasoning_tokens;
+  }
   self->usage.completion_tokens += reply.n_tokens;
   reply.length = self->usage.prompt_tokens + self->usage.completion_tokens;
   reply.seed = self->replied ? 0 : self->sampling.seed;
