@@ -1,5 +1,6 @@
 #include "base/address.h"
 
+#include <arpa/inet.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,4 +39,12 @@ char *address_text(const listen_address *self) {
 
 char *address_with_port(const char *text, int port) {
   return format_string("%.*s:%d", (int)(strrchr(text, ':') - text), text, port);
+}
+
+bool host_is_loopback(const char *host) {
+  struct in_addr four;
+  struct in6_addr six;
+  if (inet_pton(AF_INET, host, &four)) return ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (inet_pton(AF_INET6, host, &six)) return IN6_IS_ADDR_LOOPBACK(&six);
+  return strcasecmp(host, "localhost") == 0;
 }

@@ -22,3 +22,6 @@ char *address_text(const listen_address *self);
 
 // A valid address as it was written, but with the port that a listener got. The caller frees it.
 char *address_with_port(const char *text, int port);
+
+// Whether a name or a numeric address, without brackets, always means this host.
+bool host_is_loopback(const char *host);

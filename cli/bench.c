@@ -1,6 +1,7 @@
 // Connects `sheaf bench` to what it measures: a server, a URL, or a model loaded here.
 
 #include "base/numbers.h"
+#include "base/secret_file.h"
 #include "cli/access.h"
 #include "cli/bench/method.h"
 #include "cli/bench/openai_client.h"
@@ -8,7 +9,6 @@
 #include "cli/command.h"
 #include "cli/stack.h"
 #include "front/http/server.h"
-#include "rpc/auth/secret_file.h"
 #include "rpc/grpc/server.h"
 
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
@@ -60,17 +60,9 @@ static status bench_server(const settings *asked, const char *address, const sta
   return result;
 }
 
-static status read_key(const char *path, char **out) {
-  secret_file file = {.path = path};
-  TRY(secret_file_read(&file));
-  status result = secret_file_key(&file, out);
-  secret_file_deinit(&file);
-  return result;
-}
-
 static status bench_url(const settings *asked, const char *url, const stack_facts *local) {
   char *key = NULL;
-  if (asked->api_key_file) TRY(read_key(asked->api_key_file, &key));
+  if (asked->api_key_file) TRY(secret_read_value(asked->api_key_file, &key));
   openai_options options = {url, key, asked->tls_ca, asked->tls_client_cert, asked->tls_client_key};
   loop *client_loop = loop_create();
   service *client = openai_client_create(client_loop, &options);

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/secret_file.h"
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
-#include "rpc/auth/secret_file.h"
 
 enum { TOKEN_LEAST_BYTES = 16 };
 
@@ -54,12 +54,13 @@ status ranks_read_token(const settings *asked, char **out) {
   if (!asked->rank_token) {
     return failure(STATUS_INVALID_ARGUMENT, "ranks that join by address need --rank-token");
   }
-  secret_file file = {.path = asked->rank_token};
-  TRY(with_context(secret_file_read(&file), "--rank-token"));
-  size_t length = strcspn(file.text, "\r\n");
-  if (length >= TOKEN_LEAST_BYTES) *out = duplicate(file.text, length);
-  secret_file_deinit(&file);
-  if (length >= TOKEN_LEAST_BYTES) return ok();
+  char *token;
+  TRY(with_context(secret_read_phrase(asked->rank_token, &token), "--rank-token"));
+  if (strlen(token) >= TOKEN_LEAST_BYTES) {
+    *out = token;
+    return ok();
+  }
+  free(token);
   return failure(STATUS_INVALID_ARGUMENT, "%s: a token needs at least %d characters",
                  asked->rank_token, TOKEN_LEAST_BYTES);
 }

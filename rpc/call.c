@@ -87,7 +87,10 @@ static void expire(void *self) {
 
 status call_start(service *callee, const call_options *options, call **out) {
   call *parent = options->parent;
-  if (parent && parent->cancelled) return parent->result;
+  if (parent && parent->cancelled) {
+    bool failed = parent->result.code != STATUS_OK;
+    return failed ? parent->result : failure(STATUS_CANCELLED, "the caller has all that it wants");
+  }
 
   call *self = NEW(call);
   self->loop = callee->loop;

@@ -49,6 +49,7 @@ void call_record_log(const call_record *self, const call *ended, const status *r
   status_code code = call_cancelled(ended) ? call_cancel_code(ended) : result->code;
   const log_field fields[] = {
       {"request_id", origin->request_id, 0},
+      {TRACE_HEADER, origin->traceparent, 0},
       {"tenant", origin->tenant, 0},
       {"status", status_code_name(code), 0},
       {"prompt_tokens", NULL, self->prompt_tokens},

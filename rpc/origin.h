@@ -4,18 +4,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { NAME_LIMIT_BYTES = 64 };
+enum { NAME_LIMIT_BYTES = 64, TRACEPARENT_BYTES = 55 };
 
 typedef struct {
-  char tenant[NAME_LIMIT_BYTES + 1];      // empty where no key or certificate is asked for
-  char request_id[NAME_LIMIT_BYTES + 1];  // the caller's own, or a random one; printable ASCII
-  bool relayed;                           // by a coordinator, which keeps the session itself
+  char tenant[NAME_LIMIT_BYTES + 1];        // empty where no key or certificate is asked for
+  char request_id[NAME_LIMIT_BYTES + 1];    // the caller's own, or a random one; printable ASCII
+  char traceparent[TRACEPARENT_BYTES + 1];  // W3C Trace Context, or empty
+  bool relayed;                             // by a coordinator, which keeps the session itself
   uint64_t mux_id,
       tag;  // where that wants the replies (worker/multiplexer.h); 0: on the call itself
 } call_origin;
 
 // Header names, for gRPC and HTTP alike.
 #define REQUEST_ID_HEADER "x-request-id"
+#define TRACE_HEADER "traceparent"
 #define RETRY_HEADER "retry-after"
 
 // The value of RETRY_HEADER, which comes with every RESOURCE_EXHAUSTED.

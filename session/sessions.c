@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "rpc/request_record.h"
 #include "session/checks.h"
 #include "session/turn.h"
 
@@ -57,6 +58,7 @@ service *sessions_create_with(const served_model *served, session_keeper *keeper
   sessions *self = NEW(sessions);
   self->base = (service){.loop = below->loop, .start = start};
   self->shared = (turn_context){.served = *served, .keeper = keeper, .below = below};
+  request_record_add_model(served->name);
   return &self->base;
 }
 
@@ -69,6 +71,7 @@ service *sessions_create(const served_model *served, session_limits limits, serv
 
 void sessions_destroy(service *base) {
   if (!base) return;
+  request_record_remove_model(((sessions *)base)->shared.served.name);
   loop_settle(base->loop);
   session_keeper_destroy(((sessions *)base)->own_keeper);
   free(base);

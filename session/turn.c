@@ -1,8 +1,13 @@
 #include "session/turn.h"
 
+#include "base/metrics.h"
 #include "base/numbers.h"
 #include "session/checks.h"
 #include "session/lease.h"
+
+LABELLED_COUNTER(tenant_tokens_total,
+                 "Tokens of the calls that have ended: prompt, cached or generated.", "model",
+                 "tenant", "kind");
 
 // The fields that Prefill and Decode have in common.
 typedef struct {
@@ -33,7 +38,17 @@ typedef struct {
   status result;
 } turn;
 
+static void count_tokens(const turn *self, const char *kind, size_t count) {
+  const char *tenant = call_get_origin(self->incoming)->tenant;
+  metric_add(SERIES(&tenant_tokens_total, self->shared->served.name, tenant, kind), (double)count);
+}
+
 static void end(turn *self, status result) {
+  if (self->replied) {
+    count_tokens(self, "prompt", self->usage.prompt_tokens);
+    count_tokens(self, "cached", self->usage.cached_tokens);
+    count_tokens(self, "generated", self->usage.completion_tokens);
+  }
   turn_context *shared = self->shared;
   const call_origin *origin = call_get_origin(self->incoming);
   lease_destroy(self->lease);
@@ -84,6 +99,7 @@ static void on_prefill_reply(void *context, message *received) {
   prefill_reply reply = *(prefill_reply *)received;
   if (self->lease) reply.session_id = byte_string_of(lease_id(self->lease));
   reply.length = self->usage.prompt_tokens;
+  self->usage.cached_tokens = reply.cached_tokens;
   pass_on(self, &reply.base, NULL, 0, true);
 }
 
@@ -123,7 +139,8 @@ static status call_below(turn *self, const message *request) {
 static status check_room(const turn *self, size_t length) {
   if (!self->lease || length <= lease_found(self->lease)->room_tokens) return ok();
   return failure(STATUS_RESOURCE_EXHAUSTED,
-                 "sessions may hold at most %zu tokens in all: release one, or retry later",
+                 "sessions may hold %zu tokens in all, and this tenant has its share: release one, "
+                 "or retry later",
                  self->shared->keeper->limits.total_tokens);
 }
 

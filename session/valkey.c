@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/metrics.h"
-#include "rpc/auth/secret_file.h"
+#include "base/secret_file.h"
 #include "session/valkey_url.h"
 
 COUNTER(store_errors_total, "Operations of the session store that failed.");

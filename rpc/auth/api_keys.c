@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 
 #include "base/memory.h"
+#include "base/secret_file.h"
 #include "rpc/origin.h"
 
 enum { SHORTEST_KEY_BYTES = 16 };
@@ -22,13 +23,10 @@ bool is_tenant_name(byte_string name) {
 }
 
 static status add_line(api_keys *self, char *line) {
-  char *rest;
-  const char *tenant = strtok_r(line, " \t\r", &rest);
-  if (!tenant || *tenant == '#') return ok();
-  const char *key = strtok_r(NULL, " \t\r", &rest), *extra = strtok_r(NULL, " \t\r", &rest);
-  if (!key || (extra && *extra != '#')) {
-    return failure(STATUS_INVALID_ARGUMENT, "expected a tenant, a space and a key");
-  }
+  char *words[2];
+  TRY(secret_split_line(line, "a tenant, a space and a key", COUNT_OF(words), words));
+  if (!words[0]) return ok();
+  const char *tenant = words[0], *key = words[1];
   if (!is_tenant_name(byte_string_of(tenant))) {
     return failure(STATUS_INVALID_ARGUMENT, "a tenant is 1 to 64 letters, digits and .-_@");
   }
@@ -46,16 +44,18 @@ static status add_line(api_keys *self, char *line) {
 }
 
 status api_keys_parse(api_keys *self, const char *text) {
-  api_keys parsed = {0};
-  status result = ok();
+  api_keys_deinit(self);
+  *self = (api_keys){0};
+  status first = ok();
   char *lines = duplicate(text, strlen(text)), *rest = lines;
-  for (int number = 1; rest && result.code == STATUS_OK; number++) {
-    result = with_context(add_line(&parsed, strsep(&rest, "\n")), "line %d", number);
+  for (int number = 1; rest; number++) {
+    status result = add_line(self, strsep(&rest, "\n"));
+    if (first.code == STATUS_OK) first = with_context(result, "line %d", number);
   }
   free(lines);
-  api_keys_deinit(result.code == STATUS_OK ? self : &parsed);
-  if (result.code == STATUS_OK) *self = parsed;
-  return result;
+  TRY(first);
+  if (self->by_digest.count) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "there is no key: write a line of TENANT KEY for each");
 }
 
 void api_keys_deinit(api_keys *self) {

@@ -1,7 +1,9 @@
 // Who may call a server: its API keys, its certificate, and the authority of its clients'.
 //
 // The gRPC and HTTP ports share one guard, and any thread may use it. A file that has changed is
-// read again within a second; if it is then unusable, the last good one stays in force.
+// read again within a second. Only the keys and authorities that it then holds let anyone in, even
+// on a connection that is open. An unusable certificate of the server's own leaves the last in
+// force.
 #pragma once
 
 #include <stdint.h>
@@ -25,6 +27,9 @@ MUST_USE status guard_create(const guard_options *options, guard **out);
 // Accepts NULL.
 void guard_destroy(guard *self);
 
+// Whether callers need a key or a certificate.
+bool guard_asks_for_proof(const guard *self);
+
 // Refuses a HOST:PORT that other hosts can reach, unless callers must prove who they are.
 MUST_USE status guard_check_address(const guard *self, const char *address);
 
@@ -32,11 +37,12 @@ MUST_USE status guard_check_address(const guard *self, const char *address);
 typedef struct {
   byte_string authorization;  // "Bearer KEY"
   byte_string common_name;    // of a client certificate that TLS has verified
-  byte_string request_id;
+  byte_string client_chain;   // the PEM certificates that the client sent in TLS, its own first
+  byte_string request_id, traceparent;
 } call_proof;
 
 // Finds the tenant, from the key or else the certificate, or fails with UNAUTHENTICATED. The
-// request id is set either way.
+// request id and the traceparent are set either way.
 MUST_USE status guard_identify(guard *self, const call_proof *proof, call_origin *out);
 
 // Whether this caller may use the Cluster service and speak for other tenants.

@@ -1,7 +1,20 @@
-// Checks certificates and keys before gRPC gets them, which would only log why it can't use them.
+// Reads certificates and keys before a TLS library gets them, which would only log why it can't use
+// them, or would quietly stop at a damaged one.
 #pragma once
 
-#include "rpc/auth/secret_file.h"
+#include <openssl/x509.h>
+
+#include "base/secret_file.h"
+
+typedef STACK_OF(X509) certificate_list;
+
+// Gives every certificate that is whole, even with a failure, which names the line of the first
+// that is not. Having none is a failure too. `source` names the text.
+MUST_USE status pem_read_certificates(const char *source, const char *text, certificate_list **out);
+void certificate_list_free(certificate_list *self);
+
+// As PEM, for the caller to free.
+char *certificate_list_text(const certificate_list *self);
 
 // Each accepts files that have no path.
 MUST_USE status pem_check_authority(const secret_file *authority);

@@ -3,6 +3,7 @@
 #include <grpc/credentials.h>
 #include <semaphore.h>
 
+#include "base/address.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "rpc/auth/pem.h"
@@ -35,7 +36,8 @@ static status adopt_key(dialer *self) {
   const secret_file *file = &self->files[API_KEY];
   if (!file->path) return ok();
   char *key;
-  TRY(secret_file_key(file, &key));
+  TRY(file->result);
+  TRY(secret_parse_value(file->path, file->text, &key));
   free(self->authorization);
   self->authorization = format_string("Bearer %s", key);
   free(key);
@@ -125,6 +127,14 @@ static status start(service *base, call *incoming) {
   return ok();
 }
 
+// A proxy's loopback is not this host's. Listeners' wildcard addresses lead here too.
+static bool is_this_host(const char *address) {
+  listen_address where;
+  if (address_split(address, &where).code != STATUS_OK) return host_is_loopback(address);
+  return host_is_loopback(where.host) || !strcmp(where.host, "0.0.0.0") ||
+         !strcmp(where.host, "::");
+}
+
 service *dialer_open(dialer *self, const char *address, const char *host_name) {
   refresh(self, AUTHORITY, FILE_COUNT, adopt_tls);
   grpc_arg arguments[] = {
@@ -132,7 +142,7 @@ service *dialer_open(dialer *self, const char *address, const char *host_name) {
       INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RECEIVE_LIMIT_BYTES),
       INTEGER_ARG(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000),
       INTEGER_ARG(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
-      INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, !self->relays),
+      INTEGER_ARG(GRPC_ARG_ENABLE_HTTP_PROXY, !self->relays && !is_this_host(address)),
       INTEGER_ARG(GRPC_ARG_ENABLE_RETRIES, !self->relays),
       {.type = GRPC_ARG_STRING,
        .key = GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,

@@ -10,7 +10,7 @@ typedef struct {
   loop *loop;
   loop_task *on_gone;
   void *context;
-  grpc_metadata sent[4];
+  grpc_metadata sent[5];
   size_t sent_count;
   grpc_call *rpc;
   completion opened, read, closed;
@@ -94,6 +94,7 @@ static void add_headers(client_call *self, const client_call_options *options) {
   const call_origin *origin = call_get_origin(self->incoming);
   if (options->authorization) add_header(self, "authorization", options->authorization);
   if (*origin->request_id) add_header(self, REQUEST_ID_HEADER, origin->request_id);
+  if (*origin->traceparent) add_header(self, TRACE_HEADER, origin->traceparent);
   if (!options->relays) return;
   add_header(self, TENANT_HEADER, origin->tenant);
   char mux_id[40];

@@ -85,6 +85,7 @@ static status route(const server *self, acceptor *arrival, server_call_options *
       if (!byte_string_equals(slice_bytes(&arrival->details.method), (*each)->path)) continue;
       options->method = *each;
       options->callee = routes[i].callee;
+      options->recorded = routes[i].methods == inference_methods;
       if (options->callee != self->inference) return ok();
       TRY(identified);
       if (routes[i].methods != cluster_methods) return ok();
@@ -105,6 +106,7 @@ static void serve(server *self, acceptor *arrival) {
       .context = self,
   };
   options.refusal = route(self, arrival, &options);
+  options.recorded |= options.refusal.code != STATUS_OK;
   self->holds++;
   self->open_calls++;
   metric_add(&grpc_calls_open, 1);

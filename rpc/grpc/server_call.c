@@ -1,17 +1,22 @@
 #include "rpc/grpc/server_call.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/metrics.h"
+#include "base/numbers.h"
+#include "rpc/request_record.h"
 
 COUNTER(grpc_errors_total, "gRPC calls that the server ended with an error.");
 COUNTER(grpc_stalls_total, "gRPC calls ended because the peer stopped reading or writing.");
 
-enum { LARGE_REQUEST_BYTES = 64 << 10 };
+enum { LARGE_REQUEST_BYTES = 64 << 10, MODEL_LIMIT_BYTES = 1024 };
 
 typedef struct {
   server_call_options options;
   call *running;
   status result;  // of the latest call
+  double arrival;
+  byte_string model;  // that it asked for
 
   // At most one step is in flight: a read, a conversion, a write or the status.
   completion step;
@@ -90,7 +95,17 @@ static grpc_metadata constant_header(const char *name, const char *value) {
                          .value = grpc_slice_from_static_string(value)};
 }
 
+static void record(const server_call *self, status_code code) {
+  if (!self->options.recorded) return;
+  request_record_end(&(request_record){.api = "grpc",
+                                       .model = self->model,
+                                       .origin = &self->options.origin,
+                                       .arrival = self->arrival,
+                                       .code = code});
+}
+
 static void send_status(server_call *self) {
+  record(self, self->result.code);
   if (self->result.code != STATUS_OK) metric_add(&grpc_errors_total, 1);
   self->sent_status = true;
   grpc_slice details = grpc_slice_from_copied_string(self->result.message);
@@ -153,6 +168,9 @@ static void call_service(void *context) {
       .origin = &self->options.origin,
   };
   if (self->result.code == STATUS_OK && !self->closed) {
+    byte_string model = message_string(self->unpacked, "model");
+    model.len = MIN(model.len, MODEL_LIMIT_BYTES);
+    byte_string_append(&self->model, model);
     self->result = call_start(self->options.callee, &options, &self->running);
   }
   message_free(self->unpacked);
@@ -181,6 +199,9 @@ static void on_closed(void *context) {
 }
 
 static void server_call_free(server_call *self) {
+  bool late = self->options.deadline && clock_seconds() >= self->options.deadline;
+  if (!self->sent_status) record(self, late ? STATUS_DEADLINE_EXCEEDED : STATUS_CANCELLED);
+  free(self->model.data);
   grpc_call_unref(self->options.rpc);
   grpc_slice_unref(self->request_id.value);
   loop_timer_destroy(self->stall);
@@ -205,6 +226,7 @@ void server_call_start(const server_call_options *options) {
   server_call *self = NEW(server_call);
   self->options = *options;
   self->result = options->refusal;
+  self->arrival = clock_seconds();
   self->request_id.key = grpc_slice_from_static_string(REQUEST_ID_HEADER);
   self->request_id.value = grpc_slice_from_copied_string(options->origin.request_id);
   self->wants_request = true;

@@ -14,6 +14,7 @@ typedef struct {
   const method *method;
   service *callee;
   call_origin origin;
+  bool recorded;  // counts as a request (rpc/request_record.h), which a health check does not
   double deadline;
   double stall_seconds;
   status refusal;      // unless OK, the whole answer, and `method` and `callee` are not used

@@ -55,11 +55,22 @@ static byte_string find_header(const grpc_metadata_array *headers, const char *n
   return (byte_string){0};
 }
 
-static byte_string common_name(const grpc_auth_context *peer) {
-  grpc_auth_property_iterator names =
-      grpc_auth_context_find_properties_by_name(peer, GRPC_X509_CN_PROPERTY_NAME);
-  const grpc_auth_property *name = grpc_auth_property_iterator_next(&names);
-  return name ? (byte_string){name->value_length, (uint8_t *)name->value} : (byte_string){0};
+static byte_string find_property(const grpc_auth_context *peer, const char *name) {
+  grpc_auth_property_iterator all = grpc_auth_context_find_properties_by_name(peer, name);
+  const grpc_auth_property *first = grpc_auth_property_iterator_next(&all);
+  return first ? (byte_string){first->value_length, (uint8_t *)first->value} : (byte_string){0};
+}
+
+// On a server, gRPC's chain lacks the client's own certificate. The caller frees the result's data.
+static byte_string client_chain(grpc_call *rpc) {
+  grpc_auth_context *peer = grpc_call_auth_context(rpc);
+  byte_string chain = {0}, own = find_property(peer, GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  if (own.len) {
+    byte_string_append(&chain, own);
+    byte_string_append(&chain, find_property(peer, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME));
+  }
+  grpc_auth_context_release(peer);
+  return chain;
 }
 
 status server_guard_check_coordinator(const server_guard *self, const call_origin *origin) {
@@ -92,14 +103,14 @@ static void read_mux_header(byte_string header, call_origin *origin) {
 
 status server_guard_identify(const server_guard *self, grpc_call *rpc,
                              const grpc_metadata_array *headers, call_origin *out) {
-  grpc_auth_context *peer = grpc_call_auth_context(rpc);
   call_proof proof = {
       .authorization = find_header(headers, "authorization"),
-      .common_name = common_name(peer),
+      .client_chain = client_chain(rpc),
+      .traceparent = find_header(headers, TRACE_HEADER),
       .request_id = find_header(headers, REQUEST_ID_HEADER),
   };
   status result = guard_identify(self->rules, &proof, out);
-  grpc_auth_context_release(peer);
+  free(proof.client_chain.data);
   TRY(result);
   byte_string tenant = find_header(headers, TENANT_HEADER);
   if (!tenant.data) return ok();

@@ -5,11 +5,13 @@ import shutil
 import socket
 import ssl
 import subprocess
+import time
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from tests.cluster.cluster import Coordinator, Valkey, Worker
+from tests.cluster.cluster import Coordinator, Valkey, Worker, listen
 from tests.e2e.harness import Stub, ids, random_ids, refused, sheaf, wait_for
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ["ann", "bob", "coordinator"]}
@@ -95,24 +97,77 @@ def test_only_a_worker_takes_a_tenants_name_and_only_from_a_coordinator(keyed):
     assert "ready: 1 of 1" in sheaf(*status, "--api-key-file", folder / "own").stdout
 
 
-def test_a_key_is_rotated_and_a_bad_file_changes_nothing(keyed):
+def test_a_traceparent_reaches_both_logs_if_it_is_one(keyed):
+    worker, coordinator, _ = keyed
+    trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+    for sent, logged in (trace, trace), (trace.replace("4bf9", "text"), None):
+        headers = [*bearer(KEYS["bob"]), ("traceparent", sent), ("x-request-id", sent)]
+        coordinator.api.Prefill(prompt=ids([2]), metadata=headers)
+        for server in worker, coordinator:
+            (line,) = wait_for(lambda s=server, n=sent: s.calls(request_id=n))
+            assert line.get("traceparent") == logged
+
+
+def test_requests_and_tokens_are_counted_and_failures_logged_without_their_text(keyed):
+    _, coordinator, _ = keyed
+    series = [
+        'requests_total{api="grpc",model="tiny",status="OK"}',
+        'requests_total{api="grpc",model="",status="NOT_FOUND"}',
+        'request_seconds_count{api="grpc",model="tiny"}',
+        'tenant_tokens_total{model="tiny",tenant="coordinator",kind="prompt"}',
+        'tenant_tokens_total{model="tiny",tenant="coordinator",kind="generated"}',
+    ]
+
+    def counts():
+        lines = coordinator.get("/metrics")[1].splitlines()
+        found = dict(line.rsplit(" ", 1) for line in lines)
+        return [int(found.get(f"sheaf_{each}", 0)) for each in series]
+
+    before, key = counts(), bearer(KEYS["coordinator"])
+    coordinator.decode(prompt=ids([2, 3, 4]), max_tokens=5, metadata=key)
+    started = time.monotonic()
+    for _ in range(100):
+        with refused("NOT_FOUND"):
+            coordinator.api.Tokenize(model="my-secret", metadata=key)
+    allowed = 20 + 2 * (time.monotonic() - started)
+    assert [a - b for a, b in zip(counts(), before, strict=True)] == [1, 100, 1, 3, 5]
+    assert 1 <= len(coordinator.lines(status="NOT_FOUND", tenant="coordinator")) <= allowed
+    assert "my-secret" not in coordinator.log() + coordinator.get("/metrics")[1]
+
+
+def test_loopback_is_never_reached_through_a_proxy(keyed):
+    _, coordinator, folder = keyed
+    listener, proxy = listen()
+    listener.close()
+    for address in coordinator.address, coordinator.address.replace("127.0.0.1", "localhost"):
+        status = ["status", "--server", address, "--api-key-file", folder / "own"]
+        sheaf(*status, https_proxy=f"http://{proxy}", no_proxy="")
+
+
+def test_a_removed_key_stops_working_whatever_else_is_wrong_with_the_file(keyed):
     _, coordinator, folder = keyed
     key = coordinator.api.Prefill(prompt=ids([2]), metadata=bearer(KEYS["bob"])).session_id
 
     def use(secret):
         return code_of(lambda: coordinator.api.Prefill(session_id=key, metadata=bearer(secret)))
 
-    write_keys(folder / "front", [("bob", "short")])
-    wait_for(lambda: use(KEYS["bob"]) == "OK" and "line 3" in coordinator.log())
-    write_keys(folder / "front", {**KEYS, "bob": "a-new-key-0123456789"}.items())
-    wait_for(lambda: use("a-new-key-0123456789") == "OK")
-    assert use(KEYS["bob"]) == "UNAUTHENTICATED"
+    renewed = "a-new-key-0123456789"
+    write_keys(folder / "front", [("ann", "short"), ("bob", renewed)])
+    wait_for(lambda: use(KEYS["bob"]) == "UNAUTHENTICATED")
+    assert use(renewed) == "OK" and "line 3" in coordinator.log()
+    (folder / "front").write_text(f"bob {renewed}", encoding="utf-16")
+    wait_for(lambda: use(renewed) == "UNAUTHENTICATED")
+    write_keys(folder / "front", KEYS.items())
+    wait_for(lambda: use(KEYS["bob"]) == "OK")
 
 
 class Authority:
-    def __init__(self, folder):
+    def __init__(self, folder, name="ca", parent=None):
         self._folder = folder
-        self.path, self._key = self._request("ca")
+        self.path, self._key = self._request(name, *(parent._signing() if parent else []))
+
+    def _signing(self):
+        return ["-CA", self.path, "-CAkey", self._key]
 
     def _request(self, name, *options):
         paths = [self._folder / f"{name}.{kind}" for kind in ["crt", "key"]]
@@ -124,7 +179,7 @@ class Authority:
     def issue(self, name):
         extensions = ["subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE"]
         options = [word for each in extensions for word in ("-addext", each)]
-        return self._request(name, "-CA", self.path, "-CAkey", self._key, *options)
+        return self._request(name, *self._signing(), *options)
 
 
 class SecureWorker(Worker):
@@ -200,6 +255,31 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
             )
 
 
+def test_a_removed_authority_is_worth_nothing_on_an_open_connection(tmp_path):
+    kept, removed = Authority(tmp_path, "kept"), Authority(tmp_path, "removed")
+    branch = Authority(tmp_path, "branch", parent=kept)
+    own, ann, bob = kept.issue("server"), branch.issue("ann"), removed.issue("bob")
+    ann[0].write_text(ann[0].read_text() + branch.path.read_text())
+    trusted = tmp_path / "trusted.crt"
+    trusted.write_text(kept.path.read_text() + removed.path.read_text())
+    options = ["--tls-cert", own[0], "--tls-key", own[1], "--tls-client-ca", trusted]
+    nobody = SimpleNamespace(address="127.0.0.1:0")
+    with SecureCoordinator([nobody], *options, ready=False) as server:
+        callers = [server.connect(kept, pair) for pair in (ann, bob)]
+
+        def admitted():
+            return [code_of(each.ListModels) != "UNAUTHENTICATED" for each in callers]
+
+        assert admitted() == [True, True]
+        damaged = removed.path.read_text().replace("\n", "\n!", 2)
+        trusted.write_text(damaged + kept.path.read_text())
+        own[1].write_text("a typo")
+        wait_for(lambda: admitted() == [True, False])
+        assert "trusted.crt: line 1: this PEM certificate is damaged" in server.log()
+        trusted.write_text("")
+        wait_for(lambda: admitted() == [False, False])
+
+
 @pytest.mark.parametrize(("command", "ports"), [("serve", 4), ("worker", 3), ("coordinator", 3)])
 def test_every_port_is_on_loopback_by_default(command, ports):
     listed = re.findall(r"--\S+ ADDR .*\(default: (\S+):\d+\)", sheaf(command, "--help").stdout)
@@ -223,3 +303,4 @@ def test_unsafe_or_broken_settings_stop_the_start(tmp_path):
     twice = write_keys(tmp_path / "keys", [("ann", KEYS["ann"]), ("bob", KEYS["ann"])])
     said = failure("--api-keys", twice)
     assert "line 4" in said and KEYS["ann"] not in said
+    assert "there is no key" in failure("--api-keys", write_keys(tmp_path / "keys", []))

@@ -33,10 +33,14 @@ class Process(Server):
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
 
-    def calls(self):
-        """Its log's lines for calls that have ended."""
+    def lines(self, **fields):
+        """Its log's lines that have these fields."""
         lines = map(json.loads, self.log().split("\n")[:-1])
-        return [line for line in lines if "request_id" in line]
+        return [line for line in lines if fields.items() <= line.items()]
+
+    def calls(self, **fields):
+        """Those of them for calls that have ended."""
+        return [line for line in self.lines(**fields) if "prompt_tokens" in line]
 
 
 class Worker(Process):
