@@ -46,13 +46,13 @@ static bool is_huge_integer(const char *token, size_t length) {
 
 // Copies the text, respelling the numbers that jansson refuses. Returns about how many values it
 // has.
-static size_t respell(const char *text, const char *end, text_buffer *out) {
+static size_t respell(const char *text, const char *end, bool takes_non_finite, text_buffer *out) {
   size_t values = 0;
   const char *copied = text;
   for (const char *at = text, *next; at < end; at = next) {
     next = token_end(at, end);
     values += *at == ',' || *at == '{' || *at == '[';
-    bool quote = is_non_finite(at, next - at);
+    bool quote = takes_non_finite && is_non_finite(at, next - at);
     if (!quote && !is_huge_integer(at, next - at)) continue;
     ARRAY_APPEND(out, copied, at - copied);
     if (quote) ARRAY_PUSH(out, '"');
@@ -62,6 +62,16 @@ static size_t respell(const char *text, const char *end, text_buffer *out) {
   }
   ARRAY_APPEND(out, copied, end - copied);
   return values;
+}
+
+json_t *json_load_wide(const char *text, size_t size_bytes, size_t flags, json_error_t *error) {
+  json_t *value = json_loadb(text, size_bytes, flags, error);
+  if (value || json_error_code(error) != json_error_numeric_overflow) return value;
+  text_buffer plain = {0};
+  respell(text, text + size_bytes, false, &plain);
+  value = json_loadb(plain.items, plain.count, flags, error);
+  free(plain.items);
+  return value;
 }
 
 static status parse(const text_buffer *text, json_t **out) {
@@ -86,7 +96,7 @@ status json_parse_object(const void *text, size_t size_bytes, json_t **out) {
   const char *start = text;
   size_t mark_bytes = byte_order_mark_bytes(text, size_bytes);
   text_buffer plain = {0};
-  status result = respell(start + mark_bytes, start + size_bytes, &plain) > JSON_VALUE_LIMIT
+  status result = respell(start + mark_bytes, start + size_bytes, true, &plain) > JSON_VALUE_LIMIT
                       ? failure(STATUS_INVALID_ARGUMENT, "the JSON is over the limit of %d values",
                                 JSON_VALUE_LIMIT)
                       : parse(&plain, out);

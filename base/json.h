@@ -16,3 +16,6 @@ enum { JSON_BYTE_LIMIT = 128 << 20, JSON_VALUE_LIMIT = 8 << 20 };
 // Parses an object, to be released with `json_decref`. Text that is malformed or past a limit is
 // INVALID_ARGUMENT, with the line; the caller adds the file's name.
 MUST_USE status json_parse_object(const void *text, size_t size_bytes, json_t **out);
+
+// jansson's `json_loadb`, except that an integer beyond 64 bits becomes a real.
+json_t *json_load_wide(const char *text, size_t size_bytes, size_t flags, json_error_t *error);

@@ -1,6 +1,7 @@
 #include "base/json_input.h"
 
 #include "base/byte_order_mark.h"
+#include "base/json.h"
 
 static status check_shape(const char *text, size_t size_bytes) {
   long depth = 0, containers = 0, items = 0;
@@ -28,7 +29,7 @@ status json_parse_input(const void *text, size_t size_bytes, json_t **out) {
   const char *start = size_bytes ? (const char *)text + mark_bytes : "";
   TRY(check_shape(start, size_bytes - mark_bytes));
   json_error_t error;
-  *out = json_loadb(start, size_bytes - mark_bytes, JSON_ALLOW_NUL | JSON_DECODE_ANY, &error);
+  *out = json_load_wide(start, size_bytes - mark_bytes, JSON_ALLOW_NUL | JSON_DECODE_ANY, &error);
   if (*out) return ok();
   return failure(STATUS_INVALID_ARGUMENT, "invalid JSON at byte %d: %s", error.position,
                  error.text);
