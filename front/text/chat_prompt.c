@@ -1,16 +1,22 @@
 #include "front/text/chat_prompt.h"
 
 #include "base/json_input.h"
+#include "text/chat/custom_input.h"
+#include "text/chat/json_repair.h"
+#include "text/chat/reply_parser.h"
 #include "text/chat/reply_rules.h"
+#include "text/chat/tool_signature.h"
 
-enum { TOOL_NAME_LIMIT_BYTES = 128, TOOL_LIMIT = 1024, JSON_ITEM_LIMIT = 1 << 19 };
+enum { TOOL_LIMIT = 1024, JSON_ITEM_LIMIT = 1 << 19 };
 
 typedef struct {
   const Sheaf__V1__Chat *asked;
+  const chat_style *style;
   size_t json_items;  // about how many, in all its texts
   conversation chat;
   reply_rules rules;
   ARRAY(byte_string) tool_names;
+  ARRAY(byte_string) signatures;  // which it owns
   token_array tokens;
   char *grammar;
 } chat_prompt;
@@ -31,27 +37,37 @@ static json_t *append(json_t *list, json_t *item) {
   return item;
 }
 
-static status parse_object(chat_prompt *self, byte_string text, json_t **out) {
+static status count_items(chat_prompt *self, byte_string text) {
   for (size_t i = 0; i < text.len; i++) {
     self->json_items += text.data[i] == ',' || text.data[i] == '{' || text.data[i] == '[';
   }
-  if (self->json_items > JSON_ITEM_LIMIT) {
-    return failure(STATUS_INVALID_ARGUMENT, "the chat's JSON has over %d items", JSON_ITEM_LIMIT);
-  }
+  if (self->json_items <= JSON_ITEM_LIMIT) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "the chat's JSON has over %d items", JSON_ITEM_LIMIT);
+}
+
+static status parse_object(chat_prompt *self, byte_string text, json_t **out) {
+  TRY(count_items(self, text));
   TRY(json_parse_input(text.len ? (char *)text.data : "{}", text.len ? text.len : 2, out));
   return json_is_object(*out) ? ok() : failure(STATUS_INVALID_ARGUMENT, "it is not a JSON object");
 }
 
 static status add_call(chat_prompt *self, const Sheaf__V1__ToolCall *given, json_t *calls) {
-  json_t *function = json_object(), *arguments = NULL;
+  json_t *function = json_object();
   json_t *added = append(calls, json_object());
   status result = set_text_if_any(added, "id", given->id);
   json_object_update_new(added, json_pack("{ss so}", "type", "function", "function", function));
   TRY(result);
   TRY(set_text(function, "name", given->name));
-  result = parse_object(self, given->arguments, &arguments);
-  json_object_set_new(function, "arguments", arguments);
-  return with_context(result, "a tool call's arguments");
+  if (given->custom) {
+    json_t *arguments = json_object();
+    json_object_set_new(function, "arguments", arguments);
+    return set_text(arguments, CUSTOM_PARAMETER, given->arguments);
+  }
+  span text = {(const char *)given->arguments.data, given->arguments.len};
+  TRY(with_context(utf8_check(text), "a tool call's arguments"));
+  TRY(count_items(self, given->arguments));
+  json_object_set_new(function, "arguments", repair_arguments(text));
+  return ok();
 }
 
 static status add_message(chat_prompt *self, const Sheaf__V1__ChatMessage *given) {
@@ -70,17 +86,38 @@ static status add_message(chat_prompt *self, const Sheaf__V1__ChatMessage *given
   return ok();
 }
 
-// A name goes into grammars and replies as it is.
 static bool is_tool_name(const json_t *name) {
-  static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
   size_t size = json_string_length(name);
   return size > 0 && size <= TOOL_NAME_LIMIT_BYTES &&
-         strspn(json_string_value(name), letters) == size;
+         strspn(json_string_value(name), TOOL_NAME_BYTES) == size;
+}
+
+// Templates and models know only functions. The input's grammar is shown, and not enforced.
+static json_t *custom_tool_as_function(json_t *custom) {
+  const json_t *format = json_object_get(custom, "format"),
+               *nested = json_object_get(format, "grammar"), *grammar = nested ? nested : format;
+  const char *syntax = json_string_value(json_object_get(grammar, "syntax")),
+             *definition = json_string_value(json_object_get(grammar, "definition"));
+  json_t *about =
+      syntax && definition
+          ? json_sprintf("The input, which must match this %s grammar:\n%s", syntax, definition)
+          : json_string("The input, as free text.");
+  return json_pack("{ss s{sO* sO* s{ss s{s{ss so}} s[s]}}}", "type", "function", "function", "name",
+                   json_object_get(custom, "name"), "description",
+                   json_object_get(custom, "description"), "parameters", "type", "object",
+                   "properties", CUSTOM_PARAMETER, "type", "string", "description", about,
+                   "required", CUSTOM_PARAMETER);
 }
 
 static status add_tool(chat_prompt *self, byte_string text) {
   json_t *tool = NULL;
   status result = parse_object(self, text, &tool);
+  bool is_custom = json_is_object(json_object_get(tool, "custom"));
+  if (is_custom) {
+    json_t *given = tool;
+    tool = custom_tool_as_function(json_object_get(given, "custom"));
+    json_decref(given);
+  }
   append(self->chat.tools, tool);
   TRY(result);
   const json_t *function = json_object_get(tool, "function"),
@@ -90,7 +127,7 @@ static status add_tool(chat_prompt *self, byte_string text) {
                    "function.name must be 1 to %d letters, digits, dots, dashes or underscores",
                    TOOL_NAME_LIMIT_BYTES);
   }
-  const json_t *parameters = json_object_get(function, "parameters");
+  json_t *parameters = json_object_get(function, "parameters");
   if (parameters && !json_is_null(parameters) && !json_is_object(parameters)) {
     return failure(STATUS_INVALID_ARGUMENT, "function.parameters must be an object");
   }
@@ -98,6 +135,9 @@ static status add_tool(chat_prompt *self, byte_string text) {
   if (only.len && !byte_string_equals(only, json_string_value(name))) return ok();
   json_array_append(self->rules.tools, tool);
   ARRAY_PUSH(&self->tool_names, byte_string_of(json_string_value(name)));
+  ARRAY_PUSH(&self->signatures,
+             byte_string_of(is_custom ? format_string(CUSTOM_SIGNATURE)
+                                      : function_signature(self->style, parameters)));
   return ok();
 }
 
@@ -129,7 +169,13 @@ static status read_arguments(chat_prompt *self) {
   return set_text(self->chat.arguments, "reasoning_effort", asked->reasoning_effort);
 }
 
-static status build(chat_prompt *self, const chat_style *style) {
+static block_type continued_block(const Sheaf__V1__Chat *asked) {
+  if (!asked->continue_final_message || !asked->n_messages) return BLOCK_NONE;
+  const Sheaf__V1__ChatMessage *last = asked->messages[asked->n_messages - 1];
+  return last->reasoning.len && !last->content.len ? BLOCK_REASONING : BLOCK_TEXT;
+}
+
+static status build(chat_prompt *self) {
   const Sheaf__V1__Chat *asked = self->asked;
   for (size_t i = 0; i < asked->n_messages; i++) {
     TRY(with_context(add_message(self, asked->messages[i]), "message %zu", i));
@@ -139,14 +185,22 @@ static status build(chat_prompt *self, const chat_style *style) {
   if (asked->json_schema.len) {
     TRY(with_context(parse_object(self, asked->json_schema, &self->rules.schema), "the schema"));
   }
-  TRY(chat_encode(style, &self->chat, &self->tokens));
-  return reply_grammar(style, &self->rules, &self->tokens, &self->grammar);
+  TRY(chat_encode(self->style, &self->chat, &self->tokens));
+  TRY(reply_grammar(self->style, &self->rules, &self->tokens, &self->grammar));
+  if (!self->grammar || !self->chat.continues) return ok();
+  return failure(
+      STATUS_INVALID_ARGUMENT,
+      "continue_final_message cannot go with structured output, or a required or strict tool");
 }
 
 static void send_reply(const chat_prompt *self, call *incoming) {
   Sheaf__V1__ReplyFormat format = SHEAF__V1__REPLY_FORMAT__INIT;
   format.tools = self->tool_names.items;
   format.n_tools = self->tool_names.count;
+  format.signatures = self->signatures.items;
+  format.n_signatures = self->signatures.count;
+  format.continues = (Sheaf__V1__BlockType)self->chat.continues;
+  format.verbatim_text = self->rules.schema != NULL;
   format.one_tool_call = self->rules.one_call;
   if (self->grammar) format.grammar = byte_string_of(self->grammar);
   tokenize_reply reply = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
@@ -160,10 +214,12 @@ status tokenize_chat(const language *lang, call *incoming) {
   const Sheaf__V1__Chat *asked = ((const tokenize_request *)call_request(incoming))->chat;
   chat_prompt self = {
       .asked = asked,
-      .chat = {json_array(), json_array(), .generation_prompt = !asked->omit_generation_prompt},
+      .style = lang->chat,
+      .chat = {json_array(), json_array(), .generation_prompt = !asked->omit_generation_prompt,
+               .continues = continued_block(asked)},
       .rules.tools = json_array(),
   };
-  status result = build(&self, lang->chat);
+  status result = build(&self);
   if (result.code == STATUS_OK) send_reply(&self, incoming);
   json_decref(self.chat.messages);
   json_decref(self.chat.tools);
@@ -171,6 +227,8 @@ status tokenize_chat(const language *lang, call *incoming) {
   json_decref(self.rules.schema);
   json_decref(self.rules.tools);
   free(self.tool_names.items);
+  for (size_t i = 0; i < self.signatures.count; i++) free(self.signatures.items[i].data);
+  free(self.signatures.items);
   free(self.tokens.items);
   free(self.grammar);
   return result;

@@ -36,12 +36,14 @@ static void append_piece(byte_array *text, text_piece piece) {
   ARRAY_APPEND(text, piece.text, piece.size_bytes);
 }
 
+// A model's vocabulary may be padded past its tokenizer's. It can draw those ids, which have no
+// text.
 static status spell(const tokenizer *vocabulary, const int32_t *ids, size_t count,
                     byte_array *out) {
   detokenizer *stream;
   TRY(detokenizer_create(vocabulary, (detokenizer_options){0}, &stream));
   size_t done = 0;
-  for (; done < count && ids[done] >= 0 && ids[done] < tokenizer_size(vocabulary); done++) {
+  for (; done < count && ids[done] >= 0; done++) {
     span name = tokenizer_control_name(vocabulary, ids[done]);
     append_piece(out, name.size ? detokenizer_finish(stream) : detokenizer_push(stream, ids[done]));
     append_span(out, name);
@@ -49,8 +51,7 @@ static status spell(const tokenizer *vocabulary, const int32_t *ids, size_t coun
   append_piece(out, detokenizer_finish(stream));
   detokenizer_destroy(stream);
   if (done == count) return ok();
-  return failure(STATUS_INVALID_ARGUMENT, "token %d is outside the tokenizer's %d", ids[done],
-                 tokenizer_size(vocabulary));
+  return failure(STATUS_INVALID_ARGUMENT, "token %d is negative", ids[done]);
 }
 
 status answer_detokenize(const language *lang, call *incoming) {

@@ -1,39 +1,63 @@
 #include "front/text/text_front.h"
 
-#include <stdatomic.h>
+#include <pthread.h>
 
+#include "base/thread_pool.h"
 #include "front/text/text_calls.h"
 #include "front/text/text_stream.h"
+#include "session/tally.h"
 
-enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_CHAT_MESSAGES = 256, LANE_LIMIT_BYTES = 128 << 20 };
+enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_CHAT_MESSAGES = 256 };
 
-// A thread that tokenizes, and the text that waits for it.
+// Once this much text of one kind waits, only a tenant that has none of it may add more.
+enum { WAITING_LIMIT_BYTES = 128 << 20 };
+
 typedef struct {
-  loop *thread;
-  atomic_size_t waiting_bytes;
-} lane;
+  size_t total_bytes;
+  tally tenant_bytes;
+} waiting_text;
 
 typedef struct {
   service base;
   const language *lang;
   service *below;
-  lane short_texts, long_texts;  // so that a usual prompt never waits behind megabytes
+  thread_pool *threads;
+  pthread_mutex_t lock;
+  waiting_text waiting[TASK_KINDS];  // under the lock
 } text_front;
 
 typedef struct {
-  const language *lang;
-  lane *lane;
+  text_front *front;
   call *incoming;
-  size_t size_bytes;
+  waiting_text *waiting;
+  int size_bytes;
 } text_job;
+
+static bool try_to_wait(const text_job *job) {
+  const char *tenant = call_get_origin(job->incoming)->tenant;
+  waiting_text *waiting = job->waiting;
+  pthread_mutex_lock(&job->front->lock);
+  bool fits =
+      waiting->total_bytes <= WAITING_LIMIT_BYTES || !tally_get(&waiting->tenant_bytes, tenant);
+  if (fits) {
+    waiting->total_bytes += job->size_bytes;
+    tally_add(&waiting->tenant_bytes, tenant, job->size_bytes);
+  }
+  pthread_mutex_unlock(&job->front->lock);
+  return fits;
+}
 
 static void run_job(void *context) {
   text_job *job = context;
+  text_front *self = job->front;
   bool tokenizes = call_method(job->incoming) == &inference_tokenize;
-  status result = call_cancelled(job->incoming)
-                      ? ok()
-                      : (tokenizes ? answer_tokenize : answer_detokenize)(job->lang, job->incoming);
-  job->lane->waiting_bytes -= job->size_bytes;
+  status result = call_cancelled(job->incoming) ? ok()
+                                                : (tokenizes ? answer_tokenize : answer_detokenize)(
+                                                      self->lang, job->incoming);
+  pthread_mutex_lock(&self->lock);
+  job->waiting->total_bytes -= job->size_bytes;
+  tally_add(&job->waiting->tenant_bytes, call_get_origin(job->incoming)->tenant, -job->size_bytes);
+  pthread_mutex_unlock(&self->lock);
   call_finish(job->incoming, result);
   free(job);
 }
@@ -48,15 +72,14 @@ static bool has_many_messages(const call *incoming) {
 static status queue_job(text_front *self, call *incoming) {
   size_t size_bytes = protobuf_c_message_get_packed_size(call_request(incoming));
   bool is_short = size_bytes <= SHORT_TEXT_BYTES && !has_many_messages(incoming);
-  lane *chosen = is_short ? &self->short_texts : &self->long_texts;
-  if (chosen->waiting_bytes > LANE_LIMIT_BYTES) {
+  task_kind kind = is_short ? TASK_QUICK : TASK_SLOW;
+  text_job job = {self, incoming, &self->waiting[kind], (int)size_bytes + 1};
+  if (!try_to_wait(&job)) {
     return failure(STATUS_RESOURCE_EXHAUSTED,
                    "too much text waits to be tokenized: retry in a few seconds");
   }
-  chosen->waiting_bytes += size_bytes;
-  text_job *job = NEW(text_job);
-  *job = (text_job){self->lang, chosen, incoming, size_bytes};
-  loop_post(chosen->thread, run_job, job);
+  thread_pool_post(self->threads, kind, call_get_origin(incoming)->tenant, run_job,
+                   duplicate(&job, sizeof job));
   return ok();
 }
 
@@ -83,16 +106,17 @@ service *text_front_create(const language *lang, service *below) {
   self->base = (service){.loop = below->loop, .start = start};
   self->lang = lang;
   self->below = below;
-  self->short_texts.thread = loop_create();
-  self->long_texts.thread = loop_create();
+  self->threads = thread_pool_create("tokenizer");
+  pthread_mutex_init(&self->lock, NULL);
   return &self->base;
 }
 
 void text_front_destroy(service *base) {
   if (!base) return;
   text_front *self = (text_front *)base;
-  loop_destroy(self->short_texts.thread);
-  loop_destroy(self->long_texts.thread);
+  thread_pool_destroy(self->threads);
   loop_settle(base->loop);
+  for (int kind = 0; kind < TASK_KINDS; kind++) tally_deinit(&self->waiting[kind].tenant_bytes);
+  pthread_mutex_destroy(&self->lock);
   free(self);
 }

@@ -1,215 +1,242 @@
 #include "front/text/text_stream.h"
 
+#include <math.h>
+
 #include "base/numbers.h"
-#include "base/random.h"
+#include "front/text/reply_reader.h"
+#include "front/text/reply_writer.h"
 #include "front/text/text_calls.h"
-#include "text/chat/reply_parser.h"
-#include "text/tokenizer/detokenizer.h"
 
-// Mistral's templates take no other length.
-enum { CALL_ID_LENGTH = 9 };
+// About a millisecond of the loop's time.
+enum { REREAD_TOKENS_AT_ONCE = 2048 };
 
-typedef struct {
-  Sheaf__V1__ToolCall message;
-  char id[CALL_ID_LENGTH];
-} sent_call;
+// How far past its budget the reasoning may run to finish a character or a marker.
+enum { BUDGET_GRACE_TOKENS = 16 };
 
 typedef struct {
+  const language *lang;
+  service *below;
   call *incoming, *inner;
   const decode_request *request;
-  const tokenizer *vocabulary;
-  detokenizer *detokenizer;
-  reply_parser *parser;  // NULL unless the reply is to a chat
-  bool stopped, has_called;
+  reply_reader reader;
+  reply_writer writer;
+  Sheaf__V1__Usage usage;
+  size_t earlier_reasoning_tokens;  // those of the call that this one resumes
+  ARRAY(byte_string) token_texts;   // of the reply in hand
 
-  // Of the reply in hand.
-  reply_parts parts;
-  ARRAY(byte_string) token_texts;
+  token_array sent;  // kept only under a thinking budget
+  bool has_closed_reasoning;
+  bool resumes;  // once the call below has ended
 } text_stream;
 
 static void text_stream_free(text_stream *self) {
-  detokenizer_destroy(self->detokenizer);
-  reply_parser_destroy(self->parser);
-  reply_parts_deinit(&self->parts);
+  reply_reader_deinit(&self->reader);
+  reply_writer_deinit(&self->writer);
   free(self->token_texts.items);
+  free(self->sent.items);
   free(self);
 }
 
-static void take(text_stream *self, text_piece piece) {
-  span text = {piece.text, piece.size_bytes};
-  if (self->parser) {
-    reply_parser_text(self->parser, text);
-  } else {
-    append_span(&self->parts.content, text);
-  }
-  self->stopped = piece.stopped;
+static void end(text_stream *self, status result) {
+  call_finish(self->incoming, result);
+  text_stream_free(self);
 }
 
-static void take_token(text_stream *self, int32_t token) {
-  span name = self->parser ? tokenizer_control_name(self->vocabulary, token) : SPAN("");
-  take(self, name.size ? detokenizer_finish(self->detokenizer)
-                       : detokenizer_push(self->detokenizer, token));
-  if (name.size && !self->stopped) reply_parser_control(self->parser, name);
+static bool has_budget(const text_stream *self) {
+  return self->reader.parser && self->request->optional_thinking_token_budget_case;
 }
 
-static bool has_last_call(const text_stream *self) {
-  return self->parts.calls.count && self->request->reply_format->one_tool_call;
+static bool is_budget_spent(const text_stream *self) {
+  const reply_reader *reader = &self->reader;
+  size_t budget = self->request->thinking_token_budget;
+  if (!has_budget(self) || reader->reasoning_tokens < budget) return false;
+  bool is_midway = reply_parser_is_undecided(reader->parser) ||
+                   detokenizer_is_within_character(reader->detokenizer);
+  return reply_parser_in_reasoning(reader->parser) &&
+         (!is_midway || reader->reasoning_tokens >= budget + BUDGET_GRACE_TOKENS);
 }
 
-// Keeps the tokens up to the one that ends the reply, and returns whether one did.
-static bool take_tokens(text_stream *self, decode_reply *reply) {
-  size_t used = 0, top_count = reply->n_tokens ? reply->n_top_tokens / reply->n_tokens : 0;
-  while (used < reply->n_tokens && !self->stopped && !has_last_call(self)) {
-    take_token(self, reply->tokens[used++]);
-  }
-  reply->n_tokens = used;
-  reply->n_logprobs = MIN(reply->n_logprobs, used);
-  reply->n_top_tokens = reply->n_top_logprobs = used * top_count;
-  if (reply->finish_reason && !self->stopped) take(self, detokenizer_finish(self->detokenizer));
-  bool ends_early = self->stopped || has_last_call(self);
-  if (self->parser && (ends_early || reply->finish_reason)) reply_parser_finish(self->parser);
-  return ends_early;
-}
+// ---- Replies
 
 static void name_tokens(text_stream *self, decode_reply *reply) {
+  const tokenizer *vocabulary = self->lang->vocabulary;
   self->token_texts.count = 0;
   for (size_t i = 0, top = 0; i < reply->n_tokens; i++) {
-    ARRAY_PUSH(&self->token_texts, token_text(self->vocabulary, reply->tokens[i]));
+    ARRAY_PUSH(&self->token_texts, token_text(vocabulary, reply->tokens[i]));
     for (; top < (i + 1) * (reply->n_top_tokens / reply->n_tokens); top++) {
-      ARRAY_PUSH(&self->token_texts, token_text(self->vocabulary, reply->top_tokens[top]));
+      ARRAY_PUSH(&self->token_texts, token_text(vocabulary, reply->top_tokens[top]));
     }
   }
   reply->token_texts = self->token_texts.items;
   reply->n_token_texts = self->token_texts.count;
 }
 
-static void describe_call(const tool_call *parsed, sent_call *out) {
-  static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-  uint64_t bits = secret_bits();
-  for (int i = 0; i < CALL_ID_LENGTH; i++, bits /= sizeof letters - 1) {
-    out->id[i] = letters[bits % (sizeof letters - 1)];
+// Reads the reply's tokens, and drops those after one that ends the reply or spends the budget.
+static void take_tokens(text_stream *self, decode_reply *reply, bool heeds_budget) {
+  size_t used = 0, top_count = reply->n_tokens ? reply->n_top_tokens / reply->n_tokens : 0;
+  bool has_end = reply->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  while (used < reply->n_tokens && !reply_reader_has_ended(&self->reader) &&
+         !(heeds_budget && is_budget_spent(self))) {
+    reply_reader_take(&self->reader, reply->tokens[used], has_end && used + 1 == reply->n_tokens);
+    used++;
   }
-  sheaf__v1__tool_call__init(&out->message);
-  out->message.id = (byte_string){.len = CALL_ID_LENGTH, .data = (uint8_t *)out->id};
-  out->message.name = byte_string_of(parsed->name);
-  out->message.arguments = byte_string_of(parsed->arguments);
+  if (used < reply->n_tokens) {
+    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
+  }
+  reply->n_tokens = used;
+  reply->n_logprobs = MIN(reply->n_logprobs, used);
+  reply->n_top_tokens = reply->n_top_logprobs = used * top_count;
+  if (has_budget(self)) ARRAY_APPEND(&self->sent, reply->tokens, used);
 }
 
-static void send_with_calls(text_stream *self, decode_reply *reply) {
-  reply->n_tool_calls = has_last_call(self) ? 1 : self->parts.calls.count;
-  reply->tool_calls = NEW_ARRAY(Sheaf__V1__ToolCall *, reply->n_tool_calls);
-  sent_call *calls = NEW_ARRAY(sent_call, reply->n_tool_calls);
-  for (size_t i = 0; i < reply->n_tool_calls; i++) {
-    describe_call(&self->parts.calls.items[i], &calls[i]);
-    reply->tool_calls[i] = &calls[i].message;
+static void finish_reply(text_stream *self, decode_reply *reply) {
+  reply_reader *reader = &self->reader;
+  bool has_end = reply->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  reply_reader_finish(reader, !has_end);
+  bool ends_early = reply_reader_has_ended(reader);
+  if (reply_reader_has_called(reader) && (ends_early || has_end)) {
+    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_TOOL_CALLS;
+  } else if (ends_early) {
+    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_STOP;
   }
-  call_reply(self->incoming, &reply->base);
-  free(reply->tool_calls);
-  free(calls);
+  reply->stop_string = bytes_of(detokenizer_stop_string(reader->detokenizer));
+  self->usage.reasoning_tokens = reader->reasoning_tokens - self->earlier_reasoning_tokens;
+  reply->usage = &self->usage;
 }
 
-static byte_string bytes_of(const byte_array *text) {
-  return (byte_string){.len = text->count, .data = (uint8_t *)text->items};
+// Returns whether it was the last reply.
+static bool pass_on(text_stream *self, decode_reply reply, bool heeds_budget) {
+  take_tokens(self, &reply, heeds_budget);
+  bool is_last = reply.finish_reason || reply_reader_has_ended(&self->reader);
+  if (is_last) finish_reply(self, &reply);
+  if (self->request->optional_top_logprobs_case) name_tokens(self, &reply);
+  send_reply(&self->writer, self->incoming, reply, &self->reader.events);
+  reply_events_clear(&self->reader.events);
+  return is_last;
+}
+
+// Sends tokens that the model did not draw. They were certain, and nothing else was possible.
+static bool pass_on_forced(text_stream *self, const token_array *forced) {
+  const decode_request *request = self->request;
+  size_t room = request->max_tokens - self->sent.count, count = MIN(forced->count, room);
+  decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
+  reply.tokens = forced->items;
+  reply.n_tokens = count;
+  if (count == room) reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  reply.n_logprobs = request->logprobs ? count : 0;
+  reply.logprobs = NEW_ARRAY(float, count);
+  reply.n_top_tokens = reply.n_top_logprobs = count * request->top_logprobs;
+  reply.top_tokens = NEW_ARRAY(int32_t, reply.n_top_tokens);
+  reply.top_logprobs = NEW_ARRAY(float, reply.n_top_tokens);
+  for (size_t i = 0; i < reply.n_top_tokens; i++) {
+    reply.top_tokens[i] = forced->items[i / request->top_logprobs];
+    reply.top_logprobs[i] = i % request->top_logprobs ? -INFINITY : 0;
+  }
+  bool is_last = pass_on(self, reply, false);
+  free(reply.logprobs);
+  free(reply.top_tokens);
+  free(reply.top_logprobs);
+  return is_last;
+}
+
+static status close_reasoning(text_stream *self) {
+  token_array closing = {0};
+  status result = chat_close_reasoning(self->lang->chat, self->has_closed_reasoning, &closing);
+  self->has_closed_reasoning = true;
+  self->resumes = result.code == STATUS_OK && !pass_on_forced(self, &closing);
+  free(closing.items);
+  return result;
 }
 
 static void on_reply(void *context, message *received) {
   text_stream *self = context;
   decode_reply reply = *(decode_reply *)received;
-  reply_parts_clear(&self->parts);
-  bool ends_early = take_tokens(self, &reply);
-  self->has_called |= self->parts.calls.count > 0;
-  if (self->has_called &&
-      (ends_early || reply.finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS)) {
-    reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_TOOL_CALLS;
-  } else if (ends_early) {
-    reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_STOP;
-  }
-  if (ends_early) call_cancel(self->inner, ok());
-  reply.text = bytes_of(&self->parts.content);
-  reply.reasoning = bytes_of(&self->parts.reasoning);
-  if (self->request->optional_top_logprobs_case) name_tokens(self, &reply);
-  if (self->parts.calls.count) {
-    send_with_calls(self, &reply);
-  } else {
-    call_reply(self->incoming, &reply.base);
+  if (self->has_closed_reasoning) reply.usage = NULL;  // the caller's prompt is the first call's
+  if (reply.usage) self->usage.cached_tokens = reply.usage->cached_tokens;
+  if (pass_on(self, reply, true)) {
+    if (!reply.finish_reason) call_cancel(self->inner, ok());
+  } else if (is_budget_spent(self)) {
+    call_cancel(self->inner, close_reasoning(self));
   }
 }
 
-static void on_end(void *context, const status *result) {
+// ---- The call below
+
+static status call_below(text_stream *self);
+
+static void on_end(void *context, const status *ended) {
   text_stream *self = context;
-  call_finish(self->incoming, *result);
-  text_stream_free(self);
+  bool resumes = self->resumes && ended->code == STATUS_OK && !call_cancelled(self->incoming);
+  self->resumes = false;
+  status result = resumes ? call_below(self) : *ended;
+  if (!resumes || result.code != STATUS_OK) end(self, result);
 }
 
-static status check_stops(const decode_request *request) {
-  if (request->n_stop > MAX_STOP_STRINGS) {
-    return failure(STATUS_INVALID_ARGUMENT,
-                   "there are %zu stop strings, but at most %d are allowed", request->n_stop,
-                   MAX_STOP_STRINGS);
-  }
-  for (size_t i = 0; i < request->n_stop; i++) {
-    byte_string stop = request->stop[i];
-    if (stop.len > 0 && memchr(stop.data, '\0', stop.len)) {
-      return failure(STATUS_INVALID_ARGUMENT, "a stop string holds a NUL");
-    }
-  }
-  return ok();
-}
-
-static status create_detokenizer(const tokenizer *vocabulary, const decode_request *request,
-                                 detokenizer **out) {
-  TRY(check_stops(request));
-  char *stops[MAX_STOP_STRINGS];
-  for (size_t i = 0; i < request->n_stop; i++) {
-    stops[i] = duplicate(request->stop[i].data, request->stop[i].len);
-  }
-  detokenizer_options options = {
-      .prompt = request->prompt->tokens->ids,
-      .prompt_count =
-          request->reply_format ? generation_start(request) : request->prompt->tokens->n_ids,
-      .stops = (const char *const *)stops,
-      .stop_count = request->n_stop,
-  };
-  status result = detokenizer_create(vocabulary, options, out);
-  for (size_t i = 0; i < request->n_stop; i++) free(stops[i]);
-  return result;
-}
-
-// A call that resumes another first goes over what that one generated.
-static void start_parser(text_stream *self, const chat_style *style) {
-  const decode_request *request = self->request;
-  const Sheaf__V1__Tokens *list = request->prompt->tokens;
-  size_t from = generation_start(request);
-  self->parser = reply_parser_create(style, list->ids, from, &self->parts);
-  for (size_t i = 0; i < request->reply_format->n_tools; i++) {
-    byte_string name = request->reply_format->tools[i];
-    if (name.len) reply_parser_allow_tool(self->parser, (span){(const char *)name.data, name.len});
-  }
-  for (size_t i = from; i < list->n_ids && !self->stopped; i++) take_token(self, list->ids[i]);
-  self->has_called = self->parts.calls.count > 0;
-}
-
-status text_stream_start(const language *lang, service *below, call *incoming) {
-  decode_request request = *(const decode_request *)call_request(incoming);
-  detokenizer *stream;
-  TRY(create_detokenizer(lang->vocabulary, &request, &stream));
+static status call_below(text_stream *self) {
+  decode_request request = *self->request;
   request.n_stop = 0;
-
-  text_stream *self = NEW(text_stream);
-  self->incoming = incoming;
-  self->request = (const decode_request *)call_request(incoming);
-  self->vocabulary = lang->vocabulary;
-  self->detokenizer = stream;
-  if (request.reply_format) start_parser(self, lang->chat);
+  request.optional_thinking_token_budget_case =
+      SHEAF__V1__DECODE_REQUEST__OPTIONAL_THINKING_TOKEN_BUDGET__NOT_SET;
+  Sheaf__V1__Prompt prompt = *request.prompt;
+  Sheaf__V1__Tokens list = *prompt.tokens;
+  token_array longer = {0};
+  if (self->sent.count) {
+    request.generated_from = generation_start(&request);
+    request.optional_generated_from_case =
+        SHEAF__V1__DECODE_REQUEST__OPTIONAL_GENERATED_FROM_GENERATED_FROM;
+    request.max_tokens -= self->sent.count;
+    ARRAY_APPEND(&longer, list.ids, list.n_ids);
+    ARRAY_APPEND(&longer, self->sent.items, self->sent.count);
+    list.ids = longer.items;
+    list.n_ids = longer.count;
+    prompt.tokens = &list;
+    request.prompt = &prompt;
+  }
   call_options options = {
       .method = &inference_decode,
       .request = &request.base,
-      .parent = incoming,
+      .parent = self->incoming,
       .on_reply = on_reply,
       .on_end = on_end,
       .context = self,
   };
-  status result = call_start(below, &options, &self->inner);
+  status result = call_start(self->below, &options, &self->inner);
+  free(longer.items);
+  return result;
+}
+
+static void read_on(void *context);
+
+// A call that resumes another first goes over what that one generated, a part at a time.
+static status read_earlier_tokens(text_stream *self) {
+  const Sheaf__V1__Tokens *list = self->request->prompt->tokens;
+  size_t at = generation_start(self->request) + self->reader.token_count;
+  for (size_t limit = at + REREAD_TOKENS_AT_ONCE; at < list->n_ids; at++) {
+    if (at == limit) {
+      loop_post(self->below->loop, read_on, self);
+      return ok();
+    }
+    reply_reader_take(&self->reader, list->ids[at], false);
+  }
+  reply_reader_forget(&self->reader);
+  self->earlier_reasoning_tokens = self->reader.reasoning_tokens;
+  return call_below(self);
+}
+
+static void read_on(void *context) {
+  text_stream *self = context;
+  status result = call_cancelled(self->incoming) ? failure(STATUS_CANCELLED, "cancelled")
+                                                 : read_earlier_tokens(self);
+  if (result.code != STATUS_OK) end(self, result);
+}
+
+status text_stream_start(const language *lang, service *below, call *incoming) {
+  text_stream *self = NEW(text_stream);
+  *self = (text_stream){lang, below, incoming,
+                        .request = (const decode_request *)call_request(incoming),
+                        .usage = SHEAF__V1__USAGE__INIT};
+  status result = reply_reader_init(&self->reader, lang, self->request);
+  if (result.code == STATUS_OK) result = read_earlier_tokens(self);
   if (result.code != STATUS_OK) text_stream_free(self);
   return result;
 }

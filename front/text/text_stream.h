@@ -1,6 +1,10 @@
-// One Decode call through the text front: it adds text to the replies, sorts a chat's into content,
-// reasoning and tool calls, and ends the call with the token that completes a stop string. It lives
-// on the loop and frees itself.
+// One Decode call through the text front. It adds text and events to the replies, ends the call
+// with the token that completes a stop string, and holds the reasoning to its budget. It lives on
+// the loop and frees itself.
+//
+// At the budget it cuts the call below, sends the tokens that close the reasoning as if the model
+// had drawn them, and makes a new call that resumes after those. So no layer below knows of
+// budgets.
 #pragma once
 
 #include "rpc/inference.h"

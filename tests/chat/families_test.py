@@ -119,7 +119,7 @@ def test_a_strict_tool_is_well_formed_whenever_it_is_called(server):
     )
     check(call.function.arguments)
     (unasked,) = create(**options, logit_bias=eager, tool_choice="none", max_tokens=5).choices
-    assert not unasked.message.tool_calls and unasked.message.content == ""
+    assert not unasked.message.tool_calls and unasked.message.content == 5 * "<tool_call>"
 
 
 CHAT = {"messages": user("Go"), "json_schema": json.dumps(SCHEMA), "reasoning_effort": "low"}

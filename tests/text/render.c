@@ -12,7 +12,7 @@ static json_t *render(span source, json_t *variables) {
   json_t *none = json_object();
   rendered_text out = {0};
   status result = jinja_parse(source, &parsed);
-  if (result.code == STATUS_OK) result = jinja_render(parsed, none, variables, &out);
+  if (result.code == STATUS_OK) result = jinja_render(parsed, none, variables, JINJA_STRICT, &out);
   byte_array own = {0};
   for (size_t i = 0; i < out.size; i++) {
     if (!out.foreign[i]) ARRAY_PUSH(&own, out.bytes[i]);
@@ -23,8 +23,7 @@ static json_t *render(span source, json_t *variables) {
                       : json_pack("{so}", "error", json_string_nocheck(result.message));
   assert_non_null(reply);  // or the text is not UTF-8
   free(own.items);
-  free(out.bytes);
-  free(out.foreign);
+  rendered_text_deinit(&out);
   json_decref(none);
   jinja_destroy(parsed);
   return reply;

@@ -1,4 +1,7 @@
+#include <ctype.h>
+
 #include "text/chat/chat_style.h"
+#include "text/chat/history.h"
 #include "text/chat/marked_text.h"
 #include "text/files.h"
 #include "text/tokenizer/json_fields.h"
@@ -13,12 +16,34 @@ static status parse_template(const named_file *file, jinja_template **out) {
   return failure(STATUS_FAILED_PRECONDITION, "the chat template: %s", result.message);
 }
 
-static void add_turns(chat_style *self, const reply_turn *turns) {
-  for (size_t i = 0; i < DIALECT_TURNS && turns[i].marker; i++) {
-    self->turns_on_text[self->turn_count] =
-        !tokenizer_has_control(self->vocabulary, span_of_text(turns[i].marker));
-    self->turns[self->turn_count++] = turns[i];
+// Whether the template shows the text of the message at `position` of a short chat, given this
+// role.
+static bool shows_message(const chat_style *self, const char *role, size_t position) {
+  static const char probe[] = "ProbedMessage";
+  json_t *messages = json_array();
+  static const char *const roles[] = {"user", "assistant", "user"};
+  for (size_t i = 0; i < COUNT_OF(roles); i++) {
+    json_array_append_new(messages, json_pack("{ss ss}", "role", roles[i], "content", "a"));
   }
+  json_array_insert_new(messages, position, json_pack("{ss ss}", "role", role, "content", probe));
+  json_t *variables =
+      json_pack("{so sn sb}", "messages", messages, "tools", "add_generation_prompt", true);
+  rendered_text text = {0};
+  bool shows =
+      jinja_render(self->plain, self->special_tokens, variables, JINJA_STRICT, &text).code ==
+          STATUS_OK &&
+      span_find((span){text.bytes, text.size}, probe);
+  rendered_text_deinit(&text);
+  json_decref(variables);
+  return shows;
+}
+
+static void probe_roles(chat_style *self, span source) {
+  enum { FIRST = 0, LATE = 2 };
+  bool shows_late_system = shows_message(self, "system", LATE);
+  self->loses_late_system = !shows_late_system && shows_message(self, "system", FIRST);
+  self->knows_developer = span_find(source, "developer") &&
+                          shows_message(self, "developer", shows_late_system ? LATE : FIRST);
 }
 
 static status load_templates(chat_style *self, const named_files *files) {
@@ -35,11 +60,10 @@ static status load_templates(chat_style *self, const named_files *files) {
 
   span source = text_of_file(with_tools ? with_tools : plain);
   self->knows_tools = span_find(source, "tools");
-  self->knows_developer = span_find(source, "developer");
-  self->reasoning = find_reasoning_dialect(source);
-  self->calls = find_call_dialect(source);
-  if (self->reasoning) add_turns(self, self->reasoning->turns);
-  if (self->calls) add_turns(self, self->calls->turns);
+  self->knows_tool_calls = span_find(source, "tool_calls");
+  self->reasoning = find_reasoning_format(source, self->vocabulary);
+  self->calls = find_tool_call_format(source, self->vocabulary);
+  probe_roles(self, source);
   return ok();
 }
 
@@ -54,6 +78,8 @@ void chat_style_destroy(chat_style *self) {
   jinja_destroy(self->plain);
   jinja_destroy(self->with_tools);
   json_decref(self->special_tokens);
+  free(self->reasoning);
+  free(self->calls);
   free(self);
 }
 
@@ -61,31 +87,6 @@ status chat_check_template(const named_file *file) {
   jinja_template *parsed;
   TRY(jinja_parse(text_of_file(file), &parsed));
   jinja_destroy(parsed);
-  return ok();
-}
-
-static bool is_role(span word) {
-  static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
-  for (size_t i = 0; i < COUNT_OF(roles); i++) {
-    if (spans_equal(word, span_of_text(roles[i]))) return true;
-  }
-  return false;
-}
-
-static status adapt_roles(const chat_style *self, json_t *messages) {
-  if (!json_array_size(messages)) return failure(STATUS_INVALID_ARGUMENT, "there are no messages");
-  size_t index;
-  json_t *message;
-  json_array_foreach(messages, index, message) {
-    if (!is_role(text_field(message, "role"))) {
-      return failure(STATUS_INVALID_ARGUMENT,
-                     "message %zu: the role must be system, developer, user, assistant or tool",
-                     index);
-    }
-    if (!self->knows_developer && field_is(message, "role", "developer")) {
-      json_object_set_new(message, "role", json_string("system"));
-    }
-  }
   return ok();
 }
 
@@ -109,22 +110,73 @@ static status render(const chat_style *self, const conversation *chat, rendered_
   json_object_update_new(
       chat->arguments,
       json_pack("{sO sO? sb}", "messages", chat->messages, "tools", has_tools ? chat->tools : NULL,
-                "add_generation_prompt", chat->generation_prompt));
+                "add_generation_prompt", chat->generation_prompt && !chat->continues));
   const jinja_template *chosen = has_tools && self->with_tools ? self->with_tools : self->plain;
-  return with_context(jinja_render(chosen, self->special_tokens, chat->arguments, out),
-                      "the chat template");
+  return with_context(
+      jinja_render(chosen, self->special_tokens, chat->arguments, JINJA_FORGIVING, out),
+      "the chat template");
+}
+
+// As in transformers, a message that the reply continues is rendered with this at its end, and the
+// prompt is cut there. Its last space shows whether the template trims a message.
+#define CONTINUATION_TAG "ContinueFinalMessageHere"
+
+static void tag_end(json_t *message, const char *key) {
+  span text = text_field(message, key);
+  byte_array tagged = {0};
+  append_span(&tagged, text);
+  append_span(&tagged, SPAN(CONTINUATION_TAG " "));
+  if (json_object_get(message, key)) {
+    json_object_set_new(message, key, json_stringn_nocheck(tagged.items, tagged.count));
+  }
+  free(tagged.items);
+}
+
+static void tag_final_message(const conversation *chat) {
+  json_t *last = json_array_get(chat->messages, json_array_size(chat->messages) - 1);
+  tag_end(last, chat->continues == BLOCK_TEXT ? "content" : "reasoning_content");
+  if (chat->continues == BLOCK_REASONING) tag_end(last, "thinking");
+}
+
+static status cut_at_tag(rendered_text *text) {
+  span tag = SPAN(CONTINUATION_TAG), whole = {text->bytes, text->size};
+  for (size_t end = whole.size; end >= tag.size; end--) {
+    if (!spans_equal(span_slice(whole, end - tag.size, end), tag)) continue;
+    bool trims = end == whole.size || text->bytes[end] != ' ';
+    text->size = end - tag.size;
+    while (trims && text->size && text->foreign[text->size - 1] &&
+           isspace((uint8_t)text->bytes[text->size - 1])) {
+      text->size--;
+    }
+    return ok();
+  }
+  return failure(STATUS_INVALID_ARGUMENT,
+                 "the last message cannot be continued, as the chat template leaves its end out");
 }
 
 status chat_encode(const chat_style *self, const conversation *chat, token_array *tokens) {
   TRY(self->fault);
-  TRY(adapt_roles(self, chat->messages));
+  TRY(adapt_history(self, chat->messages));
+  if (chat->continues) tag_final_message(chat);
   rendered_text text = {0};
   TRY(render(self, chat, &text));
-  trust_roles(&text);
-  encode_options options = {.parse_special = true, .foreign = text.foreign};
-  status result = tokenizer_encode(self->vocabulary, text.bytes, text.size, options, tokens);
-  free(text.bytes);
-  free(text.foreign);
+  status result = chat->continues ? cut_at_tag(&text) : ok();
+  if (result.code == STATUS_OK) {
+    trust_roles(&text);
+    encode_options options = {.parse_special = true, .foreign = text.foreign};
+    result = tokenizer_encode(self->vocabulary, text.bytes, text.size, options, tokens);
+  }
+  rendered_text_deinit(&text);
+  return result;
+}
+
+status chat_close_reasoning(const chat_style *self, bool opens_answer, token_array *tokens) {
+  byte_array text = {0};
+  append_unmarked(&text, self->reasoning->close);
+  if (opens_answer) append_unmarked(&text, self->reasoning->before_answer);
+  status result = tokenizer_encode(self->vocabulary, text.items, text.count,
+                                   (encode_options){.parse_special = true}, tokens);
+  free(text.items);
   return result;
 }
 
@@ -133,14 +185,11 @@ static span without_last_newlines(span text) {
   return text;
 }
 
-static bool ends_with(const chat_style *self, span text, const char *phrase) {
-  char *spelled = spell_phrase(self->vocabulary, phrase);
-  span ending = without_last_newlines(span_of_text(spelled));
+static bool ends_with(span text, const char *phrase) {
+  span ending = without_last_newlines(span_of_text(phrase));
   text = without_last_newlines(text);
-  bool found = text.size >= ending.size &&
-               spans_equal(span_slice(text, text.size - ending.size, text.size), ending);
-  free(spelled);
-  return found;
+  return text.size >= ending.size &&
+         spans_equal(span_slice(text, text.size - ending.size, text.size), ending);
 }
 
 reasoning_state reasoning_after(const chat_style *self, const int32_t *prompt, size_t count) {
@@ -150,8 +199,8 @@ reasoning_state reasoning_after(const chat_style *self, const int32_t *prompt, s
   for (size_t i = count > TAIL_TOKENS ? count - TAIL_TOKENS : 0; i < count; i++) {
     append_marked(&tail, self->vocabulary, prompt[i]);
   }
-  bool is_open = ends_with(self, span_of(&tail), self->reasoning->open);
-  bool is_closed = ends_with(self, span_of(&tail), self->reasoning->close);
+  bool is_open = ends_with(span_of(&tail), self->reasoning->open);
+  bool is_closed = ends_with(span_of(&tail), self->reasoning->close);
   free(tail.items);
   return is_open ? REASONING_OPEN : is_closed ? REASONING_CLOSED : REASONING_UNSAID;
 }

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "base/named_file.h"
+#include "text/chat/reply_events.h"
 #include "text/tokenizer/tokenizer.h"
 
 // A model's templates, and how it writes its replies.
@@ -19,10 +20,16 @@ void chat_style_destroy(chat_style *self);
 MUST_USE status chat_check_template(const named_file *file);
 
 typedef struct {
-  json_t *messages;   // a list, as transformers takes it; roles are changed to the template's own
+  json_t *messages;   // a list, as transformers takes it, which is changed to suit the template
   json_t *tools;      // a list, which may be empty
   json_t *arguments;  // an object of further variables, to which the others are added
   bool generation_prompt;
+  block_type continues;  // if set, the prompt ends within the last message's text or reasoning
 } conversation;
 
 MUST_USE status chat_encode(const chat_style *self, const conversation *chat, token_array *tokens);
+
+// Appends the tokens that end the reasoning of a model that reasons. With `opens_answer`, they also
+// keep it from reasoning again, where its format has a way to.
+MUST_USE status chat_close_reasoning(const chat_style *self, bool opens_answer,
+                                     token_array *tokens);

@@ -2,23 +2,19 @@
 #pragma once
 
 #include "text/chat/chat.h"
-#include "text/chat/dialect.h"
+#include "text/chat/reply_formats.h"
 #include "text/jinja/jinja.h"
-
-enum { TURN_LIMIT = 2 * DIALECT_TURNS };
 
 struct chat_style {
   const tokenizer *vocabulary;
   status fault;
   jinja_template *plain, *with_tools;  // the second may be NULL
   json_t *special_tokens;
-  bool knows_tools, knows_developer;
+  bool knows_tools, knows_tool_calls, knows_developer;
+  bool loses_late_system;  // it drops or refuses a system message that is not the first
 
-  const reasoning_dialect *reasoning;  // each is NULL if the template shows none that is known
-  const call_dialect *calls;
-  reply_turn turns[TURN_LIMIT];    // of both
-  bool turns_on_text[TURN_LIMIT];  // its marker is no control token
-  size_t turn_count;
+  reasoning_format *reasoning;  // each is NULL if the template shows none that is known
+  tool_call_format *calls;
 };
 
 // What a prompt's end says of the reasoning to come.

@@ -10,11 +10,23 @@ void append_marked(byte_array *out, const tokenizer *vocabulary, int32_t token) 
   }
 }
 
+void append_unmarked(byte_array *out, const char *phrase) {
+  for (; *phrase; phrase++) {
+    if (*phrase != *MARK) ARRAY_PUSH(out, *phrase);
+  }
+}
+
+// A name ends with its bracket, but for DeepSeek's, which stands between two bars.
+static span name_at(const char *text) {
+  static const char bar[] = "｜";
+  if (strncmp(text, bar, strlen(bar)) != 0) return (span){text, strcspn(text, ">]") + 1};
+  return (span){text, strstr(text + 1, bar) + strlen(bar) - text};
+}
+
 char *spell_phrase(const tokenizer *vocabulary, const char *phrase) {
   char *spelled = allocate(strlen(phrase) + 1, 1), *end = spelled;
   for (; *phrase; phrase++) {
-    if (*phrase != *MARK ||
-        tokenizer_has_control(vocabulary, (span){phrase + 1, strcspn(phrase, ">]")})) {
+    if (*phrase != *MARK || tokenizer_has_control(vocabulary, name_at(phrase + 1))) {
       *end++ = *phrase;
     }
   }

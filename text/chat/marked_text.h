@@ -13,5 +13,8 @@
 // Appends nothing for an ordinary token that holds the mark.
 void append_marked(byte_array *out, const tokenizer *vocabulary, int32_t token);
 
+// Appends a phrase as plain text.
+void append_unmarked(byte_array *out, const char *phrase);
+
 // A copy of `phrase` without the marks on names that are not tokens of this vocabulary.
 char *spell_phrase(const tokenizer *vocabulary, const char *phrase);

@@ -1,210 +1,284 @@
 #include "text/chat/reply_parser.h"
 
-#include "base/numbers.h"
+#include "text/chat/call_parser.h"
 #include "text/chat/chat_style.h"
-#include "text/chat/marked_text.h"
-#include "text/tokenizer/json_fields.h"
+
+// Harmony's longest is a recipient with a tool's name, a channel and a content type.
+enum { HEADER_LIMIT_BYTES = 512 };
+
+typedef enum { PART_TEXT, PART_REASONING, PART_HEADER } reply_part;
 
 struct reply_parser {
-  const chat_style *style;
-  reply_parts *out;
-  json_t *tools;  // an object, keyed by name
+  const reasoning_format *reasoning;  // may be NULL
+  reply_options options;
+  reply_events *out;
+  call_parser calls;
+
+  byte_array unread;
+  ARRAY(uint8_t) origins;  // for each of those bytes
+
   reply_part part;
-  byte_array unsorted;  // may be the start of a marker
-  byte_array header, call;
-  size_t held_newlines;
-  bool trims_newlines;  // no text has followed the last marker
-  bool has_content;
-  bool has_seen_control;
+  bool part_has_begun;  // it has more than white space
+  bool has_text;        // the reply has
+  bool has_reasoned;    // in the reply, or at the prompt's end
+  size_t newlines_to_drop;
+  byte_array held_space;
 };
 
-void reply_parts_clear(reply_parts *parts) {
-  for (size_t i = 0; i < parts->calls.count; i++) {
-    free(parts->calls.items[i].name);
-    free(parts->calls.items[i].arguments);
-  }
-  parts->content.count = parts->reasoning.count = parts->calls.count = 0;
+static bool has_headers(const reply_parser *self) {
+  return self->reasoning && self->reasoning->has_headers;
 }
 
-void reply_parts_deinit(reply_parts *parts) {
-  reply_parts_clear(parts);
-  free(parts->content.items);
-  free(parts->reasoning.items);
-  free(parts->calls.items);
+static bool is_verbatim(const reply_parser *self) {
+  return self->options.verbatim_text && self->part == PART_TEXT;
 }
 
-reply_parser *reply_parser_create(const chat_style *style, const int32_t *prompt, size_t count,
-                                  reply_parts *out) {
+static void enter_part(reply_parser *self, reply_part part) {
+  self->part = part;
+  self->part_has_begun = false;
+  self->has_reasoned |= part == PART_REASONING;
+  self->newlines_to_drop = is_verbatim(self) ? 0 : SIZE_MAX;
+  self->held_space.count = 0;
+}
+
+reply_parser *reply_parser_create(const chat_style *style, const reply_options *options,
+                                  reply_events *out) {
   reply_parser *self = NEW(reply_parser);
-  *self = (reply_parser){.style = style, .out = out, .tools = json_object()};
-  if (style->reasoning && style->reasoning->has_headers) self->part = PART_HEADER;
-  if (reasoning_after(style, prompt, count) == REASONING_OPEN) self->part = PART_REASONING;
-  ARRAY_RESERVE(&self->unsorted, 1);
-  ARRAY_RESERVE(&self->header, 1);
-  ARRAY_RESERVE(&self->call, 1);
+  *self = (reply_parser){style->reasoning, *options, .out = out};
+  call_parser_init(&self->calls, style->calls, &self->options, out);
+  if (options->continues) {
+    bool reasons = options->continues == BLOCK_REASONING && self->reasoning;
+    self->part = reasons ? PART_REASONING : PART_TEXT;
+    self->part_has_begun = true;
+    self->has_text = !reasons;
+    return self;
+  }
+  reasoning_state state = reasoning_after(style, options->prompt, options->prompt_count);
+  self->has_reasoned = state == REASONING_CLOSED;
+  if (state == REASONING_OPEN) enter_part(self, PART_REASONING);
+  if (has_headers(self)) self->part = PART_HEADER;
   return self;
 }
 
 void reply_parser_destroy(reply_parser *self) {
   if (!self) return;
-  json_decref(self->tools);
-  free(self->unsorted.items);
-  free(self->header.items);
-  free(self->call.items);
+  call_parser_deinit(&self->calls);
+  free(self->unread.items);
+  free(self->origins.items);
+  free(self->held_space.items);
   free(self);
 }
 
-void reply_parser_allow_tool(reply_parser *self, span name) {
-  if (self->style->calls) json_object_setn_new(self->tools, name.bytes, name.size, json_null());
+// ---- Text and reasoning
+
+static void release_held(reply_parser *self) {
+  if (!self->held_space.count) return;
+  block_type block = self->part == PART_TEXT ? BLOCK_TEXT : BLOCK_REASONING;
+  if (self->out->open != block) start_block(self->out, block, SPAN(""));
+  add_delta(self->out, span_of(&self->held_space));
+  self->held_space.count = 0;
+  self->part_has_begun = true;
+  self->has_text |= block == BLOCK_TEXT;
 }
 
-// ---- Text, to the part that it is in
-
-static void release_newlines(reply_parser *self, byte_array *to) {
-  for (; self->held_newlines; self->held_newlines--) ARRAY_PUSH(to, '\n');
-}
-
-static byte_array *visible_part(const reply_parser *self) {
-  return self->part == PART_CONTENT ? &self->out->content : &self->out->reasoning;
-}
-
-static bool starts_bare_call(const reply_parser *self, char byte) {
-  return byte == '{' && self->part == PART_CONTENT && !self->has_content &&
-         json_object_size(self->tools) && self->style->calls->is_bare;
-}
-
-static void add_byte(reply_parser *self, char byte) {
-  if (starts_bare_call(self, byte)) self->part = PART_CALL;
-  if (self->part == PART_CALL || self->part == PART_HEADER) {
-    ARRAY_PUSH(self->part == PART_CALL ? &self->call : &self->header, byte);
-  } else if (byte == '\n') {
-    self->held_newlines += !self->trims_newlines;
-  } else {
-    release_newlines(self, visible_part(self));
-    ARRAY_PUSH(visible_part(self), byte);
-    self->trims_newlines = false;
-    self->has_content |= self->part == PART_CONTENT;
+// Of the bytes that were added to `held_space` from `start` on, sends all but those that a marker
+// may yet drop: newlines at the end, or white space that is all that the part has.
+static void write_from(reply_parser *self, size_t start) {
+  byte_array *held = &self->held_space;
+  size_t first = start, end = held->count;
+  while (first < end && self->newlines_to_drop && held->items[first] == '\n') {
+    first++;
+    self->newlines_to_drop--;
   }
+  if (first < end) self->newlines_to_drop = 0;
+  if (first > start) memmove(held->items + start, held->items + first, end - first);
+  held->count = end -= first - start;
+
+  size_t sure = end;
+  while (sure > start && !is_verbatim(self) && is_white(held->items[sure - 1])) sure--;
+  if (sure == start && !self->part_has_begun) return;
+  for (sure = end; sure > start && !is_verbatim(self) && held->items[sure - 1] == '\n';) sure--;
+  if (sure == start) return;
+  held->count = sure;
+  release_held(self);
+  memset(held->items, '\n', end - sure);
+  held->count = end - sure;
 }
 
-static void add_text(reply_parser *self, span text) {
-  for (size_t i = 0; i < text.size; i++) add_byte(self, text.bytes[i]);
-}
-
-// ---- Calls
-
-static bool are_valid(const reply_parser *self, const json_t *calls) {
-  for (size_t i = 0; i < json_array_size(calls); i++) {
-    const json_t *call = json_array_get(calls, i);
-    span name = text_field(call, "name");
-    if (!json_object_getn(self->tools, name.bytes, name.size)) return false;
-    if (!json_is_object(json_object_get(call, "arguments"))) return false;
-  }
-  return json_array_size(calls) > 0;
-}
-
-static void give_back_as_content(reply_parser *self, span text) {
-  if (self->has_content) release_newlines(self, &self->out->content);
-  for (const char *quote; (quote = span_find(text, GEMMA_QUOTE));) {
-    size_t size = quote - text.bytes;
-    append_span(&self->out->content, span_slice(text, 0, size));
-    ARRAY_PUSH(&self->out->content, '"');
-    text = span_slice(text, size + strlen(GEMMA_QUOTE), text.size);
-  }
-  append_span(&self->out->content, text);
-  self->has_content = true;
-}
-
-static void end_call(reply_parser *self) {
-  json_t *calls = self->style->calls->read(span_of(&self->header), span_of(&self->call));
-  bool valid = are_valid(self, calls);
-  if (!valid) give_back_as_content(self, span_of(&self->call));
-  for (size_t i = 0; valid && i < json_array_size(calls); i++) {
-    const json_t *call = json_array_get(calls, i);
-    span name = text_field(call, "name");
-    ARRAY_PUSH(&self->out->calls, (tool_call){duplicate(name.bytes, name.size),
-                                              json_dumps(json_object_get(call, "arguments"), 0)});
-  }
-  json_decref(calls);
-  self->call.count = 0;
+static void write_text(reply_parser *self, span text) {
+  size_t start = self->held_space.count;
+  append_span(&self->held_space, text);
+  write_from(self, start);
 }
 
 // ---- Markers
 
-static reply_part part_after_header(const reply_parser *self) {
-  span header = span_of(&self->header);
-  if (span_find(header, "to=functions.") && json_object_size(self->tools)) return PART_CALL;
-  return span_find(header, "analysis") ? PART_REASONING : PART_CONTENT;
+static match_result take_marker(reply_parser *self, reply_cursor *cursor, const char *phrase,
+                                reply_part next) {
+  if (!phrase) return NO_MATCH;
+  span marker = span_of_text(phrase);
+  match_result result = advance_to(cursor, after_phrase(*cursor, trimmed(marker)));
+  if (result != MATCH) return result;
+  end_block(self->out);
+  enter_part(self, next);
+  if (is_verbatim(self)) self->newlines_to_drop = marker.size - trimmed(marker).size;
+  return MATCH;
 }
 
-static bool applies(const reply_parser *self, const reply_turn *turn) {
-  return turn->from == self->part && (turn->to != PART_CALL || json_object_size(self->tools));
-}
-
-static void take_turn(reply_parser *self, const reply_turn *turn) {
-  if (self->part == PART_CALL) end_call(self);
-  self->part = self->part == PART_HEADER ? part_after_header(self) : turn->to;
-  if (self->part == PART_HEADER) self->header.count = 0;
-  if (self->part != PART_CALL) self->held_newlines = 0;
-  self->trims_newlines = true;
-}
-
-// The turn whose marker `text` starts with, or else is the start of.
-static const reply_turn *turn_at(const reply_parser *self, span text) {
-  for (size_t i = 0; i < self->style->turn_count; i++) {
-    const reply_turn *turn = &self->style->turns[i];
-    if (self->style->turns_on_text[i] && applies(self, turn) &&
-        memcmp(text.bytes, turn->marker, MIN(text.size, strlen(turn->marker))) == 0) {
-      return turn;
-    }
+static match_result take_reasoning_marker(reply_parser *self, reply_cursor *cursor) {
+  const reasoning_format *format = self->reasoning;
+  bool in_reasoning = self->part == PART_REASONING, may_open, may_close;
+  // An opening that the prompt has made is repeated at times, and so is a closing.
+  if (in_reasoning) {
+    may_open = !self->part_has_begun;
+    may_close = true;
+  } else {
+    may_open = is_verbatim(self) ? !self->has_reasoned : !self->has_text;
+    may_close = !self->has_text && !is_verbatim(self);
   }
-  return NULL;
+  match_result result = may_close ? take_marker(self, cursor, format->close, PART_TEXT) : NO_MATCH;
+  if (result == NO_MATCH && (may_open || (format->opens_after_text && !in_reasoning))) {
+    result = take_marker(self, cursor, format->open, PART_REASONING);
+  }
+  if (result != NO_MATCH || !may_open) return result;
+  return take_marker(self, cursor, format->short_open, PART_REASONING);
+}
+
+static match_result take_any_marker(reply_parser *self, reply_cursor *cursor) {
+  if (has_headers(self)) {
+    match_result result = take_marker(self, cursor, self->reasoning->part_end, PART_HEADER);
+    if (result != NO_MATCH) return result;
+    return take_marker(self, cursor, self->reasoning->header_start, PART_HEADER);
+  }
+  if (is_verbatim(self) && self->has_text) return NO_MATCH;
+  match_result result = self->reasoning ? take_reasoning_marker(self, cursor) : NO_MATCH;
+  if (result != NO_MATCH) return result;
+  call_place place = self->part == PART_REASONING ? IN_REASONING
+                     : self->has_text             ? IN_TEXT
+                                                  : AT_START_OF_TEXT;
+  return call_parser_open(&self->calls, cursor, place);
+}
+
+static bool may_start_marker(char byte) {
+  return byte == '<' || byte == '[' || byte == '{';
+}
+
+// Each of the `read_` functions returns false if it needs more text.
+static bool read_text(reply_parser *self, reply_cursor *cursor) {
+  if (cursor->at == cursor->size) return false;
+  if (may_start_marker(cursor->bytes[cursor->at])) {
+    match_result result = take_any_marker(self, cursor);
+    if (result != NO_MATCH) return result == MATCH;
+  }
+  size_t from = cursor->at++, start = self->held_space.count;
+  while (cursor->at < cursor->size && !may_start_marker(cursor->bytes[cursor->at])) cursor->at++;
+  append_visible(&self->held_space, cursor, from, cursor->at);
+  write_from(self, start);
+  return true;
+}
+
+static bool read_calls(reply_parser *self, reply_cursor *cursor, bool is_cut) {
+  span no_call = call_parser_read(&self->calls, cursor, is_cut);
+  if (self->calls.state != CALL_NONE) return false;
+  // What stood before the marker still waits if no call has started.
+  if (self->calls.has_started) enter_part(self, PART_TEXT);
+  self->calls.has_started = false;
+  write_text(self, no_call);
+  return true;
+}
+
+// ---- Harmony's headers
+
+static void follow_header(reply_parser *self, const reply_cursor *cursor, size_t end) {
+  static const char recipient[] = "to=functions.";
+  span header = {cursor->bytes + cursor->at, end - cursor->at};
+  const char *addressed = span_find(header, recipient);
+  enter_part(self, !addressed && span_find(header, "analysis") ? PART_REASONING : PART_TEXT);
+  if (!addressed || !self->calls.format) return;
+  reply_cursor name = *cursor;
+  name.at = addressed + strlen(recipient) - cursor->bytes;
+  const reply_tool *tool = expect_tool(&self->calls, &name);
+  if (tool) call_parser_start(&self->calls, tool);
+}
+
+static bool read_header(reply_parser *self, reply_cursor *cursor, bool is_cut) {
+  reply_cursor start = *cursor;
+  skip_space(&start);
+  match_result result =
+      either(either(after_phrase(start, SPAN("<|")), after_phrase(start, SPAN("to="))),
+             after_phrase(start, SPAN("assistant")))
+          .match;
+  reply_cursor look = start;
+  for (; result == MATCH && look.at < look.size; look.at++) {
+    reply_cursor after = after_phrase(look, span_of_text(self->reasoning->header_end));
+    if (after.match == MATCH) {
+      follow_header(self, cursor, look.at);
+      cursor->at = after.at;
+      return true;
+    }
+    if (after.match == MAY_MATCH) return false;
+    if (look.at - start.at == HEADER_LIMIT_BYTES) result = NO_MATCH;
+  }
+  if (result != NO_MATCH && !cursor->is_final) return false;
+  if (result == MATCH && is_cut) cursor->at = cursor->size;  // half a header says nothing
+  enter_part(self, PART_TEXT);                               // the model wrote none
+  return true;
+}
+
+// ---- The reply
+
+static bool is_over(const reply_parser *self) {
+  return self->options.one_call && self->calls.whole_calls;
+}
+
+static void read_unread(reply_parser *self, bool is_final, bool is_cut) {
+  ARRAY_RESERVE(&self->unread, 1);
+  ARRAY_RESERVE(&self->origins, 1);
+  reply_cursor cursor = {self->unread.items, self->origins.items, .size = self->unread.count,
+                         .is_final = is_final};
+  bool goes_on = true;
+  while (goes_on && !is_over(self)) {
+    goes_on = self->calls.state != CALL_NONE ? read_calls(self, &cursor, is_cut)
+              : self->part == PART_HEADER    ? read_header(self, &cursor, is_cut)
+                                             : read_text(self, &cursor);
+  }
+  size_t left = is_over(self) ? 0 : cursor.size - cursor.at;
+  memmove(self->unread.items, cursor.bytes + cursor.at, left);
+  memmove(self->origins.items, cursor.origins + cursor.at, left);
+  self->unread.count = self->origins.count = left;
+}
+
+static void add(reply_parser *self, span text, byte_origin origin) {
+  if (!text.size) return;
+  append_span(&self->unread, text);
+  ARRAY_RESERVE(&self->origins, text.size);
+  memset(self->origins.items + self->origins.count, origin, text.size);
+  self->origins.count += text.size;
+  read_unread(self, false, false);
 }
 
 void reply_parser_text(reply_parser *self, span text) {
-  append_span(&self->unsorted, text);
-  span rest = span_of(&self->unsorted);
-  while (rest.size) {
-    const reply_turn *turn = turn_at(self, rest);
-    size_t used = turn ? strlen(turn->marker) : 1;
-    if (used > rest.size) break;
-    if (turn) {
-      take_turn(self, turn);
-    } else {
-      add_byte(self, *rest.bytes);
-    }
-    rest = span_slice(rest, used, rest.size);
-  }
-  memmove(self->unsorted.items, rest.bytes, rest.size);
-  self->unsorted.count = rest.size;
+  add(self, text, FROM_TEXT);
 }
 
-static void flush(reply_parser *self) {
-  add_text(self, span_of(&self->unsorted));
-  self->unsorted.count = 0;
+void reply_parser_control(reply_parser *self, span name, bool is_special) {
+  add(self, name, is_special ? FROM_SPECIAL : FROM_CONTROL);
 }
 
-void reply_parser_control(reply_parser *self, span name) {
-  flush(self);
-  for (size_t i = 0; i < self->style->turn_count; i++) {
-    const reply_turn *turn = &self->style->turns[i];
-    if (!applies(self, turn) || !spans_equal(name, span_of_text(turn->marker))) continue;
-    take_turn(self, turn);
-    self->has_seen_control = true;
-    return;
-  }
-  if (self->part == PART_HEADER) add_byte(self, ' ');
-  if (spans_equal(name, SPAN(GEMMA_QUOTE)))
-    add_text(self, self->part == PART_CALL ? name : SPAN("\""));
+void reply_parser_finish(reply_parser *self, bool is_cut) {
+  read_unread(self, true, is_cut);
+  if (self->part_has_begun || !self->calls.whole_calls) release_held(self);
+  end_block(self->out);
 }
 
-void reply_parser_finish(reply_parser *self) {
-  flush(self);
-  if (self->part == PART_CALL) {
-    end_call(self);
-  } else if (self->part != PART_HEADER) {
-    release_newlines(self, visible_part(self));
-  } else if (self->header.count && !self->has_seen_control && *self->header.items != ' ') {
-    append_span(&self->out->content, span_of(&self->header));  // the model wrote no header
-  }
+bool reply_parser_in_reasoning(const reply_parser *self) {
+  return self->part == PART_REASONING && self->calls.state == CALL_NONE;
+}
+
+bool reply_parser_is_undecided(const reply_parser *self) {
+  return self->unread.count > 0;
+}
+
+size_t reply_parser_whole_calls(const reply_parser *self) {
+  return self->calls.whole_calls;
 }

@@ -1,39 +1,57 @@
-// Sorts a reply, as it streams, into content, reasoning and tool calls.
+// Sorts a reply, as it streams, into blocks of text, reasoning and tool calls.
 //
-// Text that may begin a marker is held back, and so are newlines, which are dropped beside one. A
-// call comes out once it is whole; one that is malformed, or names no tool, comes out as content.
-// Time is linear in the text. A parser borrows its style and serves one thread at a time.
+// A marker counts only where the model's format allows it, and anywhere else is text. What may
+// begin one is held back, and so is white space, which is dropped beside one. A call starts once
+// its tool's name has come; what names no tool is text. The events are the same however the reply
+// is cut up, but for where deltas end. Time is linear in the text.
+//
+// A parser serves one thread at a time.
 #pragma once
 
 #include "text/chat/chat.h"
+#include "text/chat/reply_events.h"
 
 typedef struct reply_parser reply_parser;
 
+// A name goes into grammars and replies as it is.
+#define TOOL_NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+enum { TOOL_NAME_LIMIT_BYTES = 128 };
+
 typedef struct {
-  char *name;
-  char *arguments;  // a JSON object
-} tool_call;
+  span name;
+  span signature;  // text/chat/tool_signature.h
+} reply_tool;
 
-// What has become certain since the last `reply_parts_clear`. Starts zeroed.
 typedef struct {
-  byte_array content, reasoning;
-  ARRAY(tool_call) calls;
-} reply_parts;
+  const int32_t *prompt;  // its end may have opened the reasoning
+  size_t prompt_count;
+  block_type continues;     // the block that the prompt ends within, if the reply continues one
+  const reply_tool *tools;  // without one, no text is taken for a call
+  size_t tool_count;
+  bool one_call;       // nothing after the first whole call is read
+  bool constrained;    // a grammar writes the reply
+  bool verbatim_text;  // it writes the text too, so all of that is kept as it is
+} reply_options;
 
-void reply_parts_clear(reply_parts *parts);
-void reply_parts_deinit(reply_parts *parts);
-
-// Adds to `out` from now on. The prompt's end may have opened the reasoning.
-reply_parser *reply_parser_create(const chat_style *style, const int32_t *prompt, size_t count,
-                                  reply_parts *out);
+// It borrows the style and the tools, and adds to `out` from now on.
+reply_parser *reply_parser_create(const chat_style *style, const reply_options *options,
+                                  reply_events *out);
 
 // Accepts NULL.
 void reply_parser_destroy(reply_parser *self);
 
-// Before any text. Without a tool, no text is taken for a call.
-void reply_parser_allow_tool(reply_parser *self, span name);
-
 // `text` is whole characters.
 void reply_parser_text(reply_parser *self, span text);
-void reply_parser_control(reply_parser *self, span name);
-void reply_parser_finish(reply_parser *self);
+
+// A special token is no text, except within a call's strings.
+void reply_parser_control(reply_parser *self, span name, bool is_special);
+
+// Ends the open block. `is_cut` says that the model did not choose to end there.
+void reply_parser_finish(reply_parser *self, bool is_cut);
+
+bool reply_parser_in_reasoning(const reply_parser *self);
+
+// Whether text is held back that may turn out to be a marker.
+bool reply_parser_is_undecided(const reply_parser *self);
+
+size_t reply_parser_whole_calls(const reply_parser *self);

@@ -32,12 +32,11 @@ static json_t *phrase(const chat_style *style, const char *text) {
 }
 
 // Text that the parser would leave in this part.
-static json_t *text_within(const chat_style *style, reply_part part) {
+static json_t *text_before(const char *marker) {
   json_t *markers = json_pack("[s]", MARK);
-  for (size_t i = 0; i < style->turn_count; i++) {
-    if (!style->turns_on_text[i] || style->turns[i].from != part) continue;
-    json_array_append_new(markers, json_string(style->turns[i].marker));
-  }
+  size_t size = strcspn(marker, ">]");
+  if (*marker != *MARK && marker[size])
+    json_array_append_new(markers, json_stringn(marker, size + 1));
   return json_pack("{ss so}", "type", "any_text", "excludes", markers);
 }
 
@@ -51,7 +50,7 @@ static json_t *reasoning(const chat_style *style, const token_array *prompt) {
   if (!style->reasoning || state == REASONING_CLOSED) return NULL;
   json_t *whole =
       sequence(state == REASONING_OPEN ? NULL : phrase(style, style->reasoning->open),
-               text_within(style, PART_REASONING), phrase(style, style->reasoning->close));
+               text_before(style->reasoning->close), phrase(style, style->reasoning->close));
   return state == REASONING_OPEN ? whole : wrap("optional", whole);
 }
 
@@ -74,22 +73,24 @@ static json_t *arguments(const json_t *function) {
 }
 
 static json_t *any_call(const chat_style *style, const json_t *tools) {
-  const call_dialect *form = style->calls;
+  const tool_call_format *form = style->calls;
   json_t *choices = json_array();
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const json_t *function = function_of(tools, i);
     char *start = format_string("%s%s%s", form->before_name, text_field(function, "name").bytes,
                                 form->after_name);
     json_array_append_new(
-        choices, sequence(phrase(style, start), matching(arguments(function), form->schema_style),
-                          phrase(style, form->after_arguments)));
+        choices,
+        sequence(phrase(style, start),
+                 matching(arguments(function), form->syntax == ARGUMENTS_GEMMA ? "gemma" : "json"),
+                 phrase(style, form->after_arguments)));
     free(start);
   }
   return one_of(choices);
 }
 
 static json_t *calls(const chat_style *style, const reply_rules *rules) {
-  const call_dialect *form = style->calls;
+  const tool_call_format *form = style->calls;
   json_t *call = any_call(style, rules->tools);
   json_t *more =
       rules->one_call || !form->between
@@ -110,8 +111,8 @@ static json_t *answer_or_calls(const chat_style *style, const reply_rules *rules
   if (style->calls->is_bare)
     start = json_pack("{ss ss}", "type", "regex", "pattern", "[^{\\n\\x01]");
   if (!start)
-    return sequence(text_within(style, PART_CONTENT), wrap("optional", calls(style, rules)), NULL);
-  return one_of(json_pack("[o o]", sequence(start, text_within(style, PART_CONTENT), NULL),
+    return sequence(text_before(style->calls->open), wrap("optional", calls(style, rules)), NULL);
+  return one_of(json_pack("[o o]", sequence(start, text_before(style->calls->open), NULL),
                           calls(style, rules)));
 }
 
@@ -133,6 +134,10 @@ status reply_grammar(const chat_style *style, const reply_rules *rules, const to
   TRY(check_strict_tools(rules->tools, &has_strict_tool));
   TRY(check_schema(rules->schema));
   if (!rules->schema && !rules->must_call && !has_strict_tool) return ok();
+  if (json_array_size(rules->tools) &&
+      (style->calls->syntax == ARGUMENTS_TAGGED || style->calls->ids == CALL_IDS_NAME_AND_NUMBER)) {
+    return failure(STATUS_INVALID_ARGUMENT, "this model's tool calls cannot be constrained");
+  }
   json_t *tag = json_pack("{ss so}", "type", "structural_tag", "format",
                           sequence(reasoning(style, prompt), answer_or_calls(style, rules), NULL));
   *out = json_dumps(tag, JSON_COMPACT);

@@ -22,6 +22,17 @@ typedef struct {
   size_t size;
 } rendered_text;
 
-// `own` and `foreign` are objects of variables, and the latter win. The caller frees both arrays.
+void rendered_text_deinit(rendered_text *self);
+
+// Templates trust the data more than clients deserve: they add a tool's missing description, or a
+// default that is a number, to a string. Jinja raises an error there.
+typedef enum {
+  JINJA_STRICT,
+  // Added to a string, a missing member or none is empty, and other data is JSON. A boolean in
+  // place of a list is an empty one.
+  JINJA_FORGIVING,
+} jinja_mode;
+
+// `own` and `foreign` are objects of variables, and the latter win.
 MUST_USE status jinja_render(const jinja_template *self, json_t *own, json_t *foreign,
-                             rendered_text *out);
+                             jinja_mode mode, rendered_text *out);

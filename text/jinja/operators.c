@@ -42,6 +42,17 @@ static value add_strings(workspace *work, string left, string right) {
   return string_value(work, sum);
 }
 
+static string string_operand(workspace *work, value self) {
+  bool is_data = self.kind == VALUE_DICT || is_list(self) || is_number(self);
+  if (!work->forgives || !(is_data || self.kind == VALUE_NONE || self.is_member)) {
+    return need_string(work, self);
+  }
+  writer out = {0};
+  json_style style = {.comma = own_string(", "), .colon = own_string(": ")};
+  if (is_data) write_json(work, &out, self, &style);
+  return written(&out);
+}
+
 static value add_lists(workspace *work, value left, value right) {
   if (right.kind != left.kind) reject_value(work, right, "be added to a list");
   value sum = new_collection(work, left.kind);
@@ -104,7 +115,10 @@ value operate(workspace *work, operation kind, value left, value right) {
     case OPERATION_JOIN:
       return string_value(work, string_join(work, to_string(work, left), to_string(work, right)));
     case OPERATION_ADD:
-      if (left.kind == VALUE_STRING) return add_strings(work, *left.text, need_string(work, right));
+      if (left.kind == VALUE_STRING || right.kind == VALUE_STRING) {
+        string start = string_operand(work, left);
+        return add_strings(work, start, string_operand(work, right));
+      }
       return is_list(left) ? add_lists(work, left, right) : arithmetic(work, kind, left, right);
     case OPERATION_MULTIPLY:
       if (left.kind == VALUE_STRING) return repeat(work, *left.text, need_integer(work, right));
@@ -139,7 +153,8 @@ static value loop_attribute(workspace *work, const loop_state *loop, string name
 
 static value find_item(workspace *work, value subject, value key) {
   if (subject.kind == VALUE_UNDEFINED) reject_value(work, subject, "be looked into");
-  value missing = {VALUE_UNDEFINED, .text = key.kind == VALUE_STRING ? key.text : NULL};
+  value missing = {VALUE_UNDEFINED, .is_member = true,
+                   .text = key.kind == VALUE_STRING ? key.text : NULL};
   if (subject.kind == VALUE_DICT || subject.kind == VALUE_NAMESPACE) {
     const value *found = dict_find(work, subject.items, key);
     return found ? *found : missing;

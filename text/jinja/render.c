@@ -247,8 +247,18 @@ static void render(void *context) {
                                text.size};
 }
 
-status jinja_render(const jinja_template *self, json_t *own, json_t *foreign, rendered_text *out) {
-  render_task task = {.source = self, .own = own, .foreign = foreign, .out = out};
+void rendered_text_deinit(rendered_text *self) {
+  free(self->bytes);
+  free(self->foreign);
+}
+
+status jinja_render(const jinja_template *self, json_t *own, json_t *foreign, jinja_mode mode,
+                    rendered_text *out) {
+  render_task task = {.work.forgives = mode == JINJA_FORGIVING,
+                      .source = self,
+                      .own = own,
+                      .foreign = foreign,
+                      .out = out};
   status result = workspace_run(&task.work, render, &task);
   workspace_deinit(&task.work);
   return result;

@@ -172,7 +172,7 @@ const collection *items_of(workspace *work, value self) {
     for (size_t at = 0; at < self.text->size; at += string_character(*self.text, at).size) {
       list_add(work, made, string_value(work, string_character(*self.text, at)));
     }
-  } else if (self.kind != VALUE_UNDEFINED) {
+  } else if (self.kind != VALUE_UNDEFINED && !(work->forgives && self.kind == VALUE_BOOLEAN)) {
     reject_value(work, self, "be looped over");
   }
   return made;

@@ -26,6 +26,7 @@ typedef struct collection collection;
 
 typedef struct {
   value_kind kind;
+  bool is_member;  // what is undefined is a part of some value, and not a variable
   union {
     int64_t integer;  // a boolean's too
     double real;

@@ -14,7 +14,8 @@ typedef struct {
   char *next;
   size_t left_bytes, taken_bytes, steps;
   int depth;
-  int line;  // of the template, for messages
+  int line;       // of the template, for messages
+  bool forgives;  // JINJA_FORGIVING
   jmp_buf escape;
   status failure;
 } workspace;

@@ -17,7 +17,10 @@ struct detokenizer {
   byte_array piece;
   stop_string *stops;
   size_t stop_count;
-  bool stopped;
+  bool ignores_stops;
+  const stop_string *matched;       // once one has ended the stream
+  ARRAY(text_range) held_controls;  // in `text`, from `returned` on
+  ARRAY(text_range) piece_controls;
 };
 
 // The length of the character that `lead` begins, or 0 if it begins none.
@@ -68,19 +71,44 @@ static void add_token(detokenizer *stream, int32_t token) {
 // Shows the stop strings the text from `from` on, and returns where the text that is certain ends:
 // before the earliest complete one, or else before the earliest that has begun.
 static size_t scan_for_stops(detokenizer *stream, size_t from) {
-  span fresh = span_slice(span_of(&stream->text), from, stream->text.count);
-  size_t complete = stream->text.count, begun = stream->text.count;
+  span text = span_of(&stream->text);
+  size_t complete = text.size, begun = text.size;
   for (size_t i = 0; i < stream->stop_count; i++) {
     stop_string *stop = &stream->stops[i];
-    size_t end = from + stop_string_scan(stop, fresh);
-    size_t *earliest = stop_string_is_complete(stop) ? &complete : &begun;
-    *earliest = MIN(*earliest, end - stop->matched);
+    size_t end = from + stop_string_scan(stop, span_slice(text, from, text.size));
+    while (stream->ignores_stops && stop_string_is_complete(stop)) {
+      stop_string_resume(stop);
+      end += stop_string_scan(stop, span_slice(text, end, text.size));
+    }
+    size_t start = end - stop->matched;
+    if (!stop_string_is_complete(stop)) {
+      begun = MIN(begun, start);
+    } else if (start < complete) {
+      complete = start;
+      stream->matched = stop;
+    }
   }
-  stream->stopped = complete < stream->text.count;
-  return stream->stopped ? complete : begun;
+  return stream->matched ? complete : begun;
+}
+
+// Hands out the control tokens that lie before `end`, and returns where the piece ends: before one
+// that is held in part, unless a stop string has cut it for good.
+static size_t release_controls(detokenizer *stream, size_t end) {
+  text_range *held = stream->held_controls.items;
+  size_t size = end - stream->returned, whole = 0, count = stream->held_controls.count;
+  while (whole < count && held[whole].end <= size) whole++;
+  if (whole < count && !stream->matched) size = MIN(size, held[whole].start);
+  stream->piece_controls.count = 0;
+  ARRAY_APPEND(&stream->piece_controls, held, whole);
+  stream->held_controls.count = stream->matched ? 0 : count - whole;
+  for (size_t i = 0; i < stream->held_controls.count; i++) {
+    held[i] = (text_range){held[whole + i].start - size, held[whole + i].end - size};
+  }
+  return stream->returned + size;
 }
 
 static text_piece release(detokenizer *stream, size_t end) {
+  end = release_controls(stream, end);
   byte_array *text = &stream->text;
   stream->piece.count = 0;
   append_span(&stream->piece, span_slice(span_of(text), stream->returned, end));
@@ -92,23 +120,53 @@ static text_piece release(detokenizer *stream, size_t end) {
     memmove(text->items, text->items + end, text->count);
     stream->returned = 0;
   }
-  return (text_piece){stream->piece.items, stream->piece.count - 1, stream->stopped};
+  return (text_piece){stream->piece.items, stream->piece.count - 1, stream->matched != NULL,
+                      stream->piece_controls.items, stream->piece_controls.count};
 }
 
 text_piece detokenizer_push(detokenizer *stream, int32_t token) {
-  if (stream->stopped) return release(stream, stream->returned);
+  if (stream->matched) return release(stream, stream->returned);
   size_t from = stream->text.count;
+  bool is_control = tokenizer_control_name(stream->vocabulary, token).size &&
+                    tokenizer_bytes(stream->vocabulary, token).size;
+  if (is_control) replace_partial(stream);
+  size_t start = stream->text.count - stream->returned;
   add_token(stream, token);
+  if (is_control) {
+    ARRAY_PUSH(&stream->held_controls, (text_range){start, stream->text.count - stream->returned});
+  }
   return release(stream, scan_for_stops(stream, from));
 }
 
 text_piece detokenizer_finish(detokenizer *stream) {
-  if (stream->stopped) return release(stream, stream->returned);
+  if (stream->matched) return release(stream, stream->returned);
   size_t from = stream->text.count;
   replace_partial(stream);
   size_t end = scan_for_stops(stream, from);
   for (size_t i = 0; i < stream->stop_count; i++) stream->stops[i].matched = 0;
-  return release(stream, stream->stopped ? end : stream->text.count);
+  return release(stream, stream->matched ? end : stream->text.count);
+}
+
+void detokenizer_ignore_stops(detokenizer *stream, bool ignores) {
+  stream->ignores_stops = ignores;
+}
+
+span detokenizer_stop_string(const detokenizer *stream) {
+  return stream->matched ? (span){stream->matched->bytes, stream->matched->size} : SPAN("");
+}
+
+bool detokenizer_is_within_character(const detokenizer *stream) {
+  return stream->partial_size > 0;
+}
+
+// Only the prompt's last few bytes can be the start of a character.
+static void read_prompt_end(detokenizer *stream, const int32_t *prompt, size_t count) {
+  size_t first = count;
+  for (size_t size = 0; first > 0 && size < sizeof stream->partial;) {
+    size += tokenizer_bytes(stream->vocabulary, prompt[--first]).size;
+  }
+  for (size_t i = first; i < count; i++) add_token(stream, prompt[i]);
+  stream->text.count = 0;
 }
 
 static status check_stop(const char *stop) {
@@ -135,10 +193,7 @@ status detokenizer_create(const tokenizer *vocabulary, detokenizer_options optio
     stop_string_init(&stream->stops[i], (span){options.stops[i], strlen(options.stops[i])});
   }
   ARRAY_RESERVE(&stream->text, 1);
-  for (size_t i = 0; i < options.prompt_count; i++) {
-    add_token(stream, options.prompt[i]);
-    stream->text.count = 0;
-  }
+  read_prompt_end(stream, options.prompt, options.prompt_count);
   return ok();
 }
 
@@ -148,5 +203,7 @@ void detokenizer_destroy(detokenizer *stream) {
   free(stream->stops);
   free(stream->text.items);
   free(stream->piece.items);
+  free(stream->held_controls.items);
+  free(stream->piece_controls.items);
   free(stream);
 }

@@ -27,9 +27,16 @@ typedef struct {
 } detokenizer_options;
 
 typedef struct {
+  size_t start, end;
+} text_range;
+
+typedef struct {
   const char *text;  // ends in a NUL, may hold others, and lasts until the next call
   size_t size_bytes;
   bool stopped;  // a stop string is complete: `text` ends before it, and no more text follows
+  // Where it holds control tokens that have text, such as "<think>". Only a stop string splits one.
+  const text_range *controls;
+  size_t control_count;
 } text_piece;
 
 // Copies what it needs of `options`. A stop string that is empty, invalid UTF-8 or past the limits
@@ -43,3 +50,12 @@ text_piece detokenizer_push(detokenizer *stream, int32_t token);
 
 // Returns the text that was held back. Any tokens after this start afresh.
 text_piece detokenizer_finish(detokenizer *stream);
+
+// While this is set, a stop string that is completed is text like any other.
+void detokenizer_ignore_stops(detokenizer *stream, bool ignores);
+
+// The one that has ended the stream, or nothing.
+span detokenizer_stop_string(const detokenizer *stream);
+
+// Whether the last token has left a character unfinished.
+bool detokenizer_is_within_character(const detokenizer *stream);

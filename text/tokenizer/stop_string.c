@@ -8,8 +8,8 @@ static size_t advance(const stop_string *stop, size_t matched, char byte) {
 void stop_string_init(stop_string *stop, span text) {
   *stop = (stop_string){.bytes = duplicate(text.bytes, text.size),
                         .size = text.size,
-                        .fallbacks = NEW_ARRAY(size_t, text.size)};
-  for (size_t n = 2; n < text.size; n++) {
+                        .fallbacks = NEW_ARRAY(size_t, text.size + 1)};
+  for (size_t n = 2; n <= text.size; n++) {
     stop->fallbacks[n] = advance(stop, stop->fallbacks[n - 1], text.bytes[n - 1]);
   }
 }

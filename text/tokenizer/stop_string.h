@@ -19,6 +19,11 @@ void stop_string_deinit(stop_string *stop);
 // Reads `text` until it ends or the string is complete, and returns how many bytes that took.
 size_t stop_string_scan(stop_string *stop, span text);
 
+// Goes on past a complete match, to look for the next.
+static inline void stop_string_resume(stop_string *stop) {
+  stop->matched = stop->fallbacks[stop->size];
+}
+
 static inline bool stop_string_is_complete(const stop_string *stop) {
   return stop->matched == stop->size;
 }

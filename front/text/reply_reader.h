@@ -1,0 +1,42 @@
+// Turns the tokens that a Decode generates into events: through the detokenizer, which watches for
+// stop strings, and for a chat through the reply parser. Any other reply is deltas of no block.
+#pragma once
+
+#include "rpc/inference.h"
+#include "text/chat/reply_parser.h"
+#include "text/language.h"
+#include "text/tokenizer/detokenizer.h"
+
+typedef struct {
+  const decode_request *request;
+  const tokenizer *vocabulary;
+  detokenizer *detokenizer;
+  reply_parser *parser;  // NULL unless the reply is to a chat
+  reply_tool *tools;
+  reply_events events;
+
+  // From the request's `generation_start` on.
+  size_t token_count, reasoning_tokens;
+  size_t undecided_tokens;  // the last ones, which may be a marker of reasoning
+} reply_reader;
+
+// It borrows both, and must not move. A bad stop string is INVALID_ARGUMENT. It needs its
+// `deinit` even then.
+MUST_USE status reply_reader_init(reply_reader *self, const language *lang,
+                                  const decode_request *request);
+void reply_reader_deinit(reply_reader *self);
+
+// `is_end` says that the token has ended the reply, so that it is no text if it is a control token.
+void reply_reader_take(reply_reader *self, int32_t token, bool is_end);
+
+// `is_cut` says that the model did not choose to end here.
+void reply_reader_finish(reply_reader *self, bool is_cut);
+
+// Whether a stop string, or the only call that is allowed, has ended the reply.
+bool reply_reader_has_ended(const reply_reader *self);
+
+bool reply_reader_has_called(const reply_reader *self);
+
+// After tokens that an earlier call has sent. Their events are dropped, but for those of a tool
+// call that is still open, which starts again.
+void reply_reader_forget(reply_reader *self);

@@ -1,0 +1,27 @@
+// Reads a value from a reply as it streams, in JSON or Gemma's variant of it, and writes JSON.
+//
+// Within a string, markers are text and raw control characters get their escapes.
+#pragma once
+
+#include "text/chat/json_scanner.h"
+#include "text/chat/reply_cursor.h"
+
+typedef enum {
+  READ_MORE,  // it has taken all that it can of the text so far
+  READ_DONE,
+  READ_MALFORMED,  // at the cursor
+} read_result;
+
+// Starts zeroed, but for the first two.
+typedef struct {
+  bool is_gemma;
+  bool constrained;  // a grammar wrote the reply
+  json_scanner scanner;
+  const char *closing_quote;  // set within one of Gemma's strings
+  bool in_bare_key;
+} json_reader;
+
+// Leaves it ready for another value, and holding no memory.
+void json_reader_reset(json_reader *self);
+
+read_result read_json(json_reader *self, reply_cursor *cursor, byte_array *out);

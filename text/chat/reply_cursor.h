@@ -1,0 +1,78 @@
+// A position in the part of a reply that has come so far, and matching of phrases from there.
+//
+// To look ahead, copy the cursor and expect one thing after another. The first that fails, or needs
+// more text, decides `match`, and the rest do nothing. Nothing looks ahead without a bound, so
+// trying again as more text comes takes linear time.
+#pragma once
+
+#include "text/span.h"
+
+typedef enum {
+  FROM_TEXT,
+  FROM_CONTROL,  // the name of a control token that is also text, such as "<think>"
+  FROM_SPECIAL,  // the name of a special token, which is no text
+} byte_origin;
+
+typedef enum { MATCH, MAY_MATCH, NO_MATCH } match_result;
+
+typedef struct {
+  const char *bytes;
+  const uint8_t *origins;  // a byte_origin for each
+  size_t at, size;
+  bool is_final;  // no more will come, so nothing is MAY_MATCH
+  match_result match;
+} reply_cursor;
+
+// Expects a phrase in marked text. Models are loose with white space, so each white character at an
+// end of the phrase is optional, and any may stand for that within it, or follow a tag.
+void expect_phrase(reply_cursor *look, span phrase);
+
+static inline void expect(reply_cursor *look, const char *phrase) {
+  expect_phrase(look, span_of_text(phrase));
+}
+
+// Takes one of these bytes.
+void expect_one_of(reply_cursor *look, const char *bytes);
+
+// Takes 1 to `limit` of these bytes, and all that follow one another.
+span expect_run(reply_cursor *look, const char *bytes, size_t limit);
+
+void expect_end(reply_cursor *look);
+
+// Takes the phrase if it is there, and returns whether it is.
+bool take_optional(reply_cursor *look, span phrase);
+
+void skip_space(reply_cursor *look);
+
+// Of two ways to look ahead, the first that does not fail.
+static inline reply_cursor either(reply_cursor first, reply_cursor second) {
+  return first.match == NO_MATCH ? second : first;
+}
+
+static inline reply_cursor after_phrase(reply_cursor look, span phrase) {
+  expect_phrase(&look, phrase);
+  return look;
+}
+
+// Moves the cursor to where a look ahead has ended, if that matched.
+static inline match_result advance_to(reply_cursor *cursor, reply_cursor look) {
+  if (look.match == MATCH) cursor->at = look.at;
+  return look.match;
+}
+
+static inline bool is_white(char byte) {
+  return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
+// A phrase without the white space at its ends.
+span trimmed(span phrase);
+
+static inline span first_line(const char *phrase) {
+  span whole = trimmed(span_of_text(phrase));
+  const char *end = span_find(whole, "\n");
+  return end ? (span){whole.bytes, end - whole.bytes} : whole;
+}
+
+// Appends bytes `from` to `to` as a reader should see them: without special tokens, and with a
+// plain quotation mark for Gemma's.
+void append_visible(byte_array *out, const reply_cursor *cursor, size_t from, size_t to);

@@ -1,0 +1,37 @@
+// Reads arguments that stand between XML-like tags from a reply as it streams, and writes them as a
+// JSON object.
+//
+// A string is written bare, so the tool's signature decides whether 3 is one: a value is of another
+// type if it reads as one that the parameter allows. Its closing tag counts only where another
+// parameter or the end of the call follows.
+#pragma once
+
+#include "text/chat/json_reader.h"
+#include "text/chat/reply_formats.h"
+#include "text/chat/tool_signature.h"
+
+typedef enum {
+  TAGGED_KEY,
+  TAGGED_UNDECIDED,  // in a value whose type is not known yet
+  TAGGED_STRING,
+  TAGGED_JSON,
+  TAGGED_AFTER_JSON,
+} tagged_state;
+
+// Starts zeroed, but for the first two.
+typedef struct {
+  const tool_call_format *format;
+  json_reader json;
+  json_t *signature, *seen_keys;
+  tagged_state state;
+  value_types types;  // that the value may have
+  byte_array held;    // the value, while it is undecided
+} tagged_reader;
+
+// Before each call.
+void tagged_reader_start(tagged_reader *self, span signature);
+void tagged_reader_deinit(tagged_reader *self);
+
+// Stops before the format's `after_arguments`. `may_end` says that the model chose to end its reply
+// with this text.
+read_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end, byte_array *out);
