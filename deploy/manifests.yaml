@@ -303,6 +303,7 @@ spec:
         app.kubernetes.io/component: worker
         app.kubernetes.io/instance: sheaf
         app.kubernetes.io/name: sheaf
+        sheaf/worker: "true"
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false

@@ -5,6 +5,10 @@ model: ""
 modelVolume: {}
 # The volume for downloads. By default each worker has an emptyDir, so a new pod downloads again.
 cacheVolume: {}
+# More models behind the same coordinators, each with workers of its own. An entry has a `model`, and
+# may replace the two volumes and any key of `worker` and `autoscaling`. It inherits the rest, but for
+# worker.extraArgs. For example: {small: {model: Qwen/Qwen3-8B, worker: {replicas: 1}}}
+extraModels: {}
 
 hub:
   # For gated and private models: a token, or a Secret with the key `token`.
@@ -33,6 +37,15 @@ podUser:
   runAsGroup: 65532
   fsGroup: 65532
 
+# For workers and coordinators, as a cloud's workload identity needs. Sheaf itself never calls
+# Kubernetes.
+serviceAccount:
+  create: false
+  # That of an existing one, or with `create` by default the release's.
+  name: ""
+  annotations: {}
+  mountToken: false
+
 # Each existingSecret replaces one that the chart would generate.
 apiKeys:
   # With the key `api-keys`, a file of lines TENANT KEY.
@@ -52,6 +65,18 @@ service:
   type: ClusterIP
   annotations: {}
 
+# For the HTTP port.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  # With the host's `tls.crt` and `tls.key`. By default the controller uses its own.
+  tlsSecret: ""
+  annotations: {}
+  # Whom the network policy lets reach that port for it: by default the pods of any namespace.
+  controllers:
+    - namespaceSelector: {}
+
 worker:
   replicas: 2
   # GPUs for each worker, which share one copy of the model. 0 runs it on the CPU.
@@ -68,6 +93,9 @@ worker:
   minReadySeconds: 35
   resources:
     requests: {cpu: 2, memory: 8Gi}
+  # They may mount the volumes `cache` and `models`, and extraVolumes. One with no securityContext
+  # gets that of the other containers.
+  initContainers: []
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -87,6 +115,7 @@ coordinator:
   drainDelaySeconds: 5
   resources:
     requests: {cpu: 1, memory: 1Gi}
+  initContainers: []
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -100,6 +129,8 @@ coordinator:
   runtimeClassName: ""
 
 valkey:
+  # With false and no external host, each coordinator keeps its own sessions in memory.
+  enabled: true
   # With the key `password`, whose punctuation is written as %XX. The chart's own Valkey takes
   # only letters and digits.
   existingSecret: ""
@@ -112,7 +143,7 @@ valkey:
     # With `ca.crt`, unless a public authority signed its certificate.
     caSecret: ""
   image: valkey/valkey:9.1.0
-  # Once sessions fill it, calls on sessions are refused. A token takes 4 bytes.
+  # Once sessions fill it, the tenant that holds the most gives way. A token takes 4 bytes.
   maxMemory: 1gb
   storage: 4Gi
   storageClassName: ""

@@ -48,6 +48,12 @@ def test_the_plain_manifests_are_current():
         ("sheaf", {"podUser": {"runAsUser": 0}}, "/podUser/runAsUser"),
         ("sheaf", {"valkey": {"maxMemory": "1Gi"}}, "/valkey/maxMemory"),
         ("sheaf", {"valkey": {"external": {"host": "valkey://a:1"}}}, "/valkey/external/host"),
+        ("sheaf", {"ingress": {"enabled": True}}, "ingress.host"),
+        (
+            "sheaf",
+            {"extraModels": {"b": {"model": "c", "worker": {"gpu": 1}}}},
+            "'gpu' not allowed",
+        ),
         ("a" * 46, {}, "longer than 45"),
     ],
 )
@@ -106,19 +112,99 @@ def test_the_autoscaler_owns_the_count_of_workers():
     assert targets == {"sheaf_kv_usage_ratio": "570m", "sheaf_requests_waiting": "4000m"}
 
 
-def open_paths(objects):
+def test_pods_take_a_service_account_and_init_containers():
+    fetch = {
+        "name": "fetch",
+        "image": "tool",
+        "volumeMounts": [{"name": "cache", "mountPath": "/c"}],
+    }
+    own = {"name": "own", "image": "tool", "securityContext": {"readOnlyRootFilesystem": False}}
+    account = {"create": True, "annotations": {"role": "reader"}}
+    objects = render(**GIVEN, serviceAccount=account, worker={"initContainers": [fetch, own]})
+    assert objects["ServiceAccount/sheaf"]["metadata"]["annotations"] == account["annotations"]
+    specs = [pod_of(objects, role)["spec"] for role in ROLES]
+    assert [spec.get("serviceAccountName") for spec in specs] == ["sheaf", "sheaf", None]
+    assert not any(spec["automountServiceAccountToken"] for spec in specs)
+    restricted = {"securityContext": container_of(objects, "worker")["securityContext"]}
+    assert specs[1]["initContainers"] == [fetch | restricted, own]
+    objects = render(**GIVEN, serviceAccount={"name": "ours", "mountToken": True})
+    spec = pod_of(objects, "worker")["spec"]
+    assert (spec["serviceAccountName"], spec["automountServiceAccountToken"]) == ("ours", True)
+    assert not any(name.startswith("ServiceAccount/") for name in objects)
+
+
+def test_an_ingress_leads_to_the_http_port():
+    limit = {"nginx.ingress.kubernetes.io/proxy-body-size": "2m"}
+    ingress = {"enabled": True, "host": "llm.example", "tlsSecret": "llm", "annotations": limit}
+    objects = render(**GIVEN, ingress=ingress)
+    made = objects["Ingress/sheaf"]
+    secure = {"nginx.ingress.kubernetes.io/backend-protocol": "HTTPS"}
+    assert (limit | secure).items() <= made["metadata"]["annotations"].items()
+    assert made["spec"]["tls"] == [{"hosts": ["llm.example"], "secretName": "llm"}]
+    (path,) = made["spec"]["rules"][0]["http"]["paths"]
+    assert path["backend"]["service"] == {"name": "sheaf", "port": {"number": 8000}}
+    opened = open_paths(objects) - open_paths(render(**GIVEN))
+    assert opened == {(who, "coordinator", 8000) for who in ["outsider", "scraper"]}
+
+
+def test_each_model_has_its_own_workers_behind_one_name():
+    small = {"model": "/models/b", "modelVolume": {"emptyDir": {}}, "worker": {"gpus": 0}}
+    extra = {"small": {**small, "autoscaling": {"enabled": True}}, "third": {"model": "c/d"}}
+    objects = render(**GIVEN, worker={"replicas": 3, "extraArgs": ["--name=a"]}, extraModels=extra)
+    roles = ["worker", "worker-small", "worker-third"]
+
+    def selected(selector):
+        labels = {role: pod_of(objects, role)["metadata"]["labels"] for role in {*ROLES, *roles}}
+        return {role for role in labels if selector.items() <= labels[role].items()}
+
+    assert selected(objects["Service/sheaf-worker"]["spec"]["selector"]) == set(roles)
+    for role, kind in itertools.product(roles, ["Deployment", "PodDisruptionBudget"]):
+        assert selected(objects[f"{kind}/sheaf-{role}"]["spec"]["selector"]["matchLabels"]) == {
+            role
+        }
+    arguments = [container_of(objects, role)["args"] for role in roles]
+    assert [(each[1], each[2], "--name=a" in each) for each in arguments] == [
+        ("owner/model", "--devices=all", True),
+        ("/models/b", "--devices=cpu", False),
+        ("c/d", "--devices=all", False),
+    ]
+    counts = [objects[f"Deployment/sheaf-{role}"]["spec"].get("replicas") for role in roles]
+    assert counts == [3, None, 3]
+    scaled = objects["HorizontalPodAutoscaler/sheaf-worker-small"]["spec"]["scaleTargetRef"]
+    assert scaled["name"] == "sheaf-worker-small"
+    paths = open_paths(objects, [*ROLES, *roles[1:]])
+    assert {callee for _, callee, port in paths if port == 50051} == {"coordinator", *roles}
+    assert {caller for caller, _, port in paths if port == 443} == {"worker", "worker-third"}
+
+
+def test_without_valkey_nothing_refers_to_it():
+    assert "valkey" not in str(render(**GIVEN, valkey={"enabled": False})).lower()
+    outside = render(**GIVEN, valkey={"enabled": False, "external": {"host": "db"}})
+    store = {"name": "SHEAF_STORE", "value": "valkeys://db:6379"}
+    assert container_of(outside, "coordinator")["env"] == [store]
+
+
+def test_values_that_are_newer_than_a_release_may_be_absent():
+    absent = dict.fromkeys(["extraModels", "serviceAccount", "ingress"])
+    older = render(**GIVEN, **absent, valkey={"enabled": None, "existingSecret": "v"})
+    assert older == render(**GIVEN, valkey={"existingSecret": "v"})
+
+
+def open_paths(objects, roles=ROLES):
     """Each (caller, callee, port) that the NetworkPolicies allow at both ends."""
-    labels = {role: pod_of(objects, role)["metadata"]["labels"] for role in ROLES}
+    labels = {role: pod_of(objects, role)["metadata"]["labels"] for role in roles}
     namespaces = {"scraper": "monitoring", "outsider": "other"}
 
     def matches(peer, who):
-        if wanted := peer.get("namespaceSelector"):
-            return wanted["matchLabels"] == {"kubernetes.io/metadata.name": namespaces.get(who)}
+        if (wanted := peer.get("namespaceSelector")) is not None:
+            return not wanted or wanted["matchLabels"] == {
+                "kubernetes.io/metadata.name": namespaces.get(who)
+            }
         wanted = peer["podSelector"].get("matchLabels", {})
         return who not in namespaces and wanted.items() <= labels.get(who, {}).items()
 
     def allows(role, direction, other, port):
-        if role not in ROLES:
+        if role not in roles:
             return True
         policy = objects[f"NetworkPolicy/sheaf-{role}"]["spec"]
         assert matches(policy, role) and direction.title() in policy["policyTypes"]
@@ -130,11 +216,11 @@ def open_paths(objects):
                 return True
         return False
 
-    everyone = [*ROLES, *namespaces, "neighbour"]
+    everyone = [*roles, *namespaces, "neighbour"]
     return {
         (caller, callee, port)
         for caller, callee, port in itertools.product(everyone, everyone, PORTS)
-        if (caller in ROLES or callee in ROLES)
+        if (caller in roles or callee in roles)
         and allows(caller, "egress", callee, port)
         and allows(callee, "ingress", caller, port)
     }

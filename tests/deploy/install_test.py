@@ -35,6 +35,10 @@ EVERYTHING = {
     "networkPolicy": {"workerEgress": [{"ports": [{"port": 3128}]}]},
     "autoscaling": {"enabled": True},
     "monitoring": {"dashboard": True},
+    "serviceAccount": {"create": True, "annotations": {"a": "b"}},
+    "coordinator": {"initContainers": [{"name": "first", "image": "tool"}]},
+    "ingress": {"enabled": True, "host": "llm.example", "className": "nginx"},
+    "extraModels": {"b" * 40: {"model": "c/d"}},
 }
 
 
@@ -115,6 +119,20 @@ def test_a_session_outlives_valkey_and_is_on_every_coordinator(release):
 
     first, second = release.pods("coordinator")
     assert [wait_for(lambda: length_at(first)), wait_for(lambda: length_at(second))] == [4, 5]
+
+
+def test_two_models_share_the_coordinators_with_no_valkey(release, expected):
+    worker = PRETEND_GPU | {"replicas": 1, "minReadySeconds": 0}
+    named = {"extraArgs": [*worker["extraArgs"], "--name=second"]}
+    extra = {"extraModels": {"second": {"model": FROM_VOLUME["model"], "worker": named}}}
+    others = {"valkey": {"enabled": False}, "serviceAccount": {"create": True}}
+    release.install(**FROM_VOLUME, worker=worker, **extra, **others)
+    client = Client(release)
+    for pod in release.pods("coordinator"):
+        wait_for(lambda at=pod.address: len(client.call("ListModels", at).models) == 2)
+    assert [client.stream(model=name, **SHORT) for name in ["tiny", "second"]] == [expected] * 2
+    assert client.call("Prefill", model="second", prompt=ids([2])).session_id
+    assert not release.pods("valkey")
 
 
 def test_the_plain_manifests_serve_and_lend_their_valkey(release, expected):

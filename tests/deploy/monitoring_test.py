@@ -61,16 +61,19 @@ def test_each_query_finds_data_and_a_loss_of_workers_raises_an_alert(release, tm
     options = [f"--config.file={tmp_path}/config.yaml", f"--web.listen-address={ADDRESS}"]
     release.node.api.start("prometheus", *options)
     wait_for(lambda: values_of("up") == ["1"] * 4)
-    Client(release).stream(prompt="Once upon", max_tokens=64)
+    client = Client(release)
+
+    def have_data(queries):
+        client.stream(prompt="Once upon", max_tokens=64)  # a rate needs a series that grows
+        return all(map(values_of, queries))
 
     (dashboard,) = objects["ConfigMap/sheaf"]["data"].values()
     panels = json.loads(dashboard)["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    queries += re.findall(
-        r"sheaf_\w+\{.*?\}", " ".join(r["expr"] for r in rules["groups"][0]["rules"])
-    )
+    alerting = " ".join(rule["expr"] for rule in rules["groups"][0]["rules"])
+    queries += re.findall(r"sheaf_\w+\{.*?\}", re.sub(",status=~'.*?'", "", alerting))
     assert len(queries) > 20
-    wait_for(lambda: all(map(values_of, queries)))
+    wait_for(lambda: have_data(queries))
     wait_for(lambda: alerts() == set())
     release.kubectl("scale", "deployment/sheaf-worker", "--replicas=0")
     wait_for(lambda: alerts() == {"SheafHasNoWorker"})

@@ -92,7 +92,7 @@ class Release:
         wait_for(lambda: not any(p.deleted.is_set() and p.is_alive() for p in self.pods(ever=True)))
         for service in name, f"{name}-valkey":
             current = {pod.address for pod in self.pods()}
-            wait_for(lambda: set(self.node.services[service]) <= current)  # noqa: B023
+            wait_for(lambda: set(self.node.services.get(service, [])) <= current)  # noqa: B023
         wait_for(lambda: self.node.services[name])
 
     def pods(self, role=None, ever=False):

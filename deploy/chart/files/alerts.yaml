@@ -11,6 +11,13 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.pod }} has no worker, and refuses every call."}
+      - alert: SheafRequestsFail
+        expr: >-
+          sum by (namespace, job) (rate(sheaf_requests_total{RELEASE,role='coordinator',status=~'UNAVAILABLE|RESOURCE_EXHAUSTED|INTERNAL|UNKNOWN|DATA_LOSS'}[5m]))
+          / sum by (namespace, job) (rate(sheaf_requests_total{RELEASE,role='coordinator'}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value | humanizePercentage }} of requests meet an overload, an outage or a fault."}
       - alert: SheafLosesWorkers
         expr: max by (namespace, job) (increase(sheaf_workers_lost_total{RELEASE}[15m])) > 2
         labels: {severity: warning}

@@ -1,4 +1,6 @@
-{{/* A template that takes a list wants the root context and a role: (list $ "worker"). */}}
+{{/* A template that takes a list wants the root context and a role: (list $ "worker").
+The workers of one of the extraModels have the role worker-NAME. Values that came after 0.1.0 may be
+absent, as under `helm upgrade --reuse-values`. */}}
 
 {{- define "sheaf.selector" -}}
 app.kubernetes.io/name: sheaf
@@ -15,19 +17,63 @@ labels:
   {{- include "sheaf.selector" . | nindent 2 }}
 {{- end }}
 
+{{/* Selects the workers of every model. */}}
+{{- define "sheaf.allWorkers" -}}
+{{ include "sheaf.selector" (list .) }}
+sheaf/worker: "true"
+{{- end }}
+
+{{/* Includes a template for each model, with the worker's role and a root context that has the
+model's own values. Takes the root context and the template's name. */}}
+{{- define "sheaf.forEachModel" }}
+{{- $ := first . }}
+{{- $template := last . }}
+{{- include $template (list $ "worker") }}
+{{- range $name, $own := $.Values.extraModels }}
+{{- $values := deepCopy $.Values }}
+{{- $_ := set $values.worker "extraArgs" list }}
+{{- range $key, $value := $own }}
+{{- if has $key (list "worker" "autoscaling") }}
+{{- range $field, $given := $value }}{{ $_ := set (get $values $key) $field $given }}{{ end }}
+{{- else }}
+{{- $_ := set $values $key $value }}
+{{- end }}
+{{- end }}
+{{- include $template (list (dict "Values" $values "Release" $.Release "Chart" $.Chart) (print "worker-" $name)) }}
+{{- end }}
+{{- end }}
+
+{{- define "sheaf.serviceAccountName" -}}
+{{- with .Values.serviceAccount }}{{ .name | default (.create | empty | ternary "" $.Release.Name) }}{{ end }}
+{{- end }}
+
+{{/* Not empty if the chart runs a Valkey of its own. */}}
+{{- define "sheaf.ownValkey" -}}
+{{- if and (dig "enabled" true .Values.valkey) (not .Values.valkey.external.host) }}yes{{ end }}
+{{- end }}
+
 {{/* A pod template, up to its containers and volumes. */}}
 {{- define "sheaf.pod" -}}
 {{- $ := first . }}
-{{- $role := get $.Values (last .) -}}
+{{- $kind := last . | splitList "-" | first }}
+{{- $role := get $.Values $kind }}
+{{- $labels := include "sheaf.selector" . | fromYaml }}
+{{- if eq $kind "worker" }}
+{{- $labels = include "sheaf.allWorkers" $ | fromYaml | merge $labels }}
+{{- end }}
+{{- $account := eq $kind "valkey" | ternary "" (include "sheaf.serviceAccountName" $) -}}
 metadata:
   labels:
-    {{- merge (include "sheaf.selector" . | fromYaml) $role.podLabels | toYaml | nindent 4 }}
+    {{- merge $labels $role.podLabels | toYaml | nindent 4 }}
   {{- with $role.podAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  automountServiceAccountToken: false
+  {{- with $account }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
+  automountServiceAccountToken: {{ and $account ($.Values.serviceAccount).mountToken | empty | not }}
   enableServiceLinks: false
   securityContext:
     runAsNonRoot: true
@@ -51,6 +97,13 @@ spec:
   {{- with get $role $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- with $role.initContainers }}
+  initContainers:
+    {{- range . }}
+    {{- $security := .securityContext | empty | ternary (include "sheaf.containerSecurity" $ | fromYaml) dict }}
+    - {{ merge $security . | toJson }}
+    {{- end }}
   {{- end }}
 {{- end }}
 

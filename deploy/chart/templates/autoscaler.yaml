@@ -1,11 +1,15 @@
-{{- with .Values.autoscaling }}
-{{- if .enabled -}}
+{{- define "sheaf.autoscaler" }}
+{{- $role := . }}
+{{- $ := first . }}
+{{- with $.Values.autoscaling }}
+{{- if .enabled }}
+---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  {{- include "sheaf.metadata" (list $ "worker") | nindent 2 }}
+  {{- include "sheaf.metadata" $role | nindent 2 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-worker}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-{{ last $role }}}
   minReplicas: {{ .minReplicas }}
   maxReplicas: {{ .maxReplicas }}
   metrics:
@@ -21,3 +25,6 @@ spec:
       policies: [{type: Pods, value: 1, periodSeconds: 120}]
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- include "sheaf.forEachModel" (list $ "sheaf.autoscaler") }}

@@ -1,7 +1,8 @@
 {{- $role := list $ "coordinator" }}
 {{- $coordinator := .Values.coordinator }}
 {{- $external := .Values.valkey.external }}
-{{- $hasPassword := or (not $external.host) .Values.valkey.existingSecret }}
+{{- $ownValkey := include "sheaf.ownValkey" $ }}
+{{- $hasPassword := or $ownValkey (and $external.host .Values.valkey.existingSecret) }}
 {{- $store := printf "valkeys://:$(VALKEY_PASSWORD)@%s-valkey" .Release.Name }}
 {{- with $external.host }}
 {{- $login := empty $hasPassword | ternary "" (printf "%s:$(VALKEY_PASSWORD)@" $external.user) }}
@@ -45,7 +46,7 @@ spec:
             - --tls-ca=/etc/sheaf/internal-tls/ca.crt
             - --tls-client-cert=/etc/sheaf/internal-tls/tls.crt
             - --tls-client-key=/etc/sheaf/internal-tls/tls.key
-            {{- if not $external.host }}
+            {{- if $ownValkey }}
             - --store-ca=/etc/sheaf/internal-tls/ca.crt
             {{- else if $external.caSecret }}
             - --store-ca=/etc/sheaf/valkey-ca/ca.crt
@@ -56,7 +57,9 @@ spec:
             - name: VALKEY_PASSWORD
               {{- include "sheaf.valkeyPassword" $ | nindent 14 }}
             {{- end }}
+            {{- if or $ownValkey $external.host }}
             - {name: SHEAF_STORE, value: {{ quote $store }}}
+            {{- end }}
             {{- with $coordinator.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: grpc, containerPort: 50051}

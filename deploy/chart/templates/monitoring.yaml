@@ -27,7 +27,9 @@ spec:
       interval: 15s
       relabelings:
         - {targetLabel: job, replacement: {{ quote .Release.Name }}}
-        - {targetLabel: role, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]}
+        - targetLabel: role
+          sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]
+          regex: ([a-z]+).*
 {{- end }}
 
 {{- if .Values.monitoring.alerts }}

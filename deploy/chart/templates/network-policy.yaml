@@ -27,40 +27,54 @@ spec:
 {{- end }}
 {{- end }}
 
+{{- define "sheaf.dns" -}}
+[{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}]
+{{- end }}
+
+{{- define "sheaf.reachWorkers" }}
+    - to: {{ include "sheaf.peers" . }}
+      ports: [{port: 50051}]
+{{- end }}
+
+{{- define "sheaf.workerPolicy" }}
+{{- $ := first . }}
+{{ include "sheaf.policy" . }}
+  ingress:
+    - from: {{ include "sheaf.peers" (list $ "coordinator") }}
+      ports: [{port: 50051}]
+    {{- include "sheaf.admit" (list $.Values.networkPolicy.scrapers 9090) }}
+  egress:
+    {{- if not $.Values.modelVolume }}
+    - ports: {{ include "sheaf.dns" $ }}
+    - ports: [{port: 443}]
+    {{- end }}
+    {{- with $.Values.networkPolicy.workerEgress }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 {{- $external := .Values.valkey.external }}
-{{- $coordinators := include "sheaf.peers" (list $ "coordinator") }}
-{{- $dns := "[{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}]" }}
 {{ include "sheaf.policy" (list $ "coordinator") }}
   ingress:
     {{- include "sheaf.admit" (list $policy.clients 50051 8000) }}
+    {{- if (.Values.ingress).enabled }}
+    {{- include "sheaf.admit" (list .Values.ingress.controllers 8000) }}
+    {{- end }}
     {{- include "sheaf.admit" (list $policy.scrapers 9090) }}
   egress:
-    - ports: {{ $dns }}
-    - to: {{ include "sheaf.peers" (list $ "worker") }}
-      ports: [{port: 50051}]
+    - ports: {{ include "sheaf.dns" $ }}
+    {{- include "sheaf.forEachModel" (list $ "sheaf.reachWorkers") }}
     {{- if $external.host }}
     - ports: [{port: {{ $external.port }}}]
-    {{- else }}
+    {{- else if include "sheaf.ownValkey" $ }}
     - to: {{ include "sheaf.peers" (list $ "valkey") }}
       ports: [{port: 6379}]
     {{- end }}
-{{ include "sheaf.policy" (list $ "worker") }}
-  ingress:
-    - from: {{ $coordinators }}
-      ports: [{port: 50051}]
-    {{- include "sheaf.admit" (list $policy.scrapers 9090) }}
-  egress:
-    {{- if not .Values.modelVolume }}
-    - ports: {{ $dns }}
-    - ports: [{port: 443}]
-    {{- end }}
-    {{- with $policy.workerEgress }}{{ toYaml . | nindent 4 }}{{ end }}
-{{- if not $external.host }}
+{{- include "sheaf.forEachModel" (list $ "sheaf.workerPolicy") }}
+{{- if include "sheaf.ownValkey" $ }}
 {{ include "sheaf.policy" (list $ "valkey") }}
   ingress:
-    - from: {{ $coordinators }}
+    - from: {{ include "sheaf.peers" (list $ "coordinator") }}
       ports: [{port: 6379}]
 {{- end }}
 {{- end }}

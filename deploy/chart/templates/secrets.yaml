@@ -49,7 +49,7 @@ data:
 {{- include "sheaf.certificate" (list $ "internalTls" "coordinator" $names) }}
 {{- end }}
 
-{{- if not (or .Values.valkey.external.host .Values.valkey.existingSecret) }}
+{{- if and (include "sheaf.ownValkey" $) (not .Values.valkey.existingSecret) }}
 {{- include "sheaf.secret" (list $ "valkey" (dict "password" (randAlphaNum 40))) }}
 {{- end }}
 

@@ -1,4 +1,4 @@
-{{- if not .Values.valkey.external.host }}
+{{- if include "sheaf.ownValkey" $ }}
 {{- $role := list $ "valkey" }}
 {{- $valkey := .Values.valkey }}
 {{- $ping := "[valkey-cli, -e, --tls, --cacert, /etc/sheaf/internal-tls/ca.crt, ping]" -}}
