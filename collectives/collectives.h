@@ -33,6 +33,10 @@ typedef struct {
 
   // After any graph that recorded its operations.
   void (*destroy)(collectives *self);
+
+  // Optional, for whoever watches the group: aborts it after a failure that no operation has
+  // returned. It does not wait.
+  void (*poll)(collectives *self);
 } collectives_kind;
 
 struct collectives {

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "collectives/collectives.h"
 
-enum { NCCL_SUM = 0, NCCL_UINT8 = 1, NCCL_FLOAT32 = 7 };
+enum { NCCL_SUM = 0, NCCL_UINT8 = 1, NCCL_FLOAT32 = 7, NCCL_IN_PROGRESS = 7 };
 
 // An ncclUniqueId is a ticket, and a result of 0 is success.
 static struct {
@@ -17,6 +17,7 @@ static struct {
                     void *communicator, void *stream);
   int (*all_gather)(const void *from, void *to, size_t count, int type, void *communicator,
                     void *stream);
+  int (*async_error)(void *communicator, int *error);
   int (*abort)(void *communicator);
   const char *(*error_string)(int result);
   const char *(*last_error)(void *communicator);
@@ -25,7 +26,7 @@ static struct {
 typedef struct {
   collectives base;
   void *communicator;
-  pthread_mutex_t in_use;
+  pthread_mutex_t in_use, polled;
   pthread_t closer;
 } nccl_rank;
 
@@ -37,7 +38,7 @@ static status load_library(void) {
       {&nccl.get_unique_id, "ncclGetUniqueId"}, {&nccl.init_rank, "ncclCommInitRank"},
       {&nccl.all_reduce, "ncclAllReduce"},      {&nccl.all_gather, "ncclAllGather"},
       {&nccl.abort, "ncclCommAbort"},           {&nccl.error_string, "ncclGetErrorString"},
-      {&nccl.last_error, "ncclGetLastError"},
+      {&nccl.last_error, "ncclGetLastError"},   {&nccl.async_error, "ncclCommGetAsyncError"},
   };
   void *library = dlopen("libnccl.so.2", RTLD_LAZY);
   for (size_t i = 0; i < COUNT_OF(functions); i++) {
@@ -68,6 +69,7 @@ static status join(const ticket *group, int rank, int ranks, collectives **out) 
   self->base = (collectives){.kind = &nccl_collectives, .rank = rank, .ranks = ranks};
   self->communicator = communicator;
   pthread_mutex_init(&self->in_use, NULL);
+  pthread_mutex_init(&self->polled, NULL);
   *out = &self->base;
   return ok();
 }
@@ -97,6 +99,18 @@ static void gather(collectives *base, void *all, size_t size_bytes, void *queue)
   give_back(base, group ? nccl.all_gather(own, all, size_bytes, NCCL_UINT8, group, queue) : 0);
 }
 
+// NCCL's own threads meet a network's failures, and a kernel then waits for ever. This has a lock
+// of its own, as an operation may be stuck too.
+static void poll_for_error(collectives *base) {
+  nccl_rank *self = (nccl_rank *)base;
+  int error = 0;
+  pthread_mutex_lock(&self->polled);
+  int result = base->aborting ? 0 : nccl.async_error(self->communicator, &error);
+  pthread_mutex_unlock(&self->polled);
+  if (result == 0 && error != NCCL_IN_PROGRESS) result = error;
+  if (result != 0) collectives_abort(base, nccl_status(result));
+}
+
 // An abort frees the communicator, so it lets a call end first, unless that call is stuck. It stops
 // NCCL's kernels at once, but returns only when no graph holds them.
 static void *close_communicator(void *context) {
@@ -105,6 +119,8 @@ static void *close_communicator(void *context) {
   clock_gettime(CLOCK_REALTIME, &deadline);
   deadline.tv_sec++;
   if (pthread_mutex_timedlock(&self->in_use, &deadline) == 0) pthread_mutex_unlock(&self->in_use);
+  pthread_mutex_lock(&self->polled);
+  pthread_mutex_unlock(&self->polled);
   nccl.abort(self->communicator);
   return NULL;
 }
@@ -122,4 +138,5 @@ static void destroy(collectives *base) {
   free(self);
 }
 
-const collectives_kind nccl_collectives = {make_ticket, join, sum, gather, interrupt, destroy};
+const collectives_kind nccl_collectives = {make_ticket, join,    sum,           gather,
+                                           interrupt,   destroy, poll_for_error};

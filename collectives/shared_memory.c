@@ -147,5 +147,5 @@ static void destroy(collectives *base) {
   free(self);
 }
 
-const collectives_kind shared_memory_collectives = {make_ticket, join,      sum,
-                                                    gather,      interrupt, destroy};
+const collectives_kind shared_memory_collectives = {make_ticket, join,    sum, gather,
+                                                    interrupt,   destroy, NULL};

@@ -86,9 +86,7 @@ status link_receive(rank_link *self, size_t limit_bytes, note **out, bool *repor
   note head;
   *reported = false;
   TRY(transfer(self, false, PIECE(head)));
-  if (head.kind > NOTE_GOODBYE || head.size_bytes > limit_bytes) {
-    return failure(STATUS_INVALID_ARGUMENT, "does not speak as a rank of this build does");
-  }
+  if (head.kind > NOTE_GOODBYE || head.size_bytes > limit_bytes) return FOREIGN_NOTE;
   note *received = allocate(1, sizeof head + head.size_bytes);
   *received = head;
   status result = transfer(self, false, (note_piece){received->body, head.size_bytes});

@@ -35,6 +35,8 @@ typedef struct {
 #define PIECE(value) ((note_piece){&(value), sizeof(value)})
 #define NO_PIECE ((note_piece){NULL, 0})
 
+#define FOREIGN_NOTE failure(STATUS_INVALID_ARGUMENT, "does not speak as a rank of this build does")
+
 typedef struct {
   int socket;
   double timeout_seconds;

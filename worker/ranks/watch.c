@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "worker/ranks/rank_process.h"
 
 enum { TICK_MS = 50, EXIT_SECONDS = 3, BEATS_PER_TIMEOUT = 20 };
 
@@ -64,11 +65,34 @@ static bool await_change(watch *self, double deadline) {
   return pthread_cond_timedwait(&self->changed, &self->lock, &until) == 0;
 }
 
+// Whether a rank may get this note once it is admitted, and its size is that of its kind.
+static bool is_well_formed(const note *heard, bool at_rank_0) {
+  size_t size_bytes = heard->size_bytes;
+  switch ((note_kind)heard->kind) {
+    case NOTE_BEAT:
+      return size_bytes == sizeof(runner_progress);
+    case NOTE_READY:
+      return at_rank_0 && size_bytes == sizeof(readiness);
+    case NOTE_COMMAND:
+      return !at_rank_0 && size_bytes >= sizeof(runner_command) &&
+             size_bytes - sizeof(runner_command) ==
+                 ((const runner_command *)heard->body)->data_bytes;
+    case NOTE_GOODBYE:
+      return !at_rank_0 && size_bytes == 0;
+    default:
+      return false;
+  }
+}
+
 static status hear(watch *self, watched *from) {
   note *heard;
   bool reported;
   status result = link_receive(&from->who->link, UINT32_MAX, &heard, &reported);
   if (result.code != STATUS_OK) return reported ? result : contact_blame(from->who, result);
+  if (!is_well_formed(heard, self->rank == 0)) {
+    free(heard);
+    return contact_blame(from->who, FOREIGN_NOTE);
+  }
   from->heard_at = self->now;
   if (heard->kind == NOTE_READY || heard->kind == NOTE_COMMAND) {
     pthread_mutex_lock(&self->lock);
@@ -128,6 +152,7 @@ static status name_laggard(const watch *self) {
 // With the lock.
 static status check_self(watch *self) {
   TRY(self->health);
+  if (self->peers && self->peers->kind->poll) self->peers->kind->poll(self->peers);
   if (self->peers) TRY(collectives_health(self->peers));
   if (clock_seconds() > self->deadline) {
     return failure(STATUS_DEADLINE_EXCEEDED, "rank %d has given up %s", self->rank, self->task);

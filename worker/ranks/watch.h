@@ -43,5 +43,6 @@ void watch_allow(watch *self, double seconds, const char *task);
 void watch_fail(watch *self, status cause);
 MUST_USE status watch_health(watch *self);
 
-// The next NOTE_READY or NOTE_COMMAND, to be freed, or NULL after `seconds` or a failure.
+// The next NOTE_READY or NOTE_COMMAND, of the right size, to be freed; or NULL after `seconds` or a
+// failure.
 note *watch_next_note(watch *self, double seconds);
