@@ -32,8 +32,8 @@ status open_keeper(const settings *asked, loop *owner, session_keeper **out) {
   limits.streams = asked->tenant_streams;
   session_store *store = NULL;
   if (asked->store) {
-    TRY(with_context(valkey_store_create(owner, asked->store, asked->store_ca, limits, &store),
-                     "--store"));
+    valkey_options options = {asked->store, asked->store_ca, NULL};
+    TRY(with_context(valkey_store_create(owner, &options, limits, &store), "--store"));
   }
   *out = session_keeper_create(owner, limits, store);
   return ok();

@@ -1,7 +1,14 @@
 #include "session/keeper.h"
 
+#include "base/metrics.h"
 #include "rpc/inference.h"
 #include "session/lease.h"
+
+COUNTER(sessions_evicted_total, "Sessions dropped from a full store for a tenant that held less.");
+
+void count_evicted_sessions(size_t count) {
+  metric_add(&sessions_evicted_total, (double)count);
+}
 
 session_keeper *session_keeper_create(loop *owner, session_limits limits, session_store *store) {
   session_keeper *self = NEW(session_keeper);

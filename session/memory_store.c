@@ -5,40 +5,53 @@
 #include "base/metrics.h"
 #include "base/numbers.h"
 #include "session/store.h"
-#include "session/tally.h"
 
 GAUGE(sessions, "Sessions that are kept in memory.");
 GAUGE(session_tokens, "Tokens in those sessions.");
 COUNTER(sessions_expired_total, "Sessions dropped from memory for being idle.");
 
-typedef struct session {
+typedef struct session session;
+
+// Exists while it has sessions.
+typedef struct {
+  char name[NAME_LIMIT_BYTES + 1];
+  size_t session_count, token_count;
+  TAILQ_HEAD(, session) idle;  // the longest idle first
+} tenant;
+
+struct session {
   session_key key;
+  tenant *owner;
   token_list tokens;
   uint64_t worker;
   uint64_t last_drawn, epoch, finished;
   bool held;
   double idle_since;
-  TAILQ_ENTRY(session) idle;  // unless it is held
-} session;
+  TAILQ_ENTRY(session) idle, owner_idle;  // unless it is held
+};
 
 typedef struct {
   session_store base;
   loop *loop;
   session_limits limits;
   map by_key;
-  tally counts;
+  map tenants;  // by name
   size_t total_tokens;
   TAILQ_HEAD(, session) idle;  // the longest idle first
   loop_timer *expiry;
 } memory_store;
 
 static void set_held(memory_store *self, session *entry, bool held) {
-  if (!entry->held) TAILQ_REMOVE(&self->idle, entry, idle);
+  if (!entry->held) {
+    TAILQ_REMOVE(&self->idle, entry, idle);
+    TAILQ_REMOVE(&entry->owner->idle, entry, owner_idle);
+  }
   entry->held = held;
   if (held) return;
   entry->idle_since = clock_seconds();
   if (TAILQ_EMPTY(&self->idle)) loop_timer_start(self->expiry, self->limits.idle_seconds);
   TAILQ_INSERT_TAIL(&self->idle, entry, idle);
+  TAILQ_INSERT_TAIL(&entry->owner->idle, entry, owner_idle);
 }
 
 static token_list copy_tokens(const token_list *tokens) {
@@ -49,6 +62,7 @@ static token_list copy_tokens(const token_list *tokens) {
 
 static void set_tokens(memory_store *self, session *entry, const token_list *tokens) {
   self->total_tokens = self->total_tokens - entry->tokens.count + tokens->count;
+  entry->owner->token_count = entry->owner->token_count - entry->tokens.count + tokens->count;
   metric_set(&session_tokens, (double)self->total_tokens);
   free(entry->tokens.items);
   entry->tokens = copy_tokens(tokens);
@@ -58,7 +72,9 @@ static void drop(memory_store *self, session *entry) {
   set_held(self, entry, true);
   set_tokens(self, entry, &(token_list){0});
   map_remove(&self->by_key, &entry->key, sizeof entry->key);
-  tally_add(&self->counts, entry->key.tenant, -1);
+  if (--entry->owner->session_count == 0) {
+    free(map_remove(&self->tenants, entry->key.tenant, strlen(entry->key.tenant)));
+  }
   metric_add(&sessions, -1);
   free(entry);
 }
@@ -80,15 +96,64 @@ static session *find(const memory_store *self, const session_key *key) {
   return map_get(&self->by_key, key, sizeof *key);
 }
 
+// ---- Sharing the room
+
+static size_t equal_share(const memory_store *self) {
+  return self->limits.total_tokens / self->tenants.count;
+}
+
+// Of the tenants that have a session to evict. NULL if none has.
+static tenant *largest_tenant(const memory_store *self) {
+  tenant *largest = NULL;
+  for (size_t i = 0; i < self->tenants.capacity; i++) {
+    tenant *each = self->tenants.slots[i].value;
+    if (!each || TAILQ_EMPTY(&each->idle)) continue;
+    if (!largest || each->token_count > largest->token_count) largest = each;
+  }
+  return largest;
+}
+
+// The tokens that a tenant may add: what is free, or else what `make_room` would evict for it.
+static size_t room_for(const memory_store *self, const tenant *asking) {
+  size_t limit = self->limits.total_tokens, own = asking->token_count;
+  const tenant *largest = largest_tenant(self);
+  size_t level = MAX(equal_share(self), largest ? (largest->token_count + own) / 2 : 0);
+  return MAX(limit - MIN(self->total_tokens, limit), level - MIN(own, level));
+}
+
+static bool must_give_way(const memory_store *self, const tenant *victim, const tenant *grown) {
+  return self->total_tokens > self->limits.total_tokens && victim && !TAILQ_EMPTY(&victim->idle) &&
+         victim->token_count > MAX(equal_share(self), grown->token_count);
+}
+
+static void make_room(memory_store *self, const tenant *grown) {
+  for (tenant *victim = NULL; self->total_tokens > self->limits.total_tokens;) {
+    if (!must_give_way(self, victim, grown)) victim = largest_tenant(self);
+    if (!must_give_way(self, victim, grown)) return;
+    session *oldest = TAILQ_FIRST(&victim->idle);
+    if (victim->session_count == 1) victim = NULL;
+    drop(self, oldest);
+    count_evicted_sessions(1);
+  }
+}
+
+// ---- Operations
+
 static status add(memory_store *self, const session_key *key) {
-  if (tally_get(&self->counts, key->tenant) >= self->limits.count) {
+  tenant *owner = map_get(&self->tenants, key->tenant, strlen(key->tenant));
+  if ((owner ? owner->session_count : 0) >= self->limits.count) {
     return TOO_MANY_SESSIONS(self->limits.count);
   }
+  if (!owner) {
+    owner = NEW(tenant);
+    memcpy(owner->name, key->tenant, sizeof owner->name);
+    TAILQ_INIT(&owner->idle);
+    map_put(&self->tenants, owner->name, strlen(owner->name), owner);
+  }
+  owner->session_count++;
   session *entry = NEW(session);
-  entry->key = *key;
-  entry->held = true;
+  *entry = (session){.key = *key, .owner = owner, .held = true};
   map_put(&self->by_key, &entry->key, sizeof entry->key, entry);
-  tally_add(&self->counts, key->tenant, 1);
   metric_add(&sessions, 1);
   return ok();
 }
@@ -99,13 +164,11 @@ static status read_session(memory_store *self, const session_key *key, bool crea
   session *entry = find(self, key);
   if (!entry) return UNKNOWN_SESSION;
   set_held(self, entry, entry->held);
-  size_t spare_tokens =
-      self->limits.total_tokens - MIN(self->total_tokens, self->limits.total_tokens);
   *out = (opened_session){
       .claim = {++entry->last_drawn, entry->finished},
       .tokens = copy_tokens(&entry->tokens),
       .worker = entry->worker,
-      .room_tokens = entry->tokens.count + spare_tokens,
+      .room_tokens = entry->tokens.count + room_for(self, entry->owner),
   };
   return ok();
 }
@@ -128,6 +191,7 @@ static status apply(memory_store *self, session *entry, const session_change *ch
     entry->worker = change->worker;
   }
   set_held(self, entry, change->stage == CALL_RUNNING);
+  if (change->tokens) make_room(self, entry->owner);
   return ok();
 }
 
@@ -157,7 +221,7 @@ static void destroy(session_store *base) {
   loop_invoke(self->loop, drop_all, self);
   assert(self->by_key.count == 0);
   map_deinit(&self->by_key);
-  tally_deinit(&self->counts);
+  map_deinit(&self->tenants);
   free(self);
 }
 

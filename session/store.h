@@ -4,6 +4,10 @@
 // the session's own, and from then on a write with an older one fails. So a call that was overtaken
 // or paused, in any process, can't undo a newer one.
 //
+// One tenant may fill a store. Others then make room by evicting the longest idle sessions of the
+// tenant that holds the most, and that one is refused. So a tenant that holds no more than an equal
+// share is never refused and loses nothing.
+//
 // A store lives on the loop. Its operations take effect in order, and each ends with one call of
 // `done`, which may come before the operation returns.
 #pragma once
@@ -78,16 +82,24 @@ typedef struct {
 
 session_store *memory_store_create(loop *owner, session_limits limits);
 
-// `url` is valkey[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]. `authority` is the path of the
-// certificate that vouches for a valkeys:// server, or NULL for the system's; it must outlive the
-// store, which reads a changed file for its next connection. It connects when it is needed, and
-// while it can't, operations fail with UNAVAILABLE.
-MUST_USE status valkey_store_create(loop *owner, const char *url, const char *authority,
+// The paths may be NULL, and must outlive the store, which reads a changed file for its next
+// connection.
+typedef struct {
+  const char *url;            // valkey[s]://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
+  const char *authority;      // of a valkeys:// server's certificate; NULL: the system's
+  const char *password_file;  // replaces the URL's password
+} valkey_options;
+
+// It connects when it is needed, and while it can't, operations fail with UNAVAILABLE.
+MUST_USE status valkey_store_create(loop *owner, const valkey_options *options,
                                     session_limits limits, session_store **out);
+
+// For the stores: counts the sessions that were evicted.
+void count_evicted_sessions(size_t count);
 
 // What both stores say.
 #define UNKNOWN_SESSION \
-  failure(STATUS_NOT_FOUND, "unknown session: it may have expired or been released")
+  failure(STATUS_NOT_FOUND, "unknown session: it may have expired, or been released or evicted")
 #define RELEASED failure(STATUS_ABORTED, "the session was released")
 #define SUPERSEDED failure(STATUS_ABORTED, "a newer call has taken over the session")
 #define OUTDATED \

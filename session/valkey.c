@@ -1,19 +1,14 @@
 #include "session/valkey.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent_ssl.h>
-#include <event2/event.h>
+#include <fcntl.h>
+#include <hiredis/adapters/libevent.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <semaphore.h>
 #include <sys/queue.h>
 
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/metrics.h"
-#include "base/secret_file.h"
+#include "session/valkey_tls.h"
 #include "session/valkey_url.h"
 
 COUNTER(store_errors_total, "Operations of the session store that failed.");
@@ -22,8 +17,11 @@ COUNTER(store_errors_total, "Operations of the session store that failed.");
 #define BEAT_SECONDS 0.5
 enum { SILENT_BEAT_LIMIT = 10 };
 
+// It keeps its bytes until it is answered, in case they must go to another server.
 typedef struct command {
-  valkey_done *done;  // NULL: part of the greeting, whose failure is the connection's
+  char *packed;
+  size_t size_bytes;
+  valkey_done *done;
   void *context;
   STAILQ_ENTRY(command) later;
 } command;
@@ -32,16 +30,17 @@ struct valkey {
   loop *loop, *resolver;
   valkey_url url;
 
-  bool resolving;  // the resolver's thread has the next four
-  secret_file authority;
+  bool resolving;  // the resolver's thread then has `url.password` and these
+  secret_file authority, password;
   SSL_CTX *tls;
-  struct addrinfo *addresses;
   int resolve_error;
-  unsigned failures;  // picks the address to try
+  char host[NI_MAXHOST];  // the address to try, in numbers
+  unsigned address_count;
+  unsigned turn;  // picks among the name's addresses
 
-  struct bufferevent *socket;
-  redisReader *reader;
-  struct evbuffer *unsent;  // until there is a socket
+  redisAsyncContext *connection;  // whose `data` is this, until it is dropped
+  bool logged_in;                 // and so all that wait have been sent
+  unsigned lost_connections;      // since the last answer or failure of a command
   STAILQ_HEAD(, command) waiting;
   loop_timer *beat;
   int silent_beats;
@@ -50,36 +49,43 @@ struct valkey {
   sem_t closed;
 };
 
-static void close_socket(valkey *self) {
-  if (!self->socket) return;
-  bufferevent_free(self->socket);
-  redisReaderFree(self->reader);
-  self->socket = NULL;
+// ---- Ends
+
+// hiredis puts off freeing a connection while it is inside one of its callbacks.
+static void drop_connection(valkey *self) {
+  redisAsyncContext *dropped = self->connection;
+  self->connection = NULL;
+  self->logged_in = false;
+  if (!dropped) return;
+  dropped->data = NULL;
+  redisAsyncFree(dropped);
 }
 
 static void close_if_wanted(valkey *self) {
   if (!self->closing || self->resolving || !STAILQ_EMPTY(&self->waiting)) return;
-  close_socket(self);
+  drop_connection(self);
   loop_timer_stop(self->beat);
   sem_post(&self->closed);
+}
+
+static void finish(command *self, status result, const redisReply *reply) {
+  if (result.code != STATUS_OK) metric_add(&store_errors_total, 1);
+  self->done(self->context, &result, result.code == STATUS_OK ? reply : NULL);
+  redisFreeCommand(self->packed);
+  free(self);
 }
 
 static void fail_all(valkey *self, const char *cause) {
   status result = failure(STATUS_UNAVAILABLE, "the session store is out of reach: %s", cause);
   if (!self->down) log_warning("%s", result.message);
   self->down = true;
-  self->failures++;
-  close_socket(self);
-  evbuffer_drain(self->unsent, SIZE_MAX);
+  self->lost_connections = 0;
+  drop_connection(self);
   command *each = STAILQ_FIRST(&self->waiting);
   STAILQ_INIT(&self->waiting);
   for (command *next; each; each = next) {
     next = STAILQ_NEXT(each, later);
-    if (each->done) {
-      metric_add(&store_errors_total, 1);
-      each->done(each->context, &result, NULL);
-    }
-    free(each);
+    finish(each, result, NULL);
   }
   close_if_wanted(self);
 }
@@ -88,186 +94,219 @@ static void on_beat(void *context) {
   valkey *self = context;
   if (STAILQ_EMPTY(&self->waiting)) return;
   loop_timer_start(self->beat, BEAT_SECONDS);
-  if (++self->silent_beats >= SILENT_BEAT_LIMIT) fail_all(self, "it does not answer");
+  if (++self->silent_beats < SILENT_BEAT_LIMIT) return;
+  if (!self->resolving) self->turn++;
+  fail_all(self, "it does not answer");
+}
+
+static void start_connecting(valkey *self);
+
+// When none of the waiting commands has run. A lone address gets a second try, as the name or a
+// proxy behind it may lead to a new primary by now.
+static void try_elsewhere(valkey *self, const char *cause) {
+  self->turn++;
+  if (++self->lost_connections > self->address_count) {
+    fail_all(self, cause);
+    return;
+  }
+  drop_connection(self);
+  start_connecting(self);
+}
+
+// The last thing that hiredis does with a connection, however it ends.
+static void on_connection_gone(void *context) {
+  valkey *self = context;
+  if (!self) return;
+  const char *cause = self->connection->c.errstr;
+  self->connection = NULL;
+  if (STAILQ_EMPTY(&self->waiting)) {
+    drop_connection(self);
+  } else if (self->logged_in) {
+    fail_all(self, cause);
+  } else {
+    try_elsewhere(self, cause);
+  }
+}
+
+// ---- Commands
+
+static bool is_error(const redisReply *reply, const char *kind) {
+  return reply->type == REDIS_REPLY_ERROR && strncmp(reply->str, kind, strlen(kind)) == 0;
 }
 
 static status result_of(const redisReply *reply) {
   if (reply->type != REDIS_REPLY_ERROR) return ok();
-  metric_add(&store_errors_total, 1);
-  if (strncmp(reply->str, "OOM", 3) == 0) {
+  if (is_error(reply, "OOM")) {
     return failure(STATUS_RESOURCE_EXHAUSTED, "the session store is full: retry later");
   }
   return failure(STATUS_UNAVAILABLE, "the session store says: %s", reply->str);
 }
 
-static void take_reply(valkey *self, const redisReply *reply) {
-  command *oldest = STAILQ_FIRST(&self->waiting);
-  if (!oldest || (!oldest->done && reply->type == REDIS_REPLY_ERROR)) {
-    fail_all(self, oldest ? reply->str : "it speaks unasked");
+static void on_reply(redisAsyncContext *connection, void *reply, void *answered) {
+  valkey *self = connection->data;
+  if (!self || !reply) return;
+  self->silent_beats = 0;
+  if (is_error(reply, "READONLY") || is_error(reply, "MASTERDOWN")) {
+    try_elsewhere(self, "it is a replica, not the primary");
     return;
   }
-  STAILQ_REMOVE_HEAD(&self->waiting, later);
   if (self->down) log_info("the session store is back");
   self->down = false;
-  status result = result_of(reply);
-  if (oldest->done) oldest->done(oldest->context, &result, result.code ? NULL : reply);
-  free(oldest);
+  self->lost_connections = 0;
+  STAILQ_REMOVE_HEAD(&self->waiting, later);
+  finish(answered, result_of(reply), reply);
   close_if_wanted(self);
 }
 
-static void on_readable(struct bufferevent *socket, void *context) {
-  valkey *self = context;
-  self->silent_beats = 0;
-  char piece[16 << 10];
-  for (size_t size_bytes; (size_bytes = bufferevent_read(socket, piece, sizeof piece)) > 0;) {
-    redisReaderFeed(self->reader, piece, size_bytes);
-  }
-  for (void *reply; self->socket; freeReplyObject(reply)) {
-    if (redisReaderGetReply(self->reader, &reply) != REDIS_OK) fail_all(self, "it is not Valkey");
-    if (!reply) return;
-    take_reply(self, reply);
-  }
+static void write_command(valkey *self, command *next) {
+  redisAsyncFormattedCommand(self->connection, on_reply, next, next->packed, next->size_bytes);
 }
 
-static void on_event(struct bufferevent *socket, short events, void *context) {
-  if (events & BEV_EVENT_CONNECTED) {
-    setsockopt(bufferevent_getfd(socket), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return;
-  }
-  const char *cause = events & BEV_EVENT_EOF || !errno ? "it hung up" : strerror(errno);
-  const char *tls_cause = ERR_reason_error_string(bufferevent_get_openssl_error(socket));
-  fail_all(context, tls_cause ? tls_cause : cause);
-}
-
-static struct bufferevent *create_socket(const valkey *self) {
-  struct event_base *base = loop_event_base(self->loop);
-  int options = BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS;
-  if (!self->tls) return bufferevent_socket_new(base, -1, options);
-  SSL *tls = SSL_new(self->tls);
-  SSL_set1_host(tls, self->url.host);
-  SSL_set_tlsext_host_name(tls, self->url.host);
-  return bufferevent_openssl_socket_new(base, -1, tls, BUFFEREVENT_SSL_CONNECTING, options);
-}
-
-static void connect_socket(valkey *self) {
-  const struct addrinfo *address = self->addresses;
-  unsigned count = 1;
-  while ((address = address->ai_next)) count++;
-  address = self->addresses;
-  for (unsigned i = 0; i < self->failures % count; i++) address = address->ai_next;
-
-  self->socket = create_socket(self);
-  self->reader = redisReaderCreate();
-  bufferevent_setcb(self->socket, on_readable, NULL, on_event, self);
-  bufferevent_enable(self->socket, EV_READ);
-  bufferevent_write_buffer(self->socket, self->unsent);
-  if (bufferevent_socket_connect(self->socket, address->ai_addr, (int)address->ai_addrlen) != 0) {
-    fail_all(self, strerror(errno));
-  }
-}
-
-static void on_resolved(void *context) {
-  valkey *self = context;
-  self->resolving = false;
-  if (self->resolve_error) {
-    fail_all(self, gai_strerror(self->resolve_error));
-    return;
-  }
-  bool wanted = !STAILQ_EMPTY(&self->waiting);
-  if (wanted) connect_socket(self);
-  freeaddrinfo(self->addresses);
-  if (!wanted) close_if_wanted(self);
-}
-
-// A failure leaves the last settings in force.
-static status load_tls(valkey *self) {
-  const char *path = self->authority.path;
-  SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
-  SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
-  bool loaded = path ? SSL_CTX_load_verify_file(tls, path) : SSL_CTX_set_default_verify_paths(tls);
-  ERR_clear_error();
-  SSL_CTX_free(loaded ? self->tls : tls);
-  if (!loaded) {
-    return failure(STATUS_INVALID_ARGUMENT, "cannot read certificates from %s",
-                   path ? path : "the system");
-  }
-  self->tls = tls;
-  return ok();
-}
-
-static void refresh_authority(valkey *self) {
-  if (!secret_file_refresh(&self->authority)) return;
-  status result = load_tls(self);
-  if (result.code != STATUS_OK) log_warning("%s; the old ones stay in force", result.message);
-}
-
-static void resolve(void *context) {
-  valkey *self = context;
-  refresh_authority(self);
-  char *port = format_string("%d", self->url.port);
-  self->resolve_error = getaddrinfo(
-      self->url.host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &self->addresses);
-  free(port);
-  loop_post(self->loop, on_resolved, self);
-}
-
-static void enqueue(valkey *self, const byte_string *words, int count, valkey_done *done,
-                    void *context) {
+void valkey_send(valkey *self, const byte_string *words, int count, valkey_done *done,
+                 void *context) {
   const char *starts[count];
   size_t lengths[count];
   for (int i = 0; i < count; i++) {
     starts[i] = words[i].len ? (const char *)words[i].data : "";
     lengths[i] = words[i].len;
   }
-  char *packed;
-  long long size_bytes = redisFormatCommandArgv(&packed, count, starts, lengths);
+  command *added = NEW(command);
+  long long size_bytes = redisFormatCommandArgv(&added->packed, count, starts, lengths);
   if (size_bytes < 0) abort();
-  evbuffer_add(self->socket ? bufferevent_get_output(self->socket) : self->unsent, packed,
-               size_bytes);
-  redisFreeCommand(packed);
-  command *sent = NEW(command);
-  *sent = (command){.done = done, .context = context};
-  STAILQ_INSERT_TAIL(&self->waiting, sent, later);
+  added->size_bytes = size_bytes;
+  added->done = done;
+  added->context = context;
+  if (STAILQ_EMPTY(&self->waiting)) {
+    self->silent_beats = 0;
+    loop_timer_start(self->beat, BEAT_SECONDS);
+  }
+  STAILQ_INSERT_TAIL(&self->waiting, added, later);
+  if (self->logged_in) write_command(self, added);
+  if (!self->connection) start_connecting(self);
 }
 
-static void greet(valkey *self) {
-  const valkey_url *url = &self->url;
-  if (url->password) {
-    byte_string words[] = {byte_string_of("AUTH"), byte_string_of(url->user),
-                           byte_string_of(url->password)};
-    enqueue(self, words, COUNT_OF(words), NULL, NULL);
+// ---- A new connection
+
+// Commands wait for the last answer, or after a failed SELECT they would run in another database.
+static void on_login_step(redisAsyncContext *connection, void *answer, void *is_last) {
+  valkey *self = connection->data;
+  const redisReply *reply = answer;
+  if (!self || !reply) return;
+  if (reply->type == REDIS_REPLY_ERROR) {
+    // An error may repeat the command's arguments, and with them the password.
+    int length = (int)strcspn(reply->str, "'`\"");
+    try_elsewhere(self, failure(STATUS_UNAVAILABLE, "%.*s", length, reply->str).message);
+  } else if (is_last) {
+    self->logged_in = true;
+    command *each;
+    STAILQ_FOREACH(each, &self->waiting, later) write_command(self, each);
   }
-  byte_string words[] = {byte_string_of("SELECT"), byte_string_of(url->database)};
-  enqueue(self, words, COUNT_OF(words), NULL, NULL);
+}
+
+static void open_connection(valkey *self) {
+  const valkey_url *url = &self->url;
+  redisAsyncContext *made = self->connection = redisAsyncConnect(self->host, url->port);
+  if (!made) abort();
+  if (made->err) {
+    try_elsewhere(self, made->errstr);
+    return;
+  }
+  fcntl(made->c.fd, F_SETFD, FD_CLOEXEC);
+  made->data = self;
+  made->dataCleanup = on_connection_gone;
+  redisLibeventAttach(made, loop_event_base(self->loop));
+  if (self->tls) valkey_tls_start(made, self->tls, url->host);
+  if (url->password) {
+    redisAsyncCommand(made, on_login_step, NULL, "AUTH %s %s", url->user, url->password);
+  }
+  redisAsyncCommand(made, on_login_step, self, "SELECT %s", url->database);
+}
+
+static void on_resolved(void *context) {
+  valkey *self = context;
+  self->resolving = false;
+  if (STAILQ_EMPTY(&self->waiting)) {
+    close_if_wanted(self);
+  } else if (self->resolve_error) {
+    fail_all(self, gai_strerror(self->resolve_error));
+  } else {
+    open_connection(self);
+  }
+}
+
+static status adopt_password(valkey *self) {
+  char *password;
+  TRY(self->password.result);
+  TRY(secret_parse_phrase(self->password.path, self->password.text, &password));
+  free(self->url.password);
+  self->url.password = password;
+  return ok();
+}
+
+static void warn_if_failed(status reloaded) {
+  if (reloaded.code != STATUS_OK) log_warning("%s; the old one stays in force", reloaded.message);
+}
+
+static int by_address(const void *left, const void *right) {
+  return strcmp(left, right);
+}
+
+// In a fixed order, so that a name server that rotates its answers can't hide one.
+static void pick_address(valkey *self, const struct addrinfo *found) {
+  ARRAY(struct { char text[NI_MAXHOST]; }) hosts = {0};
+  for (; found; found = found->ai_next) {
+    ARRAY_RESERVE(&hosts, 1);
+    getnameinfo(found->ai_addr, found->ai_addrlen, hosts.items[hosts.count++].text, NI_MAXHOST,
+                NULL, 0, NI_NUMERICHOST);
+  }
+  if (!hosts.count) abort();
+  qsort(hosts.items, hosts.count, sizeof *hosts.items, by_address);
+  self->address_count = hosts.count;
+  memcpy(self->host, hosts.items[self->turn % hosts.count].text, NI_MAXHOST);
+  free(hosts.items);
+}
+
+// On the resolver's thread, as these may block.
+static void resolve(void *context) {
+  valkey *self = context;
+  if (secret_file_refresh(&self->authority)) {
+    warn_if_failed(valkey_tls_load(&self->authority, &self->tls));
+  }
+  if (secret_file_refresh(&self->password)) warn_if_failed(adopt_password(self));
+  struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM};
+  self->resolve_error = getaddrinfo(self->url.host, NULL, &hints, &found);
+  if (!self->resolve_error) {
+    pick_address(self, found);
+    freeaddrinfo(found);
+  }
+  loop_post(self->loop, on_resolved, self);
+}
+
+static void start_connecting(valkey *self) {
   if (!self->resolving) loop_post(self->resolver, resolve, self);
   self->resolving = true;
 }
 
-void valkey_send(valkey *self, const byte_string *words, int count, valkey_done *done,
-                 void *context) {
-  if (STAILQ_EMPTY(&self->waiting)) {
-    self->silent_beats = 0;
-    loop_timer_start(self->beat, BEAT_SECONDS);
-    if (!self->socket) greet(self);
-  }
-  enqueue(self, words, count, done, context);
-}
+// ---- The client
 
-static status set_up_tls(valkey *self, const char *authority) {
-  self->authority.path = authority;
+static status read_options(valkey *self, const valkey_options *options) {
+  TRY(valkey_url_parse(options->url, &self->url));
+  self->password.path = options->password_file;
+  TRY(secret_file_read(&self->password));
+  if (self->password.path) TRY(adopt_password(self));
+  if (!self->url.tls) return ok();
+  self->authority.path = options->authority;
   TRY(secret_file_read(&self->authority));
-  return load_tls(self);
+  return valkey_tls_load(&self->authority, &self->tls);
 }
 
-status valkey_create(loop *owner, const char *url, const char *authority, valkey **out) {
+status valkey_create(loop *owner, const valkey_options *options, valkey **out) {
   valkey *self = NEW(valkey);
   self->loop = owner;
   self->resolver = loop_create();
-  self->unsent = evbuffer_new();
   self->beat = loop_timer_create(owner, on_beat, self);
   STAILQ_INIT(&self->waiting);
-  status result = valkey_url_parse(url, &self->url);
-  if (result.code == STATUS_OK && self->url.tls) result = set_up_tls(self, authority);
+  status result = read_options(self, options);
   if (result.code == STATUS_OK) {
     *out = self;
   } else {
@@ -289,9 +328,9 @@ void valkey_destroy(valkey *self) {
   loop_settle(self->loop);
   loop_destroy(self->resolver);
   loop_timer_destroy(self->beat);
-  evbuffer_free(self->unsent);
   SSL_CTX_free(self->tls);
   secret_file_deinit(&self->authority);
+  secret_file_deinit(&self->password);
   valkey_url_deinit(&self->url);
   sem_destroy(&self->closed);
   free(self);

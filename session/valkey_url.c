@@ -4,15 +4,15 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/secret_file.h"
 
 enum { USUAL_PORT = 6379 };
 
 static void read_user(const char *user_info, valkey_url *out) {
-  if (!user_info) return;
-  const char *colon = strchr(user_info, ':');
-  char *user = duplicate(user_info, colon ? colon - user_info : 0);
-  out->user = evhttp_uridecode(*user ? user : "default", false, NULL);
-  out->password = evhttp_uridecode(colon ? colon + 1 : user_info, false, NULL);
+  const char *colon = user_info ? strchr(user_info, ':') : NULL;
+  char *user = colon ? duplicate(user_info, colon - user_info) : NULL;
+  out->user = evhttp_uridecode(user && *user ? user : "default", false, NULL);
+  if (user_info) out->password = evhttp_uridecode(colon ? colon + 1 : user_info, false, NULL);
   free(user);
 }
 
@@ -35,7 +35,10 @@ static bool read_parts(const struct evhttp_uri *uri, valkey_url *out) {
 
 status valkey_url_parse(const char *text, valkey_url *out) {
   *out = (valkey_url){0};
-  struct evhttp_uri *uri = evhttp_uri_parse(text);
+  char *word;
+  TRY(secret_parse_value("the URL", text, &word));
+  struct evhttp_uri *uri = evhttp_uri_parse(word);
+  free(word);
   bool valid = uri && read_parts(uri, out);
   if (uri) evhttp_uri_free(uri);
   if (valid) return ok();

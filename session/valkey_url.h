@@ -5,8 +5,9 @@
 
 typedef struct {
   bool tls;
-  char *user, *password;  // NULL without a password
-  char *host;             // without brackets
+  char *user;
+  char *password;  // or NULL
+  char *host;      // without brackets
   int port;
   char *database;
 } valkey_url;

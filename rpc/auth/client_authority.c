@@ -30,9 +30,7 @@ void client_authority_deinit(client_authority *self) {
 void client_authority_set(client_authority *self, const certificate_list *trusted) {
   client_authority_deinit(self);
   self->trusted = X509_STORE_new();
-  for (int i = 0; i < sk_X509_num(trusted); i++) {
-    X509_STORE_add_cert(self->trusted, sk_X509_value(trusted, i));
-  }
+  certificate_list_trust(trusted, self->trusted);
   // TLS has had its say on whether an authority must be a root.
   X509_STORE_set_flags(self->trusted, X509_V_FLAG_PARTIAL_CHAIN);
   X509_STORE_set_purpose(self->trusted, X509_PURPOSE_SSL_CLIENT);

@@ -62,6 +62,10 @@ void certificate_list_free(certificate_list *self) {
   sk_X509_pop_free(self, X509_free);
 }
 
+void certificate_list_trust(const certificate_list *self, X509_STORE *store) {
+  for (int i = 0; i < sk_X509_num(self); i++) X509_STORE_add_cert(store, sk_X509_value(self, i));
+}
+
 char *certificate_list_text(const certificate_list *self) {
   BIO *sink = BIO_new(BIO_s_mem());
   for (int i = 0; i < sk_X509_num(self); i++) PEM_write_bio_X509(sink, sk_X509_value(self, i));

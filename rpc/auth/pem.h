@@ -12,6 +12,7 @@ typedef STACK_OF(X509) certificate_list;
 // that is not. Having none is a failure too. `source` names the text.
 MUST_USE status pem_read_certificates(const char *source, const char *text, certificate_list **out);
 void certificate_list_free(certificate_list *self);
+void certificate_list_trust(const certificate_list *self, X509_STORE *store);
 
 // As PEM, for the caller to free.
 char *certificate_list_text(const certificate_list *self);

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from tests.cluster.cluster import Coordinator, Valkey, Worker, listen
+from tests.cluster.cluster import Coordinator, Valkey, Worker, code_of, free_address
 from tests.e2e.harness import Stub, ids, random_ids, refused, sheaf, wait_for
 
 KEYS = {name: f"key-of-{name}-0123456789" for name in ["ann", "bob", "coordinator"]}
@@ -19,14 +19,6 @@ KEYS = {name: f"key-of-{name}-0123456789" for name in ["ann", "bob", "coordinato
 
 def bearer(key):
     return [("authorization", f"Bearer {key}")]
-
-
-def code_of(call):
-    try:
-        call()
-    except grpc.RpcError as error:
-        return error.code().name
-    return "OK"
 
 
 def write_keys(path, keys):
@@ -137,8 +129,7 @@ def test_requests_and_tokens_are_counted_and_failures_logged_without_their_text(
 
 def test_loopback_is_never_reached_through_a_proxy(keyed):
     _, coordinator, folder = keyed
-    listener, proxy = listen()
-    listener.close()
+    proxy = free_address()
     for address in coordinator.address, coordinator.address.replace("127.0.0.1", "localhost"):
         status = ["status", "--server", address, "--api-key-file", folder / "own"]
         sheaf(*status, https_proxy=f"http://{proxy}", no_proxy="")
@@ -214,10 +205,15 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
         Valkey(tmp_path, *secure, "--requirepass", "p@ss", port_option="--tls-port") as valkey,
         SecureWorker(model, *serving(behind, authority)) as worker,
     ):
-        store = ["--store", f"valkeys://:p%40ss@{valkey.address}"]
+        store = ["--store", f"'valkeys://:p%40ss@{valkey.address}'\r\n"]
         options = [*serving(own, authority), *calling(own, authority), *store]
         with SecureCoordinator([worker], *options, "--store-ca", authority.path) as coordinator:
             assert coordinator.connect(authority, ann).Prefill(prompt=ids([2, 3])).length == 2
+            api, prompt = coordinator.connect(authority, ann), random_ids(8000, 0)
+            key = api.Prefill(prompt=ids([2])).session_id
+            for length in 8001, 16001:  # many TLS records, each way
+                more = {"session_id": key, "prompt": ids(prompt), "max_tokens": 0}
+                assert list(api.Decode(**more))[-1].length == length
             assert wait_for(worker.calls)[0]["tenant"] == "ann"
             for pair in (), stranger.issue("ann"):
                 with refused("UNAVAILABLE"):

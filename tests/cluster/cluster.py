@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
 
 from tests.e2e.harness import CONTEXT, DEVICE, PATIENCE, Server, wait_for
 
@@ -64,6 +68,23 @@ class Coordinator(Process):
         wait_for(lambda: self.metric("workers_ready") == count)
 
 
+def code_of(call):
+    try:
+        call()
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+
+def fake_dns(records):
+    """The environment in which the name `workers.test` has the addresses in that file."""
+    return {
+        "FAKE_DNS": str(records),
+        "LD_PRELOAD": str(Path(os.environ["FAKE_DNS_LIBRARY"]).resolve()),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+
+
 def in_parallel(function, items):
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map(function, items))
@@ -72,6 +93,12 @@ def in_parallel(function, items):
 def listen():
     listener = socket.create_server(("127.0.0.1", 0))
     return listener, f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def free_address():
+    listener, address = listen()
+    listener.close()
+    return address
 
 
 def hang_up(*sockets):
@@ -152,16 +179,15 @@ class Slot:
 
 
 class Valkey:
-    def __init__(self, folder, *options, port_option="--port"):
-        listener, self.address = listen()
-        listener.close()
-        self.port = self.address.split(":")[1]
+    def __init__(self, folder, *options, port_option="--port", address=None):
+        self.address = address or free_address()
+        self.host, self.port = self.address.split(":")
         self.url = f"valkey://{self.address}"
         self._log = folder / "valkey.log"
         self._command = [
             "valkey-server",
             "--bind",
-            "127.0.0.1",
+            self.host,
             "--port",
             0,
             port_option,
@@ -191,6 +217,8 @@ class Valkey:
         self.process.kill()
         self.process.wait(PATIENCE)
 
-    def ask(self, *words):
-        command = ["valkey-cli", "-h", "127.0.0.1", "-p", self.port, "--raw", *map(str, words)]
-        return subprocess.run(command, capture_output=True, check=True).stdout.removesuffix(b"\n")
+    def ask(self, *words, given=None):
+        """With no words, it runs the lines that it is `given`."""
+        command = ["valkey-cli", "-h", self.host, "-p", self.port, "--raw", *map(str, words)]
+        done = subprocess.run(command, input=given, capture_output=True, check=True)
+        return done.stdout.removesuffix(b"\n")

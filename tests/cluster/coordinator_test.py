@@ -2,15 +2,13 @@
 
 import contextlib
 import json
-import os
 import signal
-from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from tests.cluster.cluster import Coordinator, Worker, in_parallel
+from tests.cluster.cluster import Coordinator, Worker, fake_dns, in_parallel
 from tests.e2e.harness import (
     BEYOND_BUFFERS,
     Completion,
@@ -152,18 +150,13 @@ def test_a_lone_worker_finishes_its_streams_and_so_does_a_coordinator(model):
 
 def test_a_name_is_resolved_again_as_workers_come_and_go(model, tmp_path):
     records = tmp_path / "records"
-    preload = {
-        "FAKE_DNS": str(records),
-        "LD_PRELOAD": str(Path(os.environ["FAKE_DNS_LIBRARY"]).resolve()),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-    }
     with Worker(model, "--listen", "127.0.0.2:0") as first:
         port = first.address.split(":")[1]
         name = SimpleNamespace(address=f"workers.test:{port}")
         records.write_text("")
         with (
             Worker(model, "--listen", f"127.0.0.3:{port}") as second,
-            Coordinator([name], ready=False, **preload) as coordinator,
+            Coordinator([name], ready=False, **fake_dns(records)) as coordinator,
         ):
             assert (coordinator.get("/livez")[0], coordinator.get("/readyz")[0]) == (200, 503)
             with refused("UNAVAILABLE"):

@@ -1,11 +1,21 @@
 """Two coordinators that share their sessions through Valkey."""
 
 import contextlib
+import re
 import struct
+from pathlib import Path
 
+import grpc
 import pytest
 
-from tests.cluster.cluster import Coordinator, Valkey, Worker, in_parallel
+from tests.cluster.cluster import (
+    Coordinator,
+    Valkey,
+    Worker,
+    fake_dns,
+    free_address,
+    in_parallel,
+)
 from tests.e2e.harness import Completion, ids, random_ids, refused, wait_for
 
 
@@ -29,12 +39,12 @@ def replicas(workers, valkey):
         )
 
 
-def record(key):
-    return "sheaf:{}:" + key
+def record(key, tenant=""):
+    return f"sheaf:{{{tenant}}}:{key}"
 
 
-def stored(valkey, key):
-    packed = valkey.ask("HGET", record(key), "tokens")
+def stored(valkey, key, tenant=""):
+    packed = valkey.ask("HGET", record(key, tenant), "tokens")
     return list(struct.unpack(f"<{len(packed) // 4}i", packed))
 
 
@@ -144,3 +154,90 @@ def test_sessions_are_capped_until_they_expire(workers, valkey):
             brief.api.Prefill(session_id=key)
             wait_for(lambda: valkey.ask("-n", 1, "EXISTS", record(key)) == b"0")
         capped.api.Prefill(prompt=ids([2]))
+
+
+def test_a_session_that_version_0_1_0_stored_resumes(replicas, valkey, quiet):
+    """The file has the commands that recreate its keys. It must never be written again."""
+    commands = Path("tests/cluster/session_0.1.0.txt").read_bytes()
+    valkey.ask(given=commands)
+    key = commands.split()[1].decode().removeprefix(record(""))
+    tokens = [2, 300, 17, 511, 260, 78, 160, 441, 441]
+    made = replicas[0].decode(session_id=key, max_tokens=8)
+    assert made.last.usage.prompt_tokens == len(tokens)
+    assert made.tokens == quiet.decode(prompt=ids(tokens), max_tokens=8).tokens
+    assert stored(valkey, key) == tokens + made.tokens
+
+
+def test_a_full_store_refuses_and_evicts_only_the_tenant_that_holds_most(workers, tmp_path):
+    keys = tmp_path / "keys"
+    keys.write_text("".join(f"{name} {name * 8}\n" for name in ["ann", "bob", "eve"]))
+    with (
+        Valkey(tmp_path, "--appendonly", "no") as own,
+        Coordinator(workers, "--store", own.url, "--api-keys", keys) as front,
+    ):
+
+        def start(tenant, count):
+            """Sessions of 32 kB, until there are `count` or one is refused."""
+            started, metadata = [], [("authorization", f"Bearer {tenant * 8}")]
+            with contextlib.suppress(grpc.RpcError):
+                while len(started) < count:
+                    key = front.api.Prefill(prompt=ids([2]), metadata=metadata).session_id
+                    more = {"prompt": ids([3] * 8000), "max_tokens": 0, "metadata": metadata}
+                    front.decode(session_id=key, **more)
+                    started.append(key)
+            return started
+
+        def left(tenant, started):
+            return [key for key in started if own.ask("EXISTS", record(key, tenant)) == b"1"]
+
+        def used_bytes():
+            return int(re.search(rb"used_memory:(\d+)", own.ask("INFO", "memory"))[1])
+
+        anns = start("ann", 2)
+        limit = used_bytes() + (1 << 20)
+        own.ask("CONFIG", "SET", "maxmemory", limit)
+        eves = start("eve", 100)
+        assert 15 < len(eves) < 100 and not front.metric("sessions_evicted_total")
+        bobs = start("bob", 6)
+        assert len(bobs) == 6 and len(start("ann", 1)) == 1
+        assert (left("ann", anns), left("bob", bobs)) == (anns, bobs)
+        kept = left("eve", eves)
+        assert kept == eves[-len(kept) :] and 4 <= len(eves) - len(kept) <= 14
+        assert front.metric("sessions_evicted_total") == len(eves) - len(kept)
+        bobs += start("bob", 100)
+        assert abs(len(left("bob", bobs)) - len(left("eve", eves))) <= 3
+        assert left("ann", anns) == anns and used_bytes() < limit + (256 << 10)
+
+
+def test_a_new_primary_is_followed(workers, tmp_path_factory):
+    records = tmp_path_factory.mktemp("names") / "records"
+    records.write_text("127.0.0.1")
+    with Valkey(tmp_path_factory.mktemp("old"), "--repl-diskless-sync-delay", 0) as old:
+        following = ["--replicaof", old.host, old.port]
+        address, url = f"127.0.0.2:{old.port}", f"valkey://workers.test:{old.port}"
+        with (
+            Valkey(tmp_path_factory.mktemp("new"), *following, address=address) as new,
+            Coordinator(workers, "--store", url, **fake_dns(records)) as front,
+        ):
+            key = front.api.Prefill(prompt=ids([2, 3])).session_id
+            wait_for(lambda: stored(new, key) == [2, 3])
+            old.ask("REPLICAOF", *free_address().split(":"))
+            with refused("UNAVAILABLE", "replica"):
+                front.api.Prefill(session_id=key)
+            new.ask("REPLICAOF", "NO", "ONE")
+            records.write_text("127.0.0.1 127.0.0.2")
+            front.api.Prefill(session_id=key, prompt=ids([4]))
+            assert stored(new, key) == [2, 3, 4]
+            old.ask("REPLICAOF", "NO", "ONE")
+            new.ask("REPLICAOF", *free_address().split(":"))
+            records.write_text("127.0.0.1")
+            assert front.api.Prefill(session_id=key).length == 2
+
+
+def test_a_connection_that_fails_at_once_fails_only_its_calls(workers, tmp_path):
+    records = tmp_path / "records"
+    records.write_text("fe80::1")  # with no interface, so `connect` refuses it unsent
+    with Coordinator(workers, "--store", "valkey://workers.test", **fake_dns(records)) as front:
+        for _ in range(3):
+            with refused("UNAVAILABLE", "out of reach"):
+                front.api.Prefill(prompt=ids([2]))

@@ -87,6 +87,28 @@ TEST(a_cancel_ends_the_call_before_the_service_does) {
   fake_engine_finish_cancelled(engine, taken);
 }
 
+typedef struct {
+  call *parent;
+  status started;
+} late_start;
+
+static void cancel_well_and_start_a_child(void *context) {
+  late_start *self = context;
+  call_cancel(self->parent, ok());
+  call_options options = {
+      .method = &inference_decode, .request = call_request(self->parent), .parent = self->parent};
+  self->started = call_start(front, &options, NULL);
+}
+
+TEST(no_call_starts_under_one_that_was_cancelled_with_ok) {
+  probe *caller = start_decode(0);
+  late_start late = {.parent = fake_engine_take(engine)};
+  loop_invoke(front->loop, cancel_well_and_start_a_child, &late);
+  assert_status(late.started, STATUS_CANCELLED, "");
+  assert_ok(probe_end(caller));
+  fake_engine_finish_cancelled(engine, late.parent);
+}
+
 TEST(the_service_sees_the_deadline) {
   double deadline = clock_seconds() + 1000;
   probe *caller = start_decode(deadline);
@@ -313,6 +335,7 @@ int main(void) {
       BOTH_WAYS(megabytes_pass_both_ways),
       BOTH_WAYS(many_streams_keep_their_own_tokens),
       ON(in_process, a_deadline_cancels),
+      ON(in_process, no_call_starts_under_one_that_was_cancelled_with_ok),
       cmocka_unit_test_teardown(a_reader_that_stays_stalled_is_ended, tear_down),
       ON(over_grpc, bad_calls_harm_no_other),
       ON(over_grpc, a_bad_or_busy_address_is_refused),
