@@ -1,52 +1,41 @@
 // GGUF's keys, as the generation config that the model has on Hugging Face.
 
-#include <string.h>
-
 #include "checkpoint/container.h"
+#include "checkpoint/gguf_tokens.h"
 
-// GGUF has room for only a few end tokens, so the others are known by their text.
-static const char *const end_texts[] = {
-    "<eos>",           "<turn|>",    "<|tool_response>",  // Gemma 4
-    "<|return|>",      "<|call|>",                        // gpt-oss
-    "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",        // Llama 3 and Granite
-    "<|endoftext|>",   "<|im_end|>",                      // Qwen
+// A setting that transformers lacks keeps its name.
+static const struct {
+  const char *gguf_key, *key;
+} settings[] = {
+    {"general.sampling.temp", "temperature"},
+    {"general.sampling.top_k", "top_k"},
+    {"general.sampling.top_p", "top_p"},
+    {"general.sampling.min_p", "min_p"},
+    {"general.sampling.penalty_repeat", "repetition_penalty"},
+    {"tokenizer.ggml.suppress_tokens", "suppress_tokens"},
+    {.gguf_key = "general.sampling.mirostat"},
+    {.gguf_key = "general.sampling.xtc_probability"},
+    {.gguf_key = "general.sampling.penalty_last_n"},
+    {.gguf_key = "general.sampling.sequence"},
 };
 
-enum { END_LIMIT = 16 };
-
-static void add_once(json_t *list, json_t *id) {
-  for (size_t i = 0; i < json_array_size(list); i++) {
-    if (json_equal(json_array_get(list, i), id)) return;
-  }
-  if (json_array_size(list) < END_LIMIT) json_array_append(list, id);
-}
-
 static json_t *list_end_tokens(const json_t *keys) {
-  json_t *ids = json_array();
-  add_once(ids, json_object_get(keys, "tokenizer.ggml.eos_token_id"));
-  add_once(ids, json_object_get(keys, "tokenizer.ggml.eot_token_id"));
-  add_once(ids, json_object_get(keys, "tokenizer.ggml.eom_token_id"));
-  const json_t *tokens = json_object_get(keys, "tokenizer.ggml.tokens");
-  const json_t *types = json_object_get(keys, "tokenizer.ggml.token_type");
-  for (size_t i = 0; i < json_array_size(tokens); i++) {
-    json_int_t type = json_integer_value(json_array_get(types, i));
-    const char *text = json_string_value(json_array_get(tokens, i));
-    if (!text || (type != GGUF_TOKEN_CONTROL && type != GGUF_TOKEN_USER_DEFINED)) continue;
-    for (size_t j = 0; j < COUNT_OF(end_texts); j++) {
-      if (strcmp(text, end_texts[j]) != 0) continue;
-      json_t *id = json_integer((json_int_t)i);
-      add_once(ids, id);
-      json_decref(id);
-    }
+  static const char *const roles[] = {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"};
+  json_t *ids = json_array(), *by_text = gguf_end_tokens_by_text(keys);
+  for (size_t i = 0; i < COUNT_OF(roles); i++) {
+    json_int_t id = gguf_token_id(keys, roles[i]);
+    if (id >= 0) json_array_append_new(ids, json_integer(id));
   }
+  json_array_extend(ids, by_text);
+  json_decref(by_text);
   return ids;
 }
 
 json_t *gguf_generation(const json_t *keys) {
-  return json_pack("{so sO* sO* sO* sO* sO*}", "eos_token_id", list_end_tokens(keys), "temperature",
-                   json_object_get(keys, "general.sampling.temp"), "top_k",
-                   json_object_get(keys, "general.sampling.top_k"), "top_p",
-                   json_object_get(keys, "general.sampling.top_p"), "min_p",
-                   json_object_get(keys, "general.sampling.min_p"), "repetition_penalty",
-                   json_object_get(keys, "general.sampling.penalty_repeat"));
+  json_t *generation = json_pack("{so}", "eos_token_id", list_end_tokens(keys));
+  for (size_t i = 0; i < COUNT_OF(settings); i++) {
+    json_object_set(generation, settings[i].key ? settings[i].key : settings[i].gguf_key,
+                    json_object_get(keys, settings[i].gguf_key));
+  }
+  return generation;
 }

@@ -29,5 +29,13 @@ char *gguf_part_name(const char *name, int number) {
 }
 
 bool gguf_starts_model(const char *name) {
-  return gguf_part_of(name).number == 1 && !strstr(name, "mmproj");
+  // A vision tower, and the drafters of speculative decoding.
+  static const char *const companions[] = {"mmproj", "mtp-", "eagle3-", "dflash-", "dspark-"};
+  for (size_t i = 0; i < COUNT_OF(companions); i++) {
+    if (strstr(basename(name), companions[i])) return false;
+  }
+  // An importance matrix. A model that was made with one may say so too, beside its tensors' type.
+  if (strstr(basename(name), "imatrix") && fnmatch("*[qQ][1-8]_*", basename(name), 0) != 0)
+    return false;
+  return gguf_part_of(name).number == 1;
 }

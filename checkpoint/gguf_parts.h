@@ -1,4 +1,4 @@
-// What a GGUF file's name says: which part of a split model it is, or that it is a vision tower.
+// What a GGUF file's name says: which part of a split model it is, or that it only goes with one.
 #pragma once
 
 #include <stdbool.h>

@@ -136,6 +136,8 @@ const option_spec option_specs[] = {
      "auto, stored or refined are exact; fp8-row, fp8-block or fp8-residual save memory"},
     {OPTIONS_MODEL, "name", "NAME", AT(name), read_text, NULL,
      "the model's name in calls (default: its id or folder)"},
+    {OPTIONS_MODEL, "override-generation-config", "JSON", AT(generation), read_text, NULL,
+     "keys that replace those of the checkpoint's generation config"},
     {OPTIONS_TEMPLATE, "chat-template", "FILE", AT(chat_template), read_text, NULL,
      "a Jinja template to use in place of the checkpoint's"},
     {OPTIONS_MODEL, "context", "N", AT(context), read_positive, NULL,

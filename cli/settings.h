@@ -49,6 +49,7 @@ typedef struct {
   const char *admin;
   const char *http;
   const char *chat_template;
+  const char *generation;  // JSON
   bool no_auth;
   double session_ttl;
   double drain_timeout;

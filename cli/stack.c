@@ -75,9 +75,17 @@ static status make_tokenizer(stack *self) {
     TRY(with_context(use_template(&self->text_files, self->asked->chat_template),
                      "--chat-template"));
   }
-  if (!self->options.tokenizer) return ok();
-  return with_context(language_load(&self->text_files, &self->language), "%s",
-                      self->files.checkpoint->path);
+  language *loaded;
+  TRY(with_context(language_load(&self->text_files, &loaded), "%s", self->files.checkpoint->path));
+  // A fine-tune's configs often keep its base model's end token, and only its tokenizer has its
+  // own.
+  status result = loaded ? model_add_end_token(self->files.model, loaded->end_token) : ok();
+  if (self->options.tokenizer) {
+    self->language = loaded;
+  } else {
+    language_destroy(loaded);
+  }
+  return result;
 }
 
 static status make_fingerprint(stack *self) {
@@ -102,6 +110,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
   };
   errand_start(&self->making_device, make_device, self);
   TRY(model_files_open(asked, &self->files));
+  TRY(model_check_generation(self->files.checkpoint));
   if (options.tokenizer || options.keeper) {
     errand_start(&self->making_tokenizer, make_tokenizer, self);
   }

@@ -3,5 +3,6 @@
 
 #include "model/model.h"
 
-// Sets the default sampling and the end tokens of a model that is already described.
+// Sets the default sampling, the end tokens and the suppressed tokens of a model that is already
+// described.
 MUST_USE status read_generation(const checkpoint *source, model *self);

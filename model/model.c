@@ -18,5 +18,6 @@ status model_open(checkpoint *source, model **out) {
 void model_close(model *self) {
   if (!self) return;
   description_deinit(&self->description);
+  free(self->suppressed_tokens.items);
   free(self);
 }

@@ -25,6 +25,15 @@ MUST_USE status model_open(checkpoint *source, model **out);
 // Accepts NULL.
 void model_close(model *self);
 
+// Replaces keys of the generation config, before the model is opened.
+void model_override_generation(checkpoint *source, json_t *settings);
+
+// A generation setting that would change replies, and that Sheaf lacks, is UNIMPLEMENTED.
+MUST_USE status model_check_generation(const checkpoint *source);
+
+// Ignores a token that is one already, or is outside the vocabulary.
+MUST_USE status model_add_end_token(model *self, int64_t token);
+
 // The weights that share a role, a format and an encoding.
 typedef struct {
   const char *role;    // such as "attention" or "experts"

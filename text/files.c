@@ -1,7 +1,10 @@
 #include "text/files.h"
 
+#include "base/log.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "text/tokenizer/json_fields.h"
+#include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/vocabulary_files.h"
 
 // The tokens that templates know by name, and GGUF's word for each.
 static const struct {
@@ -18,99 +21,188 @@ static void drop(named_files *files, const char *name) {
   *found = files->items[--files->count];
 }
 
-static void put(named_files *files, const char *name, const void *bytes, size_t size_bytes) {
+static void put(named_files *files, const char *name, span text) {
   drop(files, name);
-  ARRAY_PUSH(files, (named_file){name, duplicate(bytes, size_bytes), size_bytes});
+  ARRAY_PUSH(files, (named_file){name, duplicate(text.bytes, text.size), text.size});
 }
 
-static void put_string(named_files *files, const char *name, const json_t *text) {
-  if (json_is_string(text)) put(files, name, json_string_value(text), json_string_length(text));
-}
-
-// Takes `value`.
-static status put_json(named_files *files, const char *name, json_t *value) {
+static status put_json(named_files *files, const char *name, const json_t *value) {
   char *text = json_dumps(value, JSON_COMPACT);
-  json_decref(value);
   if (!text) return failure(STATUS_INVALID_ARGUMENT, "the tokenizer's text is not UTF-8");
   ARRAY_PUSH(files, (named_file){name, text, strlen(text)});
   return ok();
 }
 
-static status read_gguf(const json_t *keys, named_files *files) {
-  bool has_none = !json_object_get(keys, "tokenizer.ggml.model") ||
-                  field_is(keys, "tokenizer.ggml.model", "none");
-  if (has_none) return ok();
-  json_t *converted;
-  TRY(gguf_tokenizer_json(keys, &converted));
-  TRY(put_json(files, TOKENIZER_FILE, converted));
-  put_string(files, CHAT_TEMPLATE_FILE, json_object_get(keys, "tokenizer.chat_template"));
-  put_string(files, TOOL_TEMPLATE_FILE, json_object_get(keys, "tokenizer.chat_template.tool_use"));
-  json_t *named = json_object();
+// What a checkpoint yields. The templates go straight to `files`.
+typedef struct {
+  const checkpoint *source;
+  named_files *files;
+  json_t *converted;  // a tokenizer.json, if the checkpoint has its tokenizer in another form
+  json_t *overrides, *named_tokens;
+  ARRAY(mapped_file) mapped;
+  json_t *parsed;  // a list that keeps a folder's JSON files
+} reader;
+
+// llama.cpp starts a chat with the BOS token even if the template does not write it.
+static void put_gguf_template(reader *self, const char *name, const char *key) {
+  const json_t *keys = self->source->gguf.keys;
+  span text = text_field(keys, key), first = span_of_json(gguf_first_token(keys));
+  // "chatml" is the name of one of llama.cpp's own templates.
+  if (!text.size || spans_equal(text, SPAN("chatml"))) return;
+  byte_array whole = {0};
+  if (first.size && !span_find(text, "bos_token") && !span_find(text, first.bytes)) {
+    append_span(&whole, SPAN("{{ bos_token }}"));
+  }
+  append_span(&whole, text);
+  put(self->files, name, span_of(&whole));
+  free(whole.items);
+}
+
+static status read_gguf(reader *self) {
+  const json_t *keys = self->source->gguf.keys;
+  const char *kind = "tokenizer.ggml.model";
+  if (!json_object_get(keys, kind) || field_is(keys, kind, "none") ||
+      field_is(keys, kind, "no_vocab")) {
+    return ok();
+  }
+  TRY(gguf_tokenizer_json(keys, &self->converted));
+  TRY(put_json(self->files, TOKENIZER_FILE, self->converted));
+  put_gguf_template(self, CHAT_TEMPLATE_FILE, "tokenizer.chat_template.tool_use");
+  put_gguf_template(self, CHAT_TEMPLATE_FILE, "tokenizer.chat_template");
+  put_gguf_template(self, TOOL_TEMPLATE_FILE, "tokenizer.chat_template.tool_use");
   for (size_t i = 0; i < COUNT_OF(special_tokens); i++) {
-    json_object_set(named, special_tokens[i].name,
+    json_object_set(self->named_tokens, special_tokens[i].name,
                     gguf_token_for(keys, special_tokens[i].gguf_role));
   }
-  return put_json(files, SPECIAL_TOKENS_FILE, named);
+  return gguf_tokenizer_overrides(keys, self->overrides);
 }
 
-// A token is its text, or an object with its "content". A template is its text, or one of a list.
-static void take_settings(const json_t *settings, json_t *named, named_files *files) {
-  for (size_t i = 0; i < COUNT_OF(special_tokens); i++) {
-    json_t *token = json_object_get(settings, special_tokens[i].name);
-    if (json_is_object(token)) token = json_object_get(token, "content");
-    if (json_is_string(token)) json_object_set(named, special_tokens[i].name, token);
-  }
-  const json_t *templates = json_object_get(settings, "chat_template");
-  put_string(files, CHAT_TEMPLATE_FILE, templates);
-  for (size_t i = 0; i < json_array_size(templates); i++) {
-    const json_t *entry = json_array_get(templates, i), *text = json_object_get(entry, "template");
-    if (field_is(entry, "name", "default")) put_string(files, CHAT_TEMPLATE_FILE, text);
-    if (field_is(entry, "name", "tool_use")) put_string(files, TOOL_TEMPLATE_FILE, text);
-  }
-}
-
-static status read_optional(const char *folder, const char *name, json_t *named,
-                            named_files *files) {
-  char *path = format_string("%s/%s", folder, name);
+// The bytes are NULL if the folder has no such file.
+static status read_file(reader *self, const char *name, span *out) {
+  char *path = format_string("%s/%s", self->source->path, name);
   mapped_file file = {0};
-  json_t *settings = NULL;
   status result = file_map(path, &file);
-  if (result.code == STATUS_OK && strcmp(name, CHAT_TEMPLATE_FILE) == 0) {
-    put(files, CHAT_TEMPLATE_FILE, file.bytes, file.size_bytes);
-  } else if (result.code == STATUS_OK) {
-    result = with_context(json_parse_object(file.bytes, file.size_bytes, &settings), "%s", path);
-    take_settings(settings, named, files);
-  }
-  json_decref(settings);
-  file_unmap(&file);
   free(path);
-  return result.code == STATUS_NOT_FOUND ? ok() : result;
+  *out = (span){0};
+  if (result.code != STATUS_OK) return result.code == STATUS_NOT_FOUND ? ok() : result;
+  ARRAY_PUSH(&self->mapped, file);
+  *out = (span){(const char *)file.bytes, file.size_bytes};
+  return ok();
 }
 
-static status read_folder(const checkpoint *source, named_files *files) {
-  if (!source->tokenizer.bytes) return ok();
-  put(files, TOKENIZER_FILE, source->tokenizer.bytes, source->tokenizer.size_bytes);
-  // The later ones win.
-  static const char *const names[] = {"chat_template.json", "special_tokens_map.json",
-                                      "tokenizer_config.json", CHAT_TEMPLATE_FILE};
-  json_t *named = json_object();
-  status result = ok();
-  for (size_t i = 0; i < COUNT_OF(names) && result.code == STATUS_OK; i++) {
-    result = read_optional(source->path, names[i], named, files);
+static status read_json(reader *self, const char *name, json_t **out) {
+  span text;
+  *out = NULL;
+  TRY(read_file(self, name, &text));
+  if (!text.bytes) return ok();
+  TRY(with_context(json_parse_object(text.bytes, text.size, out), "%s", name));
+  json_array_append_new(self->parsed, *out);
+  return ok();
+}
+
+static void put_named_template(named_files *files, const char *name, const json_t *text) {
+  if (!json_is_string(text)) return;
+  if (strcmp(name, "default") == 0) put(files, CHAT_TEMPLATE_FILE, span_of_json(text));
+  if (strcmp(name, "tool_use") == 0) put(files, TOOL_TEMPLATE_FILE, span_of_json(text));
+}
+
+// "chat_template" is a template, a list of named ones, or an object of them.
+static void take_templates(named_files *files, const json_t *settings) {
+  json_t *templates = json_object_get(settings, "chat_template"), *entry;
+  const char *name;
+  size_t i;
+  put_named_template(files, "default", templates);
+  json_object_foreach(templates, name, entry) put_named_template(files, name, entry);
+  json_array_foreach(templates, i, entry) {
+    put_named_template(files, text_field(entry, "name").bytes, json_object_get(entry, "template"));
   }
-  TRY(put_json(files, SPECIAL_TOKENS_FILE, named));
-  return result;
+}
+
+// Each place replaces the one before. chat_template.json is that of a multimodal model's processor.
+static status read_templates(reader *self, const json_t *tokenizer_config) {
+  json_t *of_processor;
+  span plain, with_tools;
+  TRY(read_json(self, "chat_template.json", &of_processor));
+  TRY(read_file(self, CHAT_TEMPLATE_FILE, &plain));
+  TRY(read_file(self, "additional_chat_templates/" TOOL_TEMPLATE_FILE, &with_tools));
+  take_templates(self->files, of_processor);
+  take_templates(self->files, tokenizer_config);
+  if (plain.bytes) {
+    put(self->files, CHAT_TEMPLATE_FILE, plain);
+    drop(self->files, TOOL_TEMPLATE_FILE);
+  }
+  if (with_tools.bytes) put(self->files, TOOL_TEMPLATE_FILE, with_tools);
+  return ok();
+}
+
+static status warn_of_unread_tokenizer(reader *self) {
+  static const char *const names[] = {"tekken.json", "tiktoken.model", "vocab.json", "vocab.txt"};
+  for (size_t i = 0; i < COUNT_OF(names); i++) {
+    span text;
+    TRY(read_file(self, names[i], &text));
+    if (!text.bytes) continue;
+    log_warning("%s takes only token ids: %s cannot be used without tokenizer.json",
+                self->source->path, names[i]);
+  }
+  return ok();
+}
+
+static status convert_older_tokenizer(reader *self) {
+  span sentencepiece, vocabulary, merges;
+  TRY(read_file(self, "tokenizer.model", &sentencepiece));
+  TRY(read_file(self, "vocab.json", &vocabulary));
+  TRY(read_file(self, "merges.txt", &merges));
+  if (vocabulary.bytes && merges.bytes) {
+    TRY(convert_vocabulary_and_merges(vocabulary, merges, &self->converted));
+  } else if (sentencepiece.bytes) {
+    TRY(convert_sentencepiece(sentencepiece, &self->converted));
+  } else {
+    return warn_of_unread_tokenizer(self);
+  }
+  return put_json(self->files, CONVERTED_TOKENIZER_FILE, self->converted);
+}
+
+static status read_folder(reader *self) {
+  const mapped_file *json = &self->source->tokenizer;
+  if (json->bytes) {
+    put(self->files, TOKENIZER_FILE, (span){(const char *)json->bytes, json->size_bytes});
+  } else {
+    TRY(convert_older_tokenizer(self));
+    if (!self->converted) return ok();
+  }
+  tokenizer_files settings = {self->source->config.keys, .has_tokenizer_json = json->bytes};
+  TRY(read_json(self, "tokenizer_config.json", &settings.config));
+  TRY(read_json(self, "special_tokens_map.json", &settings.special_tokens_map));
+  TRY(read_json(self, "added_tokens.json", &settings.added_tokens));
+  TRY(with_context(read_tokenizer_config(&settings, self->overrides, self->named_tokens),
+                   "the tokenizer's config"));
+  return read_templates(self, settings.config);
+}
+
+static status read_checkpoint(reader *self) {
+  TRY(self->source->gguf.keys ? read_gguf(self) : read_folder(self));
+  if (!self->files->count) return ok();
+  TRY(put_json(self->files, TOKENIZER_OVERRIDES_FILE, self->overrides));
+  return put_json(self->files, SPECIAL_TOKENS_FILE, self->named_tokens);
 }
 
 status text_files_read(const checkpoint *source, named_files *out) {
-  if (!source->gguf.keys) return read_folder(source, out);
-  return with_context(read_gguf(source->gguf.keys, out), "%s", source->gguf.file);
+  reader self = {source, out, .overrides = json_object(), .named_tokens = json_object(),
+                 .parsed = json_array()};
+  status result = read_checkpoint(&self);
+  json_decref(self.converted);
+  json_decref(self.overrides);
+  json_decref(self.named_tokens);
+  json_decref(self.parsed);
+  for (size_t i = 0; i < self.mapped.count; i++) file_unmap(&self.mapped.items[i]);
+  free(self.mapped.items);
+  return with_context(result, "%s", source->gguf.keys ? source->gguf.file : source->path);
 }
 
 status text_files_use_template(named_files *files, const char *path) {
   mapped_file file;
   TRY(file_map(path, &file));
-  put(files, CHAT_TEMPLATE_FILE, file.bytes, file.size_bytes);
+  put(files, CHAT_TEMPLATE_FILE, (span){(const char *)file.bytes, file.size_bytes});
   drop(files, TOOL_TEMPLATE_FILE);
   file_unmap(&file);
   return ok();

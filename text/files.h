@@ -7,7 +7,11 @@
 #include "checkpoint/checkpoint.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
-#define SPECIAL_TOKENS_FILE "special_tokens.json"  // {"bos_token": "<s>", ...}
+// In its place, for a folder that has only older files. It is no part of a session's id, which for
+// such a folder has always stood for the model's name alone.
+#define CONVERTED_TOKENIZER_FILE "converted_tokenizer.json"
+#define TOKENIZER_OVERRIDES_FILE "tokenizer_overrides.json"  // see tokenizer/overrides.h
+#define SPECIAL_TOKENS_FILE "special_tokens.json"            // {"bos_token": "<s>", ...}
 #define CHAT_TEMPLATE_FILE "chat_template.jinja"
 #define TOOL_TEMPLATE_FILE "tool_use.jinja"  // for chats that have tools
 

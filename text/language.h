@@ -8,6 +8,7 @@
 typedef struct {
   tokenizer *vocabulary;
   chat_style *chat;
+  int32_t end_token;  // the tokenizer's "eos_token", or -1
 } language;
 
 // From the files of text/files.h, which may be released afterwards. `*out` is NULL if they hold no

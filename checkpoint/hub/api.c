@@ -4,7 +4,6 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "checkpoint/hub/http.h"
 
 // A page lists a thousand files in a third of a megabyte.
 enum { BRIEF_TIMEOUT_S = 2, MOST_REPLY_BYTES = 8 << 20, MOST_PAGES = 100 };
@@ -14,7 +13,8 @@ typedef struct {
   char *next_page;
 } reply;
 
-static status get_once(const hub_settings *settings, const char *url, long timeout_s, reply *out) {
+static status get_once(const hub_settings *settings, const char *url, long timeout_s,
+                       retries *tries, reply *out) {
   char *text;
   size_t size;
   FILE *stream = open_memstream(&text, &size);
@@ -23,7 +23,7 @@ static status get_once(const hub_settings *settings, const char *url, long timeo
   curl_easy_setopt(request, CURLOPT_TIMEOUT, timeout_s);
   curl_easy_setopt(request, CURLOPT_MAXFILESIZE, (long)MOST_REPLY_BYTES);
   curl_easy_setopt(request, CURLOPT_WRITEDATA, stream);
-  status result = http_perform(request);
+  status result = http_perform(request, tries);
   fclose(stream);
   if (result.code == STATUS_OK) {
     *out = (reply){json_loadb(text, size, 0, NULL), http_next_page(request)};
@@ -36,12 +36,13 @@ static status get_once(const hub_settings *settings, const char *url, long timeo
 // A body that is not JSON is NULL.
 static status get(const hub_settings *settings, const char *url, patience wait, reply *out) {
   *out = (reply){0};
+  retries tries = {.wait = wait};
   if (wait == ASK_BRIEFLY) {
-    return get_once(settings, url, MIN(settings->request_timeout_s, BRIEF_TIMEOUT_S), out);
+    return get_once(settings, url, MIN(settings->request_timeout_s, BRIEF_TIMEOUT_S), &tries, out);
   }
-  for (int failures = 1;; failures++) {
-    status result = get_once(settings, url, settings->request_timeout_s, out);
-    if (result.code != STATUS_UNAVAILABLE || !http_wait_to_retry(failures)) return result;
+  for (;;) {
+    status result = get_once(settings, url, settings->request_timeout_s, &tries, out);
+    if (result.code != STATUS_UNAVAILABLE || !http_wait_to_retry(&tries)) return result;
   }
 }
 

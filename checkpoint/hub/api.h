@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/json.h"
+#include "checkpoint/hub/http.h"
 #include "checkpoint/hub/repository.h"
 
-// With a cached copy to fall back on, one short attempt is enough.
-typedef enum { ASK_BRIEFLY, ASK_PATIENTLY } patience;
+// Asking briefly makes one short attempt.
 
 // The commit that the revision stands for. The caller frees it.
 MUST_USE status api_get_commit(const repository *repo, patience wait, char **out_commit);

@@ -80,23 +80,3 @@ status read_json_file(const char *path, json_t **out) {
   file_unmap(&file);
   return with_context(result, "%s", path);
 }
-
-static bool is_printable(char byte) {
-  return byte > ' ' && byte <= '~';
-}
-
-char *first_word(const char *text, size_t size_bytes) {
-  size_t start = 0;
-  while (start < size_bytes && !is_printable(text[start])) start++;
-  size_t end = start;
-  while (end < size_bytes && is_printable(text[end])) end++;
-  return start < end ? duplicate(text + start, end - start) : NULL;
-}
-
-char *first_word_of_file(const char *path) {
-  mapped_file file;
-  if (file_map(path, &file).code != STATUS_OK) return NULL;
-  char *word = first_word((const char *)file.bytes, file.size_bytes);
-  file_unmap(&file);
-  return word;
-}

@@ -19,7 +19,3 @@ MUST_USE status replace_file(const char *path, const char *text);
 MUST_USE status lock_file(const char *path, int *out_descriptor);
 
 MUST_USE status read_json_file(const char *path, json_t **out);
-
-// A copy of the first run of printable ASCII, or NULL if there is none or no file.
-char *first_word(const char *text, size_t size_bytes);
-char *first_word_of_file(const char *path);

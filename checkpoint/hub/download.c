@@ -12,7 +12,6 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/disk.h"
-#include "checkpoint/hub/http.h"
 #include "checkpoint/hub/progress.h"
 
 #define UNUSED __attribute__((unused))
@@ -22,6 +21,7 @@ enum { PARALLEL_DOWNLOADS = 8, RECEIVE_BUFFER_BYTES = 512 << 10 };
 typedef struct {
   const repository *repo;
   const char *commit;
+  patience wait;
   progress bar;
   atomic_bool failed;  // the first failure cancels the other downloads
 } batch;
@@ -59,13 +59,9 @@ static int is_cancelled(void *group, curl_off_t to_receive UNUSED, curl_off_t re
   return ((batch *)group)->failed;
 }
 
-static status receive_rest(download *job) {
-  const hub_settings *settings = job->group->repo->settings;
-  CURL *request = http_request(settings, job->url);
+static status receive_rest(download *job, retries *tries) {
+  CURL *request = http_download_request(job->group->repo->settings, job->url);
   curl_easy_setopt(request, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)job->size_bytes);
-  curl_easy_setopt(request, CURLOPT_CONNECTTIMEOUT, settings->stall_timeout_s);
-  curl_easy_setopt(request, CURLOPT_LOW_SPEED_TIME, settings->stall_timeout_s);
-  curl_easy_setopt(request, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(request, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
   curl_easy_setopt(request, CURLOPT_WRITEFUNCTION, receive);
   curl_easy_setopt(request, CURLOPT_WRITEDATA, job);
@@ -73,7 +69,7 @@ static status receive_rest(download *job) {
   curl_easy_setopt(request, CURLOPT_XFERINFODATA, job->group);
   curl_easy_setopt(request, CURLOPT_NOPROGRESS, 0L);
   job->write_result = ok();
-  status result = http_perform(request);
+  status result = http_perform(request, tries);
   curl_easy_cleanup(request);
   TRY(job->write_result);
   TRY(result);
@@ -114,17 +110,18 @@ static status discard_partial(download *job) {
 // Attempts that get further than any before are not counted, so a poor link gets there in the end.
 static status complete_partial(download *job) {
   int64_t furthest = job->size_bytes;
-  for (int failures = 1;; failures++) {
+  retries tries = {job->group->wait, .cancelled = &job->group->failed};
+  for (;;) {
     bool resumed = job->size_bytes > 0;
-    status result = job->size_bytes < job->file.size_bytes ? receive_rest(job) : ok();
+    status result = job->size_bytes < job->file.size_bytes ? receive_rest(job, &tries) : ok();
     if (result.code == STATUS_OK) result = verify(job);
-    if (job->size_bytes > furthest) failures = 1;
+    if (job->size_bytes > furthest) tries.failures = 0;
     furthest = MAX(furthest, job->size_bytes);
     // The bytes are wrong, or the server cannot resume. If earlier ones may be why, start afresh.
     bool is_spoilt = result.code == STATUS_DATA_LOSS || result.code == STATUS_OUT_OF_RANGE;
     if (is_spoilt) TRY(discard_partial(job));
     bool may_pass = result.code == STATUS_UNAVAILABLE || (is_spoilt && resumed);
-    if (!may_pass || job->group->failed || !http_wait_to_retry(failures)) return result;
+    if (!may_pass || !http_wait_to_retry(&tries)) return result;
   }
 }
 
@@ -174,32 +171,37 @@ static status place_file(download *job) {
   return result;
 }
 
+char *download_url(const repository *repo, const char *commit, const char *name) {
+  char *escaped = http_escape(name, "/");
+  char *url =
+      format_string("%s/%s/resolve/%s/%s", repo->settings->endpoint, repo->id, commit, escaped);
+  free(escaped);
+  return url;
+}
+
 static status download_file(batch *group, remote_file file) {
   const repository *repo = group->repo;
-  char *escaped = http_escape(file.name, "/");
   download job = {
       .group = group,
       .file = file,
-      .url = format_string("%s/%s/resolve/%s/%s", repo->settings->endpoint, repo->id, group->commit,
-                           escaped),
+      .url = download_url(repo, group->commit, file.name),
       .blob_path = format_string("%s/blobs/%s", repo->folder, file.hash),
       .partial_path = format_string("%s/blobs/%s.incomplete", repo->folder, file.hash),
       .lock_path = format_string("%s/%s.lock", repo->lock_folder, file.hash),
       .link_path = format_string("%s/snapshots/%s/%s", repo->folder, group->commit, file.name),
   };
   status result = place_file(&job);
-  char *strings[] = {escaped,          job.url,       job.blob_path,
-                     job.partial_path, job.lock_path, job.link_path};
+  char *strings[] = {job.url, job.blob_path, job.partial_path, job.lock_path, job.link_path};
   for (size_t i = 0; i < COUNT_OF(strings); i++) free(strings[i]);
   return with_context(result, "%s", file.name);
 }
 
 status download_files(const repository *repo, const char *commit, const remote_file *files,
-                      size_t count) {
+                      size_t count, patience wait) {
   if (!count) return ok();
   int64_t total_bytes = 0;
   for (size_t i = 0; i < count; i++) total_bytes += files[i].size_bytes;
-  batch group = {.repo = repo, .commit = commit};
+  batch group = {.repo = repo, .commit = commit, .wait = wait};
   progress_init(&group.bar, repo->id, total_bytes);
   status first_failure = ok();
 #pragma omp parallel for schedule(dynamic) num_threads(MIN(count, PARALLEL_DOWNLOADS))

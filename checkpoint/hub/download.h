@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include "checkpoint/hub/http.h"
 #include "checkpoint/hub/repository.h"
 
 // Its name and hash are already known to be safe in a path.
@@ -16,4 +17,7 @@ typedef struct {
 } remote_file;
 
 MUST_USE status download_files(const repository *repo, const char *commit, const remote_file *files,
-                               size_t count);
+                               size_t count, patience wait);
+
+// The caller frees it.
+char *download_url(const repository *repo, const char *commit, const char *name);

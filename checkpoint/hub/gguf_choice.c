@@ -13,8 +13,12 @@ static size_t stem_length(const char *name) {
   return gguf_part_of(name).stem_length;
 }
 
+static bool is_first_part(const char *name) {
+  return fnmatch("*.gguf", name, 0) == 0 && gguf_part_of(name).number == 1 && is_safe_name(name);
+}
+
 static bool is_model(const char *name) {
-  return fnmatch("*.gguf", name, 0) == 0 && gguf_starts_model(name) && is_safe_name(name);
+  return is_first_part(name) && gguf_starts_model(name);
 }
 
 static bool ends_with_words(const char *name, const char *words) {
@@ -57,14 +61,16 @@ static void add_parts(const char *first, json_t *names) {
 }
 
 status choose_gguf(json_t *files, const char *wanted, json_t *names) {
+  if (wanted && json_object_get(files, wanted) && is_first_part(wanted)) {
+    add_parts(wanted, names);
+    return ok();
+  }
   if (!has_gguf(files)) return failure(STATUS_NOT_FOUND, "there is no GGUF file to choose");
-  bool is_exact = wanted && json_object_get(files, wanted) && is_model(wanted);
   const char *name, *chosen = NULL;
   size_t matches = 0;
   json_t *unused;
   json_object_foreach(files, name, unused) {
-    if (!is_model(name)) continue;
-    if (is_exact ? strcmp(name, wanted) != 0 : wanted && !ends_with_words(name, wanted)) continue;
+    if (!is_model(name) || (wanted && !ends_with_words(name, wanted))) continue;
     chosen = name;
     matches++;
   }

@@ -1,13 +1,19 @@
 #include "checkpoint/hub/http.h"
 
 #include <ctype.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 
-enum { MOST_ATTEMPTS = 5, FIRST_PAUSE_US = 250000, MOST_REDIRECTS = 10 };
+enum { MOST_ATTEMPTS = 5, TICKS_PER_SECOND = 4, MOST_REDIRECTS = 10 };
+
+// The hub counts requests in windows of five minutes.
+enum { LONGEST_PAUSE_S = 600, LONGEST_BRIEF_PAUSE_S = 10 };
 
 static bool is_at_endpoint(const hub_settings *settings, const char *url) {
   size_t size = strlen(settings->endpoint);
@@ -37,13 +43,31 @@ CURL *http_request(const hub_settings *settings, const char *url) {
   return request;
 }
 
+CURL *http_download_request(const hub_settings *settings, const char *url) {
+  CURL *request = http_request(settings, url);
+  curl_easy_setopt(request, CURLOPT_CONNECTTIMEOUT, settings->stall_timeout_s);
+  curl_easy_setopt(request, CURLOPT_LOW_SPEED_TIME, settings->stall_timeout_s);
+  curl_easy_setopt(request, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  return request;
+}
+
 static const char *reply_header(CURL *request, const char *name) {
   struct curl_header *header;
   bool found = curl_easy_header(request, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
   return found ? header->value : "";
 }
 
-static status refusal(CURL *request) {
+// RateLimit reads: "api";r=0;t=55, for no requests left until 55 whole seconds have passed.
+static long asked_pause_s(CURL *request) {
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(request, CURLINFO_RETRY_AFTER, &retry_after);
+  const char *limit = reply_header(request, "RateLimit");
+  const char *spent = strstr(limit, "r=0"), *reset = spent ? strstr(spent, "t=") : NULL;
+  long reset_s = reset ? MIN(strtol(reset + strlen("t="), NULL, 10), INT32_MAX) + 1 : 0;
+  return MAX(0, MAX(retry_after, reset_s));
+}
+
+static status refusal(CURL *request, retries *tries) {
   long code = 0;
   curl_easy_getinfo(request, CURLINFO_RESPONSE_CODE, &code);
   const char *reason = reply_header(request, "X-Error-Code");
@@ -64,11 +88,17 @@ static status refusal(CURL *request) {
         code);
   }
   bool passing = code == 408 || code == 429 || code >= 500;
+  if (passing) tries->asked_pause_s = asked_pause_s(request);
+  if (tries->asked_pause_s) {
+    return failure(STATUS_UNAVAILABLE, "the hub answered HTTP %ld, and asks for a pause of %ld s",
+                   code, tries->asked_pause_s);
+  }
   return failure(passing ? STATUS_UNAVAILABLE : STATUS_PERMISSION_DENIED,
                  "the hub answered HTTP %ld", code);
 }
 
-status http_perform(CURL *request) {
+status http_perform(CURL *request, retries *tries) {
+  tries->asked_pause_s = 0;
   char detail[CURL_ERROR_SIZE] = "";
   curl_easy_setopt(request, CURLOPT_ERRORBUFFER, detail);
   CURLcode code = curl_easy_perform(request);
@@ -78,7 +108,7 @@ status http_perform(CURL *request) {
     case CURLE_OK:
       return ok();
     case CURLE_HTTP_RETURNED_ERROR:
-      return refusal(request);
+      return refusal(request, tries);
     case CURLE_RANGE_ERROR:
       return failure(STATUS_OUT_OF_RANGE, "%s", reason);
     case CURLE_ABORTED_BY_CALLBACK:
@@ -115,8 +145,14 @@ char *http_escape(const char *text, const char *kept) {
   return escaped;
 }
 
-bool http_wait_to_retry(int failures) {
-  if (failures >= MOST_ATTEMPTS) return false;
-  usleep(FIRST_PAUSE_US << (failures - 1));
+bool http_wait_to_retry(retries *tries) {
+  long longest_s = tries->wait == ASK_PATIENTLY ? LONGEST_PAUSE_S : LONGEST_BRIEF_PAUSE_S;
+  if (++tries->failures >= MOST_ATTEMPTS || tries->asked_pause_s > longest_s) return false;
+  if (tries->asked_pause_s) log_warning("the hub asks for a pause of %ld s", tries->asked_pause_s);
+  long ticks = MAX(1L << (tries->failures - 1), tries->asked_pause_s * TICKS_PER_SECOND);
+  for (; ticks; ticks--) {
+    if (tries->cancelled && *tries->cancelled) return false;
+    usleep(1000000 / TICKS_PER_SECOND);
+  }
   return true;
 }

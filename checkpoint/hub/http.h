@@ -5,14 +5,29 @@
 #pragma once
 
 #include <curl/curl.h>
+#include <stdatomic.h>
 
 #include "base/status.h"
 #include "checkpoint/hub/settings.h"
 
+// With a cached copy to fall back on, a long wait is not worth it.
+typedef enum { ASK_BRIEFLY, ASK_PATIENTLY } patience;
+
+// The attempts at one request.
+typedef struct {
+  patience wait;
+  const atomic_bool *cancelled;  // optional: ends a wait
+  int failures;                  // in a row
+  long asked_pause_s;            // by the hub, in its last answer
+} retries;
+
 // The caller adds its own options, and releases the request with `curl_easy_cleanup`.
 CURL *http_request(const hub_settings *settings, const char *url);
 
-MUST_USE status http_perform(CURL *request);
+// The same for a file, which may take any time while bytes keep coming.
+CURL *http_download_request(const hub_settings *settings, const char *url);
+
+MUST_USE status http_perform(CURL *request, retries *tries);
 
 // The address of the reply's next page, or NULL. The caller frees it.
 char *http_next_page(CURL *request);
@@ -20,6 +35,6 @@ char *http_next_page(CURL *request);
 // A copy of `text` with all escaped that is special in a URL, but for the characters in `kept`.
 char *http_escape(const char *text, const char *kept);
 
-// After `failures` failed attempts in a row: returns false if that is enough, or else waits a
-// while.
-bool http_wait_to_retry(int failures);
+// Counts a failure. Returns false if that is enough, or else waits: as long as the hub has asked,
+// and longer after each failure.
+bool http_wait_to_retry(retries *tries);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "checkpoint/hub/disk.h"
 
@@ -30,7 +31,8 @@ static bool is_repository_id(const char *id) {
   return is_safe_name(id) && strchr(id, '/') == strrchr(id, '/') && !strstr(id, "--");
 }
 
-bool repository_init(repository *repo, const hub_settings *settings, const char *model) {
+bool repository_init(repository *repo, const hub_settings *settings, const char *model,
+                     model_check *check) {
   const char *at_sign = model + strcspn(model, "@:"), *colon = strchrnul(at_sign, ':');
   char *id = duplicate(model, at_sign - model);
   const char *slash = strchrnul(id, '/');
@@ -38,6 +40,7 @@ bool repository_init(repository *repo, const hub_settings *settings, const char 
                              slash + !!*slash);
   *repo = (repository){
       .settings = settings,
+      .check = check,
       .id = id,
       .revision =
           *at_sign == '@' ? duplicate(at_sign + 1, colon - at_sign - 1) : format_string("main"),
@@ -64,7 +67,12 @@ static char *ref_path(const repository *repo) {
 char *repository_cached_commit(const repository *repo) {
   if (is_hash(repo->revision, SHA1_DIGITS)) return duplicate(repo->revision, SHA1_DIGITS);
   char *path = ref_path(repo);
-  char *commit = first_word_of_file(path);
+  mapped_file file = {0};
+  char *commit = NULL;
+  if (file_map(path, &file).code == STATUS_OK && file.size_bytes >= SHA1_DIGITS) {
+    commit = duplicate(file.bytes, SHA1_DIGITS);
+  }
+  file_unmap(&file);
   free(path);
   if (is_hash(commit, SHA1_DIGITS)) return commit;
   free(commit);

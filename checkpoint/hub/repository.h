@@ -10,12 +10,14 @@
 #include <stddef.h>
 
 #include "base/status.h"
+#include "checkpoint/hub/hub.h"
 #include "checkpoint/hub/settings.h"
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
 typedef struct {
   const hub_settings *settings;
+  model_check *check;
   char *id;
   char *revision;
   char *file;  // which GGUF file; NULL: unsaid
@@ -25,7 +27,8 @@ typedef struct {
 
 // Parses ID[@REVISION][:FILE], and returns false if `model` is no such thing. Either way the result
 // needs `repository_deinit`.
-bool repository_init(repository *repo, const hub_settings *settings, const char *model);
+bool repository_init(repository *repo, const hub_settings *settings, const char *model,
+                     model_check *check);
 void repository_deinit(repository *repo);
 
 // Whether a name is a relative path that stays inside its folder and has no control character.

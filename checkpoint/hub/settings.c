@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "checkpoint/hub/disk.h"
+#include "base/secret_file.h"
 
 enum { DEFAULT_TIMEOUT_S = 10, LONGEST_TIMEOUT_S = 3600 };
 
@@ -32,14 +32,14 @@ static char *path_or(const char *path, const char *parent, const char *name) {
   return format_string("%s", path);
 }
 
-static char *read_token(const char *home) {
-  if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", ""))) return NULL;
+static status read_token(const char *home, char **out) {
+  if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", ""))) return ok();
   const char *given = variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", NULL));
-  if (given) return first_word(given, strlen(given));
   char *path = path_or(variable("HF_TOKEN_PATH", NULL), home, "token");
-  char *token = first_word_of_file(path);
+  status result = given ? secret_parse_value("HF_TOKEN", given, out) : secret_read_value(path, out);
   free(path);
-  return token;
+  // Under another user's HOME, as in many containers, public models must still download.
+  return result.code == STATUS_INVALID_ARGUMENT ? result : ok();
 }
 
 void hub_settings_init(hub_settings *settings) {
@@ -52,13 +52,13 @@ void hub_settings_init(hub_settings *settings) {
       .cache =
           path_or(variable("HF_HUB_CACHE", variable("HUGGINGFACE_HUB_CACHE", NULL)), home, "hub"),
       .endpoint = duplicate(endpoint, endpoint_size),
-      .token = read_token(home),
       .certificate_file = variable("SSL_CERT_FILE", variable("CURL_CA_BUNDLE", NULL)),
       .certificate_folder = variable("SSL_CERT_DIR", NULL),
       .request_timeout_s = timeout_from("HF_HUB_ETAG_TIMEOUT"),
       .stall_timeout_s = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT"),
       .offline = is_true(variable("HF_HUB_OFFLINE", variable("TRANSFORMERS_OFFLINE", ""))),
   };
+  settings->token_fault = read_token(home, &settings->token);
   free(home);
   free(caches);
 }

@@ -3,10 +3,13 @@
 
 #include <stdbool.h>
 
+#include "base/status.h"
+
 typedef struct {
   char *cache;
-  char *endpoint;                                     // with no closing slash
-  char *token;                                        // may be NULL
+  char *endpoint;      // with no closing slash
+  char *token;         // may be NULL
+  status token_fault;  // why a token that was given could not be read
   const char *certificate_file, *certificate_folder;  // NULL for libcurl's own
   long request_timeout_s;                             // for a whole request to the API
   long stall_timeout_s;                               // for a download that receives nothing

@@ -7,6 +7,7 @@
 #include "checkpoint/hub/disk.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/gguf_choice.h"
+#include "checkpoint/hub/gguf_header.h"
 #include "checkpoint/weight_files.h"
 
 static const char CONFIG[] = "config.json";
@@ -17,6 +18,11 @@ static const char *const OPTIONAL_FILES[] = {
     "quant_config.json",       "tokenizer.json",       "tokenizer_config.json",
     "special_tokens_map.json", "chat_template.jinja",  "chat_template.json",
 };
+// Caches that earlier releases filled lack these, and must still open.
+static const char *const TOKENIZER_EXTRAS[] = {"added_tokens.json",
+                                               "additional_chat_templates/tool_use.jinja"};
+// So do they these, which are needed only without tokenizer.json.
+static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model"};
 
 enum { TREE_FORMAT_VERSION = 1 };
 static const int64_t LARGEST_FILE_BYTES = (int64_t)1 << 40;
@@ -65,10 +71,10 @@ void snapshot_deinit(snapshot *self) {
   json_decref(self->files);
 }
 
-status snapshot_list(snapshot *self, patience wait) {
+status snapshot_list(snapshot *self) {
   if (self->files) return ok();
   self->files = json_object();
-  return api_list_files(self->repo, self->commit, wait, self->files);
+  return api_list_files(self->repo, self->commit, self->wait, self->files);
 }
 
 static bool is_cached(const snapshot *self, const char *name) {
@@ -155,12 +161,25 @@ static status name_weights(const snapshot *self, json_t *names) {
   return result;
 }
 
+static void add_present(const snapshot *self, const char *const *list, size_t count,
+                        json_t *names) {
+  for (size_t i = 0; i < count; i++) {
+    if (has_file(self, list[i])) add_name(names, list[i]);
+  }
+}
+
 static status name_other_files(const snapshot *self, json_t *names) {
   if (is_gguf(self)) return ok();
-  for (size_t i = 0; i < COUNT_OF(OPTIONAL_FILES); i++) {
-    if (has_file(self, OPTIONAL_FILES[i])) add_name(names, OPTIONAL_FILES[i]);
-  }
+  add_present(self, OPTIONAL_FILES, COUNT_OF(OPTIONAL_FILES), names);
   return name_weights(self, names);
+}
+
+static status name_tokenizer_extras(const snapshot *self, json_t *names) {
+  if (is_gguf(self)) return ok();
+  add_present(self, TOKENIZER_EXTRAS, COUNT_OF(TOKENIZER_EXTRAS), names);
+  if (has_file(self, "tokenizer.json")) return ok();
+  add_present(self, OLDER_TOKENIZER_FILES, COUNT_OF(OLDER_TOKENIZER_FILES), names);
+  return ok();
 }
 
 static status describe_file(const snapshot *self, const char *name, remote_file *out) {
@@ -186,7 +205,12 @@ static status download_missing(const snapshot *self, json_t *names) {
     if (result.code != STATUS_OK || is_cached(self, name)) continue;
     result = describe_file(self, name, &missing[count++]);
   }
-  if (result.code == STATUS_OK) result = download_files(self->repo, self->commit, missing, count);
+  // Once a part is cached, its model has passed the check.
+  if (result.code == STATUS_OK && is_gguf(self) && count == json_object_size(names)) {
+    result = check_gguf_headers(self->repo, self->commit, missing, count, self->wait);
+  }
+  if (result.code == STATUS_OK)
+    result = download_files(self->repo, self->commit, missing, count, self->wait);
   free(missing);
   return result;
 }
@@ -215,11 +239,18 @@ status snapshot_check(const snapshot *self) {
   return with_names(self, name_other_files, require_cached);
 }
 
+void snapshot_warn_of_gaps(const snapshot *self) {
+  status result = with_names(self, name_tokenizer_extras, require_cached);
+  if (result.code != STATUS_OK)
+    log_warning("%s: %s, and goes without", self->repo->id, result.message);
+}
+
 status snapshot_download(const snapshot *self) {
   TRY(with_names(self, name_first_files, download_missing));
   // Not before this, since the list of a gated repository hides its hashes from strangers. And not
   // later, since only the list tells an interrupted download from a model with no tokenizer.
   save_tree(self);
+  TRY(with_names(self, name_tokenizer_extras, download_missing));
   return with_names(self, name_other_files, download_missing);
 }
 

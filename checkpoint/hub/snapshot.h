@@ -9,6 +9,7 @@ typedef struct {
   const repository *repo;
   char *commit;
   char *folder;
+  patience wait;
   json_t *files;  // as from `api_list_files`; NULL if neither the cache nor the hub has given it
 } snapshot;
 
@@ -21,8 +22,11 @@ void snapshot_deinit(snapshot *self);
 // Succeeds if no needed file is missing. Uses no network.
 MUST_USE status snapshot_check(const snapshot *self);
 
+// Of a snapshot that passed the check: logs a file of its tokenizer that the cache lacks.
+void snapshot_warn_of_gaps(const snapshot *self);
+
 // Gets the list of files from the hub, unless it is known.
-MUST_USE status snapshot_list(snapshot *self, patience wait);
+MUST_USE status snapshot_list(snapshot *self);
 
 // Downloads the needed files that are missing. The list must be known.
 MUST_USE status snapshot_download(const snapshot *self);

@@ -6,6 +6,7 @@ import os
 import pty
 import random
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -133,12 +134,49 @@ def test_an_update_reuses_blobs_and_takes_effect_only_when_whole(user, hub):
     changed = {"tokenizer.json": b"new"}
     hub.publish(FILES | changed)
     hub.faults["tokenizer.json"] = [403]
-    assert "tokenizer.json: the hub answered HTTP 403" in user.failure()
+    assert user.resolve() == old
+    assert "using the cached copy" in user.log and "tokenizer.json: the hub answered" in user.log
     assert user.resolve(HF_HUB_OFFLINE="1") == old
     new = f"{REPO}@{hub.refs['main']}"
     assert "the cache lacks" in user.failure(new, HF_HUB_OFFLINE="true")
     assert contents(user.resolve()) == NEEDED | changed
     assert hub.ranges(SHARD) == [None]
+
+
+@pytest.mark.parametrize(
+    ("where", "headers"), [("API", {"RateLimit": '"api";r=0;t=0'}), (SHARD, {"Retry-After": "1"})]
+)
+def test_pauses_as_long_as_the_hub_asks(user, hub, where, headers):
+    hub.faults[where] = [headers]
+    start = time.monotonic()
+    assert contents(user.resolve()) == NEEDED
+    assert time.monotonic() - start >= 1 and "a pause of 1 s" in user.log
+
+
+def test_a_long_pause_is_not_taken(user, hub):
+    hub.faults["API"] = [{"Retry-After": "3600"}]
+    assert "HTTP 429, and asks for a pause of 3600 s" in user.failure()
+    old = user.resolve()
+    hub.publish(FILES | {"tokenizer.json": b"new"})
+    hub.faults["tokenizer.json"] = [{"RateLimit": '"resolvers";r=0;t=299'}]
+    assert user.resolve() == old and "a pause of 300 s" in user.log
+
+
+def test_fetches_the_tokenizer_in_each_of_its_forms(user, hub):
+    extras = {"added_tokens.json": b"{}", "additional_chat_templates/tool_use.jinja": b"t"}
+    older = {"vocab.json": b"v", "merges.txt": b"m", "tokenizer.model": b"s"}
+    hub.publish(FILES | extras | older)
+    path = user.resolve()
+    assert contents(path) == NEEDED | extras
+    (path / "added_tokens.json").unlink()
+    assert user.resolve(HF_HUB_OFFLINE="1") == path and "lacks added_tokens.json" in user.log
+    files = {name: data for name, data in NEEDED.items() if name != "tokenizer.json"} | older
+    hub.publish(files)
+    assert contents(user.resolve()) == files
+
+
+def test_a_token_that_cannot_be_read_is_an_error(user):
+    assert "HF_TOKEN" in user.failure(HF_TOKEN="hf_one hf_two")
 
 
 def test_a_deleted_blob_is_fetched_again(user):
@@ -251,6 +289,8 @@ GGUFS = [
     "mmproj-F16.gguf",
     *PARTS,
 ]
+COMPANIONS = [f"{kind}-m-Q4_0.gguf" for kind in ("mtp", "eagle3", "dflash", "dspark")]
+COMPANIONS += ["imatrix.gguf", "m.imatrix.gguf"]
 
 
 @pytest.mark.parametrize(
@@ -259,6 +299,8 @@ GGUFS = [
         (GGUFS, ":f16", ["m-F16.gguf"]),
         (GGUFS, "@main:m.Q4_K_M.gguf", ["m.Q4_K_M.gguf"]),
         (GGUFS, ":Q8_0", PARTS),
+        ([*COMPANIONS, "m-Q4_0.gguf", "m-Q8_0.gguf"], ":Q4_0", ["m-Q4_0.gguf"]),
+        ([*COMPANIONS, "m-IQ4_XS-imatrix.gguf"], "", ["m-IQ4_XS-imatrix.gguf"]),
         (["mmproj-F16.gguf", "config.json", *PARTS], "", PARTS),
     ],
 )
@@ -274,6 +316,11 @@ def test_lists_the_gguf_files_to_choose_from(user, hub):
     assert "one of F16, BF16, Q4_K_M, Q4_K_M, Q8_0" in user.failure()
     assert "one of m.Q4_K_M.gguf, m-UD-Q4_K_M.gguf" in user.failure(REPO + ":q4_k_m")
     assert "no GGUF file fits" in user.failure(REPO + ":Q2_K")
+
+
+def test_a_drafter_is_not_taken_for_the_model(user, hub):
+    hub.publish({name: b"" for name in [*COMPANIONS, "m-Q8_0.gguf"]})
+    assert user.failure(REPO + ":Q4_0").endswith("fits: write ID:FILE, where FILE is one of Q8_0")
 
 
 def test_a_local_path_wins(user, hub):

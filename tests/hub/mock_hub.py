@@ -32,7 +32,7 @@ class MockHub:
         self.commits = {}
         self.refs = {}
         self.requests = []
-        self.faults = defaultdict(list)  # by file name: what spoils each of its next downloads
+        self.faults = defaultdict(list)  # by file name or "API": what spoils each next request
         self.entry_changes = {}  # by file name
         self.gate = None  # the token that downloads need
         self.servers = [ThreadingHTTPServer((host, 0), Handler) for _ in range(2)]
@@ -89,6 +89,8 @@ class Handler(BaseHTTPRequestHandler):
         action, revision, *name = (unquote(part) for part in rest.split("/", 2))
         if not (commit := hub.refs.get(revision)):
             return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+        if action == "revision" and hub.faults["API"]:
+            return self.reply(429, headers=hub.faults["API"].pop(0))
         if action == "revision":
             return self.reply(200, json.dumps({"id": REPO, "sha": commit}).encode())
         if action == "tree":
@@ -124,9 +126,12 @@ class Handler(BaseHTTPRequestHandler):
         fault = hub.faults[name].pop(0) if hub.faults[name] else None
         if isinstance(fault, int):
             return self.reply(fault)
+        if isinstance(fault, dict):
+            return self.reply(429, headers=fault)
         data = {"corrupt": data[::-1], "longer": data + b"more"}.get(fault, data)
         if not self.headers["Range"] or fault == "no ranges":
             return self.reply(200, data, headers, cut=fault == "cut")
-        start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        return self.reply(206, data[start:], headers, cut=fault == "cut")
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        start, end = int(first), int(last or len(data) - 1)
+        headers["Content-Range"] = f"bytes {start}-{end}/{len(data)}"
+        return self.reply(206, data[start : end + 1], headers, cut=fault == "cut")

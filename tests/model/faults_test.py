@@ -255,7 +255,7 @@ def test_gguf_parts_that_are_cut_short_or_missing(tmp_path):
 
 def test_gguf_generation_keys(tmp_path):
     extra = {
-        "token_list": ["a", "<|im_end|>", "<|endoftext|>", "<eos>"],
+        "token_list": ["a", "<|im_end|>", "<|endoftext|>", "</s>"],
         "token_types": [1, 3, 3, 1],
         "eos_token_id": 2,
         "sampling_temp": 0.5,

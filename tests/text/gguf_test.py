@@ -21,8 +21,14 @@ KINDS = {
     "llama3": {"model": "gpt2", "pre": "llama-bpe"},
     "qwen": {"model": "gpt2", "pre": "qwen2"},
     "o200k": {"model": "gpt2", "pre": "gpt-4o"},
+    "tekken": {"model": "gpt2", "pre": "pixtral"},
+    "qwen35": {"model": "gpt2", "pre": "qwen35"},
+    "glm4": {"model": "gpt2", "pre": "glm4"},
+    "deepseek": {"model": "gpt2", "pre": "deepseek-v3"},
+    "minimax": {"model": "gpt2", "pre": "minimax-m2"},
+    "kimi": {"model": "gpt2", "pre": "kimi-k2"},
     "gemma": {"model": "gemma4", "add_space_prefix": False, "add_bos_token": True},
-    "mistral": {"model": "llama", "pre": "default"},
+    "llama2": {"model": "llama", "pre": "default"},
 }
 
 
@@ -33,12 +39,12 @@ def convert(name):
     model = saved["model"]
     if saved["post_processor"] and name != "smollm2":
         saved["post_processor"]["processors"][1]["special_tokens"].pop("</s>")
-    if name == "mistral":
+    if name == "llama2":
         model["merges"] = generate_merges(
             model["vocab"], {t: -i for t, i in model["vocab"].items()}
         )
     tokenizer = Tokenizer.from_str(json.dumps(saved))
-    tokenizer.add_special_tokens(["<unk>", "<s>"])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "<|im_end|>"])
     tokenizer.add_tokens([AddedToken("<left>", normalized=False)])
     tokens = [tokenizer.id_to_token(id) for id in range(tokenizer.get_vocab_size())]
     types = {id: 3 if t.special else 4 for id, t in tokenizer.get_added_tokens_decoder().items()}
@@ -48,7 +54,7 @@ def convert(name):
         "bos_token_id": tokens.index("<s>"),
         "unknown_token_id": tokens.index("<unk>"),
     }
-    if name == "mistral":
+    if name == "llama2":
         keys["scores"] = [-float(id) for id in range(len(tokens))]
     else:
         keys["merges"] = [" ".join(pair) for pair in model["merges"]]
@@ -86,7 +92,7 @@ def test_an_unknown_name_is_named(tmp_path, key, value):
 
 
 @pytest.mark.parametrize("as_gguf", [False, True])
-@pytest.mark.parametrize("name", ["qwen", "mistral"])
+@pytest.mark.parametrize("name", ["qwen", "llama2"])
 def test_damage(tmp_path, name, as_gguf):
     path = save(tmp_path, convert(name)[1])
     if not as_gguf:

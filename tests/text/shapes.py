@@ -20,6 +20,15 @@ O200K = (
     f"{LEAD}{UPPER}*{LOWER}+{CONTRACTION}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTION}?|"
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
+TEKKEN = O200K.replace(f"{CONTRACTION}?", "").replace("{1,3}", "")
+QWEN35 = QWEN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+DEEPSEEK = [
+    r"\p{N}{1,3}",
+    "[一-龥぀-ゟ゠-ヿ]+",
+    r"[!\"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|"
+    r" ?[\p{P}\p{S}]+[\r\n]*|" + SPACES,
+]
+KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"\n/]", r"\n]")
 
 ADDED = [
     AddedToken("<s>", special=True, normalized=False),
@@ -39,6 +48,7 @@ FRAGMENTS = [
     *("the", "The", "THE", "quick", "aaaa", "ab", "'s", "'LL", "'ſ", "_", "/", "...", "-", "ǅ"),
     *("1", "2024", "٣", "½", "Ⅷ", "é", "e\u0301", "\u0323", "\u0345", "\u212b", "\u0958", "ⓐ"),
     *("한글", "\u1112", "\u1161", "\u11ab", "\u11a7", "日本語", "привет", "🙂", "👩\u200d🚀"),
+    *("。", "、", "々", "かな", "[", "&"),
 ]
 
 
@@ -86,9 +96,9 @@ def byte_level(*stages, normalizer=None, **options):
     return train(normalizer, pre.Sequence(list(stages)), decoders.ByteLevel(), alphabet, **options)
 
 
-def split_by(regex, **options):
+def split_by(*regexes, **options):
     letters = pre.ByteLevel(add_prefix_space=False, use_regex=False)
-    return byte_level(pre.Split(Regex(regex), "isolated"), letters, **options)
+    return byte_level(*(pre.Split(Regex(it), "isolated") for it in regexes), letters, **options)
 
 
 def byte_fallback(normalizer, pre_tokenizer, *last_decoders):
@@ -113,6 +123,12 @@ SHAPES = {
     "llama3": lambda: split_by(LLAMA3, template="<s> $A", ignore_merges=True),
     "qwen": lambda: split_by(QWEN, normalizer=norm.NFC()),
     "o200k": lambda: split_by(O200K, ignore_merges=True),
+    "tekken": lambda: split_by(TEKKEN, template="<s> $A", ignore_merges=True),
+    "qwen35": lambda: split_by(QWEN35, normalizer=norm.NFC()),
+    "glm4": lambda: split_by(LLAMA3, ignore_merges=True),
+    "deepseek": lambda: split_by(*DEEPSEEK),
+    "minimax": lambda: split_by(O200K),
+    "kimi": lambda: split_by(KIMI, ignore_merges=True),
     "gemma": lambda: byte_fallback(UNDERLINE, pre.Split(" ", "merged_with_previous")),
     "llama2": lambda: byte_fallback(norm.Sequence([norm.Prepend("▁"), UNDERLINE]), None, STRIP),
     "mistral": lambda: byte_fallback(

@@ -1,55 +1,17 @@
 #include "text/tokenizer/gguf_tokenizer.h"
 
-#include <stdio.h>
-
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/gguf_tokens.h"
 #include "text/tokenizer/json_fields.h"
+#include "text/tokenizer/pre_tokenizers.h"
 #include "text/tokenizer/scored_merges.h"
 
 #define KEY(name) "tokenizer.ggml." name
 
-#define SUFFIX "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define REST(after_signs) "| ?[^\\s\\p{L}\\p{N}]+[" after_signs "]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define PLAIN_WORDS(digits) SUFFIX "|" LEAD "\\p{L}+|\\p{N}" digits REST("\\r\\n")
-#define CASED_WORDS(suffix, digits)                                   \
-  LEAD UPPER "*" LOWER "+" suffix "|" LEAD UPPER "+" LOWER "*" suffix \
-             "|"                                                      \
-             "\\p{N}" digits REST("\\r\\n/")
-
-// GGUF gives only a name for all that comes before a byte-level model's merges.
-typedef struct {
-  const char *names;  // each between spaces
-  const char *words;  // NULL: GPT-2's
-  bool single_digits, composes, ignores_merges, adds_bos;
-} pre_tokenizer;
-
-static const pre_tokenizer pre_tokenizers[] = {
-    {.names = " gpt-2 "},
-    {" smollm refact starcoder ", .single_digits = true},
-    {" llama3 llama-v3 llama-bpe ", PLAIN_WORDS("{1,3}"), .ignores_merges = true, .adds_bos = true},
-    {" dbrx smaug-bpe ", .words = PLAIN_WORDS("{1,3}")},
-    {" qwen2 deepseek-r1-qwen ", PLAIN_WORDS(""), .composes = true},
-    {" gpt-4o ", CASED_WORDS(SUFFIX "?", "{1,3}"), .ignores_merges = true},
-    {" tekken ", CASED_WORDS("", ""), .ignores_merges = true, .adds_bos = true},
-};
-
 typedef struct {
   const json_t *keys;
   json_t *root, *model;
-  bool adds_bos;  // where the file does not say
 } converter;
-
-static const pre_tokenizer *find_pre_tokenizer(const char *name) {
-  char spaced[64];
-  snprintf(spaced, sizeof spaced, " %.60s ", name);
-  for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++) {
-    if (strstr(pre_tokenizers[i].names, spaced)) return &pre_tokenizers[i];
-  }
-  return NULL;
-}
 
 static status copy_merges(converter *self) {
   if (!json_object_set(self->model, "merges", json_object_get(self->keys, KEY("merges")))) {
@@ -58,45 +20,19 @@ static status copy_merges(converter *self) {
   return failure(STATUS_INVALID_ARGUMENT, KEY("merges") " is missing");
 }
 
-static json_t *byte_level_stages(const pre_tokenizer *kind) {
-  json_t *stages = json_array();
-  if (kind->single_digits) {
-    json_array_append_new(stages, json_pack("{ss sb}", "type", "Digits", "individual_digits", 1));
-  }
-  if (kind->words) {
-    json_array_append_new(stages, json_pack("{ss s{ss} ss}", "type", "Split", "pattern", "Regex",
-                                            kind->words, "behavior", "Isolated"));
-  }
-  json_array_append_new(stages, json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space", 0,
-                                          "use_regex", !kind->words));
-  return json_pack("{ss so}", "type", "Sequence", "pretokenizers", stages);
-}
-
 static status convert_byte_level(converter *self) {
   const pre_tokenizer *kind = find_pre_tokenizer(text_field(self->keys, KEY("pre")).bytes);
   if (!kind) return unsupported_field(self->keys, KEY("pre"));
-  self->adds_bos = kind->adds_bos;
-  if (kind->composes)
-    json_object_set_new(self->root, "normalizer", json_pack("{ss}", "type", "NFC"));
-  json_object_set_new(self->root, "pre_tokenizer", byte_level_stages(kind));
-  json_object_set_new(self->root, "decoder", json_pack("{ss}", "type", "ByteLevel"));
-  json_object_set_new(self->model, "ignore_merges", json_boolean(kind->ignores_merges));
+  put_byte_level_parts(self->root, kind, false);
   return copy_merges(self);
 }
 
-// SentencePiece's way with spaces and with characters that have no token.
 static void mark_spaces(converter *self, bool usually_prefixed) {
   bool prefixed = flag_field(self->keys, KEY("add_space_prefix"), usually_prefixed);
-  json_t *spaces = json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁",
-                             "prepend_scheme", prefixed ? "first" : "never", "split", 0);
-  json_object_set_new(self->root, "pre_tokenizer", spaces);
-  json_object_set_new(
-      self->root, "decoder",
-      json_pack("{ss s[O{ss}]}", "type", "Sequence", "decoders", spaces, "type", "ByteFallback"));
-  json_object_update_new(self->model,
-                         json_pack("{sb sb sO*}", "byte_fallback", 1, "fuse_unk", 1, "unk_token",
-                                   gguf_token_for(self->keys, "unknown")));
-  self->adds_bos = true;
+  put_metaspace_parts(self->root, prefixed ? "first" : "never");
+  if (json_object_get(self->keys, KEY("unknown_token_id"))) {
+    json_object_set(self->model, "unk_token", gguf_token_for(self->keys, "unknown"));
+  }
 }
 
 static status convert_scored(converter *self, json_t *normal_tokens) {
@@ -154,13 +90,18 @@ static json_t *ids_if(bool wanted, const json_t *keys, const char *key) {
   return json_pack("{s[O*]}", "ids", wanted ? json_object_get(keys, key) : NULL);
 }
 
-static json_t *post_processor(const converter *self) {
-  const json_t *keys = self->keys;
+static bool says_bos(const json_t *keys) {
+  const pre_tokenizer *kind = find_pre_tokenizer(text_field(keys, KEY("pre")).bytes);
+  return flag_field(keys, KEY("add_bos_token"),
+                    !field_is(keys, KEY("model"), "gpt2") || (kind && kind->adds_bos));
+}
+
+static json_t *post_processor(const json_t *keys) {
   return json_pack(
       "{ss s[{s{ss}} {s{}} {s{ss}}] s{so so}}", "type", "TemplateProcessing", "single",
       "SpecialToken", "id", "bos", "Sequence", "SpecialToken", "id", "eos", "special_tokens", "bos",
-      ids_if(flag_field(keys, KEY("add_bos_token"), self->adds_bos), keys, KEY("bos_token_id")),
-      "eos", ids_if(flag_field(keys, KEY("add_eos_token"), false), keys, KEY("eos_token_id")));
+      ids_if(says_bos(keys), keys, KEY("bos_token_id")), "eos",
+      ids_if(flag_field(keys, KEY("add_eos_token"), false), keys, KEY("eos_token_id")));
 }
 
 status gguf_tokenizer_json(const json_t *keys, json_t **out) {
@@ -168,7 +109,7 @@ status gguf_tokenizer_json(const json_t *keys, json_t **out) {
   self.root = json_pack("{so}", "model", self.model);
   status result = convert_model(&self);
   if (result.code == STATUS_OK) {
-    json_object_set_new(self.root, "post_processor", post_processor(&self));
+    json_object_set_new(self.root, "post_processor", post_processor(keys));
     *out = self.root;
   } else {
     json_decref(self.root);
@@ -177,9 +118,74 @@ status gguf_tokenizer_json(const json_t *keys, json_t **out) {
 }
 
 json_t *gguf_token_for(const json_t *keys, const char *role) {
-  char key[64];
-  snprintf(key, sizeof key, KEY("%s_token_id"), role);
-  const json_t *id = json_object_get(keys, key);
-  if (!json_is_integer(id)) return NULL;
-  return json_array_get(json_object_get(keys, KEY("tokens")), (size_t)json_integer_value(id));
+  return json_array_get(json_object_get(keys, KEY("tokens")), (size_t)gguf_token_id(keys, role));
+}
+
+json_t *gguf_first_token(const json_t *keys) {
+  // The first files of Gemma 4 said false, and the model cannot do without it.
+  bool adds_bos = says_bos(keys) || field_is(keys, KEY("model"), "gemma4");
+  return adds_bos ? gguf_token_for(keys, "bos") : NULL;
+}
+
+static status override_parts(const json_t *keys, json_t *parts) {
+  const char *key = KEY("metaspace.prepend_scheme"), *scheme = text_field(keys, key).bytes;
+  bool is_never = !*scheme || field_is(keys, key, "never");
+  json_t *normalizers = json_array();
+  json_object_set_new(parts, "normalizer",
+                      json_pack("{ss so}", "type", "Sequence", "normalizers", normalizers));
+  if (flag_field(keys, KEY("normalizer.nfc"), false)) {
+    json_array_append_new(normalizers, json_pack("{ss}", "type", "NFC"));
+  }
+  if (field_is(keys, KEY("model"), "gpt2")) {
+    if (!is_never) return unsupported_field(keys, key);
+  } else if (field_is(keys, key, "first")) {
+    put_metaspace_parts(parts, scheme);
+  } else if (field_is(keys, KEY("model"), "gemma4")) {
+    if (!is_never) return unsupported_field(keys, key);
+    put_metaspace_parts(parts, "never");
+  } else if (flag_field(keys, KEY("add_space_prefix"), true)) {
+    // As SentencePiece does: before the text, even if it starts with a space, and after each
+    // special token.
+    json_array_append_new(normalizers, json_pack("{ss ss}", "type", "Prepend", "prepend", "▁"));
+  }
+  if (!json_array_size(normalizers)) json_object_del(parts, "normalizer");
+  return ok();
+}
+
+// GGUF has no key for it, so Phi-3's tokens are known to swallow spaces by the model's name.
+static void override_phi3_tokens(const json_t *keys, json_t *changes) {
+  const char *name = text_field(keys, "general.name").bytes;
+  if (!strcasestr(name, "phi-3") && !strcasestr(name, "phi3")) return;
+  const json_t *types = json_object_get(keys, KEY("token_type"));
+  for (size_t id = 0; id < json_array_size(types); id++) {
+    json_int_t type = json_integer_value(json_array_get(types, id));
+    json_t *token = json_array_get(json_object_get(keys, KEY("tokens")), id);
+    span text = span_of_json(token);
+    if ((type != GGUF_TOKEN_CONTROL && type != GGUF_TOKEN_USER_DEFINED) ||
+        spans_equal(text, SPAN("<unk>")) || spans_equal(text, SPAN("<s>")) ||
+        spans_equal(text, SPAN("<|endoftext|>"))) {
+      continue;
+    }
+    json_array_append_new(changes, json_pack("{sO sb}", "content", token, "rstrip", 1));
+  }
+}
+
+// Converters have often typed a fine-tune's end token as plain text.
+static void override_end_tokens(const json_t *keys, json_t *changes) {
+  json_t *ids = gguf_end_tokens_by_text(keys);
+  for (size_t i = 0; i < json_array_size(ids); i++) {
+    size_t id = json_integer_value(json_array_get(ids, i));
+    json_t *token = json_array_get(json_object_get(keys, KEY("tokens")), id);
+    json_array_append_new(changes, json_pack("{sO sb}", "content", token, "special", 1));
+  }
+  json_decref(ids);
+}
+
+status gguf_tokenizer_overrides(const json_t *keys, json_t *overrides) {
+  json_t *parts = json_object(), *changes = json_array();
+  json_object_update_new(overrides, json_pack("{so so}", "parts", parts, "added_tokens", changes));
+  json_object_set(overrides, "first_token", gguf_first_token(keys));
+  override_end_tokens(keys, changes);
+  override_phi3_tokens(keys, changes);
+  return override_parts(keys, parts);
 }

@@ -2,6 +2,7 @@
 // ignored.
 #include "text/tokenizer/json_components.h"
 #include "text/tokenizer/json_fields.h"
+#include "text/tokenizer/overrides.h"
 #include "text/tokenizer/tokenizer.h"
 
 static status read_token(span text, const json_t *value, bpe_spec *spec) {
@@ -100,13 +101,27 @@ static status read_spec(const json_t *root, tokenizer_spec *spec) {
   return read_components(root, spec);
 }
 
-status tokenizer_from_json(const char *json, size_t size_bytes, tokenizer **out_tokenizer) {
-  json_t *root;
-  TRY(json_parse_object(json, size_bytes, &root));
-  tokenizer_spec spec = {0};
+static status create(json_t *root, const json_t *overrides, tokenizer **out_tokenizer) {
+  apply_overrides(root, overrides);
+  tokenizer_spec spec = {.first_token = text_field(overrides, "first_token"),
+                         .last_token = text_field(overrides, "last_token")};
   status result = read_spec(root, &spec);
   if (result.code == STATUS_OK) result = tokenizer_create(&spec, out_tokenizer);
   tokenizer_spec_deinit(&spec);
+  return result;
+}
+
+status tokenizer_from_json_with(span json, span overrides, tokenizer **out_tokenizer) {
+  json_t *root, *changes = NULL;
+  TRY(json_parse_object(json.bytes, json.size, &root));
+  status result =
+      overrides.size ? json_parse_object(overrides.bytes, overrides.size, &changes) : ok();
+  if (result.code == STATUS_OK) result = create(root, changes, out_tokenizer);
+  json_decref(changes);
   json_decref(root);
   return result;
+}
+
+status tokenizer_from_json(const char *json, size_t size_bytes, tokenizer **out_tokenizer) {
+  return tokenizer_from_json_with((span){json, size_bytes}, (span){0}, out_tokenizer);
 }

@@ -6,13 +6,27 @@ static status pcre2_failure(status_code code, int error) {
   return failure(code, "%s", (const char *)reason);
 }
 
-// PCRE2's \s matches U+180E, and Oniguruma's does not.
+// What PCRE2 reads otherwise than Oniguruma does: its \s matches U+180E, and its \p{Han} the
+// punctuation that Chinese shares with other scripts.
+static const struct {
+  const char *oniguruma, *pcre2;
+} translations[] = {
+    {"\\s", "\\p{White_Space}"},
+    {"\\S", "\\P{White_Space}"},
+    {"\\p{Han}", "\\p{sc:Han}"},
+};
+
 static void translate_regex(span source, byte_array *out) {
   for (size_t at = 0; at < source.size;) {
     size_t size = source.bytes[at] == '\\' && at + 1 < source.size ? 2 : 1;
     span item = span_slice(source, at, at + size);
-    if (size == 2 && item.bytes[1] == 's') item = SPAN("\\p{White_Space}");
-    if (size == 2 && source.bytes[at + 1] == 'S') item = SPAN("\\P{White_Space}");
+    for (size_t i = 0; i < COUNT_OF(translations); i++) {
+      span from = span_of_text(translations[i].oniguruma);
+      if (from.size > source.size - at || memcmp(source.bytes + at, from.bytes, from.size) != 0)
+        continue;
+      item = span_of_text(translations[i].pcre2);
+      size = from.size;
+    }
     append_span(out, item);
     at += size;
   }
@@ -40,8 +54,10 @@ status pattern_create(pattern_spec spec, pattern **out_pattern) {
   if (spec.is_regex) {
     byte_array regex = {0};
     translate_regex(spec.source, &regex);
-    result = compile(span_of(&regex), PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                     out_pattern);
+    result =
+        compile(span_of(&regex),
+                PCRE2_UCP | PCRE2_ALT_EXTENDED_CLASS | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
+                out_pattern);
     free(regex.items);
   } else {
     result = compile(spec.source, PCRE2_LITERAL, out_pattern);

@@ -79,6 +79,7 @@ typedef struct {
   pipeline_spec decoder;     // applied to each token alone
   bool strip_leading_space;  // from the start of decoded text
   token_array prefix, suffix;
+  span first_token, last_token;  // if given, the token that is all of the prefix or suffix
 } tokenizer_spec;
 
 void tokenizer_spec_deinit(tokenizer_spec *spec);

@@ -82,6 +82,18 @@ static status copy_template(const tokenizer *self, const token_array *ids, token
   return ok();
 }
 
+static status replace_template(const tokenizer *self, span token, token_array *ids) {
+  if (!token.size) return ok();
+  int32_t id = tokenizer_find(self, token);
+  if (id == NONE) {
+    return failure(STATUS_INVALID_ARGUMENT, "\"%.*s\" is not in the vocabulary",
+                   SPAN_FORMAT(token));
+  }
+  ids->count = 0;
+  ARRAY_PUSH(ids, id);
+  return ok();
+}
+
 static status build_parts(builder *build, const tokenizer_spec *spec) {
   tokenizer *self = build->built;
   self->strip_leading_space = spec->strip_leading_space;
@@ -101,6 +113,8 @@ static status build_parts(builder *build, const tokenizer_spec *spec) {
   TRY(added_tokens_init(&self->normalized_tokens));
   TRY(copy_template(self, &spec->prefix, &self->prefix));
   TRY(copy_template(self, &spec->suffix, &self->suffix));
+  TRY(replace_template(self, spec->first_token, &self->prefix));
+  TRY(replace_template(self, spec->last_token, &self->suffix));
   return matcher_status(&build->search);
 }
 
@@ -164,10 +178,19 @@ span tokenizer_control_name(const tokenizer *self, int32_t id) {
   return text_in(self, self->control_names, id);
 }
 
-bool tokenizer_has_control(const tokenizer *self, span name) {
+static int32_t find_control(const tokenizer *self, span name) {
   for (size_t i = 0; i < self->raw_tokens.tokens.count; i++) {
-    span other = tokenizer_control_name(self, self->raw_tokens.tokens.items[i].id);
-    if (other.size && spans_equal(other, name)) return true;
+    int32_t id = self->raw_tokens.tokens.items[i].id;
+    if (name.size && spans_equal(tokenizer_control_name(self, id), name)) return id;
   }
-  return false;
+  return NONE;
+}
+
+bool tokenizer_has_control(const tokenizer *self, span name) {
+  return find_control(self, name) != NONE;
+}
+
+int32_t tokenizer_find(const tokenizer *self, span text) {
+  int32_t id = bpe_find(self->model, text);
+  return id == NONE ? find_control(self, text) : id;
 }

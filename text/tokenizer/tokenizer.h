@@ -25,6 +25,8 @@ typedef struct {
 
 // Loads the contents of a tokenizer.json. `json` may be released afterwards.
 MUST_USE status tokenizer_from_json(const char *json, size_t size_bytes, tokenizer **out_tokenizer);
+// The same, with the changes of overrides.h.
+MUST_USE status tokenizer_from_json_with(span json, span overrides, tokenizer **out_tokenizer);
 void tokenizer_destroy(tokenizer *self);
 
 // One more than the highest id. A model's vocabulary may be padded beyond it.
@@ -37,6 +39,9 @@ span tokenizer_bytes(const tokenizer *self, int32_t id);
 // like a tag, such as "<think>". This is its name, and empty for any other id.
 span tokenizer_control_name(const tokenizer *self, int32_t id);
 bool tokenizer_has_control(const tokenizer *self, span name);
+
+// The id of a control token, or of one that is spelled so in the BPE vocabulary, or else -1.
+int32_t tokenizer_find(const tokenizer *self, span text);
 
 // Appends the text's ids to `tokens`, or nothing on failure. Invalid UTF-8 is INVALID_ARGUMENT.
 MUST_USE status tokenizer_encode(const tokenizer *self, const char *text, size_t size_bytes,
