@@ -27,21 +27,39 @@ INLINE floats widen_float(words field, int exponent_bits, int mantissa_bits,
   return (floats)((words)value | (field >> sign_at << 31));
 }
 
-INLINE floats widen_e2m1(words fields, int place) {
+// One of 16 values, each an integer times `unit`, by the nibble at `place`.
+INLINE floats look_up(words fields, int place, const int8_t integer_values[16], float unit) {
 #if defined(__AVX512F__)
-  floats table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+  floats table;
+  UNROLLED for (int i = 0; i < 16; i++) table[i] = (float)integer_values[i] * unit;
   return __builtin_shuffle(table, fields >> 4 * place);
 #elif defined(__AVX2__)
-  // Shuffles of bytes are the fast ones. The first, which every second place shares, looks up
-  // twice each number. The other moves this place's to the top of its lane.
-  __m128i doubled = _mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  // Shuffles of bytes are the fast ones. The first, which every second place shares, looks up the
+  // integers. The other moves this place's to the top of its lane.
+  __m128i table = _mm_loadu_si128((const __m128i *)integer_values);
   words codes = fields >> place % 2 * 4 & 0x0f0f0f0f;
-  __m256i bytes = _mm256_shuffle_epi8(_mm256_set_m128i(doubled, doubled), (__m256i)codes);
+  __m256i bytes = _mm256_shuffle_epi8(_mm256_set_m128i(table, table), (__m256i)codes);
   words to_top = ((words){0, 4, 8, 12, 0, 4, 8, 12} + place / 2) << 24 | 0x808080;
-  return to_floats((words)_mm256_shuffle_epi8(bytes, (__m256i)to_top)) * 0x1p-25F;
+  return to_floats((words)_mm256_shuffle_epi8(bytes, (__m256i)to_top)) * (0x1p-24F * unit);
+#else
+  floats values;
+  UNROLLED for (int i = 0; i < LANES; i++) values[i] = integer_values[fields[i] >> 4 * place & 15];
+  return values * unit;
+#endif
+}
+
+INLINE floats widen_e2m1(words fields, int place) {
+#if defined(__AVX2__)
+  static const int8_t doubled[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  return look_up(fields, place, doubled, 0.5F);
 #else
   return widen_float(fields >> 4 * place, 2, 1, 8);
 #endif
+}
+
+INLINE floats widen_iq4(words fields, int place) {
+  static const int8_t values[] = {IQ4_VALUES};
+  return look_up(fields, place, values, 1);
 }
 
 INLINE floats widen_f16(words field) {
@@ -67,7 +85,10 @@ INLINE floats number_in(words fields, int place, number_type type, int bits) {
   words field = fields >> place * bits;
   switch (type) {
     case NUMBER_UNSIGNED:
+    case NUMBER_UINT4:
       return to_floats(field & ((1U << bits) - 1));
+    case NUMBER_IQ4:
+      return widen_iq4(fields, place);
     case NUMBER_INT8:
       return to_floats((words)((integers)(field << 24) >> 24));
     case NUMBER_E2M1:
@@ -94,5 +115,6 @@ INLINE floats number_in(words fields, int place, number_type type, int bits) {
 INLINE floats number_at(const uint32_t *stream, size_t index, number_type type) {
   if (type == NUMBER_NONE) return splat(1);
   int bits = type == NUMBER_F32 ? 32 : type == NUMBER_F16 || type == NUMBER_BF16 ? 16 : 8;
+  if (type == NUMBER_UINT4) bits = 4;
   return number_in(field_at(stream, index, bits), 0, type, bits);
 }

@@ -39,7 +39,7 @@ INLINE void read_scales_as(number_type type, const panel *weights, sweep work, g
   int end = DIVIDE_UP(work.first + work.count, group_columns(weights));
   for (int v = 0; v < PANEL_VECTORS; v++) {
     floats scale_factor = splat(1), offset_factor = splat(1);
-    if (type == NUMBER_INT8) {
+    if (number_has_two_levels(type)) {
       scale_factor = group_number(&rows, PLANE_SUPER_SCALES, v, pair, NUMBER_F16);
       offset_factor = group_number(&rows, PLANE_SUPER_SCALES, v, pair + 1, NUMBER_F16);
     }
@@ -61,6 +61,8 @@ static void read_scales(const panel *weights, sweep work, group_scales *out) {
   number_type type = weights->scheme->scale;
   if (type == NUMBER_INT8) {
     read_scales_as(NUMBER_INT8, weights, work, out);
+  } else if (type == NUMBER_UINT4) {
+    read_scales_as(NUMBER_UINT4, weights, work, out);
   } else if (type == NUMBER_F16) {
     read_scales_as(NUMBER_F16, weights, work, out);
   } else if (type == NUMBER_E8M0) {
@@ -156,6 +158,12 @@ static void sweep_panel(const panel *weights, sweep work) {
     sweep_as((variant){NUMBER_E4M3, 8}, weights, work);
   } else if (code == NUMBER_E5M2) {
     sweep_as((variant){NUMBER_E5M2, 8}, weights, work);
+  } else if (code == NUMBER_IQ4) {
+    sweep_as((variant){NUMBER_IQ4, 4}, weights, work);
+  } else if (scheme->code_bits == 2) {
+    sweep_as((variant){NUMBER_UNSIGNED, 2}, weights, work);
+  } else if (scheme->code_bits == 3) {
+    sweep_as((variant){NUMBER_UNSIGNED, 3}, weights, work);
   } else if (scheme->code_bits == 4) {
     sweep_as((variant){NUMBER_UNSIGNED, 4}, weights, work);
   } else if (scheme->code_bits == 5) {

@@ -6,9 +6,9 @@
 
 #include "cuda/linear/packed.cuh"
 
-// A code's low 2, 4 or 8 bits fill a lane's first words, and its other bits the rest.
+// A code of 5 or 6 bits has its low 4 in a lane's first words, and its other bits in the rest.
 __host__ __device__ constexpr int low_bits(int bits) {
-  return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
+  return bits == 5 || bits == 6 ? 4 : bits;
 }
 
 // A lane's words are stored as up to two pieces of up to 16 bytes. All lanes' first pieces come
@@ -30,9 +30,13 @@ struct FieldPlace {
 };
 
 __host__ __device__ constexpr FieldPlace field_place(int width, int half, int step) {
-  int bit = (4 * half + step) * width;
-  return {bit / 8, bit % 8};
+  int field = 4 * half + step, per_byte = 8 / width;
+  return {field / per_byte, field % per_byte * width};
 }
+
+// Fields of 3 bits take 6 bits of each byte of four words. The last word is not stored: the top two
+// bits of each byte of word i hold its bits 2i and 2i + 1.
+constexpr int kSpreadWord = 3;
 
 // Each 16 bits of an E2M1 word hold four codes, scattered so that few instructions bring each to a
 // BF16's sign and bits 8 to 6. Pair p of the word's four has the bits at:
@@ -59,6 +63,31 @@ __host__ __device__ constexpr float exact_power(int exponent) {
   return __builtin_bit_cast(float, (127 + exponent) << 23);
 }
 
+// The bits of `yes` where the mask has ones, and those of `no` elsewhere.
+__device__ inline uint32_t select_bits(uint32_t mask, uint32_t yes, uint32_t no) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(yes), "r"(no), "r"(mask));
+  return result;
+}
+
+// Each of the four low nibbles of `picks` gives one of eight bytes or, from 8 on, that byte's sign.
+__device__ inline uint32_t pick_bytes(uint32_t first, uint32_t second, uint32_t picks) {
+  uint32_t result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(first), "r"(second), "r"(picks));
+  return result;
+}
+
+// A constant that stays in a register, where the compiler would make it anew before each use.
+// Blocks have one dimension, which it does not know.
+__device__ inline uint32_t in_register(uint32_t constant) {
+  return constant + threadIdx.y;
+}
+
+// The even or the odd bytes of a word, as 16 bits each.
+__device__ inline uint32_t pair_of_quad(uint32_t quad, int odd) {
+  return __byte_perm(quad, 0, odd ? 0x4341 : 0x4240);
+}
+
 template <int kBits>
 struct Words {
   static constexpr int kCodeBits = kBits;
@@ -80,12 +109,18 @@ template <int kBits>
 struct Unsigned : Words<kBits> {
   static constexpr int kDeficit = 133;
 
+  __device__ uint32_t word_at(int index) const {
+    const uint32_t *all = this->words;
+    if (kBits != 3 || index != kSpreadWord) return all[index];
+    return select_bits(0x0f0f0f0f, select_bits(0x03030303, all[0] >> 6, all[1] >> 4), all[2] >> 2);
+  }
+
   // A step's four codes, a byte each.
   __device__ uint32_t quad(int half, int step) const {
     constexpr int kLow = low_bits(kBits);
     constexpr int kHigh = kBits - kLow;
     FieldPlace low = field_place(kLow, half, step);
-    uint32_t bytes = this->words[low.word] >> low.shift & 0x01010101U * ((1 << kLow) - 1);
+    uint32_t bytes = word_at(low.word) >> low.shift & 0x01010101U * ((1 << kLow) - 1);
     if constexpr (kHigh > 0) {
       FieldPlace high = field_place(kHigh, half, step);
       uint32_t word = this->words[kLow + high.word];
@@ -97,15 +132,51 @@ struct Unsigned : Words<kBits> {
 
   // The pairs of some steps are 2^lead times greater still, which saves shifting them down.
   __device__ static constexpr int lead(int step) {
-    return kBits == 4 ? field_place(kBits, 0, step).shift : 0;
+    return kBits <= 4 ? field_place(kBits, 0, step).shift : 0;
   }
 
   __device__ uint32_t pair(int half, int index) const {
-    if constexpr (kBits == 4) {
-      uint32_t word = this->words[field_place(kBits, half, index / 2).word];
-      return word >> index % 2 * 8 & both_halves(0xf << lead(index / 2));
+    if constexpr (kBits <= 4) {
+      uint32_t word = word_at(field_place(kBits, half, index / 2).word);
+      return word >> index % 2 * 8 & both_halves(((1 << kBits) - 1) << lead(index / 2));
     }
-    return __byte_perm(quad(half, index / 2), 0, index % 2 ? 0x4341 : 0x4240);
+    return pair_of_quad(quad(half, index / 2), index % 2);
+  }
+};
+
+// IQ4 codes, looked up as integers whose zero is kZero. Each 16 bits of a word hold a step's four.
+struct Iq4 : Words<4> {
+  static constexpr int kDeficit = 133;
+  static constexpr int kZero = 128;
+
+  // The magnitudes of four codes' values, a byte each.
+  __device__ static constexpr uint32_t magnitudes(int first, int step) {
+    constexpr int kValues[] = {IQ4_VALUES};
+    uint32_t bytes = 0;
+    for (int i = 0; i < 4; i++) {
+      int value = kValues[first + i * step];
+      bytes |= (value < 0 ? -value : value) << 8 * i;
+    }
+    return bytes;
+  }
+
+  // The first eight values are the negative ones. Every magnitude is under 128, so each lookup
+  // gives 0 for the other eight codes.
+  __device__ uint32_t quad(int half, int step) const {
+    uint32_t codes = words[2 * half + step / 2] >> step % 2 * 16;
+    uint32_t ones = in_register(~0U);
+    uint32_t flipped = codes * ones + ones;  // ~codes, by the multiplier: the logic unit is busy
+    uint32_t negative = pick_bytes(in_register(magnitudes(0, 1)), magnitudes(4, 1), codes);
+    uint32_t positive = pick_bytes(in_register(magnitudes(15, -1)), magnitudes(11, -1), flipped);
+    return 0x01010101U * kZero + positive - negative;
+  }
+
+  __device__ static constexpr int lead(int) {
+    return 0;
+  }
+
+  __device__ uint32_t pair(int half, int index) const {
+    return pair_of_quad(quad(half, index / 2), index % 2);
   }
 };
 

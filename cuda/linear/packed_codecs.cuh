@@ -4,6 +4,34 @@
 #include "cuda/linear/codec.cuh"
 #include "cuda/linear/scales.cuh"
 
+// The totals of an input's subgroups in one stage. Lane 4g + t loads those of unit t.
+template <int kSubgroups>
+struct FloatTotals {
+  float own[kSubgroups];
+
+  __device__ static void store(uint8_t *totals, int subgroup, float total) {
+    reinterpret_cast<float *>(totals)[subgroup] = total;
+  }
+  __device__ void load(const uint8_t *totals) {
+    load_words<kSubgroups>(own, totals + lane_index() % 4 * sizeof own);
+  }
+};
+
+// The same for four subgroups, each as a BF16 and a remainder, which the tensor cores can take.
+struct SplitTotals {
+  uint32_t pairs[2][2];  // [most, remainder][subgroup / 2]
+
+  __device__ static void store(uint8_t *totals, int subgroup, float total) {
+    bf16 *own = reinterpret_cast<bf16 *>(totals) + subgroup / 4 * 8 + subgroup % 4;
+    bf16 most = total;
+    own[0] = most;
+    own[4] = total - float(most);
+  }
+  __device__ void load(const uint8_t *totals) {
+    load_words<4>(pairs, totals + lane_index() % 4 * sizeof pairs);
+  }
+};
+
 // Its widened weights are its codes' pairs, times 2^kLift, times its scales.
 //
 // The tensor cores can also multiply the bare pairs, and the scales then apply to those sums. The
@@ -18,6 +46,8 @@ struct PackedCodec {
   static constexpr int kUnitBytes = unit_bytes(CodeKind::kCodeBits);
   static constexpr int kSubgroups = kUnitColumns / Scales::kSubgroup;
   static constexpr int kSubgroupSteps = Scales::kSubgroup / kStepColumns;
+  static constexpr bool kSplitsTotals = std::is_same_v<Scales, NibbleScales>;  // see Q2KCodec
+  using Totals = std::conditional_t<kSplitsTotals, SplitTotals, FloatTotals<kSubgroups>>;
   const Packed &weights;
   const uint8_t *stage;
   CodeKind codes;
@@ -28,8 +58,17 @@ struct PackedCodec {
     scales.open(weights, stage);
   }
 
+  // A fixed size of scales saves the instructions that work out each unit's address.
+  __device__ void load_codes(uint32_t unit) {
+    if constexpr (requires { Scales::kBytes; }) {
+      codes.load(stage + Scales::kBytes + unit * kUnitBytes);
+    } else {
+      codes.load(stage + weights.scale_bytes + unit * kUnitBytes);
+    }
+  }
+
   __device__ void load(uint32_t unit) {
-    codes.load(stage + weights.scale_bytes + unit * kUnitBytes);
+    load_codes(unit);
     scales.load(weights, stage, unit);
   }
 
@@ -61,8 +100,8 @@ struct PackedCodec {
       float total = 0;
 #pragma unroll
       for (uint32_t pair : pairs) total += first_of(pair) + second_of(pair);
-      reinterpret_cast<float *>(stage + kStageInputBytes)[lane_index() / kSubgroupLanes] =
-          lane_sum<1, kSubgroupLanes>(total) * exact_power(kInputLift - CodeKind::kDeficit);
+      total = lane_sum<1, kSubgroupLanes>(total) * exact_power(kInputLift - CodeKind::kDeficit);
+      Totals::store(stage + kStageInputBytes, lane_index() / kSubgroupLanes, total);
       lead = CodeKind::lead(lane_index() / 2 % kUnitSteps);
     }
 #pragma unroll
@@ -81,7 +120,7 @@ struct PackedCodec {
     for (int unit = 0; unit < kStageUnits; unit++) {
       if (!takes(unit, units)) break;
       UnitInputs columns;
-      codes.load(stage + weights.scale_bytes + unit * kUnitBytes);
+      load_codes(unit);
       load_unit_inputs(columns, [&](int chunk) {
         bool own = lane_index() % 8 == 2 * unit + chunk / (2 * kSubgroupSteps) % 2;
         return own ? own_unit + 16 * chunk : zeros;
@@ -92,18 +131,18 @@ struct PackedCodec {
                       [&](int half, int i) { return codes.pair(half, i); });
       }
     }
-    float totals[kSubgroups];
-    if (kIntegers)
-      load_words<kSubgroups>(totals, input + kStageInputBytes + lane_index() % 4 * sizeof totals);
+    FloatTotals<kSubgroups> totals;
+    if (kIntegers && !kSplitsTotals) totals.load(input + kStageInputBytes);
     scales.load(weights, stage, lane_index() % 4);
 #pragma unroll
     for (int i = 0; i < 2 * kSubgroups; i++) {
       int subgroup = i / 2, half = i % 2;
       float product = products[subgroup / 2][2 * half + subgroup % 2];
       if constexpr (Scales::kOffsets) {
-        sums[2 * half] += scales.offset(subgroup, half) * totals[subgroup];
+        if constexpr (!kSplitsTotals)
+          sums[2 * half] += scales.offset(subgroup, half) * totals.own[subgroup];
       } else if constexpr (kIntegers) {
-        product += one_of(scales.minus_zero(subgroup), half) * (64 * totals[subgroup]);
+        product += one_of(scales.minus_zero(subgroup), half) * (64 * totals.own[subgroup]);
       }
       sums[2 * half] += scales.scale(subgroup, half) * product;
     }
@@ -203,8 +242,10 @@ struct AffineCodec : PackedCodec<Code, Scales, Code::kDeficit> {
     auto remainder = [](uint32_t bits) {
       return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & 0xffffe000U));
     };
+    FloatTotals<kSubgroups> floats;
+    floats.load(totals);
     uint32_t own[kSubgroups];
-    load_words<kSubgroups>(own, totals + lane_index() % 4 * sizeof own);
+    memcpy(own, &floats, sizeof own);
     this->scales.load(this->weights, this->stage, lane_index() % 4);
 #pragma unroll
     for (int subgroup = 0; subgroup < kSubgroups; subgroup += 2) {
@@ -225,5 +266,89 @@ struct AffineCodec : PackedCodec<Code, Scales, Code::kDeficit> {
   __device__ void multiply(float (&sums)[4], const UnitInputs &input) const {
     this->multiply_subgroups(sums, input,
                              [&](int half, int i) { return this->codes.pair(half, i); });
+  }
+};
+
+// Q2_K and Q3_K have a scale for each step, and too few bytes to pay for scaling each step's sums.
+// But a code times a scale is a small integer, which a BF16 holds exactly. So with few inputs the
+// tensor cores multiply by those integers, and only the stage's factor applies to their sums.
+// `multiply` gathers those sums, and `finish` adds them after the stage's last unit.
+template <class Base>
+struct SmallCodec : Base {
+  using Base::Base;
+  mutable float stage_sums[4] = {};
+
+  template <class Pair>
+  __device__ void multiply_integers(const UnitInputs &input, Pair pair) const {
+#pragma unroll
+    for (int step = 0; step < kUnitSteps; step++)
+      this->multiply_step(stage_sums, step, input, pair);
+  }
+
+  // `which` is 0 for the scales' factor and 1 for the offsets'.
+  __device__ void add_scaled(float (&sums)[4], const float (&products)[4], int which,
+                             float unit) const {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      sums[i] = fmaf(this->scales.super.factors[i / 2][which] * unit, products[i], sums[i]);
+    }
+  }
+};
+
+struct Q2KCodec : SmallCodec<AffineCodec<Unsigned<2>, NibbleScales>> {
+  using SmallCodec::SmallCodec;
+
+  // A stage's 16 offsets are one operand of the tensor cores: lane 4g + t brings those of unit t.
+  __device__ void add_offsets(float (&sums)[4], const uint8_t *stored_totals, float share = 1) {
+    SplitTotals totals;
+    totals.load(stored_totals);
+    scales.load(weights, stage, lane_index() % 4);
+    uint32_t offsets[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) offsets[i] = scales.pair(i / 2 * 2, 1, i % 2);
+    float products[4] = {};
+#pragma unroll
+    for (auto &part : totals.pairs) mma(products, offsets, part[0], part[1]);
+    add_scaled(sums, products, 1, share);
+  }
+
+  // Four lanes' sums are added up in the end, and each of them gets all of the offsets.
+  __device__ void multiply_one(float (&sums)[4], int units, const uint8_t *input,
+                               const uint8_t *zeros) {
+    SmallCodec::multiply_one(sums, units, input, zeros);
+    add_offsets(sums, input + kStageInputBytes, 0.25F);
+  }
+
+  __device__ void finish(float (&sums)[4]) const {
+    add_scaled(sums, stage_sums, 0, 1);
+  }
+
+  __device__ void multiply(float (&)[4], const UnitInputs &input) const {
+    multiply_integers(input, [&](int half, int i) {
+      return pair_product(codes.pair(half, i), twice(scales.pair(i / 2, 0, half), i / 2 % 2));
+    });
+  }
+};
+
+// The integers are exact for Q3_K's scales, which have 6 bits. Wider ones are rounded once.
+struct Q3KCodec : SmallCodec<ScaledCodec<Unsigned<3>, TwoLevelScales<16, false>>> {
+  using SmallCodec::SmallCodec;
+  static constexpr int kZero = 4;
+
+  __device__ void finish(float (&sums)[4]) const {
+    add_scaled(sums, stage_sums, 0, exact_power(13 - kDeficit));
+  }
+
+  // The tensor cores get (code - kZero) scale 2^-13, since a greater `lifted` would overflow.
+  __device__ void multiply(float (&)[4], const UnitInputs &input) const {
+    multiply_integers(input, [&](int half, int i) {
+      int step = i / 2;
+      uint32_t bytes = __byte_perm(scales.words[step / 2], 0, step % 2 ? 0x4342 : 0x4140);
+      uint32_t small =
+          pair_fma(bytes, power_pair(127), minus_zero_pair(Scales::kBias));  // scale / 64
+      uint32_t lifted = pair_product(small, power_pair(126 - codes.lead(step)));
+      uint32_t shift = pair_product(small, minus_zero_pair(kZero / 2));
+      return pair_fma(codes.pair(half, i), twice(lifted, half), twice(shift, half));
+    });
   }
 };

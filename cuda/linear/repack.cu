@@ -38,6 +38,7 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
       atomicOr(unit + word_in_unit(bits, lane, word), value);
     };
     uint32_t bytes = 0;
+    uint32_t nibbles = 0;
     uint32_t scattered = 0;
     for (int i = 0; i < 4; i++) {
       int column = first + i / 2 * 8 + lane % 4 * 2 + i % 2;
@@ -45,20 +46,28 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
       if (in.scheme.scale == NUMBER_E4M3) {
         code = E4m3Scales::adjust_code(code, in.row_in(PLANE_SCALES)[first / in.scheme.group]);
       }
-      bytes |= code << 8 * (i / 2 + i % 2 * 2);
+      int byte = i / 2 + i % 2 * 2;
+      bytes |= code << 8 * byte;
+      nibbles |= code << 4 * byte << step % 2 * 16;
       E2m1Place at = e2m1_place(step % 2 * 2 + i / 2);
       scattered |= (code >> 3 << at.sign | (code & 7) << at.magnitude) << i % 2 * 16;
     }
-    if (in.scheme.code == NUMBER_E2M1) {
-      add(2 * half + step / 2, scattered);
+    if (in.scheme.code == NUMBER_E2M1 || in.scheme.code == NUMBER_IQ4) {
+      add(2 * half + step / 2, in.scheme.code == NUMBER_IQ4 ? nibbles : scattered);
       continue;
     }
     int low = low_bits(bits);
     uint32_t low_mask = 0x01010101U * ((1 << low) - 1);
     FieldPlace place = field_place(low, half, step);
-    add(place.word, (bytes & low_mask) << place.shift);
+    uint32_t fields = (bytes & low_mask) << place.shift;
+    if (bits == 3 && place.word == kSpreadWord) {
+      for (int word = 0; word < bits; word++) add(word, fields << (6 - 2 * word) & 0xc0c0c0c0U);
+    } else {
+      add(place.word, fields);
+    }
+    if (bits == low) continue;
     place = field_place(bits - low, half, step);
-    if (bits > low) add(low + place.word, (bytes & ~low_mask) >> low << place.shift);
+    add(low + place.word, (bytes & ~low_mask) >> low << place.shift);
   }
 }
 

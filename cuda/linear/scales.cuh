@@ -4,10 +4,10 @@
 // same for each subgroup of kSubgroup columns. One that covers several subgroups may be stored
 // several times.
 //
-//     bytes(weights)                           of a stage
-//     pack(weights, row, column, stage, r)     stores those of the subgroup at `column`, for tile
-//     row r open(weights, stage)                     reads what a stage's units share load(weights,
-//     stage, unit)               reads a unit's
+//     bytes(weights)                         of a stage; kBytes too, if that is fixed
+//     pack(weights, row, column, stage, r)   stores those of tile row r's subgroup at `column`
+//     open(weights, stage)                   reads what a stage's units share
+//     load(weights, stage, unit)             reads a unit's
 #pragma once
 
 #include <cuda_fp16.h>
@@ -131,6 +131,40 @@ struct PlainScales {
   }
 };
 
+// An F16 scale for each 32 columns, as PlainScales would hold it, but with no arithmetic on places.
+struct BlockScales {
+  static constexpr bool kOffsets = false;
+  static constexpr int kSubgroup = 32;
+  static constexpr int kBytes = kStageColumns / kSubgroup * kTileRows * sizeof(__half);
+  uint32_t pairs[kUnitColumns / kSubgroup];
+  uint32_t minus_zeros;
+
+  static uint32_t bytes(const Packed &) {
+    return kBytes;
+  }
+
+  __device__ static void pack(const Packed &, const StoredRow &row, int column, uint8_t *stage,
+                              int r) {
+    __half *own = entry<__half, 4>(stage, column % kStageColumns / kUnitColumns, r / 2);
+    own[column % kUnitColumns / kSubgroup * 2 + r % 2] = row.at<__half>(PLANE_SCALES, column);
+  }
+
+  __device__ void open(const Packed &weights, const uint8_t *) {
+    minus_zeros = minus_zero_pair(weights.scheme.zero);
+  }
+
+  __device__ void load(const Packed &, const uint8_t *stage, uint32_t unit) {
+    load_words<2>(pairs, entry<__half, 4>(stage, unit));
+  }
+
+  __device__ float scale(int subgroup, int half) const {
+    return half_of(pairs[subgroup], half);
+  }
+  __device__ uint32_t minus_zero(int) const {
+    return minus_zeros;
+  }
+};
+
 // Scales of a byte each, all of a unit's in one entry: [subgroup][scale, offset][half].
 template <int kSubgroupColumns, bool kHasOffsets = false>
 struct ByteScales {
@@ -157,41 +191,61 @@ struct ByteScales {
   }
 };
 
-// Signed bytes, and after them the F16 factors of the stage's scales and offsets.
+// The F16 factors of a stage's two-level scales and offsets, which follow those.
+struct SuperScales {
+  static_assert(SUPER_GROUP == kStageColumns);
+  static constexpr int kBytes = kTileRows * sizeof(uint32_t);
+  float factors[2][2];  // [half][scale, offset]
+
+  __device__ static void pack(const StoredRow &row, int column, uint8_t *array, int r) {
+    entry<uint32_t>(array, 0, r / 2)[r % 2] = row.at<uint32_t>(PLANE_SUPER_SCALES, column);
+  }
+
+  __device__ void load(const uint8_t *array) {
+    uint32_t pairs[2];
+    load_words<2>(pairs, entry<uint32_t>(array, 0));
+#pragma unroll
+    for (int i = 0; i < 4; i++) factors[i / 2][i % 2] = half_of(pairs[i / 2], i % 2);
+  }
+
+  // A factor times a word's byte less `bias`. Exact, and with no conversion, which a slow pipe
+  // would do: in the mantissa of 32768 a byte adds itself.
+  __device__ float times(int half, int which, uint32_t word, int byte, int bias) const {
+    float factor = factors[half][which];
+    uint32_t raised = __byte_perm(word, 0x47000000, 0x7404 | byte << 4);
+    return fmaf(__uint_as_float(raised), factor, -float(32768 + bias) * factor);
+  }
+};
+
+// Two-level scales of a signed byte each.
 template <int kSubgroup, bool kOffsets>
 struct TwoLevelScales : ByteScales<kSubgroup, kOffsets> {
   using Bytes = ByteScales<kSubgroup, kOffsets>;
-  static_assert(SUPER_GROUP == kStageColumns);
-  static constexpr float kBias = 32768 + 128;  // of a stored byte, once in a float's mantissa
-  float factors[2][2];                         // [half][scale, offset]
+  static constexpr int kBias = 128;  // of a stored byte
+  static constexpr int kBytes = Bytes::kBytes + SuperScales::kBytes;
+  SuperScales super;
   uint32_t minus_zeros;
 
   static uint32_t bytes(const Packed &) {
-    return Bytes::kBytes + kTileRows * sizeof(uint32_t);
+    return kBytes;
   }
 
   __device__ static void pack(const Packed &, const StoredRow &row, int column, uint8_t *stage,
                               int r) {
     uint8_t *own = Bytes::place(stage, column, r);
-    own[0] = row.at<int8_t>(PLANE_SCALES, column) + 128;
-    if (kOffsets) own[2] = row.at<int8_t>(PLANE_OFFSETS, column) + 128;
-    entry<uint32_t>(stage + Bytes::kBytes, 0, r / 2)[r % 2] =
-        row.at<uint32_t>(PLANE_SUPER_SCALES, column);
+    own[0] = row.at<int8_t>(PLANE_SCALES, column) + kBias;
+    if (kOffsets) own[2] = row.at<int8_t>(PLANE_OFFSETS, column) + kBias;
+    SuperScales::pack(row, column, stage + Bytes::kBytes, r);
   }
 
   __device__ void open(const Packed &weights, const uint8_t *stage) {
     minus_zeros = minus_zero_pair(weights.scheme.zero);
-    uint32_t pairs[2];
-    load_words<2>(pairs, entry<uint32_t>(stage + Bytes::kBytes, 0));
-#pragma unroll
-    for (int i = 0; i < 4; i++) factors[i / 2][i % 2] = half_of(pairs[i / 2], i % 2);
+    super.load(stage + Bytes::kBytes);
   }
 
-  // Exact, and with no conversion, which a slow pipe would do.
   __device__ float number(int subgroup, int which, int half) const {
     int item = subgroup * Bytes::kSubgroupItems + 2 * which + half;
-    uint32_t biased = __byte_perm(this->words[item / 4], 0x47000000, 0x7404 | item % 4 << 4);
-    return fmaf(__uint_as_float(biased), factors[half][which], -kBias * factors[half][which]);
+    return super.times(half, which, this->words[item / 4], item % 4, kBias);
   }
   __device__ float scale(int subgroup, int half) const {
     return number(subgroup, 0, half);
@@ -201,6 +255,64 @@ struct TwoLevelScales : ByteScales<kSubgroup, kOffsets> {
   }
   __device__ uint32_t minus_zero(int) const {
     return minus_zeros;
+  }
+};
+
+// Two-level scales and offsets of 4 bits each. A unit has a word of each, whose bytes are
+// [subgroup % 2][half], with the first two subgroups in their low nibbles.
+struct NibbleScales {
+  static constexpr bool kOffsets = true;
+  static constexpr int kSubgroup = 16;
+  static constexpr int kNibbleBytes = kStageUnits * kRowPairs * 2 * sizeof(uint32_t);
+  static constexpr int kBytes = kNibbleBytes + SuperScales::kBytes;
+  SuperScales super;
+  uint32_t words[2];  // [scale, offset]
+
+  static uint32_t bytes(const Packed &) {
+    return kBytes;
+  }
+
+  // Other threads add to the same words, hence the atomics.
+  __device__ static void pack(const Packed &, const StoredRow &row, int column, uint8_t *stage,
+                              int r) {
+    uint32_t *own = entry<uint32_t>(stage, column % kStageColumns / kUnitColumns, r / 2);
+    int group = column / row.scheme.group, subgroup = column % kUnitColumns / kSubgroup;
+    for (int which = 0; which < 2; which++) {
+      uint8_t both = row.own.bytes[which ? PLANE_OFFSETS : PLANE_SCALES][group / 2];
+      uint32_t nibble = both >> group % 2 * 4 & 15;
+      atomicOr(own + which, nibble << (subgroup % 2 * 16 + r % 2 * 8 + subgroup / 2 * 4));
+    }
+    SuperScales::pack(row, column, stage + kNibbleBytes, r);
+  }
+
+  __device__ void open(const Packed &, const uint8_t *stage) {
+    super.load(stage + kNibbleBytes);
+  }
+
+  __device__ void load(const Packed &, const uint8_t *stage, uint32_t unit) {
+    load_words<2>(words, entry<uint32_t>(stage, unit));
+  }
+
+  // The nibbles of an even subgroup and of the next, a byte each.
+  __device__ uint32_t quad(int subgroup, int which) const {
+    return words[which] >> subgroup / 2 * 4 & 0x0f0f0f0f;
+  }
+
+  // One half's two of those, as BF16 and without their factor. In the mantissa of 128 a nibble adds
+  // itself.
+  __device__ uint32_t pair(int subgroup, int which, int half) const {
+    uint32_t raised = __byte_perm(quad(subgroup, which), 0x43, half ? 0x4341 : 0x4240);
+    return pair_fma(raised, power_pair(0), power_pair(7) | both_halves(0x8000));
+  }
+
+  __device__ float number(int subgroup, int which, int half) const {
+    return super.times(half, which, quad(subgroup, which), subgroup % 2 * 2 + half, 0);
+  }
+  __device__ float scale(int subgroup, int half) const {
+    return number(subgroup, 0, half);
+  }
+  __device__ float offset(int subgroup, int half) const {
+    return number(subgroup, 1, half);
   }
 };
 

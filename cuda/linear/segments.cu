@@ -1,12 +1,14 @@
 // A matrix's segments: which of its parts go together, their packed shapes, and their kernels.
+#include "cuda/linear/codecs/iq4.cuh"
 #include "cuda/linear/plan.cuh"
 
 namespace {
 
-// All dense types are held as BF16.
-encoding packed_scheme(const encoding &stored) {
-  if (stored.code_bits < 16) return stored;
-  return {.code = NUMBER_BF16, .code_bits = 16, .scale = stored.scale};
+// All dense types are held as BF16, and IQ4 codes are integers once their codec has looked them up.
+encoding packed_scheme(encoding stored) {
+  if (stored.code_bits >= 16) return {.code = NUMBER_BF16, .code_bits = 16, .scale = stored.scale};
+  if (stored.code == NUMBER_IQ4) stored.code = NUMBER_UNSIGNED, stored.zero = Iq4::kZero;
+  return stored;
 }
 
 const Kernels *find_kernels(const encoding &scheme) {
@@ -22,6 +24,7 @@ const Kernels *find_kernels(const encoding &scheme) {
   bool shifted = scheme.zero || scheme.has_zeros || scheme.has_offsets;
   auto family = scheme.code == NUMBER_UNSIGNED ? integers[scheme.code_bits]
                 : shifted                      ? nullptr
+                : scheme.code == NUMBER_IQ4    ? iq4_kernels
                 : scheme.code == NUMBER_E2M1   ? e2m1_kernels
                 : scheme.code == NUMBER_E4M3   ? float8_kernels<4>
                 : scheme.code == NUMBER_E5M2   ? float8_kernels<5>
@@ -39,7 +42,7 @@ bool share_a_segment(const matrix_part &a, const matrix_part &b) {
 status shape_segment(const matrix &source, Segment &segment) {
   const encoding &stored = source.parts[segment.first_part].encoding;
   Packed &weights = segment.weights = {.scheme = packed_scheme(stored), .columns = source.columns};
-  segment.kernels = find_kernels(weights.scheme);
+  segment.kernels = find_kernels(stored);
   if (!segment.kernels) {
     return failure(STATUS_UNIMPLEMENTED, "no GPU kernel reads the encoding %s",
                    encoding_describe(&stored).text);

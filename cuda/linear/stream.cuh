@@ -67,6 +67,7 @@ __device__ inline void multiply_run(float (&sums)[4], WeightPipeline &pipeline,
                        [&](int chunk) { return lane_input + at + 16 * (8 * unit + chunk); });
       multiply_few(sums, codec, columns);
     }
+    if constexpr (requires { codec.finish(sums); }) codec.finish(sums);
   });
   if constexpr (Codec::kLiftsFew) {
     for (float &sum : sums) sum *= Codec::kLiftedFactor;

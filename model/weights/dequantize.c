@@ -42,7 +42,9 @@ INLINED uint32_t small_float(uint32_t code, int exponent_bits, int mantissa_bits
 }
 
 INLINED float value_of(number_type type, uint32_t code) {
+  static const float iq4_values[] = {IQ4_VALUES};
   float_bits result = {.bits = code};
+  if (type == NUMBER_IQ4) result.value = iq4_values[code];
   if (type == NUMBER_UNSIGNED) result.value = (float)(int32_t)code;
   if (type == NUMBER_INT8) result.value = (float)(int8_t)code;
   if (type == NUMBER_E2M1) result.bits = small_float(code, 2, 1, INT32_MAX);
@@ -61,7 +63,9 @@ INLINED void widen_as(number_type type, int size_bytes, const uint8_t *from, int
 }
 
 CLONED void encoding_widen(number_type type, const uint8_t *from, int count, float *values) {
+  if (type == NUMBER_UINT4) type = NUMBER_UNSIGNED;
   if (type == NUMBER_UNSIGNED) widen_as(NUMBER_UNSIGNED, 1, from, count, values);
+  if (type == NUMBER_IQ4) widen_as(NUMBER_IQ4, 1, from, count, values);
   if (type == NUMBER_E2M1) widen_as(NUMBER_E2M1, 1, from, count, values);
   if (type == NUMBER_INT8) widen_as(NUMBER_INT8, 1, from, count, values);
   if (type == NUMBER_E4M3) widen_as(NUMBER_E4M3, 1, from, count, values);
@@ -120,17 +124,28 @@ typedef struct {
   float offsets[TILE_COLUMNS / RUN + 1];
 } group_scales;
 
+// Some groups' numbers in a plane of scales or of offsets.
+INLINED void widen_groups(const encoding *scheme, const uint8_t *numbers, int first, int count,
+                          float *values) {
+  uint8_t spread[TILE_COLUMNS / RUN + 8];
+  numbers += encoding_plane_bytes(scheme, PLANE_SCALES, first * scheme->group);
+  if (scheme->scale == NUMBER_UINT4) {
+    encoding_spread(numbers, 4, count, spread);
+    numbers = spread;
+  }
+  encoding_widen(scheme->scale, numbers, count, values);
+}
+
 INLINED void read_scales(const encoding *scheme, const planes *row, int first, int count,
                          group_scales *out) {
-  size_t skipped = encoding_plane_bytes(scheme, PLANE_SCALES, first * scheme->group);
-  encoding_widen(scheme->scale, row->bytes[PLANE_SCALES] + skipped, count, out->scales);
+  widen_groups(scheme, row->bytes[PLANE_SCALES], first, count, out->scales);
   if (scheme->has_offsets) {
-    encoding_widen(scheme->scale, row->bytes[PLANE_OFFSETS] + skipped, count, out->offsets);
+    widen_groups(scheme, row->bytes[PLANE_OFFSETS], first, count, out->offsets);
   }
   if (scheme->has_zeros) {
     encoding_widen(NUMBER_UNSIGNED, row->bytes[PLANE_ZEROS] + first, count, out->zeros);
   }
-  for (int g = 0; g < count && scheme->scale == NUMBER_INT8; g++) {
+  for (int g = 0; g < count && number_has_two_levels(scheme->scale); g++) {
     int at = (first + g) * scheme->group / SUPER_GROUP * 2;
     const uint8_t *factors = row->bytes[PLANE_SUPER_SCALES];
     out->scales[g] *= value_of(NUMBER_F16, load(factors, at, 2));

@@ -6,19 +6,27 @@
 
 static const struct {
   const char *name;
-  int size_bytes;  // 0 for the types that are only ever codes
+  int bits;  // 0 for the types that are only ever codes
 } numbers[] = {
-    [NUMBER_NONE] = {"none", 0}, [NUMBER_UNSIGNED] = {"u", 0}, [NUMBER_INT8] = {"two-level", 1},
-    [NUMBER_E2M1] = {"e2m1", 0}, [NUMBER_E4M3] = {"e4m3", 1},  [NUMBER_E5M2] = {"e5m2", 1},
-    [NUMBER_E8M0] = {"e8m0", 1}, [NUMBER_BF16] = {"bf16", 2},  [NUMBER_F16] = {"f16", 2},
-    [NUMBER_F32] = {"f32", 4},
+    [NUMBER_NONE] = {"none", 0},
+    [NUMBER_UNSIGNED] = {"u", 0},
+    [NUMBER_IQ4] = {"iq4", 0},
+    [NUMBER_INT8] = {"two-level", 8},
+    [NUMBER_UINT4] = {"two-level u4", 4},
+    [NUMBER_E2M1] = {"e2m1", 0},
+    [NUMBER_E4M3] = {"e4m3", 8},
+    [NUMBER_E5M2] = {"e5m2", 8},
+    [NUMBER_E8M0] = {"e8m0", 8},
+    [NUMBER_BF16] = {"bf16", 16},
+    [NUMBER_F16] = {"f16", 16},
+    [NUMBER_F32] = {"f32", 32},
 };
 
 enum { PLANE_ALIGNMENT = 64 };
 
 size_t encoding_plane_bytes(const encoding *scheme, plane which, int columns) {
   size_t groups = scheme->group ? DIVIDE_UP(columns, scheme->group) : 0;
-  size_t scale_bytes = groups * numbers[scheme->scale].size_bytes;
+  size_t scale_bytes = DIVIDE_UP(groups * numbers[scheme->scale].bits, 8);
   switch (which) {
     case PLANE_CODES:
       return DIVIDE_UP((size_t)columns * scheme->code_bits, 8);
@@ -29,8 +37,9 @@ size_t encoding_plane_bytes(const encoding *scheme, plane which, int columns) {
     case PLANE_OFFSETS:
       return scheme->has_offsets ? scale_bytes : 0;
     case PLANE_SUPER_SCALES:
-      return scheme->scale == NUMBER_INT8 ? DIVIDE_UP(columns, SUPER_GROUP) * sizeof(uint16_t[2])
-                                          : 0;
+      return number_has_two_levels(scheme->scale)
+                 ? DIVIDE_UP(columns, SUPER_GROUP) * sizeof(uint16_t[2])
+                 : 0;
     case PLANE_ROW_SCALES:
       return scheme->code_bits <= 8 ? sizeof(float) : 0;
     case PLANE_COUNT:
@@ -81,7 +90,7 @@ bool encoding_equal(const encoding *a, const encoding *b) {
 
 encoding_name encoding_describe(const encoding *scheme) {
   char bits[12] = "";
-  char groups[48] = "";
+  char groups[56] = "";
   if (scheme->code == NUMBER_UNSIGNED) snprintf(bits, sizeof bits, "%d", scheme->code_bits);
   if (scheme->group) {
     snprintf(groups, sizeof groups, ", %s scale%s%s per %d", numbers[scheme->scale].name,

@@ -13,7 +13,9 @@
 typedef enum {
   NUMBER_NONE,
   NUMBER_UNSIGNED,  // a code of 2 to 8 bits
+  NUMBER_IQ4,       // a code of 4 bits that picks one of IQ4_VALUES
   NUMBER_INT8,      // a scale or offset of two levels: see PLANE_SUPER_SCALES
+  NUMBER_UINT4,     // likewise, two to a byte, the first in its low bits
   NUMBER_E2M1,
   NUMBER_E4M3,
   NUMBER_E5M2,
@@ -22,6 +24,13 @@ typedef enum {
   NUMBER_F16,
   NUMBER_F32,
 } number_type;
+
+// GGUF's non-linear values, for an array's initializer.
+#define IQ4_VALUES -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+
+static inline bool number_has_two_levels(number_type scale) {
+  return scale == NUMBER_INT8 || scale == NUMBER_UINT4;
+}
 
 typedef struct {
   number_type code;
@@ -40,8 +49,8 @@ typedef enum {
   PLANE_SCALES,        // one for each group
   PLANE_ZEROS,         // one byte for each group
   PLANE_OFFSETS,       // one for each group, of the scales' type
-  PLANE_SUPER_SCALES,  // with INT8 scales: two F16 for each SUPER_GROUP columns, the factors of
-                       // their scales and of their offsets
+  PLANE_SUPER_SCALES,  // with two-level scales: two F16 for each SUPER_GROUP columns, the factors
+                       // of their scales and of their offsets
   PLANE_ROW_SCALES,    // one F32; absent, so 1, where codes are 16 or 32 bits wide
   PLANE_COUNT,
 } plane;
@@ -82,6 +91,6 @@ bool encoding_equal(const encoding *a, const encoding *b);
 
 // A short name, such as "e2m1, e4m3 scale per 16".
 typedef struct {
-  char text[64];
+  char text[72];
 } encoding_name;
 encoding_name encoding_describe(const encoding *scheme);

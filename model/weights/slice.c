@@ -24,7 +24,7 @@ int slice_column_unit(const matrix *whole) {
     if (part->order) return whole->columns;
     if (scheme->code_bits > 8) continue;
     // Codes of any width fill whole words every 32 columns.
-    int group = scheme->scale == NUMBER_INT8 ? SUPER_GROUP : MAX(scheme->group, 1);
+    int group = number_has_two_levels(scheme->scale) ? SUPER_GROUP : MAX(scheme->group, 1);
     for (int step = unit; unit % 32 || unit % group;) unit += step;
   }
   return unit;

@@ -24,9 +24,13 @@ const encoding SAMPLE_ENCODINGS[SAMPLE_ENCODING_COUNT] = {
     [LIKE_Q4_0] = {NUMBER_UNSIGNED, 4, NUMBER_F16, 32, .zero = 8},
     [LIKE_Q5_1] = {NUMBER_UNSIGNED, 5, NUMBER_F16, 32, .has_offsets = true},
     [LIKE_Q8_0] = {NUMBER_UNSIGNED, 8, NUMBER_F16, 32, .zero = 128},
+    [LIKE_Q2_K] = {NUMBER_UNSIGNED, 2, NUMBER_UINT4, 16, .has_offsets = true},
+    [LIKE_Q3_K] = {NUMBER_UNSIGNED, 3, NUMBER_INT8, 16, .zero = 4},
     [LIKE_Q4_K] = {NUMBER_UNSIGNED, 4, NUMBER_INT8, 32, .has_offsets = true},
     [LIKE_Q5_K] = {NUMBER_UNSIGNED, 5, NUMBER_INT8, 32, .has_offsets = true},
     [LIKE_Q6_K] = {NUMBER_UNSIGNED, 6, NUMBER_INT8, 16, .zero = 32},
+    [LIKE_IQ4_NL] = {NUMBER_IQ4, 4, NUMBER_F16, .group = 32},
+    [LIKE_IQ4_XS] = {NUMBER_IQ4, 4, NUMBER_INT8, .group = 32},
 };
 
 struct random_weights {

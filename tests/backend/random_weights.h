@@ -36,9 +36,13 @@ typedef enum {
   LIKE_Q4_0,
   LIKE_Q5_1,
   LIKE_Q8_0,
+  LIKE_Q2_K,
+  LIKE_Q3_K,
   LIKE_Q4_K,
   LIKE_Q5_K,
   LIKE_Q6_K,
+  LIKE_IQ4_NL,
+  LIKE_IQ4_XS,
   SAMPLE_ENCODING_COUNT,
 } sample_encoding;
 extern const encoding SAMPLE_ENCODINGS[SAMPLE_ENCODING_COUNT];

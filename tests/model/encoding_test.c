@@ -23,6 +23,7 @@ static const struct {
   uint32_t special;
 } types[] = {
     [NUMBER_UNSIGNED] = {8, 0, 0},      [NUMBER_INT8] = {8, 0, 0},
+    [NUMBER_IQ4] = {4, 0, 0},           [NUMBER_UINT4] = {4, 0, 0},
     [NUMBER_E2M1] = {4, 2, 0},          [NUMBER_E4M3] = {8, 4, 0x7f},
     [NUMBER_E5M2] = {8, 5, 0x7c},       [NUMBER_E8M0] = {8, 0, 0xff},
     [NUMBER_BF16] = {16, 8, 0x7f80},    [NUMBER_F16] = {16, 5, 0x7c00},
@@ -34,7 +35,8 @@ static float number_at(number_type type, int bits, const uint8_t *stream, int in
   for (int i = 0, at = index * bits; i < bits; i++, at++)
     code |= (uint32_t)(stream[at / 8] >> at % 8 & 1) << i;
   if (types[type].special && (code & types[type].special) == types[type].special) return NAN;
-  if (type == NUMBER_UNSIGNED) return (float)code;
+  if (type == NUMBER_UNSIGNED || type == NUMBER_UINT4) return (float)code;
+  if (type == NUMBER_IQ4) return (const float[]){IQ4_VALUES}[code];
   if (type == NUMBER_INT8) return (float)((int)code - (code > 127 ? 256 : 0));
   if (type == NUMBER_E8M0) return ldexpf(1, (int)code - 127);
   return (float)small_float(code, types[type].exponent_bits, bits - 1 - types[type].exponent_bits);
@@ -49,7 +51,7 @@ static float weight_at(const encoding *scheme, planes row, int k) {
   float scale = scheme->group ? number_at(scheme->scale, bits, row.bytes[PLANE_SCALES], g) : 1;
   float offset =
       scheme->has_offsets ? number_at(scheme->scale, bits, row.bytes[PLANE_OFFSETS], g) : 0;
-  if (scheme->scale == NUMBER_INT8) {
+  if (number_has_two_levels(scheme->scale)) {
     const uint8_t *factors = row.bytes[PLANE_SUPER_SCALES];
     scale *= number_at(NUMBER_F16, 16, factors, k / SUPER_GROUP * 2);
     if (scheme->has_offsets) offset *= number_at(NUMBER_F16, 16, factors, k / SUPER_GROUP * 2 + 1);
@@ -74,10 +76,10 @@ TEST(every_small_number_widens_exactly) {
 }
 
 static encoding random_encoding(uint64_t *seed) {
-  static const number_type floats[] = {NUMBER_E2M1, NUMBER_E4M3, NUMBER_E5M2,
+  static const number_type floats[] = {NUMBER_IQ4,  NUMBER_E2M1, NUMBER_E4M3, NUMBER_E5M2,
                                        NUMBER_BF16, NUMBER_F16,  NUMBER_F32};
-  static const number_type scales[] = {NUMBER_NONE, NUMBER_INT8, NUMBER_E4M3, NUMBER_E8M0,
-                                       NUMBER_BF16, NUMBER_F16,  NUMBER_F32};
+  static const number_type scales[] = {NUMBER_NONE, NUMBER_INT8, NUMBER_UINT4, NUMBER_E4M3,
+                                       NUMBER_E8M0, NUMBER_BF16, NUMBER_F16,   NUMBER_F32};
   encoding scheme = {.code = NUMBER_UNSIGNED,
                      .code_bits = 2 + random_below(seed, 7),
                      .zero = random_below(seed, 129)};
@@ -87,7 +89,7 @@ static encoding random_encoding(uint64_t *seed) {
   }
   if (scheme.code_bits <= 8) scheme.scale = scales[random_below(seed, COUNT_OF(scales))];
   if (scheme.scale == NUMBER_NONE) return scheme;
-  scheme.group = scheme.scale == NUMBER_INT8 || random_below(seed, 2)
+  scheme.group = number_has_two_levels(scheme.scale) || random_below(seed, 2)
                      ? 16 << random_below(seed, 4)
                      : 16 + 16 * random_below(seed, 200);
   scheme.has_zeros = random_below(seed, 2);

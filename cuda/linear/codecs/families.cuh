@@ -35,7 +35,13 @@ template <int kBits>
 const Kernels *integer_kernels(const encoding &scheme) {
   using Code = Unsigned<kBits>;
   if (scheme.has_offsets && (scheme.zero || scheme.has_zeros)) return nullptr;
+  if constexpr (kBits == 2) {
+    if (scheme.scale == NUMBER_UINT4 && scheme.has_offsets) return kernels_of<Q2KCodec>();
+  }
   if (scheme.scale == NUMBER_INT8) {
+    if constexpr (kBits == 3) {
+      if (scheme.zero == Q3KCodec::kZero && !scheme.has_zeros) return kernels_of<Q3KCodec>();
+    }
     if constexpr (kBits == 4 || kBits == 5) {
       if (scheme.has_offsets && scheme.group % 32 == 0)
         return kernels_of<AffineCodec<Code, TwoLevelScales<32, true>>, Q6KCodec>();
