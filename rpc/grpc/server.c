@@ -119,7 +119,7 @@ static void accept_next(acceptor *self) {
   grpc_call_details_init(&self->details);
   grpc_metadata_array_init(&self->headers);
   grpc_server_request_call(self->owner->grpc, &self->rpc, &self->details, &self->headers, queue,
-                           queue, &self->arrived);
+                           queue, wire_tag(&self->arrived));
 }
 
 static void on_arrival(void *context) {
@@ -235,7 +235,7 @@ static void start_draining(void *context) {
   self->drain = loop_timer_create(self->loop, end_calls, self);
   loop_timer_start(self->drain, self->drain_seconds);
   self->shut_down = (completion){.task = release_hold, .context = self};
-  grpc_server_shutdown_and_notify(self->grpc, wire_queue(self->wire), &self->shut_down);
+  grpc_server_shutdown_and_notify(self->grpc, wire_queue(self->wire), wire_tag(&self->shut_down));
 }
 
 void server_destroy(server *self, double drain_seconds) {

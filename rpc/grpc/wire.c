@@ -8,6 +8,28 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+// gRPC is prebuilt, so ThreadSanitizer sees none of its locks. It is told that an operation starts
+// before it completes, and to leave the memory of gRPC and its libraries alone.
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+
+const char *__tsan_default_suppressions(void) {
+  return "called_from_lib:libgrpc.so\n"
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:libcrypto.so\n"
+         "called_from_lib:libssl.so\n"
+         "called_from_lib:libabsl_cord.so\n"
+         "called_from_lib:libabsl_cord_internal.so\n"
+         "called_from_lib:libabsl_raw_hash_set.so\n"
+         "called_from_lib:libabsl_status.so\n"
+         "called_from_lib:libabsl_strings.so\n"
+         "race:libabsl_\n";
+}
+#else
+#define __tsan_release(address) (void)(address)  // NOLINT(*-reserved-identifier)
+#define __tsan_acquire(address) (void)(address)  // NOLINT(*-reserved-identifier)
+#endif
+
 struct wire {
   loop *owner;
   loop *poller;  // only waits on the queue
@@ -29,6 +51,7 @@ static void poll_queue(void *context) {
         grpc_completion_queue_next(self->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
     if (event.type != GRPC_OP_COMPLETE) return;
     completion *done = event.tag;
+    __tsan_acquire(done);
     done->succeeded = event.success;
     if (done->off_loop) {
       done->task(done->context);
@@ -61,8 +84,13 @@ grpc_completion_queue *wire_queue(const wire *self) {
   return self->queue;
 }
 
+void *wire_tag(completion *done) {
+  __tsan_release(done);
+  return done;
+}
+
 void wire_start(grpc_call *rpc, const grpc_op *operations, size_t count, completion *done) {
-  grpc_call_error error = grpc_call_start_batch(rpc, operations, count, done, NULL);
+  grpc_call_error error = grpc_call_start_batch(rpc, operations, count, wire_tag(done), NULL);
   if (error == GRPC_CALL_OK) return;
   log_error("gRPC refused an operation: %s", grpc_call_error_to_string(error));
   abort();

@@ -30,6 +30,9 @@ void wire_destroy(wire *self);
 
 grpc_completion_queue *wire_queue(const wire *self);
 
+// Every tag for the queue comes from this.
+void *wire_tag(completion *done);
+
 void wire_start(grpc_call *rpc, const grpc_op *operations, size_t count, completion *done);
 
 static inline byte_string slice_bytes(grpc_slice *slice) {
