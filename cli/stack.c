@@ -158,6 +158,9 @@ static void start_services(stack *self, loop *owner) {
   engine_options options = {
       .end_tokens = opened->end_tokens,
       .end_token_count = opened->end_token_count,
+      .suppressed_tokens = opened->suppressed_tokens.items,
+      .suppressed_count = (int)opened->suppressed_tokens.count,
+      .fingerprint = self->fingerprint.text,
       .max_queue = self->asked->max_queue,
       .step_timeout_seconds = self->asked->step_timeout,
       .lang = self->language,

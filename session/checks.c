@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/random.h"
 #include "model/step/step.h"
+#include "session/request_fields.h"
 
 enum { BIAS_LIMIT = 4096, STOP_TOKEN_LIMIT = 1024 };
 enum { GRAMMAR_LIMIT_BYTES = 1 << 20, SALT_LIMIT_BYTES = 1024 };
@@ -55,17 +56,13 @@ static status check_sampling(const Sheaf__V1__Sampling *rules) {
     (rules)->field = (value);                                                           \
   }
 
+#define SET_FROM_DEFAULTS(field, FIELD, rules, defaults) \
+  SET_DEFAULT(rules, field, FIELD, (defaults)->field)
+
 status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *given,
                          Sheaf__V1__Sampling *out) {
-  const sampling *usual = &served->default_sampling;
   *out = given ? *given : (Sheaf__V1__Sampling)SHEAF__V1__SAMPLING__INIT;
-  SET_DEFAULT(out, temperature, TEMPERATURE, usual->temperature)
-  SET_DEFAULT(out, top_k, TOP_K, usual->top_k)
-  SET_DEFAULT(out, top_p, TOP_P, usual->top_p)
-  SET_DEFAULT(out, min_p, MIN_P, usual->min_p)
-  SET_DEFAULT(out, repetition_penalty, REPETITION_PENALTY, usual->repetition_penalty)
-  SET_DEFAULT(out, presence_penalty, PRESENCE_PENALTY, usual->presence_penalty)
-  SET_DEFAULT(out, frequency_penalty, FREQUENCY_PENALTY, usual->frequency_penalty)
+  EACH_SAMPLING_DEFAULT(SET_FROM_DEFAULTS, out, &served->default_sampling)
   // 53 bits survive a reader that takes every JSON number as a double.
   SET_DEFAULT(out, seed, SEED, secret_bits() >> 11)
   TRY(check_sampling(out));

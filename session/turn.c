@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "session/checks.h"
 #include "session/lease.h"
+#include "session/prompt.h"
 
 LABELLED_COUNTER(tenant_tokens_total,
                  "Tokens of the calls that have ended: prompt, cached or generated.", "model",
@@ -183,9 +184,10 @@ static status decode(turn *self, Sheaf__V1__Prompt *whole) {
 }
 
 static void note_affinity(const turn *self, const opened_session *found) {
-  size_t common = self->kept, limit = MIN(found->tokens.count, self->tokens.count);
-  while (common < limit && found->tokens.items[common] == self->tokens.items[common]) common++;
-  *call_get_affinity(self->incoming) = (call_affinity){found->worker, common};
+  scoped_prompt before = {.tokens = found->tokens.items, .length = found->tokens.count};
+  scoped_prompt now = {.tokens = self->tokens.items, .length = self->tokens.count};
+  *call_get_affinity(self->incoming) =
+      (call_affinity){found->worker, prompt_common_length(&before, &now)};
 }
 
 // Goes on once the prompt's tokens are known.

@@ -1,5 +1,6 @@
 #include "worker/engine.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -7,10 +8,18 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/numbers.h"
+#include "session/queue_shares.h"
+#include "session/request_fields.h"
 #include "worker/job.h"
 
 COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
 COUNTER(steps_total, "Batches computed.");
+
+COUNTER(late_masks_total, "Times that a step went on without a stream whose mask was not ready.");
+
+// A mask is worked out while the next step's layers run, so waiting for it costs the other streams
+// little, up to this share of a step. The bounds are for steps that are tiny, or full of prompts.
+static const double MASK_SHARE_OF_STEP = 0.75, LEAST_MASK_SECONDS = 1e-3, MOST_MASK_SECONDS = 0.02;
 
 typedef TAILQ_HEAD(, job) job_list;
 
@@ -18,18 +27,21 @@ typedef struct {
   service base;
   engine_options options;
   int job_limit;
-  atomic_int job_count;
+  job_options for_jobs;
   pthread_t thread;
   guide_maker *guides;
 
-  // What the loop leaves for the engine's thread.
+  // What the loop and the guides leave for the engine's thread.
   pthread_mutex_t lock;
   pthread_cond_t has_news;
   job_list arrivals;
+  job_list guided;  // whose guides have finished a piece of work
   bool calls_changed;
   bool stopping;
 
-  // What it leaves for others, under the same lock.
+  // What it shares with others, under the same lock.
+  int job_count;
+  queue_shares shares;
   engine_load load;
   _Atomic double busy_since;  // 0 while it waits for news
 
@@ -37,53 +49,40 @@ typedef struct {
   runner *runner;
   scheduler *scheduler;
   job_list jobs;
+  int working_guides;
+  bool *slot_has_suppressions;  // and no other bias
   status health;
   double step_began_at;  // when the device could start on the oldest step under way
+  double step_seconds;   // of the last that ended
 } engine;
+
+// Under the lock.
+static void count_job(engine *self, const call *counted, int amount) {
+  self->job_count += amount;
+  queue_shares_add(&self->shares, call_get_origin(counted)->tenant,
+                   common_fields_of(counted).group_id, amount);
+}
 
 // ---- On the loop
 
-static void enqueue(engine *self, job *arrived) {
-  pthread_mutex_lock(&self->lock);
-  TAILQ_INSERT_TAIL(&self->arrivals, arrived, link);
-  self->calls_changed |= arrived->guide != NULL;  // it may have, while its guide was made
-  pthread_mutex_unlock(&self->lock);
-  pthread_cond_signal(&self->has_news);
-}
-
-typedef struct {
-  engine *engine;
-  job *job;
-} unguided_job;
-
-// On one of the guide maker's threads.
-static void on_guide(void *context, guide *made, const status *result) {
-  unguided_job *waiting = context;
-  waiting->job->guide = made;
-  if (made) {
-    enqueue(waiting->engine, waiting->job);
-  } else {
-    waiting->engine->job_count--;
-    job_finish(waiting->job, *result);
-  }
-  free(waiting);
-}
-
 static status start_call(service *base, call *incoming) {
   engine *self = (engine *)base;
-  if (self->job_count >= self->job_limit) {
+  pthread_mutex_lock(&self->lock);
+  bool is_taken = self->job_count < self->job_limit ||
+                  queue_shares_entitle(&self->shares, call_get_origin(incoming)->tenant,
+                                       common_fields_of(incoming).group_id, self->job_limit);
+  if (is_taken) {
+    count_job(self, incoming, 1);
+    job *arrived = job_create(incoming);
+    TAILQ_INSERT_TAIL(&self->arrivals, arrived, link);
+  }
+  pthread_mutex_unlock(&self->lock);
+  if (!is_taken) {
     return failure(STATUS_RESOURCE_EXHAUSTED,
                    "the queue is full, with %d calls running or waiting; retry in a second",
                    self->job_limit);
   }
-  self->job_count++;
-  job *arrived = job_create(incoming);
-  if (call_needs_guide(incoming)) {
-    unguided_job waiting = {self, arrived};
-    guide_make(self->guides, incoming, on_guide, duplicate(&waiting, sizeof waiting));
-  } else {
-    enqueue(self, arrived);
-  }
+  pthread_cond_signal(&self->has_news);
   return ok();
 }
 
@@ -100,33 +99,140 @@ static void note_change(service *base, call *changed) {
   raise_flag(self, &self->calls_changed);
 }
 
+// ---- On a guide's thread
+
+static void on_guide_done(void *context, const status *result) {
+  job *owner = context;
+  engine *self = (engine *)owner->engine;
+  owner->guide_result = *result;
+  owner->mask_made_at = clock_seconds();
+  pthread_mutex_lock(&self->lock);
+  TAILQ_INSERT_TAIL(&self->guided, owner, guided_link);
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_signal(&self->has_news);
+}
+
 // ---- On the engine's thread
 
+static void unschedule(engine *self, job *target) {
+  if (target->sequence) scheduler_cancel(self->scheduler, target->sequence);
+  target->sequence = NULL;
+}
+
 static void finish(engine *self, job *done, status result) {
+  unschedule(self, done);
   TAILQ_REMOVE(&self->jobs, done, link);
-  self->job_count--;
+  pthread_mutex_lock(&self->lock);
+  count_job(self, done->call, -1);
+  pthread_mutex_unlock(&self->lock);
   if (self->options.logs_calls) call_record_log(&done->record, done->call, &result);
   job_finish(done, result);
 }
 
-// Tells the scheduler what the callers want now.
+// Tells the scheduler what the caller wants now, and returns whether the job goes on. A guide at
+// work uses its job, which is reviewed again after that.
+static bool review(engine *self, job *target) {
+  if (self->health.code == STATUS_OK && !call_cancelled(target->call)) {
+    if (target->sequence) scheduler_pause(target->sequence, call_backed_up(target->call));
+    return true;
+  }
+  if (target->guide_is_working) {
+    unschedule(self, target);
+  } else {
+    finish(self, target, self->health.code ? self->health : failure(STATUS_CANCELLED, "cancelled"));
+  }
+  return false;
+}
+
 static void review_calls(engine *self) {
   for (job *each = TAILQ_FIRST(&self->jobs), *next; each; each = next) {
     next = TAILQ_NEXT(each, link);
-    if (self->health.code == STATUS_OK && !call_cancelled(each->call)) {
-      scheduler_pause(each->sequence, call_backed_up(each->call));
-      continue;
-    }
-    scheduler_cancel(self->scheduler, each->sequence);
-    finish(self, each, self->health.code ? self->health : failure(STATUS_CANCELLED, "cancelled"));
+    review(self, each);
   }
+}
+
+static void schedule(engine *self, job *target) {
+  sequence_request request = job_request(target, &self->for_jobs);
+  target->sequence = scheduler_add(self->scheduler, &request);
+}
+
+static void set_guide_working(engine *self, job *owner, bool is_working) {
+  owner->guide_is_working = is_working;
+  self->working_guides += is_working ? 1 : -1;
+}
+
+static void take_arrival(engine *self, job *arrived) {
+  TAILQ_INSERT_TAIL(&self->jobs, arrived, link);
+  if (!call_needs_guide(arrived->call)) {
+    schedule(self, arrived);
+    return;
+  }
+  arrived->engine = &self->base;
+  arrived->guide = guide_create(self->guides, arrived->call, on_guide_done, arrived);
+  set_guide_working(self, arrived, true);
+  guide_start(arrived->guide);
+}
+
+static void take_mask(engine *self, job *owner) {
+  set_guide_working(self, owner, false);
+  if (!review(self, owner)) return;
+  if (owner->guide_result.code != STATUS_OK) {
+    finish(self, owner, owner->guide_result);
+  } else if (!owner->sequence) {
+    schedule(self, owner);
+  } else {
+    int slot = scheduler_give_mask(owner->sequence, owner->mask_made_at > owner->mask_due_at);
+    if (slot != NO_SLOT) runner_set_mask(self->runner, slot, guide_mask(owner->guide));
+  }
+}
+
+// Takes the masks that are ready. If none is, it waits up to `seconds` for one.
+static void take_masks(engine *self, double seconds) {
+  job_list guided = TAILQ_HEAD_INITIALIZER(guided);
+  pthread_mutex_lock(&self->lock);
+  if (seconds > 0 && TAILQ_EMPTY(&self->guided)) {
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    long nanoseconds = until.tv_nsec + lround(1e9 * seconds);
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_timedwait(&self->has_news, &self->lock, &until);
+  }
+  TAILQ_CONCAT(&guided, &self->guided, guided_link);
+  pthread_mutex_unlock(&self->lock);
+  for (job *each = TAILQ_FIRST(&guided), *next; each; each = next) {
+    next = TAILQ_NEXT(each, guided_link);
+    take_mask(self, each);
+  }
+}
+
+// Before the newest step draws, each of its streams gets its mask or, once that is late, drops out.
+static void settle_masks(engine *self) {
+  for (double wait_seconds = 0; self->working_guides > 0;) {
+    take_masks(self, wait_seconds);
+    wait_seconds = 0;
+    double now = clock_seconds();
+    job *each;
+    TAILQ_FOREACH(each, &self->jobs, link) {
+      if (!each->sequence || !scheduler_needs_mask(each->sequence)) continue;
+      wait_seconds = MAX(wait_seconds, each->mask_due_at - now);
+      if (now < each->mask_due_at) continue;
+      scheduler_drop_sample(each->sequence);
+      metric_add(&late_masks_total, 1);
+    }
+    if (wait_seconds == 0) return;
+  }
+}
+
+static bool has_news(const engine *self) {
+  return !TAILQ_EMPTY(&self->arrivals) || !TAILQ_EMPTY(&self->guided) || self->calls_changed ||
+         (self->stopping && !self->working_guides);
 }
 
 // With `wait`, blocks until there is news. Returns false when the engine is to stop.
 static bool take_news(engine *self, bool wait) {
   job_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
   pthread_mutex_lock(&self->lock);
-  while (wait && TAILQ_EMPTY(&self->arrivals) && !self->calls_changed && !self->stopping) {
+  while (wait && !has_news(self)) {
     self->busy_since = 0;
     pthread_cond_wait(&self->has_news, &self->lock);
   }
@@ -137,57 +243,66 @@ static bool take_news(engine *self, bool wait) {
   self->calls_changed = false;
   pthread_mutex_unlock(&self->lock);
 
-  job *each;
-  TAILQ_FOREACH(each, &arrivals, link) {
-    sequence_request request = job_request(each);
-    each->sequence = scheduler_add(self->scheduler, &request);
+  for (job *each = TAILQ_FIRST(&arrivals), *next; each; each = next) {
+    next = TAILQ_NEXT(each, link);
+    take_arrival(self, each);
   }
-  TAILQ_CONCAT(&self->jobs, &arrivals, link);
+  take_masks(self, 0);
   if (calls_changed || self->health.code != STATUS_OK) review_calls(self);
-  return !stopping;
+  return !stopping || self->working_guides > 0;
 }
 
+// Setting biases uploads a table of the whole vocabulary, so the usual ones are left in their slot.
 static void set_table(engine *self, const slot_table *table) {
   if (table->mask) runner_set_mask(self->runner, table->slot, table->mask);
-  if (table->bias_count) {
-    runner_set_biases(self->runner, table->slot, table->biases, table->bias_count);
+  bool are_usual = table->biases == self->for_jobs.suppressions.items;
+  if (!table->bias_count || (are_usual && self->slot_has_suppressions[table->slot])) return;
+  runner_set_biases(self->runner, table->slot, table->biases, table->bias_count);
+  self->slot_has_suppressions[table->slot] = are_usual;
+}
+
+static void submit(engine *self, const step_plan *plan) {
+  for (int i = 0; i < plan->history_count; i++) {
+    const slot_history *past = &plan->histories[i];
+    runner_set_history(self->runner, past->slot, past->tokens, past->count, past->generated_from);
+  }
+  for (int i = 0; i < plan->started_count; i++) {
+    call_record_start(&((job *)plan->started[i])->record);
+  }
+  for (int i = 0; i < plan->table_count; i++) set_table(self, &plan->tables[i]);
+  runner_submit(self->runner, &plan->step);
+  metric_add(&steps_total, 1);
+}
+
+// Leaves the newest step ready to draw.
+static void submit_steps(engine *self) {
+  for (;;) {
+    settle_masks(self);
+    const step_plan *plan = scheduler_plan(self->scheduler);
+    if (!plan) return;
+    submit(self, plan);
   }
 }
 
-static void submit_steps(engine *self) {
-  for (const step_plan *plan; (plan = scheduler_plan(self->scheduler));) {
-    for (int i = 0; i < plan->history_count; i++) {
-      const slot_history *past = &plan->histories[i];
-      runner_set_history(self->runner, past->slot, past->tokens, past->count, past->generated_from);
-    }
-    for (int i = 0; i < plan->started_count; i++) {
-      call_record_start(&((job *)plan->started[i])->record);
-    }
-    for (int i = 0; i < plan->table_count; i++) set_table(self, &plan->tables[i]);
-    runner_submit(self->runner, &plan->step);
-    metric_add(&steps_total, 1);
-  }
+static void ask_for_mask(engine *self, job *owner, int32_t token) {
+  double seconds = MASK_SHARE_OF_STEP * self->step_seconds;
+  owner->mask_due_at = clock_seconds() + fmin(fmax(seconds, LEAST_MASK_SECONDS), MOST_MASK_SECONDS);
+  set_guide_working(self, owner, true);
+  guide_advance(owner->guide, token);
 }
 
 static void deliver(engine *self, const sequence_report *report) {
   job *owner = report->owner;
+  if (report->outcome != OUTCOME_RUNNING) owner->sequence = NULL;
   if (report->outcome == OUTCOME_FAILED) {
     finish(self, owner,
            failure(STATUS_INTERNAL, "the model gave a logit that is not finite%s",
                    owner->guide ? ", or the grammar allows no token" : ""));
     return;
   }
+  if (owner->guide && owner->sequence) ask_for_mask(self, owner, report->outputs->token);
   job_reply(owner, report);
-  if (owner->guide && report->outcome == OUTCOME_RUNNING) {
-    status advanced = guide_advance(owner->guide, report->outputs->token);
-    if (advanced.code != STATUS_OK) {
-      scheduler_cancel(self->scheduler, owner->sequence);
-      finish(self, owner, advanced);
-      return;
-    }
-    runner_set_mask(self->runner, report->slot, guide_mask(owner->guide));
-  }
-  if (report->outcome == OUTCOME_RUNNING) {
+  if (owner->sequence) {
     scheduler_pause(owner->sequence, call_backed_up(owner->call));
   } else {
     finish(self, owner, ok());
@@ -207,10 +322,10 @@ static void collect_step(engine *self) {
     lose_backend(self, &result);
     return;
   }
-  double seconds = clock_seconds() - self->step_began_at;
-  self->step_began_at += seconds;
+  self->step_seconds = clock_seconds() - self->step_began_at;
+  self->step_began_at += self->step_seconds;
   const sequence_report *reports;
-  int count = scheduler_complete(self->scheduler, outputs, seconds, &reports);
+  int count = scheduler_complete(self->scheduler, outputs, self->step_seconds, &reports);
   for (int i = 0; i < count; i++) deliver(self, &reports[i]);
 }
 
@@ -243,8 +358,8 @@ engine_load engine_get_load(service *base) {
   engine *self = (engine *)base;
   pthread_mutex_lock(&self->lock);
   engine_load load = self->load;
-  pthread_mutex_unlock(&self->lock);
   int job_count = self->job_count;
+  pthread_mutex_unlock(&self->lock);
   load.running = MIN(load.running, job_count);
   load.waiting = job_count - load.running;
   double since = self->busy_since, limit_seconds = self->options.step_timeout_seconds;
@@ -254,13 +369,18 @@ engine_load engine_get_load(service *base) {
   return load;
 }
 
-// Pools with a window need only a part of each sequence, so the largest pool is the measure.
-static uint32_t cache_tokens(const runner_capacity *capacity) {
-  uint64_t pages = 0;
-  for (int i = 0; i < capacity->pool_count; i++) {
-    pages = MAX(pages, (uint64_t)capacity->pools[i].page_count);
+static job_options options_for_jobs(const engine_options *options,
+                                    const runner_capacity *capacity) {
+  job_options made = {
+      .weights = options->fingerprint,
+      .cache_type = capacity->kv_item_bytes == 1 ? "fp8" : "native",
+      .end_tokens = options->end_tokens,
+      .end_token_count = options->end_token_count,
+  };
+  for (int i = 0; i < options->suppressed_count; i++) {
+    ARRAY_PUSH(&made.suppressions, (token_bias){options->suppressed_tokens[i], -INFINITY});
   }
-  return MIN(pages * PAGE_TOKENS, UINT32_MAX);
+  return made;
 }
 
 service *engine_create(loop *owner, runner *model_runner, const engine_options *options) {
@@ -269,20 +389,29 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
   self->base = (service){.loop = owner, .start = start_call, .changed = note_change};
   self->options = *options;
   self->job_limit = capacity->slots + options->max_queue;
-  self->load = (engine_load){.slots = capacity->slots,
-                             .max_queue = options->max_queue,
-                             .cache_tokens = cache_tokens(capacity)};
+  self->for_jobs = options_for_jobs(options, capacity);
   self->runner = model_runner;
+  self->slot_has_suppressions = NEW_ARRAY(bool, capacity->slots);
   self->scheduler = scheduler_create(
       capacity,
       &(scheduler_options){options->end_tokens, options->end_token_count, options->gap_seconds});
-  self->guides = guide_maker_create(&(guide_options){options->lang, options->text_files,
-                                                     options->vocabulary_size, options->end_tokens,
-                                                     options->end_token_count});
+  self->load = (engine_load){
+      .slots = capacity->slots,
+      .max_queue = options->max_queue,
+      .cache_tokens = MIN(scheduler_cache_tokens(self->scheduler), UINT32_MAX),
+  };
+  self->guides = guide_maker_create(&(guide_options){
+      options->lang, options->text_files, options->vocabulary_size, options->end_tokens,
+      options->end_token_count, options->suppressed_tokens, options->suppressed_count});
   TAILQ_INIT(&self->arrivals);
+  TAILQ_INIT(&self->guided);
   TAILQ_INIT(&self->jobs);
   pthread_mutex_init(&self->lock, NULL);
-  pthread_cond_init(&self->has_news, NULL);
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(&self->has_news, &attributes);
+  pthread_condattr_destroy(&attributes);
   pthread_create(&self->thread, NULL, run, self);
   return &self->base;
 }
@@ -290,11 +419,14 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
 void engine_destroy(service *base) {
   engine *self = (engine *)base;
   loop_settle(base->loop);
-  guide_maker_destroy(self->guides);
   raise_flag(self, &self->stopping);
   pthread_join(self->thread, NULL);
+  guide_maker_destroy(self->guides);
   loop_settle(base->loop);
   scheduler_destroy(self->scheduler);
+  queue_shares_deinit(&self->shares);
+  free(self->for_jobs.suppressions.items);
+  free(self->slot_has_suppressions);
   pthread_cond_destroy(&self->has_news);
   pthread_mutex_destroy(&self->lock);
   free(self);

@@ -11,7 +11,12 @@
 typedef struct {
   const int32_t *end_tokens;  // must outlive the engine
   int end_token_count;
-  int max_queue;  // calls that may wait beyond the runner's slots; more get RESOURCE_EXHAUSTED
+  const int32_t *suppressed_tokens;  // never drawn; likewise
+  int suppressed_count;
+  const char *fingerprint;  // of the weights; likewise
+  // Calls that may wait beyond the runner's slots. More get RESOURCE_EXHAUSTED, unless their tenant
+  // has less than its share (session/queue_shares.h).
+  int max_queue;
   double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
   double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;

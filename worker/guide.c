@@ -1,49 +1,44 @@
 #include "worker/guide.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "base/thread_pool.h"
 #include "text/chat/marked_text.h"
 #include "text/grammar/grammar.h"
 
-struct guide {
-  grammar_matcher *matcher;
-  uint32_t *mask;
-};
-
-enum { MAKER_THREADS = 4 };
-
-typedef struct {
-  loop *thread;
-  atomic_int owed;  // guides
-} workbench;
+// After a mask that took longer, the next is kept off the threads that quick masks need.
+static const double QUICK_MASK_SECONDS = 0.005;
 
 struct guide_maker {
   guide_options options;
-  workbench benches[MAKER_THREADS];
+  thread_pool *threads;
   pthread_mutex_t opening;  // held while the compiler is made
   grammar_compiler *compiler;
 };
 
-typedef struct {
+struct guide {
   guide_maker *maker;
-  workbench *bench;
   const call *incoming;
   guide_callback *done;
   void *context;
-} compile_task;
+  grammar_matcher *matcher;
+  uint32_t *mask;
+  int32_t last_token;
+  task_kind next_kind;
+};
 
 guide_maker *guide_maker_create(const guide_options *options) {
   guide_maker *self = NEW(guide_maker);
   self->options = *options;
+  self->threads = thread_pool_create("grammar");
   pthread_mutex_init(&self->opening, NULL);
-  for (int i = 0; i < MAKER_THREADS; i++) self->benches[i].thread = loop_create();
   return self;
 }
 
 void guide_maker_destroy(guide_maker *self) {
-  for (int i = 0; i < MAKER_THREADS; i++) loop_destroy(self->benches[i].thread);
+  thread_pool_destroy(self->threads);
   pthread_mutex_destroy(&self->opening);
   grammar_compiler_destroy(self->compiler);
   free(self);
@@ -62,6 +57,8 @@ static status compile_vocabulary(guide_maker *self, const tokenizer *vocabulary)
   for (int id = 0; id < options->vocabulary_size; id++) {
     tokens[id].bytes = id ? tokens[id - 1].bytes + tokens[id - 1].size : texts.items;
   }
+  for (int i = 0; i < options->suppressed_count; i++)
+    tokens[options->suppressed_tokens[i]].size = 0;
   status result = grammar_compiler_create(tokens, options->vocabulary_size, options->end_tokens,
                                           options->end_token_count, &self->compiler);
   free(texts.items);
@@ -85,34 +82,40 @@ static status open_compiler(guide_maker *self) {
   return result;
 }
 
-static status prepare(guide *self, guide_maker *maker, const call *incoming) {
-  if (call_cancelled(incoming)) return failure(STATUS_CANCELLED, "cancelled");
-  const decode_request *request = (const decode_request *)call_request(incoming);
+static bool caller_has_left(const void *incoming) {
+  return call_cancelled(incoming);
+}
+
+// Moves past the tokens, and makes the mask that follows.
+static status make_mask(guide *self, const int32_t *tokens, size_t count) {
+  if (caller_has_left(self->incoming)) return failure(STATUS_CANCELLED, "cancelled");
+  for (size_t i = 0; i < count; i++) TRY(grammar_accept(self->matcher, tokens[i]));
+  double began_at = clock_seconds();
+  TRY(grammar_fill_mask(self->matcher, self->mask));
+  self->next_kind = clock_seconds() - began_at > QUICK_MASK_SECONDS ? TASK_SLOW : TASK_QUICK;
+  return ok();
+}
+
+static status compile(guide *self) {
+  if (caller_has_left(self->incoming)) return failure(STATUS_CANCELLED, "cancelled");
+  const decode_request *request = (const decode_request *)call_request(self->incoming);
   byte_string grammar = request->reply_format->grammar;
+  guide_maker *maker = self->maker;
   pthread_mutex_lock(&maker->opening);
   status opened = open_compiler(maker);
   pthread_mutex_unlock(&maker->opening);
   TRY(opened);
-  TRY(grammar_matcher_create(maker->compiler, (span){(const char *)grammar.data, grammar.len},
-                             &self->matcher));
+  TRY(grammar_compile(maker->compiler, (span){(const char *)grammar.data, grammar.len},
+                      (grammar_cancel){caller_has_left, self->incoming}, &self->matcher));
   const Sheaf__V1__Tokens *list = request->prompt->tokens;
   size_t from = generation_start(request);
-  for (size_t i = from; i < list->n_ids; i++) TRY(grammar_accept(self->matcher, list->ids[i]));
-  self->mask = NEW_ARRAY(uint32_t, DIVIDE_UP(maker->options.vocabulary_size, 32));
-  return grammar_fill_mask(self->matcher, self->mask);
+  return make_mask(self, list->ids + from, list->n_ids - from);
 }
 
-static void run_compile_task(void *context) {
-  compile_task *asked = context;
-  guide *made = NEW(guide);
-  status result = prepare(made, asked->maker, asked->incoming);
-  if (result.code != STATUS_OK) {
-    guide_destroy(made);
-    made = NULL;
-  }
-  asked->bench->owed--;
-  asked->done(asked->context, made, &result);
-  free(asked);
+static void work(void *context) {
+  guide *self = context;
+  status result = self->matcher ? make_mask(self, &self->last_token, 1) : compile(self);
+  self->done(self->context, &result);
 }
 
 bool call_needs_guide(const call *incoming) {
@@ -122,15 +125,11 @@ bool call_needs_guide(const call *incoming) {
   return format && format->grammar.len > 0;
 }
 
-void guide_make(guide_maker *maker, const call *incoming, guide_callback *done, void *context) {
-  workbench *idlest = maker->benches;
-  for (workbench *each = idlest; each < maker->benches + MAKER_THREADS; each++) {
-    if (each->owed < idlest->owed) idlest = each;
-  }
-  idlest->owed++;
-  compile_task *asked = NEW(compile_task);
-  *asked = (compile_task){maker, idlest, incoming, done, context};
-  loop_post(idlest->thread, run_compile_task, asked);
+guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *done, void *context) {
+  guide *self = NEW(guide);
+  *self = (guide){maker, incoming, done, context, .next_kind = TASK_SLOW};
+  self->mask = NEW_ARRAY(uint32_t, DIVIDE_UP(maker->options.vocabulary_size, 32));
+  return self;
 }
 
 void guide_destroy(guide *self) {
@@ -144,7 +143,12 @@ const uint32_t *guide_mask(const guide *self) {
   return self->mask;
 }
 
-status guide_advance(guide *self, int32_t token) {
-  TRY(grammar_accept(self->matcher, token));
-  return grammar_fill_mask(self->matcher, self->mask);
+void guide_start(guide *self) {
+  const char *tenant = call_get_origin(self->incoming)->tenant;
+  thread_pool_post(self->maker->threads, self->next_kind, tenant, work, self);
+}
+
+void guide_advance(guide *self, int32_t token) {
+  self->last_token = token;
+  guide_start(self);
 }

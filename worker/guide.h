@@ -1,8 +1,8 @@
 // Holds a call's tokens to its grammar.
 //
 // A guide's state is a function of the grammar and the tokens generated, so a stream that moves to
-// another worker goes on where it was. Guides are made on threads of their own, since a new
-// grammar can take seconds, and then belong to the engine's.
+// another worker goes on where it was. A compile or a mask can take seconds, so both are done on a
+// thread pool. While a guide is at work, only `guide_mask` may be called on it.
 #pragma once
 
 #include "rpc/inference.h"
@@ -18,23 +18,30 @@ typedef struct {
   int vocabulary_size;
   const int32_t *end_tokens;
   int end_token_count;
+  const int32_t *suppressed_tokens;  // which no grammar allows
+  int suppressed_count;
 } guide_options;
 
 guide_maker *guide_maker_create(const guide_options *options);
 
-// First makes the guides that it owes.
+// First finishes the work that it owes.
 void guide_maker_destroy(guide_maker *self);
 
 bool call_needs_guide(const call *incoming);
 
-// `done` runs on one of the maker's threads, and gets NULL with a failure.
-typedef void guide_callback(void *context, guide *made, const status *result);
-void guide_make(guide_maker *maker, const call *incoming, guide_callback *done, void *context);
+// Runs on one of the maker's threads, whenever the guide has a new mask or has failed.
+typedef void guide_callback(void *context, const status *result);
+
+// The call must outlive the guide, whose work stops soon after the call is cancelled.
+guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *done, void *context);
 
 // Accepts NULL.
 void guide_destroy(guide *self);
 
+// Sets it to work: to compile the grammar and make the first mask, or to make the mask that follows
+// a token.
+void guide_start(guide *self);
+void guide_advance(guide *self, int32_t token);
+
 // The tokens that may come next, as `runner_set_mask` takes them. The address never changes.
 const uint32_t *guide_mask(const guide *self);
-
-MUST_USE status guide_advance(guide *self, int32_t token);

@@ -1,6 +1,10 @@
 #include "worker/job.h"
 
 #include "base/clock.h"
+#include "session/request_fields.h"
+
+// Low enough to lose to any other token. Being finite, it lets a grammar that is complete end.
+static const float EARLY_END_BIAS = -1e30F;
 
 job *job_create(call *incoming) {
   job *self = NEW(job);
@@ -10,12 +14,12 @@ job *job_create(call *incoming) {
 }
 
 void job_finish(job *self, status result) {
+  guide_destroy(self->guide);
   call_finish(self->call, result);
   free(self->scores.items);
   free(self->top_scores.items);
   free(self->top_tokens.items);
   free(self->biases.items);
-  guide_destroy(self->guide);
   free(self);
 }
 
@@ -23,49 +27,66 @@ static bool is_decode(const job *self) {
   return call_method(self->call) == &inference_decode;
 }
 
-static sampling sampling_of(const Sheaf__V1__Sampling *asked) {
-  return (sampling){
-      .seed = asked->seed,
-      .temperature = asked->temperature,
-      .top_k = asked->top_k,
-      .top_p = asked->top_p,
-      .min_p = asked->min_p,
-      .repetition_penalty = asked->repetition_penalty,
-      .presence_penalty = asked->presence_penalty,
-      .frequency_penalty = asked->frequency_penalty,
-  };
-}
-
-static void steer(job *self, const Sheaf__V1__Sampling *asked, sequence_request *request) {
-  for (size_t i = 0; i < asked->n_logit_bias; i++) {
-    ARRAY_PUSH(&self->biases, (token_bias){asked->logit_bias[i]->key, asked->logit_bias[i]->value});
+static void hold_back(job *self, const int32_t *end_tokens, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    ARRAY_PUSH(&self->biases, (token_bias){end_tokens[i], EARLY_END_BIAS});
   }
-  request->biases = self->biases.items;
-  request->bias_count = self->biases.count;
-  if (self->guide) request->mask = guide_mask(self->guide);
 }
 
-sequence_request job_request(job *self) {
-  sequence_request request = {.owner = self, .tenant = call_get_origin(self->call)->tenant};
-  const Sheaf__V1__Prompt *prompt;
+// Where a token is listed twice, the later bias counts.
+static void set_biases(job *self, const decode_request *asked, const job_options *shared,
+                       sampling_rules *rules) {
+  rules->biases = shared->suppressions.items;
+  rules->bias_count = shared->suppressions.count;
+  if (!asked->sampling->n_logit_bias && !asked->min_tokens) return;
+  for (size_t i = 0; i < asked->sampling->n_logit_bias; i++) {
+    const Sheaf__V1__Sampling__LogitBiasEntry *entry = asked->sampling->logit_bias[i];
+    ARRAY_PUSH(&self->biases, (token_bias){entry->key, entry->value});
+  }
+  ARRAY_APPEND(&self->biases, shared->suppressions.items, shared->suppressions.count);
+  rules->bias_count = self->biases.count;
+  hold_back(self, shared->end_tokens, shared->end_token_count);
+  hold_back(self, asked->stop_token_ids, asked->n_stop_token_ids);
+  rules->early_bias_count = (int)self->biases.count - rules->bias_count;
+  rules->biases = self->biases.items;
+}
+
+static sampling_rules rules_of(job *self, const decode_request *asked, const job_options *shared) {
+  sampling_rules rules = {
+      .sampling.seed = asked->sampling->seed,
+      .ignores_logprobs = !asked->logprobs,
+      .ignore_eos = asked->ignore_eos,
+      .stop_tokens = asked->stop_token_ids,
+      .stop_token_count = asked->n_stop_token_ids,
+      .min_tokens = asked->min_tokens,
+      .mask = self->guide ? guide_mask(self->guide) : NULL,
+  };
+  COPY_SAMPLING(&rules.sampling, asked->sampling);
+  set_biases(self, asked, shared, &rules);
+  return rules;
+}
+
+sequence_request job_request(job *self, const job_options *shared) {
+  common_fields common = common_fields_of(self->call);
+  sequence_request request = {
+      .owner = self,
+      .tenant = call_get_origin(self->call)->tenant,
+      .priority = common.priority,
+      .group_id = common.group_id,
+      .prompt = prompt_of_call(self->call, shared->weights, shared->cache_type),
+  };
   if (is_decode(self)) {
     const decode_request *asked = (const decode_request *)call_request(self->call);
-    prompt = asked->prompt;
     request.max_tokens = asked->max_tokens;
-    request.sampling = sampling_of(asked->sampling);
-    request.ignore_eos = asked->ignore_eos;
-    request.ignores_logprobs = !asked->logprobs;
+    request.rules = rules_of(self, asked, shared);
     request.top_count = self->top_count = asked->top_logprobs;
-    steer(self, asked->sampling, &request);
-    request.generated_count = prompt->tokens->n_ids - generation_start(asked);
+    request.generated_count = request.prompt.length - generation_start(asked);
   } else {
     const prefill_request *asked = (const prefill_request *)call_request(self->call);
-    prompt = asked->prompt;
     request.score_from = asked->logprobs ? asked->logprobs_from : 0;
     request.top_count = self->top_count = asked->top_logprobs;
   }
-  request.tokens = prompt->tokens->ids;
-  request.token_count = self->record.prompt_tokens = prompt->tokens->n_ids;
+  self->record.prompt_tokens = request.prompt.length;
   return request;
 }
 

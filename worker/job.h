@@ -9,16 +9,30 @@
 #include "worker/guide.h"
 #include "worker/scheduler/scheduler.h"
 
+// What is the same for all of an engine's jobs.
+typedef struct {
+  const char *weights, *cache_type;  // as in `scope_parts`
+  const int32_t *end_tokens;
+  int end_token_count;
+  ARRAY(token_bias) suppressions;  // the biases of a job that has none of its own
+} job_options;
+
 typedef struct job {
   call *call;
-  sequence *sequence;
+  sequence *sequence;  // NULL while the scheduler does not have it
   call_record record;
   ARRAY(float) scores, top_scores;
   ARRAY(int32_t) top_tokens;
   int top_count;
   ARRAY(token_bias) biases;
-  guide *guide;  // NULL without a grammar
   TAILQ_ENTRY(job) link;
+
+  guide *guide;  // NULL without a grammar
+  service *engine;
+  bool guide_is_working;
+  double mask_due_at, mask_made_at;
+  status guide_result;
+  TAILQ_ENTRY(job) guided_link;
 } job;
 
 job *job_create(call *incoming);
@@ -26,8 +40,8 @@ job *job_create(call *incoming);
 // Ends the call and frees the job.
 void job_finish(job *self, status result);
 
-// Borrows from the call.
-sequence_request job_request(job *self);
+// Borrows from the job, its call and the options.
+sequence_request job_request(job *self, const job_options *shared);
 
 // Sends the reply that a report completes, if it does.
 void job_reply(job *self, const sequence_report *report);

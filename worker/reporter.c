@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/random.h"
+#include "session/request_fields.h"
 #include "worker/engine.h"
 #include "worker/multiplexer.h"
 
@@ -34,18 +35,11 @@ uint32_t tokenizer_id_of(const char *name, const named_files *files) {
 }
 
 static describe_reply describe_without_files(const served_model *served) {
-  const sampling *usual = &served->default_sampling;
   describe_reply reply = SHEAF__V1__DESCRIBE_RESPONSE__INIT;
   reply.name = byte_string_of(served->name);
   reply.tokenizer_id = served->tokenizer_id;
   reply.vocabulary_size = served->vocabulary_size;
-  reply.temperature = usual->temperature;
-  reply.top_k = usual->top_k;
-  reply.top_p = usual->top_p;
-  reply.min_p = usual->min_p;
-  reply.repetition_penalty = usual->repetition_penalty;
-  reply.presence_penalty = usual->presence_penalty;
-  reply.frequency_penalty = usual->frequency_penalty;
+  COPY_SAMPLING(&reply, &served->default_sampling);
   return reply;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "front/text/text_front.h"
+#include "session/request_fields.h"
 
 static status load_language(const describe_reply *description, language **out) {
   named_files files = {0};
@@ -20,19 +21,14 @@ static status load_language(const describe_reply *description, language **out) {
 }
 
 static served_model served_model_of(const describe_reply *description) {
-  return (served_model){
+  served_model served = {
       .name = duplicate(description->name.data, description->name.len),
       .fingerprint = "",
       .vocabulary_size = description->vocabulary_size,
-      .default_sampling = {.temperature = description->temperature,
-                           .top_k = description->top_k,
-                           .top_p = description->top_p,
-                           .min_p = description->min_p,
-                           .repetition_penalty = description->repetition_penalty,
-                           .presence_penalty = description->presence_penalty,
-                           .frequency_penalty = description->frequency_penalty},
       .tokenizer_id = description->tokenizer_id,
   };
+  COPY_SAMPLING(&served.default_sampling, description);
+  return served;
 }
 
 status model_version_create(const describe_reply *description, session_keeper *keeper,

@@ -1,17 +1,14 @@
 #include "coordinator/cluster/replay.h"
 
+#include "session/request_fields.h"
+
 static bool is_decode(const replay *self) {
   return self->request->descriptor == inference_decode.request_type;
 }
 
-void replay_init(replay *self, const message *request) {
-  *self = (replay){.request = request};
-  if (is_decode(self)) {
-    self->prompt = ((const decode_request *)request)->prompt->tokens;
-    self->max_tokens = ((const decode_request *)request)->max_tokens;
-  } else {
-    self->prompt = ((const prefill_request *)request)->prompt->tokens;
-  }
+void replay_init(replay *self, const call *incoming) {
+  *self = (replay){.request = call_request(incoming), .prompt = prompt_of_call(incoming, "", "")};
+  if (is_decode(self)) self->max_tokens = ((const decode_request *)self->request)->max_tokens;
 }
 
 void replay_deinit(replay *self) {
@@ -33,7 +30,8 @@ size_t replay_note(replay *self, message *reply) {
     return 0;
   }
   decode_reply *decoded = (decode_reply *)reply;
-  if (self->tokens.count == 0) ARRAY_APPEND(&self->tokens, self->prompt->ids, self->prompt->n_ids);
+  if (self->tokens.count == 0)
+    ARRAY_APPEND(&self->tokens, self->prompt.tokens, self->prompt.length);
   if (decoded->usage) decoded->usage->cached_tokens = self->cached_tokens;
   ARRAY_APPEND(&self->tokens, decoded->tokens, decoded->n_tokens);
   self->complete = decoded->finish_reason != SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
@@ -42,17 +40,17 @@ size_t replay_note(replay *self, message *reply) {
 
 static void resume(const replay *self, replay_request *storage) {
   decode_request *request = &storage->decode;
-  storage->tokens = *self->prompt;
+  storage->tokens = *request->prompt->tokens;
   storage->tokens.ids = self->tokens.items;
   storage->tokens.n_ids = self->tokens.count;
   storage->prompt = *request->prompt;
   storage->prompt.tokens = &storage->tokens;
   request->prompt = &storage->prompt;
-  request->max_tokens -= self->tokens.count - self->prompt->n_ids;
+  request->max_tokens -= self->tokens.count - self->prompt.length;
   if (request->optional_generated_from_case) return;
   request->optional_generated_from_case =
       SHEAF__V1__DECODE_REQUEST__OPTIONAL_GENERATED_FROM_GENERATED_FROM;
-  request->generated_from = self->prompt->n_ids;
+  request->generated_from = self->prompt.length;
 }
 
 const message *replay_build(const replay *self, const char *fingerprint, replay_request *storage) {

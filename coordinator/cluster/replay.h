@@ -5,17 +5,18 @@
 
 #include "base/memory.h"
 #include "rpc/inference.h"
+#include "session/prompt.h"
 
 typedef struct {
   const message *request;  // borrowed
-  const Sheaf__V1__Tokens *prompt;
+  scoped_prompt prompt;    // its scope leaves out the weights and the cache, which are a worker's
   uint32_t max_tokens;
   ARRAY(int32_t) tokens;   // the prompt and those generated; empty before the first
   uint32_t cached_tokens;  // of the prompt, on the first worker that replied
   bool complete;           // the last reply has come
 } replay;
 
-void replay_init(replay *self, const message *request);
+void replay_init(replay *self, const call *incoming);
 void replay_deinit(replay *self);
 
 // Of a worker's first reply to either kind of call.

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "coordinator/cluster/replay.h"
 #include "rpc/call_record.h"
+#include "session/request_fields.h"
 
 COUNTER(failovers_total, "Times that a call was replayed on a worker, after a fault or a drain.");
 COUNTER(poisonous_calls_total, "Calls failed because three workers crashed while they ran.");
@@ -260,13 +261,13 @@ static status start(service *base, call *incoming) {
   router *owner = (router *)base;
   relay *self = NEW(relay);
   *self = (relay){.router = owner, .incoming = incoming, .holds = 1};
-  replay_init(&self->replay, call_request(incoming));
+  replay_init(&self->replay, incoming);
   const call_affinity *affinity = call_get_affinity(incoming);
   route_request request = {
       .owner = self,
       .tenant = call_get_origin(incoming)->tenant,
-      .tokens = self->replay.prompt->ids,
-      .token_count = self->replay.prompt->n_ids,
+      .group_id = common_fields_of(incoming).group_id,
+      .prompt = self->replay.prompt,
       .max_tokens = self->replay.max_tokens,
       .last_instance = affinity->worker,
       .session_tokens = affinity->cached_tokens,
@@ -276,7 +277,7 @@ static status start(service *base, call *incoming) {
     free(self);
     return result;
   }
-  self->record = (call_record){.arrival = clock_seconds(), .prompt_tokens = request.token_count};
+  self->record = (call_record){.arrival = clock_seconds(), .prompt_tokens = request.prompt.length};
   self->patience = loop_timer_create(base->loop, give_up, self);
   call_set_state(incoming, self);
   router_obey(owner);

@@ -17,9 +17,13 @@ bool can_serve(const target *worker, const route *call) {
          (!call->weights || call->weights == worker->facts.weights);
 }
 
-bool is_open(const routing *self, const target *worker) {
+static bool is_in_service(const routing *self, const target *worker) {
   bool in_trial = self->on_trial && self->on_trial->worker == worker;
-  return !worker->draining && !worker->doubts && !in_trial && target_room(worker) > 0;
+  return !worker->draining && !worker->doubts && !in_trial;
+}
+
+bool is_open(const routing *self, const target *worker) {
+  return is_in_service(self, worker) && target_room(worker) > 0;
 }
 
 typedef struct {
@@ -55,15 +59,24 @@ static void consider(search *self, target *worker) {
   self->best_tokens = uncached_cost - cached;
 }
 
-placement choose_worker(routing *self, const route *call) {
+static placement choose_among(routing *self, const route *call,
+                              bool (*is_eligible)(const routing *, const target *)) {
   double share = FAIR_SHARE / MAX(self->slot_count, 1);
   search found = {call, share * self->call_count, share * self->recent_tokens, {0}, INFINITY};
   size_t count = self->workers.count, next = self->turn++ % MAX(count, 1);
   for (size_t left = count; left > 0; left--, next = next + 1 < count ? next + 1 : 0) {
     target *each = self->workers.items[next];
-    if (can_serve(each, call) && is_open(self, each)) consider(&found, each);
+    if (can_serve(each, call) && is_eligible(self, each)) consider(&found, each);
   }
   return found.best;
+}
+
+placement choose_worker(routing *self, const route *call) {
+  return choose_among(self, call, is_open);
+}
+
+placement choose_full_worker(routing *self, const route *call) {
+  return choose_among(self, call, is_in_service);
 }
 
 placement choose_for_trial(const routing *self, const route *call) {

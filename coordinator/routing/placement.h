@@ -22,5 +22,8 @@ bool is_open(const routing *self, const target *worker);
 
 placement choose_worker(routing *self, const route *call);
 
+// The same, as if no worker's queue had a limit.
+placement choose_full_worker(routing *self, const route *call);
+
 // The one with the fewest calls to clear away.
 placement choose_for_trial(const routing *self, const route *call);

@@ -25,12 +25,17 @@ static int mark_from(size_t position) {
   return (int)((pages - 1) >> doublings) + doublings * MARKS_PER_DOUBLING;
 }
 
-void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const int32_t *tokens, size_t count) {
+void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const scoped_prompt *prompt) {
+  uint64_t hash = XXH3_64bits_withSeed(&prompt->scope, sizeof prompt->scope, seed);
   self->count = 0;
-  for (size_t from = 0, to;
-       self->count < PREFIX_HASH_LIMIT && (to = mark_position(self->count)) <= count; from = to) {
-    seed = XXH3_64bits_withSeed(tokens + from, (to - from) * sizeof *tokens, seed);
-    self->hashes[self->count++] = seed;
+  for (int from = 0, to;
+       self->count < PREFIX_HASH_LIMIT && (to = (int)mark_position(self->count)) <= prompt->length;
+       from = to) {
+    hash = XXH3_64bits_withSeed(prompt->tokens + from, (to - from) * sizeof(int32_t), hash);
+    int media_count;
+    const prompt_media *media = prompt_media_from(prompt, from, to, &media_count);
+    if (media) hash = XXH3_64bits_withSeed(media, media_count * sizeof *media, hash);
+    self->hashes[self->count++] = hash;
   }
 }
 

@@ -12,6 +12,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "session/prompt.h"
+
 enum { PREFIX_HASH_LIMIT = 64 };  // up to 4 million tokens
 
 typedef struct {
@@ -20,7 +22,7 @@ typedef struct {
 } prefix_hashes;
 
 // Equal marks need equal seeds.
-void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const int32_t *tokens, size_t count);
+void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const scoped_prompt *prompt);
 
 typedef struct {
   uint32_t tag;

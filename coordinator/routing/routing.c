@@ -1,8 +1,6 @@
 #include "coordinator/routing/routing.h"
 
 #include <math.h>
-#include <string.h>
-#include <xxhash.h>
 
 #include "base/numbers.h"
 #include "coordinator/routing/placement.h"
@@ -21,6 +19,7 @@ routing *routing_create(uint64_t seed) {
 }
 
 void routing_destroy(routing *self) {
+  queue_shares_deinit(&self->shares);
   free(self->workers.items);
   free(self);
 }
@@ -219,23 +218,42 @@ static status check_may_wait(const routing *self, const route *call) {
   return failure(STATUS_RESOURCE_EXHAUSTED, "every worker's queue is full; retry in a second");
 }
 
+static bool is_within_share(const routing *self, const route *call) {
+  size_t limit = 0;
+  for (size_t i = 0; i < self->workers.count; i++) {
+    const target *each = self->workers.items[i];
+    if (can_serve(each, call)) limit += each->facts.slots + each->facts.max_queue;
+  }
+  return queue_shares_entitle(&self->shares, call->tenant, call->group_id, limit);
+}
+
+static status find_place(routing *self, route *call) {
+  if (place(self, call, choose_worker(self, call))) return ok();
+  status result = check_may_wait(self, call);
+  if (result.code == STATUS_OK) {
+    make_wait(self, call);
+  } else if (is_within_share(self, call) && place(self, call, choose_full_worker(self, call))) {
+    return ok();
+  }
+  return result;
+}
+
 status routing_admit(routing *self, const route_request *request, route **out) {
   route *call = NEW(route);
   call->owner = request->owner;
-  call->length = request->token_count;
-  call->final_length = request->token_count + request->max_tokens;
+  call->tenant = request->tenant;
+  call->group_id = request->group_id;
+  call->length = request->prompt.length;
+  call->final_length = call->length + request->max_tokens;
   call->last_instance = request->last_instance;
   call->session_tokens = request->session_tokens;
-  uint64_t seed = XXH3_64bits_withSeed(request->tenant, strlen(request->tenant), self->seed);
-  prefix_hashes_init(&call->prefixes, seed, request->tokens, request->token_count);
-  if (!place(self, call, choose_worker(self, call))) {
-    status result = check_may_wait(self, call);
-    if (result.code != STATUS_OK) {
-      free(call);
-      return result;
-    }
-    make_wait(self, call);
+  prefix_hashes_init(&call->prefixes, self->seed, &request->prompt);
+  status result = find_place(self, call);
+  if (result.code != STATUS_OK) {
+    free(call);
+    return result;
   }
+  queue_shares_add(&self->shares, call->tenant, call->group_id, 1);
   *out = call;
   return ok();
 }
@@ -279,6 +297,7 @@ void routing_finish(routing *self, route *call) {
   bool was_on_trial = self->on_trial == call;
   detach(self, call);
   withdraw_decision(self, call);
+  queue_shares_add(&self->shares, call->tenant, call->group_id, -1);
   free(call);
   if (worker) serve_waiting(self, was_on_trial ? NULL : worker);
 }

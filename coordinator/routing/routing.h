@@ -3,6 +3,8 @@
 // Events go in, and `routing_next_decision` then tells which calls have a new place.
 //
 // - A call goes where its first token should come soonest (placement.h).
+// - When all are full, one still gets a call whose tenant has less than its share of them
+//   (session/queue_shares.h). The worker, which sees every coordinator's calls, has the last word.
 // - When a worker is lost or drains, its calls go to others with the same weights, or wait.
 // - A call that has seen two crashes with no new token is a suspect. Suspects stand trial one at a
 //   time, each on a worker that is cleared for it until its next token. A third crash fails it.
@@ -12,6 +14,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
+#include "session/prompt.h"
 
 typedef struct routing routing;
 typedef struct target target;  // a worker
@@ -58,9 +61,9 @@ double routing_pressure(const routing *self);
 
 typedef struct {
   void *owner;
-  const char *tenant;
-  const int32_t *tokens;  // not kept
-  size_t token_count;
+  const char *tenant;  // must outlive the route
+  uint64_t group_id;
+  scoped_prompt prompt;  // not kept
   size_t max_tokens;
   uint64_t last_instance;  // where its session was last, or 0
   size_t session_tokens;   // how many of its tokens that worker saw

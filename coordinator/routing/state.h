@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "coordinator/routing/prefix_index.h"
 #include "coordinator/routing/routing.h"
+#include "session/queue_shares.h"
 
 typedef TAILQ_HEAD(route_list, route) route_list;
 
@@ -13,6 +14,8 @@ enum { CRASHES_TO_SUSPECT = 2, CRASHES_TO_CONVICT = 3 };
 
 struct route {
   void *owner;
+  const char *tenant;
+  uint64_t group_id;
   size_t length, final_length;
   uint64_t last_instance;
   size_t session_tokens;
@@ -50,6 +53,7 @@ struct routing {
   size_t turn;  // where the next search starts, so that ties go round
   route_list waiting;
   int waiting_count;
+  queue_shares shares;
   route *on_trial;
   route_list decisions;
 };

@@ -94,7 +94,8 @@ static worker *ask_routing(world *self, session *talk) {
   static int32_t tokens[CONTEXT];
   for (int i = 0; i < talk->length; i++)
     tokens[i] = i < talk->system_length ? ~talk->system : talk->id;
-  route_request request = {talk, "", tokens, talk->length, talk->reply_length, 0, 0};
+  route_request request = {talk, "", .prompt = {.tokens = tokens, .length = talk->length},
+                           .max_tokens = talk->reply_length};
   if (self->policy == WITH_SESSIONS && talk->worker) {
     request.last_instance = talk->worker - self->workers + 1;
     request.session_tokens = talk->stored_length;

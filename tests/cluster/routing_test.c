@@ -17,7 +17,7 @@ typedef struct {
 static routing *rules;
 static target *workers[WORKERS];
 static uint64_t weights[WORKERS];
-static known_call calls[CALLS + QUEUE + 1];
+static known_call calls[2 * (SLOTS + QUEUE)];
 
 static void carry_out(void) {
   for (routing_decision decision; routing_next_decision(rules, &decision);) {
@@ -61,8 +61,9 @@ static status admit_as(int call, route_request request, int32_t text) {
   for (int i = 0; i < LENGTH; i++) tokens[i] = text;
   calls[call] = (known_call){0};
   request.owner = &calls[call];
-  request.tokens = tokens;
-  request.token_count = LENGTH;
+  request.prompt.scope = prompt_scope(&(scope_parts){"", "", .tenant = request.tenant});
+  request.prompt.tokens = tokens;
+  request.prompt.length = LENGTH;
   TRY(routing_admit(rules, &request, &calls[call].route));
   carry_out();
   return ok();
@@ -147,6 +148,35 @@ TEST(overload_and_absence_are_refused_at_once) {
   assert_int_equal(calls[0].worker, 0);
 }
 
+TEST(a_prefix_draws_only_calls_with_the_same_media) {
+  for (int i = 0; i < 2; i++) add_worker(i, 1);
+  prompt_media image = {3, 100, {{1}}};
+  route_request request = {.tenant = "a", .prompt = {.media = &image, .media_count = 1}};
+  assert_ok(admit_as(0, request, 7));
+  progress(0);
+  assert_ok(admit_as(1, request, 7));
+  assert_int_equal(calls[1].worker, calls[0].worker);
+  image.content.bytes[0]++;
+  assert_ok(admit_as(2, request, 7));
+  assert_int_not_equal(calls[2].worker, calls[0].worker);
+}
+
+TEST(full_workers_take_calls_up_to_a_tenants_share) {
+  enum { LIMIT = SLOTS + QUEUE };
+  add_worker(0, 1);
+  route_request choice = {.tenant = "a", .group_id = 1};
+  int next = 0;
+  while (next < LIMIT) assert_ok(admit_as(next++, choice, 0));
+  assert_status(admit_as(next, choice, 0), STATUS_RESOURCE_EXHAUSTED, "retry");
+  assert_ok(admit(next++, 0));
+  for (int i = 0; i < LIMIT / 2; i++) {
+    assert_ok(admit_as(next++, (route_request){.tenant = "b"}, 0));
+  }
+  assert_int_equal(calls_on(0), next);
+  assert_status(admit_as(next, (route_request){.tenant = "b"}, 0), STATUS_RESOURCE_EXHAUSTED,
+                "retry");
+}
+
 TEST(a_call_waits_for_a_worker_that_is_late) {
   add_worker(0, 1);
   routing_doubt(workers[0]);
@@ -228,6 +258,8 @@ int main(void) {
       USUAL(a_prefix_draws_calls_of_its_own_tenant_until_it_is_evicted),
       USUAL(a_session_stays_with_its_pages_unless_the_wait_is_longer),
       USUAL(overload_and_absence_are_refused_at_once),
+      USUAL(a_prefix_draws_only_calls_with_the_same_media),
+      USUAL(full_workers_take_calls_up_to_a_tenants_share),
       USUAL(a_call_waits_for_a_worker_that_is_late),
       USUAL(a_drain_moves_only_what_a_peer_can_take),
       cmocka_unit_test(a_poisonous_call_costs_three_workers_and_no_neighbour),

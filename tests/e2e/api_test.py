@@ -212,3 +212,44 @@ def test_the_printed_calls_work_when_pasted(server, program):
     before = server.metric("generated_tokens_total")
     output = subprocess.check_output(line, shell=True, env={"PATH": path}, text=True)
     assert output and server.metric("generated_tokens_total") > before
+
+
+def test_stop_token_ids_end_a_call_even_past_end_tokens(server):
+    prompt = ids(random_ids(20, 31))
+    usual = server.decode(prompt=prompt, max_tokens=12).tokens
+    made = server.decode(prompt=prompt, max_tokens=12, stop_token_ids=[usual[5]])
+    assert made.reason == "EOS" and made.tokens[-1] == usual[5]
+    assert_same_tokens(made.tokens, usual[: usual.index(usual[5]) + 1])
+
+
+@pytest.mark.parametrize("ending", [min(END_TOKENS), 7])
+def test_min_tokens_holds_back_an_ending_and_counts_from_generated_from(server, ending):
+    eager = {"sampling": {**GREEDY, "logit_bias": {ending: 100}}, "ignore_eos": False}
+    asked = {**eager, "stop_token_ids": [7], "min_tokens": 5, "max_tokens": 9}
+    made = server.decode(prompt=ids([2, 3]), **asked)
+    assert len(made.tokens) == 6 and made.tokens[-1] == ending and made.reason == "EOS"
+    resumed = server.decode(prompt=ids([2, 3, *made.tokens[:3]]), generated_from=2, **asked)
+    assert len(resumed.tokens) == 3 and resumed.tokens[-1] == ending
+
+
+def test_only_equal_salts_share_a_prefix(server):
+    prompt = ids(random_ids(100, "salt"))
+    assert server.api.Prefill(prompt=prompt, cache_salt="a").cached_tokens == 0
+    for salt, cached in ("a", 96), ("b", 0), ("", 0), ("b", 96):
+        made = server.decode(prompt=prompt, max_tokens=1, cache_salt=salt)
+        assert made.last.usage.cached_tokens == cached
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"min_tokens": 3},
+        {"stop_token_ids": [VOCABULARY]},
+        {"stop_token_ids": [-1]},
+        {"stop_token_ids": [1] * 1025},
+        {"cache_salt": "s" * 1025},
+    ],
+)
+def test_a_bad_ending_or_salt_is_refused_by_name(server, fields):
+    with refused("INVALID_ARGUMENT", *fields):
+        server.decode(prompt=ids([2, 3]), max_tokens=2, **fields)

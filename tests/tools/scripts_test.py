@@ -28,6 +28,7 @@ def benchmark(folder, *arguments, code=0):
 
 def test_the_benchmark_measures_each_kind_of_load(tmp_path):
     loads = ["1-stream", "8-streams", "prefill", "second-turn", "beside-32k", "skewed"]
+    loads.append("behind-100k")
     rows = benchmark(tmp_path, f"gemma-4-26b-nvfp4:{','.join(loads)}", "--discard")
     assert list(rows) == ["checkpoint", "server", *loads]
     assert all(row["figure"] > 0 for row in rows.values())

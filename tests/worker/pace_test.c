@@ -62,15 +62,20 @@ static void begin(const gpu *device, uint64_t seed) {
 }
 
 // A prompt is one token over and over.
-static client *add(int32_t token, int length, int max_tokens) {
+static client *add_as(const char *tenant, int32_t token, int length, int max_tokens) {
   static int32_t tokens[CONTEXT];
   for (int i = 0; i < length; i++) tokens[i] = token;
   client *added = &world.clients[world.client_count++];
   added->arrived_at = world.now;
-  scheduler_add(world.scheduler,
-                &(sequence_request){added, "", tokens, length, .max_tokens = max_tokens,
-                                    .sampling.repetition_penalty = 1});
+  scheduler_add(
+      world.scheduler,
+      &(sequence_request){added, tenant, .prompt = {.tokens = tokens, .length = length},
+                          .max_tokens = max_tokens, .rules.sampling.repetition_penalty = 1});
   return added;
+}
+
+static client *add(int32_t token, int length, int max_tokens) {
+  return add_as("", token, length, max_tokens);
 }
 
 static double prompt_seconds(int position, int count) {
@@ -104,12 +109,16 @@ static void hear(const sequence_report *report) {
   self->cached_tokens = report->cached_tokens;
 }
 
-static void advance(void) {
-  static const step_output outputs[STEP_TOKENS];
+static void submit_steps(void) {
   for (const step_plan *plan; (plan = scheduler_plan(world.scheduler)); world.submitted++) {
     double start = MAX(world.now, world.ends_at[(world.submitted + DEPTH - 1) % DEPTH]);
     world.ends_at[world.submitted % DEPTH] = start + run_step(&plan->step);
   }
+}
+
+static void advance(void) {
+  static const step_output outputs[STEP_TOKENS];
+  submit_steps();
   double late_seconds = random_below(&world.random, 20) ? 0 : 3e-3;
   world.now = fmax(world.now + 1e-5, world.ends_at[world.collected++ % DEPTH] + late_seconds);
   const sequence_report *reports;
@@ -169,10 +178,32 @@ TEST(short_prompts_share_the_page_of_tokens_that_any_step_has_room_for) {
   assert_int_in_range(world.submitted - steps_before, least, least + DEPTH);
 }
 
-TEST(without_streams_a_prompt_fills_whole_steps) {
+TEST(without_streams_a_prompt_that_fits_a_step_is_not_cut) {
   begin(&GPUS[2], 1);
-  seconds_to_first_token(add(1, 4 * LONG, 1));
-  assert_int_equal(world.submitted, 4 * LONG / STEP_TOKENS);
+  seconds_to_first_token(add(1, STEP_TOKENS, 1));
+  assert_int_equal(world.submitted, 1);
+}
+
+// The short one arrives just as a step has been queued, which is the worst time.
+static void check_short_behind_long(const gpu *device, const char *tenant) {
+  enum { LENGTH = 100000, SHORT_PROMPTS = 8 };
+  begin(device, 1);
+  double alone_seconds = seconds_to_first_token(add(1, LENGTH, 1));
+  assert_true(alone_seconds < 1.1 * prompt_seconds(0, LENGTH));
+  const client *slow = add(2, LENGTH, 1);
+  for (int i = 0; i < SHORT_PROMPTS; i++) {
+    while (world.now < slow->arrived_at + alone_seconds * i / SHORT_PROMPTS) advance();
+    submit_steps();
+    assert_true(seconds_to_first_token(add_as(tenant, 3 + i, 64, 1)) < 0.15);
+  }
+  assert_true(seconds_to_first_token(slow) < 1.1 * alone_seconds);
+}
+
+TEST(a_short_prompt_passes_a_long_one_within_150_ms) {
+  for (const gpu *device = GPUS; device < GPUS + 3; device++) {
+    check_short_behind_long(device, "");
+    check_short_behind_long(device, "other");
+  }
 }
 
 // Other prompts first take all the window's pages but the snapshots. The lengths put the cut just
@@ -195,7 +226,8 @@ int main(void) {
       cmocka_unit_test(a_long_prompt_neither_holds_up_streams_nor_starves),
       cmocka_unit_test(a_prompt_gets_a_share_of_steps_that_streams_alone_make_too_long),
       cmocka_unit_test(short_prompts_share_the_page_of_tokens_that_any_step_has_room_for),
-      cmocka_unit_test(without_streams_a_prompt_fills_whole_steps),
+      cmocka_unit_test(without_streams_a_prompt_that_fits_a_step_is_not_cut),
+      cmocka_unit_test(a_short_prompt_passes_a_long_one_within_150_ms),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -37,17 +37,18 @@ static runner_capacity sliding(int window_pages) {
 // A prompt is one token over and over. The seed carries the request's name into the steps.
 static sequence *add(char name, int32_t token, sequence_request request) {
   static int32_t tokens[TOKEN_LIMIT];
-  for (int i = 0; i < request.token_count; i++) tokens[i] = token;
+  for (int i = 0; i < request.prompt.length; i++) tokens[i] = token;
   request.owner = &names[name - 'a'];
-  request.tokens = tokens;
+  request.prompt.tokens = tokens;
   request.tenant = request.tenant ? request.tenant : "";
-  request.sampling.seed = (unsigned char)name;
-  request.sampling.repetition_penalty = 1;
+  request.prompt.scope = prompt_scope(&(scope_parts){"", "", .tenant = request.tenant});
+  request.rules.sampling.seed = (unsigned char)name;
+  request.rules.sampling.repetition_penalty = 1;
   outcomes[name - 'a'] = OUTCOME_RUNNING;
   return scheduler_add(subject, &request);
 }
 
-#define ADD(name, token, ...) add(name, token, (sequence_request){.token_count = __VA_ARGS__})
+#define ADD(name, token, ...) add(name, token, (sequence_request){.prompt.length = __VA_ARGS__})
 
 // "a32+8>1" is 8 tokens of request a from position 32, with one output. "*" marks a token that is
 // still on the device.
@@ -112,11 +113,13 @@ TEST(prompts_take_what_streams_leave_of_a_step) {
 TEST(a_masked_stream_is_queued_one_step_ahead) {
   begin(plain(2, 64, 3, 10));
   ADD('a', 1, 10, .max_tokens = 9);
-  ADD('b', 2, 100, .max_tokens = 3, .mask = &(uint32_t){1});
+  sequence *b = ADD('b', 2, 100, .max_tokens = 3, .rules.mask = &(uint32_t){1});
   QUEUES("a0+10>1 b0+54");
   QUEUES("a10+1*>1 b54+46>1");
   RUNS("a11+1*>1 b100+1*>1");
   RUNS("");
+  assert_true(scheduler_needs_mask(b));
+  assert_int_equal(scheduler_give_mask(b, false), 1);
   QUEUES("a12+1*>1 b101+1*>1");
   QUEUES("");
 }
@@ -204,6 +207,57 @@ TEST(tenants_share_nothing) {
   assert_int_equal(cached_for(1, 100), 96);
 }
 
+TEST(equal_placeholders_of_unlike_media_share_no_page) {
+  begin(plain(1, 64, 1, 40));
+  prompt_media media[] = {{0, 10, {{1}}}, {70, 50, {{2}}}};
+  static const struct {
+    uint8_t first, second;
+    int cached_tokens;
+  } cases[] = {{1, 2, 0}, {1, 2, 128}, {1, 3, 64}, {4, 2, 0}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    media[0].content.bytes[0] = cases[i].first;
+    media[1].content.bytes[0] = cases[i].second;
+    ADD('a', 1, 130, .prompt.media = media, .prompt.media_count = 2);
+    run_all();
+    assert_int_equal(cached_tokens[0], cases[i].cached_tokens);
+  }
+  assert_int_equal(cached_for(1, 130), 0);
+}
+
+TEST(pages_that_another_holds_cost_nothing_to_admit) {
+  begin(plain(2, 512, 1, 16));
+  ADD('a', 1, 321, .max_tokens = 50);
+  RUNS("a0+321>1");
+  ADD('b', 1, 321, .max_tokens = 1);
+  RUNS("a321+1>1 b320+1>1");
+}
+
+TEST(priority_orders_a_tenant_and_nobody_else) {
+  begin(plain(1, 64, 1, 10));
+  ADD('a', 1, 10, .priority = 5);
+  ADD('b', 2, 10, .priority = -5);
+  ADD('c', 3, 10);
+  ADD('d', 4, 10, .priority = 9, .tenant = "other");
+  RUNS("b0+10");
+  RUNS("d0+10");
+  RUNS("c0+10");
+  RUNS("a0+10");
+}
+
+TEST(a_late_mask_costs_only_its_own_stream_a_step) {
+  begin(plain(2, 64, 2, 10));
+  ADD('a', 1, 10, .max_tokens = 9);
+  sequence *b = ADD('b', 2, 10, .max_tokens = 9, .rules.mask = &(uint32_t){1});
+  QUEUES("a0+10>1 b0+10>1");
+  RUNS("a10+1*>1 b10+1*>1");
+  scheduler_drop_sample(b);
+  assert_int_equal(RUNS("a11+1*>1"), 1);
+  RUNS("a12+1*>1");
+  scheduler_give_mask(b, true);
+  RUNS("a13+1*>1 b10+1>1");
+  RUNS("a14+1*>1");
+}
+
 TEST(the_least_recently_used_prefix_is_evicted_from_its_end) {
   begin(plain(1, 64, 1, 7));
   cached_for(1, 97);
@@ -243,6 +297,10 @@ int main(void) {
       cmocka_unit_test(a_paused_stream_gives_up_its_slot_only_when_it_is_wanted),
       cmocka_unit_test(scored_positions_are_not_taken_from_the_cache),
       cmocka_unit_test(tenants_share_nothing),
+      cmocka_unit_test(equal_placeholders_of_unlike_media_share_no_page),
+      cmocka_unit_test(pages_that_another_holds_cost_nothing_to_admit),
+      cmocka_unit_test(priority_orders_a_tenant_and_nobody_else),
+      cmocka_unit_test(a_late_mask_costs_only_its_own_stream_a_step),
       cmocka_unit_test(the_least_recently_used_prefix_is_evicted_from_its_end),
       cmocka_unit_test(a_decode_resumes_from_its_prefill_past_the_window),
       cmocka_unit_test(a_cut_resumes_from_the_latest_snapshot),

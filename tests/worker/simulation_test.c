@@ -2,12 +2,15 @@
 //
 // The fake runner checks each page that a step touches. This file checks that every request gets
 // exactly the outputs that it would get alone, that it ends once, and that no page is lost.
+// fairness_test.c checks who gets how much.
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "tests/support/check.h"
 #include "tests/worker/fake_runner.h"
 
-enum { WORLDS = 250, EVENTS = 4000, CLIENTS = 12, CONTEXT = 320, TENANTS = 2, SLOT_LIMIT = 8 };
+enum { WORLDS = 250, EVENTS = 4000, CLIENTS = 12, CONTEXT = 320, TENANTS = 3, SLOT_LIMIT = 8 };
+
+static const int32_t STOP_TOKEN = 1;
 
 // Makes one request after another. Its last list of tokens is a prefix for later ones.
 typedef struct {
@@ -21,6 +24,8 @@ typedef struct {
   sequence_outcome expected_outcome;
   int received;
   uint32_t mask;  // stands for a grammar's: the number of tokens received
+  bool owes_mask;
+  bool dropped_sample;  // in the step that has yet to draw
 } client;
 
 static struct {
@@ -31,19 +36,21 @@ static struct {
   client clients[CLIENTS];
   uint64_t requests;
   uint32_t slot_masks[SLOT_LIMIT];
-  step_sequence undrawn[SLOT_LIMIT];  // the newest step's masked samples
+  int slot_bias_counts[SLOT_LIMIT];
+  step_sequence undrawn[SLOT_LIMIT];  // the newest step's samples
   int undrawn_count;
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
 static struct {
-  uint64_t preemptions, cached_tokens, cancels, masked_samples, outcomes[OUTCOME_FAILED + 1];
+  uint64_t preemptions, cached_tokens, cancels, masked_samples, dropped_samples, early_samples;
+  uint64_t outcomes[OUTCOME_FAILED + 1];
 } seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
 static uint64_t prefix_digest(uint64_t seed, int length) {
   const client *asker = &world.clients[seed % CLIENTS];
-  assert_true(asker->live && asker->request.sampling.seed == seed && !asker->paused);
+  assert_true(asker->live && asker->request.rules.sampling.seed == seed && !asker->paused);
   return asker->digests[length];
 }
 
@@ -71,14 +78,16 @@ static void work_out_outputs(client *self) {
   const sequence_request *request = &self->request;
   self->expected_count = self->received = self->mask = 0;
   self->expected_outcome = OUTCOME_LENGTH;
-  for (int at = request->score_from; at > 0 && at < request->token_count; at++) {
+  for (int at = request->score_from; at > 0 && at < request->prompt.length; at++) {
     expect(self, fake_score(self->digests[at], self->tokens[at]), false);
   }
   for (int made = 0; made < request->max_tokens; made++) {
-    int at = request->token_count + made;
-    step_output output = fake_sample(self->digests[at], request->sampling.seed,
-                                     sampling_has_penalties(&request->sampling) ? made : 0);
-    expect(self, output, output.token == FAKE_END_TOKEN && !request->ignore_eos);
+    int at = request->prompt.length + made;
+    step_output output = fake_sample(self->digests[at], request->rules.sampling.seed,
+                                     sampling_has_penalties(&request->rules.sampling) ? made : 0);
+    expect(self, output,
+           (output.token == FAKE_END_TOKEN && !request->rules.ignore_eos) ||
+               (output.token == STOP_TOKEN && request->rules.stop_token_count));
     add_token(self, at, MAX(output.token, 0));
   }
 }
@@ -94,24 +103,31 @@ static void write_prompt(client *self, int tenant, int length) {
 }
 
 static void arrive(client *self) {
+  static const char *const names[TENANTS] = {"a", "b", "c"};
   int tenant = below(TENANTS);
   int length = 1 + below(CONTEXT - 1);
   write_prompt(self, tenant, length);
   bool generates = below(3);
   self->request = (sequence_request){
       .owner = self,
-      .tenant = tenant ? "b" : "a",
-      .tokens = self->tokens,
-      .token_count = length,
+      .tenant = names[tenant],
+      .priority = below(4) ? 0 : below(3) - 1,
+      .group_id = below(3),
+      .prompt = {{{tenant}}, self->tokens, .length = length},
       .score_from = !generates && below(2) ? 1 + below(length) : 0,
       .max_tokens = generates ? 1 + below(MIN(CONTEXT - length, 80)) : 0,
-      .sampling = {.seed = ++world.requests * CLIENTS + (self - world.clients),
-                   .repetition_penalty = 1 + below(2)},
-      .ignore_eos = below(2),
-      .mask = generates && !below(8) ? &self->mask : NULL,
+      .rules = {.sampling = {.seed = ++world.requests * CLIENTS + (self - world.clients),
+                             .repetition_penalty = 1 + below(2)},
+                .ignore_eos = below(2),
+                .stop_tokens = &STOP_TOKEN,
+                .stop_token_count = !below(4),
+                .bias_count = below(2),
+                .early_bias_count = 1,
+                .min_tokens = below(2) * below(20),
+                .mask = generates && !below(8) ? &self->mask : NULL},
   };
   work_out_outputs(self);
-  self->paused = false;
+  self->paused = self->owes_mask = self->dropped_sample = false;
   self->live = scheduler_add(world.scheduler, &self->request);
 }
 
@@ -121,9 +137,10 @@ static void receive(const sequence_report *report) {
   assert_true(self->received + report->output_count <= self->expected_count);
   assert_memory_equal(report->outputs, self->expected + self->received,
                       report->output_count * sizeof(step_output));
-  self->mask = self->received += report->output_count;
-  world.slot_masks[report->slot] = self->mask;
-  assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.token_count);
+  self->received += report->output_count;
+  self->owes_mask = self->request.rules.mask != NULL;
+  self->mask = UINT32_MAX;  // as if half written
+  assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.prompt.length);
   if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
   if (report->outcome == OUTCOME_RUNNING) return;
   assert_int_equal(report->outcome, self->expected_outcome);
@@ -132,33 +149,62 @@ static void receive(const sequence_report *report) {
   self->live = NULL;
 }
 
-// A sample past the end of its request may have any mask.
-static void draw_under_masks(void) {
-  while (world.undrawn_count) {
-    const step_sequence *row = &world.undrawn[--world.undrawn_count];
-    const client *asker = &world.clients[row->sampling.seed % CLIENTS];
-    if (!asker->live || asker->request.sampling.seed != row->sampling.seed) continue;
-    assert_int_equal(world.slot_masks[row->slot],
-                     row->position + row->token_count - asker->request.token_count);
-    seen.masked_samples++;
+static void give_mask(client *self, bool was_late) {
+  self->owes_mask = false;
+  self->mask = self->received;
+  int slot = scheduler_give_mask(self->live, was_late);
+  if (slot != NO_SLOT) world.slot_masks[slot] = self->mask;
+}
+
+static void settle_masks(void) {
+  for (client *each = world.clients; each < world.clients + CLIENTS; each++) {
+    if (!each->live || !each->owes_mask) continue;
+    if (below(4)) {
+      give_mask(each, !below(8));
+    } else if (scheduler_needs_mask(each->live)) {
+      scheduler_drop_sample(each->live);
+      each->dropped_sample = true;
+      seen.dropped_samples++;
+    }
   }
 }
 
-static void submit_masks(const step_plan *plan) {
-  for (int i = 0; i < plan->table_count; i++) {
-    world.slot_masks[plan->tables[i].slot] = *plan->tables[i].mask;
+// As late as a runner may. A sample that is dropped, or past the end of its request, may have any
+// mask and biases.
+static void draw_samples(void) {
+  while (world.undrawn_count) {
+    const step_sequence *row = &world.undrawn[--world.undrawn_count];
+    client *asker = &world.clients[row->sampling.seed % CLIENTS];
+    const sampling_rules *rules = &asker->request.rules;
+    if (!asker->live || rules->sampling.seed != row->sampling.seed) continue;
+    int made = row->position + row->token_count - asker->request.prompt.length;
+    if (row->masked && !asker->dropped_sample) assert_int_equal(world.slot_masks[row->slot], made);
+    assert_int_equal(row->biased ? world.slot_bias_counts[row->slot] : 0,
+                     rules->bias_count + (made < rules->min_tokens));
+    asker->dropped_sample = false;
+    seen.masked_samples += row->masked;
+    seen.early_samples += made < rules->min_tokens;
   }
-  draw_under_masks();
+}
+
+static void submit_tables(const step_plan *plan) {
+  for (int i = 0; i < plan->table_count; i++) {
+    const slot_table *each = &plan->tables[i];
+    if (each->mask) world.slot_masks[each->slot] = *each->mask;
+    if (each->bias_count) world.slot_bias_counts[each->slot] = each->bias_count;
+  }
+  draw_samples();
   for (int i = 0; i < plan->step.sequence_count; i++) {
     const step_sequence *row = &plan->step.sequences[i];
-    if (row->masked && row->output_count) world.undrawn[world.undrawn_count++] = *row;
+    if (row->output_count && !row->targets) world.undrawn[world.undrawn_count++] = *row;
   }
 }
 
 static bool submit_step(void) {
+  settle_masks();
   const step_plan *plan = scheduler_plan(world.scheduler);
   if (!plan) return false;
-  submit_masks(plan);
+  submit_tables(plan);
   fake_runner_submit(world.runner, plan);
   return true;
 }
@@ -166,7 +212,8 @@ static bool submit_step(void) {
 static bool end_step(void) {
   int under_way = scheduler_get_stats(world.scheduler).steps_under_way;
   if (under_way == 0) return false;
-  if (under_way == 1) draw_under_masks();
+  settle_masks();
+  if (under_way == 1) draw_samples();
   const sequence_report *reports;
   double seconds = 1e-6 * (1 << below(20));
   int count =
@@ -216,14 +263,23 @@ static runner_capacity random_capacity(void) {
   return capacity;
 }
 
+static bool give_one_mask(void) {
+  for (client *each = world.clients; each < world.clients + CLIENTS; each++) {
+    if (!each->live || !each->owes_mask) continue;
+    give_mask(each, true);
+    return true;
+  }
+  return false;
+}
+
 // Those that are not paused must end while the others still are.
 static void drain(void) {
-  while (submit_step() || end_step()) check_counts();
+  while (submit_step() || end_step() || give_one_mask()) check_counts();
   for (client *each = world.clients; each < world.clients + CLIENTS; each++) {
     assert_true(!each->live || each->paused);
     if (each->live) set_paused(each, false);
   }
-  while (submit_step() || end_step()) check_counts();
+  while (submit_step() || end_step() || give_one_mask()) check_counts();
   for (int i = 0; i < CLIENTS; i++) assert_null(world.clients[i].live);
 }
 
@@ -257,6 +313,7 @@ TEST(pages_add_up_and_every_request_ends_once) {
   assert_true(seen.preemptions > 1000 && seen.cached_tokens > 100000 && seen.cancels > 1000);
   assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
   assert_true(seen.outcomes[OUTCOME_FAILED] > 100 && seen.masked_samples > 1000);
+  assert_true(seen.dropped_samples > 500 && seen.early_samples > 1000);
 }
 
 int main(void) {

@@ -164,6 +164,22 @@ def beside_prefill(client: Client) -> Iterator[Json]:
     yield with_figure(figures, "p99_ms", "ms between tokens, p99")
 
 
+def behind_prefill(client: Client) -> Iterator[Json]:
+    """The first tokens of short prompts, sent at random times while one of 100,000 is computed."""
+    client.first_token(prompt=client.prompt(32768))  # the server learns what tokens cost
+    alone_ms = client.first_token(prompt=client.prompt(100_000))["ms"]
+    long_prompt = client.prompt(100_000)
+    waits: list[float] = []
+    with ThreadPoolExecutor(1) as threads:
+        long_call = threads.submit(client.first_token, prompt=long_prompt)
+        while not waits or not long_call.done():
+            time.sleep(random.uniform(0.05, 0.15) * alone_ms / 1e3)
+            waits.append(client.first_token(prompt=client.prompt(64))["ms"])
+    figures = {"worst_ms": max(waits), "median_ms": statistics.median(waits), "shorts": len(waits)}
+    figures |= {"alone_ms": alone_ms, "long_slowdown": long_call.result()["ms"] / alone_ms}
+    yield with_figure(figures, "worst_ms", "ms to a short prompt's first token, at worst")
+
+
 def skewed(client: Client) -> Iterator[Json]:
     """Where every token is the same, nearly all go to the same few experts."""
     token = random.randrange(client.vocabulary)
@@ -198,6 +214,7 @@ LOADS = {
     "saturated": whole_calls(1024, 1024),
     "second-turn": Load(second_turn),
     "beside-32k": Load(beside_prefill, 9),
+    "behind-100k": Load(behind_prefill, 2),
     "skewed": Load(skewed, 64),
     "128k": Load(longest_prompt),
     "sweep-256": decoding(SWEEP_STREAMS[:9], 129),

@@ -26,22 +26,19 @@ double kv_cache_usage(const kv_cache *self) {
   return usage;
 }
 
-bool kv_cache_has_room(const kv_cache *self, int length, int spare_pages) {
-  int queued = self->capacity.queue_depth * self->capacity.step_tokens;
-  for (int pool = 0; pool < self->capacity.pool_count; pool++) {
-    int needed = kv_pages_held(&self->capacity.pools[pool], length, queued) + spare_pages;
-    if (page_pool_available(self->pools[pool]) < needed) return false;
-  }
-  return true;
+// Pools with a window need only a part of each sequence, so the largest pool is the measure.
+uint64_t kv_cache_tokens(const runner_capacity *capacity) {
+  int pages = 0;
+  for (int i = 0; i < capacity->pool_count; i++) pages = MAX(pages, capacity->pools[i].page_count);
+  return (uint64_t)pages * PAGE_TOKENS;
 }
 
-void page_table_init(page_table *table, const char *tenant, const int32_t *tokens,
-                     int prompt_length, int length_limit) {
+void page_table_init(page_table *table, const scoped_prompt *prompt, int length_limit) {
   int page_limit = DIVIDE_UP(length_limit, PAGE_TOKENS);
-  *table = (page_table){.tokens = tokens, .prompt_length = prompt_length};
+  *table = (page_table){.prompt = *prompt};
   for (int pool = 0; pool < POOL_LIMIT; pool++) table->pages[pool] = NEW_ARRAY(int32_t, page_limit);
   table->chain = NEW_ARRAY(page_key, page_limit + 1);
-  SHA256((const uint8_t *)tenant, strlen(tenant), table->chain[0].bytes);
+  table->chain[0] = prompt->scope;
 }
 
 void page_table_deinit(page_table *table) {
@@ -55,9 +52,16 @@ static const page_key *key_of(page_table *table, int page) {
     struct {
       page_key before;
       int32_t tokens[PAGE_TOKENS];
-    } link = {.before = table->chain[table->key_count]};
-    memcpy(link.tokens, table->tokens + table->key_count * PAGE_TOKENS, sizeof link.tokens);
-    SHA256((const uint8_t *)&link, sizeof link, table->chain[table->key_count + 1].bytes);
+      prompt_media media[PAGE_TOKENS];
+    } link;
+    int from = table->key_count * PAGE_TOKENS, media_count;
+    const prompt_media *media =
+        prompt_media_from(&table->prompt, from, from + PAGE_TOKENS, &media_count);
+    link.before = table->chain[table->key_count];
+    memcpy(link.tokens, table->prompt.tokens + from, sizeof link.tokens);
+    for (int i = 0; i < media_count; i++) link.media[i] = media[i];
+    SHA256((const uint8_t *)&link, sizeof link - (PAGE_TOKENS - media_count) * sizeof *media,
+           table->chain[table->key_count + 1].bytes);
   }
   return &table->chain[page + 1];
 }
@@ -82,6 +86,45 @@ static int find_prefix(const kv_cache *self, page_table *table, int page_limit) 
     if (can_resume) longest = page + 1;
   }
   return longest;
+}
+
+int kv_cache_match(const kv_cache *self, page_table *table, int limit) {
+  return find_prefix(self, table, limit / PAGE_TOKENS) * PAGE_TOKENS;
+}
+
+// Of a sequence that holds the pages from `first` to `end`.
+static int pages_to_come(const kv_cache *self, int pool, int first, int end, int length) {
+  int queued = self->capacity.queue_depth * self->capacity.step_tokens;
+  int most_held = kv_pages_held(&self->capacity.pools[pool], length, queued);
+  return MAX(MIN(DIVIDE_UP(length, PAGE_TOKENS) - end, most_held - (end - first)), 0);
+}
+
+void kv_cache_count_needed(const kv_cache *self, const page_table *table, int length,
+                           page_counts *needed) {
+  for (int pool = 0; pool < self->capacity.pool_count; pool++) {
+    needed->pages[pool] += pages_to_come(self, pool, table->first[pool], table->end, length);
+  }
+}
+
+// With the first `found` pages as `find_prefix` left them in the table.
+static bool fits(const kv_cache *self, const page_table *table, int found, int length,
+                 const page_counts *kept) {
+  for (int pool = 0; pool < self->capacity.pool_count; pool++) {
+    int first = window_start(self, pool, found);
+    int needed = kept->pages[pool] + pages_to_come(self, pool, first, found, length);
+    for (int page = first; page < found; page++) {
+      needed += !page_pool_is_held(self->pools[pool], table->pages[pool][page]);
+    }
+    if (page_pool_available(self->pools[pool]) < needed) return false;
+  }
+  return true;
+}
+
+// Looks the prefix up only if it could make a difference.
+bool kv_cache_has_room(const kv_cache *self, page_table *table, int limit, int length,
+                       page_counts kept) {
+  return fits(self, table, 0, length, &kept) ||
+         fits(self, table, find_prefix(self, table, limit / PAGE_TOKENS), length, &kept);
 }
 
 int kv_cache_attach(kv_cache *self, page_table *table, int limit) {
@@ -110,7 +153,7 @@ bool kv_cache_extend(kv_cache *self, page_table *table, int length) {
 
 static bool is_in_snapshot(const kv_cache *self, const page_table *table, int pool, int page) {
   // The prompt's last token runs again for its logits, so its own page does not count as cached.
-  int prompt_pages = (table->prompt_length - 1) / PAGE_TOKENS;
+  int prompt_pages = (table->prompt.length - 1) / PAGE_TOKENS;
   if (page <= prompt_pages && page >= window_start(self, pool, prompt_pages)) return true;
   return page >= window_start(self, pool, ROUND_UP(page + 1, SNAPSHOT_TOKENS / PAGE_TOKENS));
 }

@@ -1,7 +1,7 @@
 // The KV pages of all sequences, and the prefix cache that outlives them.
 //
-// A page's key is SHA-256 of the key before it and its own tokens; the chain starts from the
-// tenant. So equal keys mean equal tenants and equal tokens from position 0 on.
+// A page's key is SHA-256 of the key before it, its own tokens and the media that start in it. The
+// chain starts from the prompt's scope. So equal keys mean equal prompts from position 0 on.
 //
 // In a pool with a window a sequence holds only the pages that it still sees, and can resume only
 // where a whole window is cached. The windows at a prompt's end, at a call's end and at every
@@ -23,15 +23,14 @@ typedef struct {
 
 // One sequence's pages.
 typedef struct {
-  const int32_t *tokens;  // borrowed; may be appended to in place
-  int prompt_length;
+  scoped_prompt prompt;  // its tokens may be appended to in place
 
   int32_t *pages[POOL_LIMIT];  // it holds those from `first` to `end`
   int first[POOL_LIMIT];
   int end;
   int published;  // pages before this one have been published or found
 
-  page_key *chain;  // the tenant's hash, then the key of each page
+  page_key *chain;  // the scope, then the key of each page
   int key_count;
 } page_table;
 
@@ -41,13 +40,29 @@ void kv_cache_deinit(kv_cache *self);
 // The share of pages that sequences hold, in the fullest pool.
 double kv_cache_usage(const kv_cache *self);
 
-// Whether a new sequence could compute `length` tokens and leave `spare_pages` in each pool.
-bool kv_cache_has_room(const kv_cache *self, int length, int spare_pages);
+// The tokens that the cache holds.
+uint64_t kv_cache_tokens(const runner_capacity *capacity);
+
+// A number of pages in each pool.
+typedef struct {
+  int pages[POOL_LIMIT];
+} page_counts;
+
+// Adds the further pages that a table will need while it computes its first `length` tokens.
+void kv_cache_count_needed(const kv_cache *self, const page_table *table, int length,
+                           page_counts *needed);
+
+// Whether an empty table could attach at most `limit` tokens, compute the rest of `length`, and
+// leave the `kept` pages. Cached pages that other sequences hold cost it nothing.
+bool kv_cache_has_room(const kv_cache *self, page_table *table, int limit, int length,
+                       page_counts kept);
 
 // An empty table for a sequence that will reach at most `length_limit` tokens.
-void page_table_init(page_table *table, const char *tenant, const int32_t *tokens,
-                     int prompt_length, int length_limit);
+void page_table_init(page_table *table, const scoped_prompt *prompt, int length_limit);
 void page_table_deinit(page_table *table);
+
+// What `kv_cache_attach` would return now.
+int kv_cache_match(const kv_cache *self, page_table *table, int limit);
 
 // Fills an empty table with the longest cached prefix of at most `limit` tokens, and returns its
 // length.

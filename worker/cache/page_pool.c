@@ -71,6 +71,10 @@ int32_t page_pool_take(page_pool *self) {
   return page - self->pages;
 }
 
+bool page_pool_is_held(const page_pool *self, int32_t page) {
+  return self->pages[page].holders > 0;
+}
+
 void page_pool_retain(page_pool *self, int32_t page) {
   page_state *state = &self->pages[page];
   if (state->holders++ == 0) remove_unused(self, state);

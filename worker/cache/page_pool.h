@@ -8,9 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef struct {
-  uint8_t bytes[32];
-} page_key;
+#include "session/prompt.h"
+
+typedef sha256 page_key;
 
 enum { NO_PAGE = -1 };
 
@@ -24,6 +24,8 @@ int page_pool_available(const page_pool *self);
 
 // Holds a page that nobody else does, and forgets its contents. One must be available.
 int32_t page_pool_take(page_pool *self);
+
+bool page_pool_is_held(const page_pool *self, int32_t page);
 
 void page_pool_retain(page_pool *self, int32_t page);
 

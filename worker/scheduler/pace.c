@@ -26,6 +26,12 @@ static const double MOST_RISE = 0.7, MOST_FALL = 0.1;
 // Prompts get at least this much time for each second that the streams take.
 static const double LEAST_PROMPT_SHARE = 0.5;
 
+// Without streams, a prompt that needs several steps anyway is cut into steps of this long, which
+// is what a new request may have to wait. Each step reads all the experts, which takes about 4 ms
+// on an H100, so shorter steps would cost throughput. For the same reason they keep some tokens.
+static const double LONG_STEP_SECONDS = 0.11;
+enum { LONG_STEP_LEAST_TOKENS = 512 };
+
 static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
 }
@@ -39,8 +45,8 @@ void step_work_add(step_work *self, int position, int token_count) {
       keys_seen(position, token_count);
 }
 
-void pace_init(pace *self, double gap_seconds) {
-  *self = (pace){.gap_seconds = gap_seconds};
+void pace_init(pace *self, double gap_seconds, int step_tokens) {
+  *self = (pace){.gap_seconds = gap_seconds, .step_tokens = step_tokens};
   memcpy(self->prices, FIRST_PRICES, sizeof self->prices);
   for (int i = 0; i < WORK_KINDS; i++) self->doubt[i][i] = FIRST_DOUBT;
 }
@@ -70,8 +76,14 @@ void pace_learn(pace *self, const step_work *work, double seconds) {
   }
 }
 
-prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens) {
-  prompt_budget budget = {step_tokens - (int)streams->amounts[WORK_STREAMS], INFINITY, PAGE_TOKENS};
+bool pace_runs_alone(const pace *self, const step_work *work) {
+  return self->gap_seconds && !work->amounts[WORK_STREAMS] &&
+         dot(self->prices, work->amounts) > LONG_STEP_SECONDS / 2;
+}
+
+prompt_budget pace_budget(const pace *self, const step_work *streams) {
+  int tokens = self->step_tokens - (int)streams->amounts[WORK_STREAMS];
+  prompt_budget budget = {tokens, INFINITY, .owed_tokens = PAGE_TOKENS};
   if (!streams->amounts[WORK_STREAMS] || !self->gap_seconds) return budget;
   double taken = dot(self->prices, streams->amounts);
   budget.seconds =
@@ -84,12 +96,33 @@ static double chunk_seconds(const pace *self, int position, int token_count) {
          self->prices[WORK_PROMPT_KEYS] * keys_seen(position, token_count);
 }
 
-int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted) {
-  int count = MIN(wanted, budget->tokens);
-  while (count > PAGE_TOKENS && chunk_seconds(self, position, count) > budget->seconds) {
+// Cuts `count` down to whole pages that fit the time, but not below `least`.
+static int fit_chunk(const pace *self, int position, int count, double seconds, int least) {
+  while (count > least && chunk_seconds(self, position, count) > seconds) {
     count = (count - 1) / PAGE_TOKENS * PAGE_TOKENS;
   }
-  budget->seconds -= chunk_seconds(self, position, count);
+  return count;
+}
+
+// A long prompt doesn't join other prompts, whose first tokens it would hold up.
+static int fit_long_prompt(const pace *self, const prompt_budget *budget, int position, int count) {
+  if (budget->spent_seconds > 0) return 0;
+  double seconds = MAX(LONG_STEP_SECONDS, self->gap_seconds) - self->prices[WORK_STEP] -
+                   self->prices[WORK_ANY_PROMPT];
+  return fit_chunk(self, position, count, seconds, LONG_STEP_LEAST_TOKENS);
+}
+
+int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted) {
+  int count = fit_chunk(self, position, MIN(wanted, budget->tokens), budget->seconds, PAGE_TOKENS);
+  bool is_long =
+      position + wanted > self->step_tokens &&
+      (wanted > self->step_tokens || chunk_seconds(self, position, wanted) > LONG_STEP_SECONDS);
+  if (is_long && self->gap_seconds && isinf(budget->seconds)) {
+    count = fit_long_prompt(self, budget, position, count);
+  }
+  double seconds = chunk_seconds(self, position, count);
+  budget->spent_seconds += seconds + (budget->spent_seconds ? 0 : self->prices[WORK_ANY_PROMPT]);
+  budget->seconds -= seconds;
   budget->owed_tokens = MAX(budget->owed_tokens - count, 0);
   budget->tokens = count == wanted ? budget->tokens - count : 0;
   if (budget->seconds <= 0) budget->tokens = MIN(budget->tokens, budget->owed_tokens);

@@ -1,9 +1,12 @@
-// How much of the prompts a step may carry, so that the streams in it still get tokens on time.
+// How much of the prompts a step may carry, so that the streams in it still get tokens on time, and
+// a request that arrives meanwhile does not wait long.
 //
 // A step's time is taken to be a sum of a few kinds of work, each at its own price. The prices are
 // learnt from the times of the steps that have run, so they suit any model and device. Pure
 // arithmetic: the caller reads the clock.
 #pragma once
+
+#include <stdbool.h>
 
 enum {
   WORK_STEP,           // 1
@@ -24,25 +27,31 @@ void step_work_add(step_work *self, int position, int token_count);
 
 typedef struct {
   double gap_seconds;
+  int step_tokens;
   double prices[WORK_KINDS];             // in seconds
   double doubt[WORK_KINDS][WORK_KINDS];  // the covariance of their logarithms
 } pace;
 
-// Steps with streams are to take `gap_seconds`; 0 sets no limit.
-void pace_init(pace *self, double gap_seconds);
+// Steps with streams are to take `gap_seconds`. With 0, no step has a limit of time.
+void pace_init(pace *self, double gap_seconds, int step_tokens);
 
 void pace_learn(pace *self, const step_work *work, double seconds);
+
+// Whether the next step should be planned only once this one has ended. That leaves the device idle
+// for under 1% of so long a step, and lets a request that arrives meanwhile into the very next.
+bool pace_runs_alone(const pace *self, const step_work *work);
 
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {
   int tokens;
-  double seconds;
-  int owed_tokens;  // that prompts still get once the seconds are spent
+  double seconds;        // infinite in a step without streams
+  int owed_tokens;       // that prompts still get once the seconds are spent
+  double spent_seconds;  // so far, with what a step pays for having any prompt
 } prompt_budget;
 
 // However slow its streams are, a step has time for a page of prompts' tokens.
-prompt_budget pace_budget(const pace *self, const step_work *streams, int step_tokens);
+prompt_budget pace_budget(const pace *self, const step_work *streams);
 
-// Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. That
-// is at least 1 unless the budget was spent, and if it is not all of them, the budget now is.
+// Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. If
+// that is not all of them, the budget is now spent. A step's first prompt gets at least 1.
 int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted);

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "worker/scheduler/pace.h"
+#include "worker/scheduler/policy.h"
 #include "worker/scheduler/sequence.h"
 
 // A sequence's part in a step under way.
@@ -27,9 +28,10 @@ struct scheduler {
   const runner_capacity *capacity;
   scheduler_options options;
   pace pace;
+  policy policy;
 
-  sequence_list waiting;  // in the order in which they will start
-  sequence_list running;  // oldest first
+  sequence_list waiting;
+  sequence_list running;  // in the order in which they started
   ARRAY(int) free_slots;
   step_record *records;  // a ring of `queue_depth`
   int oldest_record;
@@ -48,7 +50,8 @@ scheduler *scheduler_create(const runner_capacity *capacity, const scheduler_opt
   kv_cache_init(&self->cache, capacity);
   self->capacity = &self->cache.capacity;
   self->options = *options;
-  pace_init(&self->pace, options->gap_seconds);
+  pace_init(&self->pace, options->gap_seconds, capacity->step_tokens);
+  policy_init(&self->policy, capacity);
   TAILQ_INIT(&self->waiting);
   TAILQ_INIT(&self->running);
   for (int slot = capacity->slots - 1; slot >= 0; slot--) ARRAY_PUSH(&self->free_slots, slot);
@@ -56,12 +59,18 @@ scheduler *scheduler_create(const runner_capacity *capacity, const scheduler_opt
   return self;
 }
 
+static void forget(scheduler *self, sequence *target) {
+  policy_remove(&self->policy, target);
+  sequence_destroy(target);
+}
+
 void scheduler_destroy(scheduler *self) {
   TAILQ_CONCAT(&self->waiting, &self->running, link);
   for (sequence *each = TAILQ_FIRST(&self->waiting), *next; each; each = next) {
     next = TAILQ_NEXT(each, link);
-    sequence_destroy(each);
+    forget(self, each);
   }
+  policy_deinit(&self->policy);
   for (int i = 0; i < self->capacity->queue_depth; i++) free(self->records[i].parts.items);
   kv_cache_deinit(&self->cache);
   free(self->records);
@@ -85,7 +94,19 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
   return stats;
 }
 
+uint64_t scheduler_cache_tokens(const scheduler *self) {
+  return kv_cache_tokens(self->capacity);
+}
+
 // ---- Moves between the two lists
+
+static void join_waiting(scheduler *self, sequence *target) {
+  TAILQ_INSERT_TAIL(&self->waiting, target, link);
+  self->stats.waiting++;
+  self->stats.backlog_tokens += target->length;
+  target->queued = kv_cache_match(&self->cache, &target->table, sequence_cache_limit(target));
+  target->computed = target->queued;
+}
 
 static void leave_waiting(scheduler *self, sequence *target) {
   TAILQ_REMOVE(&self->waiting, target, link);
@@ -93,8 +114,12 @@ static void leave_waiting(scheduler *self, sequence *target) {
   self->stats.backlog_tokens -= target->length;
 }
 
+static bool is_in_no_step(const sequence *target) {
+  return target->computed == target->queued;
+}
+
 static void leave_running(scheduler *self, sequence *target) {
-  assert(target->computed == target->queued);
+  assert(is_in_no_step(target));
   TAILQ_REMOVE(&self->running, target, link);
   kv_cache_detach(&self->cache, &target->table);
   ARRAY_PUSH(&self->free_slots, target->slot);
@@ -105,52 +130,48 @@ static void start(scheduler *self, sequence *next) {
   leave_waiting(self, next);
   TAILQ_INSERT_TAIL(&self->running, next, link);
   next->slot = self->free_slots.items[--self->free_slots.count];
+  next->slot_has_history = next->slot_has_mask = next->passed_over = false;
+  next->slot_bias_count = next->chunk = 0;
   next->queued = kv_cache_attach(&self->cache, &next->table, sequence_cache_limit(next));
   next->computed = next->queued;
-  if (next->cached_tokens < 0) {
-    next->cached_tokens = next->computed;
-    ARRAY_PUSH(&self->started, next->owner);
-  }
-  if (next->generates && sampling_has_penalties(&next->sampling)) {
-    ARRAY_PUSH(&self->histories,
-               (slot_history){next->slot, next->tokens, next->length, next->generated_from});
-  }
-  if (next->bias_count || next->mask) {
-    ARRAY_PUSH(&self->tables, (slot_table){next->slot, next->biases, next->bias_count, next->mask});
-  }
+  if (!next->was_queued) next->cached_tokens = next->computed;
+  policy_note_start(&self->policy, next);
 }
 
 static void preempt(scheduler *self, sequence *victim) {
   leave_running(self, victim);
-  TAILQ_INSERT_HEAD(&self->waiting, victim, link);
-  self->stats.waiting++;
-  self->stats.backlog_tokens += victim->length;
+  join_waiting(self, victim);
+  victim->yielding = false;
   self->stats.preemptions++;
 }
 
-static void retire_if_done(scheduler *self, sequence *target) {
-  if (target->owner || target->computed < target->queued) return;
-  leave_running(self, target);
-  sequence_destroy(target);
+// Once no step under way has it, a sequence that has ended goes, and one that yields is preempted.
+static void release_if_due(scheduler *self, sequence *target) {
+  if (!is_in_no_step(target)) return;
+  if (!target->owner) {
+    leave_running(self, target);
+    forget(self, target);
+  } else if (target->yielding) {
+    preempt(self, target);
+  }
 }
 
 sequence *scheduler_add(scheduler *self, const sequence_request *request) {
-  assert(request->token_count > 0);
-  assert(request->token_count + request->max_tokens <= self->capacity->context);
+  assert(request->prompt.length > 0);
+  assert(request->prompt.length + request->max_tokens <= self->capacity->context);
   sequence *added = sequence_create(request);
-  TAILQ_INSERT_TAIL(&self->waiting, added, link);
-  self->stats.waiting++;
-  self->stats.backlog_tokens += added->length;
+  policy_add(&self->policy, added, request);
+  join_waiting(self, added);
   return added;
 }
 
 void scheduler_cancel(scheduler *self, sequence *target) {
   if (target->slot == NO_SLOT) {
     leave_waiting(self, target);
-    sequence_destroy(target);
+    forget(self, target);
   } else {
     target->owner = NULL;
-    retire_if_done(self, target);
+    release_if_due(self, target);
   }
 }
 
@@ -158,74 +179,177 @@ void scheduler_pause(sequence *target, bool paused) {
   target->paused = paused;
 }
 
-// ---- Planning
+// ---- Masks
+
+bool scheduler_needs_mask(const sequence *target) {
+  return target->mask_pending && !is_in_no_step(target) && !target->drops_sample;
+}
+
+int scheduler_give_mask(sequence *target, bool was_late) {
+  target->mask_pending = false;
+  target->mask_was_late = was_late;
+  return target->slot;
+}
+
+void scheduler_drop_sample(sequence *target) {
+  assert(scheduler_needs_mask(target) && target->queued == target->length);
+  target->drops_sample = target->mask_was_late = true;
+}
+
+// The step counted the dropped token for the penalties, so the slot needs its history again.
+static void take_back_part(const step_part *part) {
+  part->seq->queued -= part->token_count;
+  part->seq->drops_sample = part->seq->slot_has_history = false;
+}
+
+// ---- Making room
 
 // A running sequence that is paused and in no step, or NULL.
 static sequence *find_stalled(const scheduler *self) {
   sequence *each;
   TAILQ_FOREACH_REVERSE(each, &self->running, sequence_list, link) {
-    if (each->paused && each->computed == each->queued) return each;
+    if (each->paused && is_in_no_step(each)) return each;
   }
   return NULL;
 }
 
-static prompt_budget budget_for_prompts(const scheduler *self) {
-  step_work streams = {0};
+// Keeps the pages that running prompts have yet to fill, and one more for each running sequence, so
+// that a newcomer is not preempted at once.
+static shortage find_shortage(const scheduler *self, sequence *next) {
+  if (self->free_slots.count == 0) return LACKS_SLOT;
+  page_counts kept = {0};
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    if (sequence_tokens_ready(each) == 1) step_work_add(&streams, each->queued, 1);
+    if (each->owner && each->queued + 1 < each->length) {
+      kv_cache_count_needed(&self->cache, &each->table, each->length, &kept);
+    }
   }
-  return pace_budget(&self->pace, &streams, self->capacity->step_tokens);
+  int running = self->capacity->slots - self->free_slots.count;
+  for (int pool = 0; pool < self->capacity->pool_count; pool++) kept.pages[pool] += running;
+  int limit = sequence_cache_limit(next);
+  bool fits = kv_cache_has_room(&self->cache, &next->table, limit, next->length, kept);
+  return fits ? LACKS_NOTHING : LACKS_PAGES;
 }
 
-// Sizes each running sequence's chunk and finds pages for it. Returns false if they run out.
-static bool size_chunks(scheduler *self, prompt_budget *budget) {
-  *budget = budget_for_prompts(self);
+static bool any_yields(const scheduler *self) {
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (each->yielding) return true;
+  }
+  return false;
+}
+
+// Returns what it still lacks. A victim that is in a step frees nothing until that has ended, and
+// no other is chosen meanwhile.
+static shortage make_room(scheduler *self, sequence *next) {
+  shortage lacking;
+  while ((lacking = find_shortage(self, next)) != LACKS_NOTHING) {
+    sequence *victim = find_stalled(self);
+    if (!victim && !any_yields(self)) victim = policy_victim_for(&self->policy, next, lacking);
+    if (!victim) break;
+    victim->yielding = true;
+    victim->chunk = 0;
+    release_if_due(self, victim);
+    policy_note_preemption(&self->policy);
+  }
+  return lacking;
+}
+
+// ---- Planning
+
+static bool extend(scheduler *self, sequence *target) {
+  return kv_cache_extend(&self->cache, &target->table, target->queued + target->chunk);
+}
+
+// Gives each stream its token and a page for it. Returns false if pages run out.
+static bool add_streams(scheduler *self, step_work *streams, bool *has_prompts) {
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    each->chunk = sequence_tokens_ready(each);
-    if (each->chunk > 1) each->chunk = pace_spend(&self->pace, budget, each->queued, each->chunk);
-    if (!kv_cache_extend(&self->cache, &each->table, each->queued + each->chunk)) return false;
+    int ready = sequence_tokens_ready(each);
+    *has_prompts |= ready > 1;
+    each->passed_over = false;
+    each->chunk = ready == 1;
+    if (!each->chunk) continue;
+    step_work_add(streams, each->queued, 1);
+    if (!extend(self, each)) return false;
   }
   return true;
 }
 
-// Leaves a page for each running sequence, so that a newcomer is not preempted at once.
-static bool can_start(const scheduler *self, const sequence *next) {
-  int running = self->capacity->slots - self->free_slots.count;
-  return self->free_slots.count > 0 && kv_cache_has_room(&self->cache, next->length, running);
+// Spends the budget on the prompts that the policy picks. Returns false if a running one ran out of
+// pages, which streams can cause as they grow.
+static bool add_prompts(scheduler *self, prompt_budget budget) {
+  bool had_pages = true;
+  policy_begin_step(&self->policy);
+  for (sequence *next;
+       budget.tokens && (next = policy_next(&self->policy, (int)self->free_slots.count));) {
+    shortage lacking = next->slot == NO_SLOT ? make_room(self, next) : LACKS_NOTHING;
+    if (lacking != LACKS_NOTHING) {
+      policy_pass_over(&self->policy, next, lacking);
+      continue;
+    }
+    if (next->slot == NO_SLOT) start(self, next);
+    prompt_budget left = budget;
+    next->chunk = pace_spend(&self->pace, &left, next->queued, sequence_tokens_ready(next));
+    if (extend(self, next)) {
+      policy_charge(&self->policy, next, left.spent_seconds - budget.spent_seconds);
+      budget = left;
+    } else {
+      next->chunk = 0;
+      policy_pass_over(&self->policy, next, LACKS_PAGES);
+      had_pages = false;
+    }
+  }
+  return had_pages;
 }
 
-static bool make_room(scheduler *self, const sequence *next) {
-  while (!can_start(self, next)) {
-    sequence *stalled = find_stalled(self);
-    if (!stalled) return false;
-    preempt(self, stalled);
+static bool has_chunks(const scheduler *self) {
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (each->chunk) return true;
   }
-  return true;
+  return false;
 }
 
-// With budget left, every earlier prompt has all its pages, so none is promised twice.
-static void start_waiting(scheduler *self, prompt_budget budget) {
-  for (sequence *next = TAILQ_FIRST(&self->waiting), *after; next && budget.tokens; next = after) {
-    after = TAILQ_NEXT(next, link);
-    if (next->paused) continue;
-    if (!make_room(self, next)) return;
-    start(self, next);
-    next->chunk = pace_spend(&self->pace, &budget, next->queued, sequence_tokens_ready(next));
-    bool extended = kv_cache_extend(&self->cache, &next->table, next->queued + next->chunk);
-    assert(extended);
+// Sizes every chunk. Returns false if there can be no step for lack of pages.
+static bool size_chunks(scheduler *self) {
+  step_work streams = {0};
+  bool has_prompts = self->stats.waiting > 0;
+  if (!add_streams(self, &streams, &has_prompts)) return false;
+  return !has_prompts || add_prompts(self, pace_budget(&self->pace, &streams)) || has_chunks(self);
+}
+
+// Lists what the slot lacks for the sample of its next chunk.
+static void prepare_slot(scheduler *self, sequence *target) {
+  const sampling_rules *rules = &target->rules;
+  if (!target->slot_has_history && sampling_has_penalties(&rules->sampling)) {
+    ARRAY_PUSH(&self->histories, (slot_history){target->slot, target->tokens, target->length,
+                                                target->generated_from});
   }
+  int bias_count = sequence_bias_count(target, target->queued + target->chunk);
+  slot_table table = {target->slot, rules->biases,
+                      bias_count == target->slot_bias_count ? 0 : bias_count,
+                      target->slot_has_mask ? NULL : rules->mask};
+  if (table.bias_count || table.mask) ARRAY_PUSH(&self->tables, table);
+  target->slot_has_history = target->slot_has_mask = true;
+  target->slot_bias_count = bias_count;
+}
+
+static step_record *record_at(const scheduler *self, int after_oldest) {
+  return &self->records[(self->oldest_record + after_oldest) % self->capacity->queue_depth];
 }
 
 static const step_plan *queue_chunks(scheduler *self) {
-  int turn = (self->oldest_record + self->stats.steps_under_way) % self->capacity->queue_depth;
-  step_record *record = &self->records[turn];
+  step_record *record = record_at(self, self->stats.steps_under_way);
+  self->histories.count = self->tables.count = self->started.count = 0;
   record->parts.count = self->rows.count = 0;
   record->work = (step_work){0};
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (each->chunk == 0) continue;
+    if (!each->was_queued) ARRAY_PUSH(&self->started, each->owner);
+    each->was_queued = true;
+    if (each->generates && each->queued + each->chunk >= each->length) prepare_slot(self, each);
     step_sequence row = sequence_queue_chunk(each);
     ARRAY_PUSH(&self->rows, row);
     ARRAY_PUSH(&record->parts,
@@ -246,37 +370,46 @@ static const step_plan *queue_chunks(scheduler *self) {
   return &self->plan;
 }
 
-// Submitting a step makes the one before it draw.
-static bool awaits_mask(const scheduler *self) {
+// Submitting a step makes the one before it draw, so no sample in that one may depend on a token
+// that is still on the device.
+static bool may_queue_step(const scheduler *self) {
+  int under_way = self->stats.steps_under_way;
+  if (under_way == self->capacity->queue_depth) return false;
+  if (under_way && pace_runs_alone(&self->pace, &record_at(self, under_way - 1)->work))
+    return false;
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    if (sequence_awaits_mask(each)) return true;
+    if (sequence_awaits_mask(each)) return false;
   }
-  return false;
+  return true;
 }
 
 const step_plan *scheduler_plan(scheduler *self) {
-  if (self->stats.steps_under_way == self->capacity->queue_depth || awaits_mask(self)) return NULL;
-  self->histories.count = self->tables.count = self->started.count = 0;
-  prompt_budget budget;
-  while (!size_chunks(self, &budget)) {
+  if (!may_queue_step(self)) return NULL;
+  while (!size_chunks(self)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
     if (self->stats.steps_under_way > 0) return NULL;
-    sequence *stalled = find_stalled(self), *newest = TAILQ_LAST(&self->running, sequence_list);
-    assert(newest && newest != TAILQ_FIRST(&self->running));  // one alone always fits
-    preempt(self, stalled ? stalled : newest);
+    sequence *victim = find_stalled(self);
+    if (!victim) victim = policy_victim_of_growth(&self->policy);
+    assert(victim);  // one alone always fits
+    preempt(self, victim);
   }
-  start_waiting(self, budget);
   return queue_chunks(self);
 }
 
 // ---- The end of a step
 
-static bool is_end_token(const scheduler *self, int32_t token) {
-  for (int i = 0; i < self->options.end_token_count; i++) {
-    if (self->options.end_tokens[i] == token) return true;
+static bool is_among(int32_t token, const int32_t *list, int count) {
+  for (int i = 0; i < count; i++) {
+    if (list[i] == token) return true;
   }
   return false;
+}
+
+static bool ends_sequence(const scheduler *self, const sampling_rules *rules, int32_t token) {
+  int end_token_count = rules->ignore_eos ? 0 : self->options.end_token_count;
+  return is_among(token, self->options.end_tokens, end_token_count) ||
+         is_among(token, rules->stop_tokens, rules->stop_token_count);
 }
 
 static sequence_outcome accept_outputs(scheduler *self, sequence *seq, const step_output *outputs,
@@ -289,37 +422,41 @@ static sequence_outcome accept_outputs(scheduler *self, sequence *seq, const ste
     seq->next_scored += count;
   } else if (count > 0) {
     seq->tokens[seq->length++] = outputs->token;
-    if (!seq->ignore_eos && is_end_token(self, outputs->token)) return OUTCOME_END_TOKEN;
+    seq->mask_pending = seq->rules.mask != NULL;
+    if (ends_sequence(self, &seq->rules, outputs->token)) return OUTCOME_END_TOKEN;
   }
   return seq->computed == seq->end ? OUTCOME_LENGTH : OUTCOME_RUNNING;
 }
 
-static void complete_part(scheduler *self, const step_part *part, const step_output *outputs) {
+static void accept_part(scheduler *self, const step_part *part, const step_output *outputs) {
   sequence *seq = part->seq;
   seq->computed += part->token_count;
-  if (seq->owner) {
-    sequence_outcome outcome = accept_outputs(self, seq, outputs, part->output_count);
-    int count = outcome == OUTCOME_FAILED ? 0 : part->output_count;
-    if (count > 0 || outcome != OUTCOME_RUNNING) {
-      ARRAY_PUSH(&self->reports, (sequence_report){seq->owner, seq->slot, outputs, count,
-                                                   seq->cached_tokens, outcome});
-    }
-    if (outcome != OUTCOME_RUNNING) seq->owner = NULL;
+  if (!seq->owner) return;
+  sequence_outcome outcome = accept_outputs(self, seq, outputs, part->output_count);
+  int count = outcome == OUTCOME_FAILED ? 0 : part->output_count;
+  if (count > 0 || outcome != OUTCOME_RUNNING) {
+    ARRAY_PUSH(&self->reports,
+               (sequence_report){seq->owner, outputs, count, seq->cached_tokens, outcome});
   }
-  retire_if_done(self, seq);
+  if (outcome != OUTCOME_RUNNING) seq->owner = NULL;
 }
 
 int scheduler_complete(scheduler *self, const step_output *outputs, double seconds,
                        const sequence_report **reports) {
   assert(self->stats.steps_under_way > 0);
-  const step_record *record = &self->records[self->oldest_record];
+  const step_record *record = record_at(self, 0);
   self->oldest_record = (self->oldest_record + 1) % self->capacity->queue_depth;
   self->stats.steps_under_way--;
   self->reports.count = 0;
   pace_learn(&self->pace, &record->work, seconds);
   for (size_t i = 0; i < record->parts.count; i++) {
     const step_part *part = &record->parts.items[i];
-    complete_part(self, part, outputs);
+    if (part->seq->drops_sample) {
+      take_back_part(part);
+    } else {
+      accept_part(self, part, outputs);
+    }
+    release_if_due(self, part->seq);
     outputs += part->output_count * part->output_stride;
   }
   *reports = self->reports.items;

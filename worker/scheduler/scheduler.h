@@ -1,38 +1,48 @@
 // Decides what each step computes. A pure state machine: no clock, thread or device.
 //
-// Requests start in the order of their arrival, when there is a slot and pages for their prompt.
-// Each step takes one token from every stream, then as much of the oldest prompts as there is time
-// for (pace.h). When pages run out, the newest sequence gives up its own and waits at the head of
-// the queue; it later resumes from what is still cached. A paused sequence is the first to give
-// way.
+// Each step takes one token from every stream, then as much of the prompts as there is time for
+// (pace.h), in a fair order (policy.h). A request starts when its prompt's turn comes, if there is
+// a slot and pages for the whole prompt. A preempted sequence gives up both and waits again; it
+// later resumes from what is still cached. A paused sequence is the first to give way.
 //
 // A step is planned before those ahead of it have ended. Pages and slots are published or reused
 // only once every step that touches them has.
 #pragma once
 
 #include "model/state/kv_plan.h"
+#include "session/prompt.h"
+
+enum { NO_SLOT = -1 };
 
 typedef struct scheduler scheduler;
 typedef struct sequence sequence;
 
+// How a request's tokens are drawn. The arrays are borrowed until it ends.
+typedef struct {
+  sampling sampling;
+  bool ignores_logprobs;
+  bool ignore_eos;
+  const int32_t *stop_tokens;  // end it even with `ignore_eos`
+  int stop_token_count;
+  // `early_bias_count` more follow these, and apply only until it has generated `min_tokens`.
+  const token_bias *biases;
+  int bias_count, early_bias_count;
+  int min_tokens;
+  const uint32_t *mask;  // optional; see "Masks" below
+} sampling_rules;
+
 // The caller has checked that the tokens exist, and fit the context with `max_tokens` more.
 typedef struct {
-  void *owner;         // not NULL; comes back in its reports
-  const char *tenant;  // only equal tenants share cached pages
-  const int32_t *tokens;
-  int token_count;
-  int generated_count;  // of those, the last so many, which an earlier call generated
+  void *owner;  // not NULL; comes back in its reports
+  const char *tenant;
+  int32_t priority;   // among the tenant's requests; lower is sooner
+  uint64_t group_id;  // equal for the choices of one request; 0: it stands alone
+  scoped_prompt prompt;
+  int generated_count;  // of its tokens, the last so many, which an earlier call generated
   int score_from;       // without `max_tokens`, the position of the first token to score; 0: none
   int max_tokens;       // 0: it only computes its tokens
-  sampling sampling;
-  bool ignore_eos;
-  bool ignores_logprobs;
-  int top_count;  // as in a step
-  // Both are optional, and are read whenever it takes a slot. On each report, the owner brings the
-  // mask up to date, both here and in that slot.
-  const token_bias *biases;
-  int bias_count;
-  const uint32_t *mask;
+  int top_count;        // as in a step
+  sampling_rules rules;
 } sequence_request;
 
 typedef enum {
@@ -45,7 +55,6 @@ typedef enum {
 // What a step gave one sequence. With any outcome but RUNNING, the sequence is gone.
 typedef struct {
   void *owner;
-  int slot;
   const step_output *outputs;  // its next scores, or its next token, each with its `top_count`
   int output_count;
   int cached_tokens;
@@ -115,3 +124,23 @@ int scheduler_complete(scheduler *self, const step_output *outputs, double secon
                        const sequence_report **reports);
 
 scheduler_stats scheduler_get_stats(const scheduler *self);
+
+// As many tokens as the KV pages hold.
+uint64_t scheduler_cache_tokens(const scheduler *self);
+
+// ---- Masks
+//
+// After each report of a masked sequence that is still running, its owner works out the next mask,
+// and the scheduler does not read it meanwhile. The sequence may be in the newest step all the
+// same, since a step draws only once it is collected or the next is submitted. So before either,
+// and before `scheduler_plan`, a sequence that `scheduler_needs_mask` must get its mask or drop its
+// sample.
+
+bool scheduler_needs_mask(const sequence *target);
+
+// Returns the slot in which the caller must set the mask, or NO_SLOT. After one that `was_late`,
+// the sequence waits for its next mask outside the steps, where it holds up nobody.
+int scheduler_give_mask(sequence *target, bool was_late);
+
+// Its token in the newest step is thrown away, and that position is run again.
+void scheduler_drop_sample(sequence *target);

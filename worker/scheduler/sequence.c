@@ -7,44 +7,61 @@
 #include "base/numbers.h"
 
 sequence *sequence_create(const sequence_request *request) {
-  int length_limit = request->token_count + request->max_tokens;
+  scoped_prompt prompt = request->prompt;
+  int length_limit = prompt.length + request->max_tokens;
   sequence *self = NEW(sequence);
   *self = (sequence){
       .owner = request->owner,
-      .sampling = request->sampling,
+      .rules = request->rules,
       .generates = request->max_tokens > 0,
-      .ignore_eos = request->ignore_eos,
-      .ignores_logprobs = request->ignores_logprobs,
       .top_count = request->top_count,
-      .biases = request->biases,
-      .bias_count = request->bias_count,
-      .mask = request->mask,
       .tokens = NEW_ARRAY(int32_t, length_limit),
-      .length = request->token_count,
-      .generated_from = request->token_count - request->generated_count,
-      .end = MAX(request->token_count, length_limit - 1),
+      .media = NEW_ARRAY(prompt_media, prompt.media_count),
+      .length = prompt.length,
+      .generated_from = prompt.length - request->generated_count,
+      .end = MAX(prompt.length, length_limit - 1),
       .next_scored = request->score_from ? request->score_from : INT_MAX,
-      .cached_tokens = -1,
       .slot = NO_SLOT,
   };
-  memcpy(self->tokens, request->tokens, self->length * sizeof(int32_t));
-  page_table_init(&self->table, request->tenant, self->tokens, self->length, length_limit);
+  memcpy(self->tokens, prompt.tokens, prompt.length * sizeof(int32_t));
+  for (int i = 0; i < prompt.media_count; i++) self->media[i] = prompt.media[i];
+  prompt.tokens = self->tokens;
+  prompt.media = self->media;
+  page_table_init(&self->table, &prompt, length_limit);
   return self;
 }
 
 void sequence_destroy(sequence *self) {
   page_table_deinit(&self->table);
   free(self->tokens);
+  free(self->media);
   free(self);
 }
 
+bool sequence_may_start(const sequence *self) {
+  return !self->paused && !self->mask_pending;
+}
+
+int sequence_bias_count(const sequence *self, int position) {
+  bool is_early = position - self->generated_from < self->rules.min_tokens;
+  return self->rules.bias_count + (is_early ? self->rules.early_bias_count : 0);
+}
+
+// Whether it may join a step while an earlier one has yet to sample its token. New biases must
+// wait, as a step with masks draws late, and would take them a token too soon.
+static bool may_run_ahead(const sequence *self) {
+  int bias_count = sequence_bias_count(self, self->queued + 1);
+  return !self->mask_was_late && (!bias_count || bias_count == self->slot_bias_count);
+}
+
 int sequence_tokens_ready(const sequence *self) {
-  if (!self->owner || self->paused || self->queued == self->end) return 0;
-  return MAX(self->length - self->queued, 1);
+  if (!self->owner || self->paused || self->yielding || self->queued == self->end) return 0;
+  if (self->drops_sample || (self->mask_pending && self->mask_was_late)) return 0;
+  return self->queued < self->length ? self->length - self->queued : may_run_ahead(self);
 }
 
 bool sequence_awaits_mask(const sequence *self) {
-  return self->owner && self->mask && self->queued > self->length;
+  return self->owner && self->rules.mask && self->queued > self->length;
 }
 
 int sequence_cache_limit(const sequence *self) {
@@ -57,10 +74,10 @@ step_sequence sequence_queue_chunk(sequence *self) {
       .position = self->queued,
       .token_count = self->chunk,
       .tokens = self->queued < self->length ? self->tokens + self->queued : NULL,
-      .sampling = self->sampling,
-      .ignores_logprob = self->ignores_logprobs,
-      .biased = self->bias_count > 0,
-      .masked = self->mask != NULL,
+      .sampling = self->rules.sampling,
+      .ignores_logprob = self->rules.ignores_logprobs,
+      .biased = sequence_bias_count(self, self->queued + self->chunk) > 0,
+      .masked = self->rules.mask != NULL,
       .top_count = self->top_count,
   };
   memcpy(row.pages, self->table.pages, sizeof row.pages);

@@ -12,37 +12,57 @@
 #include "worker/cache/kv_cache.h"
 #include "worker/scheduler/scheduler.h"
 
-enum { NO_SLOT = -1 };
+typedef struct tenant_share tenant_share;
+typedef struct request_group request_group;
 
 struct sequence {
   void *owner;  // NULL once it has ended
-  sampling sampling;
+  sampling_rules rules;
   bool generates;
-  bool ignore_eos;
-  bool ignores_logprobs;
   bool paused;
+  bool yielding;  // it joins no more steps, and is preempted once those under way have ended
   int top_count;
-  const token_bias *biases;
-  int bias_count;
-  const uint32_t *mask;
 
   int32_t *tokens;
+  prompt_media *media;
   int length;
   int generated_from;
-  int end;  // the number of tokens to run: the last that it generates never does
-  int queued;
+  int end;     // the number of tokens to run: the last that it generates never does
+  int queued;  // while it waits, what the cache had for it when it began to
   int computed;
   int next_scored;    // the position of the next token to score; INT_MAX if it scores none
-  int cached_tokens;  // -1 until it first starts
+  int cached_tokens;  // when it first joined a step
+  bool was_queued;
+
+  bool mask_pending;   // its owner is working out the mask that follows from its last token
+  bool mask_was_late;  // the last time, so it joins a step only once it has the next
+  bool drops_sample;   // of its step under way, which draws under an old mask
 
   int slot;
+  bool slot_has_history, slot_has_mask;
+  int slot_bias_count;
   page_table table;
-  int chunk;  // its tokens in the step being planned
   TAILQ_ENTRY(sequence) link;
+
+  // In the step being planned.
+  int chunk;  // its tokens
+  bool passed_over;
+
+  // The policy's.
+  tenant_share *tenant;
+  request_group *group;
+  int32_t priority;
+  uint64_t arrival;
+  TAILQ_ENTRY(sequence) tenant_link;
 };
 
 sequence *sequence_create(const sequence_request *request);
 void sequence_destroy(sequence *self);
+
+bool sequence_may_start(const sequence *self);
+
+// How many of its biases apply to the token at `position`.
+int sequence_bias_count(const sequence *self, int position);
 
 // The most tokens that it could bring to the next step.
 int sequence_tokens_ready(const sequence *self);

@@ -1,0 +1,52 @@
+// What the layers below the sessions read from a stateless Prefill or Decode (rpc/inference.h).
+#pragma once
+
+#include "rpc/inference.h"
+#include "session/prompt.h"
+
+// The fields that both have.
+typedef struct {
+  const Sheaf__V1__Tokens *tokens;
+  byte_string cache_salt;
+  int32_t priority;
+  uint64_t group_id;
+} common_fields;
+
+#define COMMON_FIELDS_OF(request)                                                         \
+  ((common_fields){(request)->prompt->tokens, (request)->cache_salt, (request)->priority, \
+                   (request)->group_id})
+
+static inline common_fields common_fields_of(const call *incoming) {
+  const message *request = call_request(incoming);
+  return call_method(incoming) == &inference_decode
+             ? COMMON_FIELDS_OF((const decode_request *)request)
+             : COMMON_FIELDS_OF((const prefill_request *)request);
+}
+
+// Borrows from the call. `weights` and `cache_type` are as in `scope_parts`.
+static inline scoped_prompt prompt_of_call(const call *incoming, const char *weights,
+                                           const char *cache_type) {
+  common_fields asked = common_fields_of(incoming);
+  scope_parts parts = {weights, cache_type, call_get_origin(incoming)->tenant,
+                       asked.cache_salt.data, asked.cache_salt.len};
+  return (scoped_prompt){prompt_scope(&parts), asked.tokens->ids, .length = asked.tokens->n_ids};
+}
+
+// The sampling fields for which a model has defaults. They have the same names in `sampling`,
+// sheaf.v1.Sampling and sheaf.v1.DescribeResponse. This calls X(name, NAME, to, from) for each.
+#define EACH_SAMPLING_DEFAULT(X, to, from)            \
+  X(temperature, TEMPERATURE, to, from)               \
+  X(top_k, TOP_K, to, from)                           \
+  X(top_p, TOP_P, to, from)                           \
+  X(min_p, MIN_P, to, from)                           \
+  X(repetition_penalty, REPETITION_PENALTY, to, from) \
+  X(presence_penalty, PRESENCE_PENALTY, to, from)     \
+  X(frequency_penalty, FREQUENCY_PENALTY, to, from)
+
+#define COPY_FIELD(name, NAME, to, from) (to)->name = (from)->name;
+
+// Copies those fields between any two of the three types.
+#define COPY_SAMPLING(to, from)                 \
+  do {                                          \
+    EACH_SAMPLING_DEFAULT(COPY_FIELD, to, from) \
+  } while (0)
