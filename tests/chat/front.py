@@ -1,0 +1,100 @@
+"""The text front with any template, over a model that says what it is told to."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from google.protobuf import message_factory
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+# As the families' tokenizers have them: these are added tokens with text, and those special ones.
+ADDED = r"</?(?:think|answer|tool_call|minimax:tool_call|arg_key|arg_value)>"
+SPECIAL = r"<[|｜][^\s<>\'{]+>|<\w+\|>|｜DSML｜|\[[A-Z_/]{4,}\]|\[e~\[|\]~!?b[\[\]]"
+
+
+def tokenizer_for(template):
+    """A token for each byte, and for each control token that the template names."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<eos>", *sorted(set(re.findall(SPECIAL, template)))])
+    added = sorted(set(re.findall(ADDED, template)))
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in added])
+    return tokenizer
+
+
+class Refused(Exception):
+    pass
+
+
+class Front:
+    def __init__(self, proto, folder: Path, template, tokenizer=None):
+        """`proto` is the descriptor of inference.proto."""
+        self.methods = proto.services_by_name["Inference"].methods_by_name
+        self.tokenizer = tokenizer or tokenizer_for(template)
+        self.tokenizer.save(str(folder / "tokenizer.json"))
+        (folder / "template").write_text(template)
+        self.process = subprocess.Popen(
+            ["tests/front/scripted_front", folder / "tokenizer.json", folder / "template"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def close(self):
+        self.process.communicate()
+        assert self.process.returncode == 0
+
+    def call(self, name, scripts=(), step=1, **fields):
+        method = self.methods[name]
+        request = message_factory.GetMessageClass(method.input_type)
+        reply = message_factory.GetMessageClass(method.output_type)
+        packed = request(**fields).SerializeToString().hex()
+        line = json.dumps({"method": name, "request": packed, "scripts": scripts, "step": step})
+        print(line, file=self.process.stdin, flush=True)
+        answer = json.loads(self.process.stdout.readline())
+        if "error" in answer:
+            raise Refused(answer["error"])
+        self.seconds = answer["seconds"]
+        self.below = [request.FromString(bytes.fromhex(each)) for each in answer["below"]]
+        return [reply.FromString(bytes.fromhex(each)) for each in answer["replies"]]
+
+    def encode(self, text):
+        return self.tokenizer.encode(text).ids
+
+    def spell(self, ids):
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False)
+
+    def prompt(self, messages, tools=(), **chat):
+        chat |= {"messages": messages, "tools": [json.dumps(each) for each in tools]}
+        return self.spell(self.call("Tokenize", chat=chat)[0].ids)
+
+    def reply(self, *texts, tools=(), chat=None, **fields):
+        """The model says one of `texts`, and then ends, each time that it is called."""
+        usual = {"messages": [{"role": "user", "content": "Go"}]}
+        usual["tools"] = [json.dumps(each) for each in tools]
+        fields.setdefault("prompt", {"chat": usual | (chat or {})})
+        scripts = [self.encode(text + "<eos>") for text in texts]
+        return Reply(self.call("Decode", scripts, **fields))
+
+
+class Reply:
+    """A Decode's replies, joined. Each block is "text", "reasoning" or a tool, with its text."""
+
+    def __init__(self, replies):
+        self.last = replies[-1]
+        reasons = self.last.DESCRIPTOR.fields_by_name["finish_reason"].enum_type.values_by_number
+        self.reason = reasons[self.last.finish_reason].name.removeprefix("FINISH_REASON_")
+        self.tokens = [token for reply in replies for token in reply.tokens]
+        self.text = "".join(reply.text for reply in replies)
+        self.reasoning = "".join(reply.reasoning for reply in replies)
+        self.calls = [call for reply in replies for call in reply.tool_calls]
+        self.events = [event for reply in replies for event in reply.events]
+        self.blocks = []
+        for event in self.events:
+            if event.type == 1:
+                self.blocks.append((event.tool or ["text", "reasoning"][event.block - 1], ""))
+            self.blocks[-1] = (self.blocks[-1][0], self.blocks[-1][1] + event.text)
+        assert re.fullmatch("(12*3)*", "".join(str(event.type) for event in self.events))
