@@ -1,6 +1,7 @@
 """The text front with any template, over a model that says what it is told to."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -8,17 +9,24 @@ from pathlib import Path
 from google.protobuf import message_factory
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
+FOLDERS = ["tests/text/templates", *os.environ.get("SHEAF_TEMPLATES", "").split()]
+TEMPLATES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.jinja"))]
+
 # As the families' tokenizers have them: these are added tokens with text, and those special ones.
 ADDED = r"</?(?:think|answer|tool_call|minimax:tool_call|arg_key|arg_value)>"
 SPECIAL = r"<[|｜][^\s<>\'{]+>|<\w+\|>|｜DSML｜|\[[A-Z_/]{4,}\]|\[e~\[|\]~!?b[\[\]]"
 
 
-def tokenizer_for(template):
-    """A token for each byte, and for each control token that the template names."""
+def byte_tokenizer():
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def add_controls(tokenizer, template):
+    """Adds each control token that the template names."""
     tokenizer.add_special_tokens(["<eos>", *sorted(set(re.findall(SPECIAL, template)))])
     added = sorted(set(re.findall(ADDED, template)))
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in added])
@@ -33,7 +41,7 @@ class Front:
     def __init__(self, proto, folder: Path, template, tokenizer=None):
         """`proto` is the descriptor of inference.proto."""
         self.methods = proto.services_by_name["Inference"].methods_by_name
-        self.tokenizer = tokenizer or tokenizer_for(template)
+        self.tokenizer = tokenizer or add_controls(byte_tokenizer(), template)
         self.tokenizer.save(str(folder / "tokenizer.json"))
         (folder / "template").write_text(template)
         self.process = subprocess.Popen(

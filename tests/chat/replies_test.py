@@ -13,7 +13,7 @@ import pytest
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from tests.chat.front import Front, Refused
+from tests.chat.front import TEMPLATES, Front, Refused
 from tests.chat.toy import TAGGED, tool, user
 from tests.e2e.harness import Completion
 
@@ -221,6 +221,9 @@ def test_a_template_is_forgiven_for_sloppy_tools(front):
     parameters = {"default": 3, "title": None, "required": True}
     sloppy = {"type": "function", "function": {"name": "f", "parameters": parameters}}
     assert model.prompt(user("Go"), [sloppy]) == "// |3|False"
+    assert front("{{ 'a' + messages[0].x.y }}").prompt(user("Go")) == "a"
+    queue = "{% set q = [1] %}{% set _ = q.append(2) %}{{ q.pop(0) }}{{ q.pop() }}{{ q }}"
+    assert front(queue).prompt(user("Go")) == "12[]"
     with pytest.raises(Refused, match="misspelled"):
         front("{{ 'a' + misspelled }}").prompt(user("Go"))
 
@@ -269,11 +272,6 @@ def test_calls_become_content_for_a_template_that_has_no_place_for_them(front):
 
 # ---- Published templates
 
-PUBLISHED = [
-    path
-    for folder in os.environ.get("SHEAF_TEMPLATES", "").split()
-    for path in sorted(Path(folder).glob("*.jinja"))
-]
 TYPED = tool(
     "get_weather",
     city={"type": "string"},
@@ -304,9 +302,12 @@ def with_tools(front, path):
     return model
 
 
-@pytest.mark.parametrize("path", [Path(TAGGED), *PUBLISHED], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_the_calls_that_a_template_writes_are_read_back(front, path):
     model, template = with_tools(front, path), _compile_jinja_template(path.read_text())
+
+    if ".append(" in path.read_text():
+        pytest.skip("transformers does not let a template change a list")
 
     def render(*messages, opens):
         variables = {"tools": [TYPED], "bos_token": "", "eos_token": "<eos>"}
@@ -337,7 +338,7 @@ def test_the_calls_that_a_template_writes_are_read_back(front, path):
         check(VALUES, {})
 
 
-@pytest.mark.parametrize("path", [Path(TAGGED), *PUBLISHED], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_a_template_takes_an_awkward_history_whole(front, path):
     parameters = {"properties": {"n": {"type": "integer", "enum": [1, 2], "default": 1}}}
     sloppy = [{"name": "f", "parameters": {"type": "object", **parameters}}, {"name": "g"}]

@@ -16,34 +16,34 @@ static status parse_template(const named_file *file, jinja_template **out) {
   return failure(STATUS_FAILED_PRECONDITION, "the chat template: %s", result.message);
 }
 
-// Whether the template shows the text of the message at `position` of a short chat, given this
-// role.
-static bool shows_message(const chat_style *self, const char *role, size_t position) {
-  static const char probe[] = "ProbedMessage";
+// Whether the template shows a first message with this role, and if asked a later one as well.
+static bool shows_role(const chat_style *self, const char *role, bool also_late) {
+  const char *const turns[][2] = {
+      {role, "ProbeFirst"}, {"user", "a"}, {"assistant", "b"}, {role, "ProbeLate"}, {"user", "c"}};
   json_t *messages = json_array();
-  static const char *const roles[] = {"user", "assistant", "user"};
-  for (size_t i = 0; i < COUNT_OF(roles); i++) {
-    json_array_append_new(messages, json_pack("{ss ss}", "role", roles[i], "content", "a"));
+  for (size_t i = 0; i < COUNT_OF(turns); i++) {
+    if (i && turns[i][0] == role && !also_late) continue;
+    json_array_append_new(messages,
+                          json_pack("{ss ss}", "role", turns[i][0], "content", turns[i][1]));
   }
-  json_array_insert_new(messages, position, json_pack("{ss ss}", "role", role, "content", probe));
   json_t *variables =
       json_pack("{so sn sb}", "messages", messages, "tools", "add_generation_prompt", true);
   rendered_text text = {0};
-  bool shows =
-      jinja_render(self->plain, self->special_tokens, variables, JINJA_STRICT, &text).code ==
-          STATUS_OK &&
-      span_find((span){text.bytes, text.size}, probe);
+  status result =
+      jinja_render(self->plain, self->special_tokens, variables, JINJA_FORGIVING, &text);
+  span shown = {text.bytes, text.size};
+  bool shows = result.code == STATUS_OK && span_find(shown, "ProbeFirst") &&
+               (!also_late || span_find(shown, "ProbeLate"));
   rendered_text_deinit(&text);
   json_decref(variables);
   return shows;
 }
 
 static void probe_roles(chat_style *self, span source) {
-  enum { FIRST = 0, LATE = 2 };
-  bool shows_late_system = shows_message(self, "system", LATE);
-  self->loses_late_system = !shows_late_system && shows_message(self, "system", FIRST);
-  self->knows_developer = span_find(source, "developer") &&
-                          shows_message(self, "developer", shows_late_system ? LATE : FIRST);
+  bool shows_late_system = shows_role(self, "system", true);
+  self->loses_late_system = !shows_late_system && shows_role(self, "system", false);
+  self->knows_developer =
+      span_find(source, "developer") && shows_role(self, "developer", shows_late_system);
 }
 
 static status load_templates(chat_style *self, const named_files *files) {

@@ -147,7 +147,8 @@ static const tool_call_format tool_call_formats[] = {
     },
     // Formats without `open` are not supported, though their templates hold a sign further down.
     {.signs = {"<parameter="}},
-    {.signs = {"[ARGS]"}},  // Mistral since Small 3.2
+    {.signs = {"]<]minimax[>["}},  // MiniMax M3
+    {.signs = {"[ARGS]"}},         // Mistral since Small 3.2
     {
         // Qwen2, Qwen3 and Granite 4
         .signs = {"<tool_call>"},

@@ -60,6 +60,8 @@ static value bind(workspace *work, const builtin *function, value subject) {
 value find_method(workspace *work, value subject, string name) {
   if (subject.kind == VALUE_DICT) return bind(work, find_builtin(dict_methods, name), subject);
   if (subject.kind == VALUE_STRING) return bind(work, find_builtin(string_methods, name), subject);
+  if (subject.kind == VALUE_LIST && work->forgives)
+    return bind(work, find_builtin(list_methods, name), subject);
   return UNDEFINED_VALUE;
 }
 

@@ -24,8 +24,8 @@ typedef struct {
   value (*run)(invocation *call);
 } builtin;
 
-extern const builtin string_methods[], dict_methods[], text_filters[], list_filters[],
-    global_functions[];
+extern const builtin string_methods[], dict_methods[], list_methods[], text_filters[],
+    list_filters[], global_functions[];
 
 typedef struct bound_builtin {
   const builtin *function;

@@ -28,8 +28,8 @@ void rendered_text_deinit(rendered_text *self);
 // default that is a number, to a string. Jinja raises an error there.
 typedef enum {
   JINJA_STRICT,
-  // Added to a string, a missing member or none is empty, and other data is JSON. A boolean in
-  // place of a list is an empty one.
+  // Added to a string, a missing member or none is empty, and other data is JSON. A member of a
+  // missing member is missing, a boolean in place of a list is an empty one, and lists can change.
   JINJA_FORGIVING,
 } jinja_mode;
 

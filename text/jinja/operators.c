@@ -152,6 +152,7 @@ static value loop_attribute(workspace *work, const loop_state *loop, string name
 }
 
 static value find_item(workspace *work, value subject, value key) {
+  if (subject.is_member && work->forgives) return subject;
   if (subject.kind == VALUE_UNDEFINED) reject_value(work, subject, "be looked into");
   value missing = {VALUE_UNDEFINED, .is_member = true,
                    .text = key.kind == VALUE_STRING ? key.text : NULL};

@@ -16,7 +16,7 @@ typedef enum {
   VALUE_TUPLE,
   VALUE_GENERATOR,  // what `map` and its kin give: a list that has no length and is always true
   VALUE_DICT,
-  VALUE_NAMESPACE,  // the only one that can change
+  VALUE_NAMESPACE,  // the only one that can be assigned to
   VALUE_LOOP,
   VALUE_MACRO,
   VALUE_BUILTIN,
