@@ -7,7 +7,7 @@
 #include "text/chat/reply_rules.h"
 #include "text/chat/tool_signature.h"
 
-enum { TOOL_LIMIT = 1024, JSON_ITEM_LIMIT = 1 << 19 };
+enum { JSON_ITEM_LIMIT = 1 << 19 };
 
 typedef struct {
   const Sheaf__V1__Chat *asked;

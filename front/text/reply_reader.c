@@ -33,8 +33,23 @@ static status create_detokenizer(reply_reader *self, size_t prompt_count) {
   return result;
 }
 
-static void create_parser(reply_reader *self, const chat_style *style) {
+// A signature is parsed on the loop, at each call of its tool.
+static status check_format(const Sheaf__V1__ReplyFormat *format) {
+  enum { SIGNATURE_LIMIT_BYTES = 64 << 10 };
+  if (format->n_tools > TOOL_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT, "there are more than %d tools", TOOL_LIMIT);
+  }
+  for (size_t i = 0; i < format->n_signatures; i++) {
+    if (format->signatures[i].len <= SIGNATURE_LIMIT_BYTES) continue;
+    return failure(STATUS_INVALID_ARGUMENT, "the names of a tool's parameters take over %d KiB",
+                   SIGNATURE_LIMIT_BYTES >> 10);
+  }
+  return ok();
+}
+
+static status create_parser(reply_reader *self, const chat_style *style) {
   const Sheaf__V1__ReplyFormat *format = self->request->reply_format;
+  TRY(check_format(format));
   self->tools = NEW_ARRAY(reply_tool, format->n_tools);
   for (size_t i = 0; i < format->n_tools; i++) {
     byte_string signature = i < format->n_signatures ? format->signatures[i] : (byte_string){0};
@@ -51,6 +66,7 @@ static void create_parser(reply_reader *self, const chat_style *style) {
       .verbatim_text = format->verbatim_text,
   };
   self->parser = reply_parser_create(style, &options, &self->events);
+  return ok();
 }
 
 // Without a parser, what an earlier call generated need not be read again.
@@ -59,8 +75,7 @@ status reply_reader_init(reply_reader *self, const language *lang, const decode_
   size_t start = generation_start(request);
   if (!request->reply_format) self->token_count = request->prompt->tokens->n_ids - start;
   TRY(create_detokenizer(self, start + self->token_count));
-  if (request->reply_format) create_parser(self, lang->chat);
-  return ok();
+  return request->reply_format ? create_parser(self, lang->chat) : ok();
 }
 
 void reply_reader_deinit(reply_reader *self) {

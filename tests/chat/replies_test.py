@@ -4,9 +4,11 @@ SHEAF_TEMPLATES names a folder of published templates. Each whose tool calls are
 read back the calls that it writes, and take an awkward history.
 """
 
+import contextlib
 import json
 import os
 import random
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,8 @@ from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from tests.chat.front import TEMPLATES, Front, Refused
-from tests.chat.toy import TAGGED, tool, user
-from tests.e2e.harness import Completion
+from tests.chat.toy import ENDS, TAGGED, TOKENS, tool, user
+from tests.e2e.harness import BEYOND_BUFFERS, Completion, Server, assert_same_tokens, wait_for
 
 CHATML = Path(TAGGED).read_text() + "{# <answer></answer> #}"
 HARMONY = (
@@ -179,6 +181,32 @@ def test_a_budget_goes_with_a_grammar_and_logprobs(server):
     assert len(reply.logprobs) == len(reply.tokens) == reply.last.usage.completion_tokens
     assert sum(len(each.token_texts) for each in reply.replies) == 3 * len(reply.tokens)
     assert reply.last.usage.cached_tokens <= reply.last.usage.prompt_tokens
+
+
+def test_a_budget_holds_when_a_worker_is_lost(server, toy):
+    never = {TOKENS.index(token): -100 for token in ["</think>", *ENDS.values()]}
+    request = {
+        "prompt": {"chat": {"messages": user("Go"), "reasoning_effort": "low"}},
+        "sampling": {"seed": 1, "logit_bias": never},
+        "thinking_token_budget": BEYOND_BUFFERS,
+        "max_tokens": BEYOND_BUFFERS + 40,
+    }
+    with contextlib.ExitStack() as stack:
+        options = [toy, "--chat-template", TAGGED, "--context", 2048]
+        workers = [stack.enter_context(Server(*options, command="worker")) for _ in range(2)]
+        options = ["--workers", ",".join(each.address for each in workers), "--drain-delay", 0]
+        coordinator = stack.enter_context(Server(None, *options, command="coordinator"))
+        wait_for(lambda: coordinator.metric("workers_ready") == 2)
+        stream = coordinator.unread_stream(**request)
+        first = next(stream)
+        lost = max(workers, key=lambda each: each.metric("prompt_tokens_total"))
+        lost.expected_exit = -signal.SIGKILL
+        lost.process.kill()
+        reply = Completion([first, *stream])
+    closed = reply.tokens.index(TOKENS.index("</think>"))
+    assert BEYOND_BUFFERS <= closed <= BEYOND_BUFFERS + 16 and reply.text
+    assert reply.last.usage.reasoning_tokens == closed + 1
+    assert_same_tokens(reply.tokens, Completion(server.api.Decode(**request)).tokens)
 
 
 # ---- Histories

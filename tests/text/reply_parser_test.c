@@ -80,6 +80,8 @@ static const example examples[] = {
     {QWEN, JSON_CALL("{'name': 'f', 'arguments': '{\\'a\\': 1}'}"), "f«{'a': 1}»"},
     {QWEN, JSON_CALL("[{'name': 'f', 'arguments': null}, {'name': 'f'}]"), "f«{}»f«{}»"},
     {QWEN, JSON_CALL("{'name': 'f', 'arguments': {}"), "f«{}»"},
+    {QWEN, JSON_CALL("{'name': 'f'}") "\n" JSON_CALL("{'name': 'f'}"), "f«{}»f«{}»",
+     .options.verbatim_text = true},
     {QWEN, JSON_CALL("{'name': 'f', 'arguments': {'a': 1,}}") "b", "f«{'a': 1,}}\n»!text«b»"},
     {QWEN, "`<tool_call>`{'name': 'f', 'arguments': {'a': 'é", "f«{'a': 'é»!", .is_cut = true},
     {QWEN, "a\n" JSON_CALL("{'name': 'g'}"), "text«a\n<tool_call>\n{'name': 'g'}\n</tool_call>»"},

@@ -29,8 +29,9 @@ static bool has_headers(const reply_parser *self) {
   return self->reasoning && self->reasoning->has_headers;
 }
 
+// A grammar for the text puts none after a call.
 static bool is_verbatim(const reply_parser *self) {
-  return self->options.verbatim_text && self->part == PART_TEXT;
+  return self->options.verbatim_text && self->part == PART_TEXT && !self->calls.whole_calls;
 }
 
 static void enter_part(reply_parser *self, reply_part part) {

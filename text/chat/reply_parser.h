@@ -15,7 +15,7 @@ typedef struct reply_parser reply_parser;
 
 // A name goes into grammars and replies as it is.
 #define TOOL_NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-enum { TOOL_NAME_LIMIT_BYTES = 128 };
+enum { TOOL_NAME_LIMIT_BYTES = 128, TOOL_LIMIT = 1024 };
 
 typedef struct {
   span name;

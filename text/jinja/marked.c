@@ -13,8 +13,7 @@ string string_slice(string text, size_t start, size_t end) {
 }
 
 bool string_is(string text, const char *other) {
-  return (!text.size || *text.bytes == *other) && strlen(other) == text.size &&
-         memcmp(text.bytes, other, text.size) == 0;
+  return strlen(other) == text.size && memcmp(text.bytes, other, text.size) == 0;
 }
 
 int string_compare(workspace *work, string left, string right) {

@@ -38,17 +38,9 @@ static void dict_add(workspace *work, collection *dict, value key, value item) {
   dict->keys[dict->count - 1] = key;
 }
 
-// Looking up names is most of a template's work, and most of the keys on the way are others.
-static bool differ_at_a_glance(value left, value right) {
-  if (left.kind != VALUE_STRING || right.kind != VALUE_STRING) return false;
-  const string *a = left.text, *b = right.text;
-  return a->size != b->size || (a->size && a->bytes[0] != b->bytes[0]);
-}
-
 value *dict_find(workspace *work, const collection *dict, value key) {
   spend(work, dict->count / 4);
   for (size_t i = 0; i < dict->count; i++) {
-    if (differ_at_a_glance(dict->keys[i], key)) continue;
     if (values_equal(work, dict->keys[i], key)) return &dict->values[i];
   }
   return NULL;
