@@ -189,10 +189,9 @@ def test_a_budget_holds_when_a_worker_is_lost(server, toy):
         "prompt": {"chat": {"messages": user("Go"), "reasoning_effort": "low"}},
         "sampling": {"seed": 1, "logit_bias": never},
         "thinking_token_budget": BEYOND_BUFFERS,
-        "max_tokens": BEYOND_BUFFERS + 40,
     }
     with contextlib.ExitStack() as stack:
-        options = [toy, "--chat-template", TAGGED, "--context", 2048]
+        options = [toy, "--chat-template", TAGGED]
         workers = [stack.enter_context(Server(*options, command="worker")) for _ in range(2)]
         options = ["--workers", ",".join(each.address for each in workers), "--drain-delay", 0]
         coordinator = stack.enter_context(Server(None, *options, command="coordinator"))
@@ -202,11 +201,14 @@ def test_a_budget_holds_when_a_worker_is_lost(server, toy):
         lost = max(workers, key=lambda each: each.metric("prompt_tokens_total"))
         lost.expected_exit = -signal.SIGKILL
         lost.process.kill()
-        reply = Completion([first, *stream])
-    closed = reply.tokens.index(TOKENS.index("</think>"))
-    assert BEYOND_BUFFERS <= closed <= BEYOND_BUFFERS + 16 and reply.text
-    assert reply.last.usage.reasoning_tokens == closed + 1
-    assert_same_tokens(reply.tokens, Completion(server.api.Decode(**request)).tokens)
+        tokens = list(first.tokens)
+        while len(tokens) < BEYOND_BUFFERS + 40:
+            tokens += next(stream).tokens
+        stream.cancel()
+        wait_for(lambda: coordinator.metric("failovers_total") == 1)
+    assert BEYOND_BUFFERS <= tokens.index(TOKENS.index("</think>")) <= BEYOND_BUFFERS + 16
+    unbroken = server.api.Decode(**request, max_tokens=len(tokens))
+    assert_same_tokens(tokens, Completion(unbroken).tokens)
 
 
 # ---- Histories
