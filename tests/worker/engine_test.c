@@ -130,7 +130,7 @@ static status decode_and_wait(void) {
   return call_and_wait(engine, &options);
 }
 
-static void start_engine(int32_t every_token) {
+static void start_engine(int32_t every_token, int suppressed_count) {
   device = (runner){.capacity = {.slots = SLOTS,
                                  .context = 20000,
                                  .step_tokens = 16,
@@ -140,9 +140,10 @@ static void start_engine(int32_t every_token) {
                     .outputs = {{.token = every_token}, {.token = every_token}}};
   static const int32_t end_token = 0, suppressed_token = 5;
   static const language no_words;
-  engine = engine_create(loop_create(), &device,
-                         &(engine_options){&end_token, 1, &suppressed_token, 1, .fingerprint = "",
-                                           .max_queue = CALLS, .lang = &no_words});
+  engine =
+      engine_create(loop_create(), &device,
+                    &(engine_options){&end_token, 1, &suppressed_token, suppressed_count,
+                                      .fingerprint = "", .max_queue = CALLS, .lang = &no_words});
 }
 
 static void stop_engine(void) {
@@ -165,7 +166,7 @@ static void resume_calls(void *calls) {
 }
 
 TEST(a_lost_device_ends_every_call) {
-  start_engine(1);
+  start_engine(1, 0);
   call *calls[CALLS];
   loop_invoke(engine->loop, start_paused_calls, calls);
   assert_ok(decode_and_wait());
@@ -179,7 +180,7 @@ TEST(a_lost_device_ends_every_call) {
 }
 
 TEST(a_logit_that_is_not_finite_fails_the_call_and_not_the_engine) {
-  start_engine(TOKEN_FAILED);
+  start_engine(TOKEN_FAILED, 0);
   assert_status(decode_and_wait(), STATUS_INTERNAL, "not finite");
   device.outputs[0].token = 1;
   assert_ok(decode_and_wait());
@@ -221,7 +222,7 @@ static void cancel_guided(void *context) {
 }
 
 TEST(a_stuck_grammar_holds_up_only_its_own_call_and_stops_with_it) {
-  start_engine(1);
+  start_engine(1, 0);
   for (uint8_t masks = 0; masks <= 3; masks += 3) {
     guided_call stuck = {masks, .max_tokens = 100}, quick = {100, .max_tokens = 100};
     loop_invoke(engine->loop, start_guided, &stuck);
@@ -238,7 +239,7 @@ TEST(a_stuck_grammar_holds_up_only_its_own_call_and_stops_with_it) {
 }
 
 TEST(suppressed_tokens_are_set_once_in_a_slot) {
-  start_engine(1);
+  start_engine(1, 1);
   for (int i = 0; i < 3; i++) assert_ok(decode_and_wait());
   assert_int_equal(device.bias_uploads, 1);
   assert_true(device.last_bias.token == 5 && device.last_bias.bias == -INFINITY);
