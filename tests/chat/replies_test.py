@@ -238,6 +238,16 @@ def test_reasoning_can_be_continued(front):
         front("{{ messages[0].content }}").prompt(messages, continue_final_message=True)
 
 
+def test_an_answer_about_think_tags_is_not_taken_for_reasoning(front):
+    model = front(
+        "{# <think> #}{% for m in messages %}{{ m.content if m.reasoning_content is string "
+        "else m.content.split('</think>')[-1] }};{% endfor %}"
+    )
+    said = ["End with </think>.", "<think>Hm</think>No"]
+    messages = [{"role": "assistant", "content": each} for each in said]
+    assert model.prompt(messages) == "End with </think>.;No;"
+
+
 def test_an_earlier_call_may_have_any_arguments(front):
     prompt = front().prompt([called(("1", "null"), ("2", '{"s": "cu'))])
     assert '"arguments": {}' in prompt and '"arguments": {"s": "cu"}' in prompt

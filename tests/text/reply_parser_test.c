@@ -147,6 +147,7 @@ static const example examples[] = {
     {CODER, "<function=f>\n" XML("n", "1") "</function> b", "f«{'n': 1}»text« b»"},
     {CODER, "Hm.\n" XML_CALL("f", ""), "think«Hm.»f«{}»", "<think>\n"},
     {CODER, "`<tool_call>`\n<function=f>\n" XML("n", "1"), "f«{'n': 1»!", .is_cut = true},
+    {CODER, "Write <function=f> first.", "text«Write <function=f> first.»"},
     {CODER, XML_CALL("g", ""), "text«<tool_call>\n<function=g>\n</function>\n</tool_call>»"},
     {GLM,
      "`<tool_call>`f" ARG("s", " a</arg_value>\n")

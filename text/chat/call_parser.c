@@ -90,7 +90,7 @@ const reply_tool *expect_tool(const call_parser *self, reply_cursor *look) {
   return NULL;
 }
 
-// Where no marker follows the name, only the start of arguments tells a call from prose.
+// Where no control token follows the name, only the start of arguments tells a call from prose.
 static match_result arguments_follow(const tool_call_format *format, reply_cursor look) {
   skip_space(&look);
   if (format->syntax != ARGUMENTS_TAGGED) return after_phrase(look, SPAN("{")).match;
@@ -115,8 +115,7 @@ static match_result enter_call(call_parser *self, reply_cursor *cursor, reply_cu
     }
     skip_space(&look);
     expect_phrase(&look, trimmed(span_of_text(format->after_name)));
-    if (!trimmed(span_of_text(format->after_name)).size)
-      look.match = arguments_follow(format, look);
+    if (format->syntax != ARGUMENTS_JSON) look.match = arguments_follow(format, look);
   }
   if (look.match != MATCH) return look.match;
   begin_call(self, tool ? CALL_ARGUMENTS : CALL_MEMBERS);
@@ -299,6 +298,7 @@ static match_result step_listed(call_parser *self, reply_cursor *cursor) {
   if (self->in_json_list) {
     if (take_closing(cursor, SPAN("]")) == MAY_MATCH) return MAY_MATCH;
     self->in_json_list = false;
+    return MATCH;
   }
   span marker = format->is_json_object ? closing_marker(format) : span_of_text(format->close);
   if (take_closing(cursor, marker) == MAY_MATCH) return MAY_MATCH;

@@ -187,6 +187,15 @@ static void break_up_headers(json_t *message, const char *key) {
   set_text(message, key, text);
 }
 
+// Given no reasoning, templates take all before a "</think>" in the content for it, and drop that.
+// They are right only if the content opens with "<think>".
+static void keep_text_before_closing_tag(json_t *message) {
+  span content = text_field(message, "content");
+  if (span_find(content, "</think>") && span_find(content, "<think>") != content.bytes) {
+    json_object_update_missing_new(message, json_pack("{ss}", "reasoning_content", ""));
+  }
+}
+
 status adapt_history(const chat_style *style, json_t *messages) {
   if (!json_array_size(messages)) return failure(STATUS_INVALID_ARGUMENT, "there are no messages");
   TRY(adapt_roles(style, messages));
@@ -200,8 +209,9 @@ status adapt_history(const chat_style *style, json_t *messages) {
     if (format && format->syntax == ARGUMENTS_JSON && !style->knows_tool_calls) {
       write_calls_as_content(format, message);
     }
-    if (style->reasoning && style->reasoning->has_headers &&
-        field_is(message, "role", "assistant")) {
+    if (!style->reasoning || !field_is(message, "role", "assistant")) continue;
+    keep_text_before_closing_tag(message);
+    if (style->reasoning->has_headers) {
       break_up_headers(message, "content");
       break_up_headers(message, "thinking");
     }
