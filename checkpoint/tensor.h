@@ -23,9 +23,13 @@ typedef enum {
   TENSOR_Q5_0,
   TENSOR_Q5_1,
   TENSOR_Q8_0,
+  TENSOR_Q2_K,
+  TENSOR_Q3_K,
   TENSOR_Q4_K,
   TENSOR_Q5_K,
   TENSOR_Q6_K,
+  TENSOR_IQ4_NL,
+  TENSOR_IQ4_XS,
   TENSOR_MXFP4,
 } tensor_kind;
 

@@ -42,7 +42,7 @@ INLINE floats look_up(words fields, int place, const int8_t integer_values[16], 
   words to_top = ((words){0, 4, 8, 12, 0, 4, 8, 12} + place / 2) << 24 | 0x808080;
   return to_floats((words)_mm256_shuffle_epi8(bytes, (__m256i)to_top)) * (0x1p-24F * unit);
 #else
-  floats values;
+  floats values = {0};
   UNROLLED for (int i = 0; i < LANES; i++) values[i] = integer_values[fields[i] >> 4 * place & 15];
   return values * unit;
 #endif

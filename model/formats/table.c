@@ -13,7 +13,10 @@
 //   u2 3 4 5 6 8    float      any    2^(bits - 1)           those per group, Q4_0, Q5_0, Q8_0
 //   u2 3 4 5 6 8    float      any    a plane                asymmetric integers, GPTQ, AWQ
 //   u4, u5          two-level  32                   yes      Q4_K, Q5_K
-//   u6              two-level  16     32                     Q6_K
+//   u2              two-level  16                   yes      Q2_K, whose scales have 4 bits
+//   u3, u6          two-level  16     2^(bits - 1)           Q3_K, Q6_K
+//   IQ4             F16        32                            IQ4_NL
+//   IQ4             two-level  32                            IQ4_XS
 //
 // "any" is a multiple of 16. With zeros per channel it is the whole row, rounded up to 16. Only
 // integers with float scales and no offsets can have a column order. Scales may be negative.

@@ -223,8 +223,8 @@ def write_gguf(folder, **options):
         (b"qwen3moe", b"deepseek", "general.architecture is deepseek"),
         (
             b"\x0c\0\0\0" + bytes(8),
-            b"\x0b\0\0\0" + bytes(8),
-            "output.weight: type Q3_K is not supported",
+            b"\x15\0\0\0" + bytes(8),
+            "output.weight: type IQ3_S is not supported",
         ),
         (b"\x0c\0\0\0" + bytes(8), b"\x63\0\0\0" + bytes(8), "output.weight: unknown type 99"),
         (b"attn_q_norm", b"attn_x_norm", "q_norm.weight is missing"),

@@ -1,6 +1,7 @@
 """Every format in every role, against the weights that its producer reads back."""
 
 import pytest
+import torch
 from gguf import GGMLQuantizationType as Type
 
 from tests.model import sample, to_gguf
@@ -16,9 +17,13 @@ GGUF_TYPES = [
     "Q5_0",
     "Q5_1",
     "Q8_0",
+    "Q2_K",
+    "Q3_K",
     "Q4_K",
     "Q5_K",
     "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
     "MXFP4",
 ]
 
@@ -71,15 +76,29 @@ def test_formats_mix_within_qkv(tmp_path):
     sample.assert_loads_as(sample.save(tmp_path, stored, CONFIG), decoded)
 
 
-def test_gguf_types_mix_in_a_split_file(tmp_path):
+@pytest.mark.parametrize("types", ["Q4_K Q8_0 Q6_K Q5_1 Q5_K", "Q2_K IQ4_XS Q4_K IQ4_NL Q3_K"])
+def test_gguf_types_mix_in_a_split_file(tmp_path, types):
     weights = sample.random_weights()
-    mix = {"attn_q": Type.Q4_K, "attn_k": Type.Q8_0, "attn_v": Type.Q6_K, "ffn_up_exps": Type.Q5_1}
+    *own, rest = types.split()
+    mix = dict(zip(["attn_q", "attn_k", "attn_v", "ffn_up_exps"], own, strict=True))
 
     def choose(name):
-        return mix.get(name.split(".")[-2], Type.Q5_K)
+        return Type[mix.get(name.split(".")[-2], rest)]
 
     to_gguf.convert(tmp_path / "model.gguf", weights, CONFIG, choose, split_max_tensors=6)
     parts = sorted(tmp_path.iterdir())
     assert len(parts) == 3
     for path in (tmp_path, *parts):
         sample.assert_loads_as(path, weights)
+
+
+@pytest.mark.parametrize("kind", ["Q2_K", "Q3_K", "Q4_K", "Q6_K", "IQ4_NL", "IQ4_XS"])
+def test_gguf_rows_of_many_blocks(tmp_path, kind):
+    """The loading program also cuts each matrix wherever ranks could, and compares the slices."""
+    weights, width = sample.random_weights(), 9 * 256
+    for name in [name for name in weights if name.startswith(sample.BANK)]:
+        shape = (sample.WIDTH, width) if "down_proj" in name else (width, sample.WIDTH)
+        weights[name] = torch.randn(shape)
+    config = CONFIG | {"moe_intermediate_size": width}
+    file = to_gguf.convert(tmp_path / "model.gguf", weights, config, lambda _: Type[kind])
+    sample.assert_loads_as(file, weights)

@@ -49,17 +49,24 @@ SETTERS = {
 
 MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
-# Where each K-quant keeps its F16 factors. The package reads these types but cannot write them.
-FACTORS = {Type.Q4_K: slice(0, 4), Type.Q5_K: slice(0, 4), Type.Q6_K: slice(208, 210)}
+# Where each type keeps its F16 factors. The package reads these types but cannot write them.
+FACTORS = {
+    Type.Q2_K: slice(80, 84),
+    Type.Q3_K: slice(108, 110),
+    Type.Q4_K: slice(0, 4),
+    Type.Q5_K: slice(0, 4),
+    Type.Q6_K: slice(208, 210),
+    Type.IQ4_NL: slice(0, 2),
+    Type.IQ4_XS: slice(0, 2),
+}
 
 
 def quantize(weight: np.ndarray, kind: Type) -> np.ndarray:
     if kind not in FACTORS:
         return gguf.quantize(weight, kind)
     random = np.random.default_rng(weight.view(np.uint32).flat[0])
-    blocks = random.integers(
-        256, size=(weight.size // 256, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8
-    )
+    values, size_bytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(256, size=(weight.size // values, size_bytes), dtype=np.uint8)
     factors = blocks[:, FACTORS[kind]]
     factors[:] = (
         random.normal(0, 1e-3, (len(blocks), factors.shape[1] // 2))
