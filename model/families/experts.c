@@ -19,6 +19,8 @@ static const expert_names layouts[] = {
     {"experts.", BANK_PER_EXPERT, "gate_proj", "up_proj", "down_proj"},
     {"experts.", BANK_STACKED, "gate_up_proj", NULL, "down_proj"},
     {"experts.switch_glu.", BANK_STACKED, "gate_proj", "up_proj", "down_proj"},
+    {"moe.experts.", BANK_PER_EXPERT, "gate_proj", "up_proj", "down_proj"},
+    {"moe.", BANK_STACKED, "gate_up_proj", NULL, "down_proj"},
     {"block_sparse_moe.experts.", BANK_PER_EXPERT, "w1", "w3", "w2"},
     {"block_sparse_moe.experts.", BANK_PER_EXPERT, "gate_proj", "up_proj", "down_proj"},
     {"block_sparse_moe.experts.", BANK_STACKED, "gate_up_proj", NULL, "down_proj"},

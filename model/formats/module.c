@@ -32,7 +32,10 @@ const tensor *module_find(const module *self, const char *name) {
     *joint = *joints;
     found = checkpoint_find(source, key);
   }
-  return found || strcmp(name, "weight") != 0 ? found : checkpoint_find(source, self->path);
+  static const char weight[] = "weight";
+  if (found || strncmp(name, weight, strlen(weight)) != 0) return found;
+  stpcpy(joint, name + strlen(weight));
+  return checkpoint_find(source, key);
 }
 
 const char *module_choose(const module *self, const char *const *names) {

@@ -40,7 +40,8 @@ bool tensor_is(const tensor *candidate, unsigned kinds);
 // The type of the numbers in a tensor of floats or of bytes.
 number_type tensor_number_type(const tensor *numbers);
 
-// The tensor PATH.NAME or PATH_NAME, or NULL. A "weight" may also be named PATH alone.
+// The tensor PATH.NAME or PATH_NAME, or NULL. Where the weight is named PATH alone,
+// "weight_scale" is PATH_scale, and so on.
 const tensor *module_find(const module *self, const char *name);
 
 // The first of some names, ended by NULL, that the module has. Failing that, the first of all.
