@@ -26,6 +26,7 @@ from tools.synthetic.tensors import Json
 GGUF_LOADS = "1-stream,sampled,16k,8-streams,64-streams,prefill"
 USUAL_LOADS = {
     "gemma-4-26b-nvfp4": "1-stream,sampled,prefill,100-streams,second-turn,beside-32k,128k,sweep",
+    "gemma-4-26b-fp8": "1-stream,prefill,100-streams",
     "qwen3-30b-gguf": f"{GGUF_LOADS},skewed,sweep",
     "gpt-oss-20b-gguf": f"{GGUF_LOADS},skewed,second-turn,beside-32k,sweep",
     "gpt-oss-20b-mxfp4": "saturated",

@@ -55,6 +55,13 @@ def fp8(module: str, rows: int, columns: int, gain: float) -> Iterator[Tensor]:
     yield Tensor(f"{module}.input_scale", (), distributions.factor(0.02))
 
 
+def fp8_by_channel(module: str, rows: int, columns: int) -> Iterator[Tensor]:
+    """As compressed-tensors writes it for dynamic activations."""
+    scale = columns**-0.5 / distributions.E4M3_DEVIATION
+    yield Tensor(f"{module}.weight", (rows, columns), distributions.E4M3)
+    yield Tensor(f"{module}.weight_scale", (rows, 1), distributions.near("BF16", scale))
+
+
 class FolderModel(Protocol):
     def tensors(self) -> Iterator[Tensor]: ...
 

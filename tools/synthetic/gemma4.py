@@ -1,11 +1,12 @@
-"""Gemma 4 in the layout of nvidia/Gemma-4-26B-A4B-NVFP4."""
+"""Gemma 4 in the layouts of nvidia/Gemma-4-26B-A4B-NVFP4 and of RedHatAI's FP8-dynamic."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
 from tools.synthetic import distributions
-from tools.synthetic.folder import dense, nvfp4
+from tools.synthetic.folder import dense, fp8_by_channel, nvfp4
 from tools.synthetic.tensors import Json, Tensor
 
 
@@ -32,8 +33,14 @@ class Gemma4:
     top_k_experts: int = 8
     moe_intermediate_size: int = 704
 
-    def tiny(self) -> "Gemma4":
-        return replace(TINY, max_position_embeddings=self.max_position_embeddings)
+    def tiny(self) -> Self:
+        return type(self)(**vars(TINY) | {"max_position_embeddings": self.max_position_embeddings})
+
+    def projection(self, module: str, rows: int, columns: int) -> Iterator[Tensor]:
+        yield dense(module, rows, columns)
+
+    def expert(self, module: str, rows: int, columns: int) -> Iterator[Tensor]:
+        return nvfp4(module, rows, columns)
 
     def is_global(self, layer: int) -> bool:
         return layer % 6 == 5 or layer == self.num_hidden_layers - 1
@@ -120,10 +127,14 @@ class Gemma4:
     def attention(self, at: str, is_global: bool) -> Iterator[Tensor]:
         size = self.global_head_dim if is_global else self.head_dim
         kv_heads = self.num_global_key_value_heads if is_global else self.num_key_value_heads
-        yield dense(f"{at}.q_proj", self.num_attention_heads * size, self.hidden_size)
+        yield from self.projection(
+            f"{at}.q_proj", self.num_attention_heads * size, self.hidden_size
+        )
         for name in "k" if is_global else "kv":
-            yield dense(f"{at}.{name}_proj", kv_heads * size, self.hidden_size)
-        yield dense(f"{at}.o_proj", self.hidden_size, self.num_attention_heads * size)
+            yield from self.projection(f"{at}.{name}_proj", kv_heads * size, self.hidden_size)
+        yield from self.projection(
+            f"{at}.o_proj", self.hidden_size, self.num_attention_heads * size
+        )
         # Scores are not scaled, so their deviation is sqrt(size) times both weights.
         for name in "qk":
             yield near(f"{at}.{name}_norm.weight", size, math.sqrt(1.5 / math.sqrt(size)))
@@ -135,13 +146,13 @@ class Gemma4:
             return {"gate": (width, hidden), "up": (width, hidden), "down": (hidden, width)}
 
         for name, shape in projections(self.intermediate_size).items():
-            yield dense(f"{at}.mlp.{name}_proj", *shape)
+            yield from self.projection(f"{at}.mlp.{name}_proj", *shape)
         yield dense(f"{at}.router.proj", self.num_experts, hidden)
         yield near(f"{at}.router.scale", hidden, 1.5 * math.sqrt(hidden))
         yield near(f"{at}.router.per_expert_scale", self.num_experts, 1)
         for expert in range(self.num_experts):
             for name, shape in projections(self.moe_intermediate_size).items():
-                yield from nvfp4(f"{at}.experts.{expert}.{name}_proj", *shape)
+                yield from self.expert(f"{at}.experts.{expert}.{name}_proj", *shape)
 
     def norms(self, at: str) -> Iterator[Tensor]:
         # All branches together add about as much as the embedding brings. With more, what attention
@@ -169,6 +180,33 @@ class Gemma4:
         # The head is the embedding, so weights of one sign would have each token predict itself.
         yield Tensor(f"{at}.norm.weight", (self.hidden_size,), distributions.normal("BF16", 3))
         yield dense("model.embed_vision.embedding_projection", self.hidden_size, 1152)
+
+
+class Gemma4Fp8(Gemma4):
+    """All linear modules but the routers have a scale for each channel, and inputs one by token."""
+
+    def projection(self, module: str, rows: int, columns: int) -> Iterator[Tensor]:
+        return fp8_by_channel(module, rows, columns)
+
+    expert = projection
+
+    def side_files(self) -> dict[str, Json]:
+        files = super().side_files()
+        del files["hf_quant_config.json"]
+        fp8 = {"type": "float", "num_bits": 8, "symmetric": True}
+        scheme = {
+            "targets": ["Linear"],
+            "weights": fp8 | {"strategy": "channel", "dynamic": False},
+            "input_activations": fp8 | {"strategy": "token", "dynamic": True},
+        }
+        files["config.json"]["quantization_config"] = {
+            "quant_method": "compressed-tensors",
+            "format": "float-quantized",
+            "quantization_status": "compressed",
+            "config_groups": {"group_0": scheme},
+            "ignore": ["re:.*lm_head", "re:.*embed.*", "re:.*router.*", "re:.*vision.*"],
+        }
+        return files
 
 
 TINY = Gemma4(

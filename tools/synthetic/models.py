@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tools.synthetic.decoders import FolderDecoder, GptOssMxfp4, MixtralFp8, Qwen3Awq
 from tools.synthetic.folder import write_checkpoint
-from tools.synthetic.gemma4 import Gemma4
+from tools.synthetic.gemma4 import Gemma4, Gemma4Fp8
 from tools.synthetic.gguf import GgufDecoder, GptOssGguf, Qwen3MoeQ4KM, write_gguf
 
 Model = Gemma4 | FolderDecoder | GgufDecoder
@@ -28,6 +28,7 @@ GPT_OSS_20B = GptOssMxfp4(
 
 MODELS: dict[str, Model] = {
     "gemma-4-26b-nvfp4": Gemma4(),
+    "gemma-4-26b-fp8": Gemma4Fp8(),
     "qwen3-30b-gguf": Qwen3MoeQ4KM(
         num_hidden_layers=48,
         vocab_size=151936,
