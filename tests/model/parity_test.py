@@ -5,6 +5,7 @@ from pathlib import Path
 import mlx.core as mx
 import mlx_lm.utils
 import pytest
+import torch
 from gguf import GGMLQuantizationType as Type
 
 from tests.model import sample, schemes, to_gguf
@@ -45,6 +46,32 @@ def test_quantized(tmp_path, case, scheme):
 def test_gpt_oss_banks(tmp_path, scheme):
     weights, config = sample.read_saved(write_family(tmp_path, "gpt_oss"))
     stored = sample.quantize_transposed_banks(weights, SCHEMES[scheme])
+    folder = sample.save(tmp_path / "quantized", stored, config, SCHEMES[scheme].settings)
+    assert_parity(folder, weights, config, tmp_path)
+
+
+@pytest.mark.parametrize("layout", ["experts.{}", "moe.{}", "moe.experts.N"])
+@pytest.mark.parametrize("scheme", ["compressed_packed4_asymmetric", "compressed_fp8_channel"])
+def test_gemma_banks(tmp_path, layout, scheme):
+    """A fused bank's tensors are named as `gate_up_proj_packed` and `gate_up_proj_scale`."""
+    weights, config = sample.read_saved(write_family(tmp_path, "gemma4_moe"))
+    stored = dict(weights)
+    for name in [name for name in weights if name.endswith("_proj")]:
+        layer, bank = name.split("experts.")
+        parts = bank.split("_")[:-1] if layout.endswith("N") else [bank]
+        experts = [
+            [SCHEMES[scheme].quantize(rows) for rows in expert.chunk(len(parts))]
+            for expert in stored.pop(name)
+        ]
+        weights[name] = torch.stack([torch.cat([each[1] for each in own]) for own in experts])
+        for suffix in experts[0][0][0]:
+            if not layout.endswith("N"):
+                key = layer + layout.format(bank) + suffix.removeprefix("weight")
+                stored[key] = torch.stack([own[0][0][suffix] for own in experts])
+                continue
+            for index, own in enumerate(experts):
+                for part, (tensors, _) in zip(parts, own, strict=True):
+                    stored[f"{layer}moe.experts.{index}.{part}_proj.{suffix}"] = tensors[suffix]
     folder = sample.save(tmp_path / "quantized", stored, config, SCHEMES[scheme].settings)
     assert_parity(folder, weights, config, tmp_path)
 
