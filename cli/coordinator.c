@@ -25,6 +25,10 @@ static role_health check(role *base) {
   return coordinator_is_ready(((coordinator_role *)base)->coordinator) ? ROLE_READY : ROLE_STARTING;
 }
 
+static bool can_answer(role *base) {
+  return coordinator_has_worker(((coordinator_role *)base)->coordinator);
+}
+
 static void stop(role *base) {
   coordinator_destroy(((coordinator_role *)base)->coordinator);
 }
@@ -34,8 +38,11 @@ static status check_options(const settings *asked) {
 }
 
 static status run_coordinator(const settings *asked) {
-  coordinator_role self = {
-      .base = {.takes_text = true, .start = start, .check = check, .stop = stop}};
+  coordinator_role self = {.base = {.takes_text = true,
+                                    .start = start,
+                                    .check = check,
+                                    .can_answer = can_answer,
+                                    .stop = stop}};
   return daemon_run(asked, &self.base);
 }
 

@@ -89,7 +89,12 @@ const option_spec option_specs[] = {
 
     {OPTIONS_SERVER, "listen", "ADDR", AT(listen), read_address, "127.0.0.1:50051",
      "gRPC; port 0 picks a free one"},
-    {OPTIONS_HTTP, "http", "ADDR", AT(http), read_address, "127.0.0.1:8000", "the OpenAI API"},
+    {OPTIONS_HTTP, "http", "ADDR", AT(http), read_address, "127.0.0.1:8000",
+     "the OpenAI and Anthropic APIs"},
+    {OPTIONS_HTTP, "allowed-origins", "URL,...", AT(allowed_origins), read_text, NULL,
+     "web pages that may call the HTTP port (CORS), or *"},
+    {OPTIONS_SERVER, "allowed-hosts", "NAME,...", AT(allowed_hosts), read_text, NULL,
+     "further names by which callers know the ports that ask for no key, or *"},
     {OPTIONS_SERVER, "admin", "ADDR", AT(admin), read_address, "127.0.0.1:9090",
      "/livez, /readyz and /metrics"},
     {OPTIONS_SERVER, "api-keys", "FILE", AT(api_keys), read_text, NULL,

@@ -19,6 +19,8 @@ struct role {
   // `top` answers the ports' calls. It may take long, and `stop` follows even if it fails.
   status (*start)(role *self, const settings *asked, session_keeper *keeper, service **top);
   role_health (*check)(role *self);
+  // Optional: whether a role that is ready has anything to pass calls on to.
+  bool (*can_answer)(role *self);
   // Optional: the process is stopping, but its ports are still open.
   void (*drain)(role *self);
   // Once every call has ended.

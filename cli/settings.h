@@ -48,6 +48,7 @@ typedef struct {
   const char *listen;
   const char *admin;
   const char *http;
+  const char *allowed_hosts, *allowed_origins;
   const char *chat_template;
   const char *generation;  // JSON
   bool no_auth;

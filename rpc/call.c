@@ -88,6 +88,7 @@ static void expire(void *self) {
 status call_start(service *callee, const call_options *options, call **out) {
   call *parent = options->parent;
   if (parent && parent->cancelled) {
+    if (options->takes_request) message_free((message *)options->request);
     bool failed = parent->result.code != STATUS_OK;
     return failed ? parent->result : failure(STATUS_CANCELLED, "the caller has all that it wants");
   }
@@ -96,7 +97,7 @@ status call_start(service *callee, const call_options *options, call **out) {
   self->loop = callee->loop;
   self->callee = callee;
   self->options = *options;
-  self->options.request = message_copy(options->request);
+  if (!options->takes_request) self->options.request = message_copy(options->request);
   if (parent && !options->deadline) self->options.deadline = parent->options.deadline;
   if (options->origin) {
     self->origin = *options->origin;

@@ -59,6 +59,7 @@ typedef struct {
   void (*on_end)(void *context, const status *result);
   void *context;
   const call_origin *origin;  // copied; NULL: the parent's, or none
+  bool takes_request;         // the call frees the request, even after a refusal, and makes no copy
 } call_options;
 
 // After a refusal no callback runs. `out` may be NULL.

@@ -58,3 +58,11 @@ const method *const inference_methods[] = {
     &inference_detokenize,
     NULL,
 };
+
+// LiteLLM and LangChain know this error by its first words.
+status check_context(size_t length, uint32_t context_length) {
+  if (length <= context_length) return ok();
+  return failure(STATUS_OUT_OF_RANGE,
+                 "this model's maximum context length is %u tokens, but the prompt makes %zu",
+                 context_length, length);
+}

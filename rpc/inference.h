@@ -47,5 +47,8 @@ static inline size_t generation_start(const decode_request *request) {
                                                : request->prompt->tokens->n_ids;
 }
 
+// Refuses a list of tokens that is longer than the context.
+MUST_USE status check_context(size_t length, uint32_t context_length);
+
 // The largest reply that stock clients accept.
 enum { REPLY_LIMIT_BYTES = 4 << 20 };

@@ -286,9 +286,9 @@ static status open_session(turn *self) {
   byte_string id = self->asked.session_id;
   const served_model *served = &self->shared->served;
   bool is_new = id.len == 0;
-  if (is_new && (self->decoding || call_get_origin(self->incoming)->relayed)) {
-    return read_prompt(self);
-  }
+  bool keeps_none = self->decoding || call_get_origin(self->incoming)->relayed ||
+                    ((const prefill_request *)call_request(self->incoming))->no_session;
+  if (is_new && keeps_none) return read_prompt(self);
   session_key key;
   if (is_new) {
     key = session_key_new(self->incoming, served->tokenizer_id);

@@ -20,7 +20,7 @@ typedef struct {
   ARRAY(member *) members;
   map by_address;
   loop_timer *beat;
-  atomic_bool ready;
+  atomic_bool ready, has_worker;
 } coordinator;
 
 static void on_discovered(void *context, const address_list *found) {
@@ -69,6 +69,7 @@ static void publish_totals(coordinator *self) {
   publish_load(running, waiting, kv_usage / MAX(joined, 1));
   metric_set(&workers_known, self->members.count);
   metric_set(&workers_ready, ready);
+  self->has_worker = ready > 0;
   if (ready) self->ready = true;
 }
 
@@ -166,4 +167,8 @@ void coordinator_destroy(service *base) {
 
 bool coordinator_is_ready(const service *base) {
   return ((const coordinator *)base)->ready;
+}
+
+bool coordinator_has_worker(const service *base) {
+  return ((const coordinator *)base)->has_worker;
 }

@@ -27,3 +27,6 @@ void coordinator_destroy(service *base);
 
 // From any thread: whether a worker has ever joined.
 bool coordinator_is_ready(const service *base);
+
+// From any thread: whether a worker takes calls now.
+bool coordinator_has_worker(const service *self);

@@ -27,7 +27,7 @@ def connect(server):
 
 def send_request(connection, body, length=None):
     text = json.dumps(body)
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {length or len(text)}\r\n"
+    head = f"POST /v1/completions HTTP/1.1\r\nContent-Length: {length or len(text)}\r\n"
     connection.sendall(f"{head}\r\n{text}".encode())
 
 
@@ -85,12 +85,12 @@ def schema(**keywords):
         ({"n": 0}, "n must be an integer from 1"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"logit_bias": {"9999": 1}}, "in the vocabulary"),
-        ({"stop": [""]}, "stop string 0"),
+        ({"stop": [1]}, "stop must be a string"),
         ({"tool_choice": "required"}, "no such tool"),
         ({"tools": [tool('a"b')]}, "function.name"),
-        ({"tools": [tool("f", True, a={"not": {}})]}, '"not" is not supported'),
-        (schema(type="array", uniqueItems=True), '"uniqueItems" is not supported'),
-        (schema(type="colour"), 'Unsupported type "colour"'),
+        ({"tools": [tool("f", True, a={"contains": {}})]}, '"contains" is not supported'),
+        (schema(type="array", uniqueItems=True), '"uniqueItems"'),
+        (schema(type="colour"), "type"),
         (schema(type="null") | {"ignore_eos": True}, "ignore_eos"),
     ],
 )

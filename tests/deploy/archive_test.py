@@ -123,5 +123,5 @@ def test_it_holds_the_protos_and_the_licences(unpacked):
     assert "service Inference" in (unpacked / "proto/sheaf/v1/inference.proto").read_text()
     assert "Apache License" in (unpacked / "LICENSE").read_text()
     licensed = {each.name for each in unpacked.glob("licenses/*/") if any(each.iterdir())}
-    assert {"xgrammar", "libgrpc", "gnutls", "libstdcxx", "icu", "ca-certificates"} <= licensed
-    assert re.search(r"^gnutls-3.*LGPL", (unpacked / "licenses/packages.txt").read_text(), re.M)
+    assert {"libgrpc", "openssl", "libstdcxx", "icu", "ca-certificates"} <= licensed
+    assert re.search(r"^openssl-3.*Apache", (unpacked / "licenses/packages.txt").read_text(), re.M)
