@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "checkpoint/container.h"
 #include "checkpoint/weight_files.h"
 
@@ -99,9 +100,37 @@ static status read_weights(checkpoint *self) {
   return result;
 }
 
+// transformers follows these keys to other files than the usual ones.
+static status refuse_redirection(const document *config) {
+  static const char *const keys[] = {"transformers_weights", "configuration_files"};
+  for (size_t i = 0; i < COUNT_OF(keys); i++) {
+    const json_t *value = json_object_get(config->keys, keys[i]);
+    if (!value || json_is_null(value)) continue;
+    return failure(STATUS_UNIMPLEMENTED, "%s: %s is not supported", config->file, keys[i]);
+  }
+  return ok();
+}
+
+// A merged model often keeps the adapter that it was made from.
+static status check_adapter(const checkpoint *self) {
+  glob_t found = list_files(self->path, "adapter_config.json");
+  bool has_adapter = found.gl_pathc;
+  globfree(&found);
+  if (!has_adapter) return ok();
+  if (!self->config.keys) {
+    return failure(STATUS_UNIMPLEMENTED, "%s holds a PEFT adapter: merge it into its base model",
+                   self->path);
+  }
+  log_warning("%s: adapter_config.json is not applied; the weights must have it merged in",
+              self->path);
+  return ok();
+}
+
 status folder_read(checkpoint *self) {
   TRY(read_if_present(self, "config.json", &self->config));
+  TRY(check_adapter(self));
   if (!self->config.keys) return failure(STATUS_NOT_FOUND, "%s has no config.json", self->path);
+  TRY(refuse_redirection(&self->config));
   TRY(read_if_present(self, "generation_config.json", &self->generation));
   TRY(read_quantization(self));
   TRY(map_if_present(self, "tokenizer.json", &self->tokenizer));

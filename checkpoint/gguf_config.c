@@ -1,6 +1,7 @@
 // GGUF's keys, as the config that the model has on Hugging Face. Values are passed on unchecked,
 // since families check them as they would any config's.
 
+#include <math.h>
 #include <string.h>
 
 #include "checkpoint/container.h"
@@ -24,7 +25,7 @@ static json_t *get(const translation *self, const char *name) {
   return value;
 }
 
-// `pairs` end with an empty one.
+// `pairs` end with an empty one. A later one wins.
 static void copy_keys(const translation *self, const key_pair *pairs, json_t *to) {
   for (; pairs->gguf; pairs++) json_object_set(to, pairs->hub, get(self, pairs->gguf));
 }
@@ -72,12 +73,14 @@ static json_t *translate_rope(const translation *self) {
       {"rope.scaling.yarn_beta_slow", "beta_slow"},
       {0},
   };
-  json_t *rope = json_object();
+  json_t *rope = json_pack("{sf}", "rope_theta", 1e4);
   copy_keys(self, pairs, rope);
   const char *type = json_string_value(json_object_get(rope, "rope_type"));
   if (!type || !strcmp(type, "none")) {
-    bool linear = !type && json_number_value(json_object_get(rope, "factor")) != 0;
-    json_object_set_new(rope, "rope_type", json_string(linear ? "linear" : "default"));
+    json_object_set_new(rope, "rope_type", json_string(type ? "default" : "linear"));
+  }
+  if (json_number_value(json_object_get(rope, "factor")) == 0) {
+    json_object_set_new(rope, "factor", json_real(1));
   }
   double turning = json_number_value(get(self, "rope.dimension_count"));
   if (turning > 0 && head_size(self) > 0) {
@@ -95,8 +98,8 @@ static void translate_common(const translation *self) {
       {"embedding_length", "hidden_size"},
       {"feed_forward_length", "intermediate_size"},
       {"attention.head_count", "num_attention_heads"},
+      {"attention.head_count", "num_key_value_heads"},
       {"attention.head_count_kv", "num_key_value_heads"},
-      {"attention.key_length", "head_dim"},
       {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
       {"attention.sliding_window", "sliding_window"},
       {"expert_count", "num_experts"},
@@ -105,6 +108,7 @@ static void translate_common(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
+  json_object_set_new(self->config, "head_dim", json_real(head_size(self)));
   json_object_set_new(self->config, "rope_parameters", translate_rope(self));
   set_flag(self, "tie_word_embeddings", !find_stored(self, "output.weight"));
   set_flag(self, "attention_bias", find_stored(self, "blk.0.attn_output.bias"));
@@ -138,6 +142,9 @@ static void finish_granite(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
+  if (json_number_value(get(self, "attention.scale")) == 0) {
+    json_object_set_new(self->config, "attention_multiplier", json_real(1 / sqrt(head_size(self))));
+  }
   mark_paired_rows(self);
 }
 
@@ -145,8 +152,42 @@ static void finish_qwen3_moe(const translation *self) {
   set_flag(self, "norm_topk_prob", true);
 }
 
+// The pattern is a flag for each layer, or a period whose last layer sees everything.
+static bool layer_slides(const json_t *pattern, size_t index) {
+  json_int_t period = json_integer_value(pattern);
+  if (json_is_integer(pattern)) return period <= 0 || (json_int_t)index % period < period - 1;
+  const json_t *flag = json_array_get(pattern, index);
+  return json_is_true(flag) || json_integer_value(flag);
+}
+
+static size_t count_layers(const translation *self) {
+  return (size_t)fmin(fmax(json_number_value(get(self, "block_count")), 0), UINT16_MAX);
+}
+
+static void translate_layer_types(const translation *self, const json_t *pattern) {
+  json_t *types = json_array();
+  size_t count = json_is_integer(pattern) ? count_layers(self) : json_array_size(pattern);
+  for (size_t i = 0; i < count; i++) {
+    json_array_append_new(
+        types, json_string(layer_slides(pattern, i) ? "sliding_attention" : "full_attention"));
+  }
+  json_object_set_new(self->config, "layer_types", types);
+}
+
+// Gives the sliding layers their own RoPE, which it takes, and leaves the other to the global ones.
+static void split_rope(const translation *self, json_t *sliding) {
+  json_object_set(sliding, "rope_theta", get(self, "rope.freq_base_swa"));
+  json_t *full = json_object_get(self->config, "rope_parameters");
+  json_object_set_new(self->config, "rope_parameters",
+                      json_pack("{sO so}", "full_attention", full, "sliding_attention", sliding));
+}
+
 static void finish_gpt_oss(const translation *self) {
-  json_object_set_new(json_object_get(self->config, "rope_parameters"), "truncate", json_false());
+  json_t *rope = json_object_get(self->config, "rope_parameters");
+  json_object_set_new(rope, "truncate", json_false());
+  split_rope(self, json_copy(rope));
+  const json_t *pattern = get(self, "attention.sliding_window_pattern");
+  if (pattern) translate_layer_types(self, pattern);
 }
 
 // The keys without "swa" are the global layers', and so are the divisors of the frequencies.
@@ -155,20 +196,20 @@ static void translate_gemma4_rope(const translation *self) {
   if (!json_object_get(full, "frequency_divisors"))
     json_object_set_new(full, "frequency_divisors", json_array());
   json_t *sliding = json_pack("{sf}", "rope_theta", 1e4);
-  json_object_set(sliding, "rope_theta", get(self, "rope.freq_base_swa"));
-  json_object_set_new(self->config, "rope_parameters",
-                      json_pack("{sO so}", "full_attention", full, "sliding_attention", sliding));
+  double turning = json_number_value(get(self, "rope.dimension_count_swa"));
+  double size = json_number_value(get(self, "attention.key_length_swa"));
+  if (turning > 0 && size > 0) {
+    json_object_set_new(sliding, "partial_rotary_factor", json_real(turning / size));
+  }
+  split_rope(self, sliding);
 }
 
 static void translate_gemma4_layers(const translation *self) {
   const json_t *pattern = get(self, "attention.sliding_window_pattern");
   json_t *kv_heads = get(self, "attention.head_count_kv");
-  json_t *types = json_array();
   json_t *layers = json_object();
-  for (size_t i = 0; i < json_array_size(pattern) && i <= UINT16_MAX; i++) {
-    const json_t *flag = json_array_get(pattern, i);
-    bool slides = json_is_true(flag) || json_integer_value(flag);
-    json_array_append_new(types, json_string(slides ? "sliding_attention" : "full_attention"));
+  for (size_t i = 0; i < count_layers(self); i++) {
+    bool slides = layer_slides(pattern, i);
     json_t *layer = json_object();
     json_object_set(layer, "head_dim",
                     get(self, slides ? "attention.key_length_swa" : "attention.key_length"));
@@ -177,7 +218,7 @@ static void translate_gemma4_layers(const translation *self) {
     json_object_set_new(layers, key, layer);
     free(key);
   }
-  json_object_set_new(self->config, "layer_types", types);
+  translate_layer_types(self, pattern);
   json_object_set_new(self->config, "per_layer_config", layers);
 }
 
@@ -186,10 +227,14 @@ static void finish_gemma4(const translation *self) {
       {"attention.shared_kv_layers", "num_kv_shared_layers"},
       {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
       {"expert_used_count", "top_k_experts"},
-      {"final_logit_softcapping", "final_logit_softcapping"},
       {0},
   };
   copy_keys(self, pairs, self->config);
+  const json_t *cap = get(self, "final_logit_softcapping");
+  if (!cap || json_number_value(cap) != 0) {
+    json_object_set_new(self->config, "final_logit_softcapping",
+                        json_real(cap ? json_number_value(cap) : 30));
+  }
   set_flag(self, "enable_moe_block", find_stored(self, "blk.0.ffn_gate_inp.weight"));
   char *last_value =
       format_string("blk.%.0f.attn_v.weight", json_number_value(get(self, "block_count")) - 1);
@@ -218,16 +263,23 @@ static status check_neutral_keys(const translation *self) {
   static const struct {
     const char *name;
     double value;
-  } neutral[] = {{"attention.causal", 1},
-                 {"attention.clamp_kqv", 0},
-                 {"attention.max_alibi_bias", 0},
-                 {"rope.scaling.attn_factor", 1},
-                 {"rope.scaling.yarn_log_multiplier", 0}};
+  } neutral[] = {{"attention.causal", 1},         {"attention.clamp_kqv", 0},
+                 {"attention.max_alibi_bias", 0}, {"nextn_predict_layers", 0},
+                 {"rope.scaling.attn_factor", 1}, {"rope.scaling.yarn_log_multiplier", 0}};
   for (size_t i = 0; i < COUNT_OF(neutral); i++) {
     const json_t *value = get(self, neutral[i].name);
     if (!value || json_is_true(value) + json_number_value(value) == neutral[i].value) continue;
     return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", self->source->gguf.file,
                    self->architecture, neutral[i].name);
+  }
+  const char *file = self->source->gguf.file;
+  if (json_number_value(get(self, "expert_group_count")) > 1) {
+    return failure(STATUS_UNIMPLEMENTED, "%s: %s.expert_group_count is not supported", file,
+                   self->architecture);
+  }
+  if (json_object_get(self->source->gguf.keys, "prism.hadamard.version")) {
+    return failure(STATUS_UNIMPLEMENTED,
+                   "%s: prism.hadamard, which rotates the weights, is not supported", file);
   }
   return ok();
 }

@@ -11,12 +11,12 @@ enum { FILE_LIMIT_BYTES = 64 << 20 };
 
 typedef ARRAY(uint8_t) file_text;
 
-// Leaves out a byte-order mark and the CR of each CRLF, which would change the score.
+// Leaves out a byte-order mark and ends lines with LF, as Python reads a text file.
 static void append_clean_text(file_text *text, const uint8_t *bytes, size_t count) {
   ARRAY_RESERVE(text, count + 1);
   for (size_t i = byte_order_mark_bytes(bytes, count); i < count; i++) {
     if (bytes[i] == '\r' && i + 1 < count && bytes[i + 1] == '\n') continue;
-    text->items[text->count++] = bytes[i];
+    text->items[text->count++] = bytes[i] == '\r' ? '\n' : bytes[i];
   }
 }
 

@@ -1,5 +1,8 @@
 #include "text/files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "base/log.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "text/tokenizer/json_fields.h"
@@ -82,9 +85,10 @@ static status read_file(reader *self, const char *name, span *out) {
   char *path = format_string("%s/%s", self->source->path, name);
   mapped_file file = {0};
   status result = file_map(path, &file);
+  bool present = !faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW);  // a broken link fails
   free(path);
   *out = (span){0};
-  if (result.code != STATUS_OK) return result.code == STATUS_NOT_FOUND ? ok() : result;
+  if (result.code != STATUS_OK) return present ? result : ok();
   ARRAY_PUSH(&self->mapped, file);
   *out = (span){(const char *)file.bytes, file.size_bytes};
   return ok();
@@ -127,11 +131,11 @@ static status read_templates(reader *self, const json_t *tokenizer_config) {
   TRY(read_file(self, "additional_chat_templates/" TOOL_TEMPLATE_FILE, &with_tools));
   take_templates(self->files, of_processor);
   take_templates(self->files, tokenizer_config);
-  if (plain.bytes) {
+  if (plain.size) {
     put(self->files, CHAT_TEMPLATE_FILE, plain);
     drop(self->files, TOOL_TEMPLATE_FILE);
   }
-  if (with_tools.bytes) put(self->files, TOOL_TEMPLATE_FILE, with_tools);
+  if (with_tools.size) put(self->files, TOOL_TEMPLATE_FILE, with_tools);
   return ok();
 }
 
@@ -202,10 +206,11 @@ status text_files_read(const checkpoint *source, named_files *out) {
 status text_files_use_template(named_files *files, const char *path) {
   mapped_file file;
   TRY(file_map(path, &file));
-  put(files, CHAT_TEMPLATE_FILE, (span){(const char *)file.bytes, file.size_bytes});
+  span text = {(const char *)file.bytes, file.size_bytes};
+  put(files, CHAT_TEMPLATE_FILE, text);
   drop(files, TOOL_TEMPLATE_FILE);
   file_unmap(&file);
-  return ok();
+  return text.size ? ok() : failure(STATUS_INVALID_ARGUMENT, "%s is empty", path);
 }
 
 void text_files_deinit(named_files *files) {

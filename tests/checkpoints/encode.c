@@ -1,7 +1,8 @@
 // Tokenizes with a checkpoint's text files. Usage: encode MODEL < REQUESTS
 //
 // The input is {"texts": [...], "chats": [{"messages", "tools"}, ...]}. The output has the ids of
-// each, those of the "special" tokens, which decode to nothing, and the "end_token".
+// each, those of the "special" tokens, which decode to nothing, the "end_token", and the text of
+// "tokenizer.json".
 #include <stdio.h>
 
 #include "text/files.h"
@@ -73,6 +74,8 @@ int main(int argc, char **argv) {
       json_pack("{so so so si}", "texts", encode_texts(lang, json_object_get(requests, "texts")),
                 "chats", encode_chats(lang, json_object_get(requests, "chats")), "special",
                 list_silent_tokens(lang->vocabulary), "end_token", lang->end_token);
+  const named_file *json = named_files_find(&files, TOKENIZER_FILE);
+  if (json) json_object_set_new(reply, json->name, json_stringn(json->bytes, json->size_bytes));
   json_dumpf(reply, stdout, JSON_COMPACT);
   json_decref(reply);
   json_decref(requests);

@@ -4,16 +4,21 @@ import atexit
 import functools
 import json
 import os
+import random
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
+import torch
+
+from tests.oracle import reference
 from tests.oracle.families import write_family
 
 SCRATCH = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, SCRATCH)
 ABSENT = object()
+TOKENS = random.Random(0).choices(range(512), k=80)
 
 
 @functools.cache
@@ -50,3 +55,14 @@ def sheaf(command, model, *options, **variables):
     )
     assert done.returncode in (0, 1) and "Sanitizer" not in done.stderr, done.stderr
     return done.stderr if done.returncode else json.loads(done.stdout)
+
+
+def score(model):
+    return sheaf("score", model, "--prompt-ids", ",".join(map(str, TOKENS)))
+
+
+def assert_scores(found, folder):
+    """`found` has the log-probabilities that transformers gives for the folder."""
+    assert isinstance(found, dict), found
+    errors = torch.tensor(found["logprobs"]) - reference.logprobs(folder, TOKENS)
+    assert errors.abs().max() < 1e-3

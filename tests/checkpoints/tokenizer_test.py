@@ -20,7 +20,7 @@ from tests.text import shapes
 ROUNDS = int(os.environ.get("SHEAF_FUZZ_ROUNDS", 100))
 CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
 NEW = ["<|im_end|>", "<|im_start|>", "<|pad|>", "<image>", "brand new"]
-FRAGMENTS = [*shapes.FRAGMENTS, *NEW, "<|endoftext|>", "<eos>", "<bos>"]
+FRAGMENTS = [*shapes.FRAGMENTS, *NEW, "<|endoftext|>", "<|extra|>", "<eos>", "<bos>"]
 # Each shape's classes, and the families that it is tried under.
 BYTE_LEVEL = ["GPT2Tokenizer", "Qwen2Tokenizer", "Qwen2TokenizerFast", "Qwen3_5Tokenizer"]
 SPACED = ["LlamaTokenizer", "LlamaTokenizerFast", "GemmaTokenizer"]
@@ -89,7 +89,7 @@ def name_tokens(folder, rng):
 def list_extra_tokens(folder, rng):
     key = rng.choice(["additional_special_tokens", "extra_special_tokens"])
     named = {"image_token": "<image>"} if key.startswith("extra") else []
-    edit_json(folder / CONFIG, **{key: rng.choice([rng.sample(NEW, 2), named])})
+    edit_json(folder / CONFIG, **{key: rng.choice([["<|extra|>", "<s>", "two words"], named])})
 
 
 def write_special_tokens_map(folder, rng):
@@ -222,6 +222,8 @@ def test_older_files_that_cannot_be_used(tmp_path):
     folder = start(tmp_path / "b", "qwen", "llama")
     keep_vocabulary_and_merges(folder)
     assert "tokenizer_class must name a class" in encode(folder)
+    (folder / "merges.txt").write_text("")
+    assert "merges.txt is empty" in encode(folder)
     (folder / "merges.txt").unlink()
     assert "vocab.json cannot be used without tokenizer.json" in encode(folder)
 
@@ -241,6 +243,12 @@ def test_refusals_name_the_key(tmp_path, keys):
     folder = start(tmp_path, "llama3", "llama")
     edit_json(folder / CONFIG, **keys)
     assert next(iter(keys)) in encode(folder)
+
+
+def test_a_broken_link_is_not_a_missing_file(tmp_path):
+    folder = start(tmp_path, "qwen", "qwen3")
+    (folder / MAP).symlink_to("../blobs/gone")
+    assert f"{MAP}: No such file" in encode(folder)
 
 
 def assert_as_tokenizers(folder, expected):

@@ -129,7 +129,7 @@ def test_keys_and_values_in_fp8(model):
 
 def test_score_reads_files_as_people_save_them(model, tmp_path):
     (tmp_path / "clean").write_bytes(b"the rain\nin Spain\n")
-    (tmp_path / "windows").write_bytes(b"\xef\xbb\xbfthe rain\r\nin Spain\r\n")
+    (tmp_path / "windows").write_bytes(b"\xef\xbb\xbfthe rain\r\nin Spain\r")
     (tmp_path / "latin").write_bytes(b"caf\xe9")
     (tmp_path / "long").write_bytes(b"Q" * CONTEXT)
     here = {"BUILD_WORKING_DIRECTORY": str(tmp_path)}

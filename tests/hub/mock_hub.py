@@ -28,14 +28,14 @@ def is_large(name):
 
 
 class MockHub:
-    def __init__(self, host="127.0.0.1", storage_host="localhost"):
+    def __init__(self, host="127.0.0.1", storage_host="127.0.0.2"):
         self.commits = {}
         self.refs = {}
         self.requests = []
         self.faults = defaultdict(list)  # by file name or "API": what spoils each next request
         self.entry_changes = {}  # by file name
         self.gate = None  # the token that downloads need
-        self.servers = [ThreadingHTTPServer((host, 0), Handler) for _ in range(2)]
+        self.servers = [ThreadingHTTPServer((name, 0), Handler) for name in (host, storage_host)]
         for server in self.servers:
             server.hub = self
             threading.Thread(target=server.serve_forever, args=[0.01]).start()

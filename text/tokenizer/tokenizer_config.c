@@ -58,20 +58,33 @@ static status take_special_tokens(reader *self, json_t *settings) {
   return ok();
 }
 
-static bool is_named(const reader *self, const json_t *content) {
+static json_t *find_named(const reader *self, const json_t *content) {
   const char *name;
   json_t *token;
   json_object_foreach(self->named, name, token) {
-    if (json_equal(content_of(token), content)) return true;
+    if (json_equal(content_of(token), content)) return token;
   }
-  return false;
+  return NULL;
 }
 
-static bool is_special(const reader *self, const json_t *content) {
-  for (size_t i = 0; i < json_array_size(self->unnamed); i++) {
-    if (json_equal(content_of(json_array_get(self->unnamed, i)), content)) return true;
+static json_t *find_unnamed(const reader *self, const json_t *content) {
+  size_t i;
+  json_t *token;
+  json_array_foreach(self->unnamed, i, token) {
+    if (json_equal(content_of(token), content)) return token;
   }
-  return is_named(self, content);
+  return NULL;
+}
+
+// An entry of added_tokens.json has no flags. transformers normalizes one that is not special, and
+// also one that the tokenizer's config writes as an object, with a "__type".
+static json_t *older_added_token(const reader *self, const char *text) {
+  json_t *content = json_string(text), *special = find_named(self, content);
+  if (!special) special = find_unnamed(self, content);
+  json_t *token = added_token(content, special != NULL, true);
+  if (json_object_get(special, "__type")) json_object_set_new(token, "normalized", json_true());
+  json_decref(content);
+  return token;
 }
 
 typedef struct {
@@ -105,7 +118,7 @@ static status read_decoder(const reader *self, json_t *decoder, numbered_tokens 
     bool special = flag_field(token, "special", false);
     json_t *change = added_token(token, special, false);
     // A named token that tokenizer.json lacks is special whatever its entry says.
-    if (!special && is_named(self, content_of(token))) {
+    if (!special && find_named(self, content_of(token))) {
       json_object_update_new(change, json_pack("{sb sb}", "special", 1, "if_missing", 1));
     }
     ARRAY_PUSH(out, (numbered_token){strtoll(id, NULL, 10), change});
@@ -121,12 +134,10 @@ static status read_older_files(reader *self, numbered_tokens *out) {
   json_t *id;
   json_object_foreach(self->files->added_tokens, text, id) {
     if (!json_is_integer(id)) {
-      return failure(STATUS_INVALID_ARGUMENT, "added_tokens.json: \"%s\" has no id", text);
+      return failure(STATUS_INVALID_ARGUMENT, "added_tokens.json: \"%s\" needs an integer id",
+                     text);
     }
-    json_t *token = json_string(text);
-    ARRAY_PUSH(out, (numbered_token){json_integer_value(id),
-                                     added_token(token, is_special(self, token), true)});
-    json_decref(token);
+    ARRAY_PUSH(out, (numbered_token){json_integer_value(id), older_added_token(self, text)});
   }
   return ok();
 }

@@ -10,6 +10,7 @@ static json_t *list_merges(span text) {
        start = end + 1) {
     for (end = start; end < text.size && text.bytes[end] != '\n' && text.bytes[end] != '\r';) end++;
     span line = span_slice(text, start, end);
+    while (line.size && line.bytes[line.size - 1] == ' ') line.size--;
     if (!line.size || span_find(line, "#version") == line.bytes) continue;
     json_array_append_new(merges, json_stringn(line.bytes, line.size));
   }
@@ -18,6 +19,7 @@ static json_t *list_merges(span text) {
 
 status convert_vocabulary_and_merges(span vocabulary, span merges, json_t **out) {
   TRY(with_context(utf8_check(merges), "merges.txt"));
+  if (!merges.size) return failure(STATUS_INVALID_ARGUMENT, "merges.txt is empty");
   json_t *ids;
   TRY(with_context(json_parse_object(vocabulary.bytes, vocabulary.size, &ids), "vocab.json"));
   *out = json_pack("{s{so so}}", "model", "vocab", ids, "merges", list_merges(merges));
