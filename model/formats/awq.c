@@ -6,9 +6,11 @@
 
 static bool recognizes(const module *from) {
   const tensor_index *tensors = from->tensors;
-  bool has_awq_keys = json_object_get(tensors->source->quantization.keys, "zero_point");
-  return module_find(from, "qweight") &&
-         (*tensors->method ? !strcasecmp(tensors->method, "awq") : has_awq_keys);
+  const json_t *settings = tensors->source->quantization.keys;
+  if (!module_find(from, "qweight")) return false;
+  if (!*tensors->method) return json_object_get(settings, "zero_point");
+  return IS_ONE_OF(tensors->method, "awq") ||
+         IS_ONE_OF(setting_text(settings, "packing_format"), "*awq");
 }
 
 static int shift_of(int row) {
@@ -49,7 +51,7 @@ static void lower(const stored_matrix *self, int first_row, int row_count, plane
 
 static status bind(const module *whole, stored_matrix *out) {
   const document *settings = &whole->tensors->source->quantization;
-  const char *version = json_string_value(json_object_get(settings->keys, "version"));
+  const char *version = setting_text(settings->keys, "version");
   if (version && strcasecmp(version, "gemm") != 0) {
     return failure(STATUS_UNIMPLEMENTED, "%s: version is %s, but only gemm is supported",
                    settings->file, version);

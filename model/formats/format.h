@@ -3,6 +3,14 @@
 
 #include "model/formats/module.h"
 
+// GPTQ v1 stores each zero less one, and its producers' readers differ over a zero of 0.
+typedef enum {
+  ZEROS_AS_THEY_ARE,
+  ZEROS_WRAPPED,    // the greatest field stands for 0
+  ZEROS_UNWRAPPED,  // there is no 0, and the greatest field stands for 2^bits
+  ZEROS_BY_WORD,    // a constant is taken from each word, so a 0 borrows from the next field
+} zero_convention;
+
 // One matrix as its checkpoint stores it. It is immutable once bound.
 typedef struct stored_matrix stored_matrix;
 struct stored_matrix {
@@ -18,7 +26,7 @@ struct stored_matrix {
   grid scales;
   int block_rows;  // 0, or the rows that share each row of `scales`
   grid zeros;
-  bool zeros_less_one;  // as GPTQ v1 stores them
+  zero_convention zeros_stored;
   grid offsets;
   grid row_scales;  // one for each row, or one for all
   bool row_scales_divide;

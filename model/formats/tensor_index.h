@@ -2,10 +2,10 @@
 // stated.
 //
 // The tensors decide a module's format. The quantizer's settings supply only what shapes cannot
-// show, so no list of included or excluded modules is ever matched. One thread uses a index.
+// show, so no list of included or excluded modules is ever matched. One thread uses an index.
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "model/formats/settings.h"
 
 typedef struct {
   int rows;

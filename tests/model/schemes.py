@@ -1,7 +1,7 @@
 """Each way of quantizing a matrix, with its producer's own package as the oracle.
 
 A scheme gives a module's tensors by suffix, and the weights that the producer reads back from them.
-GPTQ's package needs a GPU toolchain, so its layout is packed with compressed-tensors' packer.
+GPTQ's producers are heavy packages, so its layout is packed with compressed-tensors' packer.
 """
 
 from collections.abc import Callable
@@ -180,32 +180,36 @@ def pack_unsigned(codes: Tensor, bits: int) -> Tensor:
     return pack_to_int32((codes - 2 ** (bits - 1)).to(torch.int8), bits)
 
 
-def gptq(bits: int, group: int, *, version=1, sym=False, desc_act=False) -> Scheme:
+def gptq(bits: int, group: int, zeros_as="wrapped", *, sym=False, desc_act=False, **more) -> Scheme:
+    """Each field of `zeros_as` "wrapped" or "unwrapped" is a zero less one. Those "by word" have
+    had a constant taken from each word, and "plain" ones are as they are.
+    """
+
     def quantize(weight):
         rows, columns = weight.shape
         size = columns if group == -1 else group
         groups = (torch.randperm(columns) if desc_act else torch.arange(columns)) // size
         shape = rows, int(groups.max()) + 1
-        zeros = torch.full(shape, 2 ** (bits - 1)) if sym else torch.randint(2**bits, shape)
+        zeros = torch.randint(2**bits, shape) + (zeros_as == "unwrapped")
+        zeros = torch.full(shape, 2 ** (bits - 1)) if sym else zeros
         scales = (weight.std() * (2 + torch.rand(shape)) / 2**bits).half()
         codes = (weight / scales[:, groups] + zeros[:, groups]).round().clamp(0, 2**bits - 1)
-        words = pack_unsigned(zeros.T, bits)
-        if version == 1 and bits == 3:
-            words = pack_unsigned((zeros.T - 1) % 8, bits)
-        elif version == 1:  # whole words at once, as GPTQModel has done
+        words = pack_unsigned((zeros.T - int("wrapped" in zeros_as)) % 2**bits, bits)
+        if zeros_as == "by word" and bits == 3:
+            for first, taken in enumerate([0x24924924, 0x92492492, 0x49249249]):
+                words[:, first::3] -= taken
+        elif zeros_as == "by word":
             words -= (2**32 - 1) // (2**bits - 1)
         stored = {"qweight": pack_unsigned(codes, bits).T, "qzeros": words, "scales": scales.T}
         stored |= {"g_idx": groups.int(), "bias": torch.zeros(rows).half()}
         return stored, (codes - zeros[:, groups]) * scales[:, groups].float()
 
-    settings = {
-        "quant_method": "gptq",
-        "bits": bits,
-        "group_size": group,
-        "sym": sym,
-        "desc_act": desc_act,
-    }
-    return Scheme(settings | ({"checkpoint_format": "gptq_v2"} if version == 2 else {}), quantize)
+    settings = {"quant_method": "gptq", "bits": bits, "group_size": group}
+    return Scheme(settings | {"sym": sym, "desc_act": desc_act} | more, quantize)
+
+
+def gptqmodel(release: str) -> dict:
+    return {"meta": {"quantizer": ["optimum:2.1.0", f"gptqmodel:{release}"]}}
 
 
 def awq(group: int) -> Scheme:
@@ -289,10 +293,10 @@ SCHEMES = {
     "mlx_mxfp4": mlx(4, 32, "mxfp4"),
     "mlx_mxfp8": mlx(8, 32, "mxfp8"),
     "gptq_4": gptq(4, 128, sym=True),
-    "gptq_4_asymmetric": gptq(4, 64),
-    "gptq_4_v2": gptq(4, 32, version=2),
+    "gptq_4_asymmetric": gptq(4, 64, "by word", **gptqmodel("7.7.0")),
+    "gptq_4_v2": gptq(4, 32, "plain", checkpoint_format="gptq_v2"),
     "gptq_4_act_order": gptq(4, 32, desc_act=True),
-    "gptq_3_act_order": gptq(3, 96, desc_act=True),  # its last group is short
+    "gptq_3_act_order": gptq(3, 96, "unwrapped", desc_act=True),  # its last group is short
     "gptq_2": gptq(2, 32),
     "gptq_8_channel": gptq(8, -1),
     "awq": awq(32),
