@@ -54,9 +54,8 @@ def test_a_long_chat(server, tmp_path, path, splits):
         for _ in range(ROUNDS):
             count = len(model.call("Tokenize", chat=chat)[0].ids)
             times.append(model.seconds)
-        print(
-            f"\n{path.stem}, {splits=}: {count} tokens in {1000 * sorted(times)[ROUNDS // 2]:.0f} ms"
-        )
+        median = sorted(times)[ROUNDS // 2]
+        print(f"\n{path.stem}, {splits=}: {count} tokens in {1000 * median:.0f} ms")
     except Refused as refusal:
         pytest.skip(str(refusal))
     finally:

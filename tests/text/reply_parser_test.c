@@ -290,7 +290,7 @@ static void take_events(transcript *self, reply_events *events) {
       span whole = span_slice(span_of(&self->text), self->block_start, self->text.count);
       assert_true(whole.size > 0 || is_call(event->block));
       if (event->block == BLOCK_TOOL_CALL && !event->incomplete) {
-        assert_true(is_json(whole) && *whole.bytes == '{');
+        assert_true(is_json(whole) && span_find(whole, "{") == whole.bytes);
         self->whole_calls++;
       }
       append_span(&self->text, event->incomplete ? SPAN("»!") : SPAN("»"));

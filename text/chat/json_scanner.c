@@ -22,7 +22,9 @@ static bool start_string(json_scanner *self, bool is_key) {
 
 static bool scan_string(json_scanner *self, char byte) {
   if (self->state == SCAN_HEX) {
-    return isxdigit((uint8_t)byte) && (--self->hex_digits || move_to(self, SCAN_STRING));
+    if (!isxdigit((uint8_t)byte)) return false;
+    self->hex_digits--;
+    return move_to(self, self->hex_digits ? SCAN_HEX : SCAN_STRING);
   }
   if (self->state == SCAN_ESCAPE) {
     self->hex_digits = 4;
@@ -90,7 +92,9 @@ static bool scan_structure(json_scanner *self, char byte) {
 bool json_scan(json_scanner *self, char byte) {
   if (json_scan_in_string(self)) return scan_string(self, byte);
   if (self->state == SCAN_WORD) {
-    return byte == *self->word && (*++self->word || move_to(self, SCAN_AFTER_VALUE));
+    if (byte != *self->word) return false;
+    self->word++;
+    return move_to(self, *self->word ? SCAN_WORD : SCAN_AFTER_VALUE);
   }
   if (self->state >= SCAN_MINUS) {
     scan_state next = number_step(self->state, byte);
