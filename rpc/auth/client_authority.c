@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "rpc/auth/api_keys.h"
 
-enum { REMEMBERED_SECONDS = 60, REMEMBERED_LIMIT = 16384 };
+enum { REMEMBERED_SECONDS = 60, REMEMBERED_LIMIT = 16384, INTERMEDIATE_LIMIT = 1024 };
 
 typedef struct {
   uint8_t digest[SHA256_DIGEST_LENGTH];
@@ -25,10 +25,13 @@ static void forget(client_authority *self) {
 void client_authority_deinit(client_authority *self) {
   forget(self);
   X509_STORE_free(self->trusted);
+  certificate_list_free(self->intermediates);
 }
 
 void client_authority_set(client_authority *self, const certificate_list *trusted) {
-  client_authority_deinit(self);
+  forget(self);
+  X509_STORE_free(self->trusted);
+  if (!self->intermediates) self->intermediates = sk_X509_new_null();
   self->trusted = X509_STORE_new();
   certificate_list_trust(trusted, self->trusted);
   // TLS has had its say on whether an authority must be a root.
@@ -36,10 +39,22 @@ void client_authority_set(client_authority *self, const certificate_list *truste
   X509_STORE_set_purpose(self->trusted, X509_PURPOSE_SSL_CLIENT);
 }
 
-static bool is_vouched_for(const client_authority *self, certificate_list *chain) {
+// A trusted one is kept too, as it may later be trusted only through its own issuer.
+static void keep_issuers(client_authority *self, const certificate_list *verified) {
+  for (int i = 1; i < sk_X509_num(verified); i++) {
+    X509_add_cert(self->intermediates, sk_X509_value(verified, i),
+                  X509_ADD_FLAG_UP_REF | X509_ADD_FLAG_NO_DUP);
+  }
+  while (sk_X509_num(self->intermediates) > INTERMEDIATE_LIMIT)
+    X509_free(sk_X509_shift(self->intermediates));
+}
+
+static bool is_vouched_for(client_authority *self, certificate_list *sent) {
+  X509_add_certs(sent, self->intermediates, X509_ADD_FLAG_UP_REF);
   X509_STORE_CTX *check = X509_STORE_CTX_new();
-  bool passes = X509_STORE_CTX_init(check, self->trusted, sk_X509_value(chain, 0), chain) &&
+  bool passes = X509_STORE_CTX_init(check, self->trusted, sk_X509_value(sent, 0), sent) &&
                 X509_verify_cert(check) == 1;
+  if (passes) keep_issuers(self, X509_STORE_CTX_get0_chain(check));
   X509_STORE_CTX_free(check);
   return passes;
 }
@@ -57,7 +72,7 @@ static bool read_tenant(const X509 *leaf, passed_chain *out) {
   return usable;
 }
 
-static bool verify(const client_authority *self, byte_string chain, passed_chain *out) {
+static bool verify(client_authority *self, byte_string chain, passed_chain *out) {
   char *text = duplicate(chain.data, chain.len);
   certificate_list *sent;
   bool passes = pem_read_certificates("", text, &sent).code == STATUS_OK &&

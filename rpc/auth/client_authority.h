@@ -13,6 +13,9 @@
 // A zeroed one trusts nobody.
 typedef struct {
   X509_STORE *trusted;
+  // Those that have led to a trusted one. A client that resumes a TLS session sends none, and only
+  // its own certificate is kept with the session.
+  certificate_list *intermediates;
   map passed;  // by the chain's digest
   double emptied_at;
 } client_authority;

@@ -8,7 +8,7 @@
 #include "rpc/grpc/wire.h"
 
 void server_guard_init(server_guard *self, guard *given, bool is_worker) {
-  *self = (server_guard){.rules = given, .is_worker = is_worker};
+  *self = (server_guard){.rules = given, .is_worker = is_worker, .lock = PTHREAD_MUTEX_INITIALIZER};
   if (given) return;
   status result = guard_create(&(guard_options){0}, &self->open);
   assert(result.code == STATUS_OK);
@@ -16,7 +16,9 @@ void server_guard_init(server_guard *self, guard *given, bool is_worker) {
 }
 
 void server_guard_deinit(server_guard *self) {
+  pthread_mutex_lock(&self->lock);
   tls_identity_deinit(&self->offered);
+  pthread_mutex_unlock(&self->lock);
   guard_destroy(self->open);
 }
 
@@ -24,10 +26,13 @@ static grpc_ssl_certificate_config_reload_status fetch_certificate(
     void *context, grpc_ssl_server_certificate_config **config) {
   server_guard *self = context;
   tls_identity *tls = &self->offered;
-  if (!guard_update_tls(self->rules, tls)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+  pthread_mutex_lock(&self->lock);
+  bool changed = guard_update_tls(self->rules, tls);
   grpc_ssl_pem_key_cert_pair pair = {tls->private_key, tls->certificate};
-  *config = grpc_ssl_server_certificate_config_create(tls->client_authority, &pair, 1);
-  return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
+  if (changed) *config = grpc_ssl_server_certificate_config_create(tls->client_authority, &pair, 1);
+  pthread_mutex_unlock(&self->lock);
+  return changed ? GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW
+                 : GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
 }
 
 static grpc_ssl_client_certificate_request_type client_policy(const tls_identity *tls) {

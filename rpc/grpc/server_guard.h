@@ -2,6 +2,7 @@
 #pragma once
 
 #include <grpc/credentials.h>
+#include <pthread.h>
 
 #include "rpc/auth/guard.h"
 
@@ -9,7 +10,8 @@ typedef struct {
   guard *rules;
   guard *open;  // stands in where the server was given none
   bool is_worker;
-  tls_identity offered;  // gRPC renews it before a handshake, one thread at a time
+  pthread_mutex_t lock;  // guards `offered`
+  tls_identity offered;  // gRPC's threads renew it before a handshake
 } server_guard;
 
 void server_guard_init(server_guard *self, guard *given, bool is_worker);

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
+from grpc.experimental.session_cache import ssl_session_cache_lru
 
 from tests.cluster.cluster import Coordinator, Valkey, Worker, code_of, free_address
 from tests.e2e.harness import Stub, ids, random_ids, refused, sheaf, wait_for
@@ -167,8 +168,8 @@ class Authority:
         subprocess.run([*command, *options], check=True, capture_output=True)
         return paths
 
-    def issue(self, name):
-        extensions = ["subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE"]
+    def issue(self, name, host="127.0.0.1"):
+        extensions = [f"subjectAltName=IP:{host},DNS:localhost", "basicConstraints=CA:FALSE"]
         options = [word for each in extensions for word in ("-addext", each)]
         return self._request(name, *self._signing(), *options)
 
@@ -179,12 +180,12 @@ class SecureWorker(Worker):
 
 
 class SecureCoordinator(Coordinator):
-    def connect(self, authority=None, pair=()):
+    def connect(self, authority=None, pair=(), options=()):
         if not authority:
             return None
         certificate, key = [path.read_bytes() for path in pair] or [None, None]
         credentials = grpc.ssl_channel_credentials(authority.path.read_bytes(), key, certificate)
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), *options]
         self._channels.append(grpc.secure_channel(self.address, credentials, options))
         return Stub(self._channels[-1], "sheaf.v1.Inference")
 
@@ -200,9 +201,12 @@ def calling(pair, authority):
 def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
     authority, stranger = Authority(tmp_path), Authority(tmp_path_factory.mktemp("stranger"))
     own, behind, ann = map(authority.issue, ["coordinator", "worker", "ann"])
-    secure = ["--tls-cert-file", behind[0], "--tls-key-file", behind[1], "--tls-auth-clients", "no"]
+    address = free_address()
+    pair = authority.issue("valkey", address.split(":")[0])
+    secure = ["--tls-cert-file", pair[0], "--tls-key-file", pair[1], "--tls-auth-clients", "no"]
+    secure += ["--requirepass", "p@ss"]
     with (
-        Valkey(tmp_path, *secure, "--requirepass", "p@ss", port_option="--tls-port") as valkey,
+        Valkey(tmp_path, *secure, port_option="--tls-port", address=address) as valkey,
         SecureWorker(model, *serving(behind, authority)) as worker,
     ):
         store = ["--store", f"'valkeys://:p%40ss@{valkey.address}'\r\n"]
@@ -261,7 +265,10 @@ def test_a_removed_authority_is_worth_nothing_on_an_open_connection(tmp_path):
     options = ["--tls-cert", own[0], "--tls-key", own[1], "--tls-client-ca", trusted]
     nobody = SimpleNamespace(address="127.0.0.1:0")
     with SecureCoordinator([nobody], *options, ready=False) as server:
-        callers = [server.connect(kept, pair) for pair in (ann, bob)]
+        resuming = [("grpc.ssl_session_cache", ssl_session_cache_lru(1))]
+        resuming += [("grpc.ssl_target_name_override", "localhost")]
+        server.connect(kept, ann, resuming)  # The next connection sends no chain.
+        callers = [server.connect(kept, ann, resuming), server.connect(kept, bob)]
 
         def admitted():
             return [code_of(each.ListModels) != "UNAUTHENTICATED" for each in callers]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -96,9 +97,8 @@ def listen():
 
 
 def free_address():
-    listener, address = listen()
-    listener.close()
-    return address
+    """It stays free: other tests draw other hosts, and outgoing connections use 127.0.0.1."""
+    return f"127.1.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}:16379"
 
 
 def hang_up(*sockets):
@@ -194,7 +194,8 @@ class Valkey:
             self.port,
         ]
         self._command += ["--dir", folder, "--save", "", "--appendonly", "yes"]
-        self._command += ["--appendfsync", "always", *options]
+        # Its log outlives a killed process without fsync, for which a busy disk may take seconds.
+        self._command += ["--appendfsync", "no", *options]
         self.start()
 
     def __enter__(self):

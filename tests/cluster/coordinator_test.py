@@ -125,7 +125,12 @@ def test_overload_is_refused_with_a_hint(model):
         Worker(model, "--max-streams", 1, "--max-queue", 1) as worker,
         Coordinator([worker]) as coordinator,
     ):
-        streams = [coordinator.api.Decode(prompt=ids([2]), ignore_eos=True) for _ in range(2)]
+        streams = [coordinator.api.Decode(prompt=ids([2]), ignore_eos=True)]
+        next(streams[0])  # or it could be the one that waits, with the second still on its way
+        streams.append(coordinator.api.Decode(prompt=ids([2]), ignore_eos=True))
+        wait_for(
+            lambda: worker.metric("requests_running") == worker.metric("requests_waiting") == 1
+        )
         wait_for(lambda: coordinator.metric("requests_waiting") == 1)
         with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED") as caught:
             coordinator.api.Prefill(prompt=ids([2]))

@@ -15,13 +15,14 @@ REQUEST = {"prompt": ids([2, 3]), "sampling": {"seed": 1}, "max_tokens": 20, "ig
 
 @pytest.fixture
 def faulty(request, model, tmp_path, monkeypatch):
-    options = getattr(request, "param", ["--step-timeout", 0.5])
+    options = getattr(request, "param", [])
     monkeypatch.setattr(harness, "BINARY", Path(os.environ["FAULTY_BINARY"]).resolve())
     with Worker(model, *options, FAULTS_FOLDER=str(tmp_path)) as worker:
         monkeypatch.undo()
         yield worker
 
 
+@pytest.mark.parametrize("faulty", [["--step-timeout", 2]], indirect=True)
 def test_a_hang_turns_health_red_until_it_ends(faulty, quiet, tmp_path):
     with Coordinator([faulty]) as coordinator:
         (tmp_path / "hang").touch()
@@ -52,4 +53,4 @@ def test_a_failure_of_one_rank_is_named_and_stops_all(faulty, tmp_path):
     with refused("UNAVAILABLE", "rank 2: fell off the bus"):
         list(stream)
     faulty.expected_exit = 1
-    assert faulty.process.wait(10) == 1 and "rank 2: fell off the bus" in faulty.log()
+    assert faulty.process.wait(PATIENCE) == 1 and "rank 2: fell off the bus" in faulty.log()

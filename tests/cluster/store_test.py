@@ -211,12 +211,11 @@ def test_a_full_store_refuses_and_evicts_only_the_tenant_that_holds_most(workers
 
 def test_a_new_primary_is_followed(workers, tmp_path_factory):
     records = tmp_path_factory.mktemp("names") / "records"
-    records.write_text("127.0.0.1")
     with Valkey(tmp_path_factory.mktemp("old"), "--repl-diskless-sync-delay", 0) as old:
-        following = ["--replicaof", old.host, old.port]
-        address, url = f"127.0.0.2:{old.port}", f"valkey://workers.test:{old.port}"
+        records.write_text(old.host)
+        following, url = ["--replicaof", old.host, old.port], f"valkey://workers.test:{old.port}"
         with (
-            Valkey(tmp_path_factory.mktemp("new"), *following, address=address) as new,
+            Valkey(tmp_path_factory.mktemp("new"), *following) as new,
             Coordinator(workers, "--store", url, **fake_dns(records)) as front,
         ):
             key = front.api.Prefill(prompt=ids([2, 3])).session_id
@@ -225,12 +224,12 @@ def test_a_new_primary_is_followed(workers, tmp_path_factory):
             with refused("UNAVAILABLE", "replica"):
                 front.api.Prefill(session_id=key)
             new.ask("REPLICAOF", "NO", "ONE")
-            records.write_text("127.0.0.1 127.0.0.2")
+            records.write_text(f"{old.host} {new.host}")
             front.api.Prefill(session_id=key, prompt=ids([4]))
             assert stored(new, key) == [2, 3, 4]
             old.ask("REPLICAOF", "NO", "ONE")
             new.ask("REPLICAOF", *free_address().split(":"))
-            records.write_text("127.0.0.1")
+            records.write_text(old.host)
             assert front.api.Prefill(session_id=key).length == 2
 
 

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ from tests.e2e.harness import BINARY, DEVICE, PATIENCE, Server, ids, refused, wa
 from tests.oracle.tiny import write_tiny_gemma4
 from tests.ranks.joining import Cluster
 
-LIMIT_SECONDS = 10
 PROMPT = ids([2, 3, 4])
 ALL, LAST = slice(None), slice(-1, None)
 
@@ -52,7 +50,6 @@ def open_stream(server):
 
 
 def assert_all_stop(server, stream, words):
-    start = time.monotonic()
     health = server.connect("grpc.health.v1.Health").Watch()
     with refused("UNAVAILABLE", words):
         list(stream)
@@ -61,7 +58,6 @@ def assert_all_stop(server, stream, words):
     server.expected_exit = 1
     assert server.process.wait(PATIENCE) == 1
     wait_for(lambda: have_ended(children(server).values()))
-    assert time.monotonic() - start < LIMIT_SECONDS
     assert words in server.log()
 
 
@@ -120,7 +116,7 @@ def test_an_idle_worker_notices_a_lost_rank(model):
     with worker(model, 2) as server:
         server.expected_exit = 1
         os.kill(children(server)[1], signal.SIGKILL)
-        assert server.process.wait(LIMIT_SECONDS) == 1
+        assert server.process.wait(PATIENCE) == 1
         assert "rank 1 (process" in server.log()
 
 

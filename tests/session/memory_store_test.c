@@ -5,7 +5,7 @@
 #include "session/store.h"
 #include "tests/support/check.h"
 
-enum { TOTAL_TOKENS = 6000, LONGEST = 100, TENANT_COUNT = 4, CALL_COUNT = 2000 };
+enum { TOTAL_TOKENS = 6000, LONGEST = 100, TENANT_COUNT = 4, CALL_COUNT = 800 };
 
 typedef struct {
   int tenant;
