@@ -63,8 +63,8 @@ void cpu_add_norm(backend *device, const add_norm_op *op) {
 
 static void combine_row(const void *context, int row) {
   const combine_experts_op *op = context;
-  const route_op *routes = op->routes;
-  size_t top_k = routes->router->top_k;
+  const route_op *routes = &op->routes;
+  size_t top_k = routes->routing->top_k;
   float *output = op->output + (size_t)row * op->width;
   memset(output, 0, op->width * sizeof *output);
   for (size_t route = row * top_k; route < (row + 1) * top_k; route++) {
@@ -74,5 +74,5 @@ static void combine_row(const void *context, int row) {
 }
 
 void cpu_combine_experts(backend *device, const combine_experts_op *op) {
-  team_run(cpu_of(device)->team, op->routes->rows, combine_row, op);
+  team_run(cpu_of(device)->team, op->routes.rows, combine_row, op);
 }

@@ -8,7 +8,7 @@
 
 // Queries that share a KV head are numbered token by token, then head by head.
 typedef struct {
-  int token;  // the first of a query block, or a single
+  int token;  // the first of a query block, or a decode row
   int first_query;
   int count;
 } query_range;
@@ -22,14 +22,15 @@ typedef struct {
 // Normalizes and rotates one head. `turns` holds the cosines, then the sines.
 static void finish_head(const attend_op *op, const float *from, const vector *norm,
                         const float *turns, float *to) {
-  int half = op->block->head_size / 2;
+  int half = op->spec->rope.size / 2;
   if (norm) {
-    normalize(from, 2 * half, op->epsilon, norm, to);
-    from = to;
+    normalize(from, op->spec->head_size, op->epsilon, norm, to);
+  } else {
+    memcpy(to, from, op->spec->head_size * sizeof *to);
   }
 #pragma omp simd
   for (int i = 0; i < half; i++) {
-    float low = from[i], high = from[i + half];
+    float low = to[i], high = to[i + half];
     to[i] = low * turns[i] - high * turns[i + half];
     to[i + half] = high * turns[i] + low * turns[i + half];
   }
@@ -37,48 +38,54 @@ static void finish_head(const attend_op *op, const float *from, const vector *no
 
 // A page has a row for each of a KV head's keys, and then for each of its values.
 static uint8_t *cache_row(const attend_op *op, size_t page, int kv_head, int row) {
-  size_t row_bytes = op->block->head_size * (op->fp8_cache ? 1 : sizeof(float));
+  size_t row_bytes = op->spec->head_size * (op->fp8_cache ? 1 : sizeof(float));
   return (uint8_t *)op->cache +
-         ((page * op->block->kv_heads + kv_head) * 2 * PAGE_TOKENS + row) * row_bytes;
+         ((page * op->spec->kv_heads + kv_head) * 2 * PAGE_TOKENS + row) * row_bytes;
 }
 
 static void store_row(const attend_op *op, const float *numbers, uint8_t *row) {
   if (op->fp8_cache) {
-    encoding_to_e4m3(numbers, 1, op->block->head_size, row);
+    encoding_to_e4m3(numbers, 1, op->spec->head_size, row);
   } else {
-    memcpy(row, numbers, op->block->head_size * sizeof *numbers);
+    memcpy(row, numbers, op->spec->head_size * sizeof *numbers);
   }
 }
 
 static float *output_of(const attend_op *op, size_t token, int head) {
-  return (float *)op->output + (token * op->block->heads + head) * op->block->head_size;
+  return (float *)op->output + (token * op->spec->heads + head) * op->spec->head_size;
 }
 
 static void prepare_token(const void *context, int index) {
   const attend_op *op = context;
-  const attention_block *block = op->block;
+  const attention_spec *spec = op->spec;
   const batch_token *token = &op->batch->tokens[index];
-  int size = block->head_size;
+  int size = spec->head_size;
   float turns[size];
-  for (int i = 0; i < size / 2; i++) {
-    float angle = (float)token->position * block->frequencies->placed[i];
-    turns[i] = cosf(angle) * block->rope_scale;
-    turns[i + size / 2] = sinf(angle) * block->rope_scale;
+  const rope_spec *rope = &spec->rope;
+  for (int i = 0; i < rope->size / 2; i++) {
+    float angle = (float)token->position * rope->frequencies->placed[i];
+    turns[i] = cosf(angle) * rope->scale;
+    turns[i + rope->size / 2] = sinf(angle) * rope->scale;
   }
 
-  const float *queries = op->qkv + (size_t)index * block->qkv->rows;
-  const float *keys = queries + block->heads * size;
-  const float *values = block->value_from_key ? keys : keys + block->kv_heads * size;
-  for (int head = 0; head < block->heads; head++) {
-    finish_head(op, queries + head * size, block->query_norm, turns, output_of(op, index, head));
+  const float *queries = op->qkv + (size_t)index * attention_input_width(spec);
+  float growth = query_growth(rope->growth, rope->growth_period, token->position);
+  for (int head = 0; head < spec->heads; head++) {
+    float *query = output_of(op, index, head);
+    finish_head(op, queries + head * size, spec->query_norm, turns, query);
+    for (int i = 0; growth != 1 && i < size; i++) query[i] *= growth;
   }
+  if (spec->shares_kv) return;
+
+  const float *keys = queries + spec->heads * size;
+  const float *values = spec->value_from_key ? keys : keys + spec->kv_heads * size;
   int page = op->batch->pages[token->table[op->pool] + token->position / PAGE_TOKENS];
   int slot = token->position % PAGE_TOKENS;
-  for (int head = 0; head < block->kv_heads; head++) {
+  for (int head = 0; head < spec->kv_heads; head++) {
     float key[size], value[size];
-    finish_head(op, keys + head * size, block->key_norm, turns, key);
+    finish_head(op, keys + head * size, spec->key_norm, turns, key);
     memcpy(value, values + head * size, size * sizeof *value);
-    if (block->value_norm) normalize(value, size, op->epsilon, NULL, value);
+    if (spec->value_norm) normalize(value, size, op->epsilon, NULL, value);
     store_row(op, key, cache_row(op, page, head, slot));
     store_row(op, value, cache_row(op, page, head, PAGE_TOKENS + slot));
   }
@@ -87,11 +94,11 @@ static void prepare_token(const void *context, int index) {
 static void attend_range(const void *context, int item) {
   const attention *job = context;
   const attend_op *op = job->op;
-  int sharing = op->block->heads / op->block->kv_heads;
+  int sharing = op->spec->heads / op->spec->kv_heads;
   int kv_head = item / (int)job->ranges.count;
   query_range range = job->ranges.items[item % job->ranges.count];
   query_group group = {
-      .block = op->block,
+      .spec = op->spec,
       .cache = cache_row(op, 0, kv_head, 0),
       .fp8_cache = op->fp8_cache,
       .pages = op->batch->pages,
@@ -109,7 +116,7 @@ static void attend_range(const void *context, int item) {
 }
 
 static void add_ranges(attention *job, query_block query_rows) {
-  int queries = query_rows.count * job->op->block->heads / job->op->block->kv_heads;
+  int queries = query_rows.count * job->op->spec->heads / job->op->spec->kv_heads;
   int most = job->kernels->panel_rows;
   for (int first = 0; first < queries; first += most) {
     ARRAY_PUSH(&job->ranges, (query_range){query_rows.first, first, MIN(most, queries - first)});
@@ -124,6 +131,6 @@ void cpu_attend(backend *device, const attend_op *op) {
   attention job = {.op = op, .kernels = self->kernels};
   for (int i = 0; i < work->decode_count; i++) add_ranges(&job, (query_block){i, 1});
   for (int i = 0; i < work->query_block_count; i++) add_ranges(&job, work->query_blocks[i]);
-  team_run(self->team, (int)job.ranges.count * op->block->kv_heads, attend_range, &job);
+  team_run(self->team, (int)job.ranges.count * op->spec->kv_heads, attend_range, &job);
   free(job.ranges.items);
 }

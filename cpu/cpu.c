@@ -38,6 +38,13 @@ static status allocate_memory(backend *device, size_t size_bytes, void **out) {
   return ok();
 }
 
+// A GPU's cap on memory leaves this out too.
+static status allocate_host(backend *device, size_t size_bytes, void **out) {
+  TRY(allocate_memory(device, size_bytes, out));
+  cpu_of(device)->used_bytes -= size_bytes;
+  return ok();
+}
+
 static void copy(backend *device, void *to, const void *from, size_t size_bytes) {
   (void)device;
   memcpy(to, from, size_bytes);
@@ -50,15 +57,37 @@ static void fill(backend *device, void *to, int byte, size_t size_bytes) {
 
 // There is no queue, so nothing to prepare, record or wait for.
 
-static status reserve(backend *device, const backend_limits *limits) {
-  (void)device, (void)limits;
+static status reserve(backend *device, const any_op *ops, int count) {
+  (void)device, (void)ops, (void)count;
   return ok();
 }
 
-static void replay(backend *device, int tokens, int variant, void (*record)(void *context),
-                   void *context) {
-  (void)device, (void)tokens, (void)variant;
-  record(context);
+static size_t reserve_bytes(backend *device, const any_op *ops, int count) {
+  (void)device, (void)ops, (void)count;
+  return 0;
+}
+
+static void load_kernels(backend *device, const any_op *ops, int count) {
+  (void)device, (void)ops, (void)count;
+}
+
+static void run(backend *device, const any_op *ops, int count, uint64_t graph_key) {
+  (void)graph_key;
+#define RUN(KIND, name)            \
+  case OP_##KIND:                  \
+    cpu_##name(device, &op->name); \
+    break;
+  for (const any_op *op = ops; op < ops + count; op++) {
+    switch (op->kind) { FOR_EACH_OP(RUN) }
+  }
+}
+
+static void copy_aside(backend *device, const copy_op *copies, int count) {
+  for (int i = 0; i < count; i++) cpu_copy(device, &copies[i]);
+}
+
+static void await_copies(backend *device) {
+  (void)device;
 }
 
 static void record_event(backend *device, int event) {
@@ -89,24 +118,19 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .free_bytes = free_bytes,
       .used_bytes = used_bytes,
       .allocate = allocate_memory,
-      .allocate_host = allocate_memory,
+      .allocate_host = allocate_host,
       .place = cpu_place,
       .reserve = reserve,
+      .reserve_bytes = reserve_bytes,
+      .load_kernels = load_kernels,
+      .run = run,
       .upload = copy,
       .download = copy,
       .fill = fill,
-      .replay = replay,
+      .copy_aside = copy_aside,
+      .await_copies = await_copies,
       .record_event = record_event,
       .wait = wait_for_event,
-      .embed = cpu_embed,
-      .add_norm = cpu_add_norm,
-      .route = cpu_route,
-      .linear = cpu_linear,
-      .attend = cpu_attend,
-      .refine = cpu_refine,
-      .sample = cpu_sample,
-      .combine_experts = cpu_combine_experts,
-      .sharded_sample = cpu_sharded_sample,
   };
   snprintf(self->interface.name, sizeof self->interface.name, "the CPU (%d thread%s, %s)", threads,
            threads == 1 ? "" : "s", self->kernels->name);

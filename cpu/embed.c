@@ -11,9 +11,7 @@ static void embed_token(const void *context, int index) {
   const embedding *job = context;
   const embed_op *op = job->op;
   const matrix *table = op->table;
-  const batch_token *token = &op->batch->tokens[index];
-  int row = token->id == LAST_SAMPLED ? op->last_sampled[token->slot] : token->id;
-  row -= op->first_token;
+  int row = op->batch->tokens[index].id - op->first_token;
   float *hidden = op->hidden + (size_t)index * table->columns;
   if (!op->adds) memset(hidden, 0, table->columns * sizeof *hidden);
   if (row < 0 || row >= table->rows) return;

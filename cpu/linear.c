@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "cpu/operations.h"
-#include "model/formulas.h"
+#include "model/ops/gate.h"
 
 enum { BUNDLE_ROWS = 128 };
 
@@ -27,7 +27,7 @@ typedef struct {
 } product;
 
 static int expert_of(const product *job, int row) {
-  return job->op->routes ? job->op->routes->experts[row] : 0;
+  return job->op->routes.routing ? job->op->routes.experts[row] : 0;
 }
 
 static const float *input_of(const product *job, int row) {
@@ -138,7 +138,7 @@ void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted) {
   cpu_backend *self = cpu_of(device);
   const matrix *weights = op->matrix;
   bool gated = weights->gate.kind != GATE_NONE;
-  int top_k = op->routes ? op->routes->router->top_k : 1;
+  int top_k = linear_fan_out(op);
   product job = {
       .op = op,
       .wanted = wanted,

@@ -18,15 +18,9 @@ static inline cpu_backend *cpu_of(backend *device) {
 }
 
 status cpu_place(backend *device, matrix *const *matrices, int count);
-void cpu_embed(backend *device, const embed_op *op);
-void cpu_add_norm(backend *device, const add_norm_op *op);
-void cpu_route(backend *device, const route_op *op);
-void cpu_linear(backend *device, const linear_op *op);
-void cpu_attend(backend *device, const attend_op *op);
-void cpu_refine(backend *device, const refine_op *op);
-void cpu_sample(backend *device, const sample_op *op);
-void cpu_combine_experts(backend *device, const combine_experts_op *op);
-void cpu_sharded_sample(backend *device, const sharded_sample_op *op);
+
+#define DECLARE_OP(KIND, name) void cpu_##name(backend *device, const name##_op *op);
+FOR_EACH_OP(DECLARE_OP)
 
 // As `cpu_linear`, but it may skip matrix rows that are not `wanted`. The matrix has one part.
 void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted);

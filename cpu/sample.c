@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "cpu/operations.h"
-#include "model/head/refine.h"
+#include "model/sampling/formulas.h"
 
 enum { CHUNK_TOKENS = 256 };
 
@@ -69,10 +69,8 @@ static int best_token(peaked_row row) {
   return first + first_equal(row.values + first, chunk_size(row, chunk), highest);
 }
 
-// Measured from the best, so that no temperature makes a score overflow upward.
 static float score_of(const scored_row *row, float logit) {
-  float gap = logit - row->highest;
-  return (logit == row->highest ? 0 : gap) / row->temperature;
+  return relative_score(logit, row->highest, row->temperature);
 }
 
 // Returns the chunk's size.
@@ -185,7 +183,7 @@ static candidates keep_top_p(const sampler *job, scored_row row, float top_p) {
 static candidates keep_likely(const sampler *job, scored_row row, const sampling *rules) {
   if (uses_top_k(rules, row.logits.count)) return keep_top_k(row, rules);
   if (rules->top_p < 1) return keep_top_p(job, row, rules->top_p);
-  return gather(row, logf(rules->min_p));
+  return gather(row, score_of(&row, min_p_floor(rules, row.highest)));
 }
 
 // At least `gumbel_noise(bits)`, without its logarithms.
@@ -193,17 +191,19 @@ static float noise_bound(uint32_t bits) {
   return (float)(__builtin_clz(bits | 1) + 2) * 0.7F;
 }
 
-static int32_t race(candidates kept, const batch_output *output) {
-  float least = logf(output->sampling.min_p);
-  candidate best = {0, -INFINITY};
+static int32_t race(candidates kept, const float *logits, float highest, const batch_output *output) {
+  const sampling *rules = &output->sampling;
+  float least = min_p_floor(rules, highest), best_score = -INFINITY;
+  int32_t best = 0;
   for (const candidate *item = kept.items; item < kept.items + kept.count; item++) {
-    if (item->score < least) continue;
-    uint32_t bits = noise_bits(output->sampling.seed, output->position, item->token);
-    if (item->score + noise_bound(bits) <= best.score) continue;
-    float score = item->score + gumbel_noise(bits);
-    if (score > best.score) best = (candidate){item->token, score};
+    float logit = logits[item->token];
+    if (logit < least) continue;
+    uint32_t bits = noise_bits(rules->seed, output->position, item->token);
+    if (noisy_logit(logit, rules->temperature, noise_bound(bits)) <= best_score) continue;
+    float score = draw_score(output, logit, item->token);
+    if (score > best_score) best_score = score, best = item->token;
   }
-  return best.token;
+  return best;
 }
 
 static int32_t draw(const sampler *job, peaked_row logits, const batch_output *output) {
@@ -212,7 +212,7 @@ static int32_t draw(const sampler *job, peaked_row logits, const batch_output *o
   if (highest == -INFINITY) return TOKEN_FAILED;
   if (temperature == 0) return best;
   candidates kept = keep_likely(job, (scored_row){logits, highest, temperature}, &output->sampling);
-  int32_t token = race(kept, output);
+  int32_t token = race(kept, logits.values, highest, output);
   free(kept.items);
   return token;
 }
@@ -257,7 +257,6 @@ static void sample_row(const void *context, int row) {
                   : output->target != SAMPLE ? output->target
                   : output->adjustments      ? draw_adjusted(job, logits, output)
                                              : draw(job, logits, output);
-  if (output->target == SAMPLE) keep_sample(op, output, token);
   step_output *results = op->results + output->result;
   results[0] = (step_output){token, (float)(logits.values[MAX(token, 0)] - log_total)};
   list_likeliest(logits, log_total, results + 1, output->top_count);

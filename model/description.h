@@ -1,66 +1,35 @@
 // A model as data: what a family's config and tensors come to, with no family left in it.
 //
-// With rms(x) = x / sqrt(mean(x^2) + epsilon) and N(x) = rms(x) * weight, a layer computes
+// A model is an embedding, layers and a head, and a layer is a list of blocks (model/blocks). With
+// rms(x) = x / sqrt(mean(x^2) + epsilon) and N(x) = rms(x) * weight, each block in turn computes
 //
-//     h += branch_scale * attention(h)
-//     h = (h + branch_scale * N_sum(dense(h) + experts(h))) * scalar
+//     h = (h + branch_scale * N_sum(N_output(f(N_input(h))))) * scalar
 //
-// where each block is N_output(f(N_input(h))). A NULL norm or block is left out.
-//
-// In one rank's share of a model (shard.h), f of a `split` block is the sum of all ranks' results.
+// A NULL norm is left out. A `parallel` block reads the same h as the one before it, and the two
+// results are added inside its N_sum.
 #pragma once
 
 #include "model/weights/weights.h"
 
-// Layers that keep the same span of keys share a pool of KV pages.
-enum { POOL_LIMIT = 2 };
+typedef struct block_kind block_kind;
 
+// The start of each kind's own struct.
 typedef struct {
+  const block_kind *kind;
   vector *input_norm;
-  matrix *qkv;  // rows: query heads, key heads, then value heads unless `value_from_key`
-  matrix *output;
   vector *output_norm;
-
-  int heads;
-  int kv_heads;
-  int head_size;
-  int window;           // keys that a query sees, its own included; 0: all
-  float scale;          // of the scores
-  bool value_from_key;  // the value is the key's projection, before its norm and rotation
-  bool value_norm;      // v = rms(v)
-  vector *query_norm;   // [head_size], before the rotation
-  vector *key_norm;
-  vector *frequencies;  // [head_size / 2]: element i turns with i + head_size / 2
-  float rope_scale;     // multiplies the cosine and the sine
-  vector *sinks;        // NULL, or [heads]: a score that takes a share of the softmax
-  bool split;
-} attention_block;
-
-typedef struct {
-  vector *input_norm;
-  matrix *gate_up;  // NULL: the layer has no such block
-  matrix *down;
-  vector *output_norm;
-  bool split;
-} feed_forward_block;
-
-// Weights are the softmax of the scores, for the `top_k` highest. Ties go to the lowest expert.
-typedef struct {
-  vector *input_norm;  // NULL: the router reads the experts' input
-  matrix *scores;
-  int top_k;
-  bool renormalize;      // the chosen weights are scaled to sum to 1
-  vector *expert_scale;  // NULL, or [experts]: multiplies the final weights
-  index_range held;      // the experts that the banks hold; empty: all
-} router_block;
-
-typedef struct {
-  attention_block attention;
-  feed_forward_block dense;
-  feed_forward_block experts;
-  router_block router;
   vector *sum_norm;
   float scalar;
+  bool parallel;
+  int state;   // the number of the state that it keeps or reads, if its kind has one (state.h)
+  bool split;  // in one rank's share (shard.h), f is the sum of all ranks' results
+} block;
+
+enum { LAYER_BLOCK_LIMIT = 4 };
+
+typedef struct {
+  int block_count;
+  block *blocks[LAYER_BLOCK_LIMIT];
 } layer_description;
 
 typedef struct {
@@ -74,6 +43,7 @@ typedef struct {
   float embedding_scale;
   int layer_count;
   layer_description *layers;
+  int state_count;  // Its blocks name states below this. A drafter's own follow its target's.
   vector *final_norm;
   matrix *head;       // the embedding itself where they are tied
   float logit_scale;  // logit = cap * tanh(logit_scale * sum / cap)
@@ -85,18 +55,21 @@ typedef struct {
   matrix *head_scan;      // a narrow copy
   vector *head_reaches;   // how far each of its rows may be off: see narrow.h
 
-  // Every vector and matrix named above, once each.
+  // Every vector and matrix named above or in a block, once each.
   int vector_count;
   vector **vectors;
   int matrix_count;
   matrix **matrices;
 } model_description;
 
-// Whether routes choose among its matrices. A rank's bank may have only one.
-static inline bool is_bank(const model_description *model, const matrix *weights) {
-  for (int i = 0; i < model->layer_count; i++) {
-    const feed_forward_block *experts = &model->layers[i].experts;
-    if (weights == experts->gate_up || weights == experts->down) return true;
-  }
-  return false;
-}
+// Walks the blocks of all layers. It starts zeroed, and `next_block` gives NULL after the last.
+typedef struct {
+  int layer;
+  int index;
+} block_iterator;
+
+block *next_block(const model_description *model, block_iterator *at);
+
+// Of the weights, once encoded.
+size_t matrix_bytes(const matrix *weights);
+size_t model_bytes(const model_description *model);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "model/blocks/block.h"
 #include "model/formats/matrix.h"
 #include "model/model.h"
 
@@ -18,7 +19,13 @@ static void add(usage_list *list, weight_usage more) {
     same->token_bytes += more.token_bytes;
     return;
   }
+  // A role's entries stay together.
+  size_t at = list->count;
+  while (at > 0 && strcmp(list->items[at - 1].role, more.role) != 0) at--;
+  if (at == 0) at = list->count;
   ARRAY_PUSH(list, more);
+  memmove(&list->items[at + 1], &list->items[at], (list->count - 1 - at) * sizeof more);
+  list->items[at] = more;
 }
 
 // A token reads `chosen` matrices of the bank, or, with none chosen, one row.
@@ -35,23 +42,11 @@ static void add_matrix(usage_list *list, const char *role, const matrix *weights
 }
 
 static void add_layers(usage_list *list, const model_description *description) {
-  const layer_description *first = description->layers;
-  const layer_description *end = first + description->layer_count;
-  for (const layer_description *layer = first; layer < end; layer++) {
-    add_matrix(list, "attention", layer->attention.qkv, 1);
-    add_matrix(list, "attention", layer->attention.output, 1);
+  block_matrix_list all = list_block_matrices(description);
+  for (const block_matrix *each = all.items; each < all.items + all.count; each++) {
+    add_matrix(list, each->role, each->weights, each->is_bank ? each->routing->top_k : 1);
   }
-  for (const layer_description *layer = first; layer < end; layer++) {
-    add_matrix(list, "dense MLP", layer->dense.gate_up, 1);
-    add_matrix(list, "dense MLP", layer->dense.down, 1);
-  }
-  for (const layer_description *layer = first; layer < end; layer++) {
-    add_matrix(list, "router", layer->router.scores, 1);
-  }
-  for (const layer_description *layer = first; layer < end; layer++) {
-    add_matrix(list, "experts", layer->experts.gate_up, layer->router.top_k);
-    add_matrix(list, "experts", layer->experts.down, layer->router.top_k);
-  }
+  free(all.items);
 }
 
 weight_usage *model_list_usage(const model *self, int *count) {

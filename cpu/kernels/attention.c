@@ -10,7 +10,7 @@
 #include "cpu/kernels/tile.h"
 
 typedef struct {
-  const attention_block *block;
+  const attention_spec *spec;
   integers positions[PANEL_VECTORS];
   panel_column highest;   // score so far
   panel_column total;     // of e^(score - highest)
@@ -20,12 +20,12 @@ typedef struct {
 
 // Turns the products with keys from position `first` on into their weights.
 INLINE void weigh(softmax *state, int v, int first, int count, panel_column *scores) {
-  const attention_block *block = state->block;
-  uint32_t window = block->window ? block->window : INT32_MAX;
+  const attention_spec *spec = state->spec;
+  uint32_t window = spec->window ? spec->window : INT32_MAX;
   floats highest = state->highest[v];
   for (int i = 0; i < count; i++) {
     integers seen = (words)(state->positions[v] - (first + i)) < window;
-    scores[i][v] = choose(seen, scores[i][v] * block->scale, splat(-INFINITY));
+    scores[i][v] = choose(seen, scores[i][v] * spec->scale, splat(-INFINITY));
     highest = choose(scores[i][v] > highest, scores[i][v], highest);
   }
   floats fade = exponential(state->highest[v] - highest);
@@ -34,7 +34,7 @@ INLINE void weigh(softmax *state, int v, int first, int count, panel_column *sco
     scores[i][v] = exponential(scores[i][v] - highest);
     total += scores[i][v];
   }
-  for (int d = 0; d < block->head_size; d++) state->sums[d][v] *= fade;
+  for (int d = 0; d < spec->head_size; d++) state->sums[d][v] *= fade;
   state->highest[v] = highest;
   state->total[v] = total;
 }
@@ -46,7 +46,7 @@ INLINE void prefetch(const float *rows, int count) {
 
 // Takes in `count` keys of one page, and their values.
 INLINE void attend_page(softmax *state, int vectors, const float *keys, int first, int count) {
-  int size = state->block->head_size;
+  int size = state->spec->head_size;
   const float *inputs[MAX(size, PAGE_TOKENS)];
   _Alignas(64) panel_column scores[PAGE_TOKENS] = {0};
   const float *values = keys + PAGE_TOKENS * size;
@@ -61,19 +61,19 @@ INLINE void attend_page(softmax *state, int vectors, const float *keys, int firs
 
 // The keys and values of the page that holds `position`, in FP32.
 static const float *read_page(const query_group *group, int position, float *widened) {
-  int count = 2 * PAGE_TOKENS * group->block->head_size;
+  int count = 2 * PAGE_TOKENS * group->spec->head_size;
   size_t page = group->pages[group->table + position / PAGE_TOKENS];
-  size_t offset = page * group->block->kv_heads * count;
+  size_t offset = page * group->spec->kv_heads * count;
   if (!group->fp8_cache) return (const float *)group->cache + offset;
   encoding_widen(NUMBER_E4M3, group->cache + offset, count, widened);
   return widened;
 }
 
 static void attend_pages(softmax *state, const query_group *group) {
-  const attention_block *block = group->block;
-  int size = block->head_size;
+  const attention_spec *spec = group->spec;
+  int size = spec->head_size;
   float widened[group->fp8_cache ? 2 * PAGE_TOKENS * size : 1];
-  int first = block->window ? MAX(0, group->queries[0].position - block->window + 1) : 0;
+  int first = spec->window ? MAX(0, group->queries[0].position - spec->window + 1) : 0;
   int end = group->queries[group->count - 1].position + 1;
   while (first < end) {
     int count = MIN(PAGE_TOKENS - first % PAGE_TOKENS, end - first);
@@ -91,17 +91,17 @@ static void attend_pages(softmax *state, const query_group *group) {
 
 void FOR_LEVEL(attend_group)(const query_group *group) {
   assert(group->count > 0 && group->count <= PANEL_ROWS);
-  const attention_block *block = group->block;
-  int size = block->head_size;
+  const attention_spec *spec = group->spec;
+  int size = spec->head_size;
   _Alignas(64) panel_column queries[size], sums[size];
   memset(queries, 0, sizeof queries);
   memset(sums, 0, sizeof sums);
-  softmax state = {.block = block, .queries = queries, .sums = sums};
+  softmax state = {.spec = spec, .queries = queries, .sums = sums};
   for (int i = 0; i < group->count; i++) {
     int v = i / LANES, lane = i % LANES;
     state.positions[v][lane] = group->queries[i].position;
-    state.highest[v][lane] = block->sinks ? block->sinks->placed[group->queries[i].head] : -FLT_MAX;
-    state.total[v][lane] = block->sinks ? 1 : 0;
+    state.highest[v][lane] = spec->sinks ? spec->sinks->placed[group->queries[i].head] : -FLT_MAX;
+    state.total[v][lane] = spec->sinks ? 1 : 0;
     for (int d = 0; d < size; d++) queries[d][v][lane] = group->queries[i].values[d];
   }
   attend_pages(&state, group);

@@ -26,7 +26,7 @@ typedef struct {
 // The queries that read one KV head, for some consecutive tokens of one sequence: at most
 // `panel_rows` of them.
 typedef struct {
-  const attention_block *block;
+  const attention_spec *spec;
   const uint8_t *cache;  // the KV head's keys in page 0
   bool fp8_cache;
   const int32_t *pages;  // of the pool, for the whole batch

@@ -8,7 +8,7 @@ COUNTER(head_refined_steps_total, "Steps that scanned the narrow head and refine
 COUNTER(head_refined_rows_total, "Rows of the stored head that those steps computed.");
 COUNTER(head_stored_steps_total, "Steps that read the whole stored head although it has a scan.");
 
-// Refining's own kernels take about as long as a GPU does to read half of this.
+// Refining's own kernels take about as long as an H100 does to read half of this.
 enum { LEAST_WEIGHTS_WORTH_A_SCAN = 64 << 20 };
 
 // The scan reads half of the stored bytes, so past about this share of rows it saves nothing. The
@@ -53,7 +53,7 @@ static void replace_head(head *self, head_plan plan) {
   if (plan == HEAD_FP8_RESIDUAL) model->head_residual = add_narrow(self, stored, NARROW_RESIDUAL);
 }
 
-status head_create(const model_description *stored, head_plan plan, const backend *device,
+status head_create(const model_description *stored, head_plan plan, size_t scan_bytes,
                    head **out) {
   const matrix *weights = stored->head;
   bool dense = weights->parts[0].encoding.code_bits >= 16;
@@ -66,8 +66,8 @@ status head_create(const model_description *stored, head_plan plan, const backen
   *self = (head){*stored, .adapts = plan == HEAD_AUTO};
   ARRAY_APPEND(&self->matrices, stored->matrices, stored->matrix_count);
   ARRAY_APPEND(&self->vectors, stored->vectors, stored->vector_count);
-  bool pays = dense && device->scans_faster &&
-              (size_t)weights->rows * weights->columns >= LEAST_WEIGHTS_WORTH_A_SCAN;
+  size_t count = (size_t)weights->rows * weights->columns;  // and so the copy's bytes
+  bool pays = dense && count >= LEAST_WEIGHTS_WORTH_A_SCAN && count <= scan_bytes;
   if (plan == HEAD_REFINED || (plan == HEAD_AUTO && pays)) {
     add_scan(self);
   } else if (plan != HEAD_AUTO && plan != HEAD_STORED) {

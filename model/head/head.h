@@ -1,13 +1,14 @@
 // The output head's plans: what stands in for the stored head, and in which steps.
 #pragma once
 
-#include "model/backend.h"
-#include "model/state/kv_plan.h"
+#include "model/description.h"
+#include "model/ops/ops.h"
 
 typedef struct head head;
 
 // Makes `head_model(*out)`, a description whose head follows the plan. `stored` must outlive it.
-MUST_USE status head_create(const model_description *stored, head_plan plan, const backend *device,
+// HEAD_AUTO adds a narrow copy only if it takes at most `scan_bytes`.
+MUST_USE status head_create(const model_description *stored, head_plan plan, size_t scan_bytes,
                             head **out);
 void head_destroy(head *self);
 model_description *head_model(head *self);

@@ -7,7 +7,8 @@
 // refines no fewer rows than all ranks' together would.
 #pragma once
 
-#include "model/formulas.h"
+#include "model/ops/ops.h"
+#include "model/sampling/formulas.h"
 
 typedef struct {
   float low;
@@ -35,10 +36,6 @@ FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input
   return result;
 }
 
-FORMULA bool uses_top_k(const sampling *rules, int vocabulary) {
-  return rules->temperature > 0 && rules->top_k > 0 && rules->top_k < vocabulary;
-}
-
 // Top-p alone depends on every logit, through their total.
 FORMULA bool can_certify(const sampling *rules, int vocabulary) {
   return rules->temperature == 0 || uses_top_k(rules, vocabulary) || rules->top_p == 1;
@@ -51,10 +48,10 @@ FORMULA bool draws_freely(const sampling *rules, int vocabulary) {
 
 FORMULA bounds add_noise(const batch_output *output, bounds logit, int token) {
   float temperature = output->sampling.temperature;
-  float noise = gumbel_noise(noise_bits(output->sampling.seed, output->position, token));
+  float noise = token_noise(output, token);
   float slack = temperature * rounding_slack(noise);
-  bounds result = {logit.low + temperature * noise - slack,
-                   logit.high + temperature * noise + slack};
+  bounds result = {noisy_logit(logit.low, temperature, noise) - slack,
+                   noisy_logit(logit.high, temperature, noise) + slack};
   return result;
 }
 

@@ -3,12 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/numbers.h"
-#include "model/formulas.h"
-#include "model/head/head.h"
-#include "model/parallel/shard.h"
-#include "model/run/forward.h"
+#include "model/run/load.h"
 
 // The host's side of one step under way.
 typedef struct {
@@ -18,119 +14,37 @@ typedef struct {
 } queue_entry;
 
 struct runner {
-  backend *device;
-  runner_capacity capacity;
-  forward_pass pass;
-  uint8_t *device_arrays;
-  batch work;
-  head *head;
-  bool refines;
+  loaded_model loaded;
+  step_shape shape;    // of the newest step
   bool holds_outputs;  // of the newest step, for its masks
   queue_entry queue[EVENT_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
-
-  // Among several ranks.
-  model_description *share;
-  rank_comm others;
   runner_relay *relay;
   void *relay_context;
 };
 
-static status place_vectors(backend *device, model_description *model) {
-  for (int i = 0; i < model->vector_count; i++) {
-    vector *weights = model->vectors[i];
-    void *placed;
-    TRY(device->allocate(device, weights->length * sizeof(float), &placed));
-    device->upload(device, placed, weights->values, weights->length * sizeof(float));
-    weights->placed = placed;
-  }
-  return ok();
-}
-
-static status place_matrices(backend *device, model_description *model, size_t expert_bytes) {
-  if (!expert_bytes) return device->place(device, model->matrices, model->matrix_count);
-  if (device->place_offloaded) return device->place_offloaded(device, model, expert_bytes);
-  return failure(STATUS_INVALID_ARGUMENT, "only a GPU can leave experts in host memory, not %s",
-                 device->name);
-}
-
 static status allocate_queue(runner *self) {
-  backend *device = self->device;
-  size_t array_bytes = batch_bytes_limit(&self->capacity);
-  size_t output_bytes = self->capacity.step_tokens * (1 + TOP_LIMIT) * sizeof(step_output);
-  for (int i = 0; i < self->capacity.queue_depth; i++) {
-    TRY(device->allocate_host(device, array_bytes, (void **)&self->queue[i].arrays));
-    TRY(device->allocate_host(device, output_bytes, (void **)&self->queue[i].outputs));
-  }
-  return device->allocate(device, array_bytes, (void **)&self->device_arrays);
-}
-
-// The pools take what the weights and the working memory have left.
-static status allocate_pools(runner *self, const runner_options *options) {
-  backend *device = self->device;
-  const model_description *model = self->pass.model;
-  size_t budget_bytes = device->free_bytes(device);
-  if (options->memory_bytes) {
-    size_t used_bytes = device->used_bytes(device);
-    if (used_bytes >= options->memory_bytes) {
-      return failure(STATUS_RESOURCE_EXHAUSTED,
-                     "the weights and working memory take %.3g GB, more than the %.3g GB allowed",
-                     1e-9 * used_bytes, 1e-9 * options->memory_bytes);
-    }
-    budget_bytes = MIN(budget_bytes, options->memory_bytes - used_bytes);
-  }
-  TRY(kv_plan(model, options, device->operand_bytes, budget_bytes, &self->capacity));
-  for (int i = 0; i < model->layer_count; i++) {
-    const attention_block *block = &model->layers[i].attention;
-    int pages = self->capacity.pools[kv_pool_of(&self->capacity, block)].page_count;
-    TRY(device->allocate(device, pages * kv_layer_page_bytes(block, self->capacity.kv_item_bytes),
-                         (void **)&self->pass.caches[i]));
+  backend *device = self->loaded.device;
+  const runner_capacity *capacity = &self->loaded.capacity;
+  for (queue_entry *entry = self->queue; entry < self->queue + capacity->queue_depth; entry++) {
+    TRY(device->allocate_host(device, batch_bytes_limit(capacity), (void **)&entry->arrays));
+    TRY(device->allocate_host(device, result_limit(capacity) * sizeof(step_output),
+                              (void **)&entry->outputs));
   }
   return ok();
-}
-
-static status load(runner *self, model_description *model, const runner_options *options) {
-  backend *device = self->device;
-  collectives *peers = self->others.peers;
-  if (peers) {
-    TRY(shard_create(model, peers->rank, peers->ranks, &self->share));
-    model = self->share;
-    self->pass.others = &self->others;
-  }
-  TRY(head_create(model, options->head, device, &self->head));
-  self->pass.model = model = head_model(self->head);
-  TRY(place_matrices(device, model, options->expert_bytes));
-  TRY(place_vectors(device, model));  // Some are made as matrices are read.
-  TRY(forward_allocate(&self->pass));
-  TRY(device->reserve(
-      device, &(backend_limits){self->capacity.step_tokens, self->pass.sample_rows, model}));
-  TRY(allocate_pools(self, options));
-  TRY(allocate_queue(self));
-  device->record_event(device, 0);
-  return device->wait(device, 0);
 }
 
 status runner_create(backend *device, model_description *model, const runner_options *options,
                      runner **out) {
-  return runner_create_rank(device, model, options, NULL, out);
+  return runner_create_with(device, model, &(runner_parts){0}, options, out);
 }
 
-status runner_create_rank(backend *device, model_description *model, const runner_options *options,
-                          collectives *peers, runner **out) {
+status runner_create_with(backend *device, model_description *model, const runner_parts *parts,
+                          const runner_options *options, runner **out) {
   runner *self = NEW(runner);
-  self->device = device;
-  self->others = (rank_comm){.device = device, .peers = peers};
-  self->capacity = (runner_capacity){
-      .vocabulary = model->vocabulary,
-      .slots = options->slots,
-      .step_tokens =
-          MAX(options->step_tokens ? options->step_tokens : device->step_tokens, options->slots),
-      .queue_depth = device->queue_depth,
-  };
-  self->pass = (forward_pass){.device = device, .model = model, .capacity = &self->capacity};
-  self->pass.caches = NEW_ARRAY(operand *, model->layer_count);
-  status result = load(self, model, options);
+  status result = load_model(&self->loaded, device, model, parts, options);
+  if (result.code == STATUS_OK) result = allocate_queue(self);
   if (result.code != STATUS_OK) {
     runner_destroy(self);
     self = NULL;
@@ -141,127 +55,185 @@ status runner_create_rank(backend *device, model_description *model, const runne
 
 void runner_destroy(runner *self) {
   if (!self) return;
-  head_destroy(self->head);
-  shard_destroy(self->share);
-  free(self->pass.caches);
+  loaded_model_deinit(&self->loaded);
   free(self);
 }
 
 const runner_capacity *runner_get_capacity(const runner *self) {
-  return &self->capacity;
+  return &self->loaded.capacity;
 }
 
-static void pass_on(const runner *self, runner_command command, const void *data) {
-  if (self->relay) self->relay(self->relay_context, &command, data);
+// ---- Commands, as every rank carries them out
+
+static void upload_history(runner *self, int slot, const int32_t *tokens, int count,
+                           int generated_from) {
+  backend *device = self->loaded.device;
+  size_t vocabulary = self->loaded.capacity.vocabulary;
+  uint32_t *counts = NEW_ARRAY(uint32_t, vocabulary);
+  for (int i = 0; i < generated_from; i++) counts[tokens[i]] = SEEN_PROMPT;
+  for (int i = generated_from; i < count; i++) counts[tokens[i]] += SEEN_GENERATED;
+  device->upload(device, self->loaded.program.shared.slots.token_counts + slot * vocabulary, counts,
+                 vocabulary * sizeof *counts);
+  free(counts);
 }
 
-void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
-                        int generated_from) {
-  pass_on(
-      self,
-      (runner_command){COMMAND_HISTORY, slot, generated_from, .data_bytes = count * sizeof *tokens},
-      tokens);
-  size_t vocabulary = self->pass.model->vocabulary;
-  uint32_t *token_counts = NEW_ARRAY(uint32_t, vocabulary);
-  for (int i = 0; i < generated_from; i++) token_counts[tokens[i]] = SEEN_PROMPT;
-  for (int i = generated_from; i < count; i++) token_counts[tokens[i]] += SEEN_GENERATED;
-  self->device->upload(self->device, self->pass.slots.token_counts + slot * vocabulary,
-                       token_counts, vocabulary * sizeof *token_counts);
-  free(token_counts);
-}
-
-void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
-  pass_on(self, (runner_command){COMMAND_BIASES, slot, .data_bytes = count * sizeof *biases},
-          biases);
-  size_t vocabulary = self->pass.model->vocabulary;
+static void upload_biases(runner *self, int slot, const token_bias *biases, int count) {
+  backend *device = self->loaded.device;
+  size_t vocabulary = self->loaded.capacity.vocabulary;
   float *table = NEW_ARRAY(float, vocabulary);
   for (int i = 0; i < count; i++) table[biases[i].token] = biases[i].bias;
-  self->device->upload(self->device, self->pass.slots.biases + slot * vocabulary, table,
-                       vocabulary * sizeof *table);
+  device->upload(device, self->loaded.program.shared.slots.biases + slot * vocabulary, table,
+                 vocabulary * sizeof *table);
   free(table);
 }
 
-void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
-  size_t words = MASK_WORDS(self->pass.model->vocabulary);
-  pass_on(self, (runner_command){COMMAND_MASK, slot, .data_bytes = words * sizeof *mask}, mask);
-  self->device->upload(self->device, self->pass.slots.masks + slot * words, mask,
-                       words * sizeof *mask);
+static void upload_masks(runner *self, int slot, const uint32_t *masks, size_t size_bytes) {
+  const runner_capacity *capacity = &self->loaded.capacity;
+  size_t first_word = (size_t)mask_row_of(capacity, slot, 0) * MASK_WORDS(capacity->vocabulary);
+  self->loaded.device->upload(self->loaded.device,
+                              self->loaded.program.shared.slots.masks + first_word, masks, size_bytes);
 }
 
-static void run_layers(void *context) {
-  runner *self = context;
-  forward_layers(&self->pass, &self->work);
+static uint8_t *unit_of(const placed_state *state, int page) {
+  return (uint8_t *)state->memory + page * state->unit_bytes;
 }
 
-static void run_whole_pass(void *context) {
-  runner *self = context;
-  run_layers(self);
-  forward_outputs(&self->pass, &self->work, self->refines);
+static int state_count(const runner *self) {
+  const program *all = &self->loaded.program;
+  return (all->drafter && all->drafter->model ? all->drafter->model : all->target)->state_count;
 }
 
-static uint8_t *next_arrays(const runner *self) {
-  assert(self->submitted - self->collected < (uint64_t)self->capacity.queue_depth);
-  return self->queue[self->submitted % self->capacity.queue_depth].arrays;
-}
-
-// Ends the newest step.
-static void queue_results(runner *self) {
-  backend *device = self->device;
-  int turn = (int)((self->submitted - 1) % self->capacity.queue_depth);
-  queue_entry *entry = &self->queue[turn];
-  entry->refined = self->refines ? &entry->outputs[self->work.result_count] : NULL;
-  device->download(device, entry->outputs, self->pass.results,
-                   (self->work.result_count + self->refines) * sizeof(step_output));
-  device->record_event(device, turn);
-}
-
-// Queues `work`, whose arrays are in `next_arrays`.
-static void queue_step(runner *self, size_t array_bytes) {
-  backend *device = self->device;
-  batch *work = &self->work;
-  device->upload(device, self->device_arrays, next_arrays(self), array_bytes);
-  self->submitted++;
-  self->refines = head_choose(self->head, work);
-  self->holds_outputs = work->masked;
-  void (*record)(void *) = work->masked ? run_layers : run_whole_pass;
-
-  // Decode steps of one size differ only in what the arrays hold.
-  if (work->decode_count == work->token_count && work->output_count == work->token_count) {
-    int variant = work->masked ? 0 : 1 + 2 * (self->share ? work->filters : 0) + self->refines;
-    device->replay(device, work->token_count, variant, record, self);
-  } else {
-    record(self);
+static void copy_pages(runner *self, const page_copy *copies, int count) {
+  const placed_state *states = self->loaded.program.shared.states;
+  ARRAY(copy_op) units = {0};
+  for (const page_copy *copy = copies; copy < copies + count; copy++) {
+    for (const placed_state *state = states; state < states + state_count(self); state++) {
+      if (state->pool != copy->pool) continue;
+      ARRAY_PUSH(&units, (copy_op){unit_of(state, copy->to), unit_of(state, copy->from),
+                                   state->unit_bytes});
+    }
   }
-  if (!work->masked) queue_results(self);
+  self->loaded.device->copy_aside(self->loaded.device, units.items, (int)units.count);
+  free(units.items);
+}
+
+static queue_entry *entry_of(runner *self, uint64_t step_number) {
+  return &self->queue[step_number % self->loaded.capacity.queue_depth];
+}
+
+static uint8_t *next_arrays(runner *self) {
+  assert(self->submitted - self->collected < (uint64_t)self->loaded.capacity.queue_depth);
+  return entry_of(self, self->submitted)->arrays;
+}
+
+// Queues some or all of the newest step's operations, and after the last its results.
+static void run_part(runner *self, program_part part) {
+  backend *device = self->loaded.device;
+  const program *all = &self->loaded.program;
+  const step_shape *shape = &self->shape;
+  size_t first = part == PART_OUTPUTS ? all->outputs_at : 0;
+  size_t end = part == PART_LAYERS ? all->outputs_at : all->shared.ops.count;
+  device->run(device, all->shared.ops.items + first, (int)(end - first),
+              program_graph_key(all, shape, part));
+  self->holds_outputs = part == PART_LAYERS;
+  if (self->holds_outputs) return;
+  queue_entry *entry = entry_of(self, self->submitted - 1);
+  entry->refined = shape->refines ? &entry->outputs[shape->work.result_count] : NULL;
+  device->download(device, entry->outputs, all->shared.results,
+                   (shape->work.result_count + shape->refines) * sizeof(step_output));
+  device->record_event(device, (int)(entry - self->queue));
+}
+
+static void queue_step(runner *self, const runner_command *command, const uint8_t *arrays) {
+  loaded_model *loaded = &self->loaded;
+  backend *device = loaded->device;
+  uint8_t *pinned = next_arrays(self);
+  if (arrays != pinned) memcpy(pinned, arrays, command->data_bytes);
+  if (command->awaits_copies) device->await_copies(device);
+  device->upload(device, loaded->batch_arrays, pinned, command->data_bytes);
+  self->submitted++;
+  self->shape = (step_shape){command->work, head_choose(loaded->head, &command->work),
+                             command->draft_count};
+  batch_locate(&self->shape.work, loaded->batch_arrays);
+  program_record(&loaded->program, &self->shape);
+  run_part(self, command->work.masked ? PART_LAYERS : PART_WHOLE);
+}
+
+void runner_execute(runner *self, const runner_command *command, const void *data) {
+  if (self->relay) self->relay(self->relay_context, command, data);
+  size_t size_bytes = command->data_bytes;
+  switch (command->kind) {
+    case COMMAND_HISTORY:
+      upload_history(self, command->slot, data, size_bytes / sizeof(int32_t),
+                     command->generated_from);
+      break;
+    case COMMAND_BIASES:
+      upload_biases(self, command->slot, data, size_bytes / sizeof(token_bias));
+      break;
+    case COMMAND_MASKS:
+      upload_masks(self, command->slot, data, size_bytes);
+      break;
+    case COMMAND_COPY:
+      copy_pages(self, data, size_bytes / sizeof(page_copy));
+      break;
+    case COMMAND_STEP:
+      queue_step(self, command, data);
+      break;
+    case COMMAND_OUTPUTS:
+      run_part(self, PART_OUTPUTS);
+  }
+}
+
+// ---- Rank 0's calls, each of which becomes a command
+
+void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
+                        int generated_from) {
+  runner_command command = {COMMAND_HISTORY, slot, generated_from,
+                            .data_bytes = count * sizeof *tokens};
+  runner_execute(self, &command, tokens);
+}
+
+void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
+  runner_execute(self, &(runner_command){COMMAND_BIASES, slot, .data_bytes = count * sizeof *biases},
+                 biases);
+}
+
+void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count) {
+  size_t size_bytes = sizeof *masks * count * MASK_WORDS(self->loaded.capacity.vocabulary);
+  runner_execute(self, &(runner_command){COMMAND_MASKS, slot, .data_bytes = size_bytes}, masks);
+}
+
+void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
+  runner_set_masks(self, slot, mask, 1);
+}
+
+void runner_copy_pages(runner *self, const page_copy *copies, int count) {
+  runner_execute(self, &(runner_command){COMMAND_COPY, .data_bytes = count * sizeof *copies}, copies);
 }
 
 static void release_outputs(runner *self) {
-  if (!self->holds_outputs) return;
-  self->holds_outputs = false;
-  pass_on(self, (runner_command){.kind = COMMAND_OUTPUTS}, NULL);
-  forward_outputs(&self->pass, &self->work, self->refines);
-  queue_results(self);
+  if (self->holds_outputs) runner_execute(self, &(runner_command){.kind = COMMAND_OUTPUTS}, NULL);
 }
 
 void runner_submit(runner *self, const step *plan) {
   release_outputs(self);
   uint8_t *arrays = next_arrays(self);
-  size_t array_bytes = batch_pack(plan, &self->capacity, arrays, self->device_arrays, &self->work);
-  pass_on(self, (runner_command){COMMAND_STEP, .work = self->work, .data_bytes = array_bytes},
-          arrays);
-  queue_step(self, array_bytes);
+  runner_command command = {COMMAND_STEP, .draft_count = plan->draft_count,
+                            .awaits_copies = plan->awaits_copies};
+  command.data_bytes =
+      batch_pack(plan, &self->loaded.capacity, arrays, self->loaded.batch_arrays, &command.work);
+  runner_execute(self, &command, arrays);
 }
 
 status runner_collect(runner *self, const step_output **outputs) {
   assert(self->collected < self->submitted);
   if (self->collected + 1 == self->submitted) release_outputs(self);
-  int turn = (int)(self->collected % self->capacity.queue_depth);
-  *outputs = self->queue[turn].outputs;
-  status result = self->device->wait(self->device, turn);
+  const queue_entry *entry = entry_of(self, self->collected);
+  *outputs = entry->outputs;
+  status result = self->loaded.device->wait(self->loaded.device, (int)(entry - self->queue));
   self->collected++;
-  const step_output *refined = self->queue[turn].refined;
-  if (refined && result.code == STATUS_OK) head_report(self->head, refined->token);
-  collectives *peers = self->others.peers;
+  if (entry->refined && result.code == STATUS_OK) head_report(self->loaded.head, entry->refined->token);
+  collectives *peers = self->loaded.others.peers;
   if (!peers) return result;
   if (result.code != STATUS_OK)
     collectives_abort(peers, with_context(result, "rank %d", peers->rank));
@@ -269,19 +241,18 @@ status runner_collect(runner *self, const step_output **outputs) {
 }
 
 void runner_spoil_page(runner *self, int pool, int page) {
-  const model_description *model = self->pass.model;
-  for (int i = 0; i < model->layer_count; i++) {
-    const attention_block *block = &model->layers[i].attention;
-    if (kv_pool_of(&self->capacity, block) != pool) continue;
-    size_t page_bytes = kv_layer_page_bytes(block, self->capacity.kv_item_bytes);
-    uint8_t *cache = (uint8_t *)self->pass.caches[i];
-    self->device->fill(self->device, cache + page * page_bytes, 0xff, page_bytes);
+  const placed_state *states = self->loaded.program.shared.states;
+  backend *device = self->loaded.device;
+  for (const placed_state *state = states; state < states + state_count(self); state++) {
+    if (state->pool == pool) device->fill(device, unit_of(state, page), 0xff, state->unit_bytes);
   }
 }
 
 void runner_narrow(runner *self, const runner_capacity *other) {
-  runner_capacity *own = &self->capacity;
+  runner_capacity *own = &self->loaded.capacity;
+  own->slots = MIN(own->slots, other->slots);
   own->context = MIN(own->context, other->context);
+  own->step_tokens = MIN(own->step_tokens, other->step_tokens);
   for (int i = 0; i < own->pool_count; i++) {
     own->pools[i].page_count = MIN(own->pools[i].page_count, other->pools[i].page_count);
   }
@@ -292,35 +263,12 @@ void runner_set_relay(runner *self, runner_relay *relay, void *context) {
   self->relay_context = context;
 }
 
-void runner_execute(runner *self, const runner_command *command, const void *data) {
-  size_t size_bytes = command->data_bytes;
-  switch (command->kind) {
-    case COMMAND_HISTORY:
-      runner_set_history(self, command->slot, data, size_bytes / sizeof(int32_t),
-                         command->generated_from);
-      break;
-    case COMMAND_BIASES:
-      runner_set_biases(self, command->slot, data, size_bytes / sizeof(token_bias));
-      break;
-    case COMMAND_MASK:
-      runner_set_mask(self, command->slot, data);
-      break;
-    case COMMAND_OUTPUTS:
-      release_outputs(self);
-      break;
-    case COMMAND_STEP:
-      memcpy(next_arrays(self), data, size_bytes);
-      self->work = command->work;
-      batch_locate(&self->work, self->device_arrays);
-      queue_step(self, size_bytes);
-  }
-}
-
 bool runner_awaits_command(const runner *self) {
   return self->holds_outputs;
 }
 
 runner_progress runner_get_progress(const runner *self) {
-  uint8_t pulse = *self->others.pulse + self->others.peers->meetings;
+  const rank_comm *others = &self->loaded.others;
+  uint8_t pulse = *others->pulse + others->peers->meetings;
   return (runner_progress){self->submitted, self->collected, pulse};
 }

@@ -6,6 +6,7 @@
 
 #include "collectives/collectives.h"
 #include "model/backend.h"
+#include "model/description.h"
 #include "model/state/kv_plan.h"
 #include "model/step/step.h"
 
@@ -14,6 +15,15 @@ typedef struct runner runner;
 // Places the model's weights on the backend. Both must outlive the runner.
 MUST_USE status runner_create(backend *device, model_description *model,
                               const runner_options *options, runner **out);
+
+// Each is optional, and must outlive the runner.
+typedef struct {
+  collectives *peers;  // makes it one rank of several; their failure is the backend's
+  struct drafter *drafter;
+} runner_parts;
+MUST_USE status runner_create_with(backend *device, model_description *model,
+                                   const runner_parts *parts, const runner_options *options,
+                                   runner **out);
 void runner_destroy(runner *self);
 
 const runner_capacity *runner_get_capacity(const runner *self);
@@ -31,6 +41,19 @@ void runner_set_biases(runner *self, int slot, const token_bias *biases, int cou
 // masks set by then. So they may follow from the step before it, while its own layers run.
 void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 
+// The same for each of the first `count` decode rows, end to end.
+void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count);
+
+typedef struct {
+  int pool;
+  int32_t from;
+  int32_t to;
+} page_copy;
+
+// Copies pages as the steps submitted so far leave them, on a second queue beside later steps. The
+// first step that reads a copy, or writes a page that is copied, must have `awaits_copies`.
+void runner_copy_pages(runner *self, const page_copy *copies, int count);
+
 // Queues a step, which is not read after the call. Steps run in order, so one may read what the
 // one before it writes.
 void runner_submit(runner *self, const step *plan);
@@ -47,18 +70,16 @@ void runner_spoil_page(runner *self, int pool, int page);
 // Each rank has a runner for its share. Rank 0's is used as any other, and passes on what it is
 // told as commands, which the others execute. Every rank gets the same outputs.
 
-// `peers`, or NULL for a single rank, must outlive the runner. Its failure is the backend's.
-MUST_USE status runner_create_rank(backend *device, model_description *model,
-                                   const runner_options *options, collectives *peers, runner **out);
-
 // Lowers the capacity to what another rank has too.
 void runner_narrow(runner *self, const runner_capacity *other);
 
 typedef struct {
-  enum { COMMAND_HISTORY, COMMAND_BIASES, COMMAND_MASK, COMMAND_STEP, COMMAND_OUTPUTS } kind;
+  enum { COMMAND_HISTORY, COMMAND_BIASES, COMMAND_MASKS, COMMAND_COPY, COMMAND_STEP, COMMAND_OUTPUTS } kind;
   int slot;
   int generated_from;
   batch work;
+  int draft_count;
+  bool awaits_copies;
   size_t data_bytes;
 } runner_command;
 

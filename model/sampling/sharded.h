@@ -13,7 +13,8 @@
 // The rounds of a filter that no row uses may be left out.
 #pragma once
 
-#include "model/backend.h"
+#include "model/sampling/sample_op.h"
+#include "model/weights/weights.h"
 
 typedef enum { ROUND_MAXIMA, ROUND_TOP_K, ROUND_TOP_P, ROUND_DRAW, ROUND_DECIDE } sharded_round;
 
@@ -51,7 +52,8 @@ typedef struct {
   uint8_t shift;  // each of its bins spans 2^shift depths
 } filter_cut;
 
-struct sharded_sample_op {
+// One round of a sample operation.
+typedef struct {
   sample_op sample;  // whose sums are [rows][tokens.count]
   index_range tokens;
   int rank;
@@ -63,4 +65,4 @@ struct sharded_sample_op {
   shard_draw *draws;     // [ranks][rows]
   float *weights;        // [rows][RADIX_BINS]
   filter_cut *cuts;      // [rows], the same on every rank
-};
+} sharded_sample_op;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "model/formulas.h"
+#include "model/sampling/formulas.h"
 #include "model/sampling/sharded.h"
 
 #ifdef __CUDACC__
@@ -109,10 +109,8 @@ COOPERATIVE bool draws(const sharded_row *row) {
   return !has_failed(row) && row->output.target == SAMPLE && row->output.sampling.temperature > 0;
 }
 
-// At most 0, so that no temperature makes it overflow upward.
 COOPERATIVE float score_of(const sharded_row *row, int i) {
-  float logit = adjusted(row, i).value, best = row->all.best.value;
-  return logit == best ? 0 : (logit - best) / row->output.sampling.temperature;
+  return relative_score(adjusted(row, i).value, row->all.best.value, row->output.sampling.temperature);
 }
 
 COOPERATIVE uint32_t depth_of(float score) {
@@ -188,13 +186,12 @@ COOPERATIVE candidate pick(const sharded_row *row, const filter_cut *cut) {
     bool own = token >= tokens.first && token - tokens.first < tokens.count;
     return own ? make_candidate(0, token) : no_candidate();
   }
-  float least = logf(output->sampling.min_p);
+  float least = min_p_floor(&output->sampling, row->all.best.value);
   candidate best = no_candidate();
   SHARE_OUT(i, tokens.count) {
-    float score = score_of(row, i);
-    if (depth_of(score) > cut->last || score < least) continue;
-    uint32_t bits = noise_bits(output->sampling.seed, output->position, tokens.first + i);
-    best = better(make_candidate(score + gumbel_noise(bits), tokens.first + i), best);
+    candidate own = adjusted(row, i);
+    if (depth_of(score_of(row, i)) > cut->last || own.value < least) continue;
+    best = better(make_candidate(draw_score(output, own.value, own.token), own.token), best);
   }
   return group_best(best);
 }
@@ -261,7 +258,6 @@ COOPERATIVE void decide(const sharded_row *row) {
     merge_likeliest(row, log_total, results + 1);
   }
   results[0] = result;
-  if (row->output.target == SAMPLE) keep_sample(&op->sample, &row->output, result.token);
 }
 
 COOPERATIVE void sample_sharded_row(const sharded_sample_op *op, int index, group_memory *shared) {

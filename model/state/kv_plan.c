@@ -1,45 +1,45 @@
 #include "model/state/kv_plan.h"
 
-#include <assert.h>
-
 #include "base/numbers.h"
 
 // Spare memory is shared out so that all pools fill together under sequences of this length.
 enum { TYPICAL_TOKENS = 8192 };
 
-// A GPU moves keys and values 16 bytes at a time.
-enum { FP8_HEAD_MULTIPLE = 16 };
-
-int kv_pool_of(const runner_capacity *capacity, const attention_block *block) {
-  int pool = 0;
-  while (pool < capacity->pool_count && capacity->pools[pool].window != block->window) pool++;
-  return pool;
+int kv_pool_of(const runner_capacity *capacity, const state_spec *state) {
+  const pool_shape *pool = capacity->pools;
+  for (; pool < capacity->pools + capacity->pool_count; pool++) {
+    if (pool->window == state->window && pool->recurrent == (state->kind == STATE_RECURRENT)) break;
+  }
+  return (int)(pool - capacity->pools);
 }
 
-size_t kv_layer_page_bytes(const attention_block *block, size_t item_bytes) {
-  return item_bytes * 2 * PAGE_TOKENS * block->kv_heads * block->head_size;
-}
-
-static status find_pools(const model_description *model, runner_capacity *capacity) {
+status kv_find_pools(const state_spec *states, int count, runner_capacity *capacity) {
   capacity->pool_count = 0;
-  for (int i = 0; i < model->layer_count; i++) {
-    const attention_block *block = &model->layers[i].attention;
-    if (capacity->kv_item_bytes == 1 && block->head_size % FP8_HEAD_MULTIPLE) {
-      return failure(STATUS_INVALID_ARGUMENT,
-                     "keys and values in FP8 need a head size that is a multiple of %d, not %d",
-                     FP8_HEAD_MULTIPLE, block->head_size);
+  for (const state_spec *state = states; state < states + count; state++) {
+    int pool = kv_pool_of(capacity, state);
+    if (pool == POOL_LIMIT) {
+      return failure(STATUS_UNIMPLEMENTED,
+                     "the layers have more than %d kinds of sliding_window or other state", POOL_LIMIT);
     }
-    int pool = kv_pool_of(capacity, block);
-    assert(pool < POOL_LIMIT);
     if (pool == capacity->pool_count) {
-      capacity->pools[capacity->pool_count++] = (pool_shape){.window = block->window};
+      capacity->pools[capacity->pool_count++] =
+          (pool_shape){.window = state->window, .recurrent = state->kind == STATE_RECURRENT};
     }
-    capacity->pools[pool].page_bytes += kv_layer_page_bytes(block, capacity->kv_item_bytes);
+    capacity->pools[pool].page_bytes += state->unit_bytes;
   }
   return ok();
 }
 
+size_t kv_queued_bytes(const runner_capacity *capacity) {
+  size_t pages = DIVIDE_UP(capacity->queue_depth * capacity->step_tokens, PAGE_TOKENS), total = 0;
+  for (int i = 0; i < capacity->pool_count; i++) {
+    if (capacity->pools[i].window) total += pages * capacity->pools[i].page_bytes;
+  }
+  return total;
+}
+
 int kv_pages_held(const pool_shape *pool, int length, int queued) {
+  if (pool->recurrent) return 1;
   int all = DIVIDE_UP(length, PAGE_TOKENS);
   return pool->window ? MIN(all, DIVIDE_UP(pool->window + queued, PAGE_TOKENS) + 2) : all;
 }
@@ -101,17 +101,14 @@ static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_li
   }
 }
 
-status kv_plan(const model_description *model, const runner_options *options, size_t operand_bytes,
-               size_t budget_bytes, runner_capacity *capacity) {
-  if (options->context > model->context) {
+status kv_plan(int model_context, const runner_options *options, size_t budget_bytes, runner_capacity *capacity) {
+  if (options->context > model_context) {
     return failure(STATUS_INVALID_ARGUMENT, "a context of %d tokens is more than the model's %d",
-                   options->context, model->context);
+                   options->context, model_context);
   }
-  capacity->kv_item_bytes = options->fp8_cache ? 1 : (int)operand_bytes;
-  TRY(find_pools(model, capacity));
   int page_limit =
       options->kv_tokens ? (options->kv_tokens - 1) / PAGE_TOKENS + 1 : INT32_MAX / PAGE_TOKENS;
-  int wanted = options->context ? options->context : model->context;
+  int wanted = options->context ? options->context : model_context;
   capacity->context = longest_that_fits(capacity, wanted, page_limit, budget_bytes);
   if (capacity->context < MAX(options->context, 1)) {
     return failure(STATUS_RESOURCE_EXHAUSTED,

@@ -1,6 +1,7 @@
-// How a model's KV memory is cut into pools of pages. Pure arithmetic: no device is touched.
+// How the memory for sequences' state is cut into pools of pages. Pure arithmetic: no device is touched.
 #pragma once
 
+#include "base/status.h"
 #include "model/step/step.h"
 
 typedef enum {
@@ -12,11 +13,14 @@ typedef enum {
   HEAD_FP8_RESIDUAL,
 } head_plan;
 
+// Where memory allows, `slots` is by default between these.
+enum { LEAST_USUAL_SLOTS = 256, MOST_USUAL_SLOTS = 2048 };
+
 typedef struct {
-  int slots;            // sequences that may be live at once
+  int slots;            // sequences that may be live at once; 0: what suits the memory
   int context;          // 0: the model's own, or as much as fits; else it must fit
-  int step_tokens;      // the most tokens in a step; 0: what suits the backend
-  size_t memory_bytes;  // a cap on all that the runner takes of the backend; 0: what is free
+  int step_tokens;      // the most tokens in a step; 0: what suits the backend and its memory
+  size_t memory_bytes;  // a cap on all that the process takes of the device; 0: what is free
   int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
   size_t expert_bytes;  // a cap on the experts that the backend holds at once; 0: none
   head_plan head;
@@ -27,6 +31,7 @@ typedef struct {
   int window;  // keys that its layers see; 0: all
   int page_count;
   size_t page_bytes;
+  bool recurrent;  // A sequence has one page of it, whatever its length.
 } pool_shape;
 
 // Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
@@ -39,18 +44,25 @@ typedef struct {
   int pool_count;
   int kv_item_bytes;  // of one number of a key or value: 1 in FP8
   pool_shape pools[POOL_LIMIT];
+  int draft_limit;  // A sequence brings at most one more decode row than this.
 } runner_capacity;
 
-// The pool of a layer's pages.
-int kv_pool_of(const runner_capacity *capacity, const attention_block *block);
+// Each slot has a mask for each of its decode rows.
+static inline int mask_row_of(const runner_capacity *capacity, int slot, int decode_row) {
+  return slot * (1 + capacity->draft_limit) + decode_row;
+}
 
-// The bytes of one page in one layer.
-size_t kv_layer_page_bytes(const attention_block *block, size_t item_bytes);
+// Sorts states into the pools of `capacity`, which as yet have no pages.
+MUST_USE status kv_find_pools(const state_spec *states, int count, runner_capacity *capacity);
+int kv_pool_of(const runner_capacity *capacity, const state_spec *state);
 
 // The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
 int kv_pages_held(const pool_shape *pool, int length, int queued);
 
-// Sets the pools and the context of `capacity`, whose other fields are given, so that the pools
-// take at most `budget_bytes`. Of `options` it reads `context`, `kv_tokens` and `fp8_cache`.
-MUST_USE status kv_plan(const model_description *model, const runner_options *options,
-                        size_t operand_bytes, size_t budget_bytes, runner_capacity *capacity);
+// What pools with a window must hold beyond it, for the steps under way.
+size_t kv_queued_bytes(const runner_capacity *capacity);
+
+// Sets the context of `capacity` and its pools' pages, given its other fields, so that the pools
+// take at most `budget_bytes`. Of `options` it reads `context` and `kv_tokens`.
+MUST_USE status kv_plan(int model_context, const runner_options *options, size_t budget_bytes,
+                        runner_capacity *capacity);

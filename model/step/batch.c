@@ -11,6 +11,7 @@ typedef struct {
   size_t outputs;
   size_t output_rows;
   size_t tokens;
+  size_t sequences;
   size_t query_blocks;
   size_t pages;
 } layout;
@@ -19,24 +20,28 @@ static layout lay_out(const batch *counts) {
   layout at = {0};
   at.output_rows = at.outputs + counts->output_count * sizeof(batch_output);
   at.tokens = at.output_rows + counts->output_count * sizeof(int32_t);
-  at.query_blocks = at.tokens + counts->token_count * sizeof(batch_token);
+  at.sequences = at.tokens + counts->token_count * sizeof(batch_token);
+  at.query_blocks = at.sequences + counts->sequence_count * sizeof(batch_sequence);
   at.pages = at.query_blocks + counts->query_block_count * sizeof(query_block);
   return at;
 }
 
 size_t batch_bytes_limit(const runner_capacity *capacity) {
-  int most = capacity->step_tokens;
+  int rows = capacity->step_tokens;
+  batch most = {.token_count = rows,
+                .query_block_count = rows,
+                .sequence_count = capacity->slots,
+                .output_count = rows};
   size_t pages = DIVIDE_UP(capacity->context, PAGE_TOKENS);
-  return lay_out(&(batch){.token_count = most, .query_block_count = most, .output_count = most})
-             .pages +
-         pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
+  return lay_out(&most).pages + pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
 }
 
-void batch_locate(batch *work, const uint8_t *device) {
+void batch_locate(batch *work, uint8_t *device) {
   layout at = lay_out(work);
-  work->outputs = (const batch_output *)(device + at.outputs);
+  work->outputs = (batch_output *)(device + at.outputs);
   work->output_rows = (const int32_t *)(device + at.output_rows);
-  work->tokens = (const batch_token *)(device + at.tokens);
+  work->tokens = (batch_token *)(device + at.tokens);
+  work->sequences = (const batch_sequence *)(device + at.sequences);
   work->query_blocks = (const query_block *)(device + at.query_blocks);
   work->pages = (const int32_t *)(device + at.pages);
 }
@@ -53,18 +58,22 @@ static bool needs_all_logits(const step_sequence *from, int vocabulary) {
 }
 
 static batch count(const step *plan, int vocabulary) {
-  batch counts = {0};
-  for (int i = 0; i < plan->sequence_count; i++) {
-    int tokens = plan->sequences[i].token_count;
+  batch counts = {.sequence_count = plan->sequence_count};
+  bool alike = true;
+  for (const step_sequence *from = plan->sequences; from < plan->sequences + plan->sequence_count;
+       from++) {
+    int tokens = from->token_count;
     counts.token_count += tokens;
     counts.decode_count += tokens == 1;
     counts.query_block_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, QUERY_BLOCK_TOKENS);
     counts.longest_query_block = MAX(counts.longest_query_block, MIN(tokens, QUERY_BLOCK_TOKENS));
-    counts.output_count += plan->sequences[i].output_count;
-    counts.filters |= filters_of(&plan->sequences[i]);
-    counts.needs_all_logits |= needs_all_logits(&plan->sequences[i], vocabulary);
-    counts.masked |= plan->sequences[i].masked && plan->sequences[i].output_count;
+    counts.output_count += from->output_count;
+    counts.filters |= filters_of(from);
+    counts.needs_all_logits |= needs_all_logits(from, vocabulary);
+    counts.masked |= from->masked && from->output_count;
+    alike &= tokens == plan->sequences->token_count && tokens <= DECODE_ROW_LIMIT;
   }
+  counts.repeats = counts.outputs_follow_rows = alike && counts.output_count == counts.token_count;
   return counts;
 }
 
@@ -73,32 +82,39 @@ typedef struct {
   batch_token *tokens;
   int next_decode;
   int next_prefill;
+  batch_sequence *sequence;
   query_block *query_rows;
-  batch_output *output;
-  int32_t *output_row;
+  batch_output *outputs;
+  int32_t *output_rows;
+  int output_count;
   int32_t *pages;
   int page_count;
   int result_count;
 } packer;
 
-// Copies the part of each page table that the sequence's tokens see.
+// Copies the part of each page table that the sequence's rows may see.
 static void pack_pages(packer *to, const step_sequence *from, const runner_capacity *capacity,
                        int32_t table[POOL_LIMIT]) {
-  int end = DIVIDE_UP(from->position + from->token_count, PAGE_TOKENS);
+  int furthest = from->position + from->position_slack + from->token_count;
+  assert(furthest <= capacity->context);
   for (int pool = 0; pool < capacity->pool_count; pool++) {
-    int first = first_page_seen(from->position, capacity->pools[pool].window);
+    const pool_shape *shape = &capacity->pools[pool];
+    int first = first_page_seen(from->position, shape->window);
+    int end = shape->recurrent ? 1 : DIVIDE_UP(furthest, PAGE_TOKENS);
     memcpy(to->pages + to->page_count, from->pages[pool] + first, (end - first) * sizeof(int32_t));
     table[pool] = to->page_count - first;
     to->page_count += end - first;
   }
 }
 
-static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
+static void pack_outputs(packer *to, const step_sequence *from, const runner_capacity *capacity,
+                         int first_row) {
   int adjustments = sampling_has_penalties(&from->sampling) * ADJUST_PENALTIES |
                     from->biased * ADJUST_BIASES | from->masked * ADJUST_MASK;
-  for (int i = 0; i < from->output_count; i++) {
-    *to->output_row++ = first_row + from->first_output + i;
-    *to->output++ = (batch_output){
+  for (int i = 0; i < from->output_count; i++, to->output_count++) {
+    int drafts_before = from->targets ? 0 : i;
+    to->output_rows[to->output_count] = first_row + from->first_output + i;
+    to->outputs[to->output_count] = (batch_output){
         .sampling = from->sampling,
         .slot = from->slot,
         .position = from->position + from->first_output + i + 1,
@@ -106,19 +122,26 @@ static void pack_outputs(packer *to, const step_sequence *from, int first_row) {
         .adjustments = from->targets ? 0 : adjustments,
         .result = to->result_count,
         .top_count = from->top_count,
+        .mask_row = mask_row_of(capacity, from->slot, drafts_before),
+        .drafts_before = drafts_before,
     };
     to->result_count += 1 + from->top_count;
   }
 }
 
 static void pack_sequence(packer *to, const step_sequence *from, const runner_capacity *capacity) {
-  assert(from->slot < capacity->slots && from->position + from->token_count <= capacity->context);
+  rows_kind kind = from->tokens ? ROWS_PREFILL : ROWS_DECODE;
+  int sample_count = from->targets ? 0 : from->output_count;
+  assert(from->slot < capacity->slots && sample_count <= 1 + capacity->draft_limit);
+  assert(kind == ROWS_DECODE ? sample_count == from->token_count : sample_count <= 1);
   int *next_row = from->token_count == 1 ? &to->next_decode : &to->next_prefill;
+  *to->sequence++ = (batch_sequence){kind,  from->slot,       *next_row, from->token_count,
+                                     to->output_count, sample_count};
   batch_token token = {.slot = from->slot};
   pack_pages(to, from, capacity, token.table);
-  pack_outputs(to, from, *next_row);
+  pack_outputs(to, from, capacity, *next_row);
   for (int i = 0; i < from->token_count; i++, ++*next_row) {
-    token.id = from->tokens ? from->tokens[i] : LAST_SAMPLED;
+    token.id = kind == ROWS_PREFILL ? from->tokens[i] : 0;
     token.position = from->position + i;
     to->tokens[*next_row] = token;
     if (from->token_count > 1 && i % QUERY_BLOCK_TOKENS == 0) {
@@ -127,8 +150,8 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
   }
 }
 
-size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
-                  const uint8_t *device, batch *out) {
+size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host, uint8_t *device,
+                  batch *out) {
   *out = count(plan, capacity->vocabulary);
   assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
   batch_locate(out, device);
@@ -137,9 +160,10 @@ size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *ho
   packer to = {
       .tokens = (batch_token *)(host + at.tokens),
       .next_prefill = out->decode_count,
+      .sequence = (batch_sequence *)(host + at.sequences),
       .query_rows = (query_block *)(host + at.query_blocks),
-      .output = (batch_output *)(host + at.outputs),
-      .output_row = (int32_t *)(host + at.output_rows),
+      .outputs = (batch_output *)(host + at.outputs),
+      .output_rows = (int32_t *)(host + at.output_rows),
       .pages = (int32_t *)(host + at.pages),
   };
   for (int i = 0; i < plan->sequence_count; i++) pack_sequence(&to, &plan->sequences[i], capacity);

@@ -5,16 +5,35 @@
 
 #include "model/state/kv_plan.h"
 
-enum { LAST_SAMPLED = -1, SAMPLE = -1 };
+enum { SAMPLE = -1 };
 
+// Where a slot's sequence stands. The device keeps it up to date (cursor.h).
 typedef struct {
-  int32_t id;  // or LAST_SAMPLED, in its slot
+  int32_t length;                   // of the tokens whose state is in its pages
+  int32_t tokens[DECODE_ROW_LIMIT];  // the last sample, which comes next, and then drafts
+} slot_cursor;
+
+// A row. `prepare` sets the id and the position of a decode row.
+typedef struct {
+  int32_t id;
   int32_t slot;
   int32_t position;
-  int32_t table[POOL_LIMIT];  // position p is in page pages[table[pool] + p / PAGE_TOKENS]
+
+  // In a paged pool, position p is in page pages[table[pool] + p / PAGE_TOKENS]. A recurrent pool
+  // has the one page pages[table[pool]].
+  int32_t table[POOL_LIMIT];
 } batch_token;
 
-// Up to QUERY_BLOCK_TOKENS consecutive tokens of one sequence.
+typedef struct {
+  int32_t kind;  // a rows_kind
+  int32_t slot;
+  int32_t first_row;
+  int32_t row_count;
+  int32_t first_output;
+  int32_t sample_count;  // Its last so many rows are sampled.
+} batch_sequence;
+
+// Up to QUERY_BLOCK_TOKENS consecutive rows of one sequence, for prefill attention.
 enum { QUERY_BLOCK_TOKENS = 384 };
 typedef struct {
   int32_t first;
@@ -32,26 +51,33 @@ typedef struct {
   int32_t adjustments;
   int32_t result;  // its place among the results; its `top_count` likeliest tokens follow
   int32_t top_count;
+  int32_t mask_row;
+  int32_t drafts_before;  // of its cursor's, the first so many are the tokens just before it
 } batch_output;
 
 // Bits that say which filters any of a batch's samples use.
 enum { FILTER_TOP_K = 1, FILTER_TOP_P = 2 };
 
-// Sequences of one token come first, and query blocks cover the tokens of the others.
+// The first `decode_count` rows are sequences of one row, which go to decode attention. Query
+// blocks cover the others.
 typedef struct {
   int token_count;
   int decode_count;
   int query_block_count;
   int longest_query_block;
+  int sequence_count;
   int output_count;
   int result_count;
   int filters;
-  bool needs_all_logits;  // so a scan of the head is of no use
-  bool masked;            // a sample keeps to a mask
-  const batch_token *tokens;
+  bool needs_all_logits;     // so a scan of the head is of no use
+  bool masked;               // a sample keeps to a mask
+  bool outputs_follow_rows;  // output i follows row i, for every row
+  bool repeats;              // as in decode: batches with its counts differ only in their arrays
+  batch_token *tokens;
+  batch_output *outputs;
+  const batch_sequence *sequences;
   const query_block *query_blocks;
-  const batch_output *outputs;
-  const int32_t *output_rows;  // the token that each output follows
+  const int32_t *output_rows;  // the row that each output follows
   const int32_t *pages;
 } batch;
 
@@ -60,8 +86,8 @@ size_t batch_bytes_limit(const runner_capacity *capacity);
 
 // Writes a step's arrays to `host`, and returns their bytes. `out` describes them as they will lie
 // once copied to `device`. Their places depend on the counts alone.
-size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host,
-                  const uint8_t *device, batch *out);
+size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host, uint8_t *device,
+                  batch *out);
 
 // Points a batch whose counts are set at arrays that lie at `device`.
-void batch_locate(batch *work, const uint8_t *device);
+void batch_locate(batch *work, uint8_t *device);

@@ -6,29 +6,41 @@
 
 #include <stdint.h>
 
-#include "model/description.h"
 #include "model/sampling/sampling.h"
+#include "model/state/state.h"
 
-enum { PAGE_TOKENS = 32 };
 enum { TOP_LIMIT = 20 };  // of `top_count`, which is also at most the vocabulary
+
+// The most rows that a sequence brings to a decode step: its last sample, and drafts.
+enum { DECODE_ROW_LIMIT = 8 };
+
+typedef enum {
+  ROWS_PREFILL,  // The host gives the tokens and their position, and all rows stand.
+  ROWS_DECODE,   // The slot's cursor on the device gives them, and each row is sampled (cursor.h).
+} rows_kind;
 
 typedef struct {
   // A number below the runner's `slots` that no other live sequence has. The slot keeps the
-  // sequence's last sampled token and its token counts for the penalties, its biases and its mask.
+  // sequence's cursor, its token counts for the penalties, its biases and its mask.
   int slot;
 
   int position;  // of the first token; the pages hold the keys and values of all before it
+
+  // For decode rows `position` is the least that it can be. Steps under way may accept drafts, and
+  // so add up to this many.
+  int position_slack;
   int token_count;
-  const int32_t *tokens;  // NULL: one token, the last that was sampled in this slot
+  const int32_t *tokens;  // NULL for decode rows
 
   // For each pool, the page of position p is pages[pool][p / PAGE_TOKENS]. Entries before
-  // `first_page_seen` and after the last token's are not read. New keys and values are written.
+  // `first_page_seen` and after the last token's are not read. New keys and values are written. A
+  // recurrent pool has one entry.
   const int32_t *pages[POOL_LIMIT];
 
   // The outputs predict what follows tokens first_output, first_output + 1, and so on.
   int first_output;
   int output_count;
-  const int32_t *targets;  // the tokens to score, one for each output; NULL: sample the one output
+  const int32_t *targets;  // the tokens to score, one for each output; NULL: they are sampled
   sampling sampling;
   bool ignores_logprob;  // of the sample, which may then be anything
   bool biased;           // the sample follows the slot's biases
@@ -39,6 +51,8 @@ typedef struct {
 typedef struct {
   int sequence_count;
   const step_sequence *sequences;
+  int draft_count;     // that the drafter is to leave in each cursor, for the next step
+  bool awaits_copies;  // it starts once all earlier `runner_copy_pages` have ended
 } step;
 
 typedef struct {
@@ -46,10 +60,13 @@ typedef struct {
   float bias;
 } token_bias;
 
-enum { TOKEN_FAILED = -1 };
+enum {
+  TOKEN_FAILED = -1,    // a logit was not finite, or the mask was empty
+  TOKEN_REJECTED = -2,  // the row follows a draft that differs from the sample before it
+};
 
 typedef struct {
-  int32_t token;  // the sample or the target; TOKEN_FAILED for a non-finite logit or empty mask
+  int32_t token;  // the sample, the target, or one of the above
   float logprob;  // the model's own, before temperature and penalties
 } step_output;
 

@@ -1,0 +1,81 @@
+#include "model/blocks/attention.h"
+
+static block_matrices list_matrices(const block *base) {
+  const attention_block *self = (const attention_block *)base;
+  return (block_matrices){{{"attention", "q, k and v", .weights = self->qkv},
+                           {"attention", "attention output", .weights = self->output}}};
+}
+
+static state_spec state(const block *base, size_t kv_item_bytes) {
+  const attention_spec *spec = &((const attention_block *)base)->spec;
+  if (spec->shares_kv) return (state_spec){.kind = STATE_NONE};
+  return (state_spec){STATE_PAGED, spec->window, attention_page_bytes(spec, kv_item_bytes)};
+}
+
+// ---- Ranks take whole heads. A KV head repeats where ranks outnumber them.
+
+typedef struct {
+  index_range queries;  // empty: the rank is one too many
+  index_range keys;
+} head_share;
+
+static head_share deal_heads(const attention_spec *spec, int rank, int ranks) {
+  int group = spec->heads / spec->kv_heads;
+  if (ranks <= spec->kv_heads) {
+    index_range keys = deal_range(spec->kv_heads, 1, rank, ranks);
+    return (head_share){scale_range(keys, group), keys};
+  }
+  for (int key = 0;; key++) {
+    index_range holders = deal_range(ranks, 1, key, spec->kv_heads);
+    if (rank >= holders.first + holders.count) continue;
+    index_range queries = deal_range(group, 1, rank - holders.first, holders.count);
+    return (head_share){{key * group + queries.first, queries.count}, {key, 1}};
+  }
+}
+
+static bool heads_divide(const attention_block *self, int ranks) {
+  int unit = slice_column_unit(self->output);
+  for (int rank = 0; rank < ranks; rank++) {
+    index_range columns =
+        scale_range(deal_heads(&self->spec, rank, ranks).queries, self->spec.head_size);
+    if (!columns.count || columns.first % unit) return false;
+  }
+  return true;
+}
+
+// A block that shares KV must hold the same KV heads as the block that stores them. So where only
+// one of the two could be split, `sharder_agree` leaves both whole.
+static void shard(block *base, sharder *cutter) {
+  attention_block *self = (attention_block *)base;
+  attention_spec *spec = &self->spec;
+  base->split = sharder_agree(cutter, base->state, heads_divide(self, cutter->ranks));
+  head_share own = base->split ? deal_heads(spec, cutter->rank, cutter->ranks) : (head_share){0};
+  index_range queries = scale_range(own.queries, spec->head_size);
+  index_range keys = scale_range(own.keys, spec->head_size);
+  sharder_cut(cutter, &self->qkv, (slice_bounds){.rows = {queries, keys, keys}});
+  sharder_cut(cutter, &self->output, (slice_bounds){.columns = queries});
+  if (!base->split) return;
+  spec->heads = own.queries.count;
+  spec->kv_heads = own.keys.count;
+  sharder_cut_vector(cutter, &spec->sinks, own.queries);
+}
+
+static add_norm_branch run(const block *base, pass *p) {
+  const attention_block *self = (const attention_block *)base;
+  const placed_state *cache = &p->shared->states[base->state];
+  float *qkv = pass_multiply(p, self->qkv, pass_normalize(p, base->input_norm));
+  operand *attended = pass_operands(p, self->output->columns);
+  pass_record(p, op_attend((attend_op){
+                     .batch = p->work,
+                     .spec = &self->spec,
+                     .epsilon = p->model->epsilon,
+                     .pool = cache->pool,
+                     .qkv = qkv,
+                     .cache = cache->memory,
+                     .output = attended,
+                     .fp8_cache = p->shared->fp8_cache,
+                 }));
+  return pass_project_out(p, self->output, attended);
+}
+
+const block_kind attention_kind = {sizeof(attention_block), list_matrices, state, shard, run};

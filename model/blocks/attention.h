@@ -1,0 +1,18 @@
+// Self-attention with grouped queries, over paged keys and values.
+#pragma once
+
+#include "model/blocks/block.h"
+
+typedef struct {
+  block base;
+  attention_spec spec;
+  matrix *qkv;  // its rows are those of `attention_input_width`
+  matrix *output;
+} attention_block;
+
+extern const block_kind attention_kind;
+
+// The bytes of one page of one block's keys and values.
+static inline size_t attention_page_bytes(const attention_spec *spec, size_t kv_item_bytes) {
+  return kv_item_bytes * 2 * PAGE_TOKENS * spec->kv_heads * spec->head_size;
+}

@@ -1,0 +1,52 @@
+// A kind of block: its weights, its state, its share for one rank, and its operations.
+//
+// Each kind is one file here. The forward pass, sharding, sizing and `sheaf inspect` know blocks
+// only through this table.
+#pragma once
+
+#include "model/description.h"
+#include "model/parallel/sharder.h"
+#include "model/run/pass.h"
+#include "model/state/state.h"
+
+typedef struct {
+  const char *role;  // for sums of weights, such as "attention"
+  const char *name;  // such as "q, k and v"
+  matrix *weights;
+  const routing_spec *routing;  // NULL unless it is an expert bank or its router
+  bool is_bank;
+} block_matrix;
+
+enum { BLOCK_MATRIX_LIMIT = 4 };
+typedef struct {
+  block_matrix items[BLOCK_MATRIX_LIMIT];  // the first without weights ends them
+} block_matrices;
+
+struct block_kind {
+  size_t size_bytes;  // of its struct
+
+  block_matrices (*list_matrices)(const block *self);
+
+  // NULL, or the state that it writes, if one number of a key or value takes `kv_item_bytes`.
+  state_spec (*state)(const block *self, size_t kv_item_bytes);
+
+  // Makes a copy of a block into one rank's share of it. Each of its matrices must be cut.
+  void (*shard)(block *self, sharder *cutter);
+
+  // Records the operations of f, and returns where they leave its result. A split block's result
+  // must be plain sums from `pass_sums`.
+  add_norm_branch (*run)(const block *self, pass *p);
+};
+
+// Appends a block to a layer, zeroed but for its kind and a `scalar` of 1. Release it with `free`.
+void *layer_add_block(layer_description *layer, const block_kind *kind);
+
+// Frees the layers and their blocks, but no weights.
+void layers_destroy(layer_description *layers, int count);
+
+// Sets the entry of each state that a block of the model writes.
+void list_states(const model_description *model, size_t kv_item_bytes, state_spec *states);
+
+// The matrices of all blocks, in order. The caller frees the items.
+typedef ARRAY(block_matrix) block_matrix_list;
+block_matrix_list list_block_matrices(const model_description *model);

@@ -1,0 +1,26 @@
+#include "model/blocks/mlp.h"
+
+static block_matrices list_matrices(const block *base) {
+  const mlp_block *self = (const mlp_block *)base;
+  return (block_matrices){{{"dense MLP", "dense gate and up", .weights = self->gate_up},
+                           {"dense MLP", "dense down", .weights = self->down}}};
+}
+
+// Ranks take columns of `down`, and the matching rows of `gate_up`.
+static void shard(block *base, sharder *cutter) {
+  mlp_block *self = (mlp_block *)base;
+  int unit = slice_column_unit(self->down);
+  base->split = self->down->columns / unit >= cutter->ranks;
+  index_range own = {0};
+  if (base->split) own = sharder_deal_round(cutter, self->down->columns, unit);
+  sharder_cut(cutter, &self->gate_up, (slice_bounds){.rows = {own, own}});
+  sharder_cut(cutter, &self->down, (slice_bounds){.columns = own});
+}
+
+static add_norm_branch run(const block *base, pass *p) {
+  const mlp_block *self = (const mlp_block *)base;
+  const operand *gated = pass_multiply(p, self->gate_up, pass_normalize(p, base->input_norm));
+  return pass_project_out(p, self->down, gated);
+}
+
+const block_kind mlp_kind = {sizeof(mlp_block), list_matrices, NULL, shard, run};

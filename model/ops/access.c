@@ -1,0 +1,141 @@
+#include "model/ops/access.h"
+
+#include <assert.h>
+
+typedef struct {
+  access_list list;
+  size_t operand_bytes;
+} lister;
+
+static void add(lister *self, access_mode mode, const void *start, size_t size_bytes) {
+  if (!start || !size_bytes) return;
+  assert(self->list.count < ACCESS_LIMIT);
+  self->list.items[self->list.count++] = (memory_access){(uintptr_t)start, size_bytes, mode};
+}
+
+static void add_rows(lister *self, access_mode mode, const batch *work) {
+  add(self, mode, work->tokens, work->token_count * sizeof(batch_token));
+}
+
+static size_t route_bytes(const route_op *op) {
+  return op->routing ? sizeof(float) * op->rows * op->routing->top_k : 0;
+}
+
+static void list_prepare(lister *self, const prepare_op *op) {
+  add(self, ACCESS_READ, op->cursors, 1);
+  add_rows(self, ACCESS_WRITE, op->batch);
+  add(self, ACCESS_WRITE, op->batch->outputs, op->batch->output_count * sizeof(batch_output));
+}
+
+static void list_embed(lister *self, const embed_op *op) {
+  add_rows(self, ACCESS_READ, op->batch);
+  add(self, ACCESS_WRITE, op->hidden, sizeof(float) * op->batch->token_count * op->table->columns);
+}
+
+static void list_add_norm(lister *self, const add_norm_op *op) {
+  size_t count = (size_t)op->rows * op->width;
+  bool adds = false;
+  for (int i = 0; i < ADD_NORM_BRANCHES; i++) {
+    const add_norm_branch *branch = &op->branches[i];
+    adds |= branch->sums != NULL;
+    add(self, ACCESS_READ, branch->sums, sizeof(float) * count * branch->addends);
+    add(self, ACCESS_READ, branch->weights, sizeof(float) * op->rows * branch->addends);
+  }
+  add(self, adds ? ACCESS_WRITE : ACCESS_READ, op->hidden, sizeof(float) * count);
+  for (int i = 0; i < ADD_NORM_OUTPUTS; i++) {
+    add(self, ACCESS_WRITE, op->outputs[i].values, self->operand_bytes * count);
+  }
+}
+
+static void list_route(lister *self, const route_op *op) {
+  add(self, ACCESS_READ, op->scores, sizeof(float) * op->rows * op->routing->experts);
+  add(self, ACCESS_WRITE, op->experts, route_bytes(op));
+  add(self, ACCESS_WRITE, op->weights, route_bytes(op));
+}
+
+static void list_linear(lister *self, const linear_op *op) {
+  const matrix *weights = op->matrix;
+  bool gated = weights->gate.kind != GATE_NONE;
+  size_t output_rows = (size_t)op->rows * linear_fan_out(op);
+  size_t input_rows = gated ? (size_t)op->rows : output_rows;
+  add(self, ACCESS_READ, op->input, self->operand_bytes * input_rows * weights->columns);
+  add(self, ACCESS_READ, op->routes.experts, route_bytes(&op->routes));
+  add(self, ACCESS_WRITE, op->output,
+      output_rows * (gated ? self->operand_bytes * weights->rows / 2 : sizeof(float) * weights->rows));
+}
+
+static void list_combine_experts(lister *self, const combine_experts_op *op) {
+  add(self, ACCESS_READ, op->routes.experts, route_bytes(&op->routes));
+  add(self, ACCESS_READ, op->routes.weights, route_bytes(&op->routes));
+  add(self, ACCESS_READ, op->sums, route_bytes(&op->routes) * op->width);
+  add(self, ACCESS_WRITE, op->output, sizeof(float) * op->routes.rows * op->width);
+}
+
+static void list_attend(lister *self, const attend_op *op) {
+  const attention_spec *spec = op->spec;
+  size_t rows = op->batch->token_count;
+  add_rows(self, ACCESS_READ_EARLY, op->batch);
+  add(self, ACCESS_READ_EARLY, op->cache, 1);
+  if (!spec->shares_kv) add(self, ACCESS_WRITE, op->cache, 1);
+  add(self, ACCESS_READ, op->qkv, sizeof(float) * rows * attention_input_width(spec));
+  add(self, ACCESS_WRITE, op->output, self->operand_bytes * rows * spec->heads * spec->head_size);
+}
+
+static void add_logits(lister *self, const sample_op *op, size_t width) {
+  add(self, ACCESS_READ_EARLY, op->outputs, op->rows * sizeof(batch_output));
+  add(self, ACCESS_READ, op->slots.cursors, 1);
+  add(self, ACCESS_READ, op->slots.token_counts, 1);
+  add(self, ACCESS_WRITE, op->sums, sizeof(float) * op->rows * width);
+  add(self, ACCESS_WRITE, op->results, 1);
+}
+
+static void list_refine(lister *self, const refine_op *op) {
+  add_logits(self, &op->sample, op->head_rows);
+  add(self, ACCESS_READ, op->input, self->operand_bytes * op->sample.rows * op->head->columns);
+}
+
+static void list_sample(lister *self, const sample_op *op) {
+  add_logits(self, op, op->vocabulary);
+}
+
+static void list_sharded_sample(lister *self, const sharded_sample_op *op) {
+  add_logits(self, &op->sample, op->tokens.count);
+  add(self, ACCESS_WRITE, op->maxima, 1);
+  add(self, ACCESS_WRITE, op->draws, 1);
+  add(self, ACCESS_WRITE, op->weights, 1);
+  add(self, ACCESS_WRITE, op->cuts, 1);
+}
+
+static void list_commit(lister *self, const commit_op *op) {
+  add_rows(self, ACCESS_READ, op->batch);
+  add(self, ACCESS_WRITE, op->slots.cursors, 1);
+  add(self, ACCESS_WRITE, op->slots.token_counts, 1);
+  add(self, ACCESS_WRITE, op->results, 1);
+}
+
+static void list_all_reduce(lister *self, const all_reduce_op *op) {
+  add(self, ACCESS_WRITE, op->values, sizeof(float) * op->count);
+}
+
+static void list_all_gather(lister *self, const all_gather_op *op) {
+  add(self, ACCESS_WRITE, op->all, op->size_bytes * op->peers->ranks);
+}
+
+static void list_fill(lister *self, const fill_op *op) {
+  add(self, ACCESS_WRITE, op->to, op->size_bytes);
+}
+
+static void list_copy(lister *self, const copy_op *op) {
+  add(self, ACCESS_READ, op->from, op->size_bytes);
+  add(self, ACCESS_WRITE, op->to, op->size_bytes);
+}
+
+access_list op_accesses(const any_op *op, size_t operand_bytes) {
+  lister self = {.operand_bytes = operand_bytes};
+#define LIST(KIND, name)           \
+  case OP_##KIND:                  \
+    list_##name(&self, &op->name); \
+    break;
+  switch (op->kind) { FOR_EACH_OP(LIST) }
+  return self.list;
+}

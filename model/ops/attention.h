@@ -1,0 +1,48 @@
+// Attention and its rotary embedding (RoPE), as plain data.
+#pragma once
+
+#include <math.h>
+
+#include "model/ops/formula.h"
+#include "model/weights/weights.h"
+
+// The first `size` numbers of each query and key turn in pairs, i with i + size / 2, by an angle of
+// position * frequencies[i].
+typedef struct {
+  int size;             // 0: nothing turns
+  vector *frequencies;  // [size / 2]
+  float scale;          // multiplies the cosine and the sine
+
+  // Queries grow with their position, by 1 + growth * ln(1 + floor(position / growth_period)).
+  float growth;
+  int growth_period;
+} rope_spec;
+
+FORMULA float query_growth(float growth, int period, int position) {
+  if (growth == 0) return 1;
+  int periods = position / period;
+  return 1 + growth * logf((float)(1 + periods));
+}
+
+typedef struct {
+  int heads;
+  int kv_heads;
+  int head_size;
+  int window;           // keys that a query sees, its own included; 0: all
+  float scale;          // of the scores
+  bool value_from_key;  // the value is the key's projection, before its norm and rotation
+  bool value_norm;      // v = rms(v)
+  vector *query_norm;   // NULL, or [head_size], before the rotation
+  vector *key_norm;
+  rope_spec rope;
+  vector *sinks;  // NULL, or [heads]: a score that takes a share of the softmax
+
+  // It has only queries, and reads the keys and values that another block has stored.
+  bool shares_kv;
+} attention_spec;
+
+// The numbers that a token brings: its query heads, key heads and value heads, as far as it has any.
+static inline int attention_input_width(const attention_spec *spec) {
+  int per_kv_head = spec->shares_kv ? 0 : spec->value_from_key ? 1 : 2;
+  return (spec->heads + per_kv_head * spec->kv_heads) * spec->head_size;
+}

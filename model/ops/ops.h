@@ -1,0 +1,197 @@
+// The operations that a forward pass is made of. A pass records a list of them, and a backend runs
+// it. They are coarse, so that each is one or two kernels with everything fused that can be.
+//
+// Pointers are to the backend's own memory. Sums are FP32. An operand, the input of a matrix or a
+// cached key or value, has the backend's own float type. All arrays are dense and row-major.
+#pragma once
+
+#include "collectives/collectives.h"
+#include "model/ops/attention.h"
+#include "model/ops/routing.h"
+#include "model/sampling/sharded.h"
+#include "model/step/batch.h"
+
+typedef struct operand operand;
+
+// Gives the decode rows of a batch their tokens and positions, from their slots' cursors.
+typedef struct {
+  const batch *batch;
+  const slot_cursor *cursors;
+} prepare_op;
+
+// hidden[t] = scale * table[id of token t - first_token], or 0 where the table has no such row
+typedef struct {
+  const batch *batch;
+  const matrix *table;
+  float scale;
+  float *hidden;
+  int first_token;
+  bool adds;  // to what `hidden` holds
+} embed_op;
+
+// A block's output: N(sum over j of weights[row][j] * sums[row][j]).
+typedef struct {
+  const float *sums;     // [rows][addends][width]; NULL: no such branch
+  int addends;           // 1 where `weights` is NULL
+  const float *weights;  // [rows][addends]; only the last branch may have any
+  const vector *norm;    // NULL: none
+} add_norm_branch;
+
+typedef struct {
+  const vector *norm;  // NULL: no such output
+  operand *values;
+} add_norm_output;
+
+enum { ADD_NORM_BRANCHES = 2, ADD_NORM_OUTPUTS = 3 };
+
+// Adds blocks' outputs to the residual stream, and normalizes it for the blocks that follow:
+//     hidden = (hidden + branch_scale * N_sum(sum of branches)) * scalar;  output = N(hidden)
+// Without a branch `hidden` is only read.
+typedef struct {
+  int rows;
+  int width;
+  float epsilon;
+  float *hidden;
+  const int32_t *pick;  // NULL, or without a branch the row of `hidden` for each output row
+  add_norm_branch branches[ADD_NORM_BRANCHES];
+  const vector *sum_norm;  // NULL: none
+  float branch_scale;
+  float scalar;
+  add_norm_output outputs[ADD_NORM_OUTPUTS];
+} add_norm_op;
+
+// Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
+// are still in range. An expert is named by its place in the banks, or NO_EXPERT if it has none.
+typedef struct {
+  int rows;
+  const routing_spec *routing;
+  const float *scores;  // [rows][experts]; nothing else may read them, as they may never be written
+  int32_t *experts;     // [rows][top_k]
+  float *weights;       // [rows][top_k]
+} route_op;
+
+// output = W input + bias: sums [rows][matrix rows], or, from a gated matrix, operands
+// [rows][matrix rows / 2].
+//
+// An expert bank has `routes`, a copy of the latest route operation, and an output row for each of
+// a token's experts. A gated bank reads one input row for each token, and an ungated one a row for
+// each output. Rows for NO_EXPERT are left undefined.
+typedef struct {
+  int rows;  // tokens
+  const matrix *matrix;
+  const operand *input;
+  void *output;
+  route_op routes;  // zeroed for a plain matrix
+  bool adds;        // to the sums that `output` holds; only for quantized weights
+} linear_op;
+
+// The output rows for each token.
+static inline int linear_fan_out(const linear_op *op) {
+  return op->routes.routing ? op->routes.routing->top_k : 1;
+}
+
+// output[row] = the sum of weight * sums over a row's routes, but for those to NO_EXPERT
+typedef struct {
+  route_op routes;
+  int width;
+  const float *sums;  // [rows][top_k][width]
+  float *output;
+} combine_experts_op;
+
+// Normalizes and rotates queries and keys, stores keys and values, and attends causally. Places in
+// the cache that no token has written may hold anything, NaN included.
+typedef struct {
+  const batch *batch;
+  const attention_spec *spec;
+  float epsilon;
+  int pool;
+  const float *qkv;  // [tokens][attention_input_width]
+  operand *cache;    // [pages][kv_heads][key, value][PAGE_TOKENS][head_size]
+  operand *output;   // [tokens][heads][head_size]
+  bool fp8_cache;    // It holds the nearest finite E4M3 numbers instead, in an order of its own.
+} attend_op;
+
+// Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces
+// at least the sums that could decide the sample (see refine.h) by the stored head's, to the bit.
+enum { REFINE_OUTPUT_LIMIT = 8 };
+typedef struct {
+  sample_op sample;  // its sums are [rows][head_rows]; `can_certify` holds for each output
+  const matrix *head;
+  int head_rows;
+  int first_token;
+  const float *reaches;  // [head_rows]
+  const operand *input;
+  int32_t *refined_rows;  // gets their number
+} refine_op;
+
+// Ends a step: accepts each sequence's drafts while they equal its samples, and moves its cursor
+// past the rows that stand (see cursor.h).
+typedef struct {
+  const batch *batch;
+  int vocabulary;
+  slot_tables slots;
+  step_output *results;
+} commit_op;
+
+// The two collectives of collectives.h.
+typedef struct {
+  collectives *peers;
+  float *values;
+  size_t count;
+} all_reduce_op;
+
+typedef struct {
+  collectives *peers;
+  void *all;
+  size_t size_bytes;  // of one rank's part
+} all_gather_op;
+
+typedef struct {
+  void *to;
+  int byte;
+  size_t size_bytes;
+} fill_op;
+
+typedef struct {
+  void *to;
+  const void *from;
+  size_t size_bytes;
+} copy_op;
+
+// A kind is added here, in access.c, and as a function of each backend.
+#define FOR_EACH_OP(X)                \
+  X(PREPARE, prepare)                 \
+  X(EMBED, embed)                     \
+  X(ADD_NORM, add_norm)               \
+  X(ROUTE, route)                     \
+  X(LINEAR, linear)                   \
+  X(COMBINE_EXPERTS, combine_experts) \
+  X(ATTEND, attend)                   \
+  X(REFINE, refine)                   \
+  X(SAMPLE, sample)                   \
+  X(SHARDED_SAMPLE, sharded_sample)   \
+  X(COMMIT, commit)                   \
+  X(ALL_REDUCE, all_reduce)           \
+  X(ALL_GATHER, all_gather)           \
+  X(FILL, fill)                       \
+  X(COPY, copy)
+
+#define OP_ENUMERATOR(KIND, name) OP_##KIND,
+typedef enum { FOR_EACH_OP(OP_ENUMERATOR) } op_kind;
+
+#define OP_MEMBER(KIND, name) name##_op name;
+typedef struct {
+  op_kind kind;
+  union {
+    FOR_EACH_OP(OP_MEMBER)
+  };
+} any_op;
+
+// op_linear(linear_op) and so on.
+#define OP_CONSTRUCTOR(KIND, name)               \
+  static inline any_op op_##name(name##_op op) { \
+    any_op made = {.kind = OP_##KIND};           \
+    made.name = op;                              \
+    return made;                                 \
+  }
+FOR_EACH_OP(OP_CONSTRUCTOR)

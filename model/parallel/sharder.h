@@ -1,0 +1,33 @@
+// What a block cuts its weights with, to make one rank's share (shard.h).
+#pragma once
+
+#include "base/memory.h"
+#include "model/weights/slice.h"
+
+typedef struct {
+  int rank;
+  int ranks;
+  bool *whole_states;  // for each state: some block that uses it can't be split
+  ARRAY(matrix *) matrices;
+  ARRAY(vector *) vectors;
+} sharder;
+
+// Part `index` of `count` items that are dealt out in whole units. The last takes the remainder.
+index_range deal_range(int count, int unit, int index, int parts);
+
+static inline index_range scale_range(index_range range, int factor) {
+  return (index_range){range.first * factor, range.count * factor};
+}
+
+// The rank's part, of a size that suits kernels where there is enough for all.
+index_range sharder_deal_round(const sharder *self, int count, int unit);
+
+// Each puts a slice in the place of the whole, if there is one. The sharder lists what it makes.
+void sharder_cut(sharder *self, matrix **weights, slice_bounds bounds);
+void sharder_cut_vector(sharder *self, vector **weights, index_range range);
+
+// Whether all blocks that use a state can be split, given whether this one can.
+bool sharder_agree(sharder *self, int state, bool can_split);
+
+// Frees what it has made.
+void sharder_clear(sharder *self);

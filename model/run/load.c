@@ -1,0 +1,322 @@
+#include "model/run/load.h"
+
+#include "base/numbers.h"
+#include "model/blocks/block.h"
+#include "model/parallel/shard.h"
+
+// Enough rows to keep the head's product efficient, at a megabyte of logits each.
+enum { SAMPLE_ROW_LIMIT = 256 };
+
+// The most that each may take of the memory that the weights leave, as a divisor. With these,
+// Gemma 4 26B in NVFP4 keeps its narrow head and steps of 2,048 tokens on a card of 24 GB.
+enum { SCAN_SHARE = 5, STEP_SHARE = 4, USUAL_SLOT_SHARE = 32, LEAST_SLOT_SHARE = 8 };
+
+// In smaller steps a GPU spends most of its time on reading the experts.
+enum { LEAST_STEP_TOKENS = 512 };
+
+// The target's and the drafter's.
+enum { MODEL_LIMIT = 2 };
+
+typedef struct {
+  loaded_model *loaded;
+  backend *device;
+  const runner_options *options;
+  int model_count;
+  model_description *models[MODEL_LIMIT];
+  int state_count;
+  state_spec *states;
+} load;
+
+// The bytes that may still be taken.
+static size_t bytes_left(const load *self) {
+  backend *device = self->device;
+  size_t free_bytes = device->free_bytes(device), cap_bytes = self->options->memory_bytes;
+  if (!cap_bytes) return free_bytes;
+  return MIN(free_bytes, cap_bytes - MIN(cap_bytes, device->used_bytes(device) + device->driver_bytes));
+}
+
+// ---- Weights
+
+typedef ARRAY(expert_banks) bank_list;
+
+static bank_list list_banks(const model_description *model) {
+  bank_list layers = {0};
+  block_matrix_list all = list_block_matrices(model);
+  for (const block_matrix *each = all.items; each < all.items + all.count; each++) {
+    if (!each->is_bank) continue;
+    if (layers.count && layers.items[layers.count - 1].routing == each->routing) {
+      layers.items[layers.count - 1].banks[1] = each->weights;
+    } else {
+      ARRAY_PUSH(&layers, (expert_banks){each->routing, {each->weights}});
+    }
+  }
+  free(all.items);
+  return layers;
+}
+
+// About what a model's weights will take on the device.
+static size_t resident_bytes(const model_description *model, size_t expert_bytes) {
+  bank_list layers = list_banks(model);
+  size_t bank_bytes = 0;
+  for (size_t i = 0; i < layers.count; i++) {
+    bank_bytes += matrix_bytes(layers.items[i].banks[0]) + matrix_bytes(layers.items[i].banks[1]);
+  }
+  free(layers.items);
+  return model_bytes(model) - (expert_bytes ? bank_bytes - MIN(bank_bytes, expert_bytes) : 0);
+}
+
+static bool is_among(const bank_list *layers, const matrix *weights) {
+  for (const expert_banks *each = layers->items; each < layers->items + layers->count; each++) {
+    if (each->banks[0] == weights || each->banks[1] == weights) return true;
+  }
+  return false;
+}
+
+static status place_matrices(backend *device, model_description *model, size_t expert_bytes) {
+  if (!expert_bytes) return device->place(device, model->matrices, model->matrix_count);
+  if (!device->place_offloaded) {
+    return failure(STATUS_INVALID_ARGUMENT, "only a GPU can leave experts in host memory, not %s",
+                   device->name);
+  }
+  bank_list layers = list_banks(model);
+  ARRAY(matrix *) others = {0};
+  for (int i = 0; i < model->matrix_count; i++) {
+    if (!is_among(&layers, model->matrices[i])) ARRAY_PUSH(&others, model->matrices[i]);
+  }
+  status result = device->place_offloaded(device, layers.items, (int)layers.count, expert_bytes);
+  if (result.code == STATUS_OK) result = device->place(device, others.items, (int)others.count);
+  free(layers.items);
+  free(others.items);
+  return result;
+}
+
+// Vectors come last, since some are made as matrices are read.
+static status place_weights(backend *device, model_description *model, size_t expert_bytes) {
+  TRY(place_matrices(device, model, expert_bytes));
+  for (int i = 0; i < model->vector_count; i++) {
+    vector *weights = model->vectors[i];
+    void *placed;
+    TRY(device->allocate(device, weights->length * sizeof(float), &placed));
+    device->upload(device, placed, weights->values, weights->length * sizeof(float));
+    weights->placed = placed;
+  }
+  return ok();
+}
+
+static status place_models(load *self, model_description *target) {
+  loaded_model *loaded = self->loaded;
+  const drafter *guesser = loaded->program.drafter;
+  model_description *draft = guesser ? guesser->model : NULL;
+  size_t weight_bytes =
+      resident_bytes(target, self->options->expert_bytes) + (draft ? model_bytes(draft) : 0);
+  size_t left_bytes = bytes_left(self);
+  size_t scan_bytes = (left_bytes - MIN(left_bytes, weight_bytes)) / SCAN_SHARE;
+  TRY(head_create(target, self->options->head, self->device->scans_faster ? scan_bytes : 0,
+                  &loaded->head));
+  loaded->program.target = self->models[self->model_count++] = head_model(loaded->head);
+  TRY(place_weights(self->device, self->models[0], self->options->expert_bytes));
+  if (!draft) return ok();
+  return place_weights(self->device, self->models[self->model_count++] = draft, 0);
+}
+
+// ---- States and their pools
+
+static status find_pools(load *self) {
+  runner_capacity *capacity = &self->loaded->capacity;
+  capacity->kv_item_bytes = self->options->fp8_cache ? 1 : (int)self->device->operand_bytes;
+  self->state_count = self->models[self->model_count - 1]->state_count;
+  self->states = NEW_ARRAY(state_spec, self->state_count);
+  for (int i = 0; i < self->model_count; i++) {
+    list_states(self->models[i], capacity->kv_item_bytes, self->states);
+  }
+  TRY(kv_find_pools(self->states, self->state_count, capacity));
+  placed_state *placed = self->loaded->program.shared.states =
+      NEW_ARRAY(placed_state, self->state_count);
+  for (int i = 0; i < self->state_count; i++) {
+    placed[i] = (placed_state){kv_pool_of(capacity, &self->states[i]), self->states[i].unit_bytes, NULL};
+  }
+  return ok();
+}
+
+static status allocate_pools(load *self) {
+  loaded_model *loaded = self->loaded;
+  backend *device = self->device;
+  runner_capacity *capacity = &loaded->capacity;
+  if (self->options->memory_bytes && !bytes_left(self)) {
+    return failure(STATUS_RESOURCE_EXHAUSTED,
+                   "the weights and working memory take %.3g GB, more than the %.3g GB allowed",
+                   1e-9 * (device->used_bytes(device) + device->driver_bytes),
+                   1e-9 * self->options->memory_bytes);
+  }
+
+  // The batch's page tables grow with the context, so a first plan finds a bound for them.
+  int model_context = self->models[0]->context;
+  size_t left_bytes = bytes_left(self);
+  TRY(kv_plan(model_context, self->options, left_bytes, capacity));
+  size_t array_bytes = batch_bytes_limit(capacity);
+  TRY(kv_plan(model_context, self->options, left_bytes - MIN(left_bytes, array_bytes), capacity));
+  TRY(device->allocate(device, array_bytes, (void **)&loaded->batch_arrays));
+  for (int i = 0; i < self->state_count; i++) {
+    placed_state *state = &loaded->program.shared.states[i];
+    TRY(device->allocate(device, capacity->pools[state->pool].page_count * state->unit_bytes,
+                         &state->memory));
+  }
+  return ok();
+}
+
+// ---- Working memory
+
+static size_t slot_bytes(const runner_capacity *capacity) {
+  size_t vocabulary = capacity->vocabulary;
+  return sizeof(slot_cursor) + vocabulary * (sizeof(uint32_t) + sizeof(float)) +
+         (1 + capacity->draft_limit) * MASK_WORDS(vocabulary) * sizeof(uint32_t);
+}
+
+static int choose_slots(const load *self) {
+  const runner_options *options = self->options;
+  if (options->slots) return options->slots;
+  size_t affordable = bytes_left(self) / slot_bytes(&self->loaded->capacity);
+  size_t step_tokens = options->step_tokens ? options->step_tokens : self->device->step_tokens;
+  size_t usual = MIN(MIN(affordable / USUAL_SLOT_SHARE, MOST_USUAL_SLOTS), step_tokens);
+  return (int)MAX(usual, MAX(MIN(affordable / LEAST_SLOT_SHARE, LEAST_USUAL_SLOTS), 1));
+}
+
+// A step of `rows`, in which every row has an output. No step of as many needs more memory.
+static step_shape shape_of(const load *self, int sequences, int rows) {
+  const loaded_model *loaded = self->loaded;
+  int each = rows / sequences;
+  step_shape shape = {
+      .work = {.token_count = rows,
+               .decode_count = each == 1 ? rows : 0,
+               .query_block_count = each == 1 ? 0 : sequences * DIVIDE_UP(each, QUERY_BLOCK_TOKENS),
+               .longest_query_block = MIN(each, QUERY_BLOCK_TOKENS),
+               .sequence_count = sequences,
+               .output_count = rows,
+               .filters = FILTER_TOP_K | FILTER_TOP_P},
+      .refines = loaded->program.target->head_scan && rows <= REFINE_OUTPUT_LIMIT,
+      .draft_count = loaded->capacity.draft_limit,
+  };
+  if (loaded->batch_arrays) batch_locate(&shape.work, loaded->batch_arrays);
+  return shape;
+}
+
+// Records the largest step with no memory behind it, and returns the bytes that it would need.
+static size_t measure_step(load *self, step_shape *largest) {
+  const runner_capacity *capacity = &self->loaded->capacity;
+  recording *shared = &self->loaded->program.shared;
+  for (uintptr_t i = 0; i < ARENA_COUNT; i++) shared->arenas[i] = (arena){.start = (i + 1) << 44};
+  shared->sample_rows = MIN(capacity->step_tokens, SAMPLE_ROW_LIMIT);
+  *largest = shape_of(self, 1, capacity->step_tokens);
+  largest->work.sequence_count = capacity->slots;
+  program_record(&self->loaded->program, largest);
+  size_t size_bytes = self->device->reserve_bytes(self->device, shared->ops.items, (int)shared->ops.count);
+  for (int i = 0; i < ARENA_COUNT; i++) size_bytes += shared->arenas[i].peak_bytes;
+  return size_bytes + kv_queued_bytes(capacity);
+}
+
+// Sets the size of a step, and leaves the largest one recorded.
+static void choose_step_tokens(load *self, step_shape *largest) {
+  runner_capacity *capacity = &self->loaded->capacity;
+  int asked = self->options->step_tokens;
+  capacity->step_tokens = MAX(asked ? asked : self->device->step_tokens, capacity->slots);
+  size_t allowed_bytes = bytes_left(self) / STEP_SHARE;
+  while (measure_step(self, largest) > allowed_bytes && !asked &&
+         capacity->step_tokens / 2 >= MAX(LEAST_STEP_TOKENS, capacity->slots)) {
+    capacity->step_tokens /= 2;
+  }
+}
+
+static status allocate_slot_tables(backend *device, const runner_capacity *capacity, slot_tables *out) {
+  size_t slots = capacity->slots, vocabulary = capacity->vocabulary;
+  size_t mask_words = (size_t)mask_row_of(capacity, capacity->slots, 0) * MASK_WORDS(vocabulary);
+  TRY(device->allocate(device, slots * sizeof(slot_cursor), (void **)&out->cursors));
+  TRY(device->allocate(device, slots * vocabulary * sizeof(uint32_t), (void **)&out->token_counts));
+  TRY(device->allocate(device, slots * vocabulary * sizeof(float), (void **)&out->biases));
+  TRY(device->allocate(device, mask_words * sizeof(uint32_t), (void **)&out->masks));
+  device->fill(device, out->cursors, 0, slots * sizeof(slot_cursor));  // Any draft is then a token.
+  return ok();
+}
+
+static status reserve_recorded(backend *device, const recording *shared) {
+  return device->reserve(device, shared->ops.items, (int)shared->ops.count);
+}
+
+static status allocate_working_memory(load *self) {
+  backend *device = self->device;
+  runner_capacity *capacity = &self->loaded->capacity;
+  recording *shared = &self->loaded->program.shared;
+  capacity->slots = choose_slots(self);
+  TRY(allocate_slot_tables(device, capacity, &shared->slots));
+  step_shape shape;
+  choose_step_tokens(self, &shape);
+  TRY(reserve_recorded(device, shared));
+  shape = shape_of(self, 1, 1);  // Only small steps refine the head.
+  program_record(&self->loaded->program, &shape);
+  TRY(reserve_recorded(device, shared));
+  for (arena *each = shared->arenas; each < shared->arenas + ARENA_COUNT; each++) {
+    void *memory;
+    TRY(device->allocate(device, each->peak_bytes, &memory));
+    each->start = (uintptr_t)memory;
+  }
+  return device->allocate(device, result_limit(capacity) * sizeof(step_output),
+                          (void **)&shared->results);
+}
+
+// Decode and prefill steps of each order of size, which between them use every kernel.
+static void load_kernels(load *self) {
+  const runner_capacity *capacity = &self->loaded->capacity;
+  program *all = &self->loaded->program;
+  for (int rows = 1; rows < 4 * capacity->step_tokens; rows *= 4) {
+    int own_rows = MIN(rows, capacity->step_tokens);
+    step_shape shape = shape_of(self, own_rows <= 16 ? MIN(own_rows, capacity->slots) : 1, own_rows);
+    shape.work.output_count = MIN(own_rows, all->shared.sample_rows);
+    program_record(all, &shape);
+    self->device->load_kernels(self->device, all->shared.ops.items, (int)all->shared.ops.count);
+  }
+}
+
+static status load_all(load *self, model_description *model) {
+  loaded_model *loaded = self->loaded;
+  backend *device = self->device;
+  collectives *peers = loaded->others.peers;
+  if (peers) {
+    TRY(shard_create(model, peers->rank, peers->ranks, &loaded->share));
+    model = loaded->share;
+    loaded->program.shared.others = &loaded->others;
+    TRY(device->allocate_host(device, 1, (void **)&loaded->others.pulse));
+    *loaded->others.pulse = 0;
+  }
+  TRY(place_models(self, model));
+  TRY(find_pools(self));
+  TRY(allocate_working_memory(self));
+  TRY(allocate_pools(self));
+  load_kernels(self);
+  device->record_event(device, 0);
+  return device->wait(device, 0);
+}
+
+status load_model(loaded_model *self, backend *device, model_description *model,
+                  const runner_parts *parts, const runner_options *options) {
+  self->device = device;
+  self->others.peers = parts->peers;
+  self->capacity = (runner_capacity){
+      .vocabulary = model->vocabulary,
+      .queue_depth = device->queue_depth,
+      .draft_limit = parts->drafter ? parts->drafter->draft_limit : 0,
+  };
+  self->program = (program){
+      .shared = {.operand_bytes = device->operand_bytes, .fp8_cache = options->fp8_cache},
+      .drafter = parts->drafter,
+  };
+  load work = {self, device, .options = options};
+  status result = load_all(&work, model);
+  free(work.states);
+  return result;
+}
+
+void loaded_model_deinit(loaded_model *self) {
+  head_destroy(self->head);
+  shard_destroy(self->share);
+  free(self->program.shared.ops.items);
+  free(self->program.shared.states);
+}

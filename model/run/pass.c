@@ -1,0 +1,83 @@
+#include "model/run/pass.h"
+
+#include <assert.h>
+
+#include "base/numbers.h"
+
+enum { ALIGNMENT_BYTES = 256 };  // cuBLASLt's fastest kernels ask for it.
+
+void recording_restart(recording *self) {
+  self->ops.count = 0;
+  for (int i = 0; i < ARENA_COUNT; i++) self->arenas[i].used_bytes = 0;
+}
+
+static void *take_next(arena *self, size_t size_bytes) {
+  uintptr_t taken = self->start + self->used_bytes;
+  self->used_bytes += size_bytes;
+  self->peak_bytes = MAX(self->peak_bytes, self->used_bytes);
+  return (void *)taken;  // NOLINT(performance-no-int-to-ptr): sizing has no memory to point into
+}
+
+void *arena_take(arena *self, size_t size_bytes) {
+  return take_next(self, ROUND_UP(size_bytes, ALIGNMENT_BYTES));
+}
+
+static void *take_for_step(const pass *self, size_t item_bytes) {
+  return arena_take(&self->shared->arenas[ARENA_STEP], item_bytes * self->rows * self->model->hidden);
+}
+
+pass pass_begin(recording *shared, const model_description *model, const batch *work) {
+  pass self = {shared, model, work, .rows = work->token_count};
+  self.hidden = take_for_step(&self, sizeof(float));
+  return self;
+}
+
+void pass_record(pass *self, any_op op) {
+  ARRAY_PUSH(&self->shared->ops, op);
+}
+
+void pass_add_norm(pass *self, add_norm_op op) {
+  op.width = self->model->hidden;
+  op.epsilon = self->model->epsilon;
+  op.hidden = self->hidden;
+  op.branch_scale = self->model->branch_scale;
+  self->add_norm_at = self->shared->ops.count;
+  pass_record(self, op_add_norm(op));
+  self->shared->arenas[ARENA_SUMS].used_bytes = self->shared->arenas[ARENA_SCRATCH].used_bytes = 0;
+}
+
+const operand *pass_normalize(pass *self, const vector *norm) {
+  add_norm_output *outputs = self->shared->ops.items[self->add_norm_at].add_norm.outputs;
+  int i = 0;
+  while (outputs[i].norm && outputs[i].norm != norm) i++;
+  assert(i < ADD_NORM_OUTPUTS);
+  if (!self->normalized[i]) self->normalized[i] = take_for_step(self, self->shared->operand_bytes);
+  outputs[i] = (add_norm_output){norm, self->normalized[i]};
+  return outputs[i].values;
+}
+
+void *pass_scratch(pass *self, size_t row_bytes) {
+  return arena_take(&self->shared->arenas[ARENA_SCRATCH], row_bytes * self->rows);
+}
+
+operand *pass_operands(pass *self, size_t width) {
+  return pass_scratch(self, self->shared->operand_bytes * width);
+}
+
+float *pass_sums(pass *self) {
+  return take_next(&self->shared->arenas[ARENA_SUMS],
+                   sizeof(float) * self->rows * self->model->hidden);
+}
+
+void *pass_multiply(pass *self, const matrix *weights, const operand *input) {
+  void *output = weights->gate.kind == GATE_NONE ? pass_scratch(self, sizeof(float) * weights->rows)
+                                                 : pass_operands(self, weights->rows / 2);
+  pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = output}));
+  return output;
+}
+
+add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input) {
+  float *sums = pass_sums(self);
+  pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = sums}));
+  return (add_norm_branch){sums, .addends = 1};
+}

@@ -1,0 +1,82 @@
+// A pass is one model's walk over one batch: the target's, a drafter's or an encoder's. It computes
+// nothing itself. It records operations, and deals out the buffers that they use.
+//
+// Recording the largest step with no memory behind the buffers also tells how large they must be,
+// so sizing and running can't disagree.
+#pragma once
+
+#include "base/memory.h"
+#include "model/description.h"
+#include "model/ops/ops.h"
+
+typedef ARRAY(any_op) op_list;
+
+// Buffers that are taken one after another, and given back together.
+typedef struct {
+  uintptr_t start;
+  size_t used_bytes;
+  size_t peak_bytes;
+} arena;
+
+typedef enum {
+  ARENA_STEP,     // for the whole step: residual streams and their normalized copies
+  ARENA_SUMS,     // blocks' results, end to end, so that ranks add them up in one all-reduce
+  ARENA_SCRATCH,  // within blocks. The last two are given back at each add-norm.
+  ARENA_COUNT,
+} arena_kind;
+
+typedef struct {
+  int pool;
+  size_t unit_bytes;
+  void *memory;  // [pages of the pool][unit_bytes]
+} placed_state;
+
+// What the passes of a step share.
+typedef struct {
+  op_list ops;
+  arena arenas[ARENA_COUNT];
+  size_t operand_bytes;
+  bool fp8_cache;
+  placed_state *states;
+  slot_tables slots;
+  step_output *results;
+  int sample_rows;           // the head runs on this many outputs at a time
+  struct rank_comm *others;  // NULL unless the model is one rank's share
+} recording;
+
+// Empties the list and the arenas, for a new step.
+void recording_restart(recording *self);
+
+void *arena_take(arena *self, size_t size_bytes);
+
+typedef struct {
+  recording *shared;
+  const model_description *model;
+  const batch *work;
+  int rows;
+  float *hidden;  // [rows][model->hidden], the residual stream
+  operand *normalized[ADD_NORM_OUTPUTS];
+  size_t add_norm_at;  // the latest in the list
+} pass;
+
+pass pass_begin(recording *shared, const model_description *model, const batch *work);
+
+void pass_record(pass *self, any_op op);
+
+// Records an add-norm, of which only the branches, `sum_norm`, `scalar`, `rows` and `pick` are read.
+// Buffers from the three functions after the next are free again once it has run.
+void pass_add_norm(pass *self, add_norm_op op);
+
+// The residual stream under a norm. It becomes an output of the latest add-norm.
+const operand *pass_normalize(pass *self, const vector *norm);
+
+// Each has a row for each of the pass's. `pass_sums` is as wide as the residual stream.
+void *pass_scratch(pass *self, size_t row_bytes);
+operand *pass_operands(pass *self, size_t width);
+float *pass_sums(pass *self);
+
+// Records a product into scratch memory, and returns its output.
+void *pass_multiply(pass *self, const matrix *weights, const operand *input);
+
+// Records the product that ends a block.
+add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input);

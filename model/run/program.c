@@ -1,0 +1,30 @@
+#include "model/run/program.h"
+
+#include "model/backend.h"
+#include "model/run/forward.h"
+
+void program_record(program *self, const step_shape *shape) {
+  recording *shared = &self->shared;
+  const batch *work = &shape->work;
+  recording_restart(shared);
+  pass target = pass_begin(shared, self->target, work);
+  pass_record(&target, op_prepare((prepare_op){work, shared->slots.cursors}));
+  forward_embedding(&target);
+  const operand *normalized = forward_layers(&target);
+
+  self->outputs_at = shared->ops.count;
+  forward_outputs(&target, normalized, shape->refines);
+  pass_record(&target,
+              op_commit((commit_op){work, self->target->vocabulary, shared->slots, shared->results}));
+  if (self->drafter) self->drafter->record(self->drafter, &target, shape->draft_count);
+}
+
+uint64_t program_graph_key(const program *self, const step_shape *shape, program_part part) {
+  const batch *work = &shape->work;
+  if (!work->repeats) return NO_GRAPH;
+  uint64_t key = (uint64_t)work->sequence_count << 4 | work->token_count / work->sequence_count;
+  key = key << 4 | shape->draft_count;
+  key = key << 2 | (self->shared.others ? work->filters : 0);
+  key = key << 1 | shape->refines;
+  return key << 2 | part;
+}

@@ -1,0 +1,25 @@
+// What a sequence keeps on the device from step to step.
+//
+// Each block that keeps something names one state, by its number. Another block may read the same
+// one, as layers that share KV do. States with the same kind and window form a pool, and a page of
+// a pool is one unit of each of its states, so a sequence needs one page table for each pool.
+#pragma once
+
+#include <stddef.h>
+
+enum { PAGE_TOKENS = 32 };
+
+// Enough for global and sliding attention, recurrent layers, and a drafter's own window.
+enum { POOL_LIMIT = 4 };
+
+typedef enum {
+  STATE_NONE,
+  STATE_PAGED,      // a unit for each PAGE_TOKENS tokens, which never changes once it is full
+  STATE_RECURRENT,  // one unit for a sequence, which each token changes
+} state_kind;
+
+typedef struct {
+  state_kind kind;
+  int window;  // the latest tokens that a paged one keeps; 0: all
+  size_t unit_bytes;
+} state_spec;

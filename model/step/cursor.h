@@ -1,0 +1,50 @@
+// The start and the end of a step, for one sequence. Both backends compile them.
+//
+// The device owns each sequence's length, since only it knows in time how many drafts a step has
+// accepted. With a cursor at length 40, and two drafts of which the first is right:
+//
+//     row        0      1      2
+//     position   40     41     42        `prepare` takes these from the cursor
+//     token      last   draft  draft
+//     sample     = next other  rejected  `commit` keeps two rows: the length is now 42
+//
+// The keys and values of a rejected row stay in their page until a later row overwrites them.
+#pragma once
+
+#include "model/ops/formula.h"
+#include "model/ops/ops.h"
+
+FORMULA void prepare_sequence(const batch *work, const slot_cursor *cursors, int index) {
+  batch_sequence own = work->sequences[index];
+  if (own.kind != ROWS_DECODE) return;
+  const slot_cursor *cursor = &cursors[own.slot];
+  for (int i = 0; i < own.row_count; i++) {
+    work->tokens[own.first_row + i].id = cursor->tokens[i];
+    work->tokens[own.first_row + i].position = cursor->length + i;
+    work->outputs[own.first_output + i].position = cursor->length + i + 1;
+  }
+}
+
+FORMULA void commit_sequence(const batch *work, int vocabulary, slot_tables slots,
+                             step_output *results, int index) {
+  batch_sequence own = work->sequences[index];
+  const batch_token *rows = work->tokens + own.first_row;
+  slot_cursor *cursor = &slots.cursors[own.slot];
+  int length = rows->position + own.row_count - own.sample_count;
+  bool stands = true;
+  for (int i = 0; i < own.sample_count; i++) {
+    const batch_output *output = &work->outputs[own.first_output + i];
+    step_output *result = &results[output->result];
+    if (!stands) {
+      result->token = TOKEN_REJECTED;
+      continue;
+    }
+    length++;
+    cursor->tokens[0] = result->token == TOKEN_FAILED ? 0 : result->token;
+    if (result->token != TOKEN_FAILED && output->adjustments & ADJUST_PENALTIES) {
+      slots.token_counts[(size_t)own.slot * vocabulary + result->token] += SEEN_GENERATED;
+    }
+    stands = i + 1 < own.sample_count && result->token == rows[i + 1].id;
+  }
+  cursor->length = length;
+}
