@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "cli/stack.h"
 #include "front/http/server.h"
+#include "model/state/kv_plan.h"
 #include "rpc/grpc/server.h"
 
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
@@ -107,7 +108,7 @@ static status run_bench(const settings *given) {
   if (given->url) return bench_url(given, given->url, NULL);
   if (given->server) return bench_server(given, given->server, NULL);
   settings asked = *given;
-  if (!asked.max_streams && asked.streams > LEAST_USUAL_STREAMS) asked.max_streams = asked.streams;
+  if (!asked.max_streams && asked.streams > LEAST_USUAL_SLOTS) asked.max_streams = asked.streams;
   loop *server_loop = loop_create();
   stack *loaded;
   status result =

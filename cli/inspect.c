@@ -5,8 +5,9 @@
 #include "cli/model_files.h"
 #include "cli/plan_table.h"
 #include "cuda/cuda.h"
+#include "model/blocks/block.h"
 #include "model/parallel/shard.h"
-#include "model/state/kv_plan.h"
+#include "model/run/runner.h"
 
 typedef struct {
   char text[24];
@@ -27,13 +28,15 @@ static void print_architecture(const model_files *files) {
   printf("%s\n%s: %d layers, width %d, vocabulary %d, context %d\n", files->name,
          files->model->family, shape->layer_count, shape->hidden, shape->vocabulary,
          shape->context);
-  for (int i = 0; i < shape->layer_count; i++) {
-    const layer_description *layer = &shape->layers[i];
-    if (!layer->experts.down) continue;
-    printf("%d experts of width %d, %d for each token\n", layer->experts.down->bank,
-           layer->experts.down->columns, layer->router.top_k);
+  block_matrix_list all = list_block_matrices(shape);
+  for (const block_matrix *each = all.items; each < all.items + all.count; each++) {
+    if (!each->is_bank || each->weights->rows != shape->hidden || each->weights->gate.kind)
+      continue;
+    printf("%d experts of width %d, %d for each token\n", each->weights->bank,
+           each->weights->columns, each->routing->top_k);
     break;
   }
+  free(all.items);
   bool inside = json_object_get(files->checkpoint->gguf.keys, "tokenizer.ggml.tokens");
   const char *beside = files->checkpoint->tokenizer.bytes ? "tokenizer.json" : "none";
   printf("tokenizer: %s\n", inside ? "in the GGUF file" : beside);
@@ -64,17 +67,12 @@ static double print_weights(const model *opened) {
   return total.size_bytes;
 }
 
-static void print_pool(const model_description *shape, const pool_shape *pool) {
-  const attention_block *block = NULL;
-  int layers = 0;
-  for (int i = 0; i < shape->layer_count; i++) {
-    if (shape->layers[i].attention.window != pool->window) continue;
-    block = &shape->layers[i].attention;
-    layers++;
+static void print_pool(const pool_shape *pool, int layers) {
+  printf("%d layers keep ", layers);
+  if (pool->recurrent) {
+    printf("a recurrent state: %s a sequence\n", scaled(pool->page_bytes, "B").text);
+    return;
   }
-  if (!block) return;
-  printf("%d layers of %d heads (%d for KV) of size %d keep ", layers, block->heads,
-         block->kv_heads, block->head_size);
   if (pool->window) {
     printf("the last %d tokens", pool->window);
   } else {
@@ -83,12 +81,22 @@ static void print_pool(const model_description *shape, const pool_shape *pool) {
   printf(": %s of KV a token\n", scaled((double)pool->page_bytes / PAGE_TOKENS, "B").text);
 }
 
-static status plan_kv(const model_description *shape, const settings *asked, size_t budget_bytes,
-                      runner_capacity *out) {
+// Prints the pools that a GPU would have, and leaves them in `out`.
+static status print_pools(const model_description *shape, const settings *asked,
+                          runner_capacity *out) {
   *out = (runner_capacity){
       .slots = 1, .step_tokens = CUDA_STEP_TOKENS, .queue_depth = CUDA_QUEUE_DEPTH};
-  runner_options options = {.fp8_cache = asked->fp8_cache};
-  return kv_plan(shape, &options, CUDA_OPERAND_BYTES, budget_bytes, out);
+  state_spec *states = NEW_ARRAY(state_spec, shape->state_count);
+  list_states(shape, asked->fp8_cache ? 1 : CUDA_OPERAND_BYTES, states);
+  status result = kv_find_pools(states, shape->state_count, out);
+  putchar('\n');
+  for (int pool = 0; pool < out->pool_count; pool++) {
+    int layers = 0;
+    for (int i = 0; i < shape->state_count; i++) layers += kv_pool_of(out, &states[i]) == pool;
+    print_pool(&out->pools[pool], layers);
+  }
+  free(states);
+  return result;
 }
 
 static status print_shares(const model_description *shape, double weight_bytes) {
@@ -98,7 +106,7 @@ static status print_shares(const model_description *shape, double weight_bytes) 
     for (int rank = 0; rank < ranks; rank++) {
       model_description *share;
       TRY(shard_create(shape, rank, ranks, &share));
-      most_bytes = MAX(most_bytes, shard_bytes(share));
+      most_bytes = MAX(most_bytes, model_bytes(share));
       shard_destroy(share);
     }
     printf("each of %d ranks holds at most %s of the weights (%.1f%%)\n", ranks,
@@ -107,25 +115,44 @@ static status print_shares(const model_description *shape, double weight_bytes) 
   return ok();
 }
 
-static status print_memory(const model_description *shape, double weight_bytes,
-                           const settings *asked) {
-  size_t gpu_bytes = asked->gpu_memory;
-  runner_capacity whole, fitting;
-  TRY(plan_kv(shape, asked, SIZE_MAX, &whole));
-  double needed = weight_bytes;
-  putchar('\n');
-  for (const pool_shape *pool = whole.pools; pool < whole.pools + whole.pool_count; pool++) {
-    print_pool(shape, pool);
-    needed += (double)pool->page_bytes *
-              kv_pages_held(pool, whole.context, CUDA_QUEUE_DEPTH * CUDA_STEP_TOKENS);
+// Loads the model as `sheaf serve` would, on a GPU that only counts its memory.
+static status print_fit(model_description *shape, const settings *asked, backend *gpu) {
+  runner_options options = {.memory_bytes = asked->gpu_memory, .fp8_cache = asked->fp8_cache};
+  runner *loaded;
+  status result = runner_create(gpu, shape, &options, &loaded);
+  printf("  %s holds a context of %d tokens", scaled(asked->gpu_memory, "B").text,
+         loaded ? runner_get_capacity(loaded)->context : 0);
+  if (loaded) {
+    const runner_capacity *capacity = runner_get_capacity(loaded);
+    printf(", with %d streams and steps of %d tokens\n", capacity->slots, capacity->step_tokens);
+  } else {
+    printf(": %s\n", result.message);
   }
+  runner_destroy(loaded);
+  gpu->destroy(gpu);
+  return ok();
+}
+
+static status print_memory(model_description *shape, double weight_bytes, const settings *asked) {
+  runner_capacity pools;
+  TRY(print_pools(shape, asked, &pools));
   TRY(print_shares(shape, weight_bytes));
-  printf("\nOn a GPU, not counting working memory:\n");
-  printf("  the whole context of %d tokens needs %s\n", whole.context, scaled(needed, "B").text);
-  if (!gpu_bytes) return ok();
-  bool fits = plan_kv(shape, asked, MAX(gpu_bytes - weight_bytes, 0), &fitting).code == STATUS_OK;
-  printf("  %s holds a context of %d tokens\n", scaled(gpu_bytes, "B").text,
-         fits ? fitting.context : 0);
+  double needed = weight_bytes;
+  for (const pool_shape *pool = pools.pools; pool < pools.pools + pools.pool_count; pool++) {
+    needed += (double)pool->page_bytes *
+              kv_pages_held(pool, shape->context, CUDA_QUEUE_DEPTH * CUDA_STEP_TOKENS);
+  }
+  printf("\nOn a GPU:\n  the whole context of %d tokens needs %s, and working memory\n",
+         shape->context, scaled(needed, "B").text);
+  if (!asked->gpu_memory) return ok();
+  backend *gpu;
+  if (cuda_simulated_backend_create(&CUDA_HOPPER_CARD, asked->gpu_memory, &gpu).code == STATUS_OK) {
+    return print_fit(shape, asked, gpu);
+  }
+  size_t left_bytes = MAX(asked->gpu_memory - weight_bytes, 0);
+  bool fits = kv_plan(shape->context, &(runner_options){0}, left_bytes, &pools).code == STATUS_OK;
+  printf("  %s holds a context of %d tokens at most; a build with CUDA counts working memory too\n",
+         scaled(asked->gpu_memory, "B").text, fits ? pools.context : 0);
   return ok();
 }
 
@@ -133,7 +160,7 @@ static status run_inspect(const settings *asked) {
   model_files files;
   status result = model_files_open(asked, &files);
   if (result.code == STATUS_OK) {
-    const model_description *shape = &files.model->description;
+    model_description *shape = &files.model->description;
     print_architecture(&files);
     result = asked->plan ? print_plan_table(shape)
                          : print_memory(shape, print_weights(files.model), asked);

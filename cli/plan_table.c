@@ -5,20 +5,13 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "cuda/cuda.h"
+#include "model/blocks/block.h"
 
 static const int STEP_SIZES[] = {1, 8, 64, CUDA_STEP_TOKENS};
 
-typedef struct {
-  const char *role;
-  const matrix *weights;
-  const router_block *router;
-} product;
-
-typedef ARRAY(product) product_list;
-
-static bool are_alike(product a, product b) {
+static bool are_alike(block_matrix a, block_matrix b) {
   const matrix *first = a.weights, *second = b.weights;
-  bool alike = a.role == b.role && first->rows == second->rows &&
+  bool alike = a.name == b.name && first->rows == second->rows &&
                first->columns == second->columns && first->part_count == second->part_count;
   for (int i = 0; alike && i < first->part_count; i++) {
     alike = encoding_equal(&first->parts[i].encoding, &second->parts[i].encoding);
@@ -26,40 +19,29 @@ static bool are_alike(product a, product b) {
   return alike;
 }
 
-static void add_if_new(product_list *list, product more) {
-  if (!more.weights) return;
+static void add_if_new(block_matrix_list *list, block_matrix more) {
   for (size_t i = 0; i < list->count; i++) {
     if (are_alike(list->items[i], more)) return;
   }
   ARRAY_PUSH(list, more);
 }
 
-static product_list list_products(const model_description *shape) {
-  product_list list = {0};
-  for (int i = 0; i < shape->layer_count; i++) {
-    const layer_description *layer = &shape->layers[i];
-    const product own[] = {
-        {"q, k and v", layer->attention.qkv, NULL},
-        {"attention output", layer->attention.output, NULL},
-        {"dense gate and up", layer->dense.gate_up, NULL},
-        {"dense down", layer->dense.down, NULL},
-        {"router", layer->router.scores, &layer->router},
-        {"experts' gate and up", layer->experts.gate_up, &layer->router},
-        {"experts' down", layer->experts.down, &layer->router},
-    };
-    for (size_t j = 0; j < COUNT_OF(own); j++) add_if_new(&list, own[j]);
-  }
-  add_if_new(&list, (product){"head", shape->head, NULL});
-  return list;
+static block_matrix_list list_products(const model_description *shape) {
+  block_matrix_list all = list_block_matrices(shape), distinct = {0};
+  for (size_t i = 0; i < all.count; i++) add_if_new(&distinct, all.items[i]);
+  ARRAY_PUSH(&distinct, (block_matrix){.name = "head", shape->head});
+  free(all.items);
+  return distinct;
 }
 
-static status print_product(product own) {
+static status print_product(block_matrix own) {
   const matrix *weights = own.weights;
   cuda_choice choices[COUNT_OF(STEP_SIZES)];
   for (size_t i = 0; i < COUNT_OF(STEP_SIZES); i++) {
-    TRY(cuda_describe_product(weights, own.router, STEP_SIZES[i], &choices[i]));
+    TRY(cuda_describe_product(weights, own.routing, own.routing && !own.is_bank, STEP_SIZES[i],
+                              &choices[i]));
   }
-  printf("\n%s, %d x %d", own.role, weights->rows, weights->columns);
+  printf("\n%s, %d x %d", own.name, weights->rows, weights->columns);
   for (const matrix_part *part = weights->parts; part < weights->parts + weights->part_count;
        part++) {
     if (part > weights->parts && encoding_equal(&part->encoding, &part[-1].encoding)) continue;
@@ -73,7 +55,7 @@ static status print_product(product own) {
 
 status print_plan_table(const model_description *shape) {
   printf("\nOn an H100 or an H200, for so many tokens in a step: each kernel, and its blocks.\n");
-  product_list list = list_products(shape);
+  block_matrix_list list = list_products(shape);
   status result = ok();
   for (size_t i = 0; i < list.count && result.code == STATUS_OK; i++)
     result = print_product(list.items[i]);

@@ -177,20 +177,7 @@ static void start_services(stack *self, loop *owner) {
                        : sessions_create(served, DEFAULT_SESSION_LIMITS, self->text_front);
 }
 
-// Each slot has tables of the vocabulary for penalties and biases, which compete with KV pages.
-static int usual_slots(const stack *self) {
-  enum { MEMORY_DIVISOR = 32, TABLE_BYTES_PER_TOKEN = 8 };
-  const runner_options *sizes = &self->sizes;
-  size_t memory_bytes = self->device->free_bytes(self->device);
-  if (sizes->memory_bytes) memory_bytes = MIN(memory_bytes, sizes->memory_bytes);
-  size_t slot_bytes = (size_t)TABLE_BYTES_PER_TOKEN * self->files.model->description.vocabulary;
-  int slots = (int)MIN(memory_bytes / MEMORY_DIVISOR / slot_bytes, MOST_USUAL_STREAMS);
-  int step_tokens = sizes->step_tokens ? sizes->step_tokens : self->device->step_tokens;
-  return MAX(MIN(slots, step_tokens), LEAST_USUAL_STREAMS);
-}
-
 static status make_runner(stack *self) {
-  if (!self->sizes.slots) self->sizes.slots = usual_slots(self);
   model_description *whole = &self->files.model->description;
   if (!self->leader) return runner_create(self->device, whole, &self->sizes, &self->runner);
   rank_parts parts = {self->device, self->sharers, self->files.checkpoint, whole};

@@ -13,9 +13,6 @@
 
 typedef struct stack stack;
 
-// The range of --max-streams when it is not given.
-enum { LEAST_USUAL_STREAMS = 256, MOST_USUAL_STREAMS = 2048 };
-
 typedef struct {
   bool tokenizer;          // load it, if the checkpoint has one
   bool fingerprint;        // which reads every byte of the checkpoint

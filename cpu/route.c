@@ -30,7 +30,8 @@ static void route_by_softmax(const routing_spec *routing, const float *scores, i
 static void drop_groups(const routing_spec *routing, float *ranked_by) {
   int size = routing->experts / routing->groups;
   float group_scores[routing->groups];
-  for (int i = 0; i < routing->groups; i++) group_scores[i] = group_score(ranked_by + i * size, size);
+  for (int i = 0; i < routing->groups; i++)
+    group_scores[i] = group_score(ranked_by + i * size, size);
   for (int i = 0; i < routing->experts; i++) {
     if (group_is_kept(group_scores, routing->groups, routing->kept_groups, i / size)) continue;
     ranked_by[i] = -INFINITY;
@@ -47,7 +48,8 @@ static void route_by_sigmoid(const routing_spec *routing, const float *scores, i
   if (routing->groups) drop_groups(routing, ranked_by);
   choose_experts(ranked_by, routing->experts, routing->top_k, chosen);
   float total = LEAST_AFFINITY_TOTAL;
-  for (int i = 0; i < routing->top_k; i++) total += weights[i] = sigmoid_affinity(scores[chosen[i]]);
+  for (int i = 0; i < routing->top_k; i++)
+    total += weights[i] = sigmoid_affinity(scores[chosen[i]]);
   for (int i = 0; i < routing->top_k; i++) {
     weights[i] = weights[i] / (routing->renormalize ? total : 1) * routing->scale;
   }

@@ -24,9 +24,9 @@ typedef struct {
 typedef struct {
   int32_t token;
   float score;  // (logit - the best logit) / temperature, so at most 0
-} candidate;
+} scored_token;
 
-typedef ARRAY(candidate) candidates;  // in the order of their tokens
+typedef ARRAY(scored_token) scored_tokens;  // in the order of their tokens
 
 typedef struct {
   peaked_row logits;
@@ -83,16 +83,16 @@ static int score_chunk(scored_row row, int chunk, float *scores) {
 }
 
 // The tokens whose scores reach `least`, but for those that a mask has dropped.
-static candidates gather(scored_row row, float least) {
+static scored_tokens gather(scored_row row, float least) {
   least = fmaxf(least, -FLT_MAX);
-  candidates kept = {0};
+  scored_tokens kept = {0};
   for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
     if (score_of(&row, row.logits.peaks[chunk]) < least) continue;
     float scores[CHUNK_TOKENS];
     int count = score_chunk(row, chunk, scores);
     ARRAY_RESERVE(&kept, count);
     for (int i = 0; i < count; i++) {
-      kept.items[kept.count] = (candidate){chunk * CHUNK_TOKENS + i, scores[i]};
+      kept.items[kept.count] = (scored_token){chunk * CHUNK_TOKENS + i, scores[i]};
       kept.count += scores[i] >= least;
     }
   }
@@ -100,25 +100,25 @@ static candidates gather(scored_row row, float least) {
 }
 
 // Grows as the score falls.
-static uint32_t depth_of(candidate item) {
+static uint32_t depth_of(scored_token item) {
   uint32_t bits;
   memcpy(&bits, &item.score, sizeof bits);
   return bits & INT32_MAX;
 }
 
-static double count_one(candidate item) {
+static double count_one(scored_token item) {
   (void)item;
   return 1;
 }
 
-static double likelihood(candidate item) {
+static double likelihood(scored_token item) {
   return expf(item.score);
 }
 
-static void drop_deeper(candidates *kept, int shift, uint32_t last) {
+static void drop_deeper(scored_tokens *kept, int shift, uint32_t last) {
   size_t count = 0;
   for (size_t i = 0; i < kept->count; i++) {
-    candidate item = kept->items[i];
+    scored_token item = kept->items[i];
     kept->items[count] = item;
     count += depth_of(item) >> shift <= last;
   }
@@ -127,7 +127,7 @@ static void drop_deeper(candidates *kept, int shift, uint32_t last) {
 
 // Keeps the fewest best candidates whose weights reach `goal`, and their equals. The depth of the
 // last is found digit by digit, each from a histogram of those that match the digits before it.
-static void keep_best(candidates *kept, double (*weight)(candidate), double goal) {
+static void keep_best(scored_tokens *kept, double (*weight)(scored_token), double goal) {
   enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
   uint32_t last = 0;
   for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
@@ -147,9 +147,9 @@ static void keep_best(candidates *kept, double (*weight)(candidate), double goal
 // A score that at least k tokens reach: that of the kth highest peak.
 static float top_k_floor(scored_row row, int k) {
   if (k > row.logits.chunk_count) return -INFINITY;
-  candidates peaks = {0};
+  scored_tokens peaks = {0};
   for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
-    ARRAY_PUSH(&peaks, (candidate){chunk, score_of(&row, row.logits.peaks[chunk])});
+    ARRAY_PUSH(&peaks, (scored_token){chunk, score_of(&row, row.logits.peaks[chunk])});
   }
   keep_best(&peaks, count_one, k);
   float least = 0;
@@ -158,8 +158,8 @@ static float top_k_floor(scored_row row, int k) {
   return least;
 }
 
-static candidates keep_top_k(scored_row row, const sampling *rules) {
-  candidates kept = gather(row, top_k_floor(row, rules->top_k));
+static scored_tokens keep_top_k(scored_row row, const sampling *rules) {
+  scored_tokens kept = gather(row, top_k_floor(row, rules->top_k));
   keep_best(&kept, count_one, rules->top_k);
   if (rules->top_p == 1) return kept;
   double total = 0;
@@ -169,18 +169,18 @@ static candidates keep_top_k(scored_row row, const sampling *rules) {
 }
 
 // Tokens under the floor hold less, all together, than half of what top-p leaves out.
-static candidates keep_top_p(const sampler *job, scored_row row, float top_p) {
+static scored_tokens keep_top_p(const sampler *job, scored_row row, float top_p) {
   double total = 0;
   for (int chunk = 0; chunk < row.logits.chunk_count; chunk++) {
     float scores[CHUNK_TOKENS];
     total += job->kernels->sum_exponentials(scores, score_chunk(row, chunk, scores), 0);
   }
-  candidates kept = gather(row, (float)log((1 - top_p) * total / 2 / row.logits.count));
+  scored_tokens kept = gather(row, (float)log((1 - top_p) * total / 2 / row.logits.count));
   keep_best(&kept, likelihood, top_p * total);
   return kept;
 }
 
-static candidates keep_likely(const sampler *job, scored_row row, const sampling *rules) {
+static scored_tokens keep_likely(const sampler *job, scored_row row, const sampling *rules) {
   if (uses_top_k(rules, row.logits.count)) return keep_top_k(row, rules);
   if (rules->top_p < 1) return keep_top_p(job, row, rules->top_p);
   return gather(row, score_of(&row, min_p_floor(rules, row.highest)));
@@ -191,11 +191,12 @@ static float noise_bound(uint32_t bits) {
   return (float)(__builtin_clz(bits | 1) + 2) * 0.7F;
 }
 
-static int32_t race(candidates kept, const float *logits, float highest, const batch_output *output) {
+static int32_t race(scored_tokens kept, const float *logits, float highest,
+                    const batch_output *output) {
   const sampling *rules = &output->sampling;
   float least = min_p_floor(rules, highest), best_score = -INFINITY;
   int32_t best = 0;
-  for (const candidate *item = kept.items; item < kept.items + kept.count; item++) {
+  for (const scored_token *item = kept.items; item < kept.items + kept.count; item++) {
     float logit = logits[item->token];
     if (logit < least) continue;
     uint32_t bits = noise_bits(rules->seed, output->position, item->token);
@@ -211,7 +212,8 @@ static int32_t draw(const sampler *job, peaked_row logits, const batch_output *o
   float highest = logits.values[best], temperature = output->sampling.temperature;
   if (highest == -INFINITY) return TOKEN_FAILED;
   if (temperature == 0) return best;
-  candidates kept = keep_likely(job, (scored_row){logits, highest, temperature}, &output->sampling);
+  scored_tokens kept =
+      keep_likely(job, (scored_row){logits, highest, temperature}, &output->sampling);
   int32_t token = race(kept, logits.values, highest, output);
   free(kept.items);
   return token;

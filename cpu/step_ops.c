@@ -17,11 +17,11 @@ void cpu_commit(backend *device, const commit_op *op) {
 }
 
 void cpu_all_reduce(backend *device, const all_reduce_op *op) {
-  op->peers->kind->sum(op->peers, op->values, op->count, device->queue);
+  queue_all_reduce(op, device->queue);
 }
 
 void cpu_all_gather(backend *device, const all_gather_op *op) {
-  op->peers->kind->gather(op->peers, op->all, op->size_bytes, device->queue);
+  queue_all_gather(op, device->queue);
 }
 
 void cpu_fill(backend *device, const fill_op *op) {

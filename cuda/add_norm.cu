@@ -5,6 +5,7 @@ namespace {
 
 constexpr int kThreadLimit = 1024;
 constexpr int kWidthLimit = 4 * 4 * kThreadLimit;
+// With more rows than Hopper has multiprocessors, a block for each row already fills the card.
 constexpr int kClusterRowLimit = 128;
 
 template <int kQuads, int kThreads>
@@ -30,29 +31,30 @@ __global__ __maxnreg__(96) void cluster_add_norm_kernel(
 }
 
 template <int kQuads, int kThreads>
-bool launch_if_it_fits(Gpu &gpu, const AddNormArguments &in) {
+bool launch_if_it_fits(Planner &planner, const AddNormArguments &in) {
   int threads = ROUND_UP(DIVIDE_UP(in.op.width, 4 * kQuads), kWarp);
   if (threads > kThreads) return false;
-  gpu.launch(add_norm_kernel<kQuads, kThreads>, {dim3(in.op.rows), threads, 0, !gpu.hopper}, in);
+  planner.launch(add_norm_kernel<kQuads, kThreads>, {dim3(in.op.rows), threads, 0, !planner.hopper},
+                 in);
   return true;
 }
 
 }  // namespace
 
-status reserve_add_norm(Gpu &, const backend_limits &limits) {
-  if (limits.model->hidden <= kWidthLimit) return ok();
-  return failure(STATUS_UNIMPLEMENTED, "a hidden size of %d is more than the %d that a GPU runs",
-                 limits.model->hidden, kWidthLimit);
-}
-
-void run_add_norm(Gpu &gpu, const add_norm_op &op) {
+void plan_add_norm(Planner &planner, const add_norm_op &op) {
+  if (op.width > kWidthLimit) {
+    return planner.note(failure(STATUS_UNIMPLEMENTED,
+                                "a hidden size of %d is more than the %d that a GPU runs", op.width,
+                                kWidthLimit));
+  }
   AddNormArguments in(op);
   int threads = slice_warps(op.width) * kWarp;
-  if (gpu.hopper && op.rows <= kClusterRowLimit && threads <= kSliceWarpLimit * kWarp) {
-    return gpu.launch(cluster_add_norm_kernel,
-                      {dim3(kAddNormCluster, op.rows), threads, 0, true, kAddNormCluster}, in);
+  if (planner.hopper && op.rows <= kClusterRowLimit && threads <= kSliceWarpLimit * kWarp) {
+    planner.launch(cluster_add_norm_kernel,
+                   {dim3(kAddNormCluster, op.rows), threads, 0, true, kAddNormCluster}, in);
+    return;
   }
   // The first two have few enough threads that their registers hold everything.
-  launch_if_it_fits<1, 768>(gpu, in) || launch_if_it_fits<2, 512>(gpu, in) ||
-      launch_if_it_fits<4, kThreadLimit>(gpu, in);
+  launch_if_it_fits<1, 768>(planner, in) || launch_if_it_fits<2, 512>(planner, in) ||
+      launch_if_it_fits<4, kThreadLimit>(planner, in);
 }

@@ -3,8 +3,8 @@
 // The row stays in registers, four columns at a time, so each value crosses memory once.
 #pragma once
 
-#include "cuda/gpu.cuh"
 #include "cuda/hopper.cuh"
+#include "cuda/plan/planner.cuh"
 
 // An add-norm sums over its row at most so many times.
 constexpr int kAddNormRounds = 3;

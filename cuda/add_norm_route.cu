@@ -2,10 +2,11 @@
 // Hopper.
 #include "cuda/add_norm.cuh"
 #include "cuda/choose.cuh"
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
+// A token takes a cluster of 8 blocks, so Hopper's 132 multiprocessors hold this many at once.
 constexpr int kFusedTokenLimit = 16;
 
 struct AddNormRouteArguments {
@@ -119,20 +120,27 @@ bool fuses_router(const Card &card, const placed_matrix &scores, int tokens) {
          slice_columns(router.columns) <= kUnitLimit * kUnitColumns;
 }
 
-bool run_add_norm_route(Gpu &gpu, const add_norm_op &add_norm, const route_op &routes) {
-  const placed_matrix &scores = *routes.router->scores->placed;
-  if (!fuses_router(gpu, scores, add_norm.rows) || add_norm.branches[1].sums || add_norm.sum_norm)
-    return false;
-  const Packed &router = scores.segments[0].weights;
+// The kernel multiplies the add-norm's last output.
+bool fuses_router(const Card &card, const add_norm_op &add_norm, const linear_op &scores) {
+  const operand *last = nullptr;
+  for (const add_norm_output &output : add_norm.outputs) last = output.norm ? output.values : last;
+  return last == scores.input && !add_norm.branches[1].sums && !add_norm.sum_norm &&
+         fuses_router(card, *scores.matrix->placed, scores.rows);
+}
+
+void plan_add_norm_route(Planner &planner, const add_norm_op &add_norm, const linear_op &scores,
+                         const route_op &routes) {
+  const Packed &router = scores.matrix->placed->segments[0].weights;
   int warps = MAX(slice_warps(add_norm.width), router.tiles);
-  AddNormRouteArguments in = {
-      {describe_dense(gpu, router), router}, AddNormArguments(add_norm), begin_routes(gpu, routes)};
+  AddNormRouteArguments in = {{describe_dense(planner, router), router},
+                              AddNormArguments(add_norm),
+                              begin_routes(planner, routes)};
   LaunchShape shape = {.grid = dim3(kAddNormCluster, add_norm.rows),
                        .threads = warps * kWarp,
                        .shared_bytes = int(warps * kFusedSlotBytes),
                        .cluster = kAddNormCluster};
   bool few = slice_columns(router.columns) <= kFewUnits * kUnitColumns;
-  gpu.launch(few ? add_norm_route_kernel<kFewUnits> : add_norm_route_kernel<kUnitLimit>, shape, in);
-  list_routes(gpu, in.route);
-  return true;
+  planner.launch(few ? add_norm_route_kernel<kFewUnits> : add_norm_route_kernel<kUnitLimit>, shape,
+                 in);
+  list_routes(planner, in.route);
 }

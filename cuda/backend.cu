@@ -1,5 +1,4 @@
-// The backend's table: the device, its memory, its queue and its graphs.
-#include <cudaTypedefs.h>
+// The backend's table: the device, its memory and its queues.
 #include <stdio.h>
 
 #include <algorithm>
@@ -9,11 +8,10 @@
 
 namespace {
 
-// Left free for what the driver allocates later: kernels as they load, and graphs.
-constexpr size_t kDriverBytes = size_t{3} << 29;
-
-// Larger steps take so long that launching their kernels one by one hides behind them.
-constexpr int kGraphTokenLimit = 32;
+// On an H200 with driver 580, a process's context takes about 520 MB. Kernels as they load,
+// cuBLASLt and graphs take up to 384 MB more, which is left free.
+constexpr size_t kLaterDriverBytes = size_t{384} << 20;
+constexpr size_t kDriverBytes = (size_t{512} << 20) + kLaterDriverBytes;
 
 // For a block on Ada. Hopper keeps to it while it tests the other cards' kernels.
 constexpr int kLeastSharedBytes = 99 << 10;
@@ -28,13 +26,16 @@ Gpu &enter(backend *self) {
 void destroy(backend *self) {
   Gpu &gpu = enter(self);
   cudaDeviceSynchronize();
-  for (auto [key, graph] : gpu.graphs) cudaGraphExecDestroy(graph);
-  for (void *memory : gpu.allocations) cudaFree(memory);
+  drop_graphs(gpu);
+  for (auto [memory, size_bytes] : gpu.allocations) cudaFree(memory);
   for (void *memory : gpu.host_allocations) cudaFreeHost(memory);
   for (cudaEvent_t event : gpu.events) {
     if (event) cudaEventDestroy(event);
   }
-  if (gpu.stream) cudaStreamDestroy(gpu.stream);
+  if (gpu.between_streams) cudaEventDestroy(gpu.between_streams);
+  for (cudaStream_t stream : {gpu.stream, gpu.copy_stream}) {
+    if (stream) cudaStreamDestroy(stream);
+  }
   delete &gpu;
 }
 
@@ -43,11 +44,11 @@ size_t free_bytes(backend *self) {
   size_t total = 0;
   Gpu &gpu = enter(self);
   gpu.check(cudaMemGetInfo(&free, &total), "asking for free memory");
-  return free - MIN(free, kDriverBytes);
+  return free - MIN(free, kLaterDriverBytes);
 }
 
 size_t used_bytes(backend *self) {
-  return enter(self).allocated_bytes;
+  return static_cast<Gpu *>(self)->allocated_bytes;
 }
 
 status allocate(backend *self, size_t size_bytes, void **out) {
@@ -55,8 +56,7 @@ status allocate(backend *self, size_t size_bytes, void **out) {
   TRY(with_context(cuda_status(cudaMalloc(out, MAX(size_bytes, 1)), gpu.name),
                    "taking %.3g GB beyond the %.3g GB held", 1e-9 * size_bytes,
                    1e-9 * gpu.allocated_bytes));
-  gpu.allocations.push_back(*out);
-  gpu.allocated_bytes += size_bytes;
+  gpu.allocated_bytes += gpu.allocations[*out] = allocation_bytes(size_bytes);
   return ok();
 }
 
@@ -71,16 +71,29 @@ status place(backend *self, matrix *const *matrices, int count) {
   return place_matrices(enter(self), matrices, count);
 }
 
-status place_offloaded(backend *self, const model_description *model, size_t size_bytes) {
-  return place_and_offload(enter(self), *model, size_bytes);
+status place_offloaded(backend *self, const expert_banks *layers, int count, size_t size_bytes) {
+  return place_and_offload(enter(self), {layers, size_t(count)}, size_bytes);
 }
 
-status reserve(backend *self, const backend_limits *limits) {
-  for (auto part : {reserve_add_norm, reserve_route, reserve_linear, reserve_attend, reserve_refine,
-                    reserve_sample}) {
-    TRY(part(enter(self), *limits));
+status reserve(backend *self, const any_op *ops, int count) {
+  return reserve_buffers(enter(self), {ops, size_t(count)});
+}
+
+size_t reserve_bytes(backend *self, const any_op *ops, int count) {
+  size_t total = 0;
+  for (size_t size_bytes :
+       plan_ops(static_cast<Gpu *>(self)->card, {}, {ops, size_t(count)}).buffer_bytes) {
+    total += size_bytes;
   }
-  return ok();
+  return total;
+}
+
+void load_kernels(backend *self, const any_op *ops, int count) {
+  load_kernels_of(enter(self), {ops, size_t(count)});
+}
+
+void run(backend *self, const any_op *ops, int count, uint64_t graph_key) {
+  run_ops(enter(self), {ops, size_t(count)}, graph_key);
 }
 
 void copy(backend *self, void *to, const void *from, size_t size_bytes) {
@@ -100,15 +113,17 @@ __global__ void report_kernel(const ReportArguments in) {
 }
 
 // A kernel writes a decode step's few results itself. Handing the queue to the DMA engine and back
-// would put 15 microseconds between steps.
+// would put 15 microseconds between steps on an H100.
 void download(backend *self, void *to_host, const void *from, size_t size_bytes) {
   constexpr size_t kFewBytes = 4096;
   Gpu &gpu = enter(self);
   if (size_bytes > kFewBytes || !std::ranges::count(gpu.host_allocations, to_host)) {
     return copy(self, to_host, from, size_bytes);
   }
-  gpu.launch(report_kernel, {dim3(1), 256},
-             {static_cast<uint8_t *>(to_host), static_cast<const uint8_t *>(from), size_bytes});
+  Planner planner = {gpu.card, {}, gpu.resources};
+  gpu.queue_launch(planner.launch(
+      report_kernel, {dim3(1), 256},
+      {static_cast<uint8_t *>(to_host), static_cast<const uint8_t *>(from), size_bytes}));
 }
 
 void fill(backend *self, void *to, int byte, size_t size_bytes) {
@@ -116,23 +131,31 @@ void fill(backend *self, void *to, int byte, size_t size_bytes) {
   gpu.check(cudaMemsetAsync(to, byte, size_bytes, gpu.stream), "filling memory");
 }
 
-cudaGraphExec_t capture(Gpu &gpu, void (*record)(void *), void *context) {
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  gpu.check(cudaStreamBeginCapture(gpu.stream, cudaStreamCaptureModeRelaxed), "starting a graph");
-  record(context);
-  gpu.check(cudaStreamEndCapture(gpu.stream, &graph), "ending a graph");
-  gpu.check(cudaGraphInstantiate(&executable, graph), "preparing a graph");
-  cudaGraphDestroy(graph);
-  return executable;
+void order_streams(Gpu &gpu, cudaStream_t first, cudaStream_t then) {
+  gpu.check(cudaEventRecord(gpu.between_streams, first), "marking a queue");
+  gpu.check(cudaStreamWaitEvent(then, gpu.between_streams), "ordering the queues");
 }
 
-void replay(backend *self, int tokens, int variant, void (*record)(void *), void *context) {
-  if (tokens > kGraphTokenLimit) return record(context);
+void copy_aside(backend *self, const copy_op *copies, int count) {
+  if (count == 0) return;
   Gpu &gpu = enter(self);
-  auto [entry, is_new] = gpu.graphs.try_emplace(variant * kGraphTokenLimit + tokens);
-  if (is_new) entry->second = capture(gpu, record, context);
-  gpu.check(cudaGraphLaunch(entry->second, gpu.stream), "launching a graph");
+  std::vector<void *> to;
+  std::vector<const void *> from;
+  std::vector<size_t> sizes;
+  for (const copy_op &own : std::span(copies, count)) {
+    to.push_back(own.to), from.push_back(own.from), sizes.push_back(own.size_bytes);
+  }
+  order_streams(gpu, gpu.stream, gpu.copy_stream);
+  cudaMemcpyAttributes how = {.srcAccessOrder = cudaMemcpySrcAccessOrderStream};
+  size_t first = 0;
+  gpu.check(cudaMemcpyBatchAsync(to.data(), from.data(), sizes.data(), count, &how, &first, 1,
+                                 gpu.copy_stream),
+            "copying pages");
+}
+
+void await_copies(backend *self) {
+  Gpu &gpu = enter(self);
+  order_streams(gpu, gpu.copy_stream, gpu.stream);
 }
 
 void record_event(backend *self, int index) {
@@ -144,11 +167,6 @@ status wait(backend *self, int index) {
   Gpu &gpu = enter(self);
   gpu.check(cudaEventSynchronize(gpu.events[index]), "running a step");
   return with_context(gpu.first_failure, "%s", gpu.name);
-}
-
-template <auto kRun, class... Ops>
-auto operation(backend *self, const Ops *...ops) {
-  return kRun(enter(self), *ops...);
 }
 
 // Never launched: its attributes tell which of the compiled architectures the driver chose.
@@ -163,17 +181,21 @@ status start(Gpu &gpu) {
                    card.name, card.major, card.minor);
   }
   snprintf(gpu.name, sizeof gpu.name, "GPU %d (%.64s)", gpu.ordinal, card.name);
-  gpu.multiprocessors = card.multiProcessorCount;
-  gpu.shared_bytes = card.sharedMemPerBlockOptin;
+  gpu.card.multiprocessors = card.multiProcessorCount;
+  gpu.card.shared_bytes = card.sharedMemPerBlockOptin;
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "starting it"));
   gpu.blas = std::make_shared<Blas>(gpu.ordinal);
+  gpu.resources = {.blas = gpu.blas.get(), .encode_map = encode_tensor_map};
 
   cudaFuncAttributes probe;
   TRY(cuda_status(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels"));
-  gpu.hopper = probe.ptxVersion >= 90;
-  if (card.major == 9 && !gpu.hopper) gpu.shared_bytes = kLeastSharedBytes;
-  TRY(cuda_status(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking),
-                  "making a stream"));
+  gpu.card.hopper = probe.ptxVersion >= 90;
+  if (card.major == 9 && !gpu.card.hopper) gpu.card.shared_bytes = kLeastSharedBytes;
+  for (cudaStream_t *stream : {&gpu.stream, &gpu.copy_stream}) {
+    TRY(cuda_status(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream"));
+  }
+  TRY(cuda_status(cudaEventCreateWithFlags(&gpu.between_streams, cudaEventDisableTiming),
+                  "making an event"));
   gpu.queue = gpu.stream;
   for (cudaEvent_t &event : gpu.events) {
     TRY(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event"));
@@ -183,50 +205,9 @@ status start(Gpu &gpu) {
 
 }  // namespace
 
-void Gpu::launch_untyped(const void *kernel, LaunchShape shape, void *arguments) {
-  if (prepared_kernels.insert(kernel).second) {
-    // Kernels share a multiprocessor only if they split its L1 alike.
-    int carveout = shape.decodes ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
-    cudaFuncAttributes own = {};
-    check(cudaFuncGetAttributes(&own, kernel), "loading a kernel");
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout),
-          "preparing a kernel");
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shared_bytes - own.sharedSizeBytes),
-          "preparing a kernel");
-  }
-  spare_bytes = 0;
-  cudaLaunchAttribute ways[] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
-                                {cudaLaunchAttributeClusterDimension}};
-  ways[0].val.programmaticStreamSerializationAllowed = 1;
-  ways[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
-  cudaLaunchConfig_t config = {shape.grid,
-                               dim3(shape.threads),
-                               size_t(shape.shared_bytes),
-                               stream,
-                               ways,
-                               hopper ? 1U + (shape.cluster > 1) : 0U};
-  check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
-}
-
-CUtensorMap Gpu::describe(const void *numbers, const TensorShape &shape) {
-  static auto encode = [&] {
-    void *function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                           cudaEnableDefault),
-          "finding the driver's tensor maps");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  cuuint32_t steps[] = {1, 1, 1};
-  CUtensorMap map = {};
-  if (!encode ||
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<void *>(numbers), shape.sizes,
-             shape.stride_bytes, shape.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             shape.swizzled ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
-    check(cudaErrorInvalidValue, "describing a tensor to TMA");
-  }
-  return map;
+void Gpu::release(void *memory) {
+  if (ordinal >= 0) cudaFree(memory);
+  allocated_bytes -= allocations.extract(memory).mapped();
 }
 
 int cuda_device_count() {
@@ -234,9 +215,10 @@ int cuda_device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
-status cuda_backend_create(int device, backend **out) {
-  Gpu *gpu = new Gpu{{
+backend gpu_table() {
+  return {
       .operand_bytes = CUDA_OPERAND_BYTES,
+      .driver_bytes = kDriverBytes,
       .queue_depth = CUDA_QUEUE_DEPTH,
       .step_tokens = CUDA_STEP_TOKENS,
       .scans_faster = true,
@@ -248,23 +230,21 @@ status cuda_backend_create(int device, backend **out) {
       .place = place,
       .place_offloaded = place_offloaded,
       .reserve = reserve,
+      .reserve_bytes = reserve_bytes,
+      .load_kernels = load_kernels,
+      .run = run,
       .upload = copy,
       .download = download,
       .fill = fill,
-      .replay = replay,
+      .copy_aside = copy_aside,
+      .await_copies = await_copies,
       .record_event = record_event,
       .wait = wait,
-      .embed = operation<run_embed>,
-      .add_norm = operation<run_add_norm>,
-      .route = operation<run_route>,
-      .linear = operation<run_linear>,
-      .attend = operation<run_attend>,
-      .refine = operation<run_refine>,
-      .sample = operation<run_sample>,
-      .add_norm_route = operation<run_add_norm_route>,
-      .combine_experts = operation<run_combine_experts>,
-      .sharded_sample = operation<run_sharded_sample>,
-  }};
+  };
+}
+
+status cuda_backend_create(int device, backend **out) {
+  Gpu *gpu = new Gpu{gpu_table()};
   gpu->ordinal = device;
   status result = with_context(start(*gpu), "GPU %d", device);
   if (result.code != STATUS_OK) {

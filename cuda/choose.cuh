@@ -1,16 +1,13 @@
 // The choice of one token's experts, by a block.
 #pragma once
 
-#include "cuda/gpu.cuh"
+#include "cuda/plan/planner.cuh"
 
-struct RouteArguments {
+struct RouteArguments : routing_spec {
   route_op op;
-  int experts;
-  int top_k;
-  bool renormalize;
-  const float *expert_scale;
+  const float *placed_expert_scale;
+  const float *placed_selection_bias;
   Routing routing;
-  index_range held;
 };
 
 // Of a lone token's tiles, keeps those of held experts, in any order. `place` is this thread's.
@@ -20,6 +17,22 @@ __device__ inline void pack_tiles(const RouteArguments &in, int place, int route
   int used = __syncthreads_count(place != NO_EXPERT);
   if (place != NO_EXPERT) in.routing.tiles[atomicAdd(&packed, 1)] = {place, route, 1, used};
   if (threadIdx.x >= used && threadIdx.x < in.top_k) in.routing.tiles[threadIdx.x] = {};
+}
+
+// Under a sigmoid, what this thread's expert is ranked by. Both arrays are the block's to use.
+__device__ inline float sigmoid_rank_key(const RouteArguments &in, float affinity, float *keys,
+                                         float *group_scores) {
+  int expert = threadIdx.x;
+  bool real = expert < in.experts;
+  float key = affinity + (real && in.placed_selection_bias ? in.placed_selection_bias[expert] : 0);
+  if (!in.groups) return key;
+  int size = in.experts / in.groups;
+  keys[expert] = key;
+  __syncthreads();
+  if (expert < in.groups) group_scores[expert] = group_score(keys + expert * size, size);
+  __syncthreads();
+  bool kept = real && group_is_kept(group_scores, in.groups, in.kept_groups, expert / size);
+  return kept ? key : -INFINITY;
 }
 
 // A block takes a token, with a thread for each expert, whose score this is. Each counts the
@@ -32,7 +45,9 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   int expert = threadIdx.x;
   bool real = expert < in.experts;
   bool finite = isfinite(score);
-  scores[expert] = score = !real ? -INFINITY : finite ? score : 0;
+  float affinity = score = finite ? score : 0;
+  if (in.sigmoid) score = sigmoid_rank_key(in, affinity = sigmoid_affinity(score), scores, ranked);
+  scores[expert] = score = real ? score : -INFINITY;
   bool broken = __syncthreads_or(real && !finite);
 
   // Counting in floats keeps the integer pipe for the comparisons. Earlier experts win ties.
@@ -54,7 +69,7 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   int rank = (beaten[0] + beaten[1]) + (beaten[2] + beaten[3]);
   bool chosen = real && rank < in.top_k;
   int route = token * in.top_k + rank;
-  if (real) ranked[rank] = score;
+  if (real) ranked[rank] = affinity;
   if (chosen) {
     int place = in.op.experts[route] = held_expert(in.held, expert);
     if (in.op.rows == 1) in.routing.tiles[route] = {place, route, 1, in.top_k};
@@ -64,9 +79,12 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   float total = 0;
 #pragma unroll 1
   for (int i = lane_index(); i < (in.renormalize ? in.top_k : in.experts); i += kWarp) {
-    total += __expf(ranked[i] - ranked[0]);
+    total += in.sigmoid ? ranked[i] : __expf(ranked[i] - ranked[0]);
   }
-  float weight = __fdividef(__expf(score - ranked[0]), lane_sum(total));
+  total = lane_sum(total);
+  float weight = __fdividef(__expf(score - ranked[0]), total);
+  if (in.sigmoid)
+    weight = affinity / (in.renormalize ? total + LEAST_AFFINITY_TOTAL : 1) * in.scale;
   if (chosen) in.op.weights[route] = broken ? NAN : weight * expert_scale;
   if (in.held.count && in.op.rows == 1) {
     pack_tiles(in, chosen ? held_expert(in.held, expert) : NO_EXPERT, route);
@@ -74,9 +92,10 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
 }
 
 __device__ inline float own_expert_scale(const RouteArguments &in) {
-  return threadIdx.x < in.experts && in.expert_scale ? in.expert_scale[threadIdx.x] : 1;
+  return threadIdx.x < in.experts && in.placed_expert_scale ? in.placed_expert_scale[threadIdx.x]
+                                                            : 1;
 }
 
 // What comes before the kernel that chooses, and after it.
-RouteArguments begin_routes(Gpu &gpu, const route_op &op);
-void list_routes(Gpu &gpu, const RouteArguments &in);
+RouteArguments begin_routes(Planner &planner, const route_op &op);
+void list_routes(Planner &planner, const RouteArguments &in);

@@ -1,6 +1,6 @@
 // A rank's part of the experts' weighted sum (combine_experts_op). A thread takes four columns of a
 // row.
-#include "cuda/gpu.cuh"
+#include "cuda/plan/planner.cuh"
 
 namespace {
 
@@ -35,9 +35,10 @@ __global__ __launch_bounds__(kThreads) void combine_kernel(const CombineArgument
 
 }  // namespace
 
-void run_combine_experts(Gpu &gpu, const combine_experts_op &op) {
+void plan_combine_experts(Planner &planner, const combine_experts_op &op) {
   int quads = op.width / 4;
-  gpu.launch(combine_kernel, {dim3(op.routes->rows, DIVIDE_UP(quads, kThreads)), kThreads},
-             {*op.routes, op.routes->router->top_k, quads,
-              reinterpret_cast<const float4 *>(op.sums), reinterpret_cast<float4 *>(op.output)});
+  planner.launch(
+      combine_kernel, {dim3(op.routes.rows, DIVIDE_UP(quads, kThreads)), kThreads},
+      {op.routes, op.routes.routing->top_k, quads, reinterpret_cast<const float4 *>(op.sums),
+       reinterpret_cast<float4 *>(op.output)});
 }

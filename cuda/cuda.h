@@ -3,21 +3,35 @@
 
 #include "model/backend.h"
 
-// As in its `backend`, for sizing without a GPU.
+// As in its `backend`. Steps beyond 8,192 tokens prefill no faster on an H200.
 enum { CUDA_OPERAND_BYTES = 2, CUDA_STEP_TOKENS = 8192, CUDA_QUEUE_DEPTH = 2 };
+
+// What the choice of kernels depends on.
+typedef struct {
+  int multiprocessors;
+  bool hopper;       // it runs the code for sm_90a, with TMA, `wgmma` and dependent launch
+  int shared_bytes;  // the most for one block
+} cuda_card;
+
+static const cuda_card CUDA_HOPPER_CARD = {132, true, 227 << 10};  // an H100 or an H200
 
 // The GPUs that this process can see: 0 without a driver, or in a build without CUDA.
 int cuda_device_count(void);
 
 MUST_USE status cuda_backend_create(int device, backend **out);
 
+// A backend that takes memory and plans steps as such a card would, but reads no weights and
+// computes nothing. It needs no GPU.
+MUST_USE status cuda_simulated_backend_create(const cuda_card *card, size_t memory_bytes,
+                                              backend **out);
+
 // The bytes of offloaded experts that have crossed the bus, in the steps that have been waited for.
 size_t cuda_fetched_bytes(backend *device);
 
 // The kernels that an H100 or an H200 would run for a product, in words such as "stream 132". It
-// needs no GPU. `router` is that of an expert bank or of its own scores, or else NULL.
+// needs no GPU. `routing` is that of an expert bank, or of a router that `is_router`, or else NULL.
 typedef struct {
   char text[96];
 } cuda_choice;
-MUST_USE status cuda_describe_product(const matrix *weights, const router_block *router, int tokens,
-                                      cuda_choice *out);
+MUST_USE status cuda_describe_product(const matrix *weights, const routing_spec *routing,
+                                      bool is_router, int tokens, cuda_choice *out);

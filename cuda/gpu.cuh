@@ -1,92 +1,32 @@
-// One GPU as the operations see it: its stream, its memory, and their working buffers.
+// One GPU as the backend holds it: its streams, its memory, and its graphs.
 #pragma once
-
-#include <cuda.h>
-#include <cuda_runtime.h>
 
 #include <memory>
 #include <unordered_map>
 #include <unordered_set>
-#include <vector>
 
-#include "cuda/interface.cuh"
-#include "cuda/ptx.cuh"
-#include "cuda/routing.cuh"
+#include "cuda/plan/planner.cuh"
 
-class Blas;
-struct Offload;
-
-inline status cuda_status(cudaError_t error, const char *doing) {
-  if (error == cudaSuccess) return ok();
-  return failure(error == cudaErrorMemoryAllocation ? STATUS_RESOURCE_EXHAUSTED : STATUS_INTERNAL,
-                 "%s: %s", doing, cudaGetErrorString(error));
-}
-
-// What a refine operation's kernels hand on.
-struct Refinement {
-  float2 *chunk_lows;  // [outputs][chunks]: the best lower bound, and the best with its noise
-  struct RefineOutput *outputs;
-  int32_t *rows;
-};
-
-struct LaunchShape {
-  dim3 grid;
-  int threads;
-  int shared_bytes = 0;
-  bool decodes = true;  // so it may share a multiprocessor with the kernels around it
-  int cluster = 1;      // blocks along x that run together
-};
-
-// A tensor of BF16, innermost first, and the box of it that a copy takes: rows of 64 numbers.
-struct TensorShape {
-  uint64_t sizes[3];
-  uint64_t stride_bytes[2];
-  uint32_t box[3];
-  bool swizzled = false;  // already, or else TMA does it
-};
-
-// What plans depend on.
-struct Card {
-  int multiprocessors = 0;
-  bool hopper = false;   // it runs the code for sm_90a, with dependent launch
-  int shared_bytes = 0;  // the most for one block
-
-  // For two blocks together, with room left for a small third.
-  int pair_bytes() const {
-    return shared_bytes - (5 << 10);
-  }
-};
-
-struct Gpu : backend, Card {
-  int ordinal = 0;
+struct Gpu : backend {
+  Card card = {};
+  int ordinal = 0;  // -1 where it is simulated
   cudaStream_t stream = nullptr;
+  cudaStream_t copy_stream = nullptr;
   cudaEvent_t events[EVENT_LIMIT] = {};
+  cudaEvent_t between_streams = nullptr;
   status first_failure = ok();
 
   size_t allocated_bytes = 0;
-  std::vector<void *> allocations;
+  std::unordered_map<void *, size_t> allocations;  // with the bytes that each takes of the card
   std::vector<void *> host_allocations;
   std::vector<std::shared_ptr<placed_matrix>> matrices;
-  std::unordered_map<int, cudaGraphExec_t> graphs;
-  std::unordered_set<const void *> prepared_kernels;
+  std::unordered_map<uint64_t, cudaGraphExec_t> graphs;
+  std::unordered_set<const void *> loaded_kernels;
+
+  Resources resources;
+  PerBuffer<size_t> buffer_bytes = {};
   std::shared_ptr<Blas> blas;
-  std::shared_ptr<Offload> offload;  // NULL: all experts are on the GPU
-
-  Routing routing = {};
-  bool inputs_settled = false;  // as Routing::settled, for products BESIDE the latest FIRST
-
-  // Of a multiprocessor's shared memory: see plan.cuh.
-  int spare_bytes = 0;      // that the latest kernel leaves for a secondary kernel
-  int secondary_bytes = 0;  // that the latest product holds, if it is a secondary kernel
-
-  bf16 *queries = nullptr;                            // after their norm and rotation
-  struct PartialResult *split_kv_partials = nullptr;  // for the splits of decode tokens' contexts
-  float *split_values = nullptr;                      // attention over parts of a context
-  float2 *split_softmax = nullptr;                    // each part's highest score and total weight
-  float *unfinished_sums = nullptr;  // of a product that can't write its own output
-  bf16 *reordered_input = nullptr;   // for a matrix whose columns are permuted
-  struct LogitChunk *chunks = nullptr;
-  Refinement refinement = {};
+  std::shared_ptr<Offload> offload;
 
   // Keeps the first failure, for `wait` to report.
   void note(const status &result) {
@@ -100,46 +40,33 @@ struct Gpu : backend, Card {
   MUST_USE status allocate_array(size_t count, Item **out) {
     return allocate(this, count * sizeof(Item), reinterpret_cast<void **>(out));
   }
+  void release(void *memory);
 
-  // For TMA.
-  CUtensorMap describe(const void *numbers, const TensorShape &shape);
+  // Plans operations for `reserve`d memory, and notes a failure.
+  Plan plan(std::span<const any_op> ops);
 
-  // Queues a kernel that follows the rules of dependent launch (see ptx.cuh).
-  template <class Arguments>
-  void launch(void (*kernel)(Arguments), LaunchShape shape, Arguments arguments) {
-    launch_untyped(reinterpret_cast<const void *>(kernel), shape, &arguments);
-  }
-  void launch_untyped(const void *kernel, LaunchShape shape, void *arguments);
+  // Queues a launch on the main stream, or adds it to the graph that is being captured there.
+  void queue_launch(const Launch &launch);
 };
 
-// The operations of backend.h, a file each, and the working memory that they need.
-void run_embed(Gpu &gpu, const embed_op &op);
-void run_add_norm(Gpu &gpu, const add_norm_op &op);
-void run_route(Gpu &gpu, const route_op &op);
-bool run_add_norm_route(Gpu &gpu, const add_norm_op &add_norm, const route_op &routes);
-void run_linear(Gpu &gpu, const linear_op &op);
-void run_attend(Gpu &gpu, const attend_op &op);
-void run_refine(Gpu &gpu, const refine_op &op);
-void run_sample(Gpu &gpu, const sample_op &op);
-void run_combine_experts(Gpu &gpu, const combine_experts_op &op);
-void run_sharded_sample(Gpu &gpu, const sharded_sample_op &op);
+// The backend's table. A simulated card replaces the entries that need a device.
+backend gpu_table();
+status reserve_buffers(Gpu &gpu, std::span<const any_op> ops);
 
-MUST_USE status reserve_add_norm(Gpu &gpu, const backend_limits &limits);
-MUST_USE status reserve_route(Gpu &gpu, const backend_limits &limits);
-MUST_USE status reserve_linear(Gpu &gpu, const backend_limits &limits);
-MUST_USE status reserve_attend(Gpu &gpu, const backend_limits &limits);
-MUST_USE status reserve_refine(Gpu &gpu, const backend_limits &limits);
-MUST_USE status reserve_sample(Gpu &gpu, const backend_limits &limits);
-
-// As `run_linear` for a dense matrix and up to 8 inputs, to the bit, but only some rows.
-void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list);
-
-MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
-MUST_USE status place_and_offload(Gpu &gpu, const model_description &model, size_t size_bytes);
-
-// Brings in the offloaded experts that a route operation chose, and points `routing` at them.
-void fetch_experts(Gpu &gpu, const route_op &op);
-
-inline const float *placed_or_null(const vector *weights) {
-  return weights ? weights->placed : nullptr;
+// The driver deals out large allocations in pages of 2 MB.
+inline size_t allocation_bytes(size_t size_bytes) {
+  return ROUND_UP(MAX(size_bytes, 1), size_bytes > 1 << 20 ? size_t{2} << 20 : 512);
 }
+
+// The first only takes the matrices' memory, and the second fills it too.
+MUST_USE status allocate_matrices(Gpu &gpu, matrix *const *matrices, int count);
+MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
+
+MUST_USE status place_and_offload(Gpu &gpu, std::span<const expert_banks> layers,
+                                  size_t size_bytes);
+
+// run.cu
+void run_ops(Gpu &gpu, std::span<const any_op> ops, uint64_t graph_key);
+void load_kernels_of(Gpu &gpu, std::span<const any_op> ops);
+void drop_graphs(Gpu &gpu);
+status encode_tensor_map(const void *numbers, const TensorShape &shape, CUtensorMap *out);

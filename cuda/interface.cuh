@@ -1,4 +1,4 @@
-// The project's C headers, as C++ sees them.
+// The project's C headers for weights, as C++ sees them. The codecs include no others.
 #pragma once
 
 #include <math.h>
@@ -7,7 +7,6 @@
 
 extern "C" {
 #include "base/numbers.h"
-#include "cuda/cuda.h"
-#include "model/backend.h"
-#include "model/formulas.h"
+#include "model/ops/gate.h"
+#include "model/weights/weights.h"
 }

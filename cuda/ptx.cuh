@@ -9,9 +9,10 @@ using bf16 = __nv_bfloat16;
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = ~0U;
 
-// Dependent launch. A kernel may start while earlier ones still run, and fetch whatever they do
-// not write: weights and the batch's arrays. It must call `await_inputs` before it touches anything
-// else, and some block of it always must, since that is how later kernels wait for earlier ones.
+// Programmatic dependent launch: the trigger and the wait of plan/schedule.cuh. A kernel may start
+// while earlier ones still run, and fetch weights and what its operation lists as read early. It
+// must call `await_inputs` before it touches anything else. Some block of it always must, since
+// that is how later kernels wait for earlier ones.
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -1,6 +1,6 @@
 // Refinement of a scanned head (refine_op), by the rule of model/head/refine.h: bounds for each
 // chunk of rows, each output's floors, the list of rows that reach one, and their exact sums.
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 #include "cuda/threshold.cuh"
 #include "model/head/refine.h"
 
@@ -14,6 +14,13 @@ namespace {
 static_assert(REFINE_OUTPUT_LIMIT <= kStreamInputs);
 constexpr int kThreads = 256;
 constexpr int kFloorThreads = 1024;
+
+// What the kernels hand on.
+struct Refinement {
+  float2 *chunk_lows;  // [outputs][chunks]: the best lower bound, and the best with its noise
+  RefineOutput *outputs;
+  int32_t *rows;
+};
 
 struct RefineArguments {
   refine_op op;
@@ -93,24 +100,21 @@ __global__ __launch_bounds__(kThreads) void list_kernel(
 
 }  // namespace
 
-status reserve_refine(Gpu &gpu, const backend_limits &limits) {
-  if (!limits.model->head_scan) return ok();
-  int rows = limits.model->head->rows;
-  Refinement &work = gpu.refinement;
-  TRY(gpu.allocate_array(kStreamInputs * DIVIDE_UP(rows, REFINE_CHUNK_ROWS), &work.chunk_lows));
-  TRY(gpu.allocate_array(kStreamInputs, &work.outputs));
-  return gpu.allocate_array(rows, &work.rows);
-}
-
-void run_refine(Gpu &gpu, const refine_op &op) {
+void plan_refine(Planner &planner, const refine_op &op) {
   int outputs = op.sample.rows;
-  RefineArguments in = {op, op.head->columns, DIVIDE_UP(op.head_rows, REFINE_CHUNK_ROWS),
-                        gpu.refinement};
-  gpu.launch(bound_kernel, {dim3(DIVIDE_UP(in.chunk_count * kWarp, kThreads), outputs), kThreads},
-             in);
-  gpu.launch(floor_kernel, {dim3(outputs), kFloorThreads}, in);
-  gpu.launch(list_kernel, {dim3(DIVIDE_UP(op.head_rows, kThreads)), kThreads}, in);
+  int chunk_count = DIVIDE_UP(op.head_rows, REFINE_CHUNK_ROWS);
+  RefineArguments in = {
+      op,
+      op.head->columns,
+      chunk_count,
+      {planner.buffer<float2>(Buffer::kRefineLows, REFINE_OUTPUT_LIMIT * chunk_count),
+       planner.buffer<RefineOutput>(Buffer::kRefineOutputs, REFINE_OUTPUT_LIMIT),
+       planner.buffer<int32_t>(Buffer::kRefineRows, op.head_rows)}};
+  planner.launch(bound_kernel,
+                 {dim3(DIVIDE_UP(in.chunk_count * kWarp, kThreads), outputs), kThreads}, in);
+  planner.launch(floor_kernel, {dim3(outputs), kFloorThreads}, in);
+  planner.launch(list_kernel, {dim3(DIVIDE_UP(op.head_rows, kThreads)), kThreads}, in);
   linear_op exact = {
       .rows = outputs, .matrix = op.head, .input = op.input, .output = op.sample.sums};
-  multiply_listed_rows(gpu, exact, {in.work.rows, op.refined_rows});
+  plan_listed_rows(planner, exact, {in.work.rows, op.refined_rows});
 }

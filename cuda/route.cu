@@ -1,6 +1,6 @@
 // The choice of experts (route_op), and the lists by which expert banks find their tokens.
 #include "cuda/choose.cuh"
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
@@ -49,8 +49,9 @@ __device__ void for_each_route(const RouteArguments &in, Visit visit) {
 }
 
 // A counting sort by expert, in one block. The order within an expert varies from run to run, but
-// no result depends on it: a product's columns are independent. A lone input is summed in
-// another order, so no route is left over to be one.
+// no result depends on it: a product's columns are independent. An expert that fills several tiles
+// never gets a last tile of one route: the one-input path sums in another order, and which route
+// took it would vary.
 __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArguments in) {
   __shared__ int cursors[kExpertLimit];
   __shared__ int partials[2][kWarp];
@@ -78,44 +79,32 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
 
 }  // namespace
 
-RouteArguments begin_routes(Gpu &gpu, const route_op &op) {
-  const router_block &router = *op.router;
-  Workload work = routed_workload(gpu, op.rows, router);
-  gpu.routing.tile_size = work.route_tile_size;
-  gpu.routing.tile_count = work.route_tiles;
-  gpu.routing.settled = false;
-  return {op,
-          router.scores->rows,
-          router.top_k,
-          router.renormalize,
-          placed_or_null(router.expert_scale),
-          gpu.routing,
-          router.held};
+Routing routing_lists(Planner &planner, const route_op &op) {
+  Workload work = routed_workload(planner, op.rows, *op.routing);
+  size_t routes = size_t(op.rows) * op.routing->top_k;
+  return {planner.buffer<int32_t>(Buffer::kRouteList, routes),
+          planner.buffer<RouteTile>(Buffer::kRouteTiles, routes), work.route_tiles,
+          work.route_tile_size};
 }
 
-void list_routes(Gpu &gpu, const RouteArguments &in) {
-  int threads = MIN(kExpertLimit, MAX(in.experts, in.op.rows * in.top_k / kRoutesAtOnce));
-  if (in.op.rows > 1) gpu.launch(group_kernel, {dim3(1), ROUND_UP(threads, kWarp)}, in);
-  if (gpu.offload) fetch_experts(gpu, in.op);
-}
-
-status reserve_route(Gpu &gpu, const backend_limits &limits) {
-  size_t routes = 0;
-  for (int i = 0; i < limits.model->layer_count; i++) {
-    const router_block &router = limits.model->layers[i].router;
-    if (!router.scores) continue;
-    if (router.scores->rows > kExpertLimit) {
-      return failure(STATUS_UNIMPLEMENTED, "%s: %d experts are more than the %d that a GPU runs",
-                     router.scores->name, router.scores->rows, kExpertLimit);
-    }
-    routes = MAX(routes, size_t(limits.tokens) * router.top_k);
+RouteArguments begin_routes(Planner &planner, const route_op &op) {
+  const routing_spec &spec = *op.routing;
+  if (spec.experts > kExpertLimit) {
+    planner.note(failure(STATUS_UNIMPLEMENTED, "%d experts are more than the %d that a GPU runs",
+                         spec.experts, kExpertLimit));
   }
-  TRY(gpu.allocate_array(routes, &gpu.routing.route_list));
-  return gpu.allocate_array(routes, &gpu.routing.tiles);
+  return {spec, op, placed_or_null(spec.expert_scale), placed_or_null(spec.selection_bias),
+          routing_lists(planner, op)};
 }
 
-void run_route(Gpu &gpu, const route_op &op) {
-  RouteArguments in = begin_routes(gpu, op);
-  gpu.launch(choose_kernel, {dim3(op.rows), ROUND_UP(in.experts, kWarp)}, in);
-  list_routes(gpu, in);
+void list_routes(Planner &planner, const RouteArguments &in) {
+  int threads = MIN(kExpertLimit, MAX(in.experts, in.op.rows * in.top_k / kRoutesAtOnce));
+  if (in.op.rows > 1) planner.launch(group_kernel, {dim3(1), ROUND_UP(threads, kWarp)}, in);
+  if (planner.resources.offload) plan_fetch_experts(planner, in.op);
+}
+
+void plan_route(Planner &planner, const route_op &op) {
+  RouteArguments in = begin_routes(planner, op);
+  planner.launch(choose_kernel, {dim3(op.rows), ROUND_UP(in.experts, kWarp)}, in);
+  list_routes(planner, in);
 }

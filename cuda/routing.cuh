@@ -18,7 +18,6 @@ struct Routing {
   RouteTile *tiles;
   int tile_count;
   int tile_size;
-  bool settled;  // a kernel that starts now finds the lists complete, even before its wait
 };
 
 // Some rows of a matrix, in any order, whose number is known only on the GPU.

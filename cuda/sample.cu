@@ -6,7 +6,7 @@
 // is below the threshold so far is never read.
 #include <cfloat>
 
-#include "cuda/gpu.cuh"
+#include "cuda/plan/planner.cuh"
 #include "cuda/threshold.cuh"
 
 // A value and a token as one number, so that the greatest is the best value's lowest token.
@@ -81,11 +81,8 @@ struct Row {
     return output.adjustments ? adjust_logit(&op, &output, logit, token) : logit;
   }
 
-  // Scaling the noise, not the logit, keeps the sum finite at any temperature.
   __device__ Candidate draw(float logit, int token) const {
-    const sampling &rules = output.sampling;
-    float noise = gumbel_noise(noise_bits(rules.seed, output.position, token));
-    return candidate(fmaf(rules.temperature, noise, logit), token);
+    return candidate(draw_score(&output, logit, token), token);
   }
 
   // A lane's share of a chunk, with -infinity past the vocabulary.
@@ -175,7 +172,7 @@ __device__ float top_k_threshold(const Row &row, int k) {
 __device__ float top_p_threshold(const Row &row, float floor, float best) {
   __shared__ float partials[kWarp];
   const sampling &rules = row.output.sampling;
-  auto weigh = [&](float logit) { return expf((logit - best) / rules.temperature); };
+  auto weigh = [&](float logit) { return expf(relative_score(logit, best, rules.temperature)); };
   float total = 0;
   row.for_each_token(floor, [&](float logit, int) { total += weigh(logit); });
   total = block_sum(total, partials);
@@ -199,9 +196,9 @@ __device__ int filtered_sample(const Row &row, Candidate best, Candidate drawn) 
   int token = token_of(drawn);
   if (token == token_of(best)) return token;
   float floor = kLowestFloor;
-  if (rules.top_k > 0 && rules.top_k < row.vocabulary) floor = top_k_threshold(row, rules.top_k);
+  if (uses_top_k(&rules, row.vocabulary)) floor = top_k_threshold(row, rules.top_k);
   if (rules.top_p < 1) floor = top_p_threshold(row, floor, value_of(best));
-  if (rules.min_p > 0) floor = fmaxf(floor, value_of(best) + rules.temperature * logf(rules.min_p));
+  floor = fmaxf(floor, min_p_floor(&rules, value_of(best)));
   if (row.adjusted(row.logits[token], token) >= floor) return token;
   drawn = row.draw(value_of(best), token_of(best));
   row.for_each_token(floor, [&](float logit, int id) { drawn = max(drawn, row.draw(logit, id)); });
@@ -254,22 +251,16 @@ __global__ __launch_bounds__(kPickThreads) void pick_kernel(
                                             : token_of(best);
   step_output *results = in.op.results + row.output.result;
   if (!failed && row.output.top_count) list_likeliest(row, log_total, results + 1);
-  __syncthreads();  // No thread still reads the token counts.
-  if (threadIdx.x > 0) return;
-  results[0] = {token, row.logits[max(token, 0)] - log_total};
-  if (row.output.target == SAMPLE) keep_sample(&in.op, &row.output, token);
+  if (threadIdx.x == 0) results[0] = {token, row.logits[max(token, 0)] - log_total};
 }
 
 }  // namespace
 
-status reserve_sample(Gpu &gpu, const backend_limits &limits) {
-  size_t chunk_count = DIVIDE_UP(limits.model->vocabulary, kChunkTokens);
-  return gpu.allocate_array(limits.sample_rows * chunk_count, &gpu.chunks);
-}
-
-void run_sample(Gpu &gpu, const sample_op &op) {
-  SampleArguments in = {op, gpu.chunks, DIVIDE_UP(op.vocabulary, kChunkTokens)};
+void plan_sample(Planner &planner, const sample_op &op) {
+  int chunk_count = DIVIDE_UP(op.vocabulary, kChunkTokens);
+  SampleArguments in = {op, planner.buffer<LogitChunk>(Buffer::kLogitChunks, op.rows * chunk_count),
+                        chunk_count};
   dim3 grid(DIVIDE_UP(in.chunk_count * kWarp, kScanThreads), op.rows);
-  gpu.launch(scan_kernel, {grid, kScanThreads}, in);
-  gpu.launch(pick_kernel, {dim3(op.rows), kPickThreads}, in);
+  planner.launch(scan_kernel, {grid, kScanThreads}, in);
+  planner.launch(pick_kernel, {dim3(op.rows), kPickThreads}, in);
 }

@@ -1,6 +1,6 @@
 // Sampling across ranks (model/sampling/sharded_rounds.h), with a block as each row's group of
 // threads.
-#include "cuda/gpu.cuh"
+#include "cuda/plan/planner.cuh"
 #include "model/sampling/sharded_rounds.h"
 
 constexpr int kGroupThreads = kWarp * kWarp;
@@ -61,6 +61,6 @@ static __global__ __launch_bounds__(kGroupThreads) void sharded_sample_kernel(
   sample_sharded_row(&op, blockIdx.x, &memory);
 }
 
-void run_sharded_sample(Gpu &gpu, const sharded_sample_op &op) {
-  gpu.launch(sharded_sample_kernel, {dim3(op.sample.rows), kGroupThreads}, op);
+void plan_sharded_sample(Planner &planner, const sharded_sample_op &op) {
+  planner.launch(sharded_sample_kernel, {dim3(op.sample.rows), kGroupThreads}, op);
 }

@@ -43,7 +43,8 @@ struct backend {
 
   // The same for all of a model's experts, with at most `size_bytes` of them in the backend's
   // memory at a time. NULL if that is the host's memory anyway.
-  status (*place_offloaded)(backend *self, const expert_banks *layers, int count, size_t size_bytes);
+  status (*place_offloaded)(backend *self, const expert_banks *layers, int count,
+                            size_t size_bytes);
 
   // Checks that it can run these operations, and takes the working memory that they need, or the
   // same ones on fewer rows. `reserve_bytes` tells how much a new backend would take.

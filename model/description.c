@@ -2,7 +2,8 @@
 
 size_t matrix_bytes(const matrix *weights) {
   size_t total = weights->bias ? sizeof(float) * weights->rows : 0;
-  for (const matrix_part *part = weights->parts; part < weights->parts + weights->part_count; part++) {
+  for (const matrix_part *part = weights->parts; part < weights->parts + weights->part_count;
+       part++) {
     total += encoding_row_bytes(&part->encoding, weights->columns) * part->rows;
   }
   return total * weights->bank;
@@ -15,7 +16,7 @@ size_t model_bytes(const model_description *model) {
   return total;
 }
 
-block *next_block(const model_description *model, block_iterator *at) {
+layer_block *next_block(const model_description *model, block_iterator *at) {
   for (; at->layer < model->layer_count; at->layer++, at->index = 0) {
     const layer_description *layer = &model->layers[at->layer];
     if (at->index < layer->block_count) return layer->blocks[at->index++];

@@ -23,13 +23,13 @@ typedef struct {
   bool parallel;
   int state;   // the number of the state that it keeps or reads, if its kind has one (state.h)
   bool split;  // in one rank's share (shard.h), f is the sum of all ranks' results
-} block;
+} layer_block;
 
 enum { LAYER_BLOCK_LIMIT = 4 };
 
 typedef struct {
   int block_count;
-  block *blocks[LAYER_BLOCK_LIMIT];
+  layer_block *blocks[LAYER_BLOCK_LIMIT];
 } layer_description;
 
 typedef struct {
@@ -68,7 +68,7 @@ typedef struct {
   int index;
 } block_iterator;
 
-block *next_block(const model_description *model, block_iterator *at);
+layer_block *next_block(const model_description *model, block_iterator *at);
 
 // Of the weights, once encoded.
 size_t matrix_bytes(const matrix *weights);

@@ -3,7 +3,7 @@
 
 #include <cuda_fp8.h>
 
-#include "cuda/gpu.cuh"
+#include "cuda/plan/planner.cuh"
 
 constexpr int kHeadSizeLimit = 512;
 
@@ -15,7 +15,8 @@ struct AttentionArguments {
   int pool;
   int heads;
   int kv_heads;
-  int group;  // query heads for each KV head
+  int stored_heads;  // `kv_heads`, or 0 where another block has stored the keys and values
+  int group;         // query heads for each KV head
   int head_size;
   int window;  // INT32_MAX: none
   const float *sinks;
@@ -28,7 +29,10 @@ struct AttentionArguments {
   const float *query_norm;
   const float *key_norm;
   const float *frequencies;
+  int rope_pairs;
   float rope_scale;
+  float growth;
+  int growth_period;
   float query_scale;   // makes scores come out in units of ln 2
   float column_share;  // 1 / head_size
   float epsilon;
@@ -65,5 +69,7 @@ void with_cache_shape(const AttentionArguments &in, Visit visit) {
 }
 
 // All of attention for the batch's first `count` tokens, which are sequences of one token.
-void attend_decode(Gpu &gpu, const AttentionArguments &common, int count);
-MUST_USE status reserve_decode(Gpu &gpu, int head_size);
+struct PartialResult;
+PartialResult *decode_buffer(Planner &planner, const AttentionArguments &in);
+void attend_decode(Planner &planner, const AttentionArguments &common, int count,
+                   PartialResult *partials);

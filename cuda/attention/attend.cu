@@ -4,65 +4,64 @@
 namespace {
 
 AttentionArguments arguments_of(const attend_op &op) {
-  const attention_block &block = *op.block;
+  const attention_spec &spec = *op.spec;
   return {
       .tokens = op.batch->tokens,
       .pages = op.batch->pages,
       .pool = op.pool,
-      .heads = block.heads,
-      .kv_heads = block.kv_heads,
-      .group = block.heads / block.kv_heads,
-      .head_size = block.head_size,
-      .window = block.window ? block.window : INT32_MAX,
-      .sinks = placed_or_null(block.sinks),
+      .heads = spec.heads,
+      .kv_heads = spec.kv_heads,
+      .stored_heads = spec.shares_kv ? 0 : spec.kv_heads,
+      .group = spec.heads / spec.kv_heads,
+      .head_size = spec.head_size,
+      .window = spec.window ? spec.window : INT32_MAX,
+      .sinks = placed_or_null(spec.sinks),
       .cache = op.cache,
       .fp8_cache = op.fp8_cache,
       .output = reinterpret_cast<bf16 *>(op.output),
       .qkv = op.qkv,
-      .qkv_width = block.qkv->rows,
-      .query_norm = placed_or_null(block.query_norm),
-      .key_norm = placed_or_null(block.key_norm),
-      .frequencies = block.frequencies->placed,
-      .rope_scale = block.rope_scale,
-      .query_scale = block.scale * float{M_LOG2E},
-      .column_share = 1.0F / block.head_size,
+      .qkv_width = attention_input_width(&spec),
+      .query_norm = placed_or_null(spec.query_norm),
+      .key_norm = placed_or_null(spec.key_norm),
+      .frequencies = placed_or_null(spec.rope.frequencies),
+      .rope_pairs = spec.rope.size / 2,
+      .rope_scale = spec.rope.scale,
+      .growth = spec.rope.growth,
+      .growth_period = spec.rope.growth_period,
+      .query_scale = spec.scale * float{M_LOG2E},
+      .column_share = 1.0F / spec.head_size,
       .epsilon = op.epsilon,
-      .value_from_key = block.value_from_key,
-      .value_norm = block.value_norm,
+      .value_from_key = spec.value_from_key,
+      .value_norm = spec.value_norm,
   };
 }
 
 }  // namespace
 
-status reserve_attend(Gpu &gpu, const backend_limits &limits) {
-  size_t query_width = 0;
-  int head_size = 0;
-  for (int i = 0; i < limits.model->layer_count; i++) {
-    const attention_block &block = limits.model->layers[i].attention;
-    if (block.head_size > kHeadSizeLimit || block.head_size % 8) {
-      return failure(STATUS_UNIMPLEMENTED,
-                     "%s: a GPU needs a head size that is a multiple of 8, up to %d, not %d",
-                     block.qkv->name, kHeadSizeLimit, block.head_size);
-    }
-    query_width = MAX(query_width, size_t(block.heads) * block.head_size);
-    head_size = MAX(head_size, block.head_size);
+void plan_attend(Planner &planner, const attend_op &op) {
+  const attention_spec &spec = *op.spec;
+  int multiple = op.fp8_cache ? 16 : 8;  // Keys and values move 16 bytes at a time.
+  if (spec.head_size > kHeadSizeLimit || spec.head_size % multiple || spec.rope.size % 8) {
+    return planner.note(
+        failure(STATUS_UNIMPLEMENTED,
+                "a GPU needs a head size that is a multiple of %d, up to %d, of which a "
+                "multiple of 8 rotate, not %d and %d",
+                multiple, kHeadSizeLimit, spec.head_size, spec.rope.size));
   }
-  TRY(reserve_decode(gpu, head_size));
-  TRY(reserve_prefill(gpu, head_size));
-  return gpu.allocate_array(limits.tokens * query_width, &gpu.queries);
-}
-
-void run_attend(Gpu &gpu, const attend_op &op) {
   const batch &work = *op.batch;
+  size_t query_count = size_t(work.token_count) * spec.heads * spec.head_size;
   PrefillArguments in = {arguments_of(op),
                          work.query_blocks,
                          work.query_block_count,
                          work.longest_query_block,
                          work.decode_count,
                          work.token_count - work.decode_count,
-                         gpu.queries};
-  if (work.decode_count) attend_decode(gpu, in, work.decode_count);
+                         planner.buffer<bf16>(Buffer::kQueries, query_count)};
+  // Any mix of rows must find its buffers, so all are asked for whichever kernels run.
+  PartialResult *partials = decode_buffer(planner, in);
+  SplitBuffers splits = prefill_buffers(planner, spec.head_size);
+  if (work.decode_count) attend_decode(planner, in, work.decode_count, partials);
   if (!work.query_block_count) return;
-  prefill_rope(gpu, in);
-  if (!prefill_with_wgmma(gpu, in)) prefill_with_mma(gpu, in);
+  prefill_rope(planner, in);
+  if (!prefill_with_wgmma(planner, in)) prefill_with_mma(planner, in, splits);
 }

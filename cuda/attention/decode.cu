@@ -78,9 +78,14 @@ struct DecodeBlock {
     return position + 1 - index * (keys / split.count) - min(index, keys % split.count);
   }
 
+  // Whether this block takes the token's own key and value from its projections.
+  __device__ bool stores() const {
+    return split.index == 0 && in.stored_heads;
+  }
+
   // The block's turns are its key, its value, and then its queries.
   __device__ int head_of(int turn) const {
-    if (turn < 2) return split.index == 0 ? in.heads + turn * in.kv_heads + kv_head : INT32_MAX;
+    if (turn < 2) return stores() ? in.heads + turn * in.kv_heads + kv_head : INT32_MAX;
     return turn - 2 < heads ? first_head + turn - 2 : INT32_MAX;
   }
 
@@ -133,7 +138,7 @@ struct DecodeBlock {
 
   __device__ void find_own_chunk() {
     unsigned of_values = threadIdx.x / Half::kChunks, chunk = threadIdx.x % Half::kChunks;
-    if (split.index > 0 || of_values > 1 || chunk * kChunkItems<Item> >= in.head_size) return;
+    if (!stores() || of_values > 1 || chunk * kChunkItems<Item> >= in.head_size) return;
     int half = in.half_of(__ldg(ring.table + position / PAGE_TOKENS), kv_head, of_values);
     own_from = ring.halves[of_values].at(ring.last_key, chunk, ring.phase);
     own_to = reinterpret_cast<uint4 *>(in.cached<Item>(half, position % PAGE_TOKENS)) +
@@ -266,38 +271,37 @@ __global__ __maxnreg__(160) void decode_kernel(const __grid_constant__ DecodeArg
 }
 
 template <int kSize, class Item>
-void launch_decode(Gpu &gpu, DecodeArguments in) {
+void launch_decode(Planner &planner, DecodeArguments in) {
   using Shape = DecodeBlock<kSize, Item>;
   int most_stages = MIN(kSplitLimit, (in.window - 1) / Shape::kKeys + 1);
-  in.most_splits = MIN(most_stages, gpu.multiprocessors);
-  int wanted = MIN(gpu.multiprocessors / in.teams, in.count * in.most_splits);
+  in.most_splits = MIN(most_stages, planner.multiprocessors);
+  int wanted = MIN(planner.multiprocessors / in.teams, in.count * in.most_splits);
   in.shares = in.most_splits == 1 ? 1 : MAX(1, wanted);
   int blocks = (in.count + in.shares - 1) * in.teams;
 
   int half_bytes = sizeof(typename Shape::Half);
-  int room_bytes = gpu.hopper ? kRingBytes : 0;
-  if (gpu.spare_bytes)
-    room_bytes = MIN(room_bytes, gpu.spare_bytes - int(sizeof(typename Shape::Shared)));
+  int room_bytes = planner.hopper ? kRingBytes : 0;
+  if (planner.spare_bytes())
+    room_bytes = MIN(room_bytes, planner.spare_bytes() - int(sizeof(typename Shape::Shared)));
   int most_slots = MIN(Shape::Stages::kSlotLimit, 2 * most_stages);
   in.slots = MIN(MAX(room_bytes, kLeastRingBytes) / half_bytes, most_slots);
   int shared_bytes = sizeof(typename Shape::Shared) + in.slots * half_bytes;
-  gpu.launch(decode_kernel<Shape>, {blocks, kThreads, shared_bytes}, in);
+  planner.launch(decode_kernel<Shape>, {blocks, kThreads, shared_bytes}, in);
 }
 
 }  // namespace
 
-status reserve_decode(Gpu &gpu, int head_size) {
-  size_t split_kv_partials = 0;
-  with_cache_shape({.head_size = head_size}, [&]<int kSize, class Item> {
-    split_kv_partials = 2 * gpu.multiprocessors * DecodeBlock<kSize, Item>::kQuads;
+PartialResult *decode_buffer(Planner &planner, const AttentionArguments &in) {
+  size_t count = 0;
+  with_cache_shape(in, [&]<int kSize, class Item> {
+    count = 2 * planner.multiprocessors * DecodeBlock<kSize, Item>::kQuads;
   });
-  TRY(gpu.allocate_array(split_kv_partials, &gpu.split_kv_partials));
-  gpu.fill(&gpu, gpu.split_kv_partials, kEmptyByte, split_kv_partials * sizeof(PartialResult));
-  return ok();
+  return planner.buffer<PartialResult>(Buffer::kSplitKvPartials, count);
 }
 
-void attend_decode(Gpu &gpu, const AttentionArguments &common, int count) {
+void attend_decode(Planner &planner, const AttentionArguments &common, int count,
+                   PartialResult *partials) {
   DecodeArguments in = {common, count, common.kv_heads * DIVIDE_UP(common.group, kHeads)};
-  in.split_kv_partials = gpu.split_kv_partials;
-  with_cache_shape(in, [&]<int kSize, class Item> { launch_decode<kSize, Item>(gpu, in); });
+  in.split_kv_partials = partials;
+  with_cache_shape(in, [&]<int kSize, class Item> { launch_decode<kSize, Item>(planner, in); });
 }

@@ -34,12 +34,18 @@ struct PrefillArguments : AttentionArguments {
 };
 
 // Rotates the query blocks' queries into `queries`, and their keys and values into the cache.
-void prefill_rope(Gpu &gpu, const PrefillArguments &in);
+void prefill_rope(Planner &planner, const PrefillArguments &in);
+
+// For contexts that are split among blocks: [token - first_token][head][split]
+struct SplitBuffers {
+  float *split_values;    // attention over a part of the context
+  float2 *split_softmax;  // that part's highest score and total weight
+};
+SplitBuffers prefill_buffers(Planner &planner, int head_size);
 
 // Attention for the query blocks, on any card, or on Hopper if that returns true.
-void prefill_with_mma(Gpu &gpu, const PrefillArguments &query_blocks);
-bool prefill_with_wgmma(Gpu &gpu, const PrefillArguments &query_blocks);
-MUST_USE status reserve_prefill(Gpu &gpu, int head_size);
+void prefill_with_mma(Planner &planner, const PrefillArguments &query_blocks, SplitBuffers buffers);
+bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks);
 
 // Work tiles are numbered from the last rows of the last query block, as those take longest.
 struct WorkTile {

@@ -20,11 +20,8 @@ constexpr int kSplitLimit = 64;
 constexpr int kMergeColumns = 16;
 constexpr int kMergeWarps = 4;
 
-struct WarpArguments : PrefillArguments {
-  // With several splits, for `merge_kernel`: [token - first_token][head][split]
+struct WarpArguments : PrefillArguments, SplitBuffers {
   int splits;
-  float *split_values;
-  float2 *split_softmax;
 };
 
 template <int kSize, class Item>
@@ -218,29 +215,31 @@ __global__ __launch_bounds__(kMergeWarps *kWarp) void merge_kernel(
 }
 
 // Contexts are split until there are about this many blocks.
-int wanted_blocks(const Gpu &gpu) {
-  return 2 * gpu.multiprocessors;
+int wanted_blocks(const Planner &planner) {
+  return 2 * planner.multiprocessors;
 }
 
 }  // namespace
 
-status reserve_prefill(Gpu &gpu, int head_size) {
-  size_t split_rows = wanted_blocks(gpu) * kRows;
-  TRY(gpu.allocate_array(split_rows, &gpu.split_softmax));
-  return gpu.allocate_array(split_rows * head_size, &gpu.split_values);
+SplitBuffers prefill_buffers(Planner &planner, int head_size) {
+  size_t split_rows = wanted_blocks(planner) * kRows;
+  return {planner.buffer<float>(Buffer::kSplitValues, split_rows * head_size),
+          planner.buffer<float2>(Buffer::kSplitSoftmax, split_rows)};
 }
 
-void prefill_with_mma(Gpu &gpu, const PrefillArguments &query_blocks) {
+void prefill_with_mma(Planner &planner, const PrefillArguments &query_blocks,
+                      SplitBuffers buffers) {
   int most_splits = MIN(kSplitLimit, query_blocks.window / PAGE_TOKENS + 2);
-  int splits = MAX(1, MIN(wanted_blocks(gpu) / query_blocks.full_work_tiles(kRows), most_splits));
-  WarpArguments in = {query_blocks, splits, gpu.split_values, gpu.split_softmax};
+  int splits =
+      MAX(1, MIN(wanted_blocks(planner) / query_blocks.full_work_tiles(kRows), most_splits));
+  WarpArguments in = {query_blocks, buffers, splits};
   dim3 grid(in.cut(kRows), splits);
   with_cache_shape(in, [&]<int kSize, class Item> {
     using Shape = Warps<kSize, Item>;
-    gpu.launch(warps_kernel<Shape>, {grid, Shape::kThreads, sizeof(typename Shape::Shared), false},
-               in);
+    planner.launch(warps_kernel<Shape>,
+                   {grid, Shape::kThreads, sizeof(typename Shape::Shared), false}, in);
   });
   if (splits == 1) return;
   grid = dim3(in.token_count * in.heads, DIVIDE_UP(in.head_size, kMergeWarps * kMergeColumns));
-  gpu.launch(merge_kernel, {grid, kMergeWarps * kWarp}, in);
+  planner.launch(merge_kernel, {grid, kMergeWarps * kWarp}, in);
 }

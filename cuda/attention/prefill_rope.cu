@@ -33,7 +33,7 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
   HeadRope rotation(in, in.first_token + blockIdx.x, token->position);
   await_inputs();
 
-  for (int first = 0; first < in.heads + 2 * in.kv_heads; first += kAtOnce * kTeams) {
+  for (int first = 0; first < in.heads + 2 * in.stored_heads; first += kAtOnce * kTeams) {
     typename HeadRope::Head work[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
@@ -52,13 +52,13 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
       });
     }
   }
-  if (is_last) clear_later_values<Item>(in, page, slot);
+  if (is_last && in.stored_heads) clear_later_values<Item>(in, page, slot);
 }
 
 }  // namespace
 
-void prefill_rope(Gpu &gpu, const PrefillArguments &in) {
+void prefill_rope(Planner &planner, const PrefillArguments &in) {
   with_cache_shape(in, [&]<int kSize, class Item> {
-    gpu.launch(rotate_kernel<kSize, Item>, {in.token_count, kThreads, 0, false}, in);
+    planner.launch(rotate_kernel<kSize, Item>, {in.token_count, kThreads, 0, false}, in);
   });
 }

@@ -162,40 +162,40 @@ __global__ __launch_bounds__(Shape::kThreads, 1) void warpgroups_kernel(
 
 // Describes BF16 [blocks][rows][columns] to TMA, for panels of `box_rows`. It swizzles
 // them unless they already are.
-CUtensorMap map_of(Gpu &gpu, void *numbers, size_t blocks, size_t rows, size_t columns,
+CUtensorMap map_of(Planner &planner, void *numbers, size_t blocks, size_t rows, size_t columns,
                    uint32_t box_rows, bool swizzled) {
-  return gpu.describe(numbers, {{columns, rows, blocks},
-                                {columns * sizeof(bf16), rows * columns * sizeof(bf16)},
-                                {kPanelColumns, box_rows, 1},
-                                swizzled});
+  return planner.tensor_map(numbers, {{columns, rows, blocks},
+                                      {columns * sizeof(bf16), rows * columns * sizeof(bf16)},
+                                      {kPanelColumns, box_rows, 1},
+                                      swizzled});
 }
 
 template <class Shape>
-bool launch_warpgroups(Gpu &gpu, const PrefillArguments &query_blocks) {
+bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
   // With fewer work tiles, splitting the contexts gains more than `wgmma` does.
-  if (3 * query_blocks.full_work_tiles(Shape::kRows) < gpu.multiprocessors) return false;
+  if (3 * query_blocks.full_work_tiles(Shape::kRows) < planner.multiprocessors) return false;
   ProducerArguments in = {query_blocks};
   in.work_tile_count = in.cut(Shape::kRows);
-  in.query_map = map_of(gpu, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
+  in.query_map = map_of(planner, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
                         Shape::kRows, false);
   if (!in.fp8_cache) {
-    in.cache_map = map_of(gpu, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS,
+    in.cache_map = map_of(planner, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS,
                           in.head_size == Shape::kSideBySide * Shape::kColumns);
   }
-  gpu.launch(warpgroups_kernel<Shape>,
-             {MIN(in.work_tile_count, gpu.multiprocessors), Shape::kThreads,
-              sizeof(typename Shape::Shared), false},
-             in);
+  planner.launch(warpgroups_kernel<Shape>,
+                 {MIN(in.work_tile_count, planner.multiprocessors), Shape::kThreads,
+                  sizeof(typename Shape::Shared), false},
+                 in);
   return true;
 }
 
 }  // namespace
 
-bool prefill_with_wgmma(Gpu &gpu, const PrefillArguments &query_blocks) {
+bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks) {
   bool launched = false;
-  if (!gpu.hopper) return false;
+  if (!planner.hopper) return false;
   with_cache_shape(query_blocks, [&]<int kSize, class Item> {
-    launched = launch_warpgroups<WarpGroups<kSize, Item>>(gpu, query_blocks);
+    launched = launch_warpgroups<WarpGroups<kSize, Item>>(planner, query_blocks);
   });
   return launched;
 }

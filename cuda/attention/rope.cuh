@@ -25,6 +25,7 @@ struct Rope {
   struct Head {
     int index;
     const float *source;
+    int pairs;  // that turn. A value counts as turning whole, by no angle.
     Numbers weights;
     Numbers numbers;
     float share, epsilon;  // The norm divides by the root of share * squares + epsilon.
@@ -32,16 +33,21 @@ struct Rope {
 
   const AttentionArguments &in;
   const float *projections;
+  float query_scale;
   Numbers turns;  // cosines, and sines
 
   __device__ Rope(const AttentionArguments &in, int token, int position)
-      : in(in), projections(in.qkv + size_t(token) * in.qkv_width) {
+      : in(in),
+        projections(in.qkv + size_t(token) * in.qkv_width),
+        query_scale(in.query_scale * query_growth(in.growth, in.growth_period, position)) {
 #pragma unroll
     for (int i = 0; i < 4 * kQuads; i++) {
-      float frequency = holds(i / 4) ? in.frequencies[column_of(i / 4, 0) + i % 4] : 0;
+      bool turning = column_of(i / 4, 0) < in.rope_pairs;
+      float scale = turning ? in.rope_scale : 1;
+      float frequency = turning ? in.frequencies[column_of(i / 4, 0) + i % 4] : 0;
       float angle = within_half_turn(__fmul_rn(position, frequency));
-      turns[i / 4][0][i % 4] = __cosf(angle) * in.rope_scale;
-      turns[i / 4][1][i % 4] = __sinf(angle) * in.rope_scale;
+      turns[i / 4][0][i % 4] = __cosf(angle) * scale;
+      turns[i / 4][1][i % 4] = __sinf(angle) * scale;
     }
   }
 
@@ -58,26 +64,35 @@ struct Rope {
     return head.index >= in.heads + in.kv_heads;
   }
   __device__ bool is_idle(const Head &head) const {
-    return head.index >= in.heads + 2 * in.kv_heads;
+    return head.index >= in.heads + 2 * in.stored_heads;
   }
 
-  __device__ void read(Numbers &to, const float *from, bool real, float otherwise) const {
+  // Where only the first `pairs` turn, the other columns pair up among themselves. Queries and keys
+  // then come out in an order of their own, but the same one, so their products don't change.
+  __device__ unsigned source_column(int quad, int half, int pairs) const {
+    unsigned low = column_of(quad, 0);
+    return low + (low < pairs ? half * pairs : half ? in.head_size / 2 : pairs);
+  }
+
+  __device__ void read(Numbers &to, const float *from, int pairs, bool real,
+                       float otherwise) const {
 #pragma unroll
     for (int i = 0; i < 2 * kQuads; i++) {
       float4 quad = {otherwise, otherwise, otherwise, otherwise};
-      auto *source = reinterpret_cast<const float4 *>(from + column_of(i / 2, i % 2));
+      auto *source = reinterpret_cast<const float4 *>(from + source_column(i / 2, i % 2, pairs));
       if (real && holds(i / 2)) quad = *source;
       memcpy(to[i / 2][i % 2], &quad, sizeof quad);
     }
   }
 
   __device__ void choose(Head &head, int index) const {
-    head.index = min(index, in.heads + 2 * in.kv_heads);
+    head.index = min(index, in.heads + 2 * in.stored_heads);
     int source = head.index - (is_value(head) && in.value_from_key ? in.kv_heads : 0);
     head.source = projections + source * in.head_size;
     const float *norm = is_query(head) ? in.query_norm : is_value(head) ? nullptr : in.key_norm;
-    read(head.weights, norm, norm, 1);
-    float scale = is_query(head) ? in.query_scale : 1;
+    head.pairs = is_value(head) ? in.head_size / 2 : in.rope_pairs;
+    read(head.weights, norm, head.pairs, norm, 1);
+    float scale = is_query(head) ? query_scale : 1;
 #pragma unroll
     for (int i = 0; i < 8 * kQuads; i++) head.weights[i / 8][i / 4 % 2][i % 4] *= scale;
     bool normalized = is_value(head) ? in.value_norm : norm != nullptr;
@@ -86,7 +101,7 @@ struct Rope {
   }
 
   __device__ void load(Head &head) const {
-    read(head.numbers, head.source, !is_idle(head), 0);
+    read(head.numbers, head.source, head.pairs, !is_idle(head), 0);
   }
 
   // What the head's norm multiplies by. A whole warp must call it.

@@ -5,7 +5,6 @@
 namespace {
 
 constexpr char kLibraryName[] = "libcublasLt.so.13";
-constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what NVIDIA advises for Hopper
 
 status blas_status(cublasStatus_t result) {
   if (result == CUBLAS_STATUS_SUCCESS) return ok();
@@ -64,13 +63,9 @@ status Blas::open(int device) {
   return blas_status(library_->Create(&handle_));
 }
 
-status Blas::reserve(Gpu &gpu) {
+status Blas::multiply(const BlasProduct &asked, cudaStream_t stream) {
   TRY(opened_.get());
-  return gpu.allocate_array(kWorkspaceBytes, &workspace_);
-}
-
-status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int input_count,
-                      float *sums, int sums_width) {
+  auto &[weights, input, input_count, sums, sums_width, workspace] = asked;
   const Library &lt = *library_;
   int columns = weights.columns;
   cublasLtMatmulDescOpaque_t product;
@@ -94,7 +89,7 @@ status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int in
     uint32_t fixed_order = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     cublasLtMatmulPreferenceOpaque_t wishes;
     TRY(blas_status(lt.MatmulPreferenceInit_internal(&wishes, sizeof wishes)));
-    TRY(lt.set(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes));
+    TRY(lt.set(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kBlasWorkspaceBytes));
     TRY(lt.set(wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, fixed_order));
     TRY(lt.set(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment));
     TRY(lt.set(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment));
@@ -108,6 +103,6 @@ status Blas::multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int in
   const float one = 1;
   const float zero = 0;
   return blas_status(lt.Matmul(handle_, &product, &one, weights.bytes, &a, input, &b, &zero, sums,
-                               &c, sums, &c, &algorithms_[key], workspace_, kWorkspaceBytes,
-                               gpu.stream));
+                               &c, sums, &c, &algorithms_[key], workspace, kBlasWorkspaceBytes,
+                               stream));
 }

@@ -9,20 +9,28 @@
 #include <map>
 #include <tuple>
 
-#include "cuda/gpu.cuh"
 #include "cuda/linear/packed.cuh"
+#include "cuda/plan/planner.cuh"
+
+constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;  // what NVIDIA advises for Hopper
+
+// sums[input][row] = W input + bias, with `sums_width` between inputs.
+struct BlasProduct {
+  Packed weights;
+  const bf16 *input;
+  int input_count;
+  float *sums;
+  int sums_width;
+  void *workspace;
+};
 
 class Blas {
  public:
   explicit Blas(int device);
   ~Blas();
 
-  // Waits for the library, and takes its working memory. Comes before any product.
-  MUST_USE status reserve(Gpu &gpu);
-
-  // sums[input][row] = W input + bias, with `sums_width` between inputs.
-  MUST_USE status multiply(Gpu &gpu, const Packed &weights, const bf16 *input, int input_count,
-                           float *sums, int sums_width);
+  // The first waits for the library.
+  MUST_USE status multiply(const BlasProduct &asked, cudaStream_t stream);
 
  private:
   struct Library;
@@ -30,7 +38,6 @@ class Blas {
 
   std::unique_ptr<Library> library_;
   cublasLtHandle_t handle_ = nullptr;
-  uint8_t *workspace_ = nullptr;
   std::shared_future<status> opened_;
 
   // By rows, columns, inputs, width of the sums, their alignment, and whether there is a bias.

@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
-constexpr Card kHopperCard = {.multiprocessors = 132, .hopper = true, .shared_bytes = 227 << 10};
+const Card kHopperCard = {CUDA_HOPPER_CARD};
 
 std::string describe_kernels(const placed_matrix &weights, Workload work) {
   int k_splits = plan_k_splits(kHopperCard, weights, work);
@@ -25,14 +25,13 @@ std::string describe_kernels(const placed_matrix &weights, Workload work) {
 
 }  // namespace
 
-status cuda_describe_product(const matrix *weights, const router_block *router, int tokens,
-                             cuda_choice *out) {
+status cuda_describe_product(const matrix *weights, const routing_spec *routing, bool is_router,
+                             int tokens, cuda_choice *out) {
   placed_matrix shape;
   TRY(with_context(plan_segments(*weights, &shape), "%s", weights->name));
-  bool scores = router && router->scores == weights;
   Workload work =
-      router && !scores ? routed_workload(kHopperCard, tokens, *router) : Workload{tokens};
-  bool fused = scores && fuses_router(kHopperCard, shape, tokens);
+      routing && !is_router ? routed_workload(kHopperCard, tokens, *routing) : Workload{tokens};
+  bool fused = is_router && fuses_router(kHopperCard, shape, tokens);
   snprintf(out->text, sizeof out->text, "%s",
            fused ? "fused" : describe_kernels(shape, work).c_str());
   return ok();

@@ -1,6 +1,8 @@
 // Products and the embedding (linear_op, embed_op): each segment goes to the kernel of its plan.
+#include <algorithm>
+
 #include "cuda/linear/blas.cuh"
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
@@ -69,170 +71,172 @@ __global__ __launch_bounds__(kElementThreads) void reorder_kernel(const ReorderA
 }
 
 int output_rows(const linear_op &op) {
-  return op.rows * (op.routes ? op.routes->router->top_k : 1);
+  return op.rows * linear_fan_out(&op);
 }
 
 // Sets the weights and the input, which it reorders where the weights need that.
-void prepare_input(Gpu &gpu, const linear_op &op, const Segment &segment, ProductArguments &in) {
+void prepare_input(Planner &planner, const linear_op &op, const Segment &segment,
+                   ProductArguments &in) {
   in.weights = segment.weights;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
   int routes_per_input = op.matrix->gate.kind == GATE_NONE ? 1 : output_rows(op) / op.rows;
-  if (op.routes) {
-    in.route_tiles = gpu.routing.tiles;
-    in.route_list = op.rows > 1 ? gpu.routing.route_list : nullptr;
+  if (op.routes.routing) {
+    Routing lists = routing_lists(planner, op.routes);
+    in.route_tiles = lists.tiles;
+    in.route_list = op.rows > 1 ? lists.route_list : nullptr;
   }
   if (in.weights.order) {
+    bf16 *reordered =
+        planner.buffer<bf16>(Buffer::kReorderedInput, size_t(output_rows(op)) * in.weights.columns);
     dim3 grid(output_rows(op), DIVIDE_UP(in.weights.columns, kElementThreads));
-    gpu.launch(reorder_kernel, {grid, kElementThreads},
-               {in.weights, op.routes ? op.routes->experts : nullptr, routes_per_input, in.input,
-                gpu.reordered_input});
-    in.input = gpu.reordered_input;
-    in.input_settled = false;
+    planner.launch(reorder_kernel, {grid, kElementThreads},
+                   {in.weights, op.routes.experts, routes_per_input, in.input, reordered});
+    in.input = reordered;
     routes_per_input = 1;
   }
   in.inputs_per_route = 1.0F / routes_per_input;
 }
 
 // Completes `in`, which has the output's side set, and says how the product may overlap others.
-void prepare_segment(Gpu &gpu, const linear_op &op, const Segment &segment, const ProductPlan &plan,
-                     ProductArguments &in) {
+void prepare_segment(Planner &planner, const linear_op &op, const Segment &segment,
+                     const ProductPlan &plan, ProductArguments &in) {
   static_cast<ProductLayout &>(in) = plan.layout;
-  prepare_input(gpu, op, segment, in);
+  prepare_input(planner, op, segment, in);
   bool even =
       (in.output_width | in.weights.rows | reinterpret_cast<uintptr_t>(in.output) / 4) % 2 == 0;
   in.store = in.gate.kind != GATE_NONE ? Store::kGated
              : even && !in.adds        ? Store::kPaired
                                        : Store::kApart;
-  in.dense_map = describe_dense(gpu, in.weights);
-  in.routes_late = op.routes && !gpu.routing.settled;
-  in.settles |= in.routes_late;
-  gpu.routing.settled |= in.settles;
-  gpu.inputs_settled |= in.settles;
+  in.dense_map = describe_dense(planner, in.weights);
+  in.routes_late = op.routes.routing && !planner.overlap.routes_ready;
+  in.input_settled = !planner.overlap.waits;
+  in.settles = planner.overlap.triggers_late;
 }
 
-void multiply_segment(Gpu &gpu, const linear_op &op, const Segment &segment,
+void note_residency(Launch &launch, int spare_bytes, int secondary_bytes) {
+  launch.is_product = true;
+  launch.spare_bytes = spare_bytes;
+  launch.secondary_bytes = secondary_bytes;
+}
+
+void multiply_with_blas(Planner &planner, const linear_op &op, const ProductArguments &in) {
+  BlasProduct product = {
+      in.weights,      in.input,
+      op.rows,         static_cast<float *>(in.output),
+      in.output_width, planner.buffer<uint8_t>(Buffer::kBlasWorkspace, kBlasWorkspaceBytes)};
+  auto multiply = [product, blas = planner.resources.blas,
+                   name = op.matrix->name](cudaStream_t stream) {
+    return with_context(blas->multiply(product, stream), "%s", name);
+  };
+  note_residency(planner.call(multiply), 0, 0);
+}
+
+void multiply_segment(Planner &planner, const linear_op &op, const Segment &segment,
                       const ProductPlan &plan, ProductArguments in) {
   if (plan.method == Method::kBlas) {
-    prepare_input(gpu, op, segment, in);
-    return gpu.note(
-        with_context(gpu.blas->multiply(gpu, in.weights, in.input, op.rows,
-                                        static_cast<float *>(in.output), in.output_width),
-                     "%s", op.matrix->name));
+    prepare_input(planner, op, segment, in);
+    return multiply_with_blas(planner, op, in);
   }
   if (plan.layout.rings.ring_bytes == 0) {
-    return gpu.note(failure(STATUS_UNIMPLEMENTED,
-                            "%s: this GPU has too little shared memory for %s", op.matrix->name,
-                            encoding_describe(&in.weights.scheme).text));
+    return planner.note(failure(STATUS_UNIMPLEMENTED,
+                                "%s: this GPU has too little shared memory for %s", op.matrix->name,
+                                encoding_describe(&in.weights.scheme).text));
   }
-  prepare_segment(gpu, op, segment, plan, in);
-  gpu.launch(plan.method == Method::kStream ? segment.kernels->stream : segment.kernels->tiled,
-             plan.shape, in);
-  gpu.spare_bytes = plan.spare_bytes;
+  prepare_segment(planner, op, segment, plan, in);
+  note_residency(planner.launch(plan.method == Method::kStream ? segment.kernels->stream
+                                                               : segment.kernels->tiled,
+                                plan.shape, in),
+                 plan.spare_bytes, plan.secondary_bytes);
 }
 
-void multiply_two_segment(Gpu &gpu, const linear_op &op, const std::vector<ProductPlan> &plans,
-                          TwoSegmentArguments in) {
+void multiply_two_segment(Planner &planner, const linear_op &op,
+                          const std::vector<ProductPlan> &plans, TwoSegmentArguments in) {
   const std::vector<Segment> &segments = op.matrix->placed->segments;
-  prepare_segment(gpu, op, segments[0], plans[0], in.first);
-  prepare_segment(gpu, op, segments[1], plans[1], in.second);
+  prepare_segment(planner, op, segments[0], plans[0], in.first);
+  prepare_segment(planner, op, segments[1], plans[1], in.second);
   const LaunchShape &first = plans[0].shape, &second = plans[1].shape;
   in.first_blocks = first.grid.x;
-  gpu.launch(segments[0].kernels->two_segment,
-             {dim3(first.grid.x + second.grid.x), MAX(first.threads, second.threads),
-              MAX(first.shared_bytes, second.shared_bytes)},
-             in);
-  gpu.spare_bytes = MIN(plans[0].spare_bytes, plans[1].spare_bytes);
+  Launch &both =
+      planner.launch(segments[0].kernels->two_segment,
+                     {dim3(first.grid.x + second.grid.x), MAX(first.threads, second.threads),
+                      MAX(first.shared_bytes, second.shared_bytes)},
+                     in);
+  note_residency(both, MIN(plans[0].spare_bytes, plans[1].spare_bytes), plans[1].secondary_bytes);
+}
+
+// The shared memory that the latest product holds as a secondary kernel.
+int latest_secondary_bytes(const Planner &planner) {
+  auto latest =
+      std::ranges::find_if(planner.launches.rbegin(), planner.launches.rend(), &Launch::is_product);
+  return latest == planner.launches.rend() ? 0 : latest->secondary_bytes;
 }
 
 }  // namespace
 
-CUtensorMap describe_dense(Gpu &gpu, const Packed &weights) {
-  if (!weights.is_dense() || !gpu.hopper) return {};
+CUtensorMap describe_dense(Planner &planner, const Packed &weights) {
+  if (!weights.is_dense() || !planner.hopper) return {};
   uint64_t columns = weights.padded_columns();
-  return gpu.describe(weights.bytes, {{columns, INT32_MAX, 2},
-                                      {2 * columns * sizeof(bf16), columns * sizeof(bf16)},
-                                      {kUnitColumns, kRowPairs, 2}});
+  return planner.tensor_map(weights.bytes, {{columns, INT32_MAX, 2},
+                                            {2 * columns * sizeof(bf16), columns * sizeof(bf16)},
+                                            {kUnitColumns, kRowPairs, 2}});
 }
 
-status reserve_linear(Gpu &gpu, const backend_limits &limits) {
-  const model_description &model = *limits.model;
-  int top_k = 1;
-  for (int i = 0; i < model.layer_count; i++) top_k = MAX(top_k, model.layers[i].router.top_k);
-  size_t unfinished = split_k_sums_limit(gpu);
-  size_t reordered = 0;
-  for (int i = 0; i < model.matrix_count; i++) {
-    const matrix &weights = *model.matrices[i];
-    const std::vector<Segment> &segments = weights.placed->segments;
-    bool routed = is_bank(&model, &weights);
-    size_t rows = size_t(limits.tokens) * (routed ? top_k : 1);
-    bool gates_itself = segments.size() == 1 && (routed || !segments[0].weights.is_dense());
-    if (weights.gate.kind != GATE_NONE && !gates_itself) {
-      unfinished = MAX(unfinished, rows * weights.rows);
-    }
-    for (const Segment &segment : segments) {
-      if (segment.weights.order) reordered = MAX(reordered, rows * weights.columns);
-    }
-  }
-  TRY(gpu.allocate_array(unfinished, &gpu.unfinished_sums));
-  TRY(gpu.allocate_array(reordered, &gpu.reordered_input));
-  return gpu.blas->reserve(gpu);
-}
-
-void run_linear(Gpu &gpu, const linear_op &op) {
+void plan_linear(Planner &planner, const linear_op &op) {
   const matrix &weights = *op.matrix;
   const std::vector<Segment> &segments = weights.placed->segments;
-  Workload work = {op.rows};
-  if (op.routes) work = routed_workload(gpu, op.rows, *op.routes->router);
-  bool beside = op.turn == LINEAR_BESIDE && gpu.inputs_settled;
-  work.primary_spare_bytes = gpu.spare_bytes;
-  work.secondary_bytes = gpu.secondary_bytes;
-  work.starts_late = beside || (op.routes && !gpu.routing.settled);
-  int k_splits = op.adds ? 1 : plan_k_splits(gpu, *weights.placed, work);
-  std::vector<ProductPlan> plans = plan_product(gpu, *weights.placed, work, k_splits);
-  gpu.secondary_bytes = plans.back().secondary_bytes;
+  const routing_spec *routing = op.routes.routing;
+  Workload work = routing ? routed_workload(planner, op.rows, *routing) : Workload{op.rows};
+  work.primary_spare_bytes = planner.spare_bytes();
+  work.secondary_bytes = latest_secondary_bytes(planner);
+  work.starts_late = !planner.overlap.waits || (routing && !planner.overlap.routes_ready);
+  int k_splits = op.adds ? 1 : plan_k_splits(planner, *weights.placed, work);
+  std::vector<ProductPlan> plans = plan_product(planner, *weights.placed, work, k_splits);
   bool gated = weights.gate.kind != GATE_NONE;
-  bool finishes =
-      k_splits == 1 && (!gated || (segments.size() == 1 && plans[0].method != Method::kBlas));
+  bool gates_apart = gated && (segments.size() > 1 || plans[0].method == Method::kBlas);
+  bool finishes = k_splits == 1 && !gates_apart;
 
-  if (op.turn != LINEAR_BESIDE) gpu.inputs_settled = false;
+  // Fewer rows may split the columns, so there is always room for that.
+  size_t sum_count = gates_apart ? size_t(output_rows(op)) * weights.rows : 0;
+  float *unfinished =
+      planner.buffer<float>(Buffer::kUnfinishedSums, MAX(sum_count, split_k_sums_limit(planner)));
   auto arguments = [&](size_t i) {
     ProductArguments in = {};
-    in.input_settled = beside && finishes;  // Scratch that products share rules an overlap out.
-    in.settles = op.turn == LINEAR_FIRST;
     in.gate = finishes ? weights.gate : gating{};
-    in.output =
-        (finishes ? static_cast<float *>(op.output) : gpu.unfinished_sums) + segments[i].first_row;
+    in.output = (finishes ? static_cast<float *>(op.output) : unfinished) + segments[i].first_row;
     in.output_width = weights.rows >> (gated && finishes);
     in.adds = op.adds;
     return in;
   };
   if (plans[0].method == Method::kTwoSegment) {
-    multiply_two_segment(gpu, op, plans, {arguments(0), arguments(1)});
+    multiply_two_segment(planner, op, plans, {arguments(0), arguments(1)});
   } else {
     for (size_t i = 0; i < segments.size(); i++) {
-      multiply_segment(gpu, op, segments[i], plans[i], arguments(i));
+      multiply_segment(planner, op, segments[i], plans[i], arguments(i));
     }
   }
   if (finishes) return;
   dim3 grid(output_rows(op), DIVIDE_UP(weights.rows >> gated, 4 * kElementThreads));
-  gpu.launch(
+  planner.launch(
       finish_kernel, {grid, kElementThreads},
-      {gpu.unfinished_sums, k_splits, weights.rows, weights.gate, segments.size() == 1, op.output});
+      {unfinished, k_splits, weights.rows, weights.gate, segments.size() == 1, op.output});
 }
 
-void multiply_listed_rows(Gpu &gpu, const linear_op &op, RowList list) {
+void plan_listed_rows(Planner &planner, const linear_op &op, RowList list) {
   const Segment &segment = op.matrix->placed->segments[0];
   ProductArguments in = {};
   in.output = op.output;
   in.output_width = op.matrix->rows;
   in.list = list;
-  multiply_segment(gpu, op, segment, plan_listed(gpu, segment.weights, op.rows), in);
+  multiply_segment(planner, op, segment, plan_listed(planner, segment.weights, op.rows), in);
 }
 
-void run_embed(Gpu &gpu, const embed_op &op) {
+static_assert(offsetof(batch_token, id) == 0);
+
+void plan_embed(Planner &planner, const embed_op &op) {
   const Segment &table = op.table->placed->segments[0];
-  gpu.launch(table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
-             {table.weights, op.batch->tokens, op.last_sampled, op.scale, op.hidden, op.first_token,
-              op.adds});
+  planner.launch(
+      table.kernels->lookup, {dim3(op.batch->token_count), kLookupThreads},
+      {table.weights, reinterpret_cast<const int32_t *>(op.batch->tokens),
+       sizeof(batch_token) / sizeof(int32_t), op.scale, op.hidden, op.first_token, op.adds});
 }

@@ -8,8 +8,8 @@ constexpr int kLookupThreads = 512;
 
 struct LookupArguments {
   Packed weights;
-  const batch_token *tokens;
-  const int32_t *last_sampled;
+  const int32_t *ids;
+  int id_stride;  // in words
   float scale;
   float *hidden;
   int first_token;
@@ -20,11 +20,9 @@ template <class Codec>
 __global__ __launch_bounds__(kLookupThreads) void lookup_kernel(
     const __grid_constant__ LookupArguments in) {
   const Packed &weights = in.weights;
-  let_next_kernel_start();
   await_inputs();
-  const batch_token &token = in.tokens[blockIdx.x];
-  int id = token.id == LAST_SAMPLED ? in.last_sampled[token.slot] : token.id;
-  id -= in.first_token;
+  let_next_kernel_start();  // Late, so that all later kernels find the batch's rows prepared.
+  int id = in.ids[blockIdx.x * in.id_stride] - in.first_token;
   float *to = in.hidden + size_t(blockIdx.x) * weights.columns;
   if (id < 0 || id >= weights.rows) {
     if (in.adds) return;

@@ -8,7 +8,8 @@
 // Neither kernel lets the next one start early, since products read weights ahead of their wait.
 #include <algorithm>
 
-#include "cuda/linear/plan.cuh"
+#include "cuda/gpu.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
@@ -129,8 +130,8 @@ __global__ __launch_bounds__(kThreads) void fetch_kernel(
 
 // Calls visit(array, an expert's bytes in it) for each piece of a layer's experts.
 template <class Visit>
-void for_each_piece(const feed_forward_block &block, Visit visit) {
-  for (const matrix *bank : {block.gate_up, block.down}) {
+void for_each_piece(const expert_banks &layer, Visit visit) {
+  for (const matrix *bank : layer.banks) {
     for (Segment &segment : bank->placed->segments) {
       Packed &weights = segment.weights;
       visit(weights.bytes, size_t{weights.tile_bytes} * weights.tiles);
@@ -143,7 +144,7 @@ void for_each_piece(const feed_forward_block &block, Visit visit) {
 // Layers whose pieces have these sizes.
 struct Kind {
   std::vector<size_t> piece_bytes;
-  std::vector<const layer_description *> layers;
+  std::vector<const expert_banks *> layers;
   size_t expert_bytes = 0;
   int experts = 0;      // of all its layers
   int least_slots = 0;  // One step may need all of a layer's experts.
@@ -152,7 +153,7 @@ struct Kind {
 }  // namespace
 
 struct Offload {
-  std::unordered_map<const router_block *, FetchArguments> layers;
+  std::unordered_map<const routing_spec *, FetchArguments> layers;
   Miss *misses;
   size_t *fetched_bytes;
 };
@@ -160,28 +161,24 @@ struct Offload {
 namespace {
 
 // Places a layer's experts as usual, and moves them to the host.
-status move_to_host(Gpu &gpu, const layer_description &layer, std::vector<Kind> &kinds) {
-  const feed_forward_block &block = layer.experts;
-  int experts = block.down->bank;
-  matrix *banks[] = {block.gate_up, block.down};
-  TRY(place_matrices(gpu, banks, 2));
+status move_to_host(Gpu &gpu, const expert_banks &layer, std::vector<Kind> &kinds) {
+  int experts = layer.banks[0]->bank;
+  TRY(place_matrices(gpu, layer.banks, std::size(layer.banks)));
   Kind own;
-  for_each_piece(block, [&](void *, size_t size_bytes) {
+  for_each_piece(layer, [&](void *, size_t size_bytes) {
     own.piece_bytes.push_back(size_bytes);
     own.expert_bytes += size_bytes;
   });
   uint8_t *host;
   TRY(gpu.allocate_host(&gpu, experts * own.expert_bytes, reinterpret_cast<void **>(&host)));
-  gpu.offload->layers[&layer.router] = {.experts = experts,
+  gpu.offload->layers[layer.routing] = {.experts = experts,
                                         .host = reinterpret_cast<uint4 *>(host)};
-  for_each_piece(block, [&](void *array, size_t size_bytes) {
+  for_each_piece(layer, [&](void *array, size_t size_bytes) {
     gpu.check(cudaMemcpy2D(host, own.expert_bytes, array, size_bytes, size_bytes, experts,
                            cudaMemcpyDeviceToHost),
               "moving experts to the host");
     host += size_bytes;
-    std::erase(gpu.allocations, array);
-    gpu.allocated_bytes -= experts * size_bytes;
-    cudaFree(array);
+    gpu.release(array);
   });
 
   auto kind = std::ranges::find(kinds, own.piece_bytes, &Kind::piece_bytes);
@@ -213,12 +210,12 @@ status make_cache(Gpu &gpu, const Kind &kind, int slot_count) {
   TRY(allocate_filled(gpu, kind.experts, 0, &cache.uses));
 
   int first_expert = 0;
-  for (const layer_description *layer : kind.layers) {
+  for (const expert_banks *layer : kind.layers) {
     piece = cache.pieces;
-    for_each_piece(layer->experts, [&]<class Item>(Item *&array, size_t) {
+    for_each_piece(*layer, [&]<class Item>(Item *&array, size_t) {
       array = reinterpret_cast<Item *>(piece++->array);
     });
-    FetchArguments &in = gpu.offload->layers[&layer->router];
+    FetchArguments &in = gpu.offload->layers[layer->routing];
     in.cache = cache;
     in.first_expert = first_expert;
     first_expert += in.experts;
@@ -250,27 +247,26 @@ status make_caches(Gpu &gpu, const std::vector<Kind> &kinds, size_t size_bytes) 
 
 }  // namespace
 
-status place_and_offload(Gpu &gpu, const model_description &model, size_t size_bytes) {
+status place_and_offload(Gpu &gpu, std::span<const expert_banks> layers, size_t size_bytes) {
   gpu.offload = std::make_shared<Offload>();
   TRY(gpu.allocate_array(kThreads + 1, &gpu.offload->misses));
   TRY(allocate_filled(gpu, 1, 0, &gpu.offload->fetched_bytes));
   std::vector<Kind> kinds;
-  for (int i = 0; i < model.layer_count; i++) {
-    if (model.layers[i].experts.down) TRY(move_to_host(gpu, model.layers[i], kinds));
-  }
-  std::vector<matrix *> others(model.matrices, model.matrices + model.matrix_count);
-  std::erase_if(others, [&](const matrix *weights) { return is_bank(&model, weights); });
-  TRY(place_matrices(gpu, others.data(), others.size()));
+  for (const expert_banks &layer : layers) TRY(move_to_host(gpu, layer, kinds));
+  gpu.resources.offload = gpu.offload.get();
   return make_caches(gpu, kinds, size_bytes);
 }
 
-void fetch_experts(Gpu &gpu, const route_op &op) {
-  FetchArguments in = gpu.offload->layers.at(op.router);
-  in.routing = gpu.routing;
-  in.misses = gpu.offload->misses;
-  in.fetched_bytes = gpu.offload->fetched_bytes;
-  gpu.launch(claim_kernel, {dim3(1), kThreads}, in);
-  gpu.launch(fetch_kernel, {dim3(kFetchBlocks), kThreads}, in);
+void plan_fetch_experts(Planner &planner, const route_op &op) {
+  const Offload &offload = *planner.resources.offload;
+  auto found = offload.layers.find(op.routing);
+  if (found == offload.layers.end()) return;  // A drafter's experts all stay on the GPU.
+  FetchArguments in = found->second;
+  in.routing = routing_lists(planner, op);
+  in.misses = offload.misses;
+  in.fetched_bytes = offload.fetched_bytes;
+  planner.launch(claim_kernel, {dim3(1), kThreads}, in);
+  planner.launch(fetch_kernel, {dim3(kFetchBlocks), kThreads}, in);
 }
 
 size_t cuda_fetched_bytes(backend *device) {

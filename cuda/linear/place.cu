@@ -3,7 +3,8 @@
 #include <atomic>
 #include <future>
 
-#include "cuda/linear/plan.cuh"
+#include "cuda/gpu.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
@@ -109,13 +110,23 @@ status run_tasks(Gpu &gpu, const std::vector<LoadTask> &tasks, unsigned threads,
   return ok();
 }
 
-}  // namespace
-
-status place_matrices(Gpu &gpu, matrix *const *matrices, int count) {
-  std::vector<LoadTask> tasks;
+status add_matrices(Gpu &gpu, matrix *const *matrices, int count, std::vector<LoadTask> &tasks) {
   for (int i = 0; i < count; i++) {
     TRY(with_context(add_matrix(gpu, *matrices[i], tasks), "%s", matrices[i]->name));
   }
+  return ok();
+}
+
+}  // namespace
+
+status allocate_matrices(Gpu &gpu, matrix *const *matrices, int count) {
+  std::vector<LoadTask> never_run;
+  return add_matrices(gpu, matrices, count, never_run);
+}
+
+status place_matrices(Gpu &gpu, matrix *const *matrices, int count) {
+  std::vector<LoadTask> tasks;
+  TRY(add_matrices(gpu, matrices, count, tasks));
   TRY(cuda_status(cudaStreamSynchronize(gpu.stream), "clearing memory"));
 
   size_t task_bytes = 256;

@@ -50,9 +50,11 @@ struct ProductArguments : WeightSource, ProductLayout {
   const RouteTile *route_tiles;  // NULL: the matrix is not a bank
   const int32_t *route_list;     // NULL: output rows are in order
   float inputs_per_route;
-  bool routes_late;    // not yet settled: see Routing
-  bool input_settled;  // the input is complete at the start: the kernel waits only before it ends
-  bool settles;        // later kernels start only after this one's wait
+
+  // As in `Overlap` (plan/schedule.cuh has the rules).
+  bool routes_late;    // it must wait before it reads them
+  bool input_settled;  // it waits only before it ends
+  bool settles;        // it triggers late
 
   Store store;
   gating gate;

@@ -1,6 +1,6 @@
 // A matrix's segments: which of its parts go together, their packed shapes, and their kernels.
 #include "cuda/linear/codecs/iq4.cuh"
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 

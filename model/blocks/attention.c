@@ -1,12 +1,12 @@
 #include "model/blocks/attention.h"
 
-static block_matrices list_matrices(const block *base) {
+static block_matrices list_matrices(const layer_block *base) {
   const attention_block *self = (const attention_block *)base;
   return (block_matrices){{{"attention", "q, k and v", .weights = self->qkv},
                            {"attention", "attention output", .weights = self->output}}};
 }
 
-static state_spec state(const block *base, size_t kv_item_bytes) {
+static state_spec state(const layer_block *base, size_t kv_item_bytes) {
   const attention_spec *spec = &((const attention_block *)base)->spec;
   if (spec->shares_kv) return (state_spec){.kind = STATE_NONE};
   return (state_spec){STATE_PAGED, spec->window, attention_page_bytes(spec, kv_item_bytes)};
@@ -45,7 +45,7 @@ static bool heads_divide(const attention_block *self, int ranks) {
 
 // A block that shares KV must hold the same KV heads as the block that stores them. So where only
 // one of the two could be split, `sharder_agree` leaves both whole.
-static void shard(block *base, sharder *cutter) {
+static void shard(layer_block *base, sharder *cutter) {
   attention_block *self = (attention_block *)base;
   attention_spec *spec = &self->spec;
   base->split = sharder_agree(cutter, base->state, heads_divide(self, cutter->ranks));
@@ -60,7 +60,7 @@ static void shard(block *base, sharder *cutter) {
   sharder_cut_vector(cutter, &spec->sinks, own.queries);
 }
 
-static add_norm_branch run(const block *base, pass *p) {
+static add_norm_branch run(const layer_block *base, pass *p) {
   const attention_block *self = (const attention_block *)base;
   const placed_state *cache = &p->shared->states[base->state];
   float *qkv = pass_multiply(p, self->qkv, pass_normalize(p, base->input_norm));

@@ -4,7 +4,7 @@
 #include "model/blocks/block.h"
 
 typedef struct {
-  block base;
+  layer_block base;
   attention_spec spec;
   matrix *qkv;  // its rows are those of `attention_input_width`
   matrix *output;

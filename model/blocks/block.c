@@ -4,7 +4,7 @@
 
 void *layer_add_block(layer_description *layer, const block_kind *kind) {
   assert(layer->block_count < LAYER_BLOCK_LIMIT);
-  block *added = layer->blocks[layer->block_count++] = allocate(1, kind->size_bytes);
+  layer_block *added = layer->blocks[layer->block_count++] = allocate(1, kind->size_bytes);
   added->kind = kind;
   added->scalar = 1;
   return added;
@@ -20,7 +20,7 @@ void layers_destroy(layer_description *layers, int count) {
 block_matrix_list list_block_matrices(const model_description *model) {
   block_matrix_list list = {0};
   block_iterator at = {0};
-  for (const block *each; (each = next_block(model, &at));) {
+  for (const layer_block *each; (each = next_block(model, &at));) {
     block_matrices own = each->kind->list_matrices(each);
     for (int i = 0; i < BLOCK_MATRIX_LIMIT && own.items[i].weights; i++) {
       ARRAY_PUSH(&list, own.items[i]);
@@ -31,7 +31,7 @@ block_matrix_list list_block_matrices(const model_description *model) {
 
 void list_states(const model_description *model, size_t kv_item_bytes, state_spec *states) {
   block_iterator at = {0};
-  for (const block *each; (each = next_block(model, &at));) {
+  for (const layer_block *each; (each = next_block(model, &at));) {
     if (!each->kind->state) continue;
     state_spec own = each->kind->state(each, kv_item_bytes);
     if (own.kind != STATE_NONE) states[each->state] = own;

@@ -25,17 +25,17 @@ typedef struct {
 struct block_kind {
   size_t size_bytes;  // of its struct
 
-  block_matrices (*list_matrices)(const block *self);
+  block_matrices (*list_matrices)(const layer_block *self);
 
   // NULL, or the state that it writes, if one number of a key or value takes `kv_item_bytes`.
-  state_spec (*state)(const block *self, size_t kv_item_bytes);
+  state_spec (*state)(const layer_block *self, size_t kv_item_bytes);
 
   // Makes a copy of a block into one rank's share of it. Each of its matrices must be cut.
-  void (*shard)(block *self, sharder *cutter);
+  void (*shard)(layer_block *self, sharder *cutter);
 
   // Records the operations of f, and returns where they leave its result. A split block's result
   // must be plain sums from `pass_sums`.
-  add_norm_branch (*run)(const block *self, pass *p);
+  add_norm_branch (*run)(const layer_block *self, pass *p);
 };
 
 // Appends a block to a layer, zeroed but for its kind and a `scalar` of 1. Release it with `free`.

@@ -1,13 +1,13 @@
 #include "model/blocks/mlp.h"
 
-static block_matrices list_matrices(const block *base) {
+static block_matrices list_matrices(const layer_block *base) {
   const mlp_block *self = (const mlp_block *)base;
   return (block_matrices){{{"dense MLP", "dense gate and up", .weights = self->gate_up},
                            {"dense MLP", "dense down", .weights = self->down}}};
 }
 
 // Ranks take columns of `down`, and the matching rows of `gate_up`.
-static void shard(block *base, sharder *cutter) {
+static void shard(layer_block *base, sharder *cutter) {
   mlp_block *self = (mlp_block *)base;
   int unit = slice_column_unit(self->down);
   base->split = self->down->columns / unit >= cutter->ranks;
@@ -17,7 +17,7 @@ static void shard(block *base, sharder *cutter) {
   sharder_cut(cutter, &self->down, (slice_bounds){.columns = own});
 }
 
-static add_norm_branch run(const block *base, pass *p) {
+static add_norm_branch run(const layer_block *base, pass *p) {
   const mlp_block *self = (const mlp_block *)base;
   const operand *gated = pass_multiply(p, self->gate_up, pass_normalize(p, base->input_norm));
   return pass_project_out(p, self->down, gated);

@@ -4,7 +4,7 @@
 #include "model/blocks/block.h"
 
 typedef struct {
-  block base;
+  layer_block base;
   matrix *gate_up;
   matrix *down;
 } mlp_block;

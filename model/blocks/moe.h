@@ -4,7 +4,7 @@
 #include "model/blocks/block.h"
 
 typedef struct {
-  block base;
+  layer_block base;
   vector *router_norm;  // NULL: the router reads the experts' input
   matrix *router;
   routing_spec routing;

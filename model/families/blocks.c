@@ -1,4 +1,4 @@
-// Attention and the dense feed-forward block.
+// Attention and the dense MLP, from the tensors and keys that most families share.
 
 #include <math.h>
 #include <string.h>
@@ -22,35 +22,38 @@ bool layer_slides(loader *from, int index, bool without_layer_types) {
   return false;
 }
 
-static attention_block size_attention(loader *from, attention_plan plan) {
-  attention_block block = {.window = plan.window, .value_from_key = plan.value_from_key};
-  block.heads = config_size(from, "num_attention_heads", HEAD_LIMIT);
-  block.kv_heads = plan.kv_heads
-                       ? plan.kv_heads
-                       : config_size_or(from, "num_key_value_heads", HEAD_LIMIT, block.heads);
-  if (block.heads % block.kv_heads) {
+static attention_spec size_attention(loader *from, attention_plan plan) {
+  attention_spec spec = {.window = plan.window, .value_from_key = plan.value_from_key};
+  spec.heads = config_size(from, "num_attention_heads", HEAD_LIMIT);
+  spec.kv_heads = plan.kv_heads
+                      ? plan.kv_heads
+                      : config_size_or(from, "num_key_value_heads", HEAD_LIMIT, spec.heads);
+  if (spec.heads % spec.kv_heads) {
     config_refuse(from, STATUS_INVALID_ARGUMENT, "num_key_value_heads",
-                  "is %d, which does not divide the %d heads", block.kv_heads, block.heads);
+                  "is %d, which does not divide the %d heads", spec.kv_heads, spec.heads);
   }
-  block.head_size = plan.head_size ? plan.head_size
-                                   : config_size_or(from, "head_dim", HEAD_SIZE_LIMIT,
-                                                    from->model->hidden / block.heads);
-  if (block.head_size < 2 || block.head_size > HEAD_SIZE_LIMIT || block.head_size % 2) {
+  spec.head_size = plan.head_size ? plan.head_size
+                                  : config_size_or(from, "head_dim", HEAD_SIZE_LIMIT,
+                                                   from->model->hidden / spec.heads);
+  if (spec.head_size < 2 || spec.head_size > HEAD_SIZE_LIMIT || spec.head_size % 2) {
     config_refuse(from, STATUS_INVALID_ARGUMENT, "head_dim",
-                  "comes to %d, not an even number from 2 to %d", block.head_size, HEAD_SIZE_LIMIT);
-    block.head_size = 2;
+                  "comes to %d, not an even number from 2 to %d", spec.head_size, HEAD_SIZE_LIMIT);
+    spec.head_size = 2;
   }
-  block.scale = (float)(1 / sqrt(block.head_size));
-  return block;
+  spec.scale = (float)(1 / sqrt(spec.head_size));
+  return spec;
 }
 
-attention_block load_attention(loader *from, attention_plan plan) {
-  attention_block block = size_attention(from, plan);
+attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan) {
+  attention_block *self = layer_add_block(layer, &attention_kind);
+  attention_spec *spec = &self->spec;
+  *spec = size_attention(from, plan);
   int hidden = from->model->hidden;
-  int query_rows = block.heads * block.head_size;
-  int key_rows = block.kv_heads * block.head_size;
-  block.input_norm = load_vector(from, "input_layernorm", hidden);
-  block.qkv = load_matrix(from, (matrix_plan){
+  int query_rows = spec->heads * spec->head_size;
+  int key_rows = spec->kv_heads * spec->head_size;
+  self->base.state = from->model->state_count++;
+  self->base.input_norm = load_norm(from, "input_layernorm", hidden);
+  self->qkv = load_matrix(from, (matrix_plan){
                                     .scope = "self_attn.",
                                     .parts = {{"q_proj", query_rows},
                                               {"k_proj", key_rows},
@@ -58,13 +61,16 @@ attention_block load_attention(loader *from, attention_plan plan) {
                                     .columns = hidden,
                                     .biased = plan.qkv_bias,
                                 });
-  block.output = load_linear(from, "self_attn.o_proj", hidden, query_rows, plan.output_bias);
+  self->output = load_linear(from, "self_attn.o_proj", hidden, query_rows, plan.output_bias);
   if (plan.head_norms) {
-    block.query_norm = load_vector(from, "self_attn.q_norm", block.head_size);
-    block.key_norm = load_vector(from, "self_attn.k_norm", block.head_size);
+    spec->query_norm = load_norm(from, "self_attn.q_norm", spec->head_size);
+    spec->key_norm = load_norm(from, "self_attn.k_norm", spec->head_size);
   }
-  describe_rope(from, &block);
-  return block;
+  spec->rope = describe_rope(from, spec->head_size, plan.window > 0);
+
+  // A window that holds the whole context needs no pool of its own.
+  if (spec->window >= from->model->context) spec->window = 0;
+  return self;
 }
 
 gating config_gate(loader *from, const char *key, const char *absent) {
@@ -77,17 +83,19 @@ gating config_gate(loader *from, const char *key, const char *absent) {
   return (gating){.kind = GATE_SILU};
 }
 
-feed_forward_block load_dense(loader *from, const char *norm, gating gate, bool biased) {
+mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
+                   bool biased) {
   int hidden = from->model->hidden;
   int width = config_size(from, "intermediate_size", WIDTH_LIMIT);
-  feed_forward_block block = {.input_norm = load_vector(from, norm, hidden)};
-  block.gate_up = load_matrix(from, (matrix_plan){
+  mlp_block *self = layer_add_block(layer, &mlp_kind);
+  self->base.input_norm = load_norm(from, norm, hidden);
+  self->gate_up = load_matrix(from, (matrix_plan){
                                         .scope = "mlp.",
                                         .parts = {{"gate_proj", width}, {"up_proj", width}},
                                         .columns = hidden,
                                         .biased = biased,
                                         .gate = gate,
                                     });
-  block.down = load_linear(from, "mlp.down_proj", hidden, width, biased);
-  return block;
+  self->down = load_linear(from, "mlp.down_proj", hidden, width, biased);
+  return self;
 }

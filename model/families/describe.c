@@ -5,15 +5,23 @@
 
 #include "model/families/family.h"
 
-static const family *const families[] = {
-    &gemma4_family, &gemma4_unified_family, &gpt_oss_family, &granite_moe_family,
-    &llama_family,  &mistral_family,        &mixtral_family, &qwen2_family,
-    &qwen3_family,  &qwen3_moe_family,
-};
+// Each is defined as NAME_family, in a file of this folder.
+#define FOR_EACH_FAMILY(X)                                                                   \
+  X(gemma3)                                                                                  \
+  X(gemma4)                                                                                  \
+  X(gemma4_unified)                                                                          \
+  X(gpt_oss) X(granite) X(granite_moe) X(llama) X(ministral3) X(mistral) X(mixtral) X(qwen2) \
+      X(qwen3) X(qwen3_moe)
+
+#define DECLARE(name) extern const family name##_family;
+FOR_EACH_FAMILY(DECLARE)
+
+#define POINT_TO(name) &name##_family,
+static const family *const families[] = {FOR_EACH_FAMILY(POINT_TO)};
 
 static const family *find_family(loader *from) {
   const char *type = config_text_or(from, "model_type", "missing");
-  char known[160] = "";
+  char known[400] = "";
   for (size_t i = 0; i < COUNT_OF(families); i++) {
     const char *const *types = families[i]->model_types;
     for (int j = 0; j < MODEL_TYPE_LIMIT && types[j]; j++) {
@@ -36,6 +44,10 @@ static json_t *copy_text_config(json_t *whole) {
   for (size_t i = 0; i < COUNT_OF(inherited); i++) {
     const char *key = inherited[i];
     if (!json_object_get(config, key)) json_object_set(config, key, json_object_get(whole, key));
+  }
+  // The head belongs to the whole model, so that may tie it too.
+  if (json_is_true(json_object_get(whole, "tie_word_embeddings"))) {
+    json_object_set_new(config, "tie_word_embeddings", json_true());
   }
   return config;
 }
@@ -63,26 +75,7 @@ static void describe_layers(loader *from, const family *kind, model_description 
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
     snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
-    model->layers[i].scalar = 1;
     kind->describe_layer(from, i, &model->layers[i]);
-  }
-}
-
-// A window that holds the whole context needs no pool of its own.
-static void check_windows(loader *from, model_description *model) {
-  int windows[POOL_LIMIT];
-  int count = 0;
-  for (int i = 0; i < model->layer_count; i++) {
-    int *window = &model->layers[i].attention.window;
-    if (*window >= model->context) *window = 0;
-    int pool = 0;
-    while (pool < count && windows[pool] != *window) pool++;
-    if (pool == POOL_LIMIT) {
-      config_refuse(from, STATUS_UNIMPLEMENTED, "sliding_window",
-                    "gives the layers more than %d kinds of window", POOL_LIMIT);
-      return;
-    }
-    if (pool == count) windows[count++] = *window;
   }
 }
 
@@ -100,9 +93,8 @@ static void describe_as(loader *from, const family *kind, model_description *mod
       from, "embed_tokens",
       (const char *[]){"model.", "model.language_model.", "language_model.model.", "", NULL});
   model->embedding = load_linear(from, "embed_tokens", model->vocabulary, model->hidden, false);
-  model->final_norm = load_vector(from, "norm", model->hidden);
+  model->final_norm = load_norm(from, "norm", model->hidden);
   describe_layers(from, kind, model);
-  check_windows(from, model);
 
   // As in transformers, a stored head is used even where the config ties it to the embedding.
   bool stored = enter_scope_of(from, "lm_head", (const char *[]){"", "language_model.", NULL});
@@ -138,5 +130,5 @@ void description_deinit(model_description *self) {
   for (int i = 0; i < self->matrix_count; i++) matrix_destroy(self->matrices[i]);
   free(self->vectors);
   free(self->matrices);
-  free(self->layers);
+  layers_destroy(self->layers, self->layer_count);
 }

@@ -55,9 +55,10 @@ static matrix_plan plan_gate_up(const expert_names *names, experts_plan plan, in
     bank.parts[0] = (part_plan){.module = names->gate, .rows = width};
     bank.parts[1] = (part_plan){.module = names->up, .rows = width};
   } else {
-    int step = plan.interleaved ? 2 : 1;
-    bank.parts[0] = (part_plan){names->gate, width, 2 * width, 0, step};
-    bank.parts[1] = (part_plan){names->gate, width, 2 * width, plan.interleaved ? 1 : width, step};
+    int stride = plan.interleaved ? 2 : 1;
+    bank.parts[0] = (part_plan){names->gate, width, 2 * width, 0, stride};
+    bank.parts[1] =
+        (part_plan){names->gate, width, 2 * width, plan.interleaved ? 1 : width, stride};
   }
   return bank;
 }
@@ -68,39 +69,45 @@ static void note_missing(loader *from, const char *what) {
                       from->tensors.source->path, what, from->scope));
 }
 
-feed_forward_block load_experts(loader *from, experts_plan plan) {
+static void load_banks(loader *from, experts_plan plan, moe_block *self) {
   int hidden = from->model->hidden;
-  feed_forward_block block = {.input_norm = load_vector(from, plan.norm, hidden)};
   for (const expert_names *names = layouts; names < layouts + COUNT_OF(layouts); names++) {
     matrix_plan gate_up = plan_gate_up(names, plan, hidden);
     if (!has_matrix(from, gate_up)) continue;
     matrix_plan down = plan_bank(names, plan);
     down.parts[0] = (part_plan){.module = names->down, .rows = hidden};
     down.columns = plan.width;
-    block.gate_up = load_matrix(from, gate_up);
-    block.down = load_matrix(from, down);
-    return block;
+    self->gate_up = load_matrix(from, gate_up);
+    self->down = load_matrix(from, down);
+    return;
   }
   note_missing(from, "experts");
-  return block;
 }
 
-router_block load_router(loader *from, experts_plan plan, const char *top_k_key) {
-  router_block block = {.top_k = config_size(from, top_k_key, plan.count), .renormalize = true};
+static matrix *load_router(loader *from, experts_plan plan) {
   for (size_t i = 0; i < COUNT_OF(routers); i++) {
     if (!has_matrix(from, (matrix_plan){.parts = {{routers[i]}}})) continue;
-    block.scores = load_linear(from, routers[i], plan.count, from->model->hidden, plan.biased);
-    return block;
+    return load_linear(from, routers[i], plan.count, from->model->hidden, plan.biased);
   }
   note_missing(from, "router");
-  return block;
+  return NULL;
 }
 
-void load_mixture(loader *from, experts_plan plan, layer_description *layer) {
+moe_block *add_moe(loader *from, layer_description *layer, experts_plan plan) {
+  moe_block *self = layer_add_block(layer, &moe_kind);
+  self->base.input_norm = load_norm(from, plan.norm, from->model->hidden);
+  load_banks(from, plan, self);
+  self->routing = (routing_spec){plan.count, config_size(from, plan.top_k_key, plan.count),
+                                 .renormalize = true};
+  self->router = load_router(from, plan);
+  return self;
+}
+
+moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan plan) {
   plan.norm = "post_attention_layernorm";
+  plan.top_k_key = "num_experts_per_tok";
   bool local = config_get(from, "num_local_experts");  // transformers takes either name
   plan.count = config_size(from, local ? "num_local_experts" : "num_experts", EXPERT_LIMIT);
   if (!plan.width) plan.width = config_size(from, "intermediate_size", WIDTH_LIMIT);
-  layer->experts = load_experts(from, plan);
-  layer->router = load_router(from, plan, "num_experts_per_tok");
+  return add_moe(from, layer, plan);
 }

@@ -1,6 +1,9 @@
 // A family of models, and the blocks that families are made of. Names are Hugging Face's.
 #pragma once
 
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/blocks/moe.h"
 #include "model/families/loader.h"
 
 enum { MODEL_TYPE_LIMIT = 2 };
@@ -12,12 +15,9 @@ typedef struct {
   // NULL, or sets what is special outside the layers. It runs before any tensor is read.
   void (*describe_model)(loader *from, model_description *model);
 
-  // The loader's scope is the layer's, and `layer->scalar` starts as 1.
+  // Adds the layer's blocks. The loader's scope is the layer's.
   void (*describe_layer)(loader *from, int index, layer_description *layer);
 } family;
-
-extern const family gemma4_family, gemma4_unified_family, gpt_oss_family, granite_moe_family,
-    llama_family, mistral_family, mixtral_family, qwen2_family, qwen3_family, qwen3_moe_family;
 
 // Whether the layer has a sliding window: from layer_types if the config has them.
 bool layer_slides(loader *from, int index, bool without_layer_types);
@@ -33,19 +33,21 @@ typedef struct {
 } attention_plan;
 
 // Self-attention after input_layernorm, with the usual scale.
-attention_block load_attention(loader *from, attention_plan plan);
+attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan);
 
-// Sets a block's `frequencies` and `rope_scale` from the config.
-void describe_rope(loader *from, attention_block *block);
+// The config's RoPE for heads of this size, in sliding or in global layers.
+rope_spec describe_rope(loader *from, int head_size, bool slides);
 
 // The gate that a key such as hidden_act names.
 gating config_gate(loader *from, const char *key, const char *absent);
 
 // The mlp of intermediate_size, after the norm of that name.
-feed_forward_block load_dense(loader *from, const char *norm, gating gate, bool biased);
+mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
+                   bool biased);
 
 typedef struct {
   const char *norm;
+  const char *top_k_key;
   int count;
   int width;
   gating gate;
@@ -53,10 +55,14 @@ typedef struct {
   bool interleaved;  // a fused bank is transposed, with gate and up in turn
 } experts_plan;
 
-// A layer's experts and their router, under any of the names and layouts that they are published
-// in.
-feed_forward_block load_experts(loader *from, experts_plan plan);
-router_block load_router(loader *from, experts_plan plan, const char *top_k_key);
+// Experts and their router, under any of the names and layouts that they are published in.
+moe_block *add_moe(loader *from, layer_description *layer, experts_plan plan);
 
-// Mixtral's experts and router, which others share.
-void load_mixture(loader *from, experts_plan plan, layer_description *layer);
+// The same with Mixtral's norm and keys, which others share.
+moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan plan);
+
+// Gemma's factor on its embedding: the root of the width, rounded to BF16 as in training.
+float gemma_embedding_scale(int hidden);
+
+// Granite's factors on the embedding, the branches and the logits.
+void describe_granite_multipliers(loader *from, model_description *model);

@@ -29,9 +29,9 @@ static const config_default unified_defaults[] = {
     {0},
 };
 
-static float round_to_bf16(double value) {
+float gemma_embedding_scale(int hidden) {
   int exponent;
-  double fraction = frexp(value, &exponent);
+  double fraction = frexp(sqrt(hidden), &exponent);
   return (float)ldexp(rint(fraction * 256), exponent - 8);
 }
 
@@ -48,7 +48,7 @@ static void describe_model(loader *from, model_description *model) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "use_bidirectional_attention",
                   "is all, but only causal models are supported");
   }
-  model->embedding_scale = round_to_bf16(sqrt(model->hidden));  // as in training
+  model->embedding_scale = gemma_embedding_scale(model->hidden);
   model->logit_cap = (float)config_number_or(from, "final_logit_softcapping", 0);
   if (config_get(from, "rope_parameters")) return;
   json_object_set_new(
@@ -68,7 +68,7 @@ static const json_t *find_overrides(const json_t *per_layer, int index) {
   return found;
 }
 
-static attention_block load_gemma_attention(loader *from, int index) {
+static void add_gemma_attention(loader *from, int index, layer_description *layer) {
   bool slides = layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
   bool biased = config_flag(from, "attention_bias");
   attention_plan plan = {
@@ -83,40 +83,39 @@ static attention_block load_gemma_attention(loader *from, int index) {
     if (plan.value_from_key)
       plan.kv_heads = config_size_or(from, "num_global_key_value_heads", HEAD_LIMIT, 0);
   }
-  attention_block block = load_attention(from, plan);
-  block.scale = 1;
-  block.value_norm = true;
-  block.output_norm = load_vector(from, "post_attention_layernorm", from->model->hidden);
-  return block;
+  attention_block *added = add_attention(from, layer, plan);
+  added->spec.scale = 1;
+  added->spec.value_norm = true;
+  added->base.output_norm = load_norm(from, "post_attention_layernorm", from->model->hidden);
 }
 
-static void add_experts(loader *from, gating gate, layer_description *layer) {
+static moe_block *add_experts(loader *from, gating gate, layer_description *layer) {
   int hidden = from->model->hidden;
-  experts_plan plan = {.norm = "pre_feedforward_layernorm_2", .gate = gate};
+  experts_plan plan = {"pre_feedforward_layernorm_2", "top_k_experts", .gate = gate};
   plan.count = config_size(from, "num_experts", EXPERT_LIMIT);
   plan.width = config_size(from, "moe_intermediate_size", WIDTH_LIMIT);
-  layer->experts = load_experts(from, plan);
-  layer->experts.output_norm = load_vector(from, "post_feedforward_layernorm_2", hidden);
-
-  layer->router = load_router(from, plan, "top_k_experts");
-  layer->router.expert_scale = load_vector(from, "router.per_expert_scale", plan.count);
-  vector *norm = layer->router.input_norm = load_vector(from, "router.scale", hidden);
+  moe_block *experts = add_moe(from, layer, plan);
+  experts->base.parallel = true;
+  experts->base.output_norm = load_norm(from, "post_feedforward_layernorm_2", hidden);
+  experts->routing.expert_scale = load_vector(from, "router.per_expert_scale", plan.count);
+  vector *norm = experts->router_norm = load_vector(from, "router.scale", hidden);
   for (int i = 0; i < norm->length; i++) norm->values[i] = (float)(norm->values[i] / sqrt(hidden));
+  return experts;
 }
 
 static void describe_layer(loader *from, int index, layer_description *layer) {
   int hidden = from->model->hidden;
   from->section = find_overrides(config_get(from, "per_layer_config"), index);
-  layer->attention = load_gemma_attention(from, index);
+  add_gemma_attention(from, index, layer);
 
   gating gate = config_gate(from, "hidden_activation", "gelu_pytorch_tanh");
-  layer->dense = load_dense(from, "pre_feedforward_layernorm", gate, false);
+  layer_block *last = &add_mlp(from, layer, "pre_feedforward_layernorm", gate, false)->base;
   if (config_flag(from, "enable_moe_block")) {
-    layer->dense.output_norm = load_vector(from, "post_feedforward_layernorm_1", hidden);
-    add_experts(from, gate, layer);
+    last->output_norm = load_norm(from, "post_feedforward_layernorm_1", hidden);
+    last = &add_experts(from, gate, layer)->base;
   }
-  layer->sum_norm = load_vector(from, "post_feedforward_layernorm", hidden);
-  layer->scalar = load_scalar(from, "layer_scalar");
+  last->sum_norm = load_norm(from, "post_feedforward_layernorm", hidden);
+  last->scalar = load_scalar(from, "layer_scalar");
   from->section = NULL;
 }
 

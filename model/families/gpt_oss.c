@@ -27,12 +27,14 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
   bool biased = config_flag(from, "attention_bias");
   bool slides = layer_slides(from, index, index % 2 == 0);
   int window = slides ? config_size(from, "sliding_window", CONTEXT_LIMIT) : 0;
-  layer->attention = load_attention(
-      from, (attention_plan){.window = window, .qkv_bias = biased, .output_bias = biased});
-  layer->attention.sinks = load_vector(from, "self_attn.sinks", layer->attention.heads);
+  attention_spec *spec =
+      &add_attention(from, layer,
+                     (attention_plan){.window = window, .qkv_bias = biased, .output_bias = biased})
+           ->spec;
+  spec->sinks = load_vector(from, "self_attn.sinks", spec->heads);
 
   gating gate = {GATE_CLAMPED, (float)config_number(from, "swiglu_limit")};
-  load_mixture(from, (experts_plan){.gate = gate, .biased = true, .interleaved = true}, layer);
+  add_usual_moe(from, layer, (experts_plan){.gate = gate, .biased = true, .interleaved = true});
 }
 
 const family gpt_oss_family = {{"gpt_oss"}, defaults, describe_model, describe_layer};

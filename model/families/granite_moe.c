@@ -11,19 +11,15 @@ static const config_default defaults[] = {
     {0},
 };
 
-static void describe_model(loader *from, model_description *model) {
-  model->embedding_scale = (float)config_number_or(from, "embedding_multiplier", 1);
-  model->branch_scale = (float)config_number_or(from, "residual_multiplier", 1);
-  model->logit_scale = (float)(1 / config_number_or(from, "logits_scaling", 1));
-}
-
 static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
   bool biased = config_flag(from, "attention_bias");
-  layer->attention =
-      load_attention(from, (attention_plan){.qkv_bias = biased, .output_bias = biased});
-  layer->attention.scale = (float)config_number_or(from, "attention_multiplier", 1);
-  load_mixture(from, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")}, layer);
+  attention_spec *spec =
+      &add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased})
+           ->spec;
+  spec->scale = (float)config_number_or(from, "attention_multiplier", 1);
+  add_usual_moe(from, layer, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")});
 }
 
-const family granite_moe_family = {{"granitemoe"}, defaults, describe_model, describe_layer};
+const family granite_moe_family = {
+    {"granitemoe"}, defaults, describe_granite_multipliers, describe_layer};

@@ -12,10 +12,9 @@ static const config_default defaults[] = {
 static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
   bool biased = config_flag(from, "attention_bias");
-  layer->attention =
-      load_attention(from, (attention_plan){.qkv_bias = biased, .output_bias = biased});
-  layer->dense = load_dense(from, "post_attention_layernorm",
-                            config_gate(from, "hidden_act", "silu"), config_flag(from, "mlp_bias"));
+  add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased});
+  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"),
+          config_flag(from, "mlp_bias"));
 }
 
 const family llama_family = {{"llama"}, defaults, NULL, describe_layer};

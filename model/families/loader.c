@@ -9,7 +9,7 @@ void loader_note(loader *self, status result) {
 }
 
 void config_refuse(loader *self, status_code code, const char *key, const char *format, ...) {
-  char cause[256];
+  char cause[512];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(cause, sizeof cause, format, arguments);
@@ -96,6 +96,13 @@ static float *read_values(loader *self, const char *name, int length) {
 vector *load_vector(loader *self, const char *name, int length) {
   float *values = read_values(self, name, length);
   return adopt_vector(self, values ? length : 0, values);
+}
+
+vector *load_norm(loader *self, const char *name, int length) {
+  vector *norm = load_vector(self, name, length);
+  for (int i = 0; self->norm_offset != 0 && i < norm->length; i++)
+    norm->values[i] += self->norm_offset;
+  return norm;
 }
 
 float load_scalar(loader *self, const char *name) {

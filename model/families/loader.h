@@ -30,6 +30,7 @@ typedef struct {
   model_description *model;
   json_t *config;         // the text model's, with the family's defaults
   const json_t *section;  // NULL, or keys that take precedence over the config's
+  float norm_offset;      // added to each norm's stored weights
   char scope[64];         // comes before each tensor's name
   ARRAY(vector *) vectors;
   ARRAY(matrix *) matrices;
@@ -57,6 +58,7 @@ vector *new_vector(loader *self, int length);
 
 // The tensor NAME.weight, or NAME.
 vector *load_vector(loader *self, const char *name, int length);
+vector *load_norm(loader *self, const char *name, int length);
 float load_scalar(loader *self, const char *name);
 
 // The plan's scope follows the loader's.

@@ -21,21 +21,20 @@ static const config_default mixtral_defaults[] = {
     {0},
 };
 
-static attention_block load_windowed_attention(loader *from, int index) {
+static void add_windowed_attention(loader *from, layer_description *layer, int index) {
   int window = config_size_or(from, "sliding_window", CONTEXT_LIMIT, 0);
-  return load_attention(from,
-                        (attention_plan){.window = layer_slides(from, index, true) ? window : 0});
+  add_attention(from, layer,
+                (attention_plan){.window = layer_slides(from, index, true) ? window : 0});
 }
 
 static void describe_mistral_layer(loader *from, int index, layer_description *layer) {
-  layer->attention = load_windowed_attention(from, index);
-  layer->dense =
-      load_dense(from, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
+  add_windowed_attention(from, layer, index);
+  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
 }
 
 static void describe_mixtral_layer(loader *from, int index, layer_description *layer) {
-  layer->attention = load_windowed_attention(from, index);
-  load_mixture(from, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")}, layer);
+  add_windowed_attention(from, layer, index);
+  add_usual_moe(from, layer, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")});
 }
 
 const family mistral_family = {

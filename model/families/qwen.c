@@ -26,27 +26,27 @@ static int dense_window(loader *from, int index) {
   return window_if(from, layer_slides(from, index, late));
 }
 
-static attention_block load_qwen3_attention(loader *from, int window) {
+static void add_qwen3_attention(loader *from, layer_description *layer, int window) {
   bool biased = config_flag(from, "attention_bias");
-  return load_attention(
-      from, (attention_plan){
-                .window = window, .qkv_bias = biased, .output_bias = biased, .head_norms = true});
+  add_attention(
+      from, layer,
+      (attention_plan){
+          .window = window, .qkv_bias = biased, .output_bias = biased, .head_norms = true});
 }
 
-static feed_forward_block load_mlp(loader *from) {
-  return load_dense(from, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"),
-                    false);
+static void add_qwen_mlp(loader *from, layer_description *layer) {
+  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
 }
 
 static void describe_qwen2_layer(loader *from, int index, layer_description *layer) {
-  layer->attention =
-      load_attention(from, (attention_plan){.window = dense_window(from, index), .qkv_bias = true});
-  layer->dense = load_mlp(from);
+  add_attention(from, layer,
+                (attention_plan){.window = dense_window(from, index), .qkv_bias = true});
+  add_qwen_mlp(from, layer);
 }
 
 static void describe_qwen3_layer(loader *from, int index, layer_description *layer) {
-  layer->attention = load_qwen3_attention(from, dense_window(from, index));
-  layer->dense = load_mlp(from);
+  add_qwen3_attention(from, layer, dense_window(from, index));
+  add_qwen_mlp(from, layer);
 }
 
 static bool has_experts(loader *from, int index) {
@@ -58,17 +58,16 @@ static bool has_experts(loader *from, int index) {
 }
 
 static void describe_qwen3_moe_layer(loader *from, int index, layer_description *layer) {
-  layer->attention = load_qwen3_attention(from, window_if(from, true));
+  add_qwen3_attention(from, layer, window_if(from, true));
   if (!has_experts(from, index)) {
-    layer->dense = load_mlp(from);
+    add_qwen_mlp(from, layer);
     return;
   }
   experts_plan plan = {
       .width = config_size(from, "moe_intermediate_size", WIDTH_LIMIT),
       .gate = config_gate(from, "hidden_act", "silu"),
   };
-  load_mixture(from, plan, layer);
-  layer->router.renormalize = config_flag(from, "norm_topk_prob");
+  add_usual_moe(from, layer, plan)->routing.renormalize = config_flag(from, "norm_topk_prob");
 }
 
 const family qwen2_family = {{"qwen2"}, qwen2_defaults, NULL, describe_qwen2_layer};

@@ -15,27 +15,27 @@ static double original_context(loader *from) {
                         config_size(from, "max_position_embeddings", CONTEXT_LIMIT));
 }
 
-static void scale_linearly(loader *from, attention_block *block) {
-  divide_all(block->frequencies, config_number(from, "factor"));
+static void scale_linearly(loader *from, rope_spec *rope) {
+  divide_all(rope->frequencies, config_number(from, "factor"));
 }
 
 // Only the fastest pairs turn.
-static void scale_proportionally(loader *from, attention_block *block) {
-  double turning = floor(config_number_or(from, "partial_rotary_factor", 1) * block->head_size / 2);
-  for (int i = 0; i < block->frequencies->length; i++) {
-    if (i >= turning) block->frequencies->values[i] = 0;
+static void scale_proportionally(loader *from, rope_spec *rope) {
+  double turning = floor(config_number_or(from, "partial_rotary_factor", 1) * rope->size / 2);
+  for (int i = 0; i < rope->frequencies->length; i++) {
+    if (i >= turning) rope->frequencies->values[i] = 0;
   }
-  divide_all(block->frequencies, config_number_or(from, "factor", 1));
+  divide_all(rope->frequencies, config_number_or(from, "factor", 1));
 }
 
 // Long waves are stretched, short ones are kept, and those between are blended.
-static void scale_as_llama3(loader *from, attention_block *block) {
+static void scale_as_llama3(loader *from, rope_spec *rope) {
   float factor = (float)config_number(from, "factor");
   double low = config_number(from, "low_freq_factor");
   double high = config_number(from, "high_freq_factor");
   double context = original_context(from);
-  for (int i = 0; i < block->frequencies->length; i++) {
-    float *frequency = &block->frequencies->values[i];
+  for (int i = 0; i < rope->frequencies->length; i++) {
+    float *frequency = &rope->frequencies->values[i];
     float wavelength = 1 / *frequency * (float)(2 * M_PI);
     if (wavelength > (float)(context / low)) {
       *frequency /= factor;
@@ -67,11 +67,11 @@ static double yarn_rope_scale(loader *from, double factor) {
 
 // Pairs that turn often within the original context are kept, and those that turn seldom are
 // stretched.
-static void scale_as_yarn(loader *from, attention_block *block) {
+static void scale_as_yarn(loader *from, rope_spec *rope) {
   double context = original_context(from);
   double factor = config_number_or(from, "factor", from->model->context / context);
   double theta = config_number(from, "rope_theta");
-  int size = block->head_size;
+  int size = rope->size;
   double low =
       size * log(context / (config_number_or(from, "beta_fast", 32) * 2 * M_PI)) / (2 * log(theta));
   double high =
@@ -81,18 +81,18 @@ static void scale_as_yarn(loader *from, attention_block *block) {
   high = fmin(truncate ? ceil(high) : high, size - 1);
   if (low == high) high += 0.001;
 
-  for (int i = 0; i < block->frequencies->length; i++) {
+  for (int i = 0; i < rope->frequencies->length; i++) {
     float kept = 1 - fminf(fmaxf(((float)i - (float)low) / (float)(high - low), 0), 1);
     float stretched = 1 / ((float)factor * period(theta, i, size));
-    block->frequencies->values[i] = stretched * (1 - kept) + block->frequencies->values[i] * kept;
+    rope->frequencies->values[i] = stretched * (1 - kept) + rope->frequencies->values[i] * kept;
   }
-  block->rope_scale = (float)yarn_rope_scale(from, factor);
+  rope->scale = (float)yarn_rope_scale(from, factor);
   from->model->context = (int)fmin(fmax(from->model->context, factor * context), CONTEXT_LIMIT);
 }
 
 static const struct {
   const char *type;
-  void (*scale)(loader *from, attention_block *block);
+  void (*scale)(loader *from, rope_spec *rope);
 } scalings[] = {
     {"default", NULL},
     // It changes nothing within the context.
@@ -103,7 +103,7 @@ static const struct {
     {"yarn", scale_as_yarn},
 };
 
-static void apply_scaling(loader *from, attention_block *block) {
+static void apply_scaling(loader *from, rope_spec *rope) {
   const char *type = config_text_or(from, "rope_type", config_text_or(from, "type", "default"));
   if (strcmp(type, "proportional") != 0 &&
       config_number_or(from, "partial_rotary_factor", 1) != 1) {
@@ -112,7 +112,7 @@ static void apply_scaling(loader *from, attention_block *block) {
   }
   for (size_t i = 0; i < COUNT_OF(scalings); i++) {
     if (strcmp(type, scalings[i].type) != 0) continue;
-    if (scalings[i].scale) scalings[i].scale(from, block);
+    if (scalings[i].scale) scalings[i].scale(from, rope);
     return;
   }
   config_refuse(from, STATUS_UNIMPLEMENTED, "rope_type", "is %s, which is not supported", type);
@@ -133,12 +133,12 @@ static void apply_divisors(loader *from, vector *frequencies) {
 }
 
 // Older configs have rope_scaling. Newer ones may keep a set of parameters for each kind of layer.
-static const json_t *find_parameters(loader *from, const attention_block *block) {
+static const json_t *find_parameters(loader *from, bool slides) {
   const char *key = config_get(from, "rope_scaling") ? "rope_scaling" : "rope_parameters";
   const json_t *all = config_get(from, key);
   if (all && !json_is_object(all))
     config_refuse(from, STATUS_INVALID_ARGUMENT, key, "must be an object");
-  const json_t *own = json_object_get(all, block->window ? "sliding_attention" : "full_attention");
+  const json_t *own = json_object_get(all, slides ? "sliding_attention" : "full_attention");
   if (!json_is_object(own) &&
       (json_object_get(all, "sliding_attention") || json_object_get(all, "full_attention"))) {
     config_refuse(from, STATUS_INVALID_ARGUMENT, key, "must cover each kind of layer");
@@ -146,21 +146,23 @@ static const json_t *find_parameters(loader *from, const attention_block *block)
   return own ? own : all;
 }
 
-void describe_rope(loader *from, attention_block *block) {
+rope_spec describe_rope(loader *from, int head_size, bool slides) {
+  rope_spec *rope = &(rope_spec){.size = head_size};
   const json_t *outer = from->section;
-  from->section = find_parameters(from, block);
+  from->section = find_parameters(from, slides);
   double theta = config_number(from, "rope_theta");
-  block->rope_scale = 1;
-  block->frequencies = new_vector(from, block->head_size / 2);
-  float *values = block->frequencies->values;
-  for (int i = 0; i < block->head_size / 2; i++) values[i] = 1 / period(theta, i, block->head_size);
-  apply_scaling(from, block);
-  apply_divisors(from, block->frequencies);
+  rope->scale = 1;
+  rope->frequencies = new_vector(from, rope->size / 2);
+  float *values = rope->frequencies->values;
+  for (int i = 0; i < rope->size / 2; i++) values[i] = 1 / period(theta, i, rope->size);
+  apply_scaling(from, rope);
+  apply_divisors(from, rope->frequencies);
   from->section = outer;
 
-  bool finite = isfinite(block->rope_scale);
-  for (int i = 0; i < block->head_size / 2; i++) finite &= isfinite(values[i]) != 0;
+  bool finite = isfinite(rope->scale);
+  for (int i = 0; i < rope->size / 2; i++) finite &= isfinite(values[i]) != 0;
   if (!finite)
     config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_parameters",
                   "give a rotation that is not finite");
+  return *rope;
 }

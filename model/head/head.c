@@ -53,8 +53,7 @@ static void replace_head(head *self, head_plan plan) {
   if (plan == HEAD_FP8_RESIDUAL) model->head_residual = add_narrow(self, stored, NARROW_RESIDUAL);
 }
 
-status head_create(const model_description *stored, head_plan plan, size_t scan_bytes,
-                   head **out) {
+status head_create(const model_description *stored, head_plan plan, size_t scan_bytes, head **out) {
   const matrix *weights = stored->head;
   bool dense = weights->parts[0].encoding.code_bits >= 16;
   if (!dense && plan != HEAD_AUTO && plan != HEAD_STORED) {

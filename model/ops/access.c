@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "collectives/collectives.h"
+
 typedef struct {
   access_list list;
   size_t operand_bytes;
@@ -61,7 +63,8 @@ static void list_linear(lister *self, const linear_op *op) {
   add(self, ACCESS_READ, op->input, self->operand_bytes * input_rows * weights->columns);
   add(self, ACCESS_READ, op->routes.experts, route_bytes(&op->routes));
   add(self, ACCESS_WRITE, op->output,
-      output_rows * (gated ? self->operand_bytes * weights->rows / 2 : sizeof(float) * weights->rows));
+      output_rows *
+          (gated ? self->operand_bytes * weights->rows / 2 : sizeof(float) * weights->rows));
 }
 
 static void list_combine_experts(lister *self, const combine_experts_op *op) {

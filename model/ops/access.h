@@ -15,7 +15,7 @@ typedef enum {
   ACCESS_READ_EARLY,
 } access_mode;
 
-typedef struct {
+typedef struct memory_access {
   uintptr_t start;
   size_t size_bytes;  // 1 for an array that is only ever named by its start
   access_mode mode;

@@ -41,7 +41,8 @@ typedef struct {
   bool shares_kv;
 } attention_spec;
 
-// The numbers that a token brings: its query heads, key heads and value heads, as far as it has any.
+// The numbers that a token brings: its query heads, key heads and value heads, as far as it has
+// any.
 static inline int attention_input_width(const attention_spec *spec) {
   int per_kv_head = spec->shares_kv ? 0 : spec->value_from_key ? 1 : 2;
   return (spec->heads + per_kv_head * spec->kv_heads) * spec->head_size;

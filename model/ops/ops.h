@@ -5,13 +5,13 @@
 // cached key or value, has the backend's own float type. All arrays are dense and row-major.
 #pragma once
 
-#include "collectives/collectives.h"
 #include "model/ops/attention.h"
 #include "model/ops/routing.h"
 #include "model/sampling/sharded.h"
 #include "model/step/batch.h"
 
 typedef struct operand operand;
+typedef struct collectives collectives;
 
 // Gives the decode rows of a batch their tokens and positions, from their slots' cursors.
 typedef struct {
@@ -133,7 +133,8 @@ typedef struct {
   step_output *results;
 } commit_op;
 
-// The two collectives of collectives.h.
+// The two collectives of collectives.h. A backend queues them with `queue_all_reduce` and
+// `queue_all_gather`.
 typedef struct {
   collectives *peers;
   float *values;
@@ -145,6 +146,9 @@ typedef struct {
   void *all;
   size_t size_bytes;  // of one rank's part
 } all_gather_op;
+
+void queue_all_reduce(const all_reduce_op *op, void *queue);
+void queue_all_gather(const all_gather_op *op, void *queue);
 
 typedef struct {
   void *to;

@@ -51,8 +51,8 @@ FORMULA float group_score(const float *ranked_by, int count) {
 FORMULA bool group_is_kept(const float *group_scores, int groups, int kept_groups, int group) {
   int better = 0;
   for (int i = 0; i < groups; i++) {
-    better += i < group ? group_scores[i] >= group_scores[group]
-                        : group_scores[i] > group_scores[group];
+    better +=
+        i < group ? group_scores[i] >= group_scores[group] : group_scores[i] > group_scores[group];
   }
   return better < kept_groups;
 }

@@ -1,6 +1,7 @@
 // What one rank's pass trades with the others: partial sums, and the candidates of sampling.
 #pragma once
 
+#include "collectives/collectives.h"
 #include "model/run/pass.h"
 
 typedef struct rank_comm {

@@ -24,7 +24,7 @@ static void share_tokens(shard *self) {
 static layer_description *share_layers(const model_description *whole, sharder *cutter) {
   layer_description *layers = duplicate(whole->layers, whole->layer_count * sizeof *layers);
   for (layer_description *layer = layers; layer < layers + whole->layer_count; layer++) {
-    for (block **each = layer->blocks; each < layer->blocks + layer->block_count; each++) {
+    for (layer_block **each = layer->blocks; each < layer->blocks + layer->block_count; each++) {
       *each = duplicate(*each, (*each)->kind->size_bytes);
       (*each)->kind->shard(*each, cutter);
     }
@@ -38,7 +38,8 @@ status shard_create(const model_description *whole, int rank, int ranks, model_d
                    whole->vocabulary);
   }
   shard *self = NEW(shard);
-  *self = (shard){*whole, .cutter = {rank, ranks, .whole_states = NEW_ARRAY(bool, whole->state_count)}};
+  *self =
+      (shard){*whole, .cutter = {rank, ranks, .whole_states = NEW_ARRAY(bool, whole->state_count)}};
   model_description *model = *out = &self->base;
 
   // A first try finds the states that must stay whole.

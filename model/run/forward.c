@@ -26,7 +26,7 @@ typedef struct {
   int split_count;
 } block_results;
 
-static void run_block(pass *p, const block *own, block_results *results) {
+static void run_block(pass *p, const layer_block *own, block_results *results) {
   add_norm_branch result = own->kind->run(own, p);
   result.norm = own->output_norm;
   add_norm_branch *branches = results->add.branches;
@@ -50,7 +50,7 @@ static void add_results(pass *p, block_results *results) {
 const operand *forward_layers(pass *p) {
   block_results results = {0};
   block_iterator at = {0};
-  for (const block *each; (each = next_block(p->model, &at));) {
+  for (const layer_block *each; (each = next_block(p->model, &at));) {
     if (!each->parallel) add_results(p, &results);
     run_block(p, each, &results);
   }

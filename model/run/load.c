@@ -32,7 +32,8 @@ static size_t bytes_left(const load *self) {
   backend *device = self->device;
   size_t free_bytes = device->free_bytes(device), cap_bytes = self->options->memory_bytes;
   if (!cap_bytes) return free_bytes;
-  return MIN(free_bytes, cap_bytes - MIN(cap_bytes, device->used_bytes(device) + device->driver_bytes));
+  return MIN(free_bytes,
+             cap_bytes - MIN(cap_bytes, device->used_bytes(device) + device->driver_bytes));
 }
 
 // ---- Weights
@@ -133,7 +134,8 @@ static status find_pools(load *self) {
   placed_state *placed = self->loaded->program.shared.states =
       NEW_ARRAY(placed_state, self->state_count);
   for (int i = 0; i < self->state_count; i++) {
-    placed[i] = (placed_state){kv_pool_of(capacity, &self->states[i]), self->states[i].unit_bytes, NULL};
+    placed[i] =
+        (placed_state){kv_pool_of(capacity, &self->states[i]), self->states[i].unit_bytes, NULL};
   }
   return ok();
 }
@@ -149,13 +151,13 @@ static status allocate_pools(load *self) {
                    1e-9 * self->options->memory_bytes);
   }
 
-  // The batch's page tables grow with the context, so a first plan finds a bound for them.
+  // The batch's page tables grow with the context, so the longest possible one bounds them.
   int model_context = self->models[0]->context;
   size_t left_bytes = bytes_left(self);
+  TRY(kv_plan(model_context, &(runner_options){0}, left_bytes, capacity));
+  left_bytes -= MIN(left_bytes, batch_bytes_limit(capacity));
   TRY(kv_plan(model_context, self->options, left_bytes, capacity));
-  size_t array_bytes = batch_bytes_limit(capacity);
-  TRY(kv_plan(model_context, self->options, left_bytes - MIN(left_bytes, array_bytes), capacity));
-  TRY(device->allocate(device, array_bytes, (void **)&loaded->batch_arrays));
+  TRY(device->allocate(device, batch_bytes_limit(capacity), (void **)&loaded->batch_arrays));
   for (int i = 0; i < self->state_count; i++) {
     placed_state *state = &loaded->program.shared.states[i];
     TRY(device->allocate(device, capacity->pools[state->pool].page_count * state->unit_bytes,
@@ -209,7 +211,8 @@ static size_t measure_step(load *self, step_shape *largest) {
   *largest = shape_of(self, 1, capacity->step_tokens);
   largest->work.sequence_count = capacity->slots;
   program_record(&self->loaded->program, largest);
-  size_t size_bytes = self->device->reserve_bytes(self->device, shared->ops.items, (int)shared->ops.count);
+  size_t size_bytes =
+      self->device->reserve_bytes(self->device, shared->ops.items, (int)shared->ops.count);
   for (int i = 0; i < ARENA_COUNT; i++) size_bytes += shared->arenas[i].peak_bytes;
   return size_bytes + kv_queued_bytes(capacity);
 }
@@ -226,7 +229,8 @@ static void choose_step_tokens(load *self, step_shape *largest) {
   }
 }
 
-static status allocate_slot_tables(backend *device, const runner_capacity *capacity, slot_tables *out) {
+static status allocate_slot_tables(backend *device, const runner_capacity *capacity,
+                                   slot_tables *out) {
   size_t slots = capacity->slots, vocabulary = capacity->vocabulary;
   size_t mask_words = (size_t)mask_row_of(capacity, capacity->slots, 0) * MASK_WORDS(vocabulary);
   TRY(device->allocate(device, slots * sizeof(slot_cursor), (void **)&out->cursors));
@@ -268,7 +272,8 @@ static void load_kernels(load *self) {
   program *all = &self->loaded->program;
   for (int rows = 1; rows < 4 * capacity->step_tokens; rows *= 4) {
     int own_rows = MIN(rows, capacity->step_tokens);
-    step_shape shape = shape_of(self, own_rows <= 16 ? MIN(own_rows, capacity->slots) : 1, own_rows);
+    step_shape shape =
+        shape_of(self, own_rows <= 16 ? MIN(own_rows, capacity->slots) : 1, own_rows);
     shape.work.output_count = MIN(own_rows, all->shared.sample_rows);
     program_record(all, &shape);
     self->device->load_kernels(self->device, all->shared.ops.items, (int)all->shared.ops.count);

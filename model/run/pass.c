@@ -23,7 +23,8 @@ void *arena_take(arena *self, size_t size_bytes) {
 }
 
 static void *take_for_step(const pass *self, size_t item_bytes) {
-  return arena_take(&self->shared->arenas[ARENA_STEP], item_bytes * self->rows * self->model->hidden);
+  return arena_take(&self->shared->arenas[ARENA_STEP],
+                    item_bytes * self->rows * self->model->hidden);
 }
 
 pass pass_begin(recording *shared, const model_description *model, const batch *work) {

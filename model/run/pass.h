@@ -63,8 +63,8 @@ pass pass_begin(recording *shared, const model_description *model, const batch *
 
 void pass_record(pass *self, any_op op);
 
-// Records an add-norm, of which only the branches, `sum_norm`, `scalar`, `rows` and `pick` are read.
-// Buffers from the three functions after the next are free again once it has run.
+// Records an add-norm, of which only the branches, `sum_norm`, `scalar`, `rows` and `pick` are
+// read. Buffers from the three functions after the next are free again once it has run.
 void pass_add_norm(pass *self, add_norm_op op);
 
 // The residual stream under a norm. It becomes an output of the latest add-norm.

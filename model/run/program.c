@@ -14,8 +14,8 @@ void program_record(program *self, const step_shape *shape) {
 
   self->outputs_at = shared->ops.count;
   forward_outputs(&target, normalized, shape->refines);
-  pass_record(&target,
-              op_commit((commit_op){work, self->target->vocabulary, shared->slots, shared->results}));
+  pass_record(&target, op_commit((commit_op){work, self->target->vocabulary, shared->slots,
+                                             shared->results}));
   if (self->drafter) self->drafter->record(self->drafter, &target, shape->draft_count);
 }
 

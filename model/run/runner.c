@@ -90,8 +90,8 @@ static void upload_biases(runner *self, int slot, const token_bias *biases, int 
 static void upload_masks(runner *self, int slot, const uint32_t *masks, size_t size_bytes) {
   const runner_capacity *capacity = &self->loaded.capacity;
   size_t first_word = (size_t)mask_row_of(capacity, slot, 0) * MASK_WORDS(capacity->vocabulary);
-  self->loaded.device->upload(self->loaded.device,
-                              self->loaded.program.shared.slots.masks + first_word, masks, size_bytes);
+  self->loaded.device->upload(
+      self->loaded.device, self->loaded.program.shared.slots.masks + first_word, masks, size_bytes);
 }
 
 static uint8_t *unit_of(const placed_state *state, int page) {
@@ -152,14 +152,26 @@ static void queue_step(runner *self, const runner_command *command, const uint8_
   if (command->awaits_copies) device->await_copies(device);
   device->upload(device, loaded->batch_arrays, pinned, command->data_bytes);
   self->submitted++;
-  self->shape = (step_shape){command->work, head_choose(loaded->head, &command->work),
-                             command->draft_count};
+  self->shape =
+      (step_shape){command->work, head_choose(loaded->head, &command->work), command->draft_count};
   batch_locate(&self->shape.work, loaded->batch_arrays);
   program_record(&loaded->program, &self->shape);
   run_part(self, command->work.masked ? PART_LAYERS : PART_WHOLE);
 }
 
+// A relayed command comes from rank 0 of the same build, so a misfit is a broken invariant.
+static bool fits(const runner *self, const runner_command *command) {
+  const runner_capacity *capacity = &self->loaded.capacity;
+  size_t mask_bytes = sizeof(uint32_t) * MASK_WORDS(capacity->vocabulary);
+  if (command->slot < 0 || command->slot >= capacity->slots) return false;
+  if (command->kind == COMMAND_MASKS)
+    return command->data_bytes <= (1 + capacity->draft_limit) * mask_bytes;
+  return command->kind != COMMAND_STEP || (command->data_bytes <= batch_bytes_limit(capacity) &&
+                                           command->work.token_count <= capacity->step_tokens);
+}
+
 void runner_execute(runner *self, const runner_command *command, const void *data) {
+  assert(fits(self, command));
   if (self->relay) self->relay(self->relay_context, command, data);
   size_t size_bytes = command->data_bytes;
   switch (command->kind) {
@@ -194,8 +206,8 @@ void runner_set_history(runner *self, int slot, const int32_t *tokens, int count
 }
 
 void runner_set_biases(runner *self, int slot, const token_bias *biases, int count) {
-  runner_execute(self, &(runner_command){COMMAND_BIASES, slot, .data_bytes = count * sizeof *biases},
-                 biases);
+  runner_execute(
+      self, &(runner_command){COMMAND_BIASES, slot, .data_bytes = count * sizeof *biases}, biases);
 }
 
 void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count) {
@@ -208,7 +220,8 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
 }
 
 void runner_copy_pages(runner *self, const page_copy *copies, int count) {
-  runner_execute(self, &(runner_command){COMMAND_COPY, .data_bytes = count * sizeof *copies}, copies);
+  runner_execute(self, &(runner_command){COMMAND_COPY, .data_bytes = count * sizeof *copies},
+                 copies);
 }
 
 static void release_outputs(runner *self) {
@@ -232,7 +245,8 @@ status runner_collect(runner *self, const step_output **outputs) {
   *outputs = entry->outputs;
   status result = self->loaded.device->wait(self->loaded.device, (int)(entry - self->queue));
   self->collected++;
-  if (entry->refined && result.code == STATUS_OK) head_report(self->loaded.head, entry->refined->token);
+  if (entry->refined && result.code == STATUS_OK)
+    head_report(self->loaded.head, entry->refined->token);
   collectives *peers = self->loaded.others.peers;
   if (!peers) return result;
   if (result.code != STATUS_OK)

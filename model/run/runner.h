@@ -74,7 +74,14 @@ void runner_spoil_page(runner *self, int pool, int page);
 void runner_narrow(runner *self, const runner_capacity *other);
 
 typedef struct {
-  enum { COMMAND_HISTORY, COMMAND_BIASES, COMMAND_MASKS, COMMAND_COPY, COMMAND_STEP, COMMAND_OUTPUTS } kind;
+  enum {
+    COMMAND_HISTORY,
+    COMMAND_BIASES,
+    COMMAND_MASKS,
+    COMMAND_COPY,
+    COMMAND_STEP,
+    COMMAND_OUTPUTS
+  } kind;
   int slot;
   int generated_from;
   batch work;

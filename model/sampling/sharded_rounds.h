@@ -110,7 +110,8 @@ COOPERATIVE bool draws(const sharded_row *row) {
 }
 
 COOPERATIVE float score_of(const sharded_row *row, int i) {
-  return relative_score(adjusted(row, i).value, row->all.best.value, row->output.sampling.temperature);
+  return relative_score(adjusted(row, i).value, row->all.best.value,
+                        row->output.sampling.temperature);
 }
 
 COOPERATIVE uint32_t depth_of(float score) {

@@ -19,7 +19,8 @@ status kv_find_pools(const state_spec *states, int count, runner_capacity *capac
     int pool = kv_pool_of(capacity, state);
     if (pool == POOL_LIMIT) {
       return failure(STATUS_UNIMPLEMENTED,
-                     "the layers have more than %d kinds of sliding_window or other state", POOL_LIMIT);
+                     "the layers have more than %d kinds of sliding_window or other state",
+                     POOL_LIMIT);
     }
     if (pool == capacity->pool_count) {
       capacity->pools[capacity->pool_count++] =
@@ -101,7 +102,8 @@ static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_li
   }
 }
 
-status kv_plan(int model_context, const runner_options *options, size_t budget_bytes, runner_capacity *capacity) {
+status kv_plan(int model_context, const runner_options *options, size_t budget_bytes,
+               runner_capacity *capacity) {
   if (options->context > model_context) {
     return failure(STATUS_INVALID_ARGUMENT, "a context of %d tokens is more than the model's %d",
                    options->context, model_context);

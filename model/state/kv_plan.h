@@ -1,4 +1,5 @@
-// How the memory for sequences' state is cut into pools of pages. Pure arithmetic: no device is touched.
+// How the memory for sequences' state is cut into pools of pages. Pure arithmetic: no device is
+// touched.
 #pragma once
 
 #include "base/status.h"

@@ -135,8 +135,8 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
   assert(from->slot < capacity->slots && sample_count <= 1 + capacity->draft_limit);
   assert(kind == ROWS_DECODE ? sample_count == from->token_count : sample_count <= 1);
   int *next_row = from->token_count == 1 ? &to->next_decode : &to->next_prefill;
-  *to->sequence++ = (batch_sequence){kind,  from->slot,       *next_row, from->token_count,
-                                     to->output_count, sample_count};
+  *to->sequence++ = (batch_sequence){
+      kind, from->slot, *next_row, from->token_count, to->output_count, sample_count};
   batch_token token = {.slot = from->slot};
   pack_pages(to, from, capacity, token.table);
   pack_outputs(to, from, capacity, *next_row);

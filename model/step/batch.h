@@ -9,7 +9,7 @@ enum { SAMPLE = -1 };
 
 // Where a slot's sequence stands. The device keeps it up to date (cursor.h).
 typedef struct {
-  int32_t length;                   // of the tokens whose state is in its pages
+  int32_t length;                    // of the tokens whose state is in its pages
   int32_t tokens[DECODE_ROW_LIMIT];  // the last sample, which comes next, and then drafts
 } slot_cursor;
 

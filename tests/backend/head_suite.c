@@ -101,7 +101,8 @@ static transcript run(head_shape shape, head_plan plan, collectives *peers, bool
   random_weights *made = random_weights_create(5);
   runner_options options = {.slots = STREAMS, .step_tokens = STREAMS, .head = plan};
   runner *model;
-  assert_ok(runner_create_rank(device, make_model(made, shape), &options, peers, &model));
+  assert_ok(runner_create_with(device, make_model(made, shape), &(runner_parts){.peers = peers},
+                               &options, &model));
   set_tables(model);
   transcript result = {0};
   uint64_t seed = 1;
@@ -113,8 +114,8 @@ static transcript run(head_shape shape, head_plan plan, collectives *peers, bool
       for (int i = 0; i < 2; i++) tokens[s][i] = random_below(&seed, VOCABULARY);
       chunks[s] = (step_sequence){s,
                                   position,
-                                  1,
-                                  tokens[s],
+                                  .token_count = 1,
+                                  .tokens = tokens[s],
                                   .output_count = 1,
                                   .targets = scores ? tokens[s] + 1 : NULL,
                                   .sampling = RULES[position / STEPS_EACH],
@@ -124,7 +125,7 @@ static transcript run(head_shape shape, head_plan plan, collectives *peers, bool
       chunks[s].sampling.seed = s;
     }
     const step_output *outputs;
-    runner_submit(model, &(step){streams, chunks});
+    runner_submit(model, &(step){streams, .sequences = chunks});
     assert_ok(runner_collect(model, &outputs));
     memcpy(result.at[position], outputs, streams * sizeof *outputs);
   }

@@ -33,7 +33,7 @@ static rig rig_create(void) {
     for (int i = 0; i <= LENGTH; i++)
       self.tokens[s][i] = random_below(&seed, RANDOM_MODEL_VOCABULARY);
     // The streams' pages lie interleaved and backwards, and differently in each pool.
-    for (int pool = 0; pool < POOL_LIMIT; pool++) {
+    for (int pool = 0; pool < self.capacity->pool_count; pool++) {
       assert_true(self.capacity->pools[pool].page_count > STREAMS * TABLE_PAGES);
       for (int i = 0; i < TABLE_PAGES; i++) {
         self.pages[s][pool][i] = (TABLE_PAGES - i) * STREAMS - (s + pool) % STREAMS;
@@ -61,7 +61,7 @@ static step_sequence chunk_of(const rig *self, int stream, int position, int cou
 
 // Spoils every page but those that hold keys which a stream's next token sees.
 static void spoil_free_pages(rig *self, const int positions[STREAMS]) {
-  for (int pool = 0; pool < POOL_LIMIT; pool++) {
+  for (int pool = 0; pool < self->capacity->pool_count; pool++) {
     const pool_shape *shape = &self->capacity->pools[pool];
     bool *held = NEW_ARRAY(bool, shape->page_count);
     for (int s = 0; s < STREAMS; s++) {
@@ -162,14 +162,14 @@ TEST(free_pages_are_never_read) {
 TEST(a_spoiled_page_in_use_fails_its_stream_alone) {
   rig test = rig_create();
   step_sequence chunks[] = {chunk_of(&test, 0, 0, PROMPT), chunk_of(&test, 1, 0, PROMPT)};
-  run_step(&test, &(step){2, chunks});
+  run_step(&test, &(step){2, .sequences = chunks});
   runner_spoil_page(test.runner, 0, test.pages[0][0][1]);
   for (int s = 0; s < 2; s++) {
     chunks[s] = chunk_of(&test, s, PROMPT, 1);
     chunks[s].output_count = 1;
     chunks[s].sampling = (sampling){.top_p = 1, .repetition_penalty = 1};
   }
-  const step_output *outputs = run_step(&test, &(step){2, chunks});
+  const step_output *outputs = run_step(&test, &(step){2, .sequences = chunks});
   assert_int_equal(outputs[0].token, TOKEN_FAILED);
   assert_true(outputs[1].token >= 0 && isfinite(outputs[1].logprob));
   rig_destroy(&test);
@@ -196,7 +196,7 @@ static void submit_sampling(rig *self, int position, bool from_last_sampled, boo
     chunks[s].masked = masks && s == MASKED_STREAM;
     chunks[s].sampling = (sampling){s, 0.4F * s, 20, 0.95F, 0, 1, .presence_penalty = s ? 0 : 100};
   }
-  runner_submit(self->runner, &(step){STREAMS, chunks});
+  runner_submit(self->runner, &(step){STREAMS, .sequences = chunks});
 }
 
 static stream_outputs generate(bool queue_ahead, bool masks) {

@@ -1,7 +1,8 @@
 #include <math.h>
 
 #include "base/memory.h"
-#include "model/formulas.h"
+#include "model/sampling/formulas.h"
+#include "tests/backend/run_op.h"
 #include "tests/backend/sampling_oracle.h"
 #include "tests/backend/suites.h"
 #include "tests/support/check.h"
@@ -20,7 +21,8 @@ typedef struct {
   uint32_t *token_counts;
   batch_output outputs[ROWS];
   step_output results[ROWS + TOP_LIMIT];  // The last row may list its likeliest.
-  int32_t last_sampled[ROWS];
+  slot_cursor cursors[ROWS];
+  batch work;  // A row for each slot, at position 7.
 } rig;
 
 static void *device_array(rig *self, size_t count, size_t item_bytes) {
@@ -34,20 +36,26 @@ static void *device_array(rig *self, size_t count, size_t item_bytes) {
 static rig rig_create(int vocabulary, sampling rules) {
   rig self = {create_backend(), .sums = NEW_ARRAY(float, vocabulary),
               .token_counts = NEW_ARRAY(uint32_t, vocabulary)};
-  model_description model = {.vocabulary = vocabulary};
-  assert_ok(self.device->reserve(self.device, &(backend_limits){ROWS, ROWS, &model}));
   self.op = (sample_op){
       .rows = ROWS,
       .vocabulary = vocabulary,
       .logit_scale = 1,
       .outputs = device_array(&self, ROWS, sizeof(batch_output)),
       .sums = device_array(&self, ROWS * vocabulary, sizeof(float)),
-      .slots = {device_array(&self, ROWS, sizeof(int32_t)),
+      .slots = {device_array(&self, ROWS, sizeof(slot_cursor)),
                 device_array(&self, ROWS * vocabulary, sizeof(uint32_t)),
                 device_array(&self, ROWS * vocabulary, sizeof(float)),
                 device_array(&self, ROWS * MASK_WORDS(vocabulary), sizeof(uint32_t))},
       .results = device_array(&self, ROWS + TOP_LIMIT, sizeof(step_output)),
   };
+  self.work = (batch){
+      .token_count = ROWS, .sequence_count = ROWS, .outputs = (batch_output *)self.op.outputs};
+  self.work.tokens = device_array(&self, ROWS, sizeof(batch_token));
+  self.work.sequences = device_array(&self, ROWS, sizeof(batch_sequence));
+  for (int row = 0; row < ROWS; row++) {
+    self.device->upload(self.device, self.work.tokens + row, &(batch_token){.position = 7},
+                        sizeof(batch_token));
+  }
   uint64_t seed = 7;
   for (int i = 0; i < vocabulary; i++) {
     self.sums[i] = i % 4 == 1 ? -80 : 3 * random_float(&seed);
@@ -57,8 +65,13 @@ static rig rig_create(int vocabulary, sampling rules) {
     self.sums[random_below(&seed, vocabulary)] = logf(vocabulary) - 3 + 2 * random_float(&seed);
   }
   for (int row = 0; row < ROWS; row++) {
-    self.outputs[row] = (batch_output){
-        rules, row, row, SAMPLE, sampling_has_penalties(&rules) * ADJUST_PENALTIES, .result = row};
+    self.outputs[row] = (batch_output){rules,
+                                       row,
+                                       row,
+                                       SAMPLE,
+                                       sampling_has_penalties(&rules) * ADJUST_PENALTIES,
+                                       .result = row,
+                                       .mask_row = row};
   }
   return self;
 }
@@ -87,10 +100,17 @@ static void load_token_counts(rig *self) {
 static void run(rig *self) {
   backend *device = self->device;
   device->upload(device, (void *)self->op.outputs, self->outputs, sizeof self->outputs);
-  device->sample(device, &self->op);
+  batch_sequence sequences[ROWS];
+  for (int row = 0; row < ROWS; row++) {
+    sequences[row] = (batch_sequence){
+        ROWS_PREFILL, self->outputs[row].slot, row, 1, row, self->outputs[row].target == SAMPLE};
+  }
+  device->upload(device, (void *)self->work.sequences, sequences, sizeof sequences);
+  run_op(device, op_sample(self->op));
+  run_op(device, op_commit((commit_op){&self->work, self->op.vocabulary, self->op.slots,
+                                       self->op.results}));
   device->download(device, self->results, self->op.results, sizeof self->results);
-  device->download(device, self->last_sampled, self->op.slots.last_sampled,
-                   sizeof self->last_sampled);
+  device->download(device, self->cursors, self->op.slots.cursors, sizeof self->cursors);
   device->record_event(device, 0);
   assert_ok(device->wait(device, 0));
 }
@@ -216,12 +236,12 @@ TEST(a_draw_is_the_highest_noisy_logit_in_any_row) {
       if (score > highest) highest = score, best = i;
     }
     assert_int_equal(test.results[row].token, best);
-    assert_int_equal(test.last_sampled[row], best);
+    assert_int_equal(test.cursors[row].tokens[0], best);
   }
   rig_destroy(&test);
 }
 
-// Odd rows score a target, which must leave their slots alone.
+// Odd rows score a target, which must leave their last samples alone.
 TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
   rig test = rig_create(FULL, (sampling){3, 0.5F, 5, 0.9F, 0, 1.5F, 1, 1});
   test.op.logit_scale = 1.5F;
@@ -237,14 +257,15 @@ TEST(logprobs_follow_the_cap_and_ignore_the_rules) {
   for (int row = 0; row < ROWS; row++) {
     step_output result = test.results[row];
     if (row % 2) assert_int_equal(result.token, FULL - row);
-    assert_int_equal(test.last_sampled[row], row % 2 ? 0x7f7f7f7f : result.token);
+    assert_int_equal(test.cursors[row].length, 8);
+    assert_int_equal(test.cursors[row].tokens[0], row % 2 ? 0x7f7f7f7f : result.token);
     assert_true(fabs(result.logprob - exact_logprob(logits, FULL, result.token)) < 1e-4);
   }
   free(logits);
   rig_destroy(&test);
 }
 
-TEST(samples_are_tallied) {
+TEST(samples_are_counted) {
   rig test =
       rig_create(SMALL, (sampling){.top_p = 1, .repetition_penalty = 1, .frequency_penalty = 1});
   memset(test.token_counts, 0, SMALL * sizeof *test.token_counts);
@@ -277,7 +298,7 @@ TEST(a_logit_that_is_not_finite_fails_its_row_alone) {
   run(&test);
   for (int row = 0; row < 4; row++) {
     assert_int_equal(test.results[row].token, TOKEN_FAILED);
-    if (row != 2) assert_int_equal(test.last_sampled[row], 0);
+    if (row != 2) assert_int_equal(test.cursors[row].tokens[0], 0);
   }
   assert_memory_equal(test.results + 4, clean.results + 4, (ROWS - 4) * sizeof(step_output));
   rig_destroy(&test);
@@ -346,7 +367,7 @@ int run_sampling_suite(backend_factory *create) {
       cmocka_unit_test(a_tiny_temperature_is_greedy),
       cmocka_unit_test(a_draw_is_the_highest_noisy_logit_in_any_row),
       cmocka_unit_test(logprobs_follow_the_cap_and_ignore_the_rules),
-      cmocka_unit_test(samples_are_tallied),
+      cmocka_unit_test(samples_are_counted),
       cmocka_unit_test(a_logit_that_is_not_finite_fails_its_row_alone),
       cmocka_unit_test(biases_and_masks_apply_to_their_own_rows),
       cmocka_unit_test(the_likeliest_tokens_are_listed_by_the_models_own_logits),

@@ -11,6 +11,7 @@ int run_sampling_suite(backend_factory *create);
 
 // A small model under a runner. With `exact`, a sequence's bits must not depend on its batch.
 int run_runner_suite(backend_factory *create, bool exact);
+int run_draft_suite(backend_factory *create, bool exact);
 
 // Each plan for the head, against the stored head. The check is one of its tests, for any ranks.
 int run_head_suite(backend_factory *create);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "cpu/cpu.h"
 #include "tests/backend/random_weights.h"
+#include "tests/backend/run_op.h"
 #include "tests/support/check.h"
 
 static double gated(gating how, double gate, double up) {
@@ -48,26 +49,26 @@ static void check_product(backend *device, const matrix_recipe *recipe, int toke
   assert_ok(device->place(device, &weights, 1));
   size_t top_k = recipe->bank ? 2 : 1, rows = tokens * top_k, width = width_of(weights);
   size_t sharing = recipe->gate.kind ? top_k : 1;
-  int32_t bank_range[rows];
+  int32_t experts[rows];
   uint64_t seed = 1;
-  for (size_t i = 0; i < rows; i++) bank_range[i] = random_below(&seed, weights->bank);
-  route_op routes = {tokens, &(router_block){.top_k = top_k}, .experts = bank_range};
+  for (size_t i = 0; i < rows; i++) experts[i] = random_below(&seed, weights->bank);
+  route_op routes = {tokens, &(routing_spec){.top_k = top_k}, .experts = experts};
 
   float *input = random_floats(made, rows / sharing * weights->columns, 0, 1.7F);
   float *output = random_floats(made, rows * width, NAN, 0);
-  linear_op op = {tokens,           weights, recipe->bank ? &routes : NULL,
-                  (operand *)input, output,  .adds = false};
-  device->linear(device, &op);
+  linear_op op = {tokens, weights, (operand *)input, .output = output};
+  if (recipe->bank) op.routes = routes;
+  run_op(device, op_linear(op));
   for (size_t i = 0; i < rows; i++) {
-    check_row(weights, bank_range[i], input + i / sharing * weights->columns, output + i * width);
+    check_row(weights, experts[i], input + i / sharing * weights->columns, output + i * width);
   }
 
   size_t last = rows - top_k;
-  op.rows = routes.rows = 1;
-  routes.experts += last;
+  op.rows = op.routes.rows = 1;
+  if (recipe->bank) op.routes.experts += last;
   op.input = (operand *)(input + last / sharing * weights->columns);
   op.output = random_floats(made, top_k * width, NAN, 0);
-  device->linear(device, &op);
+  run_op(device, op_linear(op));
   assert_memory_equal(op.output, output + last * width, top_k * width * sizeof(float));
   random_weights_destroy(made);
 }
@@ -137,16 +138,15 @@ TEST(routes_tokens_through_banks_with_every_gate) {
   }
 }
 
-// The first token is the one last sampled in slot 1.
 static void check_embedding(backend *device, const matrix_recipe *recipe, int count) {
   random_weights *made = random_weights_create(5);
   matrix *table = random_matrix(made, recipe);
   assert_ok(device->place(device, &table, 1));
   batch_token tokens[count];
-  for (int i = 0; i < count; i++) tokens[i] = (batch_token){i ? i : LAST_SAMPLED, .slot = 1};
+  for (int i = 0; i < count; i++) tokens[i] = (batch_token){.id = i};
   float hidden[count][table->columns], row[table->columns];
   batch work = {.token_count = count, .tokens = tokens};
-  device->embed(device, &(embed_op){&work, table, 53, (int32_t[]){9, 0}, hidden[0], .adds = false});
+  run_op(device, op_embed((embed_op){&work, table, 53, hidden[0], .adds = false}));
   for (int i = 0; i < count; i++) {
     random_matrix_row(table, 0, i, row);
     for (int k = 0; k < table->columns; k++) assert_true(fabs(hidden[i][k] - 53.0 * row[k]) < 1e-5);

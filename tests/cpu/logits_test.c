@@ -3,7 +3,8 @@
 
 #include "base/memory.h"
 #include "cpu/cpu.h"
-#include "model/formulas.h"
+#include "model/sampling/formulas.h"
+#include "tests/backend/run_op.h"
 #include "tests/backend/sampling_oracle.h"
 #include "tests/support/check.h"
 
@@ -14,9 +15,9 @@ static step_output score(backend *device, const float *sums, int count, float ca
   memcpy(row, sums, count * sizeof *sums);
   row[count] = 99;
   step_output result;
-  device->sample(device, &(sample_op){1, count, .logit_scale = 0.5F, .logit_cap = cap,
-                                      .outputs = &(batch_output){.target = target}, .sums = row,
-                                      .results = &result});
+  run_op(device, op_sample((sample_op){1, count, .logit_scale = 0.5F, .logit_cap = cap,
+                                       .outputs = &(batch_output){.target = target}, .sums = row,
+                                       .results = &result}));
   assert_true(row[count] == 99);
   return result;
 }
@@ -95,11 +96,11 @@ TEST(a_draw_is_the_noisiest_of_the_tokens_that_the_filters_keep) {
     if (round & 4) rules.min_p = 0.5F + 0.49F * random_float(&seed);
     float logits[VOCABULARY], spread = ldexpf(1, random_below(&seed, 6));
     for (int i = 0; i < VOCABULARY; i++) logits[i] = spread * powf(random_float(&seed), 9);
-    int32_t expected = exact_draw(logits, &rules), kept;
+    int32_t expected = exact_draw(logits, &rules);
     step_output result;
-    device->sample(device, &(sample_op){1, VOCABULARY, .logit_scale = 1,
-                                        .outputs = &(batch_output){rules, .target = SAMPLE},
-                                        .sums = logits, .slots = {&kept}, .results = &result});
+    run_op(device, op_sample((sample_op){1, VOCABULARY, .logit_scale = 1,
+                                         .outputs = &(batch_output){rules, .target = SAMPLE},
+                                         .sums = logits, .results = &result}));
     assert_int_equal(result.token, expected);
   }
   device->destroy(device);

@@ -1,6 +1,7 @@
-// The residual stream's joins, and the choice of experts.
+// Add-norms, and the choice of experts.
 #include <math.h>
 
+#include "tests/backend/run_op.h"
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
 
@@ -9,7 +10,7 @@ static const tolerance FP32 = {1e-5F, 1e-5F};
 static void run_add_norm(rig *self, add_norm_op op) {
   size_t count = (size_t)op.rows * op.width;
   for (int i = 0; i < ADD_NORM_OUTPUTS; i++) op.outputs[i].values = rig_output(self, count);
-  self->device->add_norm(self->device, &op);
+  run_op(self->device, op_add_norm(op));
   rig_show(self, op.hidden, SUMS, count, FP32);
   for (int i = 0; i < ADD_NORM_OUTPUTS; i++) {
     rig_show(self, op.outputs[i].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
@@ -21,7 +22,7 @@ static void add_norm(rig *self, const void *details) {
   int width = ((const int *)details)[0], rows = ((const int *)details)[1];
   const vector *norms[6];
   for (int i = 0; i < 6; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
-  rig_start(self, rows);
+  rig_start(self);
   add_norm_branch dense = {rig_random_sums(self, rows * width, 2), 1, NULL, norms[0]};
   add_norm_branch experts = {rig_random_sums(self, rows * ADDENDS * width, 3), ADDENDS,
                              rig_random_sums(self, rows * ADDENDS, 1), norms[1]};
@@ -49,42 +50,38 @@ static void add_norm(rig *self, const void *details) {
 TEST(add_norms_agree_at_each_width) {
   const int widths[] = {8, 576, 2816, 3080, 4096, 5376, 16384};
   for (size_t i = 0; i < COUNT_OF(widths); i++) {
-    assert_twins_agree(add_norm, (int[]){widths[i], 3}, "join of a few rows");
-    if (i % 2 == 0) assert_twins_agree(add_norm, (int[]){widths[i], 129}, "join of many rows");
+    assert_twins_agree(add_norm, (int[]){widths[i], 3}, "add-norm of a few rows");
+    if (i % 2 == 0) assert_twins_agree(add_norm, (int[]){widths[i], 129}, "add-norm of many rows");
   }
 }
 
-typedef struct {
-  int experts;
-  int top_k;
-  bool renormalize;
-} router_shape;
-
 static void route(rig *self, const void *details) {
   enum { ROWS = 5 };
-  const router_shape *shape = details;
+  routing_spec routing = *(const routing_spec *)details, *shape = &routing;
   int experts = shape->experts;
-  matrix_recipe recipe = {.columns = 8, .parts = {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
-  self->layer.router = (router_block){NULL,
-                                      random_matrix(self->made, &recipe),
-                                      shape->top_k,
-                                      shape->renormalize,
-                                      random_vector(self->made, experts, 1, 0.5F),
-                                      {0}};
-  rig_start(self, ROWS);
+  routing.expert_scale = random_vector(self->made, experts, 1, 0.5F);
+  if (routing.sigmoid) routing.selection_bias = random_vector(self->made, experts, 0, 0.3F);
+  rig_start(self);
   float *scores = random_floats(self->made, ROWS * experts, 0, 4);
   for (int i = 0; i < experts; i++) scores[i] = truncf(scores[i] / 3);  // ties, and both zeros
   scores[ROWS * experts - 2] = NAN;
   size_t count = ROWS * shape->top_k;
-  route_op op = {ROWS, &self->layer.router, rig_bytes(self, scores, ROWS * experts * sizeof(float)),
+  route_op op = {ROWS, &routing, rig_bytes(self, scores, ROWS * experts * sizeof(float)),
                  rig_output(self, count), rig_output(self, count)};
-  self->device->route(self->device, &op);
+  run_op(self->device, op_route(op));
   rig_show(self, op.weights, SUMS, count, FP32);
   rig_show(self, op.experts, INTEGERS, count - shape->top_k, (tolerance){0});
 }
 
 TEST(routes_agree_with_ties_and_a_nan) {
-  const router_shape shapes[] = {{128, 8, true}, {8, 2, false}, {60, 60, true}, {1024, 10, false}};
+  const routing_spec shapes[] = {
+      {128, 8, .renormalize = true},
+      {8, .top_k = 2},
+      {60, 60, .renormalize = true},
+      {1024, .top_k = 10},
+      {256, 8, true, .sigmoid = true, .groups = 8, .kept_groups = 4, .scale = 2.5F},
+      {70, 6, .sigmoid = true, .scale = 1},
+  };
   for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(route, &shapes[i], "route");
 }
 
@@ -93,11 +90,11 @@ static void add_norm_route(rig *self, const void *details) {
   enum { ROWS = 3, TOP_K = 4 };
   int width = ((const int *)details)[0], experts = ((const int *)details)[1];
   matrix_recipe recipe = {1, width, {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = true};
-  router_block *router = &self->layer.router;
-  *router = (router_block){.scores = random_matrix(self->made, &recipe), .top_k = TOP_K};
+  matrix *router = random_matrix(self->made, &recipe);
+  routing_spec routing = {experts, .top_k = TOP_K};
   const vector *norms[3];
   for (int i = 0; i < 3; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
-  rig_start(self, ROWS);
+  rig_start(self);
   size_t count = (size_t)ROWS * width;
   add_norm_op add_norm = {
       .rows = ROWS,
@@ -109,15 +106,15 @@ static void add_norm_route(rig *self, const void *details) {
       .outputs = {{norms[1], rig_output(self, count)}, {norms[2], rig_output(self, count)}},
   };
   float *scores = rig_output(self, ROWS * experts);
-  route_op routes = {ROWS, router, scores, rig_output(self, ROWS * TOP_K),
+  route_op routes = {ROWS, &routing, scores, rig_output(self, ROWS * TOP_K),
                      rig_output(self, ROWS * TOP_K)};
   backend *device = self->device;
-  if (!device->add_norm_route || !device->add_norm_route(device, &add_norm, &routes)) {
-    device->add_norm(device, &add_norm);
-    device->linear(device, &(linear_op){ROWS, router->scores, NULL, add_norm.outputs[1].values,
-                                        scores, .adds = false});
-    device->route(device, &routes);
-  }
+  any_op ops[] = {
+      op_add_norm(add_norm),
+      op_linear((linear_op){ROWS, router, add_norm.outputs[1].values, .output = scores}),
+      op_route(routes)};
+  assert_ok(device->reserve(device, ops, COUNT_OF(ops)));
+  device->run(device, ops, COUNT_OF(ops), NO_GRAPH);
   rig_show(self, add_norm.hidden, SUMS, count, FP32);
   rig_show(self, add_norm.outputs[0].values, OPERANDS, count, (tolerance){1e-5F, BF16_ROUNDING});
   rig_show(self, routes.weights, SUMS, ROWS * TOP_K, (tolerance){0, 0.015F});
@@ -129,7 +126,7 @@ static void add_norm_route(rig *self, const void *details) {
 TEST(an_add_norm_and_its_routes_agree_when_done_at_once) {
   const int shapes[][2] = {{2816, 128}, {2880, 32}, {2048, 128}, {4096, 8}, {72, 5}, {2048, 250}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-    assert_twins_agree(add_norm_route, shapes[i], "join and route");
+    assert_twins_agree(add_norm_route, shapes[i], "add-norm and route");
   }
 }
 

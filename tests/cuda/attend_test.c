@@ -2,6 +2,8 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "model/blocks/attention.h"
+#include "tests/backend/run_op.h"
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
 
@@ -19,7 +21,7 @@ static const int STEPS[][KINDS] = {
 
 typedef struct {
   const char *name;
-  attention_block shape;
+  attention_spec shape;
   bool fp8_cache;
 } scene;
 
@@ -29,9 +31,10 @@ typedef struct {
   int pages_taken;
 } history;
 
-static batch pack(rig *self, const int counts[KINDS], history *past) {
+static batch pack(rig *self, int window, const int counts[KINDS], history *past) {
+  static const int32_t tokens[STEP_TOKENS];
   step_sequence sequences[SEQUENCES];
-  step plan = {0, sequences};
+  step plan = {.sequences = sequences};
   for (int s = 0; s < SEQUENCES; s++) {
     int count = counts[MIN(s, KINDS - 1)], position = past->positions[s];
     if (!count) continue;
@@ -39,15 +42,18 @@ static batch pack(rig *self, const int counts[KINDS], history *past) {
     for (int i = DIVIDE_UP(position, PAGE_TOKENS); i * PAGE_TOKENS < position + count; i++) {
       past->tables[s][i] = past->pages_taken++ * 47 % PAGES;
     }
-    sequences[plan.sequence_count++] = (step_sequence){
-        .slot = s, .position = position, .token_count = count, .pages = {past->tables[s]}};
+    sequences[plan.sequence_count++] = (step_sequence){.slot = s,
+                                                       .position = position,
+                                                       .token_count = count,
+                                                       .tokens = tokens,
+                                                       .pages = {past->tables[s]}};
   }
   assert_true(past->pages_taken <= PAGES);
   runner_capacity capacity = {.slots = SEQUENCES,
                               .context = SEQUENCE_PAGES * PAGE_TOKENS,
                               .step_tokens = STEP_TOKENS,
                               .pool_count = 1,
-                              .pools = {{.window = self->layer.attention.window}}};
+                              .pools = {{.window = window}}};
   size_t size_bytes = batch_bytes_limit(&capacity);
   uint8_t *host = random_weights_hold(self->made, size_bytes, 1);
   uint8_t *placed = rig_bytes(self, host, size_bytes);
@@ -58,44 +64,47 @@ static batch pack(rig *self, const int counts[KINDS], history *past) {
 }
 
 // Gemma's kind has norms and a scale of 1; the others have sinks and a scale on the rotation.
-static void describe(rig *self, const attention_block *shape) {
-  attention_block *block = &self->layer.attention;
-  *block = *shape;
-  int size = block->head_size;
-  int qkv_heads = block->heads + block->kv_heads * (block->value_from_key ? 1 : 2);
-  block->qkv = random_weights_hold(self->made, 1, sizeof(matrix));
-  block->qkv->rows = qkv_heads * size;
-  block->frequencies = random_vector(self->made, size / 2, 0.5F, 0.5F);
-  if (block->value_norm) {
-    block->query_norm = random_vector(self->made, size, 1.5F / sqrtf(size), 0.02F);
-    block->key_norm = random_vector(self->made, size, 1, 0.3F);
-    block->scale = block->rope_scale = 1;
+static void describe(rig *self, attention_spec *spec) {
+  int size = spec->head_size;
+  if (!spec->rope.size) spec->rope.size = size;
+  spec->rope.frequencies = random_vector(self->made, spec->rope.size / 2, 0.5F, 0.5F);
+  if (spec->value_norm) {
+    spec->query_norm = random_vector(self->made, size, 1.5F / sqrtf(size), 0.02F);
+    spec->key_norm = random_vector(self->made, size, 1, 0.3F);
+    spec->scale = spec->rope.scale = 1;
   } else {
-    block->sinks = random_vector(self->made, block->heads, 2, 3);
-    block->scale = 1 / sqrtf(size);
-    block->rope_scale = 1.1F;
+    spec->sinks = random_vector(self->made, spec->heads, 2, 3);
+    spec->scale = 1 / sqrtf(size);
+    spec->rope.scale = 1.1F;
   }
 }
 
 static void attend(rig *self, const void *details) {
   const scene *asked = details;
-  const attention_block *block = &self->layer.attention;
-  describe(self, &asked->shape);
-  rig_start(self, STEP_TOKENS);
-  operand *cache = rig_output(self, PAGES * kv_layer_page_bytes(block, 1));
+  attention_spec own = asked->shape, *spec = &own;
+  describe(self, spec);
+  attention_spec sharing = own;
+  sharing.shares_kv = true;
+  rig_start(self);
+  operand *cache = rig_output(self, PAGES * attention_page_bytes(spec, 1));
   history past = {0};
   for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
-    batch work = pack(self, STEPS[i], &past);
-    size_t count = (size_t)work.token_count * block->heads * block->head_size;
+    batch work = pack(self, spec->window, STEPS[i], &past);
+    size_t count = (size_t)work.token_count * spec->heads * spec->head_size;
     attend_op op = {&work,
-                    block,
+                    spec,
                     1e-3F,
                     0,
-                    rig_random_sums(self, work.token_count * block->qkv->rows, 2),
+                    rig_random_sums(self, work.token_count * attention_input_width(spec), 2),
                     cache,
                     rig_output(self, count),
                     asked->fp8_cache};
-    self->device->attend(self->device, &op);
+    run_op(self->device, op_attend(op));
+    rig_show(self, op.output, OPERANDS, count, ATTENDED);
+    if (!asked->shape.rope.size) continue;
+    op.spec = &sharing;
+    op.qkv = rig_random_sums(self, count, 2);
+    run_op(self->device, op_attend(op));
     rig_show(self, op.output, OPERANDS, count, ATTENDED);
   }
 }
@@ -122,6 +131,11 @@ static const scene SCENES[] = {
     SCENE(false, .heads = 20, .kv_heads = 1, .head_size = 24, .window = 5),
     SCENE(false, .heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true),
     SCENE(false, .heads = 11, .kv_heads = 1, .head_size = 136, .window = 300),
+    // Other queries then read these caches too.
+    SCENE(false, .heads = 8, .kv_heads = 2, .head_size = 256, .rope = {.size = 64},
+          .value_norm = true),
+    SCENE(false, .heads = 4, .kv_heads = 4, .head_size = 72, .window = 100,
+          .rope = {.size = 48, .growth = 0.1F, .growth_period = 30}),
     SCENE(true, .heads = 34, .kv_heads = 34, .head_size = 48),
     SCENE(true, .heads = 16, .kv_heads = 16, .head_size = 128),
     SCENE(true, .heads = 4, .kv_heads = 2, .head_size = 256, .window = 1024),

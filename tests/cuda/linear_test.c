@@ -1,4 +1,5 @@
 // Products and the embedding: every encoding, in every role, through every kernel.
+#include "tests/backend/run_op.h"
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
 
@@ -9,7 +10,7 @@ static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
 static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 28, 33, 65, 97, 150};
-enum { TOKEN_LIMIT = 150, TOP_K = 3 };
+enum { TOP_K = 3 };
 
 typedef struct {
   matrix_recipe recipe;
@@ -23,34 +24,29 @@ static void multiply(rig *self, const void *details) {
   matrix *weights = random_matrix(self->made, &job->recipe);
   bool routed = weights->bank > 1;
   bool gated = weights->gate.kind != GATE_NONE;
-  if (routed) {
-    self->layer.experts.down = weights;
-    matrix_recipe scores = {.columns = 8, .parts = {{job->experts, SAMPLE_ENCODINGS[LIKE_BF16]}}};
-    self->layer.router = (router_block){
-        .scores = random_matrix(self->made, &scores), .top_k = TOP_K, .held = job->held};
-  }
-  rig_start(self, TOKEN_LIMIT);
+  routing_spec routing = {job->experts, TOP_K, .held = job->held};
+  rig_start(self);
   for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) {
     int tokens = TOKEN_COUNTS[i];
     size_t rows = routed ? tokens * TOP_K : tokens;
-    route_op routes = {tokens, &self->layer.router, NULL, rig_output(self, rows),
-                       rig_output(self, rows)};
+    route_op routes = {tokens, &routing, NULL, rig_output(self, rows), rig_output(self, rows)};
     if (routed) {
       float *scores = random_floats(self->made, tokens * job->experts, 0, 1);
       for (int t = 0; t < tokens; t++) scores[t * job->experts] += 1;  // a crowded expert
       routes.scores = rig_bytes(self, scores, tokens * job->experts * sizeof(float));
     }
     size_t outputs = rows * weights->rows / (gated ? 2 : 1);
-    linear_op op = {tokens,
-                    weights,
-                    routed ? &routes : NULL,
-                    rig_random_operands(self, (gated ? (size_t)tokens : rows) * weights->columns),
-                    rig_output(self, outputs),
-                    .adds = false};
-    if (routed) self->device->route(self->device, &routes);
-    for (int pass = 0; pass < 2; pass++) {  // The second finds the routes settled.
-      self->device->linear(self->device, &op);
-    }
+    const operand *input =
+        rig_random_operands(self, (gated ? (size_t)tokens : rows) * weights->columns);
+    linear_op op = {
+        tokens, weights, input, rig_output(self, outputs), routed ? routes : (route_op){0}, false};
+    // The second product finds the routes complete, and need not wait for the first.
+    linear_op twin = op;
+    twin.output = rig_output(self, outputs);
+    any_op ops[] = {op_route(routes), op_linear(op), op_linear(twin)};
+    assert_ok(self->device->reserve(self->device, ops + !routed, 2 + routed));
+    self->device->run(self->device, ops + !routed, 2 + routed, NO_GRAPH);
+    rig_show(self, twin.output, gated ? OPERANDS : SUMS, outputs, job->allowed);
     rig_show(self, op.output, gated ? OPERANDS : SUMS, outputs, job->allowed);
   }
 }
@@ -71,17 +67,14 @@ static const encoding *const END = SAMPLE_ENCODINGS + SAMPLE_ENCODING_COUNT;
 
 static void look_up(rig *self, const void *details) {
   matrix *table = random_matrix(self->made, details);
-  rig_start(self, table->rows);
+  rig_start(self);
   batch_token *tokens = random_weights_hold(self->made, table->rows, sizeof(batch_token));
-  for (int i = 0; i < table->rows; i++)
-    tokens[i] = (batch_token){.id = i ? i : LAST_SAMPLED, .slot = 1};
+  for (int i = 0; i < table->rows; i++) tokens[i] = (batch_token){.id = i};
   batch work = {.token_count = table->rows,
                 .tokens = rig_bytes(self, tokens, table->rows * sizeof *tokens)};
   size_t count = (size_t)table->rows * table->columns;
-  embed_op op = {
-      &work,        table, 3, rig_bytes(self, (int32_t[]){5, 0}, 8), rig_output(self, count),
-      .adds = false};
-  self->device->embed(self->device, &op);
+  embed_op op = {&work, table, 3, rig_output(self, count), .adds = false};
+  run_op(self->device, op_embed(op));
   // The slack covers a weight whose offset all but cancels it, and a scale's rounded remainder.
   tolerance allowed = {2e-6F, 1.01F * BF16_ROUNDING};
   rig_show(self, op.hidden, SUMS, count,

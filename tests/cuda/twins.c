@@ -19,17 +19,14 @@ void *rig_bytes(rig *self, const void *bytes, size_t size_bytes) {
   return copy;
 }
 
-void rig_start(rig *self, int tokens) {
+void rig_start(rig *self) {
   model_description *model = &self->model;
   random_weights_list(self->made, model);
-  model->layer_count = 1;
-  model->layers = &self->layer;
   for (int i = 0; i < model->vector_count; i++) {
     vector *weights = model->vectors[i];
     weights->placed = rig_bytes(self, weights->values, weights->length * sizeof(float));
   }
   assert_ok(self->device->place(self->device, model->matrices, model->matrix_count));
-  assert_ok(self->device->reserve(self->device, &(backend_limits){tokens, 1, model}));
 }
 
 float *rig_random_sums(rig *self, size_t count, float spread) {

@@ -26,14 +26,13 @@ typedef struct {
 typedef struct {
   backend *device;
   random_weights *made;
-  layer_description layer;
-  model_description model;  // of that one layer
+  model_description model;  // only lists the weights
   int output_count;
   ARRAY(shown_value) shown;
 } rig;
 
-// Places all that the scene has made, and reserves for operations of up to `tokens`.
-void rig_start(rig *self, int tokens);
+// Places all that the scene has made.
+void rig_start(rig *self);
 
 // Copies of host arrays, in the backend's memory.
 void *rig_bytes(rig *self, const void *bytes, size_t size_bytes);

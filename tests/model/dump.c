@@ -4,6 +4,7 @@
 // weights as F32 [bank][rows][columns], in the order of the JSON's "parts".
 
 #include "checkpoint/fingerprint.h"
+#include "model/blocks/attention.h"
 #include "tests/model/check_slices.h"
 #include "tests/model/read_model.h"
 
@@ -32,11 +33,10 @@ static json_t *list_values(const vector *from) {
 static json_t *list_layers(const model_description *shape) {
   json_t *layers = json_array();
   for (int i = 0; i < shape->layer_count; i++) {
-    const attention_block *block = &shape->layers[i].attention;
-
+    const attention_spec *spec = &((attention_block *)shape->layers[i].blocks[0])->spec;
     json_array_append_new(
-        layers, json_pack("{si sf so}", "window", block->window, "rope_scale", block->rope_scale,
-                          "frequencies", list_values(block->frequencies)));
+        layers, json_pack("{si sf so}", "window", spec->window, "rope_scale", spec->rope.scale,
+                          "frequencies", list_values(spec->rope.frequencies)));
   }
   return layers;
 }

@@ -159,7 +159,7 @@ def test_bad_generation_config(folder, keys):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("model_type", "mamba", "is mamba; the supported ones are gemma4"),
+        ("model_type", "mamba", "is mamba; the supported ones are gemma3"),
         ("hidden_size", None, "is missing"),
         ("hidden_size", "96", 'not "96"'),
         ("vocab_size", 2**40, "from 1 to"),
@@ -189,10 +189,17 @@ def test_unknown_rope(folder):
     assert_refused(folder, "config.json", "rope_type is longrope")
 
 
-def test_more_windows_than_pools(folder):
+def test_the_whole_model_says_whether_its_head_is_tied(folder):
+    edit_text_config(folder, {"tie_word_embeddings": False})
+    describe(folder)
+    edit_json(folder / "config.json", {"tie_word_embeddings": False})
+    assert_refused(folder, "lm_head.weight is missing")
+
+
+def test_layers_may_have_unlike_windows(folder):
     full = {"head_dim": 64, "num_key_value_heads": 1}
     edit_text_config(folder, {"per_layer_config": {"0": {"sliding_window": 7}, "2": full}})
-    assert_refused(folder, "config.json", "kinds of window")
+    assert [layer["window"] for layer in describe(folder)["layers"]] == [7, 48, 0]
 
 
 @pytest.mark.parametrize(
@@ -204,7 +211,6 @@ def test_more_windows_than_pools(folder):
         ),
         ({"num_experts": 9}, ["experts.8.gate_proj.weight is missing"]),
         ({"attention_bias": True}, ["q_proj.bias is missing"]),
-        ({"tie_word_embeddings": False}, ["lm_head.weight is missing"]),
         ({"enable_moe_block": False}, [".safetensors", "no use for it"]),
     ],
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from tests.oracle.reference import auto_model
 from tools.synthetic.gemma4 import TINY
 
 SIZES = {
@@ -42,6 +43,25 @@ MULTIPLIERS = {
     "embedding_multiplier": 12.0,
     "residual_multiplier": 0.6,
     "logits_scaling": 1.5,
+}
+GEMMA3 = (
+    SIZES
+    | WINDOW
+    | {
+        "head_dim": 32,
+        "num_hidden_layers": 3,
+        "sliding_window_pattern": 3,
+        "query_pre_attn_scalar": 200,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    }
+)
+GROWTH = {"original_max_position_embeddings": 32, "factor": 16.0, "llama_4_scaling_beta": 0.2}
+MINISTRAL3 = SIZES | {"head_dim": 32, "rope_parameters": YARN | GROWTH}
+TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
 }
 
 
@@ -81,6 +101,15 @@ FAMILIES = {
         SIZES | QWEN_EXPERTS | {"mlp_only_layers": [0]},
     ),
     "granite_moe": ("granitemoe", torch.bfloat16, SIZES | EXPERTS | MULTIPLIERS),
+    "granite": ("granite", torch.bfloat16, SIZES | MULTIPLIERS),
+    "gemma3_text": ("gemma3_text", torch.bfloat16, GEMMA3 | {"final_logit_softcapping": 20.0}),
+    "gemma3": ("gemma3", torch.bfloat16, {"text_config": GEMMA3, "vision_config": TOWER}),
+    "ministral3": ("ministral3", torch.bfloat16, MINISTRAL3),
+    "mistral3": (
+        "mistral3",
+        torch.bfloat16,
+        {"text_config": MINISTRAL3 | {"model_type": "ministral3"}, "vision_config": TOWER},
+    ),
     # With equal widths, only the family tells which way round a bank lies.
     "gpt_oss": (
         "gpt_oss",
@@ -112,7 +141,7 @@ def randomize(name: str, weight: torch.Tensor) -> None:
 def write_family(folder: Path, case: str) -> Path:
     model_type, dtype, settings = FAMILIES[case]
     config = transformers.AutoConfig.for_model(model_type, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    model = auto_model(config).from_config(config, dtype=dtype)
     torch.manual_seed(0)
     for name, weight in model.state_dict().items():
         randomize(name, weight)

@@ -47,11 +47,19 @@ def load_gemma4_nvfp4(folder: Path, dtype: torch.dtype) -> transformers.PreTrain
     return model
 
 
+def auto_model(config: transformers.PreTrainedConfig) -> type:
+    """Some multimodal models have no class for text alone."""
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModelForImageTextToText
+
+
 def load(folder: Path, dtype: torch.dtype = torch.float32) -> transformers.PreTrainedModel:
     if (folder / "hf_quant_config.json").exists():
         model = load_gemma4_nvfp4(folder, dtype)
     else:
-        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **PLAINLY)
+        loader = auto_model(transformers.AutoConfig.from_pretrained(folder))
+        model = loader.from_pretrained(folder, dtype=dtype, **PLAINLY)
     # Gemma was trained with this factor rounded to BF16.
     embedding = model.get_input_embeddings()
     if hasattr(embedding, "embed_scale"):

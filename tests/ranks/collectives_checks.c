@@ -18,21 +18,6 @@ void copy_out(backend *device, void *to, const void *from, size_t size_bytes) {
   assert_ok(device->wait(device, 0));
 }
 
-typedef struct {
-  backend *device;
-  collectives *peers;
-  size_t count;
-  float *sums;
-  float *gathered;
-} trade;
-
-static void run_trade(void *context) {
-  trade *self = context;
-  collectives *peers = self->peers;
-  peers->kind->sum(peers, self->sums, self->count, self->device->queue);
-  peers->kind->gather(peers, self->gathered, self->count * sizeof(float), self->device->queue);
-}
-
 static float value_at(size_t i, int rank, int round) {
   return (float)((i * 7 + round) % 1000) * (float)(rank + 1);
 }
@@ -41,17 +26,19 @@ static float value_at(size_t i, int rank, int round) {
 static void check_size(backend *device, collectives *peers, size_t count, int variant) {
   size_t size_bytes = count * sizeof(float);
   float *host = NEW_ARRAY(float, peers->ranks *count);
-  trade test = {device, peers, count, copy_in(device, host, size_bytes),
-                copy_in(device, host, peers->ranks * size_bytes)};
+  float *sums = copy_in(device, host, size_bytes),
+        *gathered = copy_in(device, host, peers->ranks * size_bytes);
+  const any_op ops[] = {op_all_reduce((all_reduce_op){peers, sums, count}),
+                        op_all_gather((all_gather_op){peers, gathered, size_bytes})};
   for (int round = 0; round < 2; round++) {
     for (size_t i = 0; i < count; i++) host[i] = value_at(i, peers->rank, round);
-    device->upload(device, test.sums, host, size_bytes);
-    device->upload(device, test.gathered + peers->rank * count, host, size_bytes);
-    device->replay(device, 1, variant, run_trade, &test);
-    copy_out(device, host, test.sums, size_bytes);
+    device->upload(device, sums, host, size_bytes);
+    device->upload(device, gathered + peers->rank * count, host, size_bytes);
+    device->run(device, ops, COUNT_OF(ops), 1 + variant);
+    copy_out(device, host, sums, size_bytes);
     int triangle = peers->ranks * (peers->ranks + 1) / 2;
     for (size_t i = 0; i < count; i++) assert_true(host[i] == value_at(i, triangle - 1, round));
-    copy_out(device, host, test.gathered, peers->ranks * size_bytes);
+    copy_out(device, host, gathered, peers->ranks * size_bytes);
     for (size_t i = 0; i < peers->ranks * count; i++) {
       assert_true(host[i] == value_at(i % count, i / count, round));
     }

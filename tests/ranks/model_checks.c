@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "collectives/collectives.h"
 #include "model/run/runner.h"
 #include "tests/backend/random_model.h"
 #include "tests/backend/suites.h"
@@ -35,7 +36,7 @@ static void run_step(runner *model, int position, int tokens, int streams, trans
     };
   }
   const step_output *outputs;
-  runner_submit(model, &(step){streams, chunks});
+  runner_submit(model, &(step){streams, .sequences = chunks});
   assert_ok(runner_collect(model, &outputs));
   for (int i = 0; i < streams * tokens; i++) out->outputs[out->count++] = outputs[i];
 }
@@ -45,7 +46,8 @@ static transcript run_model(const rank_rig *rig, collectives *peers, bool *in_fp
   random_weights *weights = random_weights_create(11);
   runner_options options = {.slots = STREAMS, .step_tokens = STREAMS * PROMPT};
   runner *model;
-  assert_ok(runner_create_rank(device, random_model(weights), &options, peers, &model));
+  assert_ok(runner_create_with(device, random_model(weights), &(runner_parts){.peers = peers},
+                               &options, &model));
   transcript made = {0};
   run_step(model, 0, PROMPT, STREAMS, &made);
   for (int position = PROMPT; position < LENGTH; position++) {

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "model/parallel/rank_comm.h"
+#include "tests/backend/run_op.h"
 #include "tests/ranks/checks.h"
 #include "tests/support/check.h"
 
@@ -24,11 +25,10 @@ typedef struct {
 
 typedef struct {
   step_output results[RESULTS];
-  int32_t last_sampled[ROWS];
 } answer;
 
 static batch_output random_output(uint64_t *seed, int row, int vocabulary) {
-  batch_output output = {.slot = row, .position = row, .target = SAMPLE};
+  batch_output output = {.slot = row, .position = row, .mask_row = row, .target = SAMPLE};
   output.sampling = (sampling){.seed = random_bits(seed), .repetition_penalty = 1.2F, 0.3F, 0.1F};
   output.sampling.temperature = ANY_OF(seed, float, 0, 0.05F, 0.7F, 1, 1, 3, 3);
   output.sampling.top_k = ANY_OF(seed, int, 0, 0, 0, 1, 5, 64, 700, 1 << 20);
@@ -79,8 +79,7 @@ static sample_op place_problem(backend *device, const problem *given, index_rang
       .logit_cap = 60,
       .outputs = copy_in(device, given->outputs, sizeof given->outputs),
       .sums = copy_in(device, sums, sizeof *sums * ROWS * tokens.count),
-      .slots = {copy_in(device, blank.last_sampled, sizeof blank.last_sampled),
-                copy_in(device, given->token_counts, table_bytes),
+      .slots = {NULL, copy_in(device, given->token_counts, table_bytes),
                 copy_in(device, given->biases, table_bytes),
                 copy_in(device, given->masks,
                         sizeof(uint32_t) * ROWS * MASK_WORDS(given->vocabulary))},
@@ -93,7 +92,6 @@ static sample_op place_problem(backend *device, const problem *given, index_rang
 static answer read_answer(backend *device, const sample_op *op) {
   answer found;
   copy_out(device, found.results, op->results, sizeof found.results);
-  copy_out(device, found.last_sampled, op->slots.last_sampled, sizeof found.last_sampled);
   return found;
 }
 
@@ -110,7 +108,6 @@ static void compare(const problem *given, const answer *whole, const answer *sha
                a.logprob, b.token, b.logprob);
     }
   }
-  assert_memory_equal(sharded->last_sampled, whole->last_sampled, sizeof whole->last_sampled);
 }
 
 // Rank 0 has fewer tokens than a row may list.
@@ -120,15 +117,19 @@ static void check_vocabulary(const rank_rig *rig, int vocabulary, uint64_t seed)
   int first = rank ? 7 + (vocabulary - 7) * (rank - 1) / others : 0;
   matrix head = {.rows = 7 + (vocabulary - 7) * rank / others - first};
   model_description model = {.vocabulary = vocabulary, .head = &head, .first_token = first};
-  rank_comm comm = {.device = device, .peers = rig->peers};
-  assert_ok(device->reserve(device, &(backend_limits){ROWS, ROWS, &model}));
-  assert_ok(rank_comm_allocate(&comm, &model, ROWS));
 
   problem given = problem_create(vocabulary, seed);
   sample_op whole = place_problem(device, &given, (index_range){0, vocabulary});
   sample_op part = place_problem(device, &given, (index_range){first, head.rows});
-  device->sample(device, &whole);
-  rank_comm_sample(&comm, &part, FILTER_TOP_K | FILTER_TOP_P);
+  run_op(device, op_sample(whole));
+  recording shared = {.others = &(rank_comm){.peers = rig->peers}};
+  void *scratch;
+  assert_ok(device->allocate(device, 1 << 22, &scratch));
+  shared.arenas[ARENA_SCRATCH].start = (uintptr_t)scratch;
+  rank_comm_sample(&(pass){&shared, .model = &model}, &part, FILTER_TOP_K | FILTER_TOP_P);
+  assert_true(shared.arenas[ARENA_SCRATCH].peak_bytes <= 1 << 22);
+  device->run(device, shared.ops.items, (int)shared.ops.count, NO_GRAPH);
+  free(shared.ops.items);
   answer expected = read_answer(device, &whole), sharded = read_answer(device, &part);
   compare(&given, &expected, &sharded);
   free(given.sums);

@@ -5,20 +5,18 @@
 
 #include "base/clock.h"
 #include "model/backend.h"
-#include "model/formulas.h"
+#include "model/sampling/formulas.h"
 
 static const double STEP_SECONDS = 1.08e-3, TOKEN_SECONDS = 18.5e-6;
 
 static double busy_until, events[EVENT_LIMIT];
 
-static void begin_step(backend *device, const embed_op *op) {
-  (void)device;
+static void begin_step(const embed_op *op) {
   busy_until = fmax(busy_until, clock_seconds());
   busy_until += STEP_SECONDS + TOKEN_SECONDS * op->batch->token_count;
 }
 
-static void sample_any(backend *device, const sample_op *op) {
-  (void)device;
+static void sample_any(const sample_op *op) {
   for (const batch_output *row = op->outputs; row < op->outputs + op->rows; row++) {
     int32_t token = (int32_t)(scramble(row->sampling.seed + row->position) % op->vocabulary);
     op->results[row->result] = (step_output){token, 0};
@@ -37,14 +35,15 @@ static status await_event(backend *device, int event) {
   return ok();
 }
 
-#define SKIP(name)                                                \
-  static void skip_##name(backend *device, const name##_op *op) { \
-    (void)device, (void)op;                                       \
+static void (*run_for_real)(backend *device, const any_op *ops, int count, uint64_t graph_key);
+
+static void run(backend *device, const any_op *ops, int count, uint64_t graph_key) {
+  for (const any_op *op = ops; op < ops + count; op++) {
+    if (op->kind == OP_EMBED) begin_step(&op->embed);
+    if (op->kind == OP_SAMPLE) sample_any(&op->sample);
+    if (op->kind == OP_PREPARE || op->kind == OP_COMMIT) run_for_real(device, op, 1, graph_key);
   }
-SKIP(add_norm)
-SKIP(route)
-SKIP(linear)
-SKIP(attend)
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
 backend *__real_cpu_backend_create_among(int sharers);
@@ -54,12 +53,8 @@ backend *__wrap_cpu_backend_create_among(int sharers) {
   backend *device = __real_cpu_backend_create_among(sharers);
   device->queue_depth = 2;
   device->step_tokens = 8192;
-  device->embed = begin_step;
-  device->add_norm = skip_add_norm;
-  device->route = skip_route;
-  device->linear = skip_linear;
-  device->attend = skip_attend;
-  device->sample = sample_any;
+  run_for_real = device->run;
+  device->run = run;
   device->record_event = record_event;
   device->wait = await_event;
   return device;

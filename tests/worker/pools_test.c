@@ -4,13 +4,13 @@
 #include "tests/support/check.h"
 
 TEST(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb) {
-  layer_description layers[24];
-  for (size_t i = 0; i < COUNT_OF(layers); i++) {
-    layers[i].attention = (attention_block){.kv_heads = 8, .head_size = 64, .window = i % 2 * 128};
+  state_spec states[24];
+  for (size_t i = 0; i < COUNT_OF(states); i++) {
+    states[i] = (state_spec){STATE_PAGED, i % 2 * 128, PAGE_TOKENS * 2 * 8 * 64 * 2};
   }
-  model_description model = {.context = 131072, .layer_count = COUNT_OF(layers), .layers = layers};
   runner_capacity capacity = {.slots = 1024, .step_tokens = 8192, .queue_depth = 2};
-  assert_ok(kv_plan(&model, &(runner_options){0}, 2, (size_t)60e9, &capacity));
+  assert_ok(kv_find_pools(states, COUNT_OF(states), &capacity));
+  assert_ok(kv_plan(131072, &(runner_options){0}, (size_t)60e9, &capacity));
   size_t size_bytes = 0;
   for (const pool_shape *pool = capacity.pools; pool < capacity.pools + 2; pool++) {
     int pages_each = pool->window ? 128 / PAGE_TOKENS + 1 : 2048 / PAGE_TOKENS;
@@ -20,9 +20,30 @@ TEST(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb) {
   assert_true(size_bytes <= 60e9);
 }
 
+TEST(a_recurrent_state_takes_one_page_whatever_the_context) {
+  const state_spec states[] = {
+      {STATE_RECURRENT, 0, 50000}, {STATE_PAGED, 0, 100}, {STATE_RECURRENT, 0, 30000}};
+  runner_capacity capacity = {.slots = 1, .step_tokens = 1, .queue_depth = 1};
+  assert_ok(kv_find_pools(states, COUNT_OF(states), &capacity));
+  assert_int_equal(capacity.pool_count, 2);
+  assert_ok(kv_plan(1 << 20, &(runner_options){0}, 100000, &capacity));
+  assert_int_equal(capacity.pools[0].page_count, 1);
+  assert_int_equal(capacity.context, 200 * PAGE_TOKENS);
+}
+
+TEST(more_kinds_of_state_than_pools_are_refused) {
+  state_spec states[POOL_LIMIT + 1];
+  for (int i = 0; i <= POOL_LIMIT; i++) states[i] = (state_spec){STATE_PAGED, 10 * i, 100};
+  runner_capacity capacity = {0};
+  assert_status(kv_find_pools(states, POOL_LIMIT + 1, &capacity), STATUS_UNIMPLEMENTED,
+                "sliding_window");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb),
+      cmocka_unit_test(a_recurrent_state_takes_one_page_whatever_the_context),
+      cmocka_unit_test(more_kinds_of_state_than_pools_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

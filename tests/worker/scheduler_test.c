@@ -30,7 +30,7 @@ static runner_capacity plain(int slots, int step_tokens, int queue_depth, int pa
 
 static runner_capacity sliding(int window_pages) {
   runner_capacity capacity = plain(2, 64, 1, 1000);
-  capacity.pools[capacity.pool_count++] = (pool_shape){WINDOW, window_pages, 0};
+  capacity.pools[capacity.pool_count++] = (pool_shape){WINDOW, .page_count = window_pages};
   return capacity;
 }
 

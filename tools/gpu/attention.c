@@ -10,6 +10,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "cuda/cuda.h"
+#include "model/blocks/attention.h"
 #include "tests/backend/random_weights.h"
 
 enum { STREAM_LIMIT = 512, TOKEN_LIMIT = 8192, CONTEXT_LIMIT = 16384, LAYERS = 96 };
@@ -18,7 +19,7 @@ static const size_t CACHE_BYTES = (size_t)5 << 30;
 
 static const struct {
   const char *name;
-  attention_block shape;
+  attention_spec shape;
   bool normalized;  // or else it has sinks
 } KINDS[] = {
     {"Qwen3-30B-A3B", {.heads = 32, .kv_heads = 4, .head_size = 128}, true},
@@ -47,7 +48,7 @@ static const load LOADS[] = {
 typedef struct {
   backend *device;
   random_weights *made;
-  layer_description layer;
+  attention_spec spec;
   runner_capacity capacity;
   vector numbers;  // serves as norms, frequencies and sinks
   uint8_t *arrays, *caches;
@@ -85,37 +86,41 @@ static void pack(bench *self, load size) {
   int stream_pages = DIVIDE_UP(size.context, PAGE_TOKENS), count = size.streams * stream_pages;
   int32_t *pages = random_weights_hold(self->made, count, sizeof *pages);
   for (int i = 0; i < count; i++) pages[i] = i * 7919 % count;
+  static const int32_t tokens[TOKEN_LIMIT];
   static step_sequence sequences[STREAM_LIMIT];
   for (int s = 0; s < size.streams; s++) {
     sequences[s] = (step_sequence){.slot = s,
                                    .position = size.context - size.tokens,
                                    .token_count = size.tokens,
+                                   .tokens = tokens,
                                    .pages = {pages + s * stream_pages}};
   }
   uint8_t *host = random_weights_hold(self->made, batch_bytes_limit(&self->capacity), 1);
-  size_t size_bytes = batch_pack(&(step){size.streams, sequences}, &self->capacity, host,
-                                 self->arrays, &self->work);
+  size_t size_bytes = batch_pack(&(step){size.streams, .sequences = sequences}, &self->capacity,
+                                 host, self->arrays, &self->work);
   self->device->upload(self->device, self->arrays, host, size_bytes);
-  self->cache_bytes = count * kv_layer_page_bytes(self->op.block, self->capacity.kv_item_bytes);
+  self->cache_bytes = count * attention_page_bytes(self->op.spec, self->capacity.kv_item_bytes);
   self->layers = size.streams * size.tokens > 32 ? LAYERS / 12 : LAYERS;
 }
 
-static void run_layers(void *context) {
-  bench *self = context;
+static void list_layers(bench *self, any_op *ops) {
   for (int i = 0; i < self->layers; i++) {
     size_t place = i % (CACHE_BYTES / self->cache_bytes);
     self->op.cache = (operand *)(self->caches + place * self->cache_bytes);
-    self->device->attend(self->device, &self->op);
+    ops[i] = op_attend(self->op);
   }
 }
 
 static status time_layer(bench *self, double *seconds) {
   backend *device = self->device;
+  any_op ops[LAYERS];
+  list_layers(self, ops);
+  TRY(device->reserve(device, ops, self->layers));
   self->graphs++;
   for (int repeats = 1; repeats <= 4; repeats += 3) {  // The first round warms up.
     double start = clock_seconds();
     for (int i = 0; i < repeats; i++) {
-      device->replay(device, self->work.token_count, self->graphs, run_layers, self);
+      device->run(device, ops, self->layers, self->graphs);
     }
     device->record_event(device, 0);
     TRY(device->wait(device, 0));
@@ -125,15 +130,15 @@ static status time_layer(bench *self, double *seconds) {
 }
 
 static status print_cell(bench *self, load size) {
-  const attention_block *block = self->op.block;
+  const attention_spec *spec = self->op.spec;
   double seconds, keys = 0;
   pack(self, size);
   TRY(time_layer(self, &seconds));
   for (int seen = size.context - size.tokens + 1; seen <= size.context; seen++) {
-    keys += size.streams * (block->window ? MIN(seen, block->window) : seen);
+    keys += size.streams * (spec->window ? MIN(seen, spec->window) : seen);
   }
-  double bytes = keys * kv_layer_page_bytes(block, self->capacity.kv_item_bytes) / PAGE_TOKENS;
-  double operations = 4 * keys * block->heads * block->head_size;
+  double bytes = keys * attention_page_bytes(spec, self->capacity.kv_item_bytes) / PAGE_TOKENS;
+  double operations = 4 * keys * spec->heads * spec->head_size;
   printf(" %.1f µs, %.0f %s |", 1e6 * seconds,
          (size.tokens == 1 ? 1e-9 * bytes : 1e-12 * operations) / seconds,
          size.tokens == 1 ? "GB/s" : "TFLOP/s");
@@ -141,18 +146,15 @@ static status print_cell(bench *self, load size) {
 }
 
 static status print_row(bench *self, int kind) {
-  attention_block *block = &self->layer.attention;
-  *block = KINDS[kind].shape;
-  int qkv_heads = block->heads + block->kv_heads * (block->value_from_key ? 1 : 2);
-  block->qkv = &(matrix){.rows = qkv_heads * block->head_size};
-  block->scale = 0.1F;
-  block->rope_scale = 1;
-  block->frequencies = &self->numbers;
-  block->query_norm = block->key_norm = KINDS[kind].normalized ? &self->numbers : NULL;
-  block->sinks = KINDS[kind].normalized ? NULL : &self->numbers;
-  self->capacity.pools[0].window = block->window;
-  model_description model = {.layer_count = 1, .layers = &self->layer};
-  TRY(self->device->reserve(self->device, &(backend_limits){TOKEN_LIMIT, 1, &model}));
+  attention_spec *spec = &self->spec;
+  *spec = KINDS[kind].shape;
+  spec->scale = 0.1F;
+  spec->rope.size = spec->head_size;
+  spec->rope.scale = 1;
+  spec->rope.frequencies = &self->numbers;
+  spec->query_norm = spec->key_norm = KINDS[kind].normalized ? &self->numbers : NULL;
+  spec->sinks = KINDS[kind].normalized ? NULL : &self->numbers;
+  self->capacity.pools[0].window = spec->window;
   printf("| %s |", KINDS[kind].name);
   for (size_t i = 0; i < COUNT_OF(LOADS); i++) TRY(print_cell(self, LOADS[i]));
   printf("\n");
@@ -176,7 +178,7 @@ int main(int count, char **arguments) {
                              .step_tokens = TOKEN_LIMIT,
                              .pool_count = 1,
                              .kv_item_bytes = fp8 ? 1 : 2},
-                .op = {&self.work, &self.layer.attention, 1e-6F, .fp8_cache = fp8}};
+                .op = {&self.work, &self.spec, 1e-6F, .fp8_cache = fp8}};
   status result = print_table(&self);
   if (self.device) self.device->destroy(self.device);
   random_weights_destroy(self.made);

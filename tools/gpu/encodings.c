@@ -11,7 +11,7 @@
 #include "cuda/cuda.h"
 #include "tests/backend/random_weights.h"
 
-enum { COLUMNS = 8192, PATTERN_ROWS = 256, INPUT_LIMIT = 2048, ROUNDS = 5 };
+enum { COLUMNS = 8192, PATTERN_ROWS = 256, INPUT_LIMIT = 2048, ROUNDS = 5, REPEAT_LIMIT = 20 };
 static const int INPUT_COUNTS[] = {1, 8, 64, INPUT_LIMIT};
 
 // The matrix repeats a few random rows, which are quicker to make.
@@ -26,12 +26,15 @@ static status read_repeated(const matrix_part *part, int index, int first_row, i
 }
 
 // The median of some rounds.
-static status time_product(backend *device, const linear_op *op, double *seconds) {
-  int repeats = op->rows < INPUT_LIMIT ? 20 : 2;
+static status time_product(backend *device, linear_op op, double *seconds) {
+  int repeats = op.rows < INPUT_LIMIT ? REPEAT_LIMIT : 2;
+  any_op ops[REPEAT_LIMIT];
+  for (int i = 0; i < repeats; i++) ops[i] = op_linear(op);
+  TRY(device->reserve(device, ops, repeats));
   double times[ROUNDS];
   for (int round = 0; round < ROUNDS; round++) {
     double start = clock_seconds();
-    for (int i = 0; i < repeats; i++) device->linear(device, op);
+    device->run(device, ops, repeats, NO_GRAPH);
     device->record_event(device, 0);
     TRY(device->wait(device, 0));
     times[round] = (clock_seconds() - start) / repeats;
@@ -45,11 +48,10 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   size_t row_bytes = encoding_row_bytes(scheme, COLUMNS);
   int rows = ROUND_UP(1000000000 / row_bytes, PATTERN_ROWS);
   matrix_recipe recipe = {.columns = COLUMNS, .parts = {{PATTERN_ROWS, *scheme}}};
-  matrix_part part = {*scheme, rows, NULL, read_repeated, random_matrix(made, &recipe)->parts, {0}};
+  matrix_part part = {*scheme, rows, .read = read_repeated,
+                      .source = random_matrix(made, &recipe)->parts};
   matrix *weights = &(matrix){"weights", 1, rows, COLUMNS, 1, {part}, .bias = NULL};
   TRY(device->place(device, &weights, 1));
-  model_description model = {.matrix_count = 1, .matrices = &weights};
-  TRY(device->reserve(device, &(backend_limits){INPUT_LIMIT, 1, &model}));
 
   size_t input_count = (size_t)INPUT_LIMIT * COLUMNS;
   uint16_t *values = random_weights_hold(made, input_count, sizeof *values);
@@ -62,8 +64,7 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   printf("| %s | %.2f |", encoding_describe(scheme).text, 8.0 * row_bytes / COLUMNS);
   for (size_t i = 0; i < COUNT_OF(INPUT_COUNTS); i++) {
     double seconds;
-    TRY(time_product(device,
-                     &(linear_op){INPUT_COUNTS[i], weights, NULL, input, output, .adds = false},
+    TRY(time_product(device, (linear_op){INPUT_COUNTS[i], weights, input, .output = output},
                      &seconds));
     bool by_bytes = INPUT_COUNTS[i] < INPUT_LIMIT;
     double row_work = by_bytes ? 1e-9 * row_bytes : 2e-12 * COLUMNS * INPUT_LIMIT;

@@ -11,9 +11,10 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cuda/cuda.h"
-#include "model/formulas.h"
+#include "model/blocks/block.h"
 #include "model/model.h"
 #include "model/run/runner.h"
+#include "model/sampling/formulas.h"
 
 enum { PROMPT = 1024, WARM_UP = 32, STEPS = 128, CONTEXT = PROMPT + WARM_UP + STEPS };
 
@@ -109,7 +110,7 @@ static void submit(runner *share, int position, int count, index_range own_token
       .output_count = 1,
       .sampling = {.top_p = 1, .repetition_penalty = 1},
   };
-  runner_submit(share, &(step){1, &stream});
+  runner_submit(share, &(step){1, .sequences = &stream});
 }
 
 static status time_steps(backend *device, runner *share, index_range own_tokens) {
@@ -144,7 +145,8 @@ static status measure(model_description *whole, int rank, int ranks, size_t expe
   collectives peers = {.kind = &left_out, .rank = rank, .ranks = ranks};
   runner_options options = {1, CONTEXT, PROMPT, .expert_bytes = expert_bytes};
   runner *share;
-  TRY(runner_create_rank(device, whole, &options, ranks > 1 ? &peers : NULL, &share));
+  TRY(runner_create_with(device, whole, &(runner_parts){.peers = ranks > 1 ? &peers : NULL},
+                         &options, &share));
   int tokens = whole->vocabulary / ranks;
   TRY(time_steps(device, share, (index_range){rank * tokens, tokens}));
   runner_destroy(share);
@@ -187,13 +189,11 @@ static status measure_bus(double *speed) {
 
 static size_t bank_bytes(const model_description *whole) {
   size_t total = 0;
-  for (int i = 0; i < whole->matrix_count; i++) {
-    const matrix *bank = whole->matrices[i];
-    for (int p = 0; is_bank(whole, bank) && p < bank->part_count; p++) {
-      const matrix_part *part = &bank->parts[p];
-      total += encoding_row_bytes(&part->encoding, bank->columns) * part->rows * bank->bank;
-    }
+  block_matrix_list all = list_block_matrices(whole);
+  for (size_t i = 0; i < all.count; i++) {
+    if (all.items[i].is_bank) total += matrix_bytes(all.items[i].weights);
   }
+  free(all.items);
   return total;
 }
 

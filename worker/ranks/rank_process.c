@@ -23,7 +23,8 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
   if (result.code == STATUS_OK) {
     watch_set_peers(self->watch, self->peers);
     watch_allow(self->watch, LOAD_SECONDS, "waiting for the model to load");
-    result = runner_create_rank(device, parts->model, &options, self->peers, out);
+    result = runner_create_with(device, parts->model, &(runner_parts){.peers = self->peers},
+                                &options, out);
   }
   if (result.code == STATUS_OK) watch_set_runner(self->watch, *out);
   return with_context(result, "rank %d", given->rank);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cuda/linear/plan.cuh"
+#include "cuda/linear/product_plan.cuh"
 
 namespace {
 
@@ -236,15 +236,15 @@ std::vector<ProductPlan> plan_two_segment(const Card &card, const placed_matrix 
 }  // namespace
 
 // An expert with more routes than a tile holds is read again for each further tile, from L2.
-Workload routed_workload(const Card &card, int tokens, const router_block &router) {
+Workload routed_workload(const Card &card, int tokens, const routing_spec &routing) {
   constexpr int kFewMeanRoutes = 7;
-  int experts = router.scores->rows;
-  int routes = tokens * router.top_k;
+  int experts = routing.experts;
+  int routes = tokens * routing.top_k;
   bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
   int size = few ? kStreamInputs : tiled_inputs(card.hopper);
-  int held = router.held.count ? router.held.count : experts;
+  int held = routing.held.count ? routing.held.count : experts;
   int most = tokens == 1 ? routes : MIN(routes, routes / size + held);
-  double chosen = held * (1 - pow(1 - double(router.top_k) / experts, tokens));
+  double chosen = held * (1 - pow(1 - double(routing.top_k) / experts, tokens));
   int likely = MAX(ceil(chosen), DIVIDE_UP(routes * held / experts, size));
   bool spreads = 8 * likely <= 7 * most;  // Reading how many are filled delays each block.
   return {tokens, most, size, spreads ? likely : most};
@@ -287,4 +287,21 @@ ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
       lay_out_stream(weights, whole.tile_size, 2, 1, whole.splits, card.shared_bytes);
   deal_blocks(plan, card.multiprocessors * whole.input_tiles, whole.input_tiles);
   return plan;
+}
+
+ProductAbilities product_abilities(const Card &card, const linear_op &op) {
+  const placed_matrix &weights = *op.matrix->placed;
+  Workload work =
+      op.routes.routing ? routed_workload(card, op.rows, *op.routes.routing) : Workload{op.rows};
+  // Buffers that products share rule an overlap out: those for a column order, and for a gate
+  // apart.
+  ProductAbilities can = {.skip_wait =
+                              weights.segments.size() == 1 || op.matrix->gate.kind == GATE_NONE};
+  for (const Segment &segment : weights.segments) {
+    Method method = choose_method(card, weights, segment.weights, work);
+    can.skip_wait &= method == Method::kStream && !segment.weights.order;
+    can.trigger_late |= method == Method::kStream;
+    can.always_late |= method == Method::kTiled;
+  }
+  return can;
 }

@@ -6,8 +6,8 @@
 // a secondary kernel, the kernel after it, which fetches its own weights meanwhile.
 #pragma once
 
-#include "cuda/gpu.cuh"
 #include "cuda/linear/kernels.cuh"
+#include "cuda/plan/planner.cuh"
 
 // Rows that one kernel multiplies: consecutive parts with one encoding and one column order.
 struct Segment {
@@ -27,7 +27,7 @@ struct placed_matrix {
 MUST_USE status plan_segments(const matrix &source, placed_matrix *out);
 
 // FeedSource::dense_map, where it is needed.
-CUtensorMap describe_dense(Gpu &gpu, const Packed &weights);
+CUtensorMap describe_dense(Planner &planner, const Packed &weights);
 
 // A product's inputs: `tiles` of up to `tile_size`, if routes have settled that.
 struct Workload {
@@ -40,7 +40,7 @@ struct Workload {
   bool starts_late = false;     // its inputs are there by the time that it can fetch weights
 };
 
-Workload routed_workload(const Card &card, int tokens, const router_block &router);
+Workload routed_workload(const Card &card, int tokens, const routing_spec &routing);
 
 // A two-segment launch is the stream kernel on both of a matrix's two segments at once.
 enum class Method { kStream, kTwoSegment, kTiled, kBlas };
@@ -67,6 +67,14 @@ std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &wei
 
 // The same sums in the same order, for a few listed rows.
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens);
+
+// What a product's kernels can do about dependent launch (plan/schedule.cuh).
+struct ProductAbilities {
+  bool skip_wait = false;
+  bool trigger_late = false;
+  bool always_late = false;
+};
+ProductAbilities product_abilities(const Card &card, const linear_op &op);
 
 // Whether add_norm_route.cu takes a router's product into the add-norm before it.
 bool fuses_router(const Card &card, const placed_matrix &scores, int tokens);

@@ -1,0 +1,272 @@
+// Steps that commit fewer rows than they ran, a second pass, and copies of state.
+#include <math.h>
+
+#include "base/numbers.h"
+#include "model/blocks/attention.h"
+#include "model/run/drafter.h"
+#include "model/run/forward.h"
+#include "model/run/runner.h"
+#include "tests/backend/random_model.h"
+#include "tests/backend/suites.h"
+#include "tests/support/check.h"
+
+enum { STREAMS = 3, DRAFTS = 3, ROWS = 1 + DRAFTS, PROMPT = 29, NEW_TOKENS = 70, DEPTH = 2 };
+enum { LENGTH = PROMPT + NEW_TOKENS + (DEPTH + 1) * ROWS, PAGES = DIVIDE_UP(LENGTH, PAGE_TOKENS) };
+
+static backend_factory *create_backend;
+static bool batches_are_exact;
+
+typedef struct {
+  drafter base;
+  backend *device;
+  random_weights *weights;
+  model_description *target;
+  runner *runner;
+  int32_t *planned;  // on the device, [STREAMS][DRAFTS]: the drafts that it will make
+  float *shown;      // on the device: the residual stream of its own model
+  int32_t prompt[PROMPT];
+  int32_t pages[STREAMS][PAGES];
+} rig;
+
+static void record_drafts(drafter *base, const pass *target, int count) {
+  rig *self = (rig *)base;
+  pass own = pass_begin(target->shared, base->model ? base->model : target->model, target->work);
+  if (base->model) {
+    forward_embedding(&own);
+    forward_layers(&own);
+    size_t size_bytes = sizeof(float) * own.rows * own.model->hidden;
+    pass_record(&own, op_copy((copy_op){self->shown, own.hidden, size_bytes}));
+  }
+  for (int slot = 0; count && slot < STREAMS; slot++) {
+    pass_record(&own, op_copy((copy_op){&target->shared->slots.cursors[slot].tokens[1],
+                                        self->planned + slot * DRAFTS, count * sizeof(int32_t)}));
+  }
+}
+
+static void rig_init(rig *self) {
+  *self =
+      (rig){{NULL, DRAFTS, record_drafts}, create_backend(), .weights = random_weights_create(11)};
+  self->device->queue_depth = DEPTH;
+  self->target = random_model(self->weights);
+  uint64_t seed = 3;
+  for (int i = 0; i < PROMPT; i++) self->prompt[i] = random_below(&seed, RANDOM_MODEL_VOCABULARY);
+  for (int i = 0; i < STREAMS * PAGES; i++) self->pages[i % STREAMS][i / STREAMS] = i;
+}
+
+static void rig_start(rig *self) {
+  backend *device = self->device;
+  runner_options options = {.slots = STREAMS, .context = LENGTH, .step_tokens = STREAMS * PROMPT};
+  size_t shown_bytes = sizeof(float) * options.step_tokens * self->target->hidden;
+  assert_ok(device->allocate(device, sizeof(int32_t[STREAMS][DRAFTS]), (void **)&self->planned));
+  assert_ok(device->allocate(device, shown_bytes, (void **)&self->shown));
+  assert_ok(runner_create_with(device, self->target, &(runner_parts){.drafter = &self->base},
+                               &options, &self->runner));
+}
+
+static void rig_deinit(rig *self) {
+  runner_destroy(self->runner);
+  self->device->destroy(self->device);
+  random_weights_destroy(self->weights);
+}
+
+// Stream 0 is greedy and has penalties. The others draw, and stream 2 only tokens of one kind.
+static step_sequence rows_of(const rig *self, int stream, int position, int count) {
+  const int32_t *pages = self->pages[stream];
+  return (step_sequence){
+      .slot = stream,
+      .position = position,
+      .token_count = count,
+      .pages = {pages, pages, pages, pages},
+      .output_count = count,
+      .sampling = {stream, 0.5F * stream, 20, 0.95F, 0, 1, .frequency_penalty = stream ? 0 : 3},
+      .masked = stream == 2,
+  };
+}
+
+static step_sequence prompt_of(const rig *self, int stream, int position, int count) {
+  step_sequence rows = rows_of(self, stream, position, count);
+  rows.tokens = self->prompt + position;
+  rows.first_output = count - 1;
+  rows.output_count = 1;
+  return rows;
+}
+
+typedef struct {
+  int lengths[STREAMS];
+  step_output tokens[STREAMS][LENGTH];
+  int steps;
+} transcript;
+
+// The token at position p must be p modulo 4, so each row needs a mask of its own.
+static void set_masks(rig *self, int first_position) {
+  uint32_t masks[ROWS][MASK_WORDS(RANDOM_MODEL_VOCABULARY)];
+  for (int row = 0; row < ROWS; row++) {
+    for (size_t i = 0; i < COUNT_OF(masks[0]); i++)
+      masks[row][i] = 0x11111111U << (first_position + row) % 4;
+  }
+  runner_set_masks(self->runner, 2, masks[0], ROWS);
+}
+
+static void collect(rig *self, int rows, transcript *out) {
+  const step_output *outputs;
+  set_masks(self, PROMPT + out->lengths[2]);
+  assert_ok(runner_collect(self->runner, &outputs));
+  for (int i = 0; i < STREAMS * rows; i++) {
+    if (outputs[i].token == TOKEN_REJECTED) continue;
+    assert_true(i % rows == 0 || outputs[i - 1].token != TOKEN_REJECTED);
+    out->tokens[i / rows][out->lengths[i / rows]++] = outputs[i];
+  }
+  out->steps++;
+}
+
+// Of the drafts for a step, so many are right. Stream 1's always all are.
+static int right_drafts(int stream, int step_number) {
+  return stream == 1 ? DRAFTS : (step_number + stream) % ROWS;
+}
+
+// Drafts come from `known`, and the host stays a step ahead, with only bounds on the lengths.
+static transcript generate(const transcript *known) {
+  rig test;
+  rig_init(&test);
+  rig_start(&test);
+  runner_set_history(test.runner, 0, test.prompt, PROMPT, PROMPT);
+  transcript out = {0};
+  int rows = known ? ROWS : 1, planned_lengths[STREAMS] = {1, 1, 1};
+  for (int number = 0; planned_lengths[1] < NEW_TOKENS; number++) {
+    step_sequence sequences[STREAMS];
+    int32_t drafts[STREAMS][DRAFTS] = {0};
+    for (int s = 0; s < STREAMS; s++) {
+      sequences[s] = number ? rows_of(&test, s, PROMPT + out.lengths[s], rows)
+                            : prompt_of(&test, s, 0, PROMPT);
+      sequences[s].position_slack = number > 1 ? rows - 1 : 0;
+      if (number) planned_lengths[s] += 1 + (known ? right_drafts(s, number) : 0);
+      for (int i = 0; known && i < DRAFTS; i++) {
+        int32_t right = known->tokens[s][planned_lengths[s] + i].token;
+        drafts[s][i] = i == right_drafts(s, number + 1) ? !right : right;
+      }
+    }
+    set_masks(&test, PROMPT + out.lengths[2]);  // Submitting makes the step before it draw.
+    runner_submit(test.runner, &(step){STREAMS, sequences, .draft_count = rows - 1});
+    test.device->upload(test.device, test.planned, drafts, sizeof drafts);
+    if (number) collect(&test, number > 1 ? rows : 1, &out);
+  }
+  collect(&test, rows, &out);
+  rig_deinit(&test);
+  return out;
+}
+
+TEST(drafts_change_no_token) {
+  transcript plain = generate(NULL), drafted = generate(&plain);
+  for (int s = 0; s < STREAMS; s++) {
+    int length = MIN(drafted.lengths[s], NEW_TOKENS), same = 0;
+    while (same < length && plain.tokens[s][same].token == drafted.tokens[s][same].token) same++;
+    assert_true(same >= 12);  // Rounding that differs with the batch may part them later.
+    if (!batches_are_exact) continue;
+    assert_memory_equal(plain.tokens[s], drafted.tokens[s], length * sizeof(step_output));
+    int expected = 1;
+    for (int number = 1; number < drafted.steps; number++) expected += 1 + right_drafts(s, number);
+    if (s != 1) assert_int_equal(drafted.lengths[s], expected);
+  }
+  for (int i = 0; i < drafted.lengths[2]; i++) {
+    assert_int_equal(drafted.tokens[2][i].token % 4, (PROMPT + i) % 4);
+  }
+  assert_true(drafted.lengths[0] > drafted.steps + 3);
+}
+
+// The target's first block, as a model of its own. It stores the same keys and values anew, or has
+// only the queries, and reads the target's.
+static model_description *copy_first_block(rig *self, bool shares_kv) {
+  model_description *model = random_weights_hold(self->weights, 1, sizeof *model);
+  attention_block *own = random_weights_hold(self->weights, 1, sizeof *own);
+  *model = *self->target;
+  *own = *(attention_block *)self->target->layers->blocks[0];
+  model->layers = random_weights_hold(self->weights, model->layer_count = 1, sizeof *model->layers);
+  *model->layers = (layer_description){1, {&own->base}};
+  model->vector_count = model->matrix_count = 0;
+  if (!shares_kv) {
+    own->base.state = model->state_count++;
+    return model;
+  }
+  matrix *queries = random_weights_hold(self->weights, 1, sizeof *queries);
+  *queries = *own->qkv;
+  queries->part_count = 1;
+  queries->rows = queries->parts->rows;
+  own->qkv = queries;
+  own->spec.shares_kv = true;
+  model->matrices = &own->qkv;
+  model->matrix_count = 1;
+  return model;
+}
+
+static float *run_second_pass(bool shares_kv, size_t *page_bytes, int *count) {
+  rig test;
+  rig_init(&test);
+  test.base.model = copy_first_block(&test, shares_kv);
+  rig_start(&test);
+  *page_bytes = runner_get_capacity(test.runner)->pools[0].page_bytes;
+  int hidden = test.target->hidden;
+  float *shown = NEW_ARRAY(float, *count = PROMPT * hidden);
+  const int chunks[] = {20, 1, 1, 7};
+  for (int i = 0, position = 0; position < PROMPT; position += chunks[i++]) {
+    step_sequence rows = prompt_of(&test, 1, position, chunks[i]);
+    const step_output *outputs;
+    runner_submit(test.runner, &(step){.sequence_count = 1, &rows});
+    assert_ok(runner_collect(test.runner, &outputs));
+    test.device->download(test.device, shown + position * hidden, test.shown,
+                          sizeof(float) * chunks[i] * hidden);
+  }
+  test.device->record_event(test.device, 0);
+  assert_ok(test.device->wait(test.device, 0));
+  rig_deinit(&test);
+  return shown;
+}
+
+TEST(a_second_pass_has_its_own_state_or_reads_the_targets) {
+  size_t own_page_bytes, shared_page_bytes;
+  int count;
+  float *own = run_second_pass(false, &own_page_bytes, &count);
+  float *shared = run_second_pass(true, &shared_page_bytes, &count);
+  assert_true(own_page_bytes > shared_page_bytes);
+  for (int i = 0; i < count; i++)
+    assert_true(fabsf(own[i] - shared[i]) <= (batches_are_exact ? 0 : 0.02F));
+  free(own);
+  free(shared);
+}
+
+// Stream 0 computes most of a prompt, and stream 1 goes on from a copy of its page.
+TEST(a_copied_page_continues_its_sequence) {
+  rig test;
+  rig_init(&test);
+  rig_start(&test);
+  const step_output *outputs;
+  step_sequence start = prompt_of(&test, 0, 0, PROMPT - 5);
+  runner_submit(test.runner, &(step){.sequence_count = 1, &start});
+  page_copy copies[POOL_LIMIT];
+  int pools = runner_get_capacity(test.runner)->pool_count;
+  for (int pool = 0; pool < pools; pool++) {
+    runner_spoil_page(test.runner, pool, test.pages[1][0]);
+    copies[pool] = (page_copy){pool, test.pages[0][0], test.pages[1][0]};
+  }
+  runner_copy_pages(test.runner, copies, pools);
+  step_sequence ends[2];
+  for (int s = 0; s < 2; s++) {
+    ends[s] = prompt_of(&test, s, PROMPT - 5, 5);
+    ends[s].targets = test.prompt;
+  }
+  runner_submit(test.runner, &(step){2, ends, .awaits_copies = true});
+  for (int i = 0; i < 2; i++) assert_ok(runner_collect(test.runner, &outputs));
+  assert_true(isfinite(outputs[0].logprob));
+  assert_true(fabsf(outputs[0].logprob - outputs[1].logprob) <= (batches_are_exact ? 0 : 0.01F));
+  rig_deinit(&test);
+}
+
+int run_draft_suite(backend_factory *create, bool exact) {
+  create_backend = create;
+  batches_are_exact = exact;
+  const struct CMUnitTest draft_tests[] = {
+      cmocka_unit_test(drafts_change_no_token),
+      cmocka_unit_test(a_second_pass_has_its_own_state_or_reads_the_targets),
+      cmocka_unit_test(a_copied_page_continues_its_sequence),
+  };
+  return cmocka_run_group_tests(draft_tests, NULL, NULL);
+}
