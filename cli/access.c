@@ -32,7 +32,7 @@ status open_keeper(const settings *asked, loop *owner, session_keeper **out) {
   limits.streams = asked->tenant_streams;
   session_store *store = NULL;
   if (asked->store) {
-    valkey_options options = {asked->store, asked->store_ca, NULL};
+    valkey_options options = {asked->store, asked->store_ca, asked->store_password_file};
     TRY(with_context(valkey_store_create(owner, &options, limits, &store), "--store"));
   }
   *out = session_keeper_create(owner, limits, store);

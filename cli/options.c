@@ -84,6 +84,8 @@ const option_spec option_specs[] = {
      "its private key"},
     {OPTIONS_STORE, "store", "URL", AT(store), read_text, NULL,
      "keep sessions in valkey[s]://[[USER]:PASSWORD@]HOST[:PORT] (default: in memory)"},
+    {OPTIONS_STORE, "store-password-file", "FILE", AT(store_password_file), read_text, NULL,
+     "its password, in place of the URL's"},
     {OPTIONS_STORE, "store-ca", "FILE", AT(store_ca), read_text, NULL,
      "the authority of a valkeys:// server (default: the system's)"},
 

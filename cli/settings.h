@@ -59,7 +59,7 @@ typedef struct {
   bool json_log;
   const char *api_keys, *tls_cert, *tls_key, *tls_client_ca;
   int tenant_sessions, tenant_streams;
-  const char *store, *store_ca;
+  const char *store, *store_password_file, *store_ca;
 
   const char *workers;
   double worker_timeout, failover_timeout, drain_delay;

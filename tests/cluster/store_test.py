@@ -12,6 +12,7 @@ from tests.cluster.cluster import (
     Coordinator,
     Valkey,
     Worker,
+    code_of,
     fake_dns,
     free_address,
     in_parallel,
@@ -240,3 +241,15 @@ def test_a_connection_that_fails_at_once_fails_only_its_calls(workers, tmp_path)
         for _ in range(3):
             with refused("UNAVAILABLE", "out of reach"):
                 front.api.Prefill(prompt=ids([2]))
+
+
+def test_a_password_comes_from_a_file_that_may_change(workers, tmp_path):
+    password = tmp_path / "password"
+    password.write_text("the old one")
+    with Valkey(tmp_path, "--requirepass", "p@ss: w\u00f6rd") as own:
+        options = ["--store", own.url, "--store-password-file", password]
+        with Coordinator(workers, *options) as front:
+            with refused("UNAVAILABLE", "WRONGPASS"):
+                front.api.Prefill(prompt=ids([2]))
+            password.write_text('\ufeff# Valkey\r\n"p@ss: w\u00f6rd" \r\n', encoding="utf-8")
+            wait_for(lambda: code_of(lambda: front.api.Prefill(prompt=ids([2]))) == "OK")
