@@ -1,5 +1,6 @@
 #include "model/formats/matrix.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "model/formats/integers.h"
@@ -35,6 +36,33 @@ static status check_alike(const stored_matrix *first, const stored_matrix *other
               encoding_describe(&other->encoding).text, encoding_describe(&first->encoding).text));
 }
 
+// NAN if the module has none.
+static float read_input_scale(const module *from) {
+  const char *name = module_choose(from, (const char *[]){"input_scale", "activation_scale", NULL});
+  grid scale = {0};
+  status taken = module_take(from, name, FLOAT_KINDS, (extent){1, 1}, &scale);
+  return taken.code == STATUS_OK ? grid_value(&scale, 0, 0) : NAN;
+}
+
+// An expert that calibration never reached has no usable scale, so its bank's inputs stay as they
+// are.
+static void bind_activations(tensor_index *tensors, const matrix_plan *plan, int part,
+                             matrix *self) {
+  matrix_part *out = &self->parts[part];
+  out->activations = activation_schemes_find(&tensors->activations, &out->encoding);
+  if (out->activations != ACTIVATIONS_FP8_STATIC) return;
+  float *scales = NEW_ARRAY(float, self->bank);
+  for (int index = 0; index < self->bank; index++) {
+    module from = module_of(tensors, plan, part, index);
+    scales[index] = read_input_scale(&from);
+    if (isnormal(scales[index]) && scales[index] > 0) continue;
+    out->activations = ACTIVATIONS_UNQUANTIZED;
+    free(scales);
+    return;
+  }
+  out->input_scales = scales;
+}
+
 static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part, matrix *self) {
   const part_plan *wanted = &plan->parts[part];
   part_source *source = allocate(1, sizeof(part_source) + self->bank * sizeof(stored_matrix));
@@ -50,6 +78,7 @@ static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part
     TRY(check_alike(&source->bank[0], &source->bank[index]));
   }
   out->encoding = source->bank[0].encoding;
+  bind_activations(tensors, plan, part, self);
   return find_column_order(source->bank, self->bank, &out->order);
 }
 
@@ -98,6 +127,7 @@ void matrix_destroy(matrix *self) {
   for (int part = 0; part < self->part_count; part++) {
     free((void *)self->parts[part].source);
     free((void *)self->parts[part].order);
+    free((void *)self->parts[part].input_scales);
   }
   free((void *)self->bias);
   free((void *)self->name);

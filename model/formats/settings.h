@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "model/weights/weights.h"
 
 // Whether the text is there and matches one of these shell patterns, in any case.
 #define IS_ONE_OF(text, ...) matches_any((const char *const[]){__VA_ARGS__, NULL}, text)
@@ -12,3 +13,21 @@ const char *setting_text(const json_t *settings, const char *key);
 
 // Refuses, by its name, a setting under which tensors mean something else than they seem to.
 MUST_USE status settings_check(const document *settings);
+
+// Schemes are told apart by their weights, since no list of modules is matched.
+typedef enum {
+  WEIGHTS_FP8_BY_ROW,  // a scale for the tensor or for each channel
+  WEIGHTS_FP8_BY_BLOCK,
+  WEIGHTS_FP4,
+  WEIGHTS_INTEGER,
+  WEIGHT_KIND_COUNT,
+} weight_kind;
+
+// How the inputs of each kind of weights are quantized. Where schemes disagree, they are not.
+typedef struct {
+  bool is_stated[WEIGHT_KIND_COUNT];
+  activation_kind kinds[WEIGHT_KIND_COUNT];
+} activation_schemes;
+
+activation_schemes activation_schemes_read(json_t *settings);
+activation_kind activation_schemes_find(const activation_schemes *self, const encoding *weights);

@@ -83,7 +83,8 @@ status tensor_index_init(tensor_index *self, const checkpoint *source) {
   const char *method = setting_text(settings->keys, "quant_method");
   *self = (tensor_index){.source = source,
                          .used = NEW_ARRAY(bool, source->tensors.count),
-                         .method = method ? method : ""};
+                         .method = method ? method : "",
+                         .activations = activation_schemes_read(settings->keys)};
   gather_statements(self, settings->keys);
   return settings_check(settings);
 }

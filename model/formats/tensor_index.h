@@ -25,6 +25,7 @@ typedef struct {
   bool whole_rows;       // a scale may serve a whole row, or a whole matrix
   int block_count;
   extent blocks[STATED_LIMIT];  // of weights that share a scale; a group is a block of one row
+  activation_schemes activations;
 } tensor_index;
 
 // Fails on a quantizer whose tensors could be taken for another's. Call `tensor_index_deinit`

@@ -77,6 +77,8 @@ matrix *slice_create(const matrix *whole, slice_bounds bounds) {
         .order = part->order ? part->order + (size_t)bank_range.first * whole->columns : NULL,
         .read = read_slice,
         .source = &self->origins[i],
+        .activations = part->activations,
+        .input_scales = part->input_scales ? part->input_scales + bank_range.first : NULL,
     };
     self->base.rows += rows.count;
   }

@@ -17,6 +17,16 @@ typedef struct {
   int count;
 } index_range;
 
+// How a checkpoint declares that a matrix's inputs are quantized: each to the nearest finite E4M3
+// of input / scale. A backend may leave them as they are.
+enum { ACTIVATION_GROUP = 128 };
+typedef enum {
+  ACTIVATIONS_UNQUANTIZED,    // or quantized in a way that is not listed here
+  ACTIVATIONS_FP8_STATIC,     // by the part's `input_scales`
+  ACTIVATIONS_FP8_PER_TOKEN,  // by each token's greatest magnitude / 448
+  ACTIVATIONS_FP8_PER_GROUP,  // the same for each ACTIVATION_GROUP columns of each token
+} activation_kind;
+
 // A range of a matrix's rows that comes from one module of a checkpoint, such as the k of QKV.
 typedef struct matrix_part matrix_part;
 struct matrix_part {
@@ -30,6 +40,9 @@ struct matrix_part {
   status (*read)(const matrix_part *part, int index, int first_row, int row_count, planes out);
   const void *source;  // for `read`
   index_range window;  // the source's columns that `read` gives (see slice.h); empty: all
+
+  activation_kind activations;
+  const float *input_scales;  // [bank], all positive and normal, if static; else NULL
 };
 
 // What a matrix of two equal parts, gate then up, makes of each pair of sums.
