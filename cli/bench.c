@@ -8,6 +8,7 @@
 #include "cli/calls.h"
 #include "cli/command.h"
 #include "cli/stack.h"
+#include "front/api/routes.h"
 #include "front/http/server.h"
 #include "model/state/kv_plan.h"
 #include "rpc/grpc/server.h"
@@ -75,7 +76,8 @@ static status bench_url(const settings *asked, const char *url, const stack_fact
 }
 
 static status bench_through_http(const settings *asked, const stack_facts *facts, service *top) {
-  http_options options = {.address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS};
+  http_options options = {
+      .address = "127.0.0.1:0", .stall_seconds = SERVER_STALL_SECONDS, .routes = api_routes};
   TRY(guard_create(&(guard_options){0}, &options.guard));
   http_server *local = NULL;
   status result = http_server_create(&options, top, &local);

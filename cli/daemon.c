@@ -10,6 +10,7 @@
 #include "cli/access.h"
 #include "cli/first_calls.h"
 #include "front/admin/admin.h"
+#include "front/api/routes.h"
 #include "front/http/server.h"
 #include "rpc/grpc/server.h"
 
@@ -57,7 +58,8 @@ static status pass_gate(service *base, call *incoming) {
 static status open_http(daemon_parts *self) {
   const settings *asked = self->asked;
   TRY(guard_check_address(self->guard, asked->http));
-  http_options options = {asked->http, asked->stall_timeout, self->guard};
+  http_options options = {asked->http,          asked->stall_timeout,   self->guard,
+                          asked->allowed_hosts, asked->allowed_origins, api_routes};
   TRY(http_server_create(&options, &self->gate.base, &self->http));
   self->http_address = address_with_port(asked->http, http_server_port(self->http));
   log_info("HTTP port on %s", self->http_address);
@@ -67,7 +69,7 @@ static status open_http(daemon_parts *self) {
 static status open_ports(daemon_parts *self) {
   const settings *asked = self->asked;
   TRY(with_context(guard_check_address(self->guard, asked->listen), "--listen"));
-  TRY(with_context(admin_create(asked->admin, &self->admin), "--admin"));
+  TRY(with_context(admin_create(asked->admin, asked->allowed_hosts, &self->admin), "--admin"));
   char *admin_address = address_with_port(asked->admin, admin_port(self->admin));
   log_info("admin port on %s", admin_address);
   free(admin_address);
@@ -90,11 +92,12 @@ static void announce_ready(const daemon_parts *self) {
 }
 
 static void show_health(daemon_parts *self, role_health health) {
+  bool can_answer = !self->role->can_answer || self->role->can_answer(self->role);
+  http_server_set_healthy(self->http, health == ROLE_READY && can_answer);
   if (health == self->health) return;
   if (health == ROLE_STALLED) log_error("a step has taken over %g s", self->asked->step_timeout);
   if (health == ROLE_READY && self->health == ROLE_STALLED) log_info("the step has ended");
   server_set_healthy(self->server, health == ROLE_READY);
-  http_server_set_healthy(self->http, health == ROLE_READY);
   admin_set_ready(self->admin, health == ROLE_READY);
   admin_set_live(self->admin, health < ROLE_STALLED);
   if (health == ROLE_READY && self->health == ROLE_STARTING) announce_ready(self);

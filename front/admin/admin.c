@@ -9,14 +9,16 @@
 #include "base/memory.h"
 #include "base/metrics.h"
 #include "base/socket.h"
+#include "front/http/origins.h"
 
-enum { HEADER_LIMIT_BYTES = 8192, IDLE_SECONDS = 10 };
+enum { HEADER_LIMIT_BYTES = 8192, IDLE_SECONDS = 10, HTTP_FORBIDDEN = 403 };
 
 struct admin {
   loop *loop;
   struct evhttp *http;
   int listener;  // which `http` closes
   int port;
+  origin_policy origins;
   atomic_bool live, ready;
 };
 
@@ -25,6 +27,14 @@ static void respond(struct evhttp_request *request, int code, const char *text) 
                     "text/plain; version=0.0.4; charset=utf-8");
   evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text));
   evhttp_send_reply(request, code, NULL, NULL);
+}
+
+// Probes are spared this check: they tell nothing, and a load balancer may send any name.
+static void answer_metrics(const admin *self, struct evhttp_request *request) {
+  status allowed = origin_check_keyless(&self->origins, evhttp_request_get_input_headers(request));
+  char *text = allowed.code == STATUS_OK ? metrics_text() : format_string("%s\n", allowed.message);
+  respond(request, allowed.code == STATUS_OK ? HTTP_OK : HTTP_FORBIDDEN, text);
+  free(text);
 }
 
 static void answer(struct evhttp_request *request, void *context) {
@@ -37,9 +47,7 @@ static void answer(struct evhttp_request *request, void *context) {
     bool ready = self->ready;
     respond(request, ready ? HTTP_OK : HTTP_SERVUNAVAIL, ready ? "ready\n" : "not ready\n");
   } else if (strcmp(path, "/metrics") == 0) {
-    char *text = metrics_text();
-    respond(request, HTTP_OK, text);
-    free(text);
+    answer_metrics(self, request);
   } else {
     respond(request, HTTP_NOTFOUND, "this port serves /livez, /readyz and /metrics\n");
   }
@@ -56,11 +64,15 @@ static void open_http(void *context) {
   evhttp_accept_socket(self->http, self->listener);
 }
 
-status admin_create(const char *address, admin **out) {
+status admin_create(const char *address, const char *allowed_hosts, admin **out) {
   int listener, port;
   TRY(socket_listen(address, &listener, &port));
   admin *self = *out = NEW(admin);
-  *self = (admin){.loop = loop_create(), .listener = listener, .port = port, .live = true};
+  *self = (admin){.loop = loop_create(),
+                  .listener = listener,
+                  .port = port,
+                  .live = true,
+                  .origins = origin_policy_of(address, allowed_hosts, NULL)};
   loop_invoke(self->loop, open_http, self);
   return ok();
 }

@@ -9,8 +9,9 @@
 
 typedef struct admin admin;
 
-// `address` is HOST:PORT; port 0 picks a free one. It starts live and not ready.
-MUST_USE status admin_create(const char *address, admin **out);
+// `address` is HOST:PORT; port 0 picks a free one. It starts live and not ready. `allowed_hosts` is
+// as in front/http/origins.h, and both must outlive it.
+MUST_USE status admin_create(const char *address, const char *allowed_hosts, admin **out);
 void admin_destroy(admin *self);
 
 int admin_port(const admin *self);

@@ -1,233 +1,289 @@
-// Takes requests off a connection, and refuses those that are too long, too slow or not allowed.
-#include <event2/event.h>
-#include <poll.h>
-#include <stdio.h>
+// Watches the bytes of a connection, and refuses requests that are too long, too slow or not
+// allowed.
+//
+// evhttp parses and frames, but shows a request only once all its body is in memory. So this file
+// follows the connection's two buffers, and admits a long request from a copy of its head.
+#include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
+#include <event2/listener.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "front/http/errors.h"
+#include "base/numbers.h"
 #include "front/http/internals.h"
-
-enum { BODY_LIMIT_BYTES = 16 << 20, ALL_BODIES_LIMIT_BYTES = 512 << 20 };
 
 // A request has this long, and a second more for each so many bytes.
 enum { GRACE_SECONDS = 5, LEAST_BYTES_PER_SECOND = 16 << 10 };
 
-static const struct {
-  const char *verb, *path;  // a path that ends in a slash takes more
-  const endpoint *endpoint;
-} routes[] = {
-    {"POST", "/v1/chat/completions", &chat_endpoint},
-    {"POST", "/v1/completions", &completions_endpoint},
-    {"GET", "/v1/models", &models_endpoint},
-    {"GET", "/v1/models/", &models_endpoint},
-    {"POST", "/tokenize", &tokenize_endpoint},
-    {"POST", "/detokenize", &detokenize_endpoint},
-};
+enum { WRITE_BYTES = 256 << 10 };  // in one turn of the loop
 
-static status too_long(void) {
-  return failure(STATUS_INVALID_ARGUMENT, "the body is longer than %d MiB", BODY_LIMIT_BYTES >> 20);
+// ---- A request that has not all come
+
+// Adds the last `size` bytes of the input to the copy of the head, up to its blank line.
+static void copy_head(connection *self, struct evbuffer *input, size_t size) {
+  byte_array *head = &self->head;
+  size_t searched = head->count - MIN(head->count, 2);
+  struct evbuffer_ptr from;
+  evbuffer_ptr_set(input, &from, evbuffer_get_length(input) - size, EVBUFFER_PTR_SET);
+  size = MIN(size, HEAD_LIMIT_BYTES - head->count);
+  ARRAY_RESERVE(head, size + 1);
+  head->count += evbuffer_copyout_from(input, &from, head->items + head->count, size);
+  head->items[head->count] = '\0';
+  for (char *end = head->items + searched; !self->has_head && (end = strchr(end, '\n')); end++) {
+    size_t blank = end[1] == '\n' ? 1 : end[1] == '\r' && end[2] == '\n' ? 2 : 0;
+    if (!blank) continue;
+    head->count = end + 1 + blank - head->items;
+    head->items[head->count] = '\0';
+    self->has_head = true;
+  }
 }
 
-// MHD can't respond in the middle of a request, so without TLS the response goes straight out.
-static void hang_up_with(const connection *self, unsigned code, status reason) {
-  if (self->current && !self->credentials) {
-    json_t *error = error_json(&reason);
-    char *body = json_dumps(error, JSON_COMPACT);
-    char *response = format_string(
-        "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Type: application/json\r\n"
-        "Content-Length: %zu\r\n\r\n%s",
-        code, MHD_get_reason_phrase_for(code), strlen(body), body);
-    send(self->socket, response, strlen(response), MSG_NOSIGNAL | MSG_DONTWAIT);
-    free(response);
-    free(body);
-    json_decref(error);
+static size_t declared_bytes(const connection *self) {
+  static const char name[] = "\nContent-Length:";
+  const char *line = self->has_head ? strcasestr(self->head.items, name) : NULL;
+  return line ? strtoull(line + strlen(name), NULL, 10) : 0;
+}
+
+static void admit_from_copy(connection *self) {
+  char *text = duplicate(self->head.items, self->head.count), *rest = text;
+  char *target = strsep(&rest, "\n");
+  const char *verb = strsep(&target, " ");
+  char *path = evhttp_uridecode(target ? strsep(&target, " ?") : "", 0, NULL);
+  struct evkeyvalq headers = TAILQ_HEAD_INITIALIZER(headers);
+  for (char *line; (line = strsep(&rest, "\n"));) {
+    const char *name = strsep(&line, ":");
+    if (line) evhttp_add_header(&headers, name, strsep(&(char *){line + strspn(line, " ")}, "\r"));
   }
-  shutdown(self->socket, SHUT_RDWR);
+  self->current = exchange_create(self);
+  exchange_admit(self->current, verb, path, &headers);
+  evhttp_clear_headers(&headers);
+  free(path);
+  free(text);
+}
+
+// evhttp may pass this its own context.
+static void discard_input(struct bufferevent *socket, void *unused) {
+  (void)unused;
+  struct evbuffer *input = bufferevent_get_input(socket);
+  evbuffer_drain(input, evbuffer_get_length(input));
+}
+
+// Takes reading and writing from evhttp, which still closes the connection when the peer does.
+static void set_reader(connection *self, bufferevent_data_cb reader) {
+  bufferevent_event_cb on_event;
+  bufferevent_getcb(self->socket, NULL, NULL, &on_event, NULL);
+  bufferevent_setcb(self->socket, reader, NULL, on_event, self->handle);
+  bufferevent_enable(self->socket, EV_READ);
+}
+
+// The rest of the request is still read, or its client might never see the response.
+void connection_refuse(connection *self) {
+  struct evkeyvalq headers = TAILQ_HEAD_INITIALIZER(headers);
+  byte_array body = {0};
+  int http_status = exchange_write_refusal(self->current, &headers, &body);
+  exchange_detach(self->current);
+  self->state = CONNECTION_CLOSING;
+  set_reader(self, discard_input);
+  discard_input(self->socket, NULL);
+  struct evbuffer *output = bufferevent_get_output(self->socket);
+  evbuffer_add_printf(output, "HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %zu\r\n",
+                      http_status, body.count);
+  const struct evkeyval *each;
+  TAILQ_FOREACH(each, &headers, next)
+  evbuffer_add_printf(output, "%s: %s\r\n", each->key, each->value);
+  evbuffer_add_printf(output, "\r\n%.*s", (int)body.count, body.items);
+  bufferevent_enable(self->socket, EV_WRITE);
+  loop_timer_start(self->patience, GRACE_SECONDS);
+  evhttp_clear_headers(&headers);
+  free(body.items);
 }
 
 static void lose_patience(void *context) {
-  hang_up_with(context, MHD_HTTP_REQUEST_TIMEOUT,
-               failure(STATUS_INVALID_ARGUMENT, "the request arrived too slowly"));
-}
-
-static void check_for_hang_up(evutil_socket_t descriptor, short events, void *context) {
-  (void)events;
   connection *self = context;
-  if (poll(&(struct pollfd){.fd = descriptor, .events = POLLRDHUP}, 1, 0) > 0) {
-    exchange_cancel(self->current, failure(STATUS_CANCELLED, "the client has left"));
-  }
-}
-
-static gnutls_session_t session_of(struct MHD_Connection *handle) {
-  return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
-}
-
-static connection *connection_create(http_server *server, struct MHD_Connection *handle) {
-  loop *owner = server->inference->loop;
-  connection *self = NEW(connection);
-  *self = (connection){
-      server, handle,
-      .socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
-  self->patience = loop_timer_create(owner, lose_patience, self);
-  loop_timer_start(self->patience, GRACE_SECONDS);
-  self->hang_up = event_new(loop_event_base(owner), self->socket, EV_READ | EV_ET | EV_PERSIST,
-                            check_for_hang_up, self);
-  if (server->keys.latest) {
-    status updated = tls_keys_update(&server->keys, server->options.guard);
-    if (updated.code != STATUS_OK) log_error("%s", updated.message);
-    self->credentials = tls_attach(&server->keys, session_of(handle));
-  }
-  return self;
-}
-
-void connection_changed(void *server, struct MHD_Connection *handle, void **context,
-                        enum MHD_ConnectionNotificationCode change) {
-  if (change == MHD_CONNECTION_NOTIFY_STARTED) {
-    *context = connection_create(server, handle);
+  if (self->state != CONNECTION_RECEIVING || !self->received_bytes) {
+    evhttp_connection_free(self->handle);
     return;
   }
-  connection *self = *context;
-  if (self->current) exchange_detach(self->current);
+  if (!self->current) admit_from_copy(self);
+  exchange_refuse(self->current, HTTP_REQUEST_TIMEOUT,
+                  failure(STATUS_DEADLINE_EXCEEDED, "the request arrived too slowly"));
+  connection_refuse(self);
+}
+
+static void note_arrival(connection *self, struct evbuffer *input, size_t size) {
+  double now = clock_seconds();
+  if (!self->received_bytes) self->started_at = now;
+  self->received_bytes += size;
+  if (!self->has_head) copy_head(self, input, size);
+  size_t credited = MIN(self->received_bytes, BODY_LIMIT_BYTES);
+  double allowed_seconds = GRACE_SECONDS + (double)credited / LEAST_BYTES_PER_SECOND;
+  loop_timer_start(self->patience, self->started_at + allowed_seconds - now);
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
+  connection *self = context;
+  if (!change->n_added || self->state == CONNECTION_ANSWERING) return;
+  if (self->state == CONNECTION_CLOSING) {
+    if (self->received_bytes < BODY_LIMIT_BYTES) loop_timer_start(self->patience, GRACE_SECONDS);
+    self->received_bytes += change->n_added;
+    return;
+  }
+  note_arrival(self, input, change->n_added);
+  size_t body_bytes = self->received_bytes - self->head.count;
+  bool is_too_long = MAX(body_bytes, self->current ? 0 : declared_bytes(self)) > BODY_LIMIT_BYTES;
+  if (body_bytes <= UNCHARGED_BYTES && !is_too_long) return;
+  if (!self->current) admit_from_copy(self);
+  if (is_too_long) {
+    exchange_refuse(
+        self->current, HTTP_ENTITYTOOLARGE,
+        failure(STATUS_INVALID_ARGUMENT, "the body is longer than %d MiB", BODY_LIMIT_BYTES >> 20));
+  }
+  if (self->current->refusal.code != STATUS_OK) {
+    connection_refuse(self);
+  } else {
+    exchange_set_body_bytes(self->current, body_bytes);
+  }
+}
+
+// ---- A whole request
+
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change,
+                      void *context) {
+  connection *self = context;
+  if (self->state != CONNECTION_ANSWERING) return;
+  size_t backlog_bytes = evbuffer_get_length(output);
+  if (!backlog_bytes) {
+    loop_timer_stop(self->patience);
+  } else if (change->n_deleted || !change->orig_size) {
+    loop_timer_start(self->patience, self->server->options.stall_seconds);
+  }
+  exchange_note_backlog(self->current, backlog_bytes);
+}
+
+static void on_answered(struct evhttp_request *request, void *context) {
+  (void)request;
+  connection *self = context;
+  exchange_detach(self->current);
+  self->state = CONNECTION_RECEIVING;
+  self->received_bytes = self->head.count = 0;
+  self->has_head = false;
+  bufferevent_setwatermark(self->socket, EV_READ, 0, 0);
+  loop_timer_start(self->patience, self->server->options.stall_seconds);
+  struct evbuffer *input = bufferevent_get_input(self->socket);
+  if (evbuffer_get_length(input)) note_arrival(self, input, evbuffer_get_length(input));
+}
+
+static const char *verb_of(const struct evhttp_request *request) {
+  switch (evhttp_request_get_command(request)) {
+    case EVHTTP_REQ_GET:
+      return "GET";
+    case EVHTTP_REQ_POST:
+      return "POST";
+    case EVHTTP_REQ_OPTIONS:
+      return "OPTIONS";
+    default:
+      return "";
+  }
+}
+
+// Whether a proxy in front must agree with evhttp on where the request ends.
+static bool is_plainly_framed(const char *verb, const struct evkeyvalq *headers) {
+  int count = 0;
+  const struct evkeyval *each;
+  TAILQ_FOREACH(each, headers, next) {
+    bool is_coding = strcasecmp(each->key, "Transfer-Encoding") == 0;
+    if (is_coding && strcasecmp(each->value, "chunked") != 0) return false;
+    count += is_coding || strcasecmp(each->key, "Content-Length") == 0;
+  }
+  return count <= (*verb != '\0');
+}
+
+void connection_dispatch(struct evhttp_request *request, void *server) {
+  struct evhttp_connection *handle = evhttp_request_get_connection(request);
+  connection *self =
+      map_get(&((http_server *)server)->connections, (void *)&handle, sizeof(void *));
+  if (self->current) exchange_detach(self->current);  // it was admitted from the copy
+  self->state = CONNECTION_ANSWERING;
+  self->current = exchange_create(self);
+  self->current->request = request;
+  loop_timer_stop(self->patience);
+  evhttp_request_set_on_complete_cb(request, on_answered, self);
+  // Reading goes on, to notice a client that leaves.
+  bufferevent_setwatermark(self->socket, EV_READ, 0, UNCHARGED_BYTES);
+  set_reader(self, NULL);
+
+  const char *verb = verb_of(request),
+             *raw = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+  const struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+  if (!is_plainly_framed(verb, headers)) {
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
+  }
+  char *path = evhttp_uridecode(raw ? raw : "", 0, NULL);
+  exchange_admit(self->current, verb, path, headers);
+  exchange_serve(self->current, verb, path);
+  free(path);
+}
+
+// ---- Opening and closing
+
+static void on_closed(struct evhttp_connection *handle, void *context) {
+  (void)handle;
+  connection *self = context;
+  if (self->current) {
+    // evhttp lets go of a request that is not yet answered if it finds the connection broken.
+    struct evhttp_request *request = self->current->request;
+    if (request && !evhttp_request_get_connection(request)) evhttp_request_free(request);
+    exchange_detach(self->current);
+  }
+  evbuffer_remove_cb(bufferevent_get_input(self->socket), on_input, self);
+  evbuffer_remove_cb(bufferevent_get_output(self->socket), on_output, self);
+  map_remove(&self->server->connections, (void *)&self->handle, sizeof(void *));
+  self->server->connection_count--;
   loop_timer_destroy(self->patience);
-  event_free(self->hang_up);
-  tls_release(self->credentials);
+  free(self->client_chain);
+  free(self->head.items);
   free(self);
 }
 
-static connection *connection_of(struct MHD_Connection *handle) {
-  return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-}
-
-void *request_begun(void *unused, const char *uri, struct MHD_Connection *handle) {
-  (void)unused, (void)uri;
-  connection *self = connection_of(handle);
-  if (self->current) exchange_detach(self->current);
-  self->current = exchange_create(self);
-  loop_timer_start(self->patience, GRACE_SECONDS);
-  return NULL;
-}
-
-void request_ended(void *unused, struct MHD_Connection *handle, void **context,
-                   enum MHD_RequestTerminationCode cause) {
-  (void)unused, (void)context, (void)cause;
-  connection *self = connection_of(handle);
-  event_del(self->hang_up);
-  if (self->current) exchange_detach(self->current);
-  self->current = NULL;
-  loop_timer_start(self->patience, self->server->options.stall_seconds + GRACE_SECONDS);
-}
-
-// ---- A request's head
-
-static const char *header(const connection *self, const char *name) {
-  const char *value = MHD_lookup_connection_value(self->handle, MHD_HEADER_KIND, name);
-  return value ? value : "";
-}
-
-static status identify(const connection *self) {
-  char name[256];
-  call_proof proof = {.authorization = byte_string_of(header(self, "Authorization")),
-                      .request_id = byte_string_of(header(self, REQUEST_ID_HEADER))};
-  if (self->credentials) proof.common_name = tls_client_name(session_of(self->handle), name);
-  TRY(guard_identify(self->server->options.guard, &proof, &self->current->origin));
-  // Any web page can make a browser send a form here, but not JSON.
-  if (*header(self, "Origin") &&
-      strncasecmp(header(self, "Content-Type"), "application/json", 16) != 0) {
-    return failure(STATUS_PERMISSION_DENIED, "a web page must send Content-Type: application/json");
-  }
-  return ok();
-}
-
-static void route(exchange *request, const char *verb, const char *path) {
-  for (size_t i = 0; i < COUNT_OF(routes); i++) {
-    size_t size = strlen(routes[i].path);
-    if (strncmp(path, routes[i].path, size) != 0 || (path[size] && path[size - 1] != '/')) continue;
-    if (strcmp(verb, routes[i].verb) != 0) {
-      exchange_refuse(
-          request, MHD_HTTP_METHOD_NOT_ALLOWED,
-          failure(STATUS_INVALID_ARGUMENT, "%s takes %s", routes[i].path, routes[i].verb));
-      return;
-    }
-    request->endpoint = routes[i].endpoint;
-    request->path_rest = format_string("%s", path + size);
+// Runs once evhttp has made its connection, and before the loop reads from it. That connection is
+// the context of the socket's callbacks, which are cleared if evhttp has dropped it already.
+static void adopt(void *context) {
+  connection *self = context;
+  http_server *server = self->server;
+  bufferevent_getcb(self->socket, NULL, NULL, NULL, (void **)&self->handle);
+  bufferevent_decref(self->socket);
+  if (!self->handle) {
+    server->connection_count--;
+    free(self);
     return;
   }
-  exchange_refuse(request, 0, failure(STATUS_NOT_FOUND, "there is nothing at %.100s", path));
+  evhttp_connection_set_closecb(self->handle, on_closed, self);
+  evbuffer_add_cb(bufferevent_get_input(self->socket), on_input, self);
+  evbuffer_add_cb(bufferevent_get_output(self->socket), on_output, self);
+  bufferevent_set_max_single_write(self->socket, WRITE_BYTES);
+  self->patience = loop_timer_create(server->inference->loop, lose_patience, self);
+  loop_timer_start(self->patience, GRACE_SECONDS);
+  map_put(&server->connections, (void *)&self->handle, sizeof(void *), self);
 }
 
-static void answer_health(exchange *request) {
-  if (request->server->healthy && !request->server->draining) {
-    request->code = MHD_HTTP_OK;
-    append_span(&request->unsent, SPAN("{\"status\":\"ok\"}"));
-  } else {
-    exchange_refuse(request, 0, failure(STATUS_UNAVAILABLE, "the server is not ready"));
-  }
+static struct bufferevent *secure_socket(struct event_base *base, http_server *server) {
+  status updated = tls_keys_update(&server->keys, server->options.guard);
+  if (updated.code != STATUS_OK) log_error("%s", updated.message);
+  struct bufferevent *socket = bufferevent_openssl_socket_new(
+      base, -1, SSL_new(server->keys.context), BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE);
+  bufferevent_openssl_set_allow_dirty_shutdown(socket, 1);
+  return socket;
 }
 
-// A refused request is still read to its end, or its client might never see why.
-static enum MHD_Result read_head(connection *self, const char *verb, const char *path) {
-  exchange *request = self->current;
-  status allowed = identify(self);
-  if (strtoull(header(self, "Content-Length"), NULL, 10) > BODY_LIMIT_BYTES) {
-    exchange_refuse(request, MHD_HTTP_CONTENT_TOO_LARGE, too_long());
-    return exchange_respond(request);
-  }
-  if (strcmp(path, "/health") == 0) {
-    answer_health(request);
-  } else if (allowed.code != STATUS_OK) {
-    exchange_refuse(request, 0, allowed);
-  } else {
-    route(request, verb, path);
-  }
-  return MHD_YES;
-}
-
-// ---- Its body
-
-static enum MHD_Result read_body(connection *self, span data) {
-  exchange *request = self->current;
-  request->received_bytes += data.size;
-  if (request->received_bytes > BODY_LIMIT_BYTES) {
-    hang_up_with(self, MHD_HTTP_CONTENT_TOO_LARGE, too_long());
-    return MHD_NO;
-  }
-  double allowed_seconds = GRACE_SECONDS + (double)request->received_bytes / LEAST_BYTES_PER_SECOND;
-  double left_seconds = request->started_at + allowed_seconds - clock_seconds();
-  loop_timer_start(self->patience, left_seconds > 0 ? left_seconds : 0);
-  if (!request->code && self->server->body_bytes > ALL_BODIES_LIMIT_BYTES) {
-    exchange_refuse(
-        request, 0,
-        failure(STATUS_RESOURCE_EXHAUSTED, "too many long requests: retry in a second"));
-  }
-  if (request->code) return MHD_YES;
-  append_span(&request->body, data);
-  self->server->body_bytes += data.size;
-  return MHD_YES;
-}
-
-enum MHD_Result request_advanced(void *unused, struct MHD_Connection *handle, const char *path,
-                                 const char *verb, const char *version, const char *data,
-                                 size_t *size_bytes, void **context) {
-  (void)unused, (void)version;
-  connection *self = connection_of(handle);
-  exchange *request = self->current;
-  if (!*context) {
-    *context = request;
-    return read_head(self, verb, path);
-  }
-  if (*size_bytes) {
-    span piece = {data, *size_bytes};
-    *size_bytes = 0;
-    return read_body(self, piece);
-  }
-  loop_timer_stop(self->patience);
-  if (!request->code && !request->is_working && self->server->draining) {
-    exchange_refuse(request, 0, failure(STATUS_UNAVAILABLE, "the server is stopping"));
-  }
-  if (!request->code && !request->is_working) {
-    event_add(self->hang_up, NULL);
-    exchange_dispatch(request);
-  }
-  return exchange_respond(request);
+struct bufferevent *connection_open(struct event_base *base, void *context) {
+  http_server *server = context;
+  connection *self = NEW(connection);
+  self->server = server;
+  self->socket = server->keys.context ? secure_socket(base, server)
+                                      : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+  bufferevent_incref(self->socket);
+  loop_post(server->inference->loop, adopt, self);
+  if (++server->connection_count >= CONNECTION_LIMIT) evconnlistener_disable(server->listener);
+  return self->socket;
 }

@@ -1,89 +1,177 @@
-#include "base/clock.h"
-#include "base/json_input.h"
-#include "base/numbers.h"
-#include "front/http/errors.h"
-#include "front/http/internals.h"
+#include <malloc.h>
 
-enum { SHORT_BODY_BYTES = 64 << 10, BACKLOG_LIMIT_BYTES = 256 << 10, BLOCK_BYTES = 4 << 10 };
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "front/http/internals.h"
+#include "rpc/request_record.h"
+
+enum {
+  QUICK_BYTES = 256 << 10,  // a few milliseconds of JSON
+  BACKLOG_LIMIT_BYTES = 256 << 10,
+  COPY_LIMIT_BYTES = 64 << 10,
+  TRIM_BYTES = 8 << 20,
+  MODEL_NAME_BYTES = 1024,
+};
 
 exchange *exchange_create(connection *peer) {
   exchange *self = NEW(exchange);
   self->server = peer->server;
   self->peer = peer;
-  self->started_at = clock_seconds();
+  self->arrival = peer->started_at;
+  self->charge.owner = self;
   LIST_INSERT_HEAD(&self->server->exchanges, self, link);
   self->server->exchange_count++;
   return self;
 }
 
+// The allocator keeps freed memory for reuse, unless it is told otherwise.
+static void return_memory(void *unused) {
+  (void)unused;
+  malloc_trim(0);
+}
+
 static void free_if_unused(exchange *self) {
   if (self->peer || self->is_working) return;
+  http_server *server = self->server;
+  quota_set(&server->memory, &self->charge, self->origin.tenant, 0);
+  if (self->body_bytes + self->held_bytes >= TRIM_BYTES) {
+    thread_pool_post(server->pool, TASK_SLOW, self->origin.tenant, return_memory, NULL);
+  }
   LIST_REMOVE(self, link);
-  self->server->body_bytes -= self->body.count;
-  self->server->exchange_count--;
+  server->exchange_count--;
   free(self->path_rest);
-  free(self->body.items);
+  free(self->web_origin);
+  free(self->model);
   free(self->calls.items);
-  free(self->unsent.items);
   free(self);
 }
 
 void exchange_detach(exchange *self) {
+  self->peer->current = NULL;
   self->peer = NULL;
+  self->request = NULL;
   if (self->is_working) exchange_cancel(self, failure(STATUS_CANCELLED, "the client has left"));
   free_if_unused(self);
+}
+
+loop *exchange_loop(const exchange *self) {
+  return self->server->inference->loop;
 }
 
 const char *exchange_path_rest(const exchange *self) {
   return self->path_rest;
 }
 
-// ---- The endpoint's start
+size_t exchange_body_bytes(const exchange *self) {
+  return self->body_bytes;
+}
+
+void exchange_set_model(exchange *self, byte_string name) {
+  free(self->model);
+  self->model = duplicate(name.data, MIN(name.len, MODEL_NAME_BYTES));
+}
+
+// ---- Memory
+
+static void update_charge(exchange *self) {
+  quota *memory = &self->server->memory;
+  size_t size_bytes = self->body_bytes + self->held_bytes;
+  if (size_bytes <= UNCHARGED_BYTES || self->refusal.code != STATUS_OK) return;
+  if (size_bytes > REQUEST_LIMIT_BYTES) {
+    exchange_cancel(self, failure(STATUS_INVALID_ARGUMENT,
+                                  "a request and its response may take %d MiB: stream it, or ask "
+                                  "for fewer choices, tokens or log-probabilities",
+                                  REQUEST_LIMIT_BYTES >> 20));
+    return;
+  }
+  quota_set(memory, &self->charge, self->origin.tenant, size_bytes);
+  for (exchange *victim; (victim = quota_victim(memory));) {
+    quota_set(memory, &victim->charge, victim->origin.tenant, 0);
+    exchange_cancel(
+        victim, failure(STATUS_RESOURCE_EXHAUSTED, "too many long requests: retry in a second"));
+    if (victim->is_working) continue;
+    // It is still arriving, or else its response is leaving.
+    victim->request ? evhttp_connection_free(victim->peer->handle)
+                    : connection_refuse(victim->peer);
+  }
+}
+
+void exchange_set_body_bytes(exchange *self, size_t size_bytes) {
+  self->body_bytes = size_bytes;
+  update_charge(self);
+}
+
+void exchange_charge(exchange *self, size_t size_bytes) {
+  self->held_bytes += size_bytes;
+  update_charge(self);
+}
+
+// ---- Work off the loop
+
+typedef struct {
+  loop *owner;
+  loop_task *work, *done;
+  void *context;
+} offloaded;
+
+static void run_offloaded(void *context) {
+  offloaded *job = context;
+  job->work(job->context);
+  loop_post(job->owner, job->done, job->context);
+  free(job);
+}
+
+void exchange_offload(exchange *self, size_t size_bytes, loop_task *work, loop_task *done,
+                      void *context) {
+  offloaded *job = NEW(offloaded);
+  *job = (offloaded){exchange_loop(self), work, done, context};
+  thread_pool_post(self->server->pool, size_bytes <= QUICK_BYTES ? TASK_QUICK : TASK_SLOW,
+                   self->origin.tenant, run_offloaded, job);
+}
 
 typedef struct {
   exchange *owner;
+  struct evbuffer *body;
+  void *task;
   status fault;
 } reading;
 
-static void start_endpoint(void *context) {
-  reading *read = context;
-  read->owner->endpoint->start(read->owner->task, read->owner, &read->fault);
-  free(read);
+static void read_body(void *context) {
+  reading *self = context;
+  const http_route *route = self->owner->route;
+  span body = {(const char *)evbuffer_pullup(self->body, -1), evbuffer_get_length(self->body)};
+  self->task = route->read(route->detail, body, &self->fault);
+  evbuffer_free(self->body);  // it is still charged, for what it has become
 }
 
-static void read_request(void *context) {
-  reading *read = context;
-  exchange *self = read->owner;
-  json_t *body = NULL;
-  if (self->body.count) read->fault = json_parse_input(self->body.items, self->body.count, &body);
-  free(self->body.items);  // it still counts, for what it has become
-  self->body.items = NULL;
-  fields top = fields_of_body(body, &read->fault);
-  self->task = self->endpoint->read(&top);
-  fields_finish(&top);
-  json_decref(body);
-  loop_post(self->server->inference->loop, start_endpoint, read);
+static void start_route(void *context) {
+  reading *self = context;
+  self->owner->route->start(self->task, self->owner, &self->fault);
+  free(self);
 }
 
-void exchange_dispatch(exchange *self) {
-  http_server *server = self->server;
+void exchange_start(exchange *self) {
+  struct evbuffer *body = evhttp_request_get_input_buffer(self->request);
   self->is_working = true;
-  server->working_count++;
-  self->helper = self->body.count <= SHORT_BODY_BYTES ? server->short_bodies : server->long_bodies;
+  self->server->working_count++;
+  exchange_set_body_bytes(self, evbuffer_get_length(body));
+  if (self->refusal.code != STATUS_OK) {
+    exchange_fail(self, self->refusal);
+    return;
+  }
   reading *read = NEW(reading);
-  read->owner = self;
-  loop_post(self->helper, read_request, read);
+  *read = (reading){self, .body = evbuffer_new()};
+  evbuffer_add_buffer(read->body, body);
+  exchange_offload(self, self->body_bytes, read_body, start_route, read);
 }
 
-// ---- Its calls
-
-status exchange_clean_up(exchange *self, call_options options) {
-  options.origin = &self->origin;
-  return call_start(self->server->inference, &options, NULL);
-}
+// ---- Calls
 
 status exchange_call(exchange *self, call_options options, call **out) {
-  TRY(self->refusal);
+  if (self->refusal.code != STATUS_OK) {
+    if (options.takes_request) message_free((message *)options.request);
+    return self->refusal;
+  }
   options.origin = &self->origin;
   TRY(call_start(self->server->inference, &options, out));
   ARRAY_PUSH(&self->calls, *out);
@@ -104,8 +192,13 @@ void exchange_cancel(exchange *self, status reason) {
   for (size_t i = 0; i < self->calls.count; i++) call_cancel(self->calls.items[i], reason);
 }
 
-static void apply_back_pressure(exchange *self) {
-  bool is_backed_up = self->unsent.count > BACKLOG_LIMIT_BYTES;
+void exchange_refuse(exchange *self, int http_status, status reason) {
+  if (self->refusal.code == STATUS_OK) self->refusal_status = http_status;
+  exchange_cancel(self, reason);
+}
+
+void exchange_note_backlog(exchange *self, size_t size_bytes) {
+  bool is_backed_up = size_bytes > (self->is_backed_up ? 0 : BACKLOG_LIMIT_BYTES);
   if (is_backed_up == self->is_backed_up) return;
   self->is_backed_up = is_backed_up;
   for (size_t i = 0; i < self->calls.count; i++) call_pause(self->calls.items[i], is_backed_up);
@@ -113,122 +206,149 @@ static void apply_back_pressure(exchange *self) {
 
 // ---- The response
 
-static int append_dumped(const char *text, size_t size, void *out) {
-  append_span(out, (span){text, size});
-  return 0;
+int http_status_of(status_code code) {
+  switch (code) {
+    case STATUS_INVALID_ARGUMENT:
+    case STATUS_FAILED_PRECONDITION:
+    case STATUS_UNIMPLEMENTED:
+    case STATUS_OUT_OF_RANGE:
+      return HTTP_BADREQUEST;
+    case STATUS_UNAUTHENTICATED:
+      return HTTP_UNAUTHORIZED;
+    case STATUS_PERMISSION_DENIED:
+      return HTTP_FORBIDDEN;
+    case STATUS_NOT_FOUND:
+      return HTTP_NOTFOUND;
+    case STATUS_RESOURCE_EXHAUSTED:
+      return HTTP_TOO_MANY_REQUESTS;
+    case STATUS_CANCELLED:
+      return HTTP_CLIENT_CLOSED_REQUEST;
+    case STATUS_UNAVAILABLE:
+      return HTTP_SERVUNAVAIL;
+    case STATUS_DEADLINE_EXCEEDED:
+      return HTTP_GATEWAY_TIMEOUT;
+    default:
+      return HTTP_INTERNAL;
+  }
 }
 
-// Nine digits hold a float.
-void append_json(byte_array *out, json_t *value) {
-  json_dump_callback(value, append_dumped, out, JSON_COMPACT | JSON_REAL_PRECISION(9));
-  json_decref(value);
+static void record(const exchange *self, status_code code, int http_status) {
+  request_record_end(&(request_record){
+      .api = self->route->api,
+      .model = byte_string_of(self->model ? self->model : ""),
+      .origin = &self->origin,
+      .arrival = self->arrival,
+      .code = code,
+      .http_status = http_status,
+  });
 }
 
-static void wake(exchange *self) {
-  if (self->is_suspended && self->peer) MHD_resume_connection(self->peer->handle);
-  self->is_suspended = false;
+static void add_headers(const exchange *self, int http_status, struct evkeyvalq *headers) {
+  evhttp_add_header(headers, "Content-Type",
+                    self->is_streaming ? "text/event-stream" : "application/json");
+  if (*self->origin.request_id)
+    evhttp_add_header(headers, REQUEST_ID_HEADER, self->origin.request_id);
+  if (self->is_streaming) {
+    evhttp_add_header(headers, "Cache-Control", "no-cache");
+    evhttp_add_header(headers, "X-Accel-Buffering", "no");  // or nginx holds events back
+  }
+  if (http_status == HTTP_UNAUTHORIZED) evhttp_add_header(headers, "WWW-Authenticate", "Bearer");
+  if (http_status == HTTP_TOO_MANY_REQUESTS)
+    evhttp_add_header(headers, RETRY_HEADER, RETRY_SECONDS);
+  if (self->server->origins.origins) evhttp_add_header(headers, "Vary", "Origin");
+  if (self->web_origin) {
+    evhttp_add_header(headers, "Access-Control-Allow-Origin", self->web_origin);
+    evhttp_add_header(headers, "Access-Control-Expose-Headers",
+                      REQUEST_ID_HEADER ", " RETRY_HEADER);
+  }
 }
 
-static void suspend(exchange *self) {
-  self->is_suspended = true;
-  MHD_suspend_connection(self->peer->handle);
+// Unmapping many megabytes would hold up the loop.
+static void free_off_loop(const void *bytes, size_t size_bytes, void *pool) {
+  (void)size_bytes;
+  thread_pool_post(pool, TASK_QUICK, "", free, (void *)bytes);
+}
+
+// The server's scratch buffer, with the bytes in it.
+static struct evbuffer *take_bytes(const exchange *self, byte_array *bytes) {
+  struct evbuffer *buffer = self->server->scratch;
+  if (bytes->count > COPY_LIMIT_BYTES) {
+    evbuffer_add_reference(buffer, bytes->items, bytes->count, free_off_loop, self->server->pool);
+    *bytes = (byte_array){0};
+  } else if (bytes->count) {
+    evbuffer_add(buffer, bytes->items, bytes->count);
+    bytes->count = 0;
+  }
+  return buffer;
+}
+
+static void send_whole(exchange *self, int http_status, byte_array *body) {
+  // evhttp would send a body in answer to HEAD.
+  if (self->request && evhttp_request_get_command(self->request) == EVHTTP_REQ_HEAD)
+    body->count = 0;
+  if (self->request) evhttp_send_reply(self->request, http_status, NULL, take_bytes(self, body));
+  free(body->items);
+  *body = (byte_array){0};
+}
+
+void exchange_respond(exchange *self, int http_status, byte_array *body) {
+  if (self->request)
+    add_headers(self, http_status, evhttp_request_get_output_headers(self->request));
+  send_whole(self, http_status, body);
+}
+
+int exchange_write_refusal(exchange *self, struct evkeyvalq *headers, byte_array *body) {
+  int http_status =
+      self->refusal_status ? self->refusal_status : http_status_of(self->refusal.code);
+  record(self, self->refusal.code, http_status);
+  if (headers) add_headers(self, http_status, headers);
+  self->route->write_error(body, &self->refusal);
+  return http_status;
 }
 
 static void end_work(exchange *self) {
-  wake(self);
   self->is_working = false;
   self->server->working_count--;
   free_if_unused(self);
 }
 
-void exchange_refuse(exchange *self, unsigned code, status reason) {
-  self->code = code ? code : error_http_code(reason.code);
-  append_json(&self->unsent, error_json(&reason));
-}
-
-void exchange_send(exchange *self, json_t *event) {
-  self->code = MHD_HTTP_OK;
-  self->is_stream = true;
-  append_span(&self->unsent, SPAN("data: "));
-  append_json(&self->unsent, event);
-  append_span(&self->unsent, SPAN("\n\n"));
-  apply_back_pressure(self);
-  wake(self);
-}
-
-void exchange_end_stream(exchange *self) {
-  append_span(&self->unsent, SPAN("data: [DONE]\n\n"));
-  end_work(self);
-}
-
 void exchange_fail(exchange *self, status reason) {
-  if (self->is_stream) {
-    exchange_send(self, error_json(&reason));
-  } else {
-    exchange_refuse(self, 0, reason);
-  }
+  exchange_cancel(self, reason);
+  byte_array body = {0};
+  struct evkeyvalq *headers =
+      self->request ? evhttp_request_get_output_headers(self->request) : NULL;
+  send_whole(self, exchange_write_refusal(self, headers, &body), &body);
   end_work(self);
 }
 
-static void send_answer(void *context) {
-  exchange *self = context;
-  self->code = MHD_HTTP_OK;
+void exchange_answer(exchange *self, byte_array *body) {
+  record(self, STATUS_OK, HTTP_OK);
+  exchange_respond(self, HTTP_OK, body);
   end_work(self);
 }
 
-static void write_answer(void *context) {
-  exchange *self = context;
-  self->write(self->task, &self->unsent);
-  loop_post(self->server->inference->loop, send_answer, self);
+void exchange_send(exchange *self, byte_array *events) {
+  if (!events->count) return;
+  bool begins = !self->is_streaming;
+  self->is_streaming = true;
+  if (!self->request) {
+    events->count = 0;
+    return;
+  }
+  if (begins) {
+    add_headers(self, HTTP_OK, evhttp_request_get_output_headers(self->request));
+    evhttp_send_reply_start(self->request, HTTP_OK, NULL);
+  }
+  struct evbuffer *chunk = take_bytes(self, events);
+  evhttp_send_reply_chunk(self->request, chunk);
 }
 
-void exchange_answer(exchange *self, body_writer *write, void *context) {
-  self->write = write;
-  self->task = context;
-  loop_post(self->helper, write_answer, self);
+bool exchange_is_streaming(const exchange *self) {
+  return self->is_streaming;
 }
 
-static ssize_t read_unsent(void *context, uint64_t position, char *room, size_t room_bytes) {
-  (void)position;
-  exchange *self = context;
-  size_t size = MIN(room_bytes, self->unsent.count - self->sent_bytes);
-  if (!size && !self->is_working) return MHD_CONTENT_READER_END_OF_STREAM;
-  if (!size) suspend(self);
-  memcpy(room, self->unsent.items + self->sent_bytes, size);
-  self->sent_bytes += size;
-  if (self->sent_bytes == self->unsent.count) self->sent_bytes = self->unsent.count = 0;
-  apply_back_pressure(self);
-  return (ssize_t)size;
-}
-
-static void add_headers(const exchange *self, struct MHD_Response *response) {
-  MHD_add_response_header(response, "Content-Type",
-                          self->is_stream ? "text/event-stream" : "application/json");
-  MHD_add_response_header(response, REQUEST_ID_HEADER, self->origin.request_id);
-  if (self->is_stream) {
-    MHD_add_response_header(response, "Cache-Control", "no-cache");
-    MHD_add_response_header(response, "X-Accel-Buffering", "no");  // or nginx holds events back
-  }
-  if (self->code == MHD_HTTP_UNAUTHORIZED) {
-    MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
-  }
-  if (self->code == MHD_HTTP_TOO_MANY_REQUESTS) {
-    MHD_add_response_header(response, RETRY_HEADER, RETRY_SECONDS);
-  }
-}
-
-enum MHD_Result exchange_respond(exchange *self) {
-  if (!self->code) {
-    suspend(self);
-    return MHD_YES;
-  }
-  struct MHD_Response *response =
-      self->is_stream
-          ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_unsent, self,
-                                              NULL)
-          : MHD_create_response_from_buffer_static(self->unsent.count, self->unsent.items);
-  add_headers(self, response);
-  enum MHD_Result queued = MHD_queue_response(self->peer->handle, self->code, response);
-  MHD_destroy_response(response);
-  return queued;
+void exchange_end_stream(exchange *self, status_code result) {
+  record(self, result, HTTP_OK);
+  if (self->request) evhttp_send_reply_end(self->request);
+  end_work(self);
 }

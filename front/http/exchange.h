@@ -1,40 +1,63 @@
-// One request and its response, as an endpoint sees them. All of it runs on the loop.
+// One request and its response, as a route sees them. All of it runs on the loop, unless marked.
 //
-// An endpoint that is handed an exchange owes it exactly one ending, even if the client has gone:
+// A route that is handed an exchange owes it exactly one ending, even if the client has gone:
 // `exchange_fail`, `exchange_answer` or `exchange_end_stream`. After that the exchange is not its.
 #pragma once
-
-#include <jansson.h>
 
 #include "rpc/call.h"
 #include "text/span.h"
 
 typedef struct exchange exchange;
 
-// Starts a call on the client's behalf, which is cancelled if the client leaves and paused while it
-// falls behind. `on_end` must call `exchange_forget` with it.
+typedef struct {
+  const char *verb, *path;  // a path that ends in a slash takes more
+  const char *api;          // its label in metrics and logs
+  // Off the loop: turns the body into a task. `start` follows, even after a fault.
+  void *(*read)(const void *detail, span body, status *fault);
+  void (*start)(void *task, exchange *client, const status *fault);
+  void (*write_error)(byte_array *out, const status *reason);
+  const void *detail;  // the route's own
+} http_route;
+
+// The status of a response that fails for this reason.
+int http_status_of(status_code code);
+
+loop *exchange_loop(const exchange *self);
+
+// What follows the route's own part of the path.
+const char *exchange_path_rest(const exchange *self);
+
+size_t exchange_body_bytes(const exchange *self);
+
+// For the metrics.
+void exchange_set_model(exchange *self, byte_string name);
+
+// ---- Work on the client's behalf
+
+// Starts a call, which is cancelled if the client leaves and paused while it falls behind. `on_end`
+// must call `exchange_forget` with it.
 MUST_USE status exchange_call(exchange *self, call_options options, call **out);
 void exchange_forget(exchange *self, const call *ended);
 
 // Cancels the calls, and fails any more.
 void exchange_cancel(exchange *self, status reason);
 
-// The same as `exchange_call`, for a call that must be made whatever has happened.
-MUST_USE status exchange_clean_up(exchange *self, call_options options);
+// Runs `work` off the loop, where its time should go with `size_bytes`, and then `done` on it.
+void exchange_offload(exchange *self, size_t size_bytes, loop_task *work, loop_task *done,
+                      void *context);
 
-// What follows the route's own part of the path.
-const char *exchange_path_rest(const exchange *self);
+// Charges memory to the request until it ends. Past a limit, the exchange is cancelled.
+void exchange_charge(exchange *self, size_t size_bytes);
 
-// A response with an error's status, or in a stream, its last event.
+// ---- The response. A `byte_array` is left empty.
+
+// Before a stream has begun.
 void exchange_fail(exchange *self, status reason);
+void exchange_answer(exchange *self, byte_array *body);
 
-// `write` makes the body, off the loop.
-typedef void body_writer(void *context, byte_array *body);
-void exchange_answer(exchange *self, body_writer *write, void *context);
+// The first call that has any bytes begins a stream of server-sent events.
+void exchange_send(exchange *self, byte_array *events);
+bool exchange_is_streaming(const exchange *self);
 
-// Takes `value`. Any thread may call it.
-void append_json(byte_array *out, json_t *value);
-
-// Takes `event`. The first starts a stream of server-sent events.
-void exchange_send(exchange *self, json_t *event);
-void exchange_end_stream(exchange *self);
+// `result` is for the metrics: the events have told the client.
+void exchange_end_stream(exchange *self, status_code result);

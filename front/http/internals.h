@@ -1,25 +1,53 @@
 // What the server, its connections and its exchanges know of each other.
 #pragma once
 
-#include <microhttpd.h>
+#include <event2/buffer.h>
+#include <event2/http.h>
+#include <event2/keyvalq_struct.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "front/http/endpoints.h"
+#include "base/map.h"
+#include "base/thread_pool.h"
+#include "front/http/origins.h"
+#include "front/http/quota.h"
 #include "front/http/server.h"
 #include "front/http/tls.h"
-#include "text/span.h"
+
+enum {
+  CONNECTION_LIMIT = 16384,
+  HEAD_LIMIT_BYTES = 32 << 10,
+  BODY_LIMIT_BYTES = 16 << 20,
+  REQUEST_LIMIT_BYTES = 256 << 20,  // a request's body and what its route holds for the response
+  ALL_REQUESTS_LIMIT_BYTES = 512 << 20,
+  // A request this small is never refused for memory. The limit on connections bounds such ones.
+  UNCHARGED_BYTES = 32 << 10,
+};
+
+// HTTP's codes that libevent has no name for.
+enum {
+  HTTP_UNAUTHORIZED = 401,
+  HTTP_FORBIDDEN = 403,
+  HTTP_REQUEST_TIMEOUT = 408,
+  HTTP_TOO_MANY_REQUESTS = 429,
+  HTTP_CLIENT_CLOSED_REQUEST = 499,  // nginx's, seen only in the log
+  HTTP_GATEWAY_TIMEOUT = 504,
+};
 
 struct http_server {
   http_options options;
+  origin_policy origins;
   service *inference;
   int port;
-  struct MHD_Daemon *daemon;
-  struct event *activity;
-  loop_timer *wake_up;
+  struct evhttp *http;
+  struct evconnlistener *listener;  // which `http` owns
+  loop_timer *listen_again;
   tls_keys keys;
-  loop *short_bodies, *long_bodies;  // so that a usual request never waits behind megabytes
-  size_t body_bytes;                 // of all exchanges
+  thread_pool *pool;
+  quota memory;
+  map connections;       // by their `handle`
+  int connection_count;  // with those that are not yet in the map
+  struct evbuffer *scratch;
   LIST_HEAD(, exchange) exchanges;
   atomic_int exchange_count, working_count;
   atomic_bool healthy, draining;
@@ -28,59 +56,81 @@ struct http_server {
 
 typedef struct {
   http_server *server;
-  struct MHD_Connection *handle;
-  int socket;
-  loop_timer *patience;   // runs while the peer owes bytes
-  struct event *hang_up;  // MHD does not watch a connection that waits for its response
-  tls_credentials *credentials;
-  exchange *current;
+  struct bufferevent *socket;
+  struct evhttp_connection *handle;
+  loop_timer *patience;  // runs while the peer owes bytes, or has some to take
+  char *client_chain;    // NULL until its first request
+  enum { CONNECTION_RECEIVING, CONNECTION_ANSWERING, CONNECTION_CLOSING } state;
+
+  // Of the request in hand.
+  double started_at;
+  size_t received_bytes;
+  byte_array head;  // a copy, since evhttp shows a request only once all its body has come
+  bool has_head;
+  exchange *current;  // NULL until the request is whole or long
 } connection;
 
 struct exchange {
   http_server *server;
-  connection *peer;  // NULL once MHD is done with it
-  bool is_working;   // an endpoint has it
+  connection *peer;                // NULL once the connection is done with it
+  struct evhttp_request *request;  // NULL until it is whole, and once the connection is done
+  bool is_working;                 // a route has it
   LIST_ENTRY(exchange) link;
 
   call_origin origin;
-  const endpoint *endpoint;
+  double arrival;
+  const http_route *route;
   char *path_rest;
-  double started_at;
-  byte_array body;
-  size_t received_bytes;
-  loop *helper;
-  void *task;
-  body_writer *write;
+  char *web_origin;  // of a page that may read the response
+  char *model;
+  size_t body_bytes, held_bytes;
+  quota_holder charge;
 
   ARRAY(call *) calls;
-  status refusal;  // once set, no call starts
-
-  unsigned code;  // 0 until the response is known
-  byte_array unsent;
-  size_t sent_bytes;  // of `unsent`
-  bool is_stream, is_suspended, is_backed_up;
+  status refusal;      // once set, no call starts
+  int refusal_status;  // 0: that of its code
+  bool is_streaming, is_backed_up;
 };
 
-// MHD's callbacks.
-void connection_changed(void *server, struct MHD_Connection *handle, void **context,
-                        enum MHD_ConnectionNotificationCode change);
-void *request_begun(void *unused, const char *uri, struct MHD_Connection *handle);
-enum MHD_Result request_advanced(void *unused, struct MHD_Connection *handle, const char *path,
-                                 const char *verb, const char *version, const char *data,
-                                 size_t *size_bytes, void **context);
-void request_ended(void *unused, struct MHD_Connection *handle, void **context,
-                   enum MHD_RequestTerminationCode cause);
+// ---- connection.c
+
+// evhttp's callbacks.
+struct bufferevent *connection_open(struct event_base *base, void *server);
+void connection_dispatch(struct evhttp_request *request, void *server);
+
+// Answers a request that has not all come with its exchange's refusal, and then closes.
+void connection_refuse(connection *self);
+
+// ---- admission.c
+
+// Finds the request's route and its tenant, or sets its refusal. `path` is decoded.
+void exchange_admit(exchange *request, const char *verb, const char *path,
+                    const struct evkeyvalq *headers);
+
+// Answers /health, a preflight or a refused request at once, and hands any other to its route.
+void exchange_serve(exchange *request, const char *verb, const char *path);
+
+// ---- exchange.c
 
 exchange *exchange_create(connection *peer);
 
-// Hands the body to the endpoint.
-void exchange_dispatch(exchange *self);
+// Sets a refusal whose HTTP status does not follow from its code.
+void exchange_refuse(exchange *self, int http_status, status reason);
 
-// Sets the response of an exchange that no endpoint has. A `code` of 0 is the reason's own.
-void exchange_refuse(exchange *self, unsigned code, status reason);
+// Charges the request for this much body in all.
+void exchange_set_body_bytes(exchange *self, size_t size_bytes);
 
-// Gives MHD the response, or has it wait for one.
-enum MHD_Result exchange_respond(exchange *self);
+// Hands the body to the route.
+void exchange_start(exchange *self);
+
+// Counts the refused request, and gives its response's status, headers and body.
+int exchange_write_refusal(exchange *self, struct evkeyvalq *headers, byte_array *body);
+
+// Sends a whole response.
+void exchange_respond(exchange *self, int http_status, byte_array *body);
+
+// The client has this much of the response still to take.
+void exchange_note_backlog(exchange *self, size_t size_bytes);
 
 // The connection is done with it.
 void exchange_detach(exchange *self);

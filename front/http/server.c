@@ -1,76 +1,73 @@
-#include <event2/event.h>
+#include <event2/listener.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/socket.h"
 #include "front/http/internals.h"
 
-enum { CONNECTION_LIMIT = 16384, POLL_US = 2000 };
+enum { POLL_US = 2000 };
 
-static void run_daemon(void *context) {
+static const double LISTEN_AGAIN_SECONDS = 0.25;
+
+// At the limit on connections or on open files, new connections wait in the kernel's queue.
+static void stop_listening(struct evconnlistener *listener, void *unused) {
+  (void)unused;
+  evconnlistener_disable(listener);
+}
+
+static void listen_again(void *context) {
   http_server *self = context;
-  MHD_run(self->daemon);
-  uint64_t delay_ms;
-  if (MHD_get_timeout64(self->daemon, &delay_ms) == MHD_YES) {
-    loop_timer_start(self->wake_up, 1e-3 * (double)delay_ms);
-  }
+  if (self->connection_count < CONNECTION_LIMIT) evconnlistener_enable(self->listener);
+  loop_timer_start(self->listen_again, LISTEN_AGAIN_SECONDS);
 }
 
-static void on_activity(evutil_socket_t descriptor, short events, void *context) {
-  (void)descriptor, (void)events;
-  run_daemon(context);
-}
+typedef struct {
+  http_server *server;
+  int socket;
+} opening;
 
-static void watch_daemon(void *context) {
-  http_server *self = context;
-  loop *owner = self->inference->loop;
-  int descriptor = MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-  self->wake_up = loop_timer_create(owner, run_daemon, self);
-  self->activity =
-      event_new(loop_event_base(owner), descriptor, EV_READ | EV_PERSIST, on_activity, self);
-  event_add(self->activity, NULL);
-}
-
-static status start_daemon(http_server *self) {
-  TRY(tls_keys_update(&self->keys, self->options.guard));
-  int listener = -1;
-  TRY(socket_listen(self->options.address, &listener, &self->port));
-  const tls_identity *identity = &self->keys.identity;
-  struct MHD_OptionItem secure[] = {
-      {MHD_OPTION_HTTPS_MEM_CERT, 0, identity->certificate},
-      {MHD_OPTION_HTTPS_MEM_KEY, 0, identity->private_key},
-      {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
-      {MHD_OPTION_END, 0, NULL},
-  };
-  unsigned stall_seconds =
-      self->options.stall_seconds < 86400 ? 1 + (unsigned)self->options.stall_seconds : 0;
-  self->daemon = MHD_start_daemon(
-      MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (identity->certificate ? MHD_USE_TLS : 0), 0, NULL,
-      NULL, request_advanced, NULL, MHD_OPTION_LISTEN_SOCKET, listener,  //
-      MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTION_LIMIT,           //
-      MHD_OPTION_CONNECTION_TIMEOUT, stall_seconds,                      //
-      MHD_OPTION_NOTIFY_CONNECTION, connection_changed, self,            //
-      MHD_OPTION_URI_LOG_CALLBACK, request_begun, NULL,                  //
-      MHD_OPTION_NOTIFY_COMPLETED, request_ended, NULL,                  //
-      MHD_OPTION_ARRAY, identity->certificate ? secure : &secure[COUNT_OF(secure) - 1],
-      MHD_OPTION_END);
-  return self->daemon ? ok() : failure(STATUS_INTERNAL, "the HTTP server did not start");
+static void open_port(void *context) {
+  const opening *asked = context;
+  http_server *self = asked->server;
+  struct event_base *base = loop_event_base(self->inference->loop);
+  self->http = evhttp_new(base);
+  evhttp_set_allowed_methods(self->http, UINT16_MAX);
+  evhttp_set_max_headers_size(self->http, HEAD_LIMIT_BYTES);
+  evhttp_set_default_content_type(self->http, NULL);
+  evhttp_set_bevcb(self->http, connection_open, self);
+  evhttp_set_gencb(self->http, connection_dispatch, self);
+  self->listener = evconnlistener_new(
+      base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, asked->socket);
+  evconnlistener_set_error_cb(self->listener, stop_listening);
+  evhttp_bind_listener(self->http, self->listener);
+  self->listen_again = loop_timer_create(self->inference->loop, listen_again, self);
+  listen_again(self);
 }
 
 status http_server_create(const http_options *options, service *inference, http_server **out) {
-  http_server *self = NEW(http_server);
-  self->options = *options;
-  self->inference = inference;
-  status result = start_daemon(self);
+  tls_keys keys = {0};
+  int listener = -1, port = 0;
+  status result = tls_keys_update(&keys, options->guard);
+  if (result.code == STATUS_OK) result = socket_listen(options->address, &listener, &port);
   if (result.code != STATUS_OK) {
-    tls_keys_deinit(&self->keys);
-    free(self);
+    tls_keys_deinit(&keys);
     return result;
   }
-  self->short_bodies = loop_create();
-  self->long_bodies = loop_create();
-  loop_invoke(inference->loop, watch_daemon, self);
-  *out = self;
+  setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));  // connections inherit it
+  http_server *self = *out = NEW(http_server);
+  *self = (http_server){
+      .options = *options,
+      .origins =
+          origin_policy_of(options->address, options->allowed_hosts, options->allowed_origins),
+      .inference = inference,
+      .port = port,
+      .keys = keys,
+      .pool = thread_pool_create("http"),
+      .memory.limit_bytes = ALL_REQUESTS_LIMIT_BYTES,
+      .scratch = evbuffer_new(),
+  };
+  loop_invoke(inference->loop, open_port, &(opening){self, listener});
   return ok();
 }
 
@@ -95,11 +92,10 @@ static void cancel_exchanges(void *context) {
   }
 }
 
-static void stop_daemon(void *context) {
+static void close_port(void *context) {
   http_server *self = context;
-  event_free(self->activity);
-  loop_timer_destroy(self->wake_up);
-  MHD_stop_daemon(self->daemon);
+  loop_timer_destroy(self->listen_again);
+  evhttp_free(self->http);
 }
 
 static void wait_for_exchanges(const http_server *self, double deadline) {
@@ -113,9 +109,11 @@ void http_server_destroy(http_server *self) {
   loop_invoke(self->inference->loop, cancel_exchanges, self);
   while (self->working_count) usleep(POLL_US);
   wait_for_exchanges(self, clock_seconds() + 1);  // to send their errors
-  loop_invoke(self->inference->loop, stop_daemon, self);
-  loop_destroy(self->short_bodies);
-  loop_destroy(self->long_bodies);
+  loop_invoke(self->inference->loop, close_port, self);
+  loop_settle(self->inference->loop);
+  thread_pool_destroy(self->pool);
+  evbuffer_free(self->scratch);
+  map_deinit(&self->connections);
   tls_keys_deinit(&self->keys);
   free(self);
 }

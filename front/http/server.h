@@ -1,11 +1,10 @@
-// The OpenAI API over HTTP, as calls to the same service that gRPC's go to.
+// The HTTP port. It moves bytes and enforces limits; its routes (front/api) give the bytes meaning.
 //
-// Sockets are handled on the service's loop; JSON that may be long is read and written on threads
-// of the server's own. Call these from a thread other than the loop.
+// Sockets are handled on the service's loop. Call these from another thread.
 #pragma once
 
+#include "front/http/exchange.h"
 #include "rpc/auth/guard.h"
-#include "rpc/call.h"
 
 typedef struct http_server http_server;
 
@@ -13,6 +12,8 @@ typedef struct {
   const char *address;   // HOST:PORT; port 0 picks a free one
   double stall_seconds;  // a connection ends when its peer is silent, or takes nothing, this long
   guard *guard;
+  const char *allowed_hosts, *allowed_origins;  // as in front/http/origins.h
+  const http_route *routes;  // the last has no path, and only writes the errors of unknown paths
 } http_options;
 
 // Serves at once, and reports itself unhealthy. A port in use is an error.

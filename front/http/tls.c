@@ -1,74 +1,86 @@
 #include "front/http/tls.h"
 
-#include <gnutls/x509.h>
+#include <openssl/err.h>
 
 #include "base/memory.h"
 
-struct tls_credentials {
-  gnutls_certificate_credentials_t handle;
-  gnutls_certificate_request_t request;
-  int users;
-};
-
-static gnutls_datum_t datum_of(char *text) {
-  return (gnutls_datum_t){(unsigned char *)text, (unsigned)strlen(text)};
+// Hands each certificate of a PEM text to `use`, and returns whether all went well.
+static bool use_certificates(SSL_CTX *context, const char *text, int (*use)(SSL_CTX *, X509 *)) {
+  BIO *source = BIO_new_mem_buf(text, -1);
+  bool fine = true;
+  for (X509 *each; fine && (each = PEM_read_bio_X509(source, NULL, NULL, NULL)); X509_free(each)) {
+    fine = use(context, each);
+  }
+  BIO_free(source);
+  return fine;
 }
 
-static int load(tls_credentials *self, const tls_identity *identity) {
-  gnutls_datum_t chain = datum_of(identity->certificate), key = datum_of(identity->private_key);
-  int error = gnutls_certificate_set_x509_key_mem(self->handle, &chain, &key, GNUTLS_X509_FMT_PEM);
-  if (error < 0 || !identity->client_authority) return error;
-  self->request = identity->client_is_required ? GNUTLS_CERT_REQUIRE : GNUTLS_CERT_REQUEST;
-  gnutls_datum_t authority = datum_of(identity->client_authority);
-  return gnutls_certificate_set_x509_trust_mem(self->handle, &authority, GNUTLS_X509_FMT_PEM);
+static int extend_chain(SSL_CTX *context, X509 *next) {
+  return SSL_CTX_get0_certificate(context) ? (int)SSL_CTX_add1_chain_cert(context, next)
+                                           : SSL_CTX_use_certificate(context, next);
+}
+
+static bool use_key(SSL_CTX *context, const char *text) {
+  BIO *source = BIO_new_mem_buf(text, -1);
+  EVP_PKEY *key = PEM_read_bio_PrivateKey(source, NULL, NULL, "");
+  bool fine = key && SSL_CTX_use_PrivateKey(context, key);
+  EVP_PKEY_free(key);
+  BIO_free(source);
+  return fine;
+}
+
+// The handshake proves that the client holds its certificate's key. The guard verifies the chain at
+// each request, against the authority as it is then.
+static int leave_to_guard(X509_STORE_CTX *chain, void *unused) {
+  (void)chain, (void)unused;
+  return 1;
+}
+
+static bool configure(SSL_CTX *context, const tls_identity *identity) {
+  SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+  // A resumed session would lack the client's chain.
+  SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_num_tickets(context, 0);
+  if (!use_certificates(context, identity->certificate, extend_chain)) return false;
+  ERR_clear_error();  // from the end of the text
+  if (!use_key(context, identity->private_key)) return false;
+  if (!identity->client_authority) return true;
+  int required = identity->client_is_required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | required, NULL);
+  SSL_CTX_set_cert_verify_callback(context, leave_to_guard, NULL);
+  return use_certificates(context, identity->client_authority, SSL_CTX_add_client_CA);
 }
 
 status tls_keys_update(tls_keys *self, guard *source) {
   if (!guard_update_tls(source, &self->identity) || !self->identity.certificate) return ok();
-  tls_credentials *made = NEW(tls_credentials);
-  made->users = 1;
-  if (gnutls_certificate_allocate_credentials(&made->handle)) abort();
-  int error = load(made, &self->identity);
-  tls_release(error < 0 ? made : self->latest);
-  if (error < 0) {
-    return failure(STATUS_INVALID_ARGUMENT, "the certificate: %s", gnutls_strerror(error));
-  }
-  self->latest = made;
+  SSL_CTX *made = SSL_CTX_new(TLS_server_method());
+  bool fine = made && configure(made, &self->identity);
+  const char *cause = ERR_reason_error_string(ERR_peek_last_error());
+  ERR_clear_error();
+  SSL_CTX_free(fine ? self->context : made);
+  if (!fine)
+    return failure(STATUS_INVALID_ARGUMENT, "the certificate: %s", cause ? cause : "unusable");
+  self->context = made;
   return ok();
 }
 
 void tls_keys_deinit(tls_keys *self) {
-  tls_release(self->latest);
+  SSL_CTX_free(self->context);
   tls_identity_deinit(&self->identity);
 }
 
-tls_credentials *tls_attach(const tls_keys *self, gnutls_session_t session) {
-  gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, self->latest->handle);
-  gnutls_certificate_server_set_request(session, self->latest->request);
-  self->latest->users++;
-  return self->latest;
-}
-
-void tls_release(tls_credentials *self) {
-  if (!self || --self->users > 0) return;
-  gnutls_certificate_free_credentials(self->handle);
-  free(self);
-}
-
-byte_string tls_client_name(gnutls_session_t session, char room[static 256]) {
-  gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID,
-                                   (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
-  unsigned faults, count;
-  const gnutls_datum_t *chain = gnutls_certificate_get_peers(session, &count);
-  if (!chain || gnutls_certificate_verify_peers(session, &purpose, 1, &faults) || faults) {
-    return (byte_string){0};
-  }
-  gnutls_x509_crt_t certificate;
-  if (gnutls_x509_crt_init(&certificate)) abort();
-  size_t size = 256;
-  bool named =
-      !gnutls_x509_crt_import(certificate, chain, GNUTLS_X509_FMT_DER) &&
-      !gnutls_x509_crt_get_dn_by_oid(certificate, GNUTLS_OID_X520_COMMON_NAME, 0, 0, room, &size);
-  gnutls_x509_crt_deinit(certificate);
-  return (byte_string){.len = named ? size : 0, .data = (uint8_t *)room};
+char *tls_client_chain(const SSL *session) {
+  X509 *own = session ? SSL_get0_peer_certificate(session) : NULL;
+  if (!own) return duplicate("", 0);
+  BIO *text = BIO_new(BIO_s_mem());
+  PEM_write_bio_X509(text, own);
+  STACK_OF(X509) *rest = SSL_get_peer_cert_chain(session);
+  for (int i = 0; i < sk_X509_num(rest); i++) PEM_write_bio_X509(text, sk_X509_value(rest, i));
+  char *bytes;
+  long size = BIO_get_mem_data(text, &bytes);
+  char *chain = duplicate(bytes, size);
+  BIO_free(text);
+  return chain;
 }

@@ -15,7 +15,7 @@ static admin *port;
 
 static int set_up(void **state) {
   (void)state;
-  return admin_create("127.0.0.1:0", &port).code;
+  return admin_create("127.0.0.1:0", NULL, &port).code;
 }
 
 static int tear_down(void **state) {
@@ -71,7 +71,7 @@ TEST(metrics_are_prometheus_text) {
 TEST(a_port_in_use_is_refused) {
   char *busy = format_string("127.0.0.1:%d", admin_port(port));
   admin *second;
-  status result = admin_create(busy, &second);
+  status result = admin_create(busy, NULL, &second);
   assert_int_not_equal(result.code, STATUS_OK);
   assert_non_null(strstr(result.message, "already in use"));
   free(busy);

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #include "rpc/message.h"
+#include "text/span.h"
 
 typedef struct {
   json_t *object;
@@ -14,34 +15,52 @@ typedef struct {
   json_t *unread;  // only of a body
 } fields;
 
-// `fields_finish` makes a fault of any field of the body that nothing has read.
-fields fields_of_body(json_t *body, status *fault);
+// `fields_finish` releases it, and makes a fault of any field that has not been read and says
+// something.
+fields fields_of_body(span body, status *fault);
 void fields_finish(fields *body);
+
+// Counts these fields as read. The list ends with NULL.
+void fields_accept(const fields *body, const char *const *keys);
+
+// Counts all the rest as read, and logs their names as `note_passed_over` does.
+void fields_pass_over_rest(const fields *body);
+
+// Logs that requests hold such a thing, once for each name, if the name looks like an API's.
+void note_passed_over(const char *what, const char *name);
 
 // An object within another. `name` is for messages.
 fields fields_within(const fields *outer, json_t *object, const char *name);
 
 void fields_refuse(const fields *self, const char *format, ...) PRINTF_LIKE(2);
 
-// Each gives NULL or `otherwise` if the field is absent.
+// Each gives NULL or `otherwise` if the field is absent. A number may come as a string, and an
+// integer as a real with no fraction.
 json_t *any_field(const fields *self, const char *key);
 json_t *list_field(const fields *self, const char *key);
-json_t *number_field(const fields *self, const char *key);
 json_t *string_field(const fields *self, const char *key);
 fields object_field(const fields *self, const char *key);
 bool flag_field(const fields *self, const char *key, bool otherwise);
+double real_field(const fields *self, const char *key, double otherwise);
 json_int_t integer_field(const fields *self, const char *key, json_int_t least, json_int_t most,
                          json_int_t otherwise);
 
-// Each is a copy, and empty for NULL.
+// Whether it is absent, null, or an empty string, list or object.
+bool is_blank(const json_t *value);
+
+bool is_word(const json_t *string, const char *word);
+
+// Each is empty for NULL. The first borrows, and the others are copies.
+byte_string view_string(const json_t *string);
 byte_string copy_string(const json_t *string);
 byte_string copy_as_json(const json_t *value);
 int32_t *copy_ids(const fields *self, const json_t *list, size_t *out_count);
 
-bool is_word(const json_t *string, const char *word);
-
 void *new_message(const ProtobufCMessageDescriptor *type);
 #define NEW_MESSAGE(name) new_message(&sheaf__v1__##name##__descriptor)
 
-// Text that a reply holds.
-json_t *json_of_text(byte_string text);
+// Adds an item to a message's repeated field.
+#define APPEND_TO(owner, list, item)                     \
+  ((owner)->list = (__typeof__((owner)->list))list_join( \
+       (void *)(owner)->list, &(owner)->n_##list,        \
+       (const void *)(__typeof__ (*(owner)->list)[]){item}, 1, sizeof *(owner)->list))

@@ -1,9 +1,13 @@
-#include "front/http/fields.h"
+#include "front/api/fields.h"
 
+#include <math.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/memory.h"
+#include "base/json_input.h"
+#include "base/log.h"
+#include "front/api/json_writer.h"
 
 void fields_refuse(const fields *self, const char *format, ...) {
   if (self->fault->code != STATUS_OK) return;
@@ -19,8 +23,11 @@ fields fields_within(const fields *outer, json_t *object, const char *name) {
   return (fields){json_is_object(object) ? object : NULL, .fault = outer->fault};
 }
 
-fields fields_of_body(json_t *body, status *fault) {
-  fields self = fields_within(&(fields){.fault = fault}, body, "the body");
+fields fields_of_body(span body, status *fault) {
+  json_t *parsed = NULL;
+  if (body.size) *fault = json_parse_input(body.bytes, body.size, &parsed);
+  fields self = fields_within(&(fields){.fault = fault}, parsed, "the body");
+  if (!self.object) json_decref(parsed);
   self.unread = json_copy(self.object);
   return self;
 }
@@ -29,9 +36,39 @@ void fields_finish(fields *body) {
   const char *key;
   json_t *value;
   json_object_foreach(body->unread, key, value) {
-    if (!json_is_null(value)) fields_refuse(body, "the field \"%.100s\" is not supported", key);
+    if (!is_blank(value)) fields_refuse(body, "the field \"%.100s\" is not supported", key);
   }
   json_decref(body->unread);
+  json_decref(body->object);
+}
+
+void fields_accept(const fields *body, const char *const *keys) {
+  while (*keys) any_field(body, *keys++);
+}
+
+void fields_pass_over_rest(const fields *body) {
+  const char *key;
+  json_t *value;
+  json_object_foreach(body->unread, key, value) {
+    if (!is_blank(value)) note_passed_over("field", key);
+  }
+  json_object_clear(body->unread);
+}
+
+void note_passed_over(const char *what, const char *name) {
+  enum { NAME_BYTES = 48, NAME_LIMIT = 256 };
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static char seen[NAME_LIMIT][NAME_BYTES];
+  static int seen_count;
+  size_t size = name ? strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_") : 0;
+  if (!size || size >= NAME_BYTES || name[size]) return;
+  pthread_mutex_lock(&lock);
+  int at = 0;
+  while (at < seen_count && at < NAME_LIMIT && strcmp(seen[at], name) != 0) at++;
+  bool is_new = at == seen_count && at < NAME_LIMIT;
+  if (is_new) memcpy(seen[seen_count++], name, size);
+  pthread_mutex_unlock(&lock);
+  if (is_new) log_info("passing over the %s \"%s\" in requests", what, name);
 }
 
 json_t *any_field(const fields *self, const char *key) {
@@ -50,10 +87,6 @@ json_t *list_field(const fields *self, const char *key) {
   return require(self, key, json_is_array(any_field(self, key)), "a list");
 }
 
-json_t *number_field(const fields *self, const char *key) {
-  return require(self, key, json_is_number(any_field(self, key)), "a number");
-}
-
 json_t *string_field(const fields *self, const char *key) {
   return require(self, key, json_is_string(any_field(self, key)), "a string");
 }
@@ -67,13 +100,39 @@ bool flag_field(const fields *self, const char *key, bool otherwise) {
   return value ? json_is_true(value) : otherwise;
 }
 
+// NaN if it is none.
+static double number_of(const json_t *value) {
+  if (json_is_number(value)) return json_number_value(value);
+  if (!json_string_length(value)) return NAN;
+  char *end;
+  double number = strtod(json_string_value(value), &end);
+  return end == json_string_value(value) + json_string_length(value) ? number : NAN;
+}
+
+double real_field(const fields *self, const char *key, double otherwise) {
+  double number = number_of(any_field(self, key));
+  return require(self, key, !isnan(number), "a number") ? number : otherwise;
+}
+
 json_int_t integer_field(const fields *self, const char *key, json_int_t least, json_int_t most,
                          json_int_t otherwise) {
   const json_t *value = any_field(self, key);
-  json_int_t number = json_integer_value(value);
-  if (json_is_integer(value) && number >= least && number <= most) return number;
+  double real = number_of(value);
+  bool is_whole = fabs(real) <= 0x1p53 && real == floor(real);
+  json_int_t number =
+      is_whole && !json_is_integer(value) ? (json_int_t)real : json_integer_value(value);
+  if ((is_whole || json_is_integer(value)) && number >= least && number <= most) return number;
   if (value) fields_refuse(self, "%s must be an integer from %lld to %lld", key, least, most);
   return otherwise;
+}
+
+bool is_blank(const json_t *value) {
+  return !json_is_number(value) && !json_is_boolean(value) && !json_string_length(value) &&
+         !json_array_size(value) && !json_object_size(value);
+}
+
+byte_string view_string(const json_t *string) {
+  return bytes_of_span((span){json_string_value(string), json_string_length(string)});
 }
 
 byte_string copy_string(const json_t *string) {
@@ -109,8 +168,4 @@ void *new_message(const ProtobufCMessageDescriptor *type) {
   void *made = allocate(1, type->sizeof_message);
   protobuf_c_message_init(type, made);
   return made;
-}
-
-json_t *json_of_text(byte_string text) {
-  return json_stringn_nocheck(text.len ? (const char *)text.data : "", text.len);
 }

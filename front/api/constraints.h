@@ -1,0 +1,14 @@
+// What a request says that the reply's text must be.
+#pragma once
+
+#include "front/api/conversation.h"
+
+// A JSON Schema, or nothing for plain text. `format` has the type, and `holder` has the schema if
+// that is json_schema. The caller frees it.
+byte_string read_format(const fields *format, const fields *holder);
+
+// Reads `response_format` and vLLM's `structured_outputs`. NULL: they ask for nothing.
+Sheaf__V1__Constraint *read_constraint(const fields *body);
+
+// The same, for a chat.
+void read_chat_constraint(chat_request *chat, const fields *body);

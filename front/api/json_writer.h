@@ -1,0 +1,28 @@
+// Writes JSON straight into a buffer, from a pattern. Any thread may call it.
+//
+// A tree of jansson's values would take twenty times the memory of a response's text.
+#pragma once
+
+#include "rpc/message.h"
+#include "text/span.h"
+
+// In the pattern, ' stands for ", and a comma is left out where nothing precedes it in its list.
+//
+//     %s  const char *  a string, or null for NULL        %u  unsigned
+//     %b  byte_string   a string, which must be UTF-8     %z  size_t
+//     %r  span          JSON, or other text, as it is     %f  double, with the digits of a float
+void put_json(byte_array *out, const char *pattern, ...);
+
+// The inside of a string.
+void write_escaped(byte_array *out, byte_string text);
+
+// A list.
+void write_ids(byte_array *out, const int32_t *ids, size_t count);
+
+static inline span span_of_bytes(byte_string text) {
+  return (span){(const char *)text.data, text.len};
+}
+
+static inline byte_string bytes_of_span(span text) {
+  return (byte_string){.len = text.size, .data = (uint8_t *)text.bytes};
+}

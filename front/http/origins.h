@@ -1,0 +1,26 @@
+// Keeps web pages away from a port that asks for no key, and lets in those that are allowed.
+//
+// A page can point its own name at this host (DNS rebinding), after which the browser treats the
+// port as the page's own. The page's name then shows in `Host`, and for a POST in `Origin` too.
+#pragma once
+
+#include <event2/keyvalq_struct.h>
+
+#include "base/status.h"
+
+// The lists are separated by commas, and "*" allows all. Each may be NULL.
+typedef struct {
+  const char *address;  // the port's own HOST:PORT
+  const char *hosts;    // further names that callers may know the port by
+  const char *origins;  // pages that may call it, such as "https://chat.example.com"
+  bool knows_its_names;
+} origin_policy;
+
+// The strings must outlive it.
+origin_policy origin_policy_of(const char *address, const char *hosts, const char *origins);
+
+// Fails with PERMISSION_DENIED if the request may come from a page that is not allowed.
+MUST_USE status origin_check_keyless(const origin_policy *self, const struct evkeyvalq *headers);
+
+// Whether pages of this origin, which may be NULL, may make requests and read the responses (CORS).
+bool origin_is_allowed(const origin_policy *self, const char *origin);
