@@ -199,6 +199,8 @@ class Gemma4Fp8(Gemma4):
             "weights": fp8 | {"strategy": "channel", "dynamic": False},
             "input_activations": fp8 | {"strategy": "token", "dynamic": True},
         }
+        # With no vision tower, vLLM takes it only as a text model.
+        files["config.json"]["architectures"] = ["Gemma4ForCausalLM"]
         files["config.json"]["quantization_config"] = {
             "quant_method": "compressed-tensors",
             "format": "float-quantized",
