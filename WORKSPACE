@@ -1,13 +1,12 @@
 workspace(name = "sheaf")
 
-load("//tools/toolchain:producers.bzl", "producers")
+load("//tools/toolchain:pypi.bzl", "python_with_packages")
 load("//tools/toolchain:repositories.bzl", "sheaf_repositories")
-load("//tools/toolchain:xgrammar.bzl", "xgrammar")
 
 sheaf_repositories()
 
-producers(name = "producers")
+python_with_packages(name = "producers")
 
-xgrammar(name = "xgrammar")
+python_with_packages(name = "jsonschema")
 
 register_toolchains("@host//:toolchain")

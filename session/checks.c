@@ -155,9 +155,12 @@ status check_decode_extras(const served_model *served, const decode_request *req
   TRY(check_stop_tokens(served, request));
   TRY(check_cache_salt(request->cache_salt));
   size_t grammar_bytes = request->reply_format ? request->reply_format->grammar.len : 0;
+  if (request->constraint) {
+    grammar_bytes += protobuf_c_message_get_packed_size(&request->constraint->base);
+  }
   if (grammar_bytes && request->ignore_eos) {
     return failure(STATUS_INVALID_ARGUMENT,
-                   "ignore_eos cannot go with a schema or a required tool");
+                   "ignore_eos cannot go with structured output or a required tool");
   }
   return check_range("the size of the grammar", grammar_bytes, 0, GRAMMAR_LIMIT_BYTES,
                      "at most 1 MiB");

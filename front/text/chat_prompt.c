@@ -1,6 +1,7 @@
 #include "front/text/chat_prompt.h"
 
 #include "base/json_input.h"
+#include "front/text/constraint.h"
 #include "text/chat/custom_input.h"
 #include "text/chat/json_repair.h"
 #include "text/chat/reply_parser.h"
@@ -182,11 +183,14 @@ static status build(chat_prompt *self) {
   }
   TRY(read_tools(self));
   TRY(read_arguments(self));
-  if (asked->json_schema.len) {
-    TRY(with_context(parse_object(self, asked->json_schema, &self->rules.schema), "the schema"));
-  }
+  Sheaf__V1__Constraint constraint = SHEAF__V1__CONSTRAINT__INIT;
+  constraint.json_schema = asked->json_schema;
+  constraint.regex = asked->regex;
+  constraint.choices = asked->choices;
+  constraint.n_choices = asked->n_choices;
+  TRY(read_constraint(&constraint, &self->rules.constraint));
   TRY(chat_encode(self->style, &self->chat, &self->tokens));
-  TRY(reply_grammar(self->style, &self->rules, &self->tokens, &self->grammar));
+  self->grammar = reply_grammar(self->style, &self->rules, &self->tokens);
   if (!self->grammar || !self->chat.continues) return ok();
   return failure(
       STATUS_INVALID_ARGUMENT,
@@ -200,7 +204,7 @@ static void send_reply(const chat_prompt *self, call *incoming) {
   format.signatures = self->signatures.items;
   format.n_signatures = self->signatures.count;
   format.continues = (Sheaf__V1__BlockType)self->chat.continues;
-  format.verbatim_text = self->rules.schema != NULL;
+  format.verbatim_text = self->rules.constraint != NULL;
   format.one_tool_call = self->rules.one_call;
   if (self->grammar) format.grammar = byte_string_of(self->grammar);
   tokenize_reply reply = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
@@ -224,7 +228,7 @@ status tokenize_chat(const language *lang, call *incoming) {
   json_decref(self.chat.messages);
   json_decref(self.chat.tools);
   json_decref(self.chat.arguments);
-  json_decref(self.rules.schema);
+  json_decref(self.rules.constraint);
   json_decref(self.rules.tools);
   free(self.tool_names.items);
   for (size_t i = 0; i < self.signatures.count; i++) free(self.signatures.items[i].data);

@@ -96,7 +96,9 @@ static status start(service *base, call *incoming) {
   }
   if (called == &inference_decode) {
     if (self->lang) return text_stream_start(self->lang, self->below, incoming);
-    if (((const decode_request *)call_request(incoming))->n_stop > 0) return refuse("stop strings");
+    const decode_request *request = (const decode_request *)call_request(incoming);
+    if (request->n_stop > 0) return refuse("stop strings");
+    if (request->constraint) return refuse("constraint");
   }
   return call_forward(incoming, self->below);
 }

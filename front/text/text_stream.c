@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "front/text/constraint.h"
 #include "front/text/reply_reader.h"
 #include "front/text/reply_writer.h"
 #include "front/text/text_calls.h"
@@ -18,6 +19,7 @@ typedef struct {
   service *below;
   call *incoming, *inner;
   const decode_request *request;
+  char *grammar;  // of its `constraint`, or NULL
   reply_reader reader;
   reply_writer writer;
   Sheaf__V1__Usage usage;
@@ -34,6 +36,7 @@ static void text_stream_free(text_stream *self) {
   reply_writer_deinit(&self->writer);
   free(self->token_texts.items);
   free(self->sent.items);
+  free(self->grammar);
   free(self);
 }
 
@@ -177,6 +180,12 @@ static status call_below(text_stream *self) {
   request.n_stop = 0;
   request.optional_thinking_token_budget_case =
       SHEAF__V1__DECODE_REQUEST__OPTIONAL_THINKING_TOKEN_BUDGET__NOT_SET;
+  Sheaf__V1__ReplyFormat format = SHEAF__V1__REPLY_FORMAT__INIT;
+  if (self->grammar) {
+    format.grammar = byte_string_of(self->grammar);
+    request.reply_format = &format;
+    request.constraint = NULL;
+  }
   Sheaf__V1__Prompt prompt = *request.prompt;
   Sheaf__V1__Tokens list = *prompt.tokens;
   token_array longer = {0};
@@ -236,6 +245,7 @@ status text_stream_start(const language *lang, service *below, call *incoming) {
                         .request = (const decode_request *)call_request(incoming),
                         .usage = SHEAF__V1__USAGE__INIT};
   status result = reply_reader_init(&self->reader, lang, self->request);
+  if (result.code == STATUS_OK) result = constraint_grammar(self->request, &self->grammar);
   if (result.code == STATUS_OK) result = read_earlier_tokens(self);
   if (result.code != STATUS_OK) text_stream_free(self);
   return result;

@@ -1,6 +1,7 @@
 """Reasoning, tools and schemas. The model is random, so all order in a reply is the grammar's."""
 
 import json
+import re
 
 import pytest
 from transformers import PreTrainedTokenizerFast
@@ -142,6 +143,39 @@ def test_a_grammar_resumes_from_any_token(server):
         assert rest.tokens == whole.tokens[cut:] and whole.text.endswith(rest.text)
 
 
+@pytest.mark.parametrize(
+    ("constraint", "pattern"),
+    [
+        ({"regex": "\n<think>[a-c]{2}é"}, "\n<think>[a-c]{2}é"),
+        ({"choices": ["yes", " no\n"]}, "yes| no\n"),
+        ({"json_schema": '{"enum": ["a"], "maximum": 18446744073709551615}'}, '"a"'),
+    ],
+)
+def test_a_constraint_holds_a_chat_or_a_completion(server, constraint, pattern):
+    chat = CHAT | {"json_schema": ""} | constraint
+    for request in {"prompt": {"chat": chat}}, {"prompt": {"text": "Go"}, "constraint": constraint}:
+        assert re.fullmatch(
+            pattern, Completion(server.api.Decode(**request, sampling=SAMPLING)).text
+        )
+
+
+def test_a_required_call_takes_bounds_and_integers_beyond_64_bits(server):
+    tools = [tool("first", n={"type": "integer", "minimum": 2**63 - 1, "maximum": 2**64 - 1})]
+    body = {"messages": user("Go"), "tools": tools, "tool_choice": "required"} | SAMPLING
+    reply = post(server, "/v1/chat/completions", body | {"parallel_tool_calls": False}).json()
+    (call,) = reply["choices"][0]["message"]["tool_calls"]
+    assert 2**63 <= json.loads(call["function"]["arguments"])["n"] < 2**64
+
+
+def test_constraints_that_clash_are_refused(server):
+    with refused("INVALID_ARGUMENT", "only one of"):
+        server.decode(prompt={"chat": CHAT | {"regex": "a"}})
+    with refused("INVALID_ARGUMENT", "not for a chat"):
+        Completion(server.api.Decode(prompt={"chat": CHAT}, constraint={"regex": "a"}))
+    with refused("INVALID_ARGUMENT", "ignore_eos"):
+        server.decode(prompt={"text": "Go"}, constraint={"regex": "a"}, ignore_eos=True)
+
+
 def test_grammars_made_at_once_stay_with_their_calls(server):
     def ask(number):
         schema = {"type": "integer", "minimum": number, "maximum": number}
@@ -153,7 +187,7 @@ def test_grammars_made_at_once_stay_with_their_calls(server):
         if number % 5:
             assert json.loads(Completion(call).text) == number
         else:
-            with refused("INVALID_ARGUMENT", "the grammar"):
+            with refused("INVALID_ARGUMENT", "a group is not closed"):
                 Completion(call)
 
 

@@ -3,7 +3,7 @@
 void append_marked(byte_array *out, const tokenizer *vocabulary, int32_t token) {
   span name = tokenizer_control_name(vocabulary, token), text = tokenizer_bytes(vocabulary, token);
   if (name.size) {
-    if (!spans_equal(name, SPAN(GEMMA_QUOTE))) append_span(out, SPAN(MARK));
+    append_span(out, SPAN(MARK));
     append_span(out, name);
   } else if (!span_find(text, MARK)) {
     append_span(out, text);

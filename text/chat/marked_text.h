@@ -7,7 +7,7 @@
 
 #define MARK "\1"
 
-// Gemma's quotation mark, which goes unmarked since grammars take it for text.
+// Gemma's quotation mark.
 #define GEMMA_QUOTE "<|\"|>"
 
 // Appends nothing for an ordinary token that holds the mark.

@@ -2,145 +2,130 @@
 
 #include "text/chat/chat_style.h"
 #include "text/chat/marked_text.h"
-#include "text/chat/schema_check.h"
+#include "text/chat/reply_cursor.h"
+#include "text/chat/tool_signature.h"
 #include "text/tokenizer/json_fields.h"
 
-// Without a limit, a model that wants to say something else writes spaces for ever.
-enum { WHITE_SPACE_LIMIT = 32 };
+// Each function returns a new part of a grammar, and takes those that it is given. NULL is no part.
 
-// Each of these returns a new part of a grammar, or NULL for nothing, and takes those it is given.
-
-static json_t *sequence(json_t *first, json_t *second, json_t *third) {
-  if (!first && !second && !third) return NULL;
-  return json_pack("{ss s[o* o* o*]}", "type", "sequence", "elements", first, second, third);
+static json_t *either_of(json_t *first, json_t *second) {
+  return json_pack("{s[o* o*]}", "any_of", first, second);
 }
 
-static json_t *wrap(const char *type, json_t *content) {
-  return json_pack("{ss so}", "type", type, "content", content);
+static json_t *optional(json_t *part) {
+  return either_of(part, json_string(""));
 }
 
-static json_t *one_of(json_t *choices) {
-  return json_pack("{ss so}", "type", "or", "elements", choices);
-}
-
-static json_t *phrase(const chat_style *style, const char *text) {
-  if (!*text) return NULL;
-  char *spelled = spell_phrase(style->vocabulary, text);
-  json_t *part = json_pack("{ss ss}", "type", "const_string", "value", spelled);
-  free(spelled);
-  return part;
-}
-
-// Text that the parser would leave in this part.
-static json_t *text_before(const char *marker) {
+// Text without a control token, or the first tag of either phrase, which the parser would act on.
+static json_t *text_before(const char *phrase, const char *other_phrase) {
   json_t *markers = json_pack("[s]", MARK);
-  size_t size = strcspn(marker, ">]");
-  if (*marker != *MARK && marker[size])
-    json_array_append_new(markers, json_stringn(marker, size + 1));
-  return json_pack("{ss so}", "type", "any_text", "excludes", markers);
-}
-
-static json_t *matching(json_t *schema, const char *schema_style) {
-  return json_pack("{ss so ss si}", "type", "json_schema", "json_schema", schema, "style",
-                   schema_style, "max_whitespace_cnt", WHITE_SPACE_LIMIT);
+  const char *phrases[] = {phrase, other_phrase};
+  for (size_t i = 0; i < COUNT_OF(phrases) && phrases[i]; i++) {
+    span marker = trimmed(span_of_text(phrases[i]));
+    size_t tag_size = strcspn(marker.bytes, ">]") + 1;
+    if (tag_size < marker.size) marker.size = tag_size;
+    json_array_append_new(markers, json_stringn(marker.bytes, marker.size));
+  }
+  return json_pack("{so}", "text_without", markers);
 }
 
 static json_t *reasoning(const chat_style *style, const token_array *prompt) {
+  const reasoning_format *format = style->reasoning;
   reasoning_state state = reasoning_after(style, prompt->items, prompt->count);
-  if (!style->reasoning || state == REASONING_CLOSED) return NULL;
-  json_t *whole =
-      sequence(state == REASONING_OPEN ? NULL : phrase(style, style->reasoning->open),
-               text_before(style->reasoning->close), phrase(style, style->reasoning->close));
-  return state == REASONING_OPEN ? whole : wrap("optional", whole);
+  if (!format || state == REASONING_CLOSED) return NULL;
+  json_t *rest = json_pack("[o s]", text_before(format->close, NULL), format->close);
+  return state == REASONING_OPEN ? rest : optional(json_pack("[s o]", format->open, rest));
 }
 
 static json_t *function_of(const json_t *tools, size_t index) {
   return json_object_get(json_array_get(tools, index), "function");
 }
 
-// A tool that is not strict keeps to its schema too, if that can be enforced.
-static json_t *arguments(const json_t *function) {
+static json_t *arguments(const chat_style *style, const json_t *function) {
   json_t *schema = json_object_get(function, "parameters");
-  if (!json_object_size(schema)) {
-    return json_pack("{ss s{} sb}", "type", "object", "properties", "additionalProperties", false);
-  }
-  if (check_schema(schema).code != STATUS_OK) {
-    return json_pack("{ss sb}", "type", "object", "additionalProperties", true);
-  }
-  json_t *typed = json_copy(schema);
-  json_object_update_missing_new(typed, json_pack("{ss}", "type", "object"));
-  return typed;
+  char *signature = function_signature(style, schema);
+  schema = json_object_size(schema) ? json_incref(schema) : json_pack("{s{}}", "properties");
+  json_t *part = json_pack(
+      "{so sO sb so*}", "arguments", schema, "tool", json_object_get(function, "name"), "strict",
+      flag_field(function, "strict", false), "signature", json_loads(signature, 0, NULL));
+  free(signature);
+  return part;
 }
 
 static json_t *any_call(const chat_style *style, const json_t *tools) {
-  const tool_call_format *form = style->calls;
+  const tool_call_format *format = style->calls;
   json_t *choices = json_array();
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const json_t *function = function_of(tools, i);
-    char *start = format_string("%s%s%s", form->before_name, text_field(function, "name").bytes,
-                                form->after_name);
-    json_array_append_new(
-        choices,
-        sequence(phrase(style, start),
-                 matching(arguments(function), form->syntax == ARGUMENTS_GEMMA ? "gemma" : "json"),
-                 phrase(style, form->after_arguments)));
-    free(start);
+    bool is_numbered = format->ids == CALL_IDS_NAME_AND_NUMBER;
+    json_t *number = is_numbered ? json_pack("{ss}", "regex", ":\\d{1,9}") : NULL;
+    json_array_append_new(choices,
+                          json_pack("[O o* s o]", json_object_get(function, "name"), number,
+                                    format->after_name, arguments(style, function)));
   }
-  return one_of(choices);
+  return json_pack("[s {so} s]", format->before_name, "any_of", choices, format->after_arguments);
 }
 
 static json_t *calls(const chat_style *style, const reply_rules *rules) {
-  const tool_call_format *form = style->calls;
-  json_t *call = any_call(style, rules->tools);
-  json_t *more =
-      rules->one_call || !form->between
-          ? NULL
-          : wrap("star", sequence(phrase(style, form->between), json_incref(call), NULL));
-  return sequence(phrase(style, form->open), sequence(call, more, NULL),
-                  phrase(style, form->close));
+  const tool_call_format *format = style->calls;
+  json_t *list = any_call(style, rules->tools);
+  if (!rules->one_call && format->between) {
+    list = json_pack("{so ss}", "list", list, "between", format->between);
+  }
+  return json_pack("[{s[s s*]} o s]", "any_of", format->open, format->other_open, list,
+                   format->close);
+}
+
+static json_t *free_text(const tool_call_format *format) {
+  if (format->is_bare) {  // an object would be a call, but only at the start
+    return json_pack("[{ss} o]", "regex", "\\s*[^\\s{]", text_before(format->other_open, NULL));
+  }
+  const char *other = format->other_open;
+  return text_before(format->open, other && !*other ? format->before_name : other);
 }
 
 static json_t *answer_or_calls(const chat_style *style, const reply_rules *rules) {
   if (rules->must_call) return calls(style, rules);
-  json_t *start = style->reasoning ? phrase(style, style->reasoning->before_answer) : NULL;
-  if (rules->schema) {
-    json_t *answer = sequence(start, matching(json_incref(rules->schema), "json"), NULL);
-    if (!json_array_size(rules->tools)) return answer;
-    return one_of(json_pack("[o o]", answer, calls(style, rules)));
-  }
-  if (style->calls->is_bare)
-    start = json_pack("{ss ss}", "type", "regex", "pattern", "[^{\\n\\x01]");
-  if (!start)
-    return sequence(text_before(style->calls->open), wrap("optional", calls(style, rules)), NULL);
-  return one_of(json_pack("[o o]", sequence(start, text_before(style->calls->open), NULL),
-                          calls(style, rules)));
+  const char *start = style->reasoning ? style->reasoning->before_answer : "";
+  json_t *text = rules->constraint ? json_incref(rules->constraint) : free_text(style->calls);
+  json_t *answer = json_pack("[s o]", start, text);
+  if (!json_array_size(rules->tools)) return answer;
+  bool calls_may_follow = !rules->constraint && !*start && !style->calls->is_bare;
+  if (calls_may_follow) return json_pack("[o o]", answer, optional(calls(style, rules)));
+  return either_of(answer, calls(style, rules));
 }
 
-static status check_strict_tools(const json_t *tools, bool *out_found) {
-  for (size_t i = 0; i < json_array_size(tools); i++) {
-    const json_t *function = function_of(tools, i);
-    if (!flag_field(function, "strict", false)) continue;
-    *out_found = true;
-    TRY(with_context(check_schema(json_object_get(function, "parameters")), "tool %s",
-                     text_field(function, "name").bytes));
+static json_t *notation(const chat_style *style) {
+  const tool_call_format *format = style->calls;
+  if (!format || format->syntax == ARGUMENTS_JSON) return NULL;
+  if (format->syntax == ARGUMENTS_TAGGED) {
+    return json_pack("{ss ss ss* ss}", "before_key", format->before_key, "after_key",
+                     format->after_key, "after_json_key", format->after_json_key, "after_value",
+                     format->after_value);
   }
-  return ok();
+  char *quote = spell_phrase(style->vocabulary, MARK GEMMA_QUOTE);
+  json_t *gemma = json_pack("{ss}", "quote", quote);
+  free(quote);
+  return gemma;
 }
 
-status reply_grammar(const chat_style *style, const reply_rules *rules, const token_array *prompt,
-                     char **out) {
-  *out = NULL;
-  bool has_strict_tool = false;
-  TRY(check_strict_tools(rules->tools, &has_strict_tool));
-  TRY(check_schema(rules->schema));
-  if (!rules->schema && !rules->must_call && !has_strict_tool) return ok();
-  if (json_array_size(rules->tools) &&
-      (style->calls->syntax == ARGUMENTS_TAGGED || style->calls->ids == CALL_IDS_NAME_AND_NUMBER)) {
-    return failure(STATUS_INVALID_ARGUMENT, "this model's tool calls cannot be constrained");
+static char *grammar_of(json_t *reply, json_t *arguments_notation) {
+  json_t *grammar = json_pack("{so so*}", "reply", reply, "notation", arguments_notation);
+  char *text = json_dumps(grammar, JSON_COMPACT);
+  json_decref(grammar);
+  return text;
+}
+
+char *reply_grammar(const chat_style *style, const reply_rules *rules, const token_array *prompt) {
+  bool is_needed = rules->constraint || rules->must_call;
+  for (size_t i = 0; i < json_array_size(rules->tools); i++) {
+    is_needed |= flag_field(function_of(rules->tools, i), "strict", false);
   }
-  json_t *tag = json_pack("{ss so}", "type", "structural_tag", "format",
-                          sequence(reasoning(style, prompt), answer_or_calls(style, rules), NULL));
-  *out = json_dumps(tag, JSON_COMPACT);
-  json_decref(tag);
-  return ok();
+  if (!is_needed) return NULL;
+  return grammar_of(json_pack("[o* o]", reasoning(style, prompt), answer_or_calls(style, rules)),
+                    notation(style));
+}
+
+char *completion_grammar(json_t *constraint) {
+  return grammar_of(json_incref(constraint), NULL);
 }

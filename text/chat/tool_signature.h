@@ -8,21 +8,9 @@
 #include <jansson.h>
 
 #include "text/chat/chat.h"
+#include "text/value_types.h"
 
 #define CUSTOM_SIGNATURE "custom"
-
-typedef enum {
-  TYPE_STRING = 1,
-  TYPE_NULL = 2,
-  TYPE_BOOLEAN = 4,
-  TYPE_INTEGER = 8,
-  TYPE_FRACTION = 16,  // any other number
-  TYPE_ARRAY = 32,
-  TYPE_OBJECT = 64,
-  ANY_TYPE = 127,
-} value_type;
-
-typedef unsigned value_types;
 
 // For a function whose `parameters` are a JSON Schema, or NULL. The caller frees it.
 char *function_signature(const chat_style *style, json_t *parameters);

@@ -1,7 +1,8 @@
 // Which tokens may come next in a reply that must keep to a grammar.
 //
 // Threads may share a compiler. A matcher serves one thread at a time, and may outlive its
-// compiler. Every call has a limit of work and memory, past which it is INVALID_ARGUMENT.
+// compiler. Every call has a limit of work and memory, past which it is INVALID_ARGUMENT,
+// or RESOURCE_EXHAUSTED if other grammars have taken the memory.
 #pragma once
 
 #include "text/span.h"
@@ -25,13 +26,10 @@ MUST_USE status grammar_compiler_create(const span *tokens, int token_count,
 // Accepts NULL.
 void grammar_compiler_destroy(grammar_compiler *self);
 
-// `cancel` serves this call and the matcher's later ones. Recent grammars are remembered.
+// text/grammar/grammar_reader.h gives the form of `grammar`. Recent ones are remembered. `cancel`
+// serves this call and the matcher's later ones.
 MUST_USE status grammar_compile(grammar_compiler *compiler, span grammar, grammar_cancel cancel,
                                 grammar_matcher **out);
-
-// `grammar_compile`, never cancelled.
-MUST_USE status grammar_matcher_create(grammar_compiler *compiler, span grammar,
-                                       grammar_matcher **out);
 
 // Accepts NULL.
 void grammar_matcher_destroy(grammar_matcher *self);

@@ -18,12 +18,12 @@ def pytest(name, src = None, also = [], python = "@python", under = [], data = [
         **kwargs
     )
 
-def python_tool(name, data = [], args = [], **kwargs):
+def python_tool(name, python = "@python", data = [], args = [], **kwargs):
     """Makes `name`.py a target for `bazel run`."""
     native.sh_binary(
         name = name,
         srcs = ["//tools/rules:exec.sh"],
-        args = _paths("@python", name + ".py") + args,
-        data = data + [name + ".py", "@python"],
+        args = _paths(python, name + ".py") + args,
+        data = data + [name + ".py", python],
         **kwargs
     )

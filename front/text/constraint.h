@@ -1,0 +1,13 @@
+// What a request says that the text of its reply must be: JSON of a schema, a match of a regular
+// expression, or one of some choices.
+#pragma once
+
+#include <jansson.h>
+
+#include "rpc/inference.h"
+
+// `*out` is for `reply_rules`, and NULL if no field is set.
+MUST_USE status read_constraint(const Sheaf__V1__Constraint *given, json_t **out);
+
+// The grammar for a Decode's `constraint`, or NULL. The caller frees it.
+MUST_USE status constraint_grammar(const decode_request *request, char **out);

@@ -1,0 +1,255 @@
+// The matchers of one grammar share an automaton, which grows as they use it. When it is full it is
+// retired, and each of them moves to a new one by going over its tokens again.
+#include "text/grammar/grammar.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "text/grammar/grammar_reader.h"
+#include "text/grammar/masks.h"
+
+enum {
+  AUTOMATON_LIMIT_BYTES = 64 << 20,
+  // Once all of them take this much, only small ones may grow. Usual schemas take under 1 MiB.
+  ALL_AUTOMATA_LIMIT_BYTES = 1 << 30,
+  SMALL_AUTOMATON_BYTES = 8 << 20,
+  CACHE_LIMIT_BYTES = 256 << 20,
+  CACHE_ENTRIES = 256,
+};
+
+typedef struct {
+  char *grammar;
+  size_t grammar_bytes;
+  int users;  // with the cache, under the compiler's lock
+  atomic_size_t size_bytes;
+
+  pthread_mutex_t lock;  // of what follows
+  expr_pool pool;
+  mask_cache masks;
+  expr start;      // EXPR_NOTHING until it is compiled
+  status refusal;  // why it never will be
+} automaton;
+
+struct grammar_compiler {
+  token_tries tries;
+  atomic_int users;  // its owner and its matchers
+  atomic_size_t automata_bytes;
+  pthread_mutex_t lock;
+  ARRAY(automaton *) cache;  // the last was used last
+};
+
+struct grammar_matcher {
+  grammar_compiler *compiler;
+  grammar_cancel cancel;
+  automaton *shared;
+  bool is_crowded;  // all the automata are past their limit
+  ARRAY(int32_t) tokens;
+  expr_list states;  // before each token and after the last, as far as they are known
+};
+
+// ---- The cache. These need the compiler's lock.
+
+static void release(grammar_compiler *self, automaton *shared) {
+  if (--shared->users) return;
+  self->automata_bytes -= shared->size_bytes;
+  mask_cache_deinit(&shared->masks);
+  pool_deinit(&shared->pool);
+  pthread_mutex_destroy(&shared->lock);
+  free(shared->grammar);
+  free(shared);
+}
+
+static void retire(grammar_compiler *self, automaton *shared) {
+  size_t kept = 0;
+  for (size_t i = 0; i < self->cache.count; i++) {
+    if (self->cache.items[i] != shared) self->cache.items[kept++] = self->cache.items[i];
+  }
+  if (kept == self->cache.count) return;
+  self->cache.count = kept;
+  release(self, shared);
+}
+
+static void trim_cache(grammar_compiler *self) {
+  for (size_t i = 0; i < self->cache.count;) {
+    if (self->cache.count <= CACHE_ENTRIES && self->automata_bytes <= CACHE_LIMIT_BYTES) return;
+    if (self->cache.items[i]->users == 1) {
+      retire(self, self->cache.items[i]);
+    } else {
+      i++;
+    }
+  }
+}
+
+static automaton *acquire(grammar_compiler *self, span grammar) {
+  automaton *found = NULL;
+  for (size_t i = 0; i < self->cache.count && !found; i++) {
+    automaton *each = self->cache.items[i];
+    if (spans_equal(grammar, (span){each->grammar, each->grammar_bytes})) found = each;
+  }
+  if (!found) {
+    found = NEW(automaton);
+    found->grammar = duplicate(grammar.bytes, grammar.size);
+    found->grammar_bytes = grammar.size;
+    pthread_mutex_init(&found->lock, NULL);
+    pool_init(&found->pool);
+  }
+  found->users += 2;
+  retire(self, found);
+  ARRAY_PUSH(&self->cache, found);
+  return found;
+}
+
+// ---- Compilers
+
+status grammar_compiler_create(const span *tokens, int token_count, const int32_t *end_tokens,
+                               int end_token_count, grammar_compiler **out) {
+  grammar_compiler *self = *out = NEW(grammar_compiler);
+  token_tries_init(&self->tries, tokens, token_count, end_tokens, end_token_count);
+  self->users = 1;
+  pthread_mutex_init(&self->lock, NULL);
+  return ok();
+}
+
+void grammar_compiler_destroy(grammar_compiler *self) {
+  if (!self || --self->users) return;
+  for (size_t i = 0; i < self->cache.count; i++) release(self, self->cache.items[i]);
+  free(self->cache.items);
+  pthread_mutex_destroy(&self->lock);
+  token_tries_deinit(&self->tries);
+  free(self);
+}
+
+// ---- Work on an automaton, which needs its lock
+
+static void begin_task(grammar_matcher *self) {
+  pool_begin(&self->shared->pool, self->cancel,
+             self->is_crowded ? SMALL_AUTOMATON_BYTES : AUTOMATON_LIMIT_BYTES);
+}
+
+// A failure leaves nothing behind.
+static status compile(grammar_matcher *self) {
+  automaton *shared = self->shared;
+  expr_pool *pool = &shared->pool;
+  TRY(shared->refusal);
+  begin_task(self);
+  expr start = grammar_read(pool, (span){shared->grammar, shared->grammar_bytes});
+  shared->masks.plain_character = expr_plain_character(pool);
+  status result = pool->fault;
+  if (pool_ok(pool)) {
+    shared->start = start;
+    return result;
+  }
+  pool_restart(pool);
+  if (result.code != STATUS_CANCELLED && !self->is_crowded) shared->refusal = result;
+  return result;
+}
+
+// Finds the state after the last token, and its mask if one is wanted.
+static status catch_up(grammar_matcher *self, uint32_t *mask) {
+  automaton *shared = self->shared;
+  expr_pool *pool = &shared->pool;
+  const token_tries *tries = &self->compiler->tries;
+  if (!shared->start) TRY(compile(self));
+  if (!self->states.count) ARRAY_PUSH(&self->states, shared->start);
+  begin_task(self);
+  while (self->states.count <= self->tokens.count && pool_ok(pool)) {
+    size_t at = self->states.count - 1;
+    int32_t token = self->tokens.items[at];
+    span text = token >= 0 && token < tries->token_count ? tries->texts[token] : SPAN("");
+    expr next = text.size ? expr_after(pool, self->states.items[at], text) : EXPR_NOTHING;
+    if (!pool_ok(pool)) break;
+    if (!next)
+      return failure(STATUS_INVALID_ARGUMENT, "the grammar does not allow token %d", token);
+    ARRAY_PUSH(&self->states, next);
+    begin_task(self);
+  }
+  if (mask && pool_ok(pool)) {
+    find_mask(pool, &shared->masks, tries, self->states.items[self->tokens.count], mask);
+  }
+  return pool_ok(pool) ? ok() : with_context(pool->fault, "the grammar");
+}
+
+// ---- Matchers
+
+static status attempt(grammar_matcher *self, uint32_t *mask) {
+  automaton *shared = self->shared;
+  self->is_crowded = self->compiler->automata_bytes > ALL_AUTOMATA_LIMIT_BYTES;
+  pthread_mutex_lock(&shared->lock);
+  status result = catch_up(self, mask);
+  size_t size_bytes = pool_bytes(&shared->pool) + shared->grammar_bytes;
+  self->compiler->automata_bytes += size_bytes - shared->size_bytes;
+  shared->size_bytes = size_bytes;
+  pthread_mutex_unlock(&shared->lock);
+  return result;
+}
+
+static void move_to_new_automaton(grammar_matcher *self) {
+  grammar_compiler *compiler = self->compiler;
+  automaton *full = self->shared;
+  pthread_mutex_lock(&compiler->lock);
+  retire(compiler, full);
+  self->shared = acquire(compiler, (span){full->grammar, full->grammar_bytes});
+  release(compiler, full);
+  pthread_mutex_unlock(&compiler->lock);
+  self->states.count = 0;
+}
+
+static status update(grammar_matcher *self, uint32_t *mask) {
+  status result = attempt(self, mask);
+  if (result.code == STATUS_RESOURCE_EXHAUSTED && self->states.count) {
+    move_to_new_automaton(self);
+    result = attempt(self, mask);
+  }
+  if (result.code != STATUS_RESOURCE_EXHAUSTED) return result;
+  if (self->is_crowded)
+    return with_context(result, "other large grammars are in use, so retry later");
+  result.code = STATUS_INVALID_ARGUMENT;
+  return result;
+}
+
+status grammar_compile(grammar_compiler *compiler, span grammar, grammar_cancel cancel,
+                       grammar_matcher **out) {
+  grammar_matcher *self = NEW(grammar_matcher);
+  *self = (grammar_matcher){.compiler = compiler, .cancel = cancel};
+  compiler->users++;
+  pthread_mutex_lock(&compiler->lock);
+  self->shared = acquire(compiler, grammar);
+  pthread_mutex_unlock(&compiler->lock);
+  status result = update(self, NULL);
+  if (result.code == STATUS_OK) {
+    *out = self;
+  } else {
+    grammar_matcher_destroy(self);
+  }
+  return result;
+}
+
+void grammar_matcher_destroy(grammar_matcher *self) {
+  if (!self) return;
+  pthread_mutex_lock(&self->compiler->lock);
+  release(self->compiler, self->shared);
+  trim_cache(self->compiler);
+  pthread_mutex_unlock(&self->compiler->lock);
+  grammar_compiler_destroy(self->compiler);
+  free(self->tokens.items);
+  free(self->states.items);
+  free(self);
+}
+
+status grammar_accept(grammar_matcher *self, int32_t token) {
+  ARRAY_PUSH(&self->tokens, token);
+  status result = update(self, NULL);
+  if (result.code != STATUS_OK) grammar_rollback(self, 1);
+  return result;
+}
+
+void grammar_rollback(grammar_matcher *self, size_t count) {
+  assert(count <= self->tokens.count);
+  self->tokens.count -= count;
+  if (self->states.count > self->tokens.count) self->states.count = self->tokens.count + 1;
+}
+
+status grammar_fill_mask(grammar_matcher *self, uint32_t *mask) {
+  return update(self, mask);
+}

@@ -1,0 +1,33 @@
+// The ways to write the JSON numbers of a range.
+#pragma once
+
+#include "text/grammar/expr.h"
+
+// A long double holds every 64-bit integer exactly. No bound is an infinite one.
+typedef struct {
+  long double value;
+  bool is_exclusive;
+} number_bound;
+
+// units / 10^places
+typedef struct {
+  int32_t units, places;
+} divisor;
+
+typedef struct {
+  number_bound min, max;
+  bool only_integers;
+  ARRAY(divisor) divisors;
+} number_rules;
+
+enum { DIVISOR_LIMIT = 100000, DIVISOR_PLACES_LIMIT = 18 };
+
+// False if `value` is not above zero, or is past those limits.
+bool divisor_of(double value, divisor *out);
+
+// Each number keeps the rules both as it is written and once it is read as a double. An integer
+// has no point or exponent, and no number is larger than 1e300.
+expr expr_number(expr_pool *pool, const number_rules *rules);
+
+// The shortest text without an exponent that reads back as `value`.
+void append_number(byte_array *out, long double value);

@@ -1,0 +1,23 @@
+// The texts that write the values of a schema, as one expression.
+//
+// Values nest at most NESTING_LIMIT levels, which makes even a recursive schema regular.
+#pragma once
+
+#include "text/grammar/schema.h"
+
+enum { NESTING_LIMIT = 32 };
+
+// How values are written. Zeroed, it is JSON.
+typedef struct {
+  // Gemma's: strings stand unescaped between two of these, keys are bare and sorted, and there is
+  // no white space.
+  span quote;
+  // If set, the outermost object is (before_key KEY after_key VALUE after_value)*, in which a
+  // string is bare and any other value is JSON, after `after_json_key` if that is set.
+  span before_key, after_key, after_json_key, after_value;
+  json_t *
+      signature;  // the types that the reply parser gives those values (text/chat/tool_signature.h)
+} notation;
+
+expr expr_json_values(schema_document *document, schema *root, value_types types,
+                      const notation *how);

@@ -1,0 +1,69 @@
+// What the files that turn schemas into expressions share.
+//
+// A value is held to a list of schemas at once, which is how keywords side by side, allOf and $ref
+// all work. Branches are multiplied out first, so the functions for each type see only plain rules.
+#pragma once
+
+#include "text/grammar/characters.h"
+#include "text/grammar/json_values.h"
+
+typedef enum {
+  STRING_VALUE,
+  STRING_KEY,
+  STRING_TAGGED_KEY,
+  STRING_TAGGED_VALUE,
+  STRING_ROLES
+} string_role;
+
+typedef struct {
+  spelling how;
+  expr content;  // all that can stand between the quotes
+  expr quote;
+} string_form;
+
+typedef struct {
+  schema_document *document;
+  expr_pool *pool;
+  const notation *notation;
+  string_form strings[STRING_ROLES];
+  expr space, comma;  // the comma with its space
+  uint32_t serial;    // tells its results from those of other documents in the pool
+} lowering;
+
+// Where a value stands.
+typedef struct {
+  value_types types;
+  string_role role;
+  int levels;  // how many arrays and objects may still open
+} place;
+
+static inline place place_within(place outer) {
+  return (place){ANY_TYPE, STRING_VALUE, outer.levels - 1};
+}
+
+static inline void narrow_count(count_range *range, count_range other) {
+  if (other.min > range->min) range->min = other.min;
+  if (other.max < range->max) range->max = other.max;
+}
+
+// Takes any schemas.
+expr lower(lowering *self, const schema_list *schemas, place where);
+
+// Adds the schema and all that it includes, but none of their branches.
+void add_conjuncts(lowering *self, schema_list *rules, schema *added);
+
+// These take plain rules.
+expr lower_scalars(lowering *self, const schema_list *rules, place where);
+expr lower_array(lowering *self, const schema_list *rules, place where);
+expr lower_object(lowering *self, const schema_list *rules, place where);
+
+// The keys of the scalars that every "enum" and "const" among the rules allows. False if the rules
+// have neither.
+typedef ARRAY(span) span_list;
+bool list_values(lowering *self, const schema_list *rules, span_list *out);
+
+// Whether two such lists have nothing in common.
+bool lacks_values(lowering *self, const schema_list *rules);
+
+// Whether that is so for a required property, as for the tags of two branches of a union.
+bool has_clashing_tags(lowering *self, const schema_list *rules);

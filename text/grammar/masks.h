@@ -1,0 +1,28 @@
+// Finds the tokens that a state allows, by walking the token tries through a table of the DFA.
+#pragma once
+
+#include "text/grammar/token_tries.h"
+
+enum { KEPT_MASKS = 64 };
+
+typedef struct {
+  expr state;
+  int32_t next[UINT8_MAX + 1];  // a row for each byte: 0 if unknown, and -1 if it is not allowed
+} dfa_row;
+
+// What a pool's masks have in common. Starts zeroed, and counts against the pool's memory.
+typedef struct {
+  expr plain_character;
+  ARRAY(dfa_row) rows;
+  struct {
+    expr state;
+    uint32_t *mask;
+  } kept[KEPT_MASKS];
+  size_t next_kept;
+} mask_cache;
+
+void mask_cache_deinit(mask_cache *cache);
+
+// Faults go to the pool.
+void find_mask(expr_pool *pool, mask_cache *cache, const token_tries *tries, expr state,
+               uint32_t *mask);
