@@ -1,7 +1,6 @@
 // Connects `sheaf bench` to what it measures: a server, a URL, or a model loaded here.
 
 #include "base/numbers.h"
-#include "base/secret_file.h"
 #include "cli/access.h"
 #include "cli/bench/method.h"
 #include "cli/bench/openai_client.h"
@@ -11,6 +10,7 @@
 #include "front/api/routes.h"
 #include "front/http/server.h"
 #include "model/state/kv_plan.h"
+#include "rpc/auth/pem.h"
 #include "rpc/grpc/server.h"
 
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
@@ -62,15 +62,30 @@ static status bench_server(const settings *asked, const char *address, const sta
   return result;
 }
 
+enum { AUTHORITY, CERTIFICATE, PRIVATE_KEY, PEM_COUNT };
+
+static status read_secrets(const settings *asked, secret_file pems[PEM_COUNT], char **key) {
+  for (int i = 0; i < PEM_COUNT; i++) TRY(secret_file_read(&pems[i]));
+  TRY(pem_check_authority(&pems[AUTHORITY]));
+  TRY(pem_check_pair(&pems[CERTIFICATE], &pems[PRIVATE_KEY]));
+  return asked->api_key_file ? secret_read_value(asked->api_key_file, key) : ok();
+}
+
 static status bench_url(const settings *asked, const char *url, const stack_facts *local) {
+  secret_file pems[PEM_COUNT] = {
+      {.path = asked->tls_ca}, {.path = asked->tls_client_cert}, {.path = asked->tls_client_key}};
   char *key = NULL;
-  if (asked->api_key_file) TRY(secret_read_value(asked->api_key_file, &key));
-  openai_options options = {url, key, asked->tls_ca, asked->tls_client_cert, asked->tls_client_key};
-  loop *client_loop = loop_create();
-  service *client = openai_client_create(client_loop, &options);
-  status result = bench_model(asked, client, local);
-  openai_client_destroy(client);
-  loop_destroy(client_loop);
+  status result = read_secrets(asked, pems, &key);
+  if (result.code == STATUS_OK) {
+    openai_options options = {url, key, pems[AUTHORITY].text, pems[CERTIFICATE].text,
+                              pems[PRIVATE_KEY].text};
+    loop *client_loop = loop_create();
+    service *client = openai_client_create(client_loop, &options);
+    result = bench_model(asked, client, local);
+    openai_client_destroy(client);
+    loop_destroy(client_loop);
+  }
+  for (int i = 0; i < PEM_COUNT; i++) secret_file_deinit(&pems[i]);
   free(key);
   return result;
 }

@@ -64,16 +64,23 @@ static char *url_of(const char *base, const char *path) {
   return format_string("%.*s/v1/%s", length, base, path);
 }
 
+static void set_pem(CURL *handle, CURLoption option, const char *text) {
+  if (!text) return;
+  curl_easy_setopt(handle, option,
+                   (&(struct curl_blob){(char *)text, strlen(text), CURL_BLOB_NOCOPY}));
+}
+
 static void set_access(CURL *handle, const openai_options *options) {
   curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
   if (options->api_key) {
     curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options->api_key);
   }
-  const char *authority = options->authority ? options->authority : getenv("SSL_CERT_FILE");
-  if (authority) curl_easy_setopt(handle, CURLOPT_CAINFO, authority);
-  curl_easy_setopt(handle, CURLOPT_SSLCERT, options->certificate);
-  curl_easy_setopt(handle, CURLOPT_SSLKEY, options->private_key);
+  const char *usual = getenv("SSL_CERT_FILE");
+  if (usual) curl_easy_setopt(handle, CURLOPT_CAINFO, usual);  // which a blob overrides
+  set_pem(handle, CURLOPT_CAINFO_BLOB, options->authority);
+  set_pem(handle, CURLOPT_SSLCERT_BLOB, options->certificate);
+  set_pem(handle, CURLOPT_SSLKEY_BLOB, options->private_key);
 }
 
 static void begin_transfer(openai_client *self, call *incoming) {

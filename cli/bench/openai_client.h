@@ -11,7 +11,7 @@
 typedef struct {
   const char *url;  // with or without its "/v1"
   const char *api_key;
-  const char *authority, *certificate, *private_key;  // paths, for TLS
+  const char *authority, *certificate, *private_key;  // PEM texts, for TLS
 } openai_options;
 
 service *openai_client_create(loop *owner, const openai_options *options);

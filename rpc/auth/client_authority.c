@@ -34,9 +34,10 @@ void client_authority_set(client_authority *self, const certificate_list *truste
   if (!self->intermediates) self->intermediates = sk_X509_new_null();
   self->trusted = X509_STORE_new();
   certificate_list_trust(trusted, self->trusted);
-  // TLS has had its say on whether an authority must be a root.
+  // An authority need not be a root.
   X509_STORE_set_flags(self->trusted, X509_V_FLAG_PARTIAL_CHAIN);
   X509_STORE_set_purpose(self->trusted, X509_PURPOSE_SSL_CLIENT);
+  X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(self->trusted), 1);  // no MD5 or SHA-1
 }
 
 // A trusted one is kept too, as it may later be trusted only through its own issuer.

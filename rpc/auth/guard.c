@@ -219,10 +219,6 @@ static status identify_by_key(const guard *self, byte_string header, call_origin
 
 // With the lock.
 static status identify_by_certificate(guard *self, const call_proof *proof, call_origin *out) {
-  if (is_tenant_name(proof->common_name)) {
-    memcpy(out->tenant, proof->common_name.data, proof->common_name.len);
-    return ok();
-  }
   return take_tenant(client_authority_find(&self->clients, proof->client_chain),
                      "this server needs a client certificate from an authority that it trusts, "
                      "whose common name is a tenant's: 1 to 64 letters, digits and .-_@",
@@ -234,8 +230,7 @@ status guard_identify(guard *self, const call_proof *proof, call_origin *out) {
   set_request_id(proof->request_id, out);
   set_traceparent(proof->traceparent, out);
   if (!guard_asks_for_proof(self)) return ok();
-  bool has_certificate = proof->client_chain.len || proof->common_name.len;
-  bool by_key = self->files[KEYS].path && (proof->authorization.len || !has_certificate);
+  bool by_key = self->files[KEYS].path && (proof->authorization.len || !proof->client_chain.len);
   pthread_mutex_lock(&self->lock);
   refresh(self);
   status result = by_key ? identify_by_key(self, proof->authorization, out)

@@ -36,7 +36,6 @@ MUST_USE status guard_check_address(const guard *self, const char *address);
 // What came with a call. Each may be empty.
 typedef struct {
   byte_string authorization;  // "Bearer KEY"
-  byte_string common_name;    // of a client certificate that TLS has verified
   byte_string client_chain;   // the PEM certificates that the client sent in TLS, its own first
   byte_string request_id, traceparent;
 } call_proof;
