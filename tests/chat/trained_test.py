@@ -18,11 +18,12 @@ def granite():
         yield client_of(server).chat.completions
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_granite_runs_a_tool(granite, streams):
-    weather = tool("get_temperature", city={"type": "string", "description": "The city's name"})
+@pytest.mark.parametrize(("streams", "strict"), [(False, False), (True, True)])
+def test_granite_runs_a_tool(granite, streams, strict):
+    weather = tool(
+        "get_temperature", strict, city={"type": "string", "description": "The city's name"}
+    )
     weather["function"]["description"] = "Gets the current temperature in a city"
-    del weather["function"]["strict"]
     messages = user("What is the temperature in Oslo?")
 
     def ask():

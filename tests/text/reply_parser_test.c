@@ -106,8 +106,7 @@ static const example examples[] = {
      "think«Hm»f«{'a': 'x,\\'}\\\\\\n', 'b': [1, -2.5, true, {'c': null}], 'd': {}}»"},
     {GEMMA, "`<|tool_call>`call:f{s:" Q "`<tool_call|>` <|'|>, " Q "." Q "}`<tool_call|>`",
      "f«{'s': '<tool_call|> <|\\'|>, <|\\'|>.'}»"},
-    {GEMMA, "`<|tool_call>`call:f{s:" Q "a<|'|>}`<tool_call|>`", "f«{'s': 'a'}»",
-     .options.constrained = true},
+    {GEMMA, "`<|tool_call>`call:f{s:<|'|>a<|'|>}`<tool_call|>`", "f«{'s': 'a'}»"},
     {GEMMA, "`<|tool_call>`call:f{a:x}`<tool_call|>`", "f«{'a': x}»!"},
     {GEMMA, "`<|tool_call>`call:g{a:" Q "x" Q "}`<tool_call|>`", "text«call:g{a:'x'}»"},
 

@@ -6,9 +6,9 @@
 
 void call_parser_init(call_parser *self, const tool_call_format *format,
                       const reply_options *options, reply_events *out) {
-  json_reader json = {format && format->syntax == ARGUMENTS_GEMMA,
-                      .constrained = options->constrained};
-  *self = (call_parser){format, options, out, .json = json, .tagged = {format, .json = json}};
+  *self = (call_parser){format, options, out,
+                        .json.is_gemma = format && format->syntax == ARGUMENTS_GEMMA,
+                        .tagged = {format, .constrained = options->constrained}};
 }
 
 void call_parser_deinit(call_parser *self) {

@@ -4,7 +4,7 @@
 
 void json_reader_reset(json_reader *self) {
   json_scanner_reset(&self->scanner);
-  *self = (json_reader){self->is_gemma, .constrained = self->constrained};
+  *self = (json_reader){.is_gemma = self->is_gemma};
 }
 
 // Writes what the scanner takes, and returns whether that is all.
@@ -69,8 +69,8 @@ static match_result step_gemma(json_reader *self, reply_cursor *cursor, byte_arr
   char byte = cursor->bytes[cursor->at];
   reply_cursor look = after_phrase(*cursor, SPAN(GEMMA_QUOTE));
   if (look.match == MATCH) {
-    // A grammar lets the model spell either quote. Otherwise a token is closed by a token.
-    bool needs_token = !self->constrained && cursor->origins[cursor->at] != FROM_TEXT;
+    // Where a token opens the string, the same characters as text do not close it.
+    bool needs_token = cursor->origins[cursor->at] != FROM_TEXT;
     self->closing_quote = needs_token ? MARK GEMMA_QUOTE : GEMMA_QUOTE;
   }
   if (look.match != NO_MATCH) return translate(self, cursor, look, SPAN("\""), out);

@@ -12,10 +12,9 @@ typedef enum {
   READ_MALFORMED,  // at the cursor
 } read_result;
 
-// Starts zeroed, but for the first two.
+// Starts zeroed, but for the first.
 typedef struct {
   bool is_gemma;
-  bool constrained;  // a grammar wrote the reply
   json_scanner scanner;
   const char *closing_quote;  // set within one of Gemma's strings
   bool in_bare_key;

@@ -13,8 +13,8 @@ void tagged_reader_deinit(tagged_reader *self) {
 
 void tagged_reader_start(tagged_reader *self, span signature) {
   tagged_reader_deinit(self);
-  *self = (tagged_reader){self->format, self->json,
-                          json_loadb(signature.bytes, signature.size, 0, NULL),
+  *self = (tagged_reader){self->format, self->constrained,
+                          .signature = json_loadb(signature.bytes, signature.size, 0, NULL),
                           .seen_keys = json_object()};
 }
 
@@ -74,7 +74,7 @@ static match_result take_value_end(const tagged_reader *self, reply_cursor *curs
                              after_phrase(look, first_line(format->after_arguments))),
                       after_last_space(look))
                    .match;
-  if (look.match == NO_MATCH && !self->json.constrained) look = unclosed_value_end(self, *cursor);
+  if (look.match == NO_MATCH && !self->constrained) look = unclosed_value_end(self, *cursor);
   return advance_to(cursor, look);
 }
 

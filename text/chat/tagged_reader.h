@@ -21,6 +21,7 @@ typedef enum {
 // Starts zeroed, but for the first two.
 typedef struct {
   const tool_call_format *format;
+  bool constrained;  // a grammar writes the reply
   json_reader json;
   json_t *signature, *seen_keys;
   tagged_state state;
