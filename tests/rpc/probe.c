@@ -41,7 +41,8 @@ static void start(void *context) {
 probe *probe_start(service *callee, const method *called, const void *request, double deadline) {
   probe *self = NEW(probe);
   self->callee = callee;
-  self->options = (call_options){called, request, NULL, deadline, on_reply, on_end, self, NULL};
+  self->options =
+      (call_options){called, request, NULL, deadline, on_reply, on_end, .context = self};
   sem_init(&self->news, 0, 0);
   sem_init(&self->ended, 0, 0);
   loop_invoke(callee->loop, start, self);
