@@ -188,7 +188,7 @@ static status build(chat_prompt *self) {
   constraint.regex = asked->regex;
   constraint.choices = asked->choices;
   constraint.n_choices = asked->n_choices;
-  TRY(read_constraint(&constraint, &self->rules.constraint));
+  TRY(constraint_to_json(&constraint, &self->rules.constraint));
   TRY(chat_encode(self->style, &self->chat, &self->tokens));
   self->grammar = reply_grammar(self->style, &self->rules, &self->tokens);
   if (!self->grammar || !self->chat.continues) return ok();

@@ -17,7 +17,7 @@ static json_t *choices_of(const Sheaf__V1__Constraint *given) {
   return list;
 }
 
-status read_constraint(const Sheaf__V1__Constraint *given, json_t **out) {
+status constraint_to_json(const Sheaf__V1__Constraint *given, json_t **out) {
   *out = NULL;
   int count = !!given->json_schema.len + !!given->regex.len + !!given->n_choices;
   if (!count) return ok();
@@ -34,7 +34,7 @@ status read_constraint(const Sheaf__V1__Constraint *given, json_t **out) {
 status constraint_grammar(const decode_request *request, char **out) {
   *out = NULL;
   json_t *constraint = NULL;
-  if (request->constraint) TRY(read_constraint(request->constraint, &constraint));
+  if (request->constraint) TRY(constraint_to_json(request->constraint, &constraint));
   if (!constraint) return ok();
   *out = completion_grammar(constraint);
   json_decref(constraint);
