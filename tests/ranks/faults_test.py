@@ -7,6 +7,8 @@ import os
 import re
 import shutil
 import signal
+import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from tests.e2e.harness import BINARY, DEVICE, PATIENCE, Server, ids, refused, wa
 from tests.oracle.tiny import write_tiny_gemma4
 from tests.ranks.joining import Cluster
 
+NOTE_FAULT = 6  # of worker/ranks/link.h
 PROMPT = ids([2, 3, 4])
 ALL, LAST = slice(None), slice(-1, None)
 
@@ -178,6 +181,10 @@ def test_only_a_matching_rank_joins_by_address(model, tmp_path):
         for words, rank in refusals:
             assert_exit(rank, 1, words)
             wait_for(lambda words=words: words in cluster.server.log())
+        with socket.create_connection(cluster.address.split(":")) as stranger:
+            stranger.sendall(struct.pack("<III764s", NOTE_FAULT, 768, 1, b"its own words"))
+            wait_for(lambda: "does not speak as a rank" in cluster.server.log())
+        assert "its own words" not in cluster.server.log()
         assert cluster.server.health() == "NOT_SERVING"
 
         rank = cluster.join(shutil.copytree(model, tmp_path / "copy"), token=same_token)

@@ -72,7 +72,10 @@ static status check_proof(proof given, proof expected) {
 static status expect(rank_link *link, note_kind kind, void *body, size_t size_bytes) {
   note *received;
   bool reported;
-  TRY(link_receive(link, NOTE_LIMIT_BYTES, &received, &reported));
+  status result = link_receive(link, NOTE_LIMIT_BYTES, &received, &reported);
+  // Anyone may have connected, and their words must not reach the log.
+  if (reported && kind == NOTE_HELLO) return FOREIGN_NOTE;
+  TRY(result);
   bool fits = received->kind == kind && received->size_bytes == size_bytes;
   if (fits) memcpy(body, received->body, size_bytes);
   free(received);
