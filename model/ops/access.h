@@ -22,7 +22,7 @@ typedef struct memory_access {
 } memory_access;
 
 enum { ACCESS_LIMIT = 12 };
-typedef struct {
+typedef struct access_list {
   int count;
   memory_access items[ACCESS_LIMIT];
 } access_list;
