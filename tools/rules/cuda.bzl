@@ -42,7 +42,7 @@ def _cuda_objects_impl(ctx):
         compiled = ctx.actions.declare_file("_{}/{}.o".format(ctx.label.name, source.basename))
         ctx.actions.run(
             executable = ctx.executable._nvcc,
-            arguments = _FLAGS + ctx.attr.architectures + ["-c", source.path, "-o", compiled.path],
+            arguments = _FLAGS + ctx.attr.flags + ["-c", source.path, "-o", compiled.path],
             inputs = depset([source], transitive = [headers]),
             outputs = [compiled],
             mnemonic = "Nvcc",
@@ -55,19 +55,20 @@ def _cuda_objects_impl(ctx):
 _cuda_objects = rule(
     implementation = _cuda_objects_impl,
     attrs = {
-        "architectures": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
+        "flags": attr.string_list(),
         "hdrs": attr.label_list(allow_files = True),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_nvcc": attr.label(default = "@cuda//:nvcc", executable = True, cfg = "exec"),
     },
 )
 
-def cuda_library(name, srcs, hdrs = [], deps = [], **kwargs):
+def cuda_library(name, srcs, hdrs = [], deps = [], flags = [], **kwargs):
     """A library of .cu files and their private headers. --config=cpu leaves it out."""
     _cuda_objects(
         name = name + "_objects",
-        architectures = _ARCHITECTURES,
+        flags = _ARCHITECTURES + flags,
+        testonly = kwargs.get("testonly"),
         srcs = srcs,
         hdrs = hdrs,
         deps = deps,

@@ -41,6 +41,7 @@ def sheaf_repositories():
     """Declares every external repository that Sheaf uses."""
     _environment(name = "host")
     _environment(name = "cuda")
+    _environment(name = "cupti")
     _environment(name = "memcheck")
     _environment(name = "python")
     _environment(name = "deploy", build = "programs")

@@ -1,0 +1,194 @@
+// Times steps of a model, and lists each kind of stage's time beside the bytes that it must read.
+//
+//     trace MODEL STEP...
+//
+// A STEP is STREAMS, for a decode step at a context of 1,024; STREAMSxROWS, for one that verifies
+// drafts; or pTOKENS, for a prompt. Tokens are random, and the context's keys and values are zeros.
+// Experts count as evenly chosen.
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "cuda/cuda.h"
+#include "model/model.h"
+#include "model/run/runner.h"
+#include "model/sampling/formulas.h"
+#include "tools/gpu/stage_times.h"
+
+enum { CONTEXT = 1024, PROMPT_LIMIT = 8192, STREAM_LIMIT = 256, WARM_UP = 3 };
+static const double TIMED_SECONDS = 0.1;
+
+typedef struct {
+  int streams;
+  int rows;  // of each
+  int position;
+} step_size;
+
+// Stages that differ only in their layer.
+typedef struct {
+  char name[64];
+  int count;
+  double seconds;
+  double size_bytes;
+} stage_kind;
+
+static backend plain;
+static const any_op *latest_ops;
+static int latest_count;
+
+static void run_and_keep(backend *device, const any_op *ops, int count, uint64_t graph_key) {
+  plain.run(device, latest_ops = ops, latest_count = count, graph_key);
+}
+
+static status allocate_zeroed(backend *device, size_t size_bytes, void **out) {
+  TRY(plain.allocate(device, size_bytes, out));
+  device->fill(device, *out, 0, size_bytes);
+  return ok();
+}
+
+static void submit(runner *loaded, step_size size) {
+  static int32_t pages[STREAM_LIMIT * PROMPT_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
+  static step_sequence sequences[STREAM_LIMIT];
+  static uint64_t drawn;
+  int own_pages = DIVIDE_UP(size.position + size.rows, PAGE_TOKENS);
+  for (int i = 0; i < size.streams * own_pages; i++) pages[i] = i;
+  for (int i = 0; i < size.streams * size.rows; i++) {
+    tokens[i] = (int32_t)(scramble(++drawn) % runner_get_capacity(loaded)->vocabulary);
+  }
+  for (int s = 0; s < size.streams; s++) {
+    const int32_t *own = pages + s * own_pages;
+    int outputs = size.position ? size.rows : 1;
+    sequences[s] = (step_sequence){
+        .slot = s,
+        .position = size.position,
+        .token_count = size.rows,
+        .tokens = tokens + s * size.rows,
+        .pages = {own, own, own, own},
+        .first_output = size.rows - outputs,
+        .output_count = outputs,
+        .targets = outputs > 1 ? tokens : NULL,
+        .sampling = {.top_p = 1, .repetition_penalty = 1},
+        .ignores_logprob = true,
+    };
+  }
+  runner_submit(loaded, &(step){size.streams, .sequences = sequences});
+}
+
+// The host stays a step ahead, as in a server.
+static status time_steps(runner *loaded, step_size size, double *seconds) {
+  const step_output *outputs;
+  double start = 0;
+  int steps = -WARM_UP;
+  submit(loaded, size);
+  for (; steps < 2 || clock_seconds() < start + TIMED_SECONDS; steps++) {
+    if (steps == 0) start = clock_seconds();
+    submit(loaded, size);
+    TRY(runner_collect(loaded, &outputs));
+  }
+  *seconds = (clock_seconds() - start) / steps;
+  return runner_collect(loaded, &outputs);
+}
+
+static stage_kind describe(const any_op *op, step_size size) {
+#define NAME(KIND, name) #name,
+  static const char *const names[] = {FOR_EACH_OP(NAME)};
+  stage_kind kind = {.count = 1};
+  snprintf(kind.name, sizeof kind.name, "%s", names[op->kind]);
+  if (op->kind == OP_LINEAR) {
+    const matrix *weights = op->linear.matrix;
+    const routing_spec *routing = op->linear.routes.routing;
+    double unchosen =
+        routing ? pow(1 - (double)routing->top_k / routing->experts, op->linear.rows) : 0;
+    snprintf(kind.name, sizeof kind.name, "%s %d x %d", routing ? "experts" : "product",
+             weights->rows, weights->columns);
+    kind.size_bytes = (1 - unchosen) * (double)matrix_bytes(weights);
+  } else if (op->kind == OP_ATTEND) {
+    const attention_spec *spec = op->attend.spec;
+    int keys = MIN(size.position + size.rows, spec->window ? spec->window : INT32_MAX);
+    snprintf(kind.name, sizeof kind.name, "attention %d, %s", spec->head_size,
+             spec->window ? "sliding" : "global");
+    kind.size_bytes =
+        2.0 * CUDA_OPERAND_BYTES * size.streams * keys * spec->kv_heads * spec->head_size;
+  }
+  return kind;
+}
+
+static void print_stages(backend *device, step_size size) {
+  stage_time *times = NEW_ARRAY(stage_time, latest_count);
+  stage_kind *kinds = NEW_ARRAY(stage_kind, latest_count);
+  int stages = time_stages(device, latest_ops, latest_count, times), kind_count = 0;
+  for (const stage_time *stage = times; stage < times + stages; stage++) {
+    stage_kind own = describe(stage->op, size), *same = kinds;
+    while (same < kinds + kind_count && strcmp(same->name, own.name) != 0) same++;
+    if (same == kinds + kind_count) memcpy(kinds[kind_count++].name, own.name, sizeof own.name);
+    same->count++;
+    same->seconds += stage->seconds;
+    same->size_bytes += own.size_bytes;
+  }
+  for (const stage_kind *kind = kinds; kind < kinds + kind_count; kind++) {
+    printf("  %-26s %3d x %8.1f us = %7.3f ms", kind->name, kind->count,
+           1e6 * kind->seconds / kind->count, 1e3 * kind->seconds);
+    if (kind->size_bytes) {
+      printf(" %8.1f MB %5.0f GB/s", 1e-6 * kind->size_bytes / kind->count,
+             1e-9 * kind->size_bytes / kind->seconds);
+    }
+    putchar('\n');
+  }
+  free(times);
+  free(kinds);
+}
+
+static status read_size(const char *text, step_size *size) {
+  char *rest;
+  bool is_prompt = *text == 'p';
+  long first = strtol(text + is_prompt, &rest, 10),
+       rows = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 1;
+  if (*rest || first < 1 || first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 ||
+      rows > DECODE_ROW_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5 or p8192", text);
+  }
+  *size = is_prompt ? (step_size){1, (int)first, 0} : (step_size){(int)first, (int)rows, CONTEXT};
+  return ok();
+}
+
+static status run(const char *path, char **steps, int step_count) {
+  checkpoint *source;
+  model *opened;
+  backend *device;
+  runner *loaded;
+  TRY(checkpoint_open(path, &source));
+  TRY(model_open(source, &opened));
+  TRY(cuda_backend_create(0, &device));
+  plain = *device;
+  device->run = run_and_keep;
+  device->allocate = allocate_zeroed;
+  runner_options options = {STREAM_LIMIT, PROMPT_LIMIT, PROMPT_LIMIT,
+                            .kv_tokens = STREAM_LIMIT * (CONTEXT + PAGE_TOKENS)};
+  TRY(runner_create(device, &opened->description, &options, &loaded));
+
+  // CUPTI slows all later launches, so every step is timed before any is traced.
+  step_size size = {0};
+  for (int i = 0; i < 2 * step_count; i++) {
+    double seconds;
+    TRY(read_size(steps[i % step_count], &size));
+    TRY(time_steps(loaded, size, &seconds));
+    if (i < step_count) {
+      printf("%s: %.3f ms\n", steps[i], 1e3 * seconds);
+    } else {
+      printf("\n%s, by stage\n", steps[i % step_count]);
+      print_stages(device, size);
+    }
+  }
+  device->record_event(device, 0);
+  return device->wait(device, 0);
+}
+
+int main(int argc, char **argv) {
+  status result = argc > 2 ? run(argv[1], argv + 2, argc - 2)
+                           : failure(STATUS_INVALID_ARGUMENT, "usage: trace MODEL STEP...");
+  if (result.code != STATUS_OK) log_error("%s", result.message);
+  return result.code != STATUS_OK;
+}
