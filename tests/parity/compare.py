@@ -52,7 +52,7 @@ def assert_parity(folder: Path, tokens: list[int], *options: str) -> None:
         assert errors.max() < 2e-4
         return
     usual = (reference.logprobs(folder, tokens, torch.bfloat16) - exact).abs()
-    # A few tokens, whose routing tips the other way, would decide a comparison of means.
-    for share in (0.5, 0.9):
-        assert errors.quantile(share) <= 1.5 * usual.quantile(share)
-    assert rms(errors) <= 5 * rms(usual)
+    print(f"  transformers in BF16: {rms(usual):.2g} and {usual.max():.2g}")
+    assert rms(errors) <= 1.5 * rms(usual)
+    assert errors.quantile(0.5) <= 1.5 * usual.quantile(0.5)
+    assert errors.max() <= 2 * usual.max()

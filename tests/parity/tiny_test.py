@@ -1,12 +1,13 @@
-"""Log-probabilities of tiny random models, on a text four times as long as their windows."""
+"""Log-probabilities of tiny random models, on a text of four windows or more."""
 
 import pytest
 
 from tests.oracle.families import FAMILIES, write_family
 from tests.oracle.tiny import VOCABULARY, write_tiny_gemma4
-from tests.parity.compare import TOKEN_BY_TOKEN, assert_parity, random_tokens
+from tests.parity.compare import ON_CPU, TOKEN_BY_TOKEN, assert_parity, random_tokens
 
-TOKENS = random_tokens(200, VOCABULARY)
+# On a GPU the few tokens whose routing tips the other way decide the error, so it takes more.
+TOKENS = random_tokens(200 if ON_CPU else 500, VOCABULARY)
 
 
 @pytest.mark.parametrize("options", [(), TOKEN_BY_TOKEN], ids=["in_chunks", "token_by_token"])
