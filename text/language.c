@@ -1,5 +1,7 @@
 #include "text/language.h"
 
+#include <malloc.h>
+
 #include "text/files.h"
 #include "text/tokenizer/json_fields.h"
 
@@ -26,6 +28,7 @@ status language_load(const named_files *files, language **out) {
   TRY(with_context(
       tokenizer_from_json_with(json, text_of(files, TOKENIZER_OVERRIDES_FILE), &vocabulary), "%s",
       is_converted ? "the tokenizer" : TOKENIZER_FILE));
+  malloc_trim(0);  // The parsed JSON took ten times the file's size, in small blocks.
   *out = NEW(language);
   **out = (language){vocabulary, chat_style_create(files, vocabulary),
                      find_end_token(files, vocabulary)};

@@ -46,9 +46,9 @@ static bool fetch_prefix(const repository *repo, const char *commit, remote_file
   prefix out;
   status result;
   do {
-    rewind(file);
     out = (prefix){file, MIN(size_bytes, part.size_bytes)};
-    result = fetch_once(repo, url, &out, &tries);
+    result = fseek(file, 0, SEEK_SET) ? failure_from_errno("%s", path)
+                                      : fetch_once(repo, url, &out, &tries);
   } while (result.code == STATUS_UNAVAILABLE && http_wait_to_retry(&tries));
   free(url);
   bool whole = !out.left_bytes && !fflush(file) && !ftruncate(fileno(file), part.size_bytes);

@@ -69,7 +69,7 @@ int main(int argc, char **argv) {
   require(checkpoint_open(argv[1], &source));
   require(text_files_read(source, &files));
   require(language_load(&files, &lang));
-  if (!lang) require(failure(STATUS_NOT_FOUND, "there is no tokenizer"));
+  if (!lang) _Exit(3);
   json_t *reply =
       json_pack("{so so so si}", "texts", encode_texts(lang, json_object_get(requests, "texts")),
                 "chats", encode_chats(lang, json_object_get(requests, "chats")), "special",

@@ -30,7 +30,7 @@ KINDS = {
     "gpt2": (BYTE_LEVEL, ["llama", "granitemoe"]),
     "llama2": (SPACED, ["llama", "llama", "mistral"]),
     "mistral": (SPACED, ["llama", "mixtral"]),
-    "gemma": (SPACED, ["gemma4_text"]),
+    "gemma": (SPACED, ["gemma4_text", "gemma3_text"]),
 }
 TOOL = {"type": "function", "function": {"name": "f", "description": "", "parameters": {}}}
 CHATS = [{"messages": [{"role": "user", "content": "the quick"}], "tools": t} for t in ([], [TOOL])]

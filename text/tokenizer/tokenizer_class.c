@@ -29,6 +29,7 @@ static const struct {
     {" granite granitemoe granitemoeshared granitemoehybrid mistral mistral3 ministral ministral3 "
      "mixtral glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 deepseek_v32 minimax_m2 ",
      "TokenizersBackend", true},
+    {" gemma3 gemma3_text ", "GemmaTokenizer", false},
     {" qwen2 ", "Qwen2Tokenizer", true},
     {" qwen2_moe qwen3 qwen3_moe qwen3_next ", "Qwen2Tokenizer", false},
     {" qwen3_5 qwen3_5_text qwen3_5_moe ", "Qwen3_5Tokenizer", false},

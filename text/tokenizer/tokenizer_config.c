@@ -51,6 +51,7 @@ static status take_special_tokens(reader *self, json_t *settings) {
       return failure(STATUS_INVALID_ARGUMENT, "%s must be a token's text", key);
     }
   }
+  json_object_update(self->named, json_object_get(settings, "model_specific_special_tokens"));
   json_t *extra = json_object_get(settings, "extra_special_tokens");
   if (!extra) extra = json_object_get(settings, "additional_special_tokens");
   json_object_update(self->named, extra);  // if it is an object
