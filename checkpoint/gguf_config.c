@@ -54,11 +54,14 @@ static json_t *list_divisors(const tensor *stored) {
   return list;
 }
 
+static double width_per_head(const translation *self) {
+  double heads = json_number_value(get(self, "attention.head_count"));
+  return heads > 0 ? json_number_value(get(self, "embedding_length")) / heads : 0;
+}
+
 static double head_size(const translation *self) {
   const json_t *stated = get(self, "attention.key_length");
-  double heads = json_number_value(get(self, "attention.head_count"));
-  if (stated) return json_number_value(stated);
-  return heads > 0 ? json_number_value(get(self, "embedding_length")) / heads : 0;
+  return stated ? json_number_value(stated) : width_per_head(self);
 }
 
 static json_t *translate_rope(const translation *self) {
@@ -71,9 +74,12 @@ static json_t *translate_rope(const translation *self) {
       {"rope.scaling.yarn_attn_factor", "attention_factor"},
       {"rope.scaling.yarn_beta_fast", "beta_fast"},
       {"rope.scaling.yarn_beta_slow", "beta_slow"},
+      {"rope.scaling.yarn_log_multiplier", "mscale_all_dim"},
+      {"attention.temperature_scale", "llama_4_scaling_beta"},
+      {"rope.scaling.yarn_truncate", "truncate"},
       {0},
   };
-  json_t *rope = json_pack("{sf}", "rope_theta", 1e4);
+  json_t *rope = json_pack("{sf sf}", "rope_theta", 1e4, "mscale", 1.0);
   copy_keys(self, pairs, rope);
   const char *type = json_string_value(json_object_get(rope, "rope_type"));
   if (!type || !strcmp(type, "none")) {
@@ -184,10 +190,31 @@ static void split_rope(const translation *self, json_t *sliding) {
 
 static void finish_gpt_oss(const translation *self) {
   json_t *rope = json_object_get(self->config, "rope_parameters");
-  json_object_set_new(rope, "truncate", json_false());
+  json_object_update_missing_new(rope, json_pack("{sb}", "truncate", false));
   split_rope(self, json_copy(rope));
   const json_t *pattern = get(self, "attention.sliding_window_pattern");
   if (pattern) translate_layer_types(self, pattern);
+}
+
+// A cap of 0 is none.
+static void translate_logit_cap(const translation *self, double absent) {
+  const json_t *stated = get(self, "final_logit_softcapping");
+  double cap = stated ? json_number_value(stated) : absent;
+  if (cap != 0) json_object_set_new(self->config, "final_logit_softcapping", json_real(cap));
+}
+
+static void finish_gemma3(const translation *self) {
+  // No key holds the scale of the scores, which differs in the 27B, known by its 62 layers.
+  json_object_set_new(self->config, "query_pre_attn_scalar",
+                      json_real(count_layers(self) == 62 ? width_per_head(self) : head_size(self)));
+  translate_logit_cap(self, 0);
+  split_rope(self, json_pack("{sf}", "rope_theta", 1e4));
+  const json_t *pattern = get(self, "attention.sliding_window_pattern");
+  if (json_number_value(get(self, "attention.sliding_window")) == 0) {
+    json_object_set_new(self->config, "sliding_window_pattern", json_integer(1));
+  } else if (pattern) {
+    translate_layer_types(self, pattern);
+  }
 }
 
 // The keys without "swa" are the global layers', and so are the divisors of the frequencies.
@@ -230,11 +257,7 @@ static void finish_gemma4(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
-  const json_t *cap = get(self, "final_logit_softcapping");
-  if (!cap || json_number_value(cap) != 0) {
-    json_object_set_new(self->config, "final_logit_softcapping",
-                        json_real(cap ? json_number_value(cap) : 30));
-  }
+  translate_logit_cap(self, 30);
   set_flag(self, "enable_moe_block", find_stored(self, "blk.0.ffn_gate_inp.weight"));
   char *last_value =
       format_string("blk.%.0f.attn_v.weight", json_number_value(get(self, "block_count")) - 1);
@@ -249,10 +272,13 @@ static const struct {
   const char *model_type;
   void (*finish)(const translation *self);
 } architectures[] = {
+    {"gemma3", "gemma3_text", finish_gemma3},
     {"gemma4", "gemma4", finish_gemma4},
     {"gpt-oss", "gpt_oss", finish_gpt_oss},
+    {"granite", "granite", finish_granite},
     {"granitemoe", "granitemoe", finish_granite},
     {"llama", "llama", finish_llama},
+    {"mistral3", "ministral3", mark_paired_rows},
     {"qwen2", "qwen2", NULL},
     {"qwen3", "qwen3", NULL},
     {"qwen3moe", "qwen3_moe", finish_qwen3_moe},
@@ -263,16 +289,24 @@ static status check_neutral_keys(const translation *self) {
   static const struct {
     const char *name;
     double value;
-  } neutral[] = {{"attention.causal", 1},         {"attention.clamp_kqv", 0},
-                 {"attention.max_alibi_bias", 0}, {"nextn_predict_layers", 0},
-                 {"rope.scaling.attn_factor", 1}, {"rope.scaling.yarn_log_multiplier", 0}};
+    const char *architecture;  // NULL: any
+  } neutral[] = {
+      {"attention.causal", .value = 1},
+      {"attention.clamp_kqv", .value = 0},
+      {"attention.max_alibi_bias", .value = 0},
+      {"nextn_predict_layers", .value = 0},
+      {"rope.scaling.attn_factor", .value = 1},
+      {"rope.scaling.finetuned", 1, "granite"},  // false turns its RoPE off
+  };
+  const char *file = self->source->gguf.file;
   for (size_t i = 0; i < COUNT_OF(neutral); i++) {
+    if (neutral[i].architecture && strcmp(neutral[i].architecture, self->architecture) != 0)
+      continue;
     const json_t *value = get(self, neutral[i].name);
     if (!value || json_is_true(value) + json_number_value(value) == neutral[i].value) continue;
-    return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", self->source->gguf.file,
-                   self->architecture, neutral[i].name);
+    return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", file, self->architecture,
+                   neutral[i].name);
   }
-  const char *file = self->source->gguf.file;
   if (json_number_value(get(self, "expert_group_count")) > 1) {
     return failure(STATUS_UNIMPLEMENTED, "%s: %s.expert_group_count is not supported", file,
                    self->architecture);

@@ -7,7 +7,7 @@
 typedef struct {
   const char *gguf;
   const char *hub;
-  const char *architecture;  // NULL: any
+  const char *architecture;  // how its name starts; NULL: any
 } renaming;
 
 static const renaming model_names[] = {
@@ -18,9 +18,9 @@ static const renaming model_names[] = {
 
 // The first that starts a name applies.
 static const renaming layer_names[] = {
-    {"ffn_norm.", "pre_feedforward_layernorm.", "gemma4"},
+    {"ffn_norm.", "pre_feedforward_layernorm.", "gemma"},
     {"pre_ffw_norm_2.", "pre_feedforward_layernorm_2.", "gemma4"},
-    {"post_ffw_norm.", "post_feedforward_layernorm.", "gemma4"},
+    {"post_ffw_norm.", "post_feedforward_layernorm.", "gemma"},
     {"post_ffw_norm_1.", "post_feedforward_layernorm_1.", "gemma4"},
     {"post_ffw_norm_2.", "post_feedforward_layernorm_2.", "gemma4"},
     {"layer_output_scale.", "layer_scalar.", "gemma4"},
@@ -53,7 +53,7 @@ static char *rename_with(const renaming *names, size_t count, const char *archit
                          const char *name) {
   for (const renaming *next = names; next < names + count; next++) {
     size_t length = strlen(next->gguf);
-    if (next->architecture && strcmp(next->architecture, architecture) != 0) continue;
+    if (next->architecture && strstr(architecture, next->architecture) != architecture) continue;
     if (!strncmp(name, next->gguf, length)) return format_string("%s%s", next->hub, name + length);
   }
   return format_string("%s", name);

@@ -6,12 +6,13 @@
 #include "model/families/family.h"
 
 // Each is defined as NAME_family, in a file of this folder.
-#define FOR_EACH_FAMILY(X)                                                                   \
-  X(gemma3)                                                                                  \
-  X(gemma4)                                                                                  \
-  X(gemma4_unified)                                                                          \
-  X(gpt_oss) X(granite) X(granite_moe) X(llama) X(ministral3) X(mistral) X(mixtral) X(qwen2) \
-      X(qwen3) X(qwen3_moe)
+#define FOR_EACH_FAMILY(X) \
+  X(gemma3)                \
+  X(gemma4)                \
+  X(gemma4_unified)        \
+  X(gpt_oss)               \
+  X(granite)               \
+  X(granite_moe) X(llama) X(ministral3) X(mistral) X(mixtral) X(qwen2) X(qwen3) X(qwen3_moe)
 
 #define DECLARE(name) extern const family name##_family;
 FOR_EACH_FAMILY(DECLARE)
@@ -79,7 +80,20 @@ static void describe_layers(loader *from, const family *kind, model_description 
   }
 }
 
+// transformers reads these keys for any family.
+static void check_common_keys(loader *from, const family *kind) {
+  if (config_get(from, "is_causal") && !config_flag(from, "is_causal")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "is_causal",
+                  "is false, but only causal models are supported");
+  }
+  if (json_object_size(config_get(from, "per_layer_config")) && kind != &gemma4_family &&
+      kind != &gemma4_unified_family) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "per_layer_config", "is supported only for Gemma 4");
+  }
+}
+
 static void describe_as(loader *from, const family *kind, model_description *model) {
+  check_common_keys(from, kind);
   add_defaults(from->config, kind->defaults);
   model->vocabulary = config_size(from, "vocab_size", VOCABULARY_LIMIT);
   model->hidden = config_size(from, "hidden_size", WIDTH_LIMIT);

@@ -38,6 +38,12 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
 // The config's RoPE for heads of this size, in sliding or in global layers.
 rope_spec describe_rope(loader *from, int head_size, bool slides);
 
+// The key that holds the config's RoPE parameters.
+const char *rope_key(loader *from);
+
+// The context before any scaling. The loader's section must be those parameters.
+int rope_original_context(loader *from);
+
 // The gate that a key such as hidden_act names.
 gating config_gate(loader *from, const char *key, const char *absent);
 

@@ -41,7 +41,10 @@ static void describe_model(loader *from, model_description *model) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "use_bidirectional_attention",
                   "is set, but only causal models are supported");
   }
-  from->norm_offset = 1;
+  if (config_flag(from, "attn_logit_softcapping")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "attn_logit_softcapping", "is not supported");
+  }
+  from->norm_offset = from->tensors.source->gguf.keys ? 0 : 1;  // GGUF's converter has added it
   model->embedding_scale = gemma_embedding_scale(model->hidden);
   model->logit_cap = (float)config_number_or(from, "final_logit_softcapping", 0);
   gather_rope_parameters(from);

@@ -22,11 +22,10 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
   attention_plan plan = {.window = config_size_or(from, "sliding_window", CONTEXT_LIMIT, 0)};
   rope_spec *rope = &add_attention(from, layer, plan)->spec.rope;
-  from->section =
-      config_get(from, config_get(from, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+  from->section = config_get(from, rope_key(from));
   if (config_flag(from, "llama_4_scaling_beta")) {
     rope->growth = (float)config_number(from, "llama_4_scaling_beta");
-    rope->growth_period = config_size(from, "original_max_position_embeddings", CONTEXT_LIMIT);
+    rope->growth_period = rope_original_context(from);
   }
   from->section = NULL;
   add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);

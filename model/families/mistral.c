@@ -21,19 +21,19 @@ static const config_default mixtral_defaults[] = {
     {0},
 };
 
-static void add_windowed_attention(loader *from, layer_description *layer, int index) {
+static void add_windowed_attention(loader *from, layer_description *layer, bool slides) {
   int window = config_size_or(from, "sliding_window", CONTEXT_LIMIT, 0);
-  add_attention(from, layer,
-                (attention_plan){.window = layer_slides(from, index, true) ? window : 0});
+  add_attention(from, layer, (attention_plan){.window = slides ? window : 0});
 }
 
 static void describe_mistral_layer(loader *from, int index, layer_description *layer) {
-  add_windowed_attention(from, layer, index);
+  add_windowed_attention(from, layer, layer_slides(from, index, true));
   add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
 }
 
 static void describe_mixtral_layer(loader *from, int index, layer_description *layer) {
-  add_windowed_attention(from, layer, index);
+  (void)index;
+  add_windowed_attention(from, layer, true);
   add_usual_moe(from, layer, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")});
 }
 

@@ -10,9 +10,25 @@ static void divide_all(vector *frequencies, double factor) {
   for (int i = 0; i < frequencies->length; i++) frequencies->values[i] /= (float)factor;
 }
 
-static double original_context(loader *from) {
-  return config_size_or(from, "original_max_position_embeddings", CONTEXT_LIMIT,
-                        config_size(from, "max_position_embeddings", CONTEXT_LIMIT));
+// Older configs have rope_scaling, which overrules rope_parameters unless it is empty.
+const char *rope_key(loader *from) {
+  const json_t *older = config_get(from, "rope_scaling");
+  bool is_empty = !older || (json_is_object(older) && !json_object_size(older));
+  return is_empty ? "rope_parameters" : "rope_scaling";
+}
+
+// As in transformers, this one key counts for more at the top of the config than among RoPE's own.
+int rope_original_context(loader *from) {
+  const char *key = "original_max_position_embeddings";
+  const json_t *parameters = from->section;
+  if (json_is_number(json_object_get(from->config, key)) &&
+      parameters == config_get(from, rope_key(from))) {
+    from->section = NULL;
+  }
+  int context = config_size_or(from, key, CONTEXT_LIMIT,
+                               config_size(from, "max_position_embeddings", CONTEXT_LIMIT));
+  from->section = parameters;
+  return context;
 }
 
 static void scale_linearly(loader *from, rope_spec *rope) {
@@ -33,7 +49,7 @@ static void scale_as_llama3(loader *from, rope_spec *rope) {
   float factor = (float)config_number(from, "factor");
   double low = config_number(from, "low_freq_factor");
   double high = config_number(from, "high_freq_factor");
-  double context = original_context(from);
+  double context = rope_original_context(from);
   for (int i = 0; i < rope->frequencies->length; i++) {
     float *frequency = &rope->frequencies->values[i];
     float wavelength = 1 / *frequency * (float)(2 * M_PI);
@@ -68,7 +84,7 @@ static double yarn_rope_scale(loader *from, double factor) {
 // Pairs that turn often within the original context are kept, and those that turn seldom are
 // stretched.
 static void scale_as_yarn(loader *from, rope_spec *rope) {
-  double context = original_context(from);
+  double context = rope_original_context(from);
   double factor = config_number_or(from, "factor", from->model->context / context);
   double theta = config_number(from, "rope_theta");
   int size = rope->size;
@@ -132,9 +148,9 @@ static void apply_divisors(loader *from, vector *frequencies) {
   }
 }
 
-// Older configs have rope_scaling. Newer ones may keep a set of parameters for each kind of layer.
+// Newer configs may keep a set of parameters for each kind of layer.
 static const json_t *find_parameters(loader *from, bool slides) {
-  const char *key = config_get(from, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const char *key = rope_key(from);
   const json_t *all = config_get(from, key);
   if (all && !json_is_object(all))
     config_refuse(from, STATUS_INVALID_ARGUMENT, key, "must be an object");
@@ -146,11 +162,22 @@ static const json_t *find_parameters(loader *from, bool slides) {
   return own ? own : all;
 }
 
+// Someone has added rope_scaling to a newer config. transformers then forgets the model's own theta
+// and takes the family's default, which ruins its replies.
+static void check_theta(loader *from, double theta) {
+  const json_t *own = json_object_get(config_get(from, "rope_parameters"), "rope_theta");
+  if (!json_is_number(own) || json_number_value(own) == theta) return;
+  if (json_object_get(from->section, "rope_theta")) return;
+  config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_scaling",
+                "hides the rope_theta of rope_parameters: move its keys into rope_parameters");
+}
+
 rope_spec describe_rope(loader *from, int head_size, bool slides) {
   rope_spec *rope = &(rope_spec){.size = head_size};
   const json_t *outer = from->section;
   from->section = find_parameters(from, slides);
   double theta = config_number(from, "rope_theta");
+  check_theta(from, theta);
   rope->scale = 1;
   rope->frequencies = new_vector(from, rope->size / 2);
   float *values = rope->frequencies->values;

@@ -20,6 +20,7 @@ from tests.checkpoints.folders import (
 )
 from tests.hub.mock_hub import REPO, MockHub
 from tests.model import to_gguf
+from tests.oracle.families import MINISTRAL3
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 TOKENS = ["<unk>", "<s>", "</s>", "<|im_end|>", "<|user|>", "▁a", "▁", "a", "b"]
@@ -132,6 +133,8 @@ def without(*keys):
 
 
 FULL, SLIDING = "full_attention", "sliding_attention"
+GEMMA3 = {"query_pre_attn_scalar": 32}
+UNSCALED = MINISTRAL3["rope_parameters"] | {"mscale": 1.0, "mscale_all_dim": 1.0}
 PATTERN = "gpt-oss.attention.sliding_window_pattern"
 
 
@@ -148,6 +151,12 @@ PATTERN = "gpt-oss.attention.sliding_window_pattern"
             {"final_logit_softcapping": 30.0},
         ),
         ("gemma4_dense", {"final_logit_softcapping": 0.0}, {"final_logit_softcapping": None}),
+        ("granite", {}, {}),
+        ("ministral3", {}, {}),
+        ("ministral3", {"rope_scaling_yarn_log_mul": 1.0}, {"rope_parameters": UNSCALED}),
+        ("gemma3_text", {"sliding_window_pattern": 3}, GEMMA3),
+        ("gemma3_text", {}, GEMMA3 | {"layer_types": [SLIDING] * 3}),
+        ("gemma3_text", {"sliding_window": 0}, GEMMA3 | {"layer_types": [FULL] * 3}),
         ("gpt_oss", {"raw": {PATTERN: 1}}, {"layer_types": [FULL, FULL]}),
         ("gpt_oss", {"raw": {PATTERN: [False, True]}}, {"layer_types": [FULL, SLIDING]}),
     ],
@@ -163,12 +172,13 @@ def test_defaults_and_patterns(tmp_path, case, keys, config):
     [
         ("llama_f16", "prism.hadamard.version", "prism.hadamard"),
         ("qwen3_moe", "qwen3moe.expert_group_count", "expert_group_count"),
+        ("granite", "granite.rope.scaling.finetuned", "rope.scaling.finetuned"),
         ("qwen3", "qwen3.nextn_predict_layers", "nextn_predict_layers"),
         ("gemma4_dense", "gemma4.rope.dimension_count_swa", "partial_rotary_factor"),
     ],
 )
 def test_keys_that_sheaf_lacks(tmp_path, case, key, words):
-    assert words in score(write(tmp_path, {"raw": {key: 2}}, case))
+    assert words in score(write(tmp_path, {"raw": {key: False if "finetuned" in key else 2}}, case))
 
 
 @pytest.fixture

@@ -128,9 +128,16 @@ CHANGES = [
 ]
 
 
-def assert_as_transformers(folder, rng, chats=CHATS):
+def assert_as_transformers(folder, rng):
+    chats = CHATS
     expected = transformers.AutoTokenizer.from_pretrained(folder)
     texts = [" Hello world", *(shapes.random_text(rng, FRAGMENTS, rare=0.02) for _ in range(40))]
+    # Behind a normalizer that prepends, transformers can miss a template's normalized token.
+    tokens = expected.added_tokens_decoder.values()
+    if "Prepend" in str(expected.backend_tokenizer.normalizer) and any(
+        token.normalized and token.content in NEW for token in tokens
+    ):
+        chats = []
     found = encode(folder, texts, chats)
     assert isinstance(found, dict), found
     for text, ids in zip(texts, found["texts"], strict=True):

@@ -13,10 +13,13 @@ from gguf import GGMLQuantizationType as Type
 Tensors = dict[str, torch.Tensor]
 
 ARCHITECTURES = {
+    "gemma3_text": ARCH.GEMMA3,
     "gemma4_text": ARCH.GEMMA4,
     "gpt_oss": ARCH.GPT_OSS,
+    "granite": ARCH.GRANITE,
     "granitemoe": ARCH.GRANITE_MOE,
     "llama": ARCH.LLAMA,
+    "ministral3": ARCH.MISTRAL3,
     "mistral": ARCH.LLAMA,
     "mixtral": ARCH.LLAMA,
     "qwen2": ARCH.QWEN2,
@@ -47,6 +50,7 @@ SETTERS = {
     "final_logit_softcapping": "final_logit_softcapping",
 }
 
+PAIRS_ROWS = (ARCH.LLAMA, ARCH.MISTRAL3, ARCH.GRANITE, ARCH.GRANITE_MOE)
 MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 # Where each type keeps its F16 factors. The package reads these types but cannot write them.
@@ -98,7 +102,14 @@ def gemma4_keys(config: dict) -> tuple[dict, np.ndarray]:
 
 def rope_keys(config: dict, head_size: int) -> tuple[dict, np.ndarray | None]:
     rope = config.get("rope_parameters", config)
+    rope = rope.get("full_attention", rope)
     keys = {"rope_freq_base": rope["rope_theta"], "rope_dimension_count": head_size}
+    if "llama_4_scaling_beta" in rope:
+        keys["attn_temperature_scale"] = rope["llama_4_scaling_beta"]
+        keys["rope_scaling_yarn_log_mul"] = rope.get("mscale_all_dim", 0.0)
+    if rope.get("rope_type") == "linear":
+        keys["rope_scaling_type"] = gguf.RopeScalingType.LINEAR
+        keys["rope_scaling_factor"] = rope["factor"]
     if rope.get("rope_type") == "yarn":
         keys["rope_scaling_type"] = gguf.RopeScalingType.YARN
         keys["rope_scaling_factor"] = rope["factor"]
@@ -179,7 +190,9 @@ def convert(
             zip(view, decoded, strict=True) if isinstance(view, list) else [(view, decoded)]
         ):
             target.copy_(values)
-        if arch in (ARCH.LLAMA, ARCH.GRANITE_MOE) and re.search(r"attn_[qk]\.", name):
+        if arch == ARCH.GEMMA3 and name.endswith("norm.weight"):
+            stored = stored + 1
+        if arch in PAIRS_ROWS and re.search(r"attn_[qk]\.", name):
             stored = (
                 stored.reshape(-1, 2, head_size // 2, *stored.shape[1:])
                 .swapaxes(1, 2)
