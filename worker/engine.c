@@ -15,6 +15,8 @@
 COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
 COUNTER(steps_total, "Batches computed.");
 
+COUNTER(draft_tokens_total, "Drafted tokens that a step verified.");
+COUNTER(draft_accepted_tokens_total, "Those of them that became part of a reply.");
 COUNTER(late_masks_total, "Times that a step went on without a stream whose mask was not ready.");
 
 // A mask is worked out while the next step's layers run, so waiting for it costs the other streams
@@ -182,7 +184,8 @@ static void take_mask(engine *self, job *owner) {
     schedule(self, owner);
   } else {
     int slot = scheduler_give_mask(owner->sequence, owner->mask_made_at > owner->mask_due_at);
-    if (slot != NO_SLOT) runner_set_mask(self->runner, slot, guide_mask(owner->guide));
+    if (slot == NO_SLOT) return;
+    runner_set_masks(self->runner, slot, guide_mask(owner->guide), guide_mask_count(owner->guide));
   }
 }
 
@@ -216,7 +219,7 @@ static void settle_masks(engine *self) {
       if (!each->sequence || !scheduler_needs_mask(each->sequence)) continue;
       wait_seconds = MAX(wait_seconds, each->mask_due_at - now);
       if (now < each->mask_due_at) continue;
-      scheduler_drop_sample(each->sequence);
+      runner_set_masks(self->runner, scheduler_drop_sample(each->sequence), NULL, 0);
       metric_add(&late_masks_total, 1);
     }
     if (wait_seconds == 0) return;
@@ -284,23 +287,28 @@ static void submit_steps(engine *self) {
   }
 }
 
-static void ask_for_mask(engine *self, job *owner, int32_t token) {
+static void ask_for_mask(engine *self, job *owner, const sequence_report *report) {
   double seconds = MASK_SHARE_OF_STEP * self->step_seconds;
   owner->mask_due_at = clock_seconds() + fmin(fmax(seconds, LEAST_MASK_SECONDS), MOST_MASK_SECONDS);
   set_guide_working(self, owner, true);
-  guide_advance(owner->guide, token);
+  int32_t tokens[DECODE_ROW_LIMIT];
+  for (int i = 0; i < report->output_count; i++) {
+    tokens[i] = report->outputs[i * (1 + owner->top_count)].token;
+  }
+  guide_advance(owner->guide, tokens, report->output_count, report->drafts, report->draft_count);
 }
 
 static void deliver(engine *self, const sequence_report *report) {
   job *owner = report->owner;
   if (report->outcome != OUTCOME_RUNNING) owner->sequence = NULL;
   if (report->outcome == OUTCOME_FAILED) {
+    if (report->output_count) job_reply(owner, report);
     finish(self, owner,
            failure(STATUS_INTERNAL, "the model gave a logit that is not finite%s",
                    owner->guide ? ", or the grammar allows no token" : ""));
     return;
   }
-  if (owner->guide && owner->sequence) ask_for_mask(self, owner, report->outputs->token);
+  if (owner->guide && owner->sequence) ask_for_mask(self, owner, report);
   job_reply(owner, report);
   if (owner->sequence) {
     scheduler_pause(owner->sequence, call_backed_up(owner->call));
@@ -338,6 +346,8 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
   pthread_mutex_unlock(&self->lock);
   publish_load(stats->running, stats->waiting, stats->kv_usage);
   metric_set(&preemptions_total, stats->preemptions);
+  metric_set(&draft_tokens_total, stats->verified_drafts);
+  metric_set(&draft_accepted_tokens_total, stats->accepted_drafts);
 }
 
 static void *run(void *context) {

@@ -1,10 +1,12 @@
 #include "worker/guide.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/thread_pool.h"
+#include "model/step/step.h"
 #include "text/chat/marked_text.h"
 #include "text/grammar/grammar.h"
 
@@ -24,8 +26,10 @@ struct guide {
   guide_callback *done;
   void *context;
   grammar_matcher *matcher;
-  uint32_t *mask;
-  int32_t last_token;
+  uint32_t *masks;
+  int mask_count;
+  int32_t tokens[DECODE_ROW_LIMIT], drafts[DECODE_ROW_LIMIT];
+  int token_count, draft_count;
   task_kind next_kind;
 };
 
@@ -86,12 +90,40 @@ static bool caller_has_left(const void *incoming) {
   return call_cancelled(incoming);
 }
 
-// Moves past the tokens, and makes the mask that follows.
+static bool is_end_token(const guide_maker *self, int32_t token) {
+  for (int i = 0; i < self->options.end_token_count; i++) {
+    if (self->options.end_tokens[i] == token) return true;
+  }
+  return false;
+}
+
+static size_t mask_words(const guide *self) {
+  return DIVIDE_UP(self->maker->options.vocabulary_size, 32);
+}
+
+// A draft that fails here is not verified. If it is sampled all the same, it fails again, for good.
+static void mask_drafts(guide *self) {
+  int accepted = 0;
+  for (self->mask_count = 1; accepted < self->draft_count; self->mask_count++) {
+    int32_t draft = self->drafts[accepted];
+    uint32_t *before = self->masks + accepted * mask_words(self);
+    if (!(before[draft / 32] >> draft % 32 & 1) || is_end_token(self->maker, draft) ||
+        grammar_accept(self->matcher, draft).code != STATUS_OK) {
+      break;
+    }
+    accepted++;
+    if (grammar_fill_mask(self->matcher, before + mask_words(self)).code != STATUS_OK) break;
+  }
+  if (accepted) grammar_rollback(self->matcher, accepted);
+}
+
+// Moves past the tokens, and makes the masks that follow.
 static status make_mask(guide *self, const int32_t *tokens, size_t count) {
   if (caller_has_left(self->incoming)) return failure(STATUS_CANCELLED, "cancelled");
   for (size_t i = 0; i < count; i++) TRY(grammar_accept(self->matcher, tokens[i]));
   double began_at = clock_seconds();
-  TRY(grammar_fill_mask(self->matcher, self->mask));
+  TRY(grammar_fill_mask(self->matcher, self->masks));
+  mask_drafts(self);
   self->next_kind = clock_seconds() - began_at > QUICK_MASK_SECONDS ? TASK_SLOW : TASK_QUICK;
   return ok();
 }
@@ -114,7 +146,7 @@ static status compile(guide *self) {
 
 static void work(void *context) {
   guide *self = context;
-  status result = self->matcher ? make_mask(self, &self->last_token, 1) : compile(self);
+  status result = self->matcher ? make_mask(self, self->tokens, self->token_count) : compile(self);
   self->done(self->context, &result);
 }
 
@@ -128,19 +160,23 @@ bool call_needs_guide(const call *incoming) {
 guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *done, void *context) {
   guide *self = NEW(guide);
   *self = (guide){maker, incoming, done, context, .next_kind = TASK_SLOW};
-  self->mask = NEW_ARRAY(uint32_t, DIVIDE_UP(maker->options.vocabulary_size, 32));
+  self->masks = NEW_ARRAY(uint32_t, DECODE_ROW_LIMIT *mask_words(self));
   return self;
 }
 
 void guide_destroy(guide *self) {
   if (!self) return;
   grammar_matcher_destroy(self->matcher);
-  free(self->mask);
+  free(self->masks);
   free(self);
 }
 
 const uint32_t *guide_mask(const guide *self) {
-  return self->mask;
+  return self->masks;
+}
+
+int guide_mask_count(const guide *self) {
+  return self->mask_count;
 }
 
 void guide_start(guide *self) {
@@ -148,7 +184,11 @@ void guide_start(guide *self) {
   thread_pool_post(self->maker->threads, self->next_kind, tenant, work, self);
 }
 
-void guide_advance(guide *self, int32_t token) {
-  self->last_token = token;
+void guide_advance(guide *self, const int32_t *tokens, int count, const int32_t *drafts,
+                   int draft_count) {
+  memcpy(self->tokens, tokens, count * sizeof *tokens);
+  memcpy(self->drafts, drafts, draft_count * sizeof *drafts);
+  self->token_count = count;
+  self->draft_count = draft_count;
   guide_start(self);
 }

@@ -39,9 +39,11 @@ guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *do
 void guide_destroy(guide *self);
 
 // Sets it to work: to compile the grammar and make the first mask, or to make the mask that follows
-// a token.
+// some tokens, and one after each draft that the grammar allows. It copies both lists.
 void guide_start(guide *self);
-void guide_advance(guide *self, int32_t token);
+void guide_advance(guide *self, const int32_t *tokens, int count, const int32_t *drafts,
+                   int draft_count);
 
-// The tokens that may come next, as `runner_set_mask` takes them. The address never changes.
+// The tokens that may come next, as `runner_set_masks` takes them. The address never changes.
 const uint32_t *guide_mask(const guide *self);
+int guide_mask_count(const guide *self);

@@ -18,6 +18,7 @@ void job_finish(job *self, status result) {
   call_finish(self->call, result);
   free(self->scores.items);
   free(self->top_scores.items);
+  free(self->tokens.items);
   free(self->top_tokens.items);
   free(self->biases.items);
   free(self);
@@ -90,43 +91,45 @@ sequence_request job_request(job *self, const job_options *shared) {
   return request;
 }
 
-static void keep_top(job *self, const step_output *output) {
-  for (int i = 1; i <= self->top_count; i++) {
-    ARRAY_PUSH(&self->top_tokens, output[i].token);
-    ARRAY_PUSH(&self->top_scores, output[i].logprob);
+static void keep_outputs(job *self, const sequence_report *report) {
+  for (int i = 0; i < report->output_count; i++) {
+    const step_output *output = &report->outputs[i * (1 + self->top_count)];
+    ARRAY_PUSH(&self->tokens, output->token);
+    ARRAY_PUSH(&self->scores, output->logprob);
+    for (int top = 1; top <= self->top_count; top++) {
+      ARRAY_PUSH(&self->top_tokens, output[top].token);
+      ARRAY_PUSH(&self->top_scores, output[top].logprob);
+    }
   }
 }
 
-static void reply_with_token(job *self, const sequence_report *report) {
-  step_output output = *report->outputs;
+static void reply_with_tokens(job *self, const sequence_report *report) {
+  self->tokens.count = self->scores.count = self->top_tokens.count = self->top_scores.count = 0;
+  keep_outputs(self, report);
   Sheaf__V1__Usage usage = SHEAF__V1__USAGE__INIT;
   usage.cached_tokens = report->cached_tokens;
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
-  reply.n_tokens = 1;
-  reply.tokens = &output.token;
-  reply.n_logprobs = ((const decode_request *)call_request(self->call))->logprobs ? 1 : 0;
-  reply.logprobs = &output.logprob;
-  self->top_tokens.count = self->top_scores.count = 0;
-  keep_top(self, report->outputs);
+  reply.n_tokens = self->tokens.count;
+  reply.tokens = self->tokens.items;
+  reply.n_logprobs =
+      ((const decode_request *)call_request(self->call))->logprobs ? reply.n_tokens : 0;
+  reply.logprobs = self->scores.items;
   reply.n_top_tokens = reply.n_top_logprobs = self->top_tokens.count;
   reply.top_tokens = self->top_tokens.items;
   reply.top_logprobs = self->top_scores.items;
-  if (report->outcome != OUTCOME_RUNNING) {
+  bool finishes = report->outcome == OUTCOME_END_TOKEN || report->outcome == OUTCOME_LENGTH;
+  if (finishes) {
     reply.finish_reason = report->outcome == OUTCOME_END_TOKEN
                               ? SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS
                               : SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
   }
-  if (!self->record.generated_tokens || report->outcome != OUTCOME_RUNNING) reply.usage = &usage;
-  call_record_reply(&self->record, report->cached_tokens, 1);
+  if (!self->record.generated_tokens || finishes) reply.usage = &usage;
+  call_record_reply(&self->record, report->cached_tokens, report->output_count);
   call_reply(self->call, &reply.base);
 }
 
 static void reply_with_scores(job *self, const sequence_report *report) {
-  for (int i = 0; i < report->output_count; i++) {
-    const step_output *output = &report->outputs[i * (1 + self->top_count)];
-    ARRAY_PUSH(&self->scores, output->logprob);
-    keep_top(self, output);
-  }
+  keep_outputs(self, report);
   if (report->outcome == OUTCOME_RUNNING) return;
   prefill_reply reply = SHEAF__V1__PREFILL_RESPONSE__INIT;
   reply.cached_tokens = report->cached_tokens;
@@ -141,7 +144,7 @@ static void reply_with_scores(job *self, const sequence_report *report) {
 
 void job_reply(job *self, const sequence_report *report) {
   if (is_decode(self)) {
-    reply_with_token(self, report);
+    reply_with_tokens(self, report);
   } else {
     reply_with_scores(self, report);
   }

@@ -22,7 +22,7 @@ typedef struct job {
   sequence *sequence;  // NULL while the scheduler does not have it
   call_record record;
   ARRAY(float) scores, top_scores;
-  ARRAY(int32_t) top_tokens;
+  ARRAY(int32_t) tokens, top_tokens;
   int top_count;
   ARRAY(token_bias) biases;
   TAILQ_ENTRY(job) link;

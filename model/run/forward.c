@@ -71,7 +71,7 @@ static void compute_logits(pass *p, const operand *input, const sample_op *sampl
   if (!refines) return;
   pass_record(p, op_refine((refine_op){*sample, model->head, model->head->rows, model->first_token,
                                        model->head_reaches->placed, input,
-                                       &sample->results[sample->rows].token}));
+                                       &sample->results[p->work->result_count].token}));
 }
 
 static void run_head(pass *p, const operand *input, int first, int rows, bool refines) {

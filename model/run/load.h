@@ -30,5 +30,5 @@ void loaded_model_deinit(loaded_model *self);
 
 // The most results of one step.
 static inline size_t result_limit(const runner_capacity *capacity) {
-  return (size_t)capacity->step_tokens * (1 + TOP_LIMIT);
+  return (size_t)capacity->step_tokens * (DECODE_ROW_LIMIT + TOP_LIMIT) + 1;
 }

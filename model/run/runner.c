@@ -15,8 +15,9 @@ typedef struct {
 
 struct runner {
   loaded_model loaded;
-  step_shape shape;    // of the newest step
-  bool holds_outputs;  // of the newest step, for its masks
+  step_shape shape;      // of the newest step
+  bool holds_outputs;    // of the newest step, for its masks
+  int32_t *mask_counts;  // of each slot, as its cursor has it
   queue_entry queue[EVENT_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
@@ -27,6 +28,7 @@ struct runner {
 static status allocate_queue(runner *self) {
   backend *device = self->loaded.device;
   const runner_capacity *capacity = &self->loaded.capacity;
+  self->mask_counts = NEW_ARRAY(int32_t, capacity->slots);
   for (queue_entry *entry = self->queue; entry < self->queue + capacity->queue_depth; entry++) {
     TRY(device->allocate_host(device, batch_bytes_limit(capacity), (void **)&entry->arrays));
     TRY(device->allocate_host(device, result_limit(capacity) * sizeof(step_output),
@@ -56,6 +58,7 @@ status runner_create_with(backend *device, model_description *model, const runne
 void runner_destroy(runner *self) {
   if (!self) return;
   loaded_model_deinit(&self->loaded);
+  free(self->mask_counts);
   free(self);
 }
 
@@ -89,9 +92,17 @@ static void upload_biases(runner *self, int slot, const token_bias *biases, int 
 
 static void upload_masks(runner *self, int slot, const uint32_t *masks, size_t size_bytes) {
   const runner_capacity *capacity = &self->loaded.capacity;
-  size_t first_word = (size_t)mask_row_of(capacity, slot, 0) * MASK_WORDS(capacity->vocabulary);
-  self->loaded.device->upload(
-      self->loaded.device, self->loaded.program.shared.slots.masks + first_word, masks, size_bytes);
+  backend *device = self->loaded.device;
+  const slot_tables *slots = &self->loaded.program.shared.slots;
+  size_t words = MASK_WORDS(capacity->vocabulary);
+  int32_t count = (int32_t)(size_bytes / sizeof *masks / words);
+  if (count) {
+    device->upload(device, slots->masks + mask_row_of(capacity, slot, 0) * words, masks,
+                   size_bytes);
+  }
+  if (count == self->mask_counts[slot]) return;
+  self->mask_counts[slot] = count;
+  device->upload(device, &slots->cursors[slot].mask_count, &count, sizeof count);
 }
 
 static uint8_t *unit_of(const placed_state *state, int page) {

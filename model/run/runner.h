@@ -41,7 +41,8 @@ void runner_set_biases(runner *self, int slot, const token_bias *biases, int cou
 // masks set by then. So they may follow from the step before it, while its own layers run.
 void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 
-// The same for each of the first `count` decode rows, end to end.
+// The same for each of the first `count` decode rows, end to end. Later rows are rejected. With
+// none, a decode step leaves the sequence where it was.
 void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count);
 
 typedef struct {

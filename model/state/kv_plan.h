@@ -17,6 +17,8 @@ typedef enum {
 // Where memory allows, `slots` is by default between these.
 enum { LEAST_USUAL_SLOTS = 256, MOST_USUAL_SLOTS = 2048 };
 
+enum { QUEUE_DEPTH_LIMIT = 4 };
+
 typedef struct {
   int slots;            // sequences that may be live at once; 0: what suits the memory
   int context;          // 0: the model's own, or as much as fits; else it must fit
@@ -35,6 +37,14 @@ typedef struct {
   bool recurrent;  // A sequence has one page of it, whatever its length.
 } pool_shape;
 
+// What drafts cost, in shares of a step without any.
+typedef struct {
+  float per_step;     // the drafter's time, if it makes any
+  float per_draft;    // and for each that it makes
+  int balanced_rows;  // With so many rows, arithmetic takes as long as reading the weights.
+  bool ignored;       // Every step is to verify as many as it can.
+} draft_costs;
+
 // Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
 typedef struct {
   int vocabulary;
@@ -46,6 +56,7 @@ typedef struct {
   int kv_item_bytes;  // of one number of a key or value: 1 in FP8
   pool_shape pools[POOL_LIMIT];
   int draft_limit;  // A sequence brings at most one more decode row than this.
+  draft_costs draft_costs;
 } runner_capacity;
 
 // Each slot has a mask for each of its decode rows.

@@ -90,6 +90,7 @@ typedef struct {
   int32_t *pages;
   int page_count;
   int result_count;
+  int draft_count;
 } packer;
 
 // Copies the part of each page table that the sequence's rows may see.
@@ -130,16 +131,18 @@ static void pack_outputs(packer *to, const step_sequence *from, const runner_cap
 }
 
 static void pack_sequence(packer *to, const step_sequence *from, const runner_capacity *capacity) {
-  rows_kind kind = from->tokens ? ROWS_PREFILL : ROWS_DECODE;
+  rows_kind kind = from->kind;
   int sample_count = from->targets ? 0 : from->output_count;
   assert(from->slot < capacity->slots && sample_count <= 1 + capacity->draft_limit);
   assert(kind == ROWS_DECODE ? sample_count == from->token_count : sample_count <= 1);
   int *next_row = from->token_count == 1 ? &to->next_decode : &to->next_prefill;
-  *to->sequence++ = (batch_sequence){
-      kind, from->slot, *next_row, from->token_count, to->output_count, sample_count};
+  int first_output = to->output_count;
   batch_token token = {.slot = from->slot};
   pack_pages(to, from, capacity, token.table);
   pack_outputs(to, from, capacity, *next_row);
+  *to->sequence++ = (batch_sequence){kind,         from->slot,   *next_row,       from->token_count,
+                                     first_output, sample_count, to->result_count};
+  if (sample_count) to->result_count += to->draft_count;
   for (int i = 0; i < from->token_count; i++, ++*next_row) {
     token.id = kind == ROWS_PREFILL ? from->tokens[i] : 0;
     token.position = from->position + i;
@@ -165,6 +168,7 @@ size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *ho
       .outputs = (batch_output *)(host + at.outputs),
       .output_rows = (int32_t *)(host + at.output_rows),
       .pages = (int32_t *)(host + at.pages),
+      .draft_count = plan->draft_count,
   };
   for (int i = 0; i < plan->sequence_count; i++) pack_sequence(&to, &plan->sequences[i], capacity);
   out->result_count = to.result_count;

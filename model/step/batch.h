@@ -11,6 +11,7 @@ enum { SAMPLE = -1 };
 typedef struct {
   int32_t length;                    // of the tokens whose state is in its pages
   int32_t tokens[DECODE_ROW_LIMIT];  // the last sample, which comes next, and then drafts
+  int32_t mask_count;                // Of decode rows that need a mask, only so many may stand.
 } slot_cursor;
 
 // A row. `prepare` sets the id and the position of a decode row.
@@ -31,6 +32,7 @@ typedef struct {
   int32_t row_count;
   int32_t first_output;
   int32_t sample_count;  // Its last so many rows are sampled.
+  int32_t first_draft;   // among the results
 } batch_sequence;
 
 // Up to QUERY_BLOCK_TOKENS consecutive rows of one sequence, for prefill attention.

@@ -8,7 +8,8 @@
 //     token      last   draft  draft
 //     sample     = next other  rejected  `commit` keeps two rows: the length is now 42
 //
-// The keys and values of a rejected row stay in their page until a later row overwrites them.
+// The keys and values of a rejected row stay in their page until a later row overwrites them. A row
+// whose mask did not come in time is rejected too, so a decode step may commit no row at all.
 #pragma once
 
 #include "model/ops/formula.h"
@@ -35,7 +36,9 @@ FORMULA void commit_sequence(const batch *work, int vocabulary, slot_tables slot
   for (int i = 0; i < own.sample_count; i++) {
     const batch_output *output = &work->outputs[own.first_output + i];
     step_output *result = &results[output->result];
-    if (!stands) {
+    bool lacks_mask =
+        own.kind == ROWS_DECODE && output->adjustments & ADJUST_MASK && i >= cursor->mask_count;
+    if (!stands || lacks_mask) {
       result->token = TOKEN_REJECTED;
       continue;
     }

@@ -30,7 +30,8 @@ typedef struct {
   // so add up to this many.
   int position_slack;
   int token_count;
-  const int32_t *tokens;  // NULL for decode rows
+  rows_kind kind;
+  const int32_t *tokens;  // of prefill rows
 
   // For each pool, the page of position p is pages[pool][p / PAGE_TOKENS]. Entries before
   // `first_page_seen` and after the last token's are not read. New keys and values are written. A
@@ -48,6 +49,8 @@ typedef struct {
   int top_count;  // each output is followed by this many more: the likeliest tokens, best first
 } step_sequence;
 
+// All decode sequences of a step have the same number of rows. A sequence that samples has its
+// outputs followed by `draft_count` more, whose tokens are its new drafts.
 typedef struct {
   int sequence_count;
   const step_sequence *sequences;
@@ -62,7 +65,7 @@ typedef struct {
 
 enum {
   TOKEN_FAILED = -1,    // a logit was not finite, or the mask was empty
-  TOKEN_REJECTED = -2,  // the row follows a draft that differs from the sample before it
+  TOKEN_REJECTED = -2,  // the row follows a wrong draft, or has no mask
 };
 
 typedef struct {

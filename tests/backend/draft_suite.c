@@ -76,6 +76,7 @@ static step_sequence rows_of(const rig *self, int stream, int position, int coun
       .slot = stream,
       .position = position,
       .token_count = count,
+      .kind = ROWS_DECODE,
       .pages = {pages, pages, pages, pages},
       .output_count = count,
       .sampling = {stream, 0.5F * stream, 20, 0.95F, 0, 1, .frequency_penalty = stream ? 0 : 3},
@@ -85,6 +86,7 @@ static step_sequence rows_of(const rig *self, int stream, int position, int coun
 
 static step_sequence prompt_of(const rig *self, int stream, int position, int count) {
   step_sequence rows = rows_of(self, stream, position, count);
+  rows.kind = ROWS_PREFILL;
   rows.tokens = self->prompt + position;
   rows.first_output = count - 1;
   rows.output_count = 1;
@@ -107,14 +109,16 @@ static void set_masks(rig *self, int first_position) {
   runner_set_masks(self->runner, 2, masks[0], ROWS);
 }
 
-static void collect(rig *self, int rows, transcript *out) {
+static void collect(rig *self, int rows, int drafts, transcript *out) {
   const step_output *outputs;
   set_masks(self, PROMPT + out->lengths[2]);
   assert_ok(runner_collect(self->runner, &outputs));
-  for (int i = 0; i < STREAMS * rows; i++) {
-    if (outputs[i].token == TOKEN_REJECTED) continue;
-    assert_true(i % rows == 0 || outputs[i - 1].token != TOKEN_REJECTED);
-    out->tokens[i / rows][out->lengths[i / rows]++] = outputs[i];
+  for (int s = 0; s < STREAMS; s++, outputs += rows + drafts) {
+    for (int i = 0; i < rows; i++) {
+      if (outputs[i].token == TOKEN_REJECTED) continue;
+      assert_true(i == 0 || outputs[i - 1].token != TOKEN_REJECTED);
+      out->tokens[s][out->lengths[s]++] = outputs[i];
+    }
   }
   out->steps++;
 }
@@ -148,9 +152,9 @@ static transcript generate(const transcript *known) {
     set_masks(&test, PROMPT + out.lengths[2]);  // Submitting makes the step before it draw.
     runner_submit(test.runner, &(step){STREAMS, sequences, .draft_count = rows - 1});
     test.device->upload(test.device, test.planned, drafts, sizeof drafts);
-    if (number) collect(&test, number > 1 ? rows : 1, &out);
+    if (number) collect(&test, number > 1 ? rows : 1, rows - 1, &out);
   }
-  collect(&test, rows, &out);
+  collect(&test, rows, rows - 1, &out);
   rig_deinit(&test);
   return out;
 }

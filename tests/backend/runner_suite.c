@@ -190,7 +190,7 @@ static void submit_sampling(rig *self, int position, bool from_last_sampled, boo
   int count = position < PROMPT ? PROMPT : 1;
   for (int s = 0; s < STREAMS; s++) {
     chunks[s] = chunk_of(self, s, position + 1 - count, count);
-    if (from_last_sampled && count == 1) chunks[s].tokens = NULL;
+    if (from_last_sampled && count == 1) chunks[s].kind = ROWS_DECODE;
     chunks[s].first_output = count - 1;
     chunks[s].output_count = 1;
     chunks[s].masked = masks && s == MASKED_STREAM;

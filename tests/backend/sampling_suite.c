@@ -102,8 +102,10 @@ static void run(rig *self) {
   device->upload(device, (void *)self->op.outputs, self->outputs, sizeof self->outputs);
   batch_sequence sequences[ROWS];
   for (int row = 0; row < ROWS; row++) {
-    sequences[row] = (batch_sequence){
-        ROWS_PREFILL, self->outputs[row].slot, row, 1, row, self->outputs[row].target == SAMPLE};
+    sequences[row] =
+        (batch_sequence){ROWS_PREFILL, self->outputs[row].slot,
+                         row,          1,
+                         row,          .sample_count = self->outputs[row].target == SAMPLE};
   }
   device->upload(device, (void *)self->work.sequences, sequences, sizeof sequences);
   run_op(device, op_sample(self->op));

@@ -13,9 +13,14 @@
 
 enum { SLOTS = 2, CALLS = 5 };
 
+enum { DEPTH = 2 };
+
 struct runner {
   runner_capacity capacity;
-  step_output outputs[SLOTS];
+  step_output *newest[SLOTS];  // of each slot, in the newest step
+  step_output outputs[DEPTH][SLOTS];
+  int submitted, collected;
+  _Atomic int32_t every_token;
   atomic_bool broken;
   atomic_int bias_uploads;
   token_bias last_bias;
@@ -40,12 +45,21 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
   (void)self, (void)slot, (void)mask;
 }
 
+void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count) {
+  (void)masks;
+  if (!count) self->newest[slot]->token = TOKEN_REJECTED;
+}
+
 void runner_submit(runner *self, const step *plan) {
-  (void)self, (void)plan;
+  step_output *next = self->outputs[self->submitted++ % DEPTH];
+  for (int i = 0; i < plan->sequence_count; i++) {
+    if (plan->sequences[i].output_count)
+      *(self->newest[plan->sequences[i].slot] = next++) = (step_output){self->every_token, 0};
+  }
 }
 
 status runner_collect(runner *self, const step_output **outputs) {
-  *outputs = self->outputs;
+  *outputs = self->outputs[self->collected++ % DEPTH];
   return self->broken ? failure(STATUS_INTERNAL, "fell off the bus") : ok();
 }
 
@@ -81,6 +95,10 @@ void grammar_matcher_destroy(grammar_matcher *self) {
 status grammar_accept(grammar_matcher *self, int32_t token) {
   (void)self, (void)token;
   return ok();
+}
+
+void grammar_rollback(grammar_matcher *self, size_t count) {
+  (void)self, (void)count;
 }
 
 status grammar_fill_mask(grammar_matcher *self, uint32_t *mask) {
@@ -137,7 +155,7 @@ static void start_engine(int32_t every_token, int suppressed_count) {
                                  .queue_depth = 2,
                                  .pool_count = 1,
                                  .pools = {{.page_count = 2000}}},
-                    .outputs = {{.token = every_token}, {.token = every_token}}};
+                    .every_token = every_token};
   static const int32_t end_token = 0, suppressed_token = 5;
   static const language no_words;
   engine =
@@ -182,7 +200,7 @@ TEST(a_lost_device_ends_every_call) {
 TEST(a_logit_that_is_not_finite_fails_the_call_and_not_the_engine) {
   start_engine(TOKEN_FAILED, 0);
   assert_status(decode_and_wait(), STATUS_INTERNAL, "not finite");
-  device.outputs[0].token = 1;
+  device.every_token = 1;
   assert_ok(decode_and_wait());
   assert_int_equal(engine_get_load(engine).health, ENGINE_WORKING);
   stop_engine();

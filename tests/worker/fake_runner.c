@@ -17,17 +17,29 @@ typedef struct {
 
 typedef struct {
   use used;
-  int32_t last_sampled;
+  int length;
+  int32_t tokens[DECODE_ROW_LIMIT];
+  int mask_count;
   int generated;
 } fake_slot;
 
+// A sequence of the newest step, whose samples are still to be drawn.
+typedef struct {
+  step_sequence rows;
+  int position;  // of its first sample
+  uint64_t digests[DECODE_ROW_LIMIT];
+  step_output *outputs;
+} undrawn_rows;
+
 struct fake_runner {
   runner_capacity capacity;
-  uint64_t (*prefix_digest)(uint64_t seed, int length);
+  fake_hooks hooks;
   fake_page *pages[POOL_LIMIT];
   fake_slot *slots;
   step_output *outputs[FAKE_DEPTH];
   uint64_t submitted, collected;
+  ARRAY(undrawn_rows) undrawn;
+  int draft_count;
 };
 
 uint64_t fake_digest(uint64_t before, int32_t token) {
@@ -44,17 +56,16 @@ step_output fake_sample(uint64_t digest, uint64_t seed, int generated) {
   return fake_score(digest, random_below(&state, FAKE_VOCABULARY));
 }
 
-fake_runner *fake_runner_create(const runner_capacity *capacity,
-                                uint64_t (*prefix_digest)(uint64_t seed, int length)) {
+fake_runner *fake_runner_create(const runner_capacity *capacity, fake_hooks hooks) {
   fake_runner *self = NEW(fake_runner);
   self->capacity = *capacity;
-  self->prefix_digest = prefix_digest;
+  self->hooks = hooks;
   for (int pool = 0; pool < capacity->pool_count; pool++) {
     self->pages[pool] = NEW_ARRAY(fake_page, capacity->pools[pool].page_count);
   }
   self->slots = NEW_ARRAY(fake_slot, capacity->slots);
   for (int i = 0; i < FAKE_DEPTH; i++) {
-    self->outputs[i] = NEW_ARRAY(step_output, capacity->step_tokens);
+    self->outputs[i] = NEW_ARRAY(step_output, capacity->step_tokens * DECODE_ROW_LIMIT);
   }
   return self;
 }
@@ -63,6 +74,7 @@ void fake_runner_destroy(fake_runner *self) {
   for (int pool = 0; pool < POOL_LIMIT; pool++) free(self->pages[pool]);
   for (int i = 0; i < FAKE_DEPTH; i++) free(self->outputs[i]);
   free(self->slots);
+  free(self->undrawn.items);
   free(self);
 }
 
@@ -72,20 +84,22 @@ static void assert_settled(const fake_runner *self, use last, const step_sequenc
 }
 
 static fake_page *page_at(fake_runner *self, const step_sequence *row, int pool, int position) {
+  assert_true(position < row->position + row->position_slack + row->token_count);
   int32_t page = row->pages[pool][position / PAGE_TOKENS];
   assert_true(page >= 0 && page < self->capacity.pools[pool].page_count);
   return &self->pages[pool][page];
 }
 
-static void check_reads(fake_runner *self, const step_sequence *row, int pool) {
-  int first_page = first_page_seen(row->position, self->capacity.pools[pool].window);
-  for (int start = first_page * PAGE_TOKENS; start < row->position; start += PAGE_TOKENS) {
+static void check_reads(fake_runner *self, const step_sequence *row, int pool, int position) {
+  uint64_t seed = row->sampling.seed;
+  int first_page = first_page_seen(position, self->capacity.pools[pool].window);
+  for (int start = first_page * PAGE_TOKENS; start < position; start += PAGE_TOKENS) {
     fake_page *page = page_at(self, row, pool, start);
-    int last = MIN(PAGE_TOKENS, row->position - start) - 1;
-    assert_true(page->digests[0] == self->prefix_digest(row->sampling.seed, start + 1));
-    assert_true(page->digests[last] == self->prefix_digest(row->sampling.seed, start + last + 1));
+    int last = MIN(PAGE_TOKENS, position - start) - 1;
+    assert_true(page->digests[0] == self->hooks.prefix_digest(seed, start + 1));
+    assert_true(page->digests[last] == self->hooks.prefix_digest(seed, start + last + 1));
     assert_settled(self, page->written, row);
-    page->read = (use){row->sampling.seed, self->submitted};
+    page->read = (use){seed, self->submitted};
   }
 }
 
@@ -93,40 +107,72 @@ static void write_token(fake_runner *self, const step_sequence *row, int positio
                         uint64_t digest) {
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     fake_page *page = page_at(self, row, pool, position);
-    if (position % PAGE_TOKENS == 0) {
-      assert_true(MAX(page->written.step, page->read.step) <= self->collected);
-    }
+    assert_settled(self, page->written, row);
+    assert_settled(self, page->read, row);
     page->digests[position % PAGE_TOKENS] = digest;
     page->written = (use){row->sampling.seed, self->submitted};
   }
 }
 
-static step_output sample_in(fake_slot *slot, const sampling *rules, uint64_t digest) {
-  int generated = sampling_has_penalties(rules) ? slot->generated++ : 0;
-  step_output output = fake_sample(digest, rules->seed, generated);
-  slot->last_sampled = MAX(output.token, 0);
-  return output;
+static void draw_rows(fake_runner *self, const undrawn_rows *own) {
+  const step_sequence *rows = &own->rows;
+  const sampling *rules = &rows->sampling;
+  fake_slot *slot = &self->slots[rows->slot];
+  int count = 0,
+      most = rows->masked ? MIN(slot->mask_count, rows->output_count) : rows->output_count;
+  for (; count < most && (!count || slot->tokens[count] == slot->tokens[0]); count++) {
+    self->hooks.check_sample(rows, count, own->position + count);
+    int generated = sampling_has_penalties(rules) ? slot->generated++ : 0;
+    own->outputs[count] = fake_sample(own->digests[count], rules->seed, generated);
+    slot->tokens[0] = MAX(own->outputs[count].token, 0);
+  }
+  for (int i = count; i < rows->output_count; i++) own->outputs[i].token = TOKEN_REJECTED;
+  slot->length = own->position - 1 + count;
+  for (int i = 1; count && i <= self->draft_count; i++) {
+    slot->tokens[i] = self->hooks.draft(rules->seed, slot->length + i);
+    own->outputs[rows->output_count + i - 1].token = slot->tokens[i];
+  }
 }
 
-static void run_row(fake_runner *self, const step_sequence *row, step_output *outputs) {
-  assert_true(row->slot >= 0 && row->slot < self->capacity.slots);
-  assert_true(row->token_count > 0 && row->position + row->token_count <= self->capacity.context);
+static void draw(fake_runner *self) {
+  while (self->undrawn.count) draw_rows(self, &self->undrawn.items[--self->undrawn.count]);
+}
+
+// Returns the number of its results.
+static int run_row(fake_runner *self, const step_sequence *row, step_output *outputs) {
+  assert_true(row->slot >= 0 && row->slot < self->capacity.slots && row->token_count > 0);
+  assert_true(row->position + row->position_slack + row->token_count <= self->capacity.context);
   assert_true(row->first_output + row->output_count <= row->token_count);
   fake_slot *slot = &self->slots[row->slot];
   assert_settled(self, slot->used, row);
-  assert_true(row->tokens || (row->token_count == 1 && slot->used.seed == row->sampling.seed));
+  bool decodes = row->kind == ROWS_DECODE;
+  assert_true(!decodes || slot->used.seed == row->sampling.seed);
   slot->used = (use){row->sampling.seed, self->submitted};
-  for (int pool = 0; pool < self->capacity.pool_count; pool++) check_reads(self, row, pool);
+  int position = decodes ? slot->length : row->position;
+  assert_int_in_range(position, row->position, row->position + row->position_slack);
+  for (int pool = 0; pool < self->capacity.pool_count; pool++)
+    check_reads(self, row, pool, position);
 
-  uint64_t digest = self->prefix_digest(row->sampling.seed, row->position);
+  uint64_t digest = self->hooks.prefix_digest(row->sampling.seed, position);
+  undrawn_rows own = {*row, position + row->first_output + 1, .outputs = outputs};
   for (int i = 0; i < row->token_count; i++) {
-    digest = fake_digest(digest, row->tokens ? row->tokens[i] : slot->last_sampled);
-    write_token(self, row, row->position + i, digest);
+    digest = fake_digest(digest, decodes ? slot->tokens[i] : row->tokens[i]);
+    write_token(self, row, position + i, digest);
     int output = i - row->first_output;
     if (output < 0 || output >= row->output_count) continue;
-    outputs[output] = row->targets ? fake_score(digest, row->targets[output])
-                                   : sample_in(slot, &row->sampling, digest);
+    if (row->targets) {
+      outputs[output] = fake_score(digest, row->targets[output]);
+    } else {
+      own.digests[output] = digest;
+    }
   }
+  if (row->targets || !row->output_count) return row->output_count;
+  ARRAY_PUSH(&self->undrawn, own);
+  return row->output_count + self->draft_count;
+}
+
+void fake_runner_set_mask_count(fake_runner *self, int slot, int count) {
+  self->slots[slot].mask_count = count;
 }
 
 void fake_runner_submit(fake_runner *self, const step_plan *plan) {
@@ -135,19 +181,26 @@ void fake_runner_submit(fake_runner *self, const step_plan *plan) {
     const slot_history *past = &plan->histories[i];
     self->slots[past->slot].generated = past->count - past->generated_from;
   }
+  draw(self);
+  self->draft_count = plan->step.draft_count;
+  assert_int_in_range(self->draft_count, 0, self->capacity.draft_limit);
   step_output *outputs = self->outputs[self->submitted++ % FAKE_DEPTH];
-  int tokens = 0;
+  int tokens = 0, decode_rows = 0;
   for (int i = 0; i < plan->step.sequence_count; i++) {
     const step_sequence *row = &plan->step.sequences[i];
     tokens += row->token_count;
     assert_true(tokens <= self->capacity.step_tokens);
-    run_row(self, row, outputs);
-    outputs += row->output_count;
+    if (row->kind == ROWS_DECODE) {
+      assert_true(!decode_rows || decode_rows == row->token_count);
+      decode_rows = row->token_count;
+    }
+    outputs += run_row(self, row, outputs);
   }
-  assert_true(tokens > 0);
+  assert_true(tokens > 0 && decode_rows <= 1 + self->capacity.draft_limit);
 }
 
 const step_output *fake_runner_collect(fake_runner *self) {
   assert_true(self->collected < self->submitted);
+  if (self->collected + 1 == self->submitted) draw(self);
   return self->outputs[self->collected++ % FAKE_DEPTH];
 }

@@ -11,11 +11,19 @@ enum { FAKE_VOCABULARY = 64, FAKE_END_TOKEN = 0, FAKE_POISON = FAKE_VOCABULARY, 
 
 typedef struct fake_runner fake_runner;
 
-// `prefix_digest` gives the digest of the first `length` tokens of the request with this seed.
-fake_runner *fake_runner_create(const runner_capacity *capacity,
-                                uint64_t (*prefix_digest)(uint64_t seed, int length));
+// What the runner asks of its test. A request is known by its seed.
+typedef struct {
+  uint64_t (*prefix_digest)(uint64_t seed, int length);  // of its first `length` tokens
+  int32_t (*draft)(uint64_t seed, int position);
+  void (*check_sample)(const step_sequence *rows, int index, int position);  // one that stands
+} fake_hooks;
+
+fake_runner *fake_runner_create(const runner_capacity *capacity, fake_hooks hooks);
 void fake_runner_destroy(fake_runner *self);
 
+void fake_runner_set_mask_count(fake_runner *self, int slot, int count);
+
+// A step draws as late as it may: when it is collected, or the next is submitted.
 void fake_runner_submit(fake_runner *self, const step_plan *plan);
 const step_output *fake_runner_collect(fake_runner *self);
 

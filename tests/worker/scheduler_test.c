@@ -10,7 +10,7 @@ enum { SAMPLED = 7, END_TOKEN = 9, TOKEN_LIMIT = 10000, WINDOW = 64 };
 
 static scheduler *subject;
 static char names[] = "abcd";
-static int cached_tokens[4];
+static int cached_tokens[4], reported_counts[4];
 static sequence_outcome outcomes[4];
 
 static void begin(runner_capacity capacity) {
@@ -50,8 +50,7 @@ static sequence *add(char name, int32_t token, sequence_request request) {
 
 #define ADD(name, token, ...) add(name, token, (sequence_request){.prompt.length = __VA_ARGS__})
 
-// "a32+8>1" is 8 tokens of request a from position 32, with one output. "*" marks a token that is
-// still on the device.
+// "a32+8>1" is 8 tokens of request a from position 32, with one output. "*" marks decode rows.
 static const char *next_step(void) {
   static char text[256];
   char *end = text;
@@ -60,7 +59,7 @@ static const char *next_step(void) {
     const step_sequence *row = &plan->step.sequences[i];
     end += sprintf(end, "%s%c%d+%d", i ? " " : "", (char)row->sampling.seed, row->position,
                    row->token_count);
-    if (!row->tokens) *end++ = '*';
+    if (row->kind == ROWS_DECODE) *end++ = '*';
     if (row->output_count) end += sprintf(end, ">%d", row->output_count);
   }
   *end = '\0';
@@ -68,24 +67,27 @@ static const char *next_step(void) {
 }
 
 // Returns the number of reports.
-static int end_step_with(int32_t first_token) {
+static int end_step(const int32_t *first_tokens, int token_count) {
   static step_output outputs[TOKEN_LIMIT];
-  for (int i = 0; i < 128; i++) outputs[i].token = i ? SAMPLED : first_token;
+  for (int i = 0; i < 128; i++) outputs[i].token = i < token_count ? first_tokens[i] : SAMPLED;
   const sequence_report *reports;
   int count = scheduler_complete(subject, outputs, 1, &reports);
   for (int i = 0; i < count; i++) {
     int who = (char *)reports[i].owner - names;
     cached_tokens[who] = reports[i].cached_tokens;
     outcomes[who] = reports[i].outcome;
+    reported_counts[who] = reports[i].output_count;
   }
   return count;
 }
 
+#define END_STEP(...) \
+  end_step((int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t))
 #define QUEUES(expected) assert_string_equal(next_step(), expected)
-#define RUNS(expected) (QUEUES(expected), end_step_with(SAMPLED))
+#define RUNS(expected) (QUEUES(expected), END_STEP(SAMPLED))
 
 static void run_all(void) {
-  while (scheduler_plan(subject)) end_step_with(SAMPLED);
+  while (scheduler_plan(subject)) END_STEP(SAMPLED);
 }
 
 static int cached_for(int32_t token, int length) {
@@ -104,8 +106,8 @@ TEST(prompts_take_what_streams_leave_of_a_step) {
   RUNS("a0+64");
   ADD('b', 2, 150);
   RUNS("a64+36>1 b0+28");
-  RUNS("a100+1>1 b28+63");
-  RUNS("a101+1>1 b91+59");
+  RUNS("a100+1*>1 b28+63");
+  RUNS("a101+1*>1 b91+59");
   QUEUES("");
   assert_true(outcomes[0] == OUTCOME_LENGTH && outcomes[1] == OUTCOME_LENGTH && usage() == 0);
 }
@@ -131,10 +133,10 @@ TEST(a_step_queued_past_the_end_token_is_dropped) {
   QUEUES("a0+10>1");
   QUEUES("a10+1*>1");
   QUEUES("");
-  end_step_with(END_TOKEN);
+  END_STEP(END_TOKEN);
   assert_int_equal(outcomes[0], OUTCOME_END_TOKEN);
   QUEUES("");
-  assert_int_equal(end_step_with(SAMPLED), 0);
+  assert_int_equal(END_STEP(SAMPLED), 0);
   QUEUES("b0+10>1");
   QUEUES("");
 }
@@ -145,9 +147,9 @@ TEST(a_cancel_frees_pages_once_its_steps_end) {
   QUEUES("a0+32");
   QUEUES("a32+32");
   scheduler_cancel(subject, a);
-  assert_int_equal(end_step_with(SAMPLED), 0);
+  assert_int_equal(END_STEP(SAMPLED), 0);
   assert_true(usage() == 0.5);
-  assert_int_equal(end_step_with(SAMPLED), 0);
+  assert_int_equal(END_STEP(SAMPLED), 0);
   assert_true(usage() == 0);
 }
 
@@ -156,9 +158,9 @@ TEST(a_failed_token_ends_one_stream) {
   ADD('a', 1, 5, .max_tokens = 9);
   ADD('b', 2, 5, .max_tokens = 9);
   QUEUES("a0+5>1 b0+5>1");
-  end_step_with(TOKEN_FAILED);
+  END_STEP(TOKEN_FAILED);
   assert_int_equal(outcomes[0], OUTCOME_FAILED);
-  QUEUES("b5+1>1");
+  QUEUES("b5+1*>1");
 }
 
 TEST(the_newest_stream_gives_way_and_resumes) {
@@ -166,11 +168,11 @@ TEST(the_newest_stream_gives_way_and_resumes) {
   ADD('a', 1, 64, .max_tokens = 3);
   ADD('b', 2, 63, .max_tokens = 4);
   RUNS("a0+64>1 b0+63>1");
-  RUNS("a64+1>1 b63+1>1");
-  RUNS("a65+1>1");
+  RUNS("a64+1*>1 b63+1*>1");
+  RUNS("a65+1*>1");
   assert_int_equal(scheduler_get_stats(subject).preemptions, 1);
   RUNS("b64+1>1");
-  RUNS("b65+1>1");
+  RUNS("b65+1*>1");
   assert_true(outcomes[1] == OUTCOME_LENGTH && cached_tokens[1] == 0);
 }
 
@@ -229,7 +231,7 @@ TEST(pages_that_another_holds_cost_nothing_to_admit) {
   ADD('a', 1, 321, .max_tokens = 50);
   RUNS("a0+321>1");
   ADD('b', 1, 321, .max_tokens = 1);
-  RUNS("a321+1>1 b320+1>1");
+  RUNS("a321+1*>1 b320+1>1");
 }
 
 TEST(priority_orders_a_tenant_and_nobody_else) {
@@ -250,11 +252,12 @@ TEST(a_late_mask_costs_only_its_own_stream_a_step) {
   sequence *b = ADD('b', 2, 10, .max_tokens = 9, .rules.mask = &(uint32_t){1});
   QUEUES("a0+10>1 b0+10>1");
   RUNS("a10+1*>1 b10+1*>1");
-  scheduler_drop_sample(b);
-  assert_int_equal(RUNS("a11+1*>1"), 1);
+  assert_int_equal(scheduler_drop_sample(b), 1);
+  QUEUES("a11+1*>1");
+  assert_int_equal(END_STEP(SAMPLED, TOKEN_REJECTED), 1);
   RUNS("a12+1*>1");
   scheduler_give_mask(b, true);
-  RUNS("a13+1*>1 b10+1>1");
+  RUNS("a13+1*>1 b10+1*>1");
   RUNS("a14+1*>1");
 }
 
@@ -286,6 +289,68 @@ TEST(a_cut_resumes_from_the_latest_snapshot) {
   assert_int_equal(cached_for(SAMPLED, 5000), 4096);
 }
 
+static runner_capacity drafting(runner_capacity capacity, draft_costs costs) {
+  capacity.draft_limit = 4;
+  capacity.draft_costs = costs;
+  return capacity;
+}
+
+static const draft_costs ALWAYS = {.ignored = true};
+
+TEST(a_run_of_drafts_ends_at_its_first_end) {
+  begin(drafting(plain(2, 64, 1, 10), ALWAYS));
+  ADD('a', 1, 10, .max_tokens = 4);
+  ADD('b', 2, 10, .max_tokens = 4);
+  RUNS("a0+10>1 b0+10>1");
+  QUEUES("a10+5*>5 b10+5*>5");
+  END_STEP(1, END_TOKEN, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, END_TOKEN, 1);
+  assert_true(outcomes[0] == OUTCOME_END_TOKEN && reported_counts[0] == 2);
+  assert_true(outcomes[1] == OUTCOME_LENGTH && reported_counts[1] == 3 && usage() == 0);
+}
+
+TEST(drafts_stop_at_the_end_of_the_context) {
+  begin(drafting(plain(1, TOKEN_LIMIT, 2, 400), ALWAYS));
+  ADD('a', 1, TOKEN_LIMIT - 7, .max_tokens = 7);
+  QUEUES("a0+9993>1");
+  RUNS("a9993+5*>5");
+  QUEUES("a9994+2*>2");
+  END_STEP(1, TOKEN_REJECTED);
+  END_STEP(1, 1);
+  RUNS("a9996+4*>4");
+  assert_true(outcomes[0] == OUTCOME_LENGTH && reported_counts[0] == 3);
+}
+
+// Runs streams whose drafts are all right or all wrong, and returns the rows of their last step.
+static int rows_after(int steps, bool are_right) {
+  static step_output outputs[TOKEN_LIMIT];
+  int rows = 0;
+  for (int i = 0; i < steps; i++) {
+    const step *work = &scheduler_plan(subject)->step;
+    rows = work->sequences->output_count;
+    step_output *next = outputs;
+    for (int s = 0; s < work->sequence_count; s++) {
+      for (int j = 0; j < rows; j++) next++->token = j && !are_right ? TOKEN_REJECTED : SAMPLED;
+      for (int j = 0; j < work->draft_count; j++) next++->token = are_right ? SAMPLED : 0;
+    }
+    scheduler_complete(subject, outputs, 1, &(const sequence_report *){NULL});
+  }
+  return rows;
+}
+
+TEST(drafts_follow_the_gain_and_the_load) {
+  for (int trained = 0; trained < 2; trained++) {
+    begin(drafting(plain(4, 64, 1, 400), (draft_costs){0, 0.05F * trained, .balanced_rows = 99}));
+    ADD('a', 1, 10, .max_tokens = 5000);
+    assert_int_equal(rows_after(2, true), trained ? 5 : 1);
+    assert_int_equal(rows_after(20, true), 5);
+    assert_int_equal(rows_after(20, false), 1);
+    assert_int_equal(rows_after(100, true), 5);
+  }
+  begin(drafting(plain(4, 64, 1, 400), (draft_costs){.balanced_rows = 0}));
+  ADD('a', 1, 10, .max_tokens = 5000);
+  assert_int_equal(rows_after(100, true), 1);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(prompts_take_what_streams_leave_of_a_step),
@@ -304,6 +369,9 @@ int main(void) {
       cmocka_unit_test(the_least_recently_used_prefix_is_evicted_from_its_end),
       cmocka_unit_test(a_decode_resumes_from_its_prefill_past_the_window),
       cmocka_unit_test(a_cut_resumes_from_the_latest_snapshot),
+      cmocka_unit_test(a_run_of_drafts_ends_at_its_first_end),
+      cmocka_unit_test(drafts_stop_at_the_end_of_the_context),
+      cmocka_unit_test(drafts_follow_the_gain_and_the_load),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);
   scheduler_destroy(subject);

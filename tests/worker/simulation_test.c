@@ -17,15 +17,16 @@ typedef struct {
   sequence *live;
   bool paused;
   sequence_request request;
-  int32_t tokens[CONTEXT];
-  uint64_t digests[CONTEXT + 1];
+  int32_t tokens[CONTEXT + 1];
+  uint64_t digests[CONTEXT + 2];
   step_output expected[CONTEXT];
   int expected_count;
   sequence_outcome expected_outcome;
   int received;
   uint32_t mask;  // stands for a grammar's: the number of tokens received
   bool owes_mask;
-  bool dropped_sample;  // in the step that has yet to draw
+  int mask_count;
+  int wrong_drafts;  // in 8
 } client;
 
 static struct {
@@ -37,13 +38,13 @@ static struct {
   uint64_t requests;
   uint32_t slot_masks[SLOT_LIMIT];
   int slot_bias_counts[SLOT_LIMIT];
-  step_sequence undrawn[SLOT_LIMIT];  // the newest step's samples
-  int undrawn_count;
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
 static struct {
   uint64_t preemptions, cached_tokens, cancels, masked_samples, dropped_samples, early_samples;
+  uint64_t verified_drafts, accepted_drafts, masked_drafts;
+  uint64_t ends_in_runs[OUTCOME_FAILED + 1];
   uint64_t outcomes[OUTCOME_FAILED + 1];
 } seen;
 
@@ -81,14 +82,15 @@ static void work_out_outputs(client *self) {
   for (int at = request->score_from; at > 0 && at < request->prompt.length; at++) {
     expect(self, fake_score(self->digests[at], self->tokens[at]), false);
   }
-  for (int made = 0; made < request->max_tokens; made++) {
-    int at = request->prompt.length + made;
+  for (int made = 0, at = request->prompt.length; request->max_tokens && at <= CONTEXT;
+       made++, at++) {
     step_output output = fake_sample(self->digests[at], request->rules.sampling.seed,
                                      sampling_has_penalties(&request->rules.sampling) ? made : 0);
+    add_token(self, at, MAX(output.token, 0));
+    if (made >= request->max_tokens) continue;
     expect(self, output,
            (output.token == FAKE_END_TOKEN && !request->rules.ignore_eos) ||
                (output.token == STOP_TOKEN && request->rules.stop_token_count));
-    add_token(self, at, MAX(output.token, 0));
   }
 }
 
@@ -127,7 +129,8 @@ static void arrive(client *self) {
                 .mask = generates && !below(8) ? &self->mask : NULL},
   };
   work_out_outputs(self);
-  self->paused = self->owes_mask = self->dropped_sample = false;
+  self->paused = self->owes_mask = false;
+  self->wrong_drafts = below(2) * below(9);
   self->live = scheduler_add(world.scheduler, &self->request);
 }
 
@@ -139,6 +142,7 @@ static void receive(const sequence_report *report) {
                       report->output_count * sizeof(step_output));
   self->received += report->output_count;
   self->owes_mask = self->request.rules.mask != NULL;
+  self->mask_count = 1 + report->draft_count;
   self->mask = UINT32_MAX;  // as if half written
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.prompt.length);
   if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
@@ -146,14 +150,20 @@ static void receive(const sequence_report *report) {
   assert_int_equal(report->outcome, self->expected_outcome);
   if (report->outcome != OUTCOME_FAILED) assert_int_equal(self->received, self->expected_count);
   seen.outcomes[report->outcome]++;
+  seen.ends_in_runs[report->outcome] += self->request.max_tokens && report->output_count > 1;
   self->live = NULL;
+}
+
+static void set_masks(int slot, uint32_t first, int count) {
+  world.slot_masks[slot] = first;
+  fake_runner_set_mask_count(world.runner, slot, count);
 }
 
 static void give_mask(client *self, bool was_late) {
   self->owes_mask = false;
   self->mask = self->received;
   int slot = scheduler_give_mask(self->live, was_late);
-  if (slot != NO_SLOT) world.slot_masks[slot] = self->mask;
+  if (slot != NO_SLOT) set_masks(slot, self->mask, self->mask_count);
 }
 
 static void settle_masks(void) {
@@ -162,41 +172,43 @@ static void settle_masks(void) {
     if (below(4)) {
       give_mask(each, !below(8));
     } else if (scheduler_needs_mask(each->live)) {
-      scheduler_drop_sample(each->live);
-      each->dropped_sample = true;
+      set_masks(scheduler_drop_sample(each->live), UINT32_MAX, 0);
       seen.dropped_samples++;
     }
   }
 }
 
-// As late as a runner may. A sample that is dropped, or past the end of its request, may have any
-// mask and biases.
-static void draw_samples(void) {
-  while (world.undrawn_count) {
-    const step_sequence *row = &world.undrawn[--world.undrawn_count];
-    client *asker = &world.clients[row->sampling.seed % CLIENTS];
-    const sampling_rules *rules = &asker->request.rules;
-    if (!asker->live || rules->sampling.seed != row->sampling.seed) continue;
-    int made = row->position + row->token_count - asker->request.prompt.length;
-    if (row->masked && !asker->dropped_sample) assert_int_equal(world.slot_masks[row->slot], made);
-    assert_int_equal(row->biased ? world.slot_bias_counts[row->slot] : 0,
-                     rules->bias_count + (made < rules->min_tokens));
-    asker->dropped_sample = false;
-    seen.masked_samples += row->masked;
-    seen.early_samples += made < rules->min_tokens;
-  }
+// NULL once the request has ended.
+static const client *find_asker(uint64_t seed) {
+  const client *asker = &world.clients[seed % CLIENTS];
+  return asker->live && asker->request.rules.sampling.seed == seed ? asker : NULL;
+}
+
+static int32_t draft(uint64_t seed, int position) {
+  const client *asker = find_asker(seed);
+  bool is_right = asker && position <= CONTEXT && below(8) >= asker->wrong_drafts;
+  return is_right ? asker->tokens[position] : below(FAKE_VOCABULARY);
+}
+
+// A sample past the end of its request may have any mask and biases.
+static void check_sample(const step_sequence *rows, int index, int position) {
+  const client *asker = find_asker(rows->sampling.seed);
+  int made = asker ? position - asker->request.prompt.length : 0;
+  if (!asker || made >= asker->request.max_tokens) return;
+  const sampling_rules *rules = &asker->request.rules;
+  if (rows->masked) assert_int_equal(world.slot_masks[rows->slot] + index, made);
+  assert_int_equal(rows->biased ? world.slot_bias_counts[rows->slot] : 0,
+                   rules->bias_count + (made < rules->min_tokens));
+  seen.masked_samples += rows->masked;
+  seen.masked_drafts += rows->masked && index;
+  seen.early_samples += made < rules->min_tokens;
 }
 
 static void submit_tables(const step_plan *plan) {
   for (int i = 0; i < plan->table_count; i++) {
     const slot_table *each = &plan->tables[i];
-    if (each->mask) world.slot_masks[each->slot] = *each->mask;
+    if (each->mask) set_masks(each->slot, *each->mask, 1);
     if (each->bias_count) world.slot_bias_counts[each->slot] = each->bias_count;
-  }
-  draw_samples();
-  for (int i = 0; i < plan->step.sequence_count; i++) {
-    const step_sequence *row = &plan->step.sequences[i];
-    if (row->output_count && !row->targets) world.undrawn[world.undrawn_count++] = *row;
   }
 }
 
@@ -213,7 +225,6 @@ static bool end_step(void) {
   int under_way = scheduler_get_stats(world.scheduler).steps_under_way;
   if (under_way == 0) return false;
   settle_masks();
-  if (under_way == 1) draw_samples();
   const sequence_report *reports;
   double seconds = 1e-6 * (1 << below(20));
   int count =
@@ -254,6 +265,8 @@ static runner_capacity random_capacity(void) {
   runner_capacity capacity = {.slots = 1 + below(SLOT_LIMIT), .context = CONTEXT};
   capacity.step_tokens = capacity.slots + below(below(2) ? 200 : 20);
   capacity.queue_depth = 1 + below(FAKE_DEPTH);
+  capacity.draft_limit = below(3) ? below(DECODE_ROW_LIMIT) : 0;
+  capacity.draft_costs = (draft_costs){0, 0.02F * below(2), 100, .ignored = !below(3)};
   capacity.pool_count = 1 + below(POOL_LIMIT);
   for (pool_shape *pool = capacity.pools; pool < capacity.pools + capacity.pool_count; pool++) {
     pool->window = below(2) ? 1 + below(100) : 0;
@@ -290,7 +303,8 @@ static void run_world(uint64_t seed) {
   world.capacity = random_capacity();
   world.scheduler =
       scheduler_create(&world.capacity, &(scheduler_options){&end_token, 1, 0.01 * below(3)});
-  world.runner = fake_runner_create(&world.capacity, prefix_digest);
+  world.runner =
+      fake_runner_create(&world.capacity, (fake_hooks){prefix_digest, draft, check_sample});
   for (int event = 0; event < EVENTS;) {
     int choice = below(8);
     if (choice == 0) act(&world.clients[below(CLIENTS)]);
@@ -301,6 +315,8 @@ static void run_world(uint64_t seed) {
   scheduler_stats stats = scheduler_get_stats(world.scheduler);
   assert_true(stats.kv_usage == 0);
   seen.preemptions += stats.preemptions;
+  seen.verified_drafts += stats.verified_drafts;
+  seen.accepted_drafts += stats.accepted_drafts;
   assert_int_equal(stats.backlog_tokens, 0);
   fake_runner_destroy(world.runner);
   scheduler_destroy(world.scheduler);
@@ -314,6 +330,10 @@ TEST(pages_add_up_and_every_request_ends_once) {
   assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
   assert_true(seen.outcomes[OUTCOME_FAILED] > 100 && seen.masked_samples > 1000);
   assert_true(seen.dropped_samples > 500 && seen.early_samples > 1000);
+  assert_true(seen.accepted_drafts > 10000 && seen.verified_drafts > seen.accepted_drafts + 10000);
+  assert_true(seen.ends_in_runs[OUTCOME_LENGTH] > 100 &&
+              seen.ends_in_runs[OUTCOME_END_TOKEN] > 100);
+  assert_true(seen.masked_drafts > 500);
 }
 
 int main(void) {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "model/step/step.h"
 
 // Those of a large model on a fast GPU. A price that starts too high costs a few short steps, and
 // one that starts too low costs a late token.
@@ -36,8 +35,8 @@ static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
 }
 
-void step_work_add(step_work *self, int position, int token_count) {
-  bool is_prompt = token_count > 1;
+void step_work_add(step_work *self, rows_kind kind, int position, int token_count) {
+  bool is_prompt = kind == ROWS_PREFILL;
   self->amounts[WORK_STEP] = 1;
   if (is_prompt) self->amounts[WORK_ANY_PROMPT] = 1;
   self->amounts[is_prompt ? WORK_PROMPT_TOKENS : WORK_STREAMS] += token_count;

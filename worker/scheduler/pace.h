@@ -6,14 +6,14 @@
 // arithmetic: the caller reads the clock.
 #pragma once
 
-#include <stdbool.h>
+#include "model/step/step.h"
 
 enum {
   WORK_STEP,           // 1
-  WORK_STREAMS,        // sequences that bring one token
+  WORK_STREAMS,        // decode rows
   WORK_STREAM_KEYS,    // the positions that those see
   WORK_ANY_PROMPT,     // 1 or 0: a first chunk has most of the experts read, however short it is
-  WORK_PROMPT_TOKENS,  // of the other sequences
+  WORK_PROMPT_TOKENS,  // prefill rows
   WORK_PROMPT_KEYS,
   WORK_KINDS,
 };
@@ -23,7 +23,7 @@ typedef struct {
   double amounts[WORK_KINDS];
 } step_work;
 
-void step_work_add(step_work *self, int position, int token_count);
+void step_work_add(step_work *self, rows_kind kind, int position, int token_count);
 
 typedef struct {
   double gap_seconds;

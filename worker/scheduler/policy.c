@@ -135,7 +135,7 @@ static void count_tenant(tenant_share *tenant) {
     if (counts_as_running(each)) count_running(each);
     bool may_start = is_waiting(each) && sequence_may_start(each);
     tenant->waiting += may_start;
-    if (may_start || (!is_waiting(each) && sequence_tokens_ready(each) > 1)) {
+    if (may_start || (!is_waiting(each) && sequence_prompt_tokens_ready(each))) {
       ARRAY_PUSH(&tenant->prompts, each);
     }
   }

@@ -11,9 +11,11 @@
 // A sequence's part in a step under way.
 typedef struct {
   sequence *seq;
+  rows_kind kind;
   int token_count;
   int output_count;
   int output_stride;  // each is followed by the likeliest tokens
+  int draft_count;    // that follow them all
 } step_part;
 
 typedef struct {
@@ -89,7 +91,7 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
   stats.kv_usage = kv_cache_usage(&self->cache);
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    stats.backlog_tokens += MAX(each->length - each->queued, 0);
+    if (!each->decodes) stats.backlog_tokens += each->length - each->queued;
   }
   return stats;
 }
@@ -130,8 +132,8 @@ static void start(scheduler *self, sequence *next) {
   leave_waiting(self, next);
   TAILQ_INSERT_TAIL(&self->running, next, link);
   next->slot = self->free_slots.items[--self->free_slots.count];
-  next->slot_has_history = next->slot_has_mask = next->passed_over = false;
-  next->slot_bias_count = next->chunk = 0;
+  next->decodes = next->slot_has_history = next->slot_has_mask = next->passed_over = false;
+  next->slot_bias_count = next->chunk = next->draft_count = 0;
   next->queued = kv_cache_attach(&self->cache, &next->table, sequence_cache_limit(next));
   next->computed = next->queued;
   if (!next->was_queued) next->cached_tokens = next->computed;
@@ -159,7 +161,7 @@ static void release_if_due(scheduler *self, sequence *target) {
 sequence *scheduler_add(scheduler *self, const sequence_request *request) {
   assert(request->prompt.length > 0);
   assert(request->prompt.length + request->max_tokens <= self->capacity->context);
-  sequence *added = sequence_create(request);
+  sequence *added = sequence_create(request, self->capacity);
   policy_add(&self->policy, added, request);
   join_waiting(self, added);
   return added;
@@ -191,15 +193,10 @@ int scheduler_give_mask(sequence *target, bool was_late) {
   return target->slot;
 }
 
-void scheduler_drop_sample(sequence *target) {
-  assert(scheduler_needs_mask(target) && target->queued == target->length);
+int scheduler_drop_sample(sequence *target) {
+  assert(scheduler_needs_mask(target) && sequence_samples_under_way(target) == 1);
   target->drops_sample = target->mask_was_late = true;
-}
-
-// The step counted the dropped token for the penalties, so the slot needs its history again.
-static void take_back_part(const step_part *part) {
-  part->seq->queued -= part->token_count;
-  part->seq->drops_sample = part->seq->slot_has_history = false;
+  return target->slot;
 }
 
 // ---- Making room
@@ -258,19 +255,52 @@ static shortage make_room(scheduler *self, sequence *next) {
 // ---- Planning
 
 static bool extend(scheduler *self, sequence *target) {
-  return kv_cache_extend(&self->cache, &target->table, target->queued + target->chunk);
+  int furthest = target->queued + target->slack + target->chunk;
+  return kv_cache_extend(&self->cache, &target->table, furthest);
 }
 
-// Gives each stream its token and a page for it. Returns false if pages run out.
-static bool add_streams(scheduler *self, step_work *streams, bool *has_prompts) {
+// How many drafts are worth verifying, for the sequences whose chunks sample.
+static int count_worthwhile_drafts(const scheduler *self) {
+  if (!self->capacity->draft_limit) return 0;
+  draft_forecast forecast = {0};
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (!sequence_samples(each)) continue;
+    draft_forecast_add(
+        &forecast, sequence_draft_record(each, self->capacity, sequence_samples_under_way(each)));
+  }
+  return best_draft_count(&forecast, self->capacity);
+}
+
+// Gives each stream a chunk of one row, and returns how many all of them should have.
+static int count_rows(scheduler *self, bool *has_prompts) {
+  int streams = 0, rows = DECODE_ROW_LIMIT, most_drafts = 0;
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    int ready = sequence_tokens_ready(each);
-    *has_prompts |= ready > 1;
+    *has_prompts |= sequence_prompt_tokens_ready(each) > 0;
     each->passed_over = false;
-    each->chunk = ready == 1;
+    int row_limit = sequence_row_limit(each, self->capacity);
+    each->chunk = row_limit > 0;
     if (!each->chunk) continue;
-    step_work_add(streams, each->queued, 1);
+    streams++;
+    rows = MIN(rows, row_limit);
+    int drafts = sequence_samples_under_way(each) ? each->queued_draft_count : each->draft_count;
+    most_drafts = MAX(most_drafts, drafts);
+  }
+  if (!most_drafts) return 1;
+  int room = self->capacity->step_tokens / (*has_prompts ? 2 : 1) / streams;
+  int drafts = count_worthwhile_drafts(self);
+  return MIN(MIN(rows, MAX(room, 1)), 1 + MIN(most_drafts, drafts));
+}
+
+// Gives each stream its rows and pages for them. Returns false if pages run out.
+static bool add_streams(scheduler *self, step_work *streams, bool *has_prompts) {
+  int rows = count_rows(self, has_prompts);
+  sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (!each->chunk) continue;
+    each->chunk = rows;
+    step_work_add(streams, ROWS_DECODE, each->queued, rows);
     if (!extend(self, each)) return false;
   }
   return true;
@@ -290,7 +320,7 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
     }
     if (next->slot == NO_SLOT) start(self, next);
     prompt_budget left = budget;
-    next->chunk = pace_spend(&self->pace, &left, next->queued, sequence_tokens_ready(next));
+    next->chunk = pace_spend(&self->pace, &left, next->queued, sequence_prompt_tokens_ready(next));
     if (extend(self, next)) {
       policy_charge(&self->policy, next, left.spent_seconds - budget.spent_seconds);
       budget = left;
@@ -326,7 +356,7 @@ static void prepare_slot(scheduler *self, sequence *target) {
     ARRAY_PUSH(&self->histories, (slot_history){target->slot, target->tokens, target->length,
                                                 target->generated_from});
   }
-  int bias_count = sequence_bias_count(target, target->queued + target->chunk);
+  int bias_count = sequence_bias_count(target);
   slot_table table = {target->slot, rules->biases,
                       bias_count == target->slot_bias_count ? 0 : bias_count,
                       target->slot_has_mask ? NULL : rules->mask};
@@ -339,22 +369,38 @@ static step_record *record_at(const scheduler *self, int after_oldest) {
   return &self->records[(self->oldest_record + after_oldest) % self->capacity->queue_depth];
 }
 
+static int count_new_drafts(const scheduler *self) {
+  const sequence *first;
+  TAILQ_FOREACH(first, &self->running, link) {
+    if (!sequence_samples(first)) continue;
+    int generated = first->queued + first->chunk - first->generated_from;
+    return drafts_to_make(self->capacity, count_worthwhile_drafts(self), generated);
+  }
+  return 0;
+}
+
+static void queue_chunk(scheduler *self, sequence *target, int draft_count, step_record *record) {
+  if (!target->was_queued) ARRAY_PUSH(&self->started, target->owner);
+  target->was_queued = true;
+  bool samples = sequence_samples(target);
+  if (samples) prepare_slot(self, target);
+  target->queued_draft_count = samples ? draft_count : 0;
+  step_sequence row = sequence_queue_chunk(target);
+  ARRAY_PUSH(&self->rows, row);
+  ARRAY_PUSH(&record->parts, (step_part){target, row.kind, row.token_count, row.output_count,
+                                         1 + row.top_count, target->queued_draft_count});
+  step_work_add(&record->work, row.kind, row.position, row.token_count);
+}
+
 static const step_plan *queue_chunks(scheduler *self) {
+  int draft_count = count_new_drafts(self);
   step_record *record = record_at(self, self->stats.steps_under_way);
   self->histories.count = self->tables.count = self->started.count = 0;
   record->parts.count = self->rows.count = 0;
   record->work = (step_work){0};
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    if (each->chunk == 0) continue;
-    if (!each->was_queued) ARRAY_PUSH(&self->started, each->owner);
-    each->was_queued = true;
-    if (each->generates && each->queued + each->chunk >= each->length) prepare_slot(self, each);
-    step_sequence row = sequence_queue_chunk(each);
-    ARRAY_PUSH(&self->rows, row);
-    ARRAY_PUSH(&record->parts,
-               (step_part){each, row.token_count, row.output_count, 1 + row.top_count});
-    step_work_add(&record->work, row.position, row.token_count);
+    if (each->chunk) queue_chunk(self, each, draft_count, record);
   }
   if (self->rows.count == 0) return NULL;
   self->stats.steps_under_way++;
@@ -363,7 +409,7 @@ static const step_plan *queue_chunks(scheduler *self) {
       .histories = self->histories.items,
       .table_count = self->tables.count,
       .tables = self->tables.items,
-      .step = {self->rows.count, self->rows.items},
+      .step = {self->rows.count, self->rows.items, draft_count},
       .started_count = self->started.count,
       .started = self->started.items,
   };
@@ -412,33 +458,80 @@ static bool ends_sequence(const scheduler *self, const sampling_rules *rules, in
          is_among(token, rules->stop_tokens, rules->stop_token_count);
 }
 
-static sequence_outcome accept_outputs(scheduler *self, sequence *seq, const step_output *outputs,
-                                       int count) {
+static sequence_outcome take_scores(sequence *seq, const step_output *outputs, int count) {
   for (int i = 0; i < count; i++) {
     if (outputs[i * (1 + seq->top_count)].token == TOKEN_FAILED) return OUTCOME_FAILED;
   }
-  kv_cache_advance(&self->cache, &seq->table, seq->computed);
-  if (!seq->generates) {
-    seq->next_scored += count;
-  } else if (count > 0) {
-    seq->tokens[seq->length++] = outputs->token;
-    seq->mask_pending = seq->rules.mask != NULL;
-    if (ends_sequence(self, &seq->rules, outputs->token)) return OUTCOME_END_TOKEN;
-  }
+  if (count) seq->next_scored += count;
   return seq->computed == seq->end ? OUTCOME_LENGTH : OUTCOME_RUNNING;
 }
 
-static void accept_part(scheduler *self, const step_part *part, const step_output *outputs) {
-  sequence *seq = part->seq;
-  seq->computed += part->token_count;
-  if (!seq->owner) return;
-  sequence_outcome outcome = accept_outputs(self, seq, outputs, part->output_count);
-  int count = outcome == OUTCOME_FAILED ? 0 : part->output_count;
-  if (count > 0 || outcome != OUTCOME_RUNNING) {
-    ARRAY_PUSH(&self->reports,
-               (sequence_report){seq->owner, outputs, count, seq->cached_tokens, outcome});
+// Appends samples until one ends the sequence.
+static sequence_outcome take_samples(const scheduler *self, sequence *seq,
+                                     const step_output *outputs, int count) {
+  for (int i = 0; i < count; i++) {
+    int32_t token = outputs[i * (1 + seq->top_count)].token;
+    if (token == TOKEN_FAILED) return OUTCOME_FAILED;
+    seq->tokens[seq->length++] = token;
+    seq->mask_pending = seq->rules.mask != NULL;
+    if (ends_sequence(self, &seq->rules, token)) return OUTCOME_END_TOKEN;
+    if (seq->length > seq->end) return OUTCOME_LENGTH;
   }
-  if (outcome != OUTCOME_RUNNING) seq->owner = NULL;
+  return OUTCOME_RUNNING;
+}
+
+// Moves a sequence past the rows that the device has committed, and returns how many outputs stand.
+static int commit_part(const step_part *part, const step_output *outputs) {
+  sequence *seq = part->seq;
+  if (part->kind == ROWS_PREFILL) {
+    seq->computed += part->token_count;
+    return part->output_count;
+  }
+  int count = 0;
+  while (count < part->output_count &&
+         outputs[count * part->output_stride].token != TOKEN_REJECTED) {
+    count++;
+  }
+  seq->computed += count;
+  seq->queued += count - 1;
+  seq->slack -= part->token_count - 1;
+  seq->drops_sample = false;
+  return count;
+}
+
+// Each draft needs a mask, so a report lists no more than the sequence would verify alone.
+static int count_masked_drafts(const scheduler *self, const sequence *seq) {
+  if (!seq->rules.mask) return 0;
+  draft_forecast alone = {0};
+  draft_forecast_add(&alone, sequence_draft_record(seq, self->capacity, 0));
+  int worthwhile = best_draft_count(&alone, self->capacity);
+  return MIN(seq->draft_count, worthwhile);
+}
+
+static void report_part(scheduler *self, const step_part *part, const step_output *outputs,
+                        int count) {
+  sequence *seq = part->seq;
+  int old_length = seq->length;
+  sequence_report report = {seq->owner, outputs, .cached_tokens = seq->cached_tokens};
+  if (!seq->generates) {
+    report.outcome = take_scores(seq, outputs, count);
+    report.output_count = report.outcome == OUTCOME_FAILED ? 0 : count;
+  } else if (count) {
+    report.outcome = take_samples(self, seq, outputs, count);
+    report.output_count = seq->length - old_length;
+    sequence_take_drafts(seq, report.output_count,
+                         outputs + part->output_count * part->output_stride, part->draft_count);
+    report.drafts = seq->drafts;
+    report.draft_count = count_masked_drafts(self, seq);
+    self->stats.verified_drafts += part->output_count - 1;
+    self->stats.accepted_drafts += MAX(report.output_count - 1, 0);
+  }
+  if (report.outcome != OUTCOME_FAILED) {
+    // The device may have committed drafts past the sequence's end.
+    kv_cache_advance(&self->cache, &seq->table, MIN(seq->computed, seq->length));
+  }
+  if (report.output_count || report.outcome != OUTCOME_RUNNING) ARRAY_PUSH(&self->reports, report);
+  if (report.outcome != OUTCOME_RUNNING) seq->owner = NULL;
 }
 
 int scheduler_complete(scheduler *self, const step_output *outputs, double seconds,
@@ -451,13 +544,10 @@ int scheduler_complete(scheduler *self, const step_output *outputs, double secon
   pace_learn(&self->pace, &record->work, seconds);
   for (size_t i = 0; i < record->parts.count; i++) {
     const step_part *part = &record->parts.items[i];
-    if (part->seq->drops_sample) {
-      take_back_part(part);
-    } else {
-      accept_part(self, part, outputs);
-    }
+    int count = commit_part(part, outputs);
+    if (part->seq->owner) report_part(self, part, outputs, count);
     release_if_due(self, part->seq);
-    outputs += part->output_count * part->output_stride;
+    outputs += part->output_count * part->output_stride + part->draft_count;
   }
   *reports = self->reports.items;
   return self->reports.count;

@@ -1,6 +1,7 @@
 // Decides what each step computes. A pure state machine: no clock, thread or device.
 //
-// Each step takes one token from every stream, then as much of the prompts as there is time for
+// Each step takes one token from every stream, with the drafts that are worth verifying
+// (draft_count.h), then as much of the prompts as there is time for
 // (pace.h), in a fair order (policy.h). A request starts when its prompt's turn comes, if there is
 // a slot and pages for the whole prompt. A preempted sequence gives up both and waits again; it
 // later resumes from what is still cached. A paused sequence is the first to give way.
@@ -55,10 +56,12 @@ typedef enum {
 // What a step gave one sequence. With any outcome but RUNNING, the sequence is gone.
 typedef struct {
   void *owner;
-  const step_output *outputs;  // its next scores, or its next token, each with its `top_count`
+  const step_output *outputs;  // its next scores, or its next tokens, each with its `top_count`
   int output_count;
   int cached_tokens;
   sequence_outcome outcome;
+  const int32_t *drafts;  // of a masked sequence: those that its next step should verify
+  int draft_count;
 } sequence_report;
 
 // The arguments of a `runner_set_history`.
@@ -94,6 +97,7 @@ typedef struct {
   uint64_t backlog_tokens;  // of prompts, that no step has had yet
   double kv_usage;
   uint64_t preemptions;
+  uint64_t verified_drafts, accepted_drafts;
 } scheduler_stats;
 
 typedef struct {
@@ -131,16 +135,17 @@ uint64_t scheduler_cache_tokens(const scheduler *self);
 // ---- Masks
 //
 // After each report of a masked sequence that is still running, its owner works out the next mask,
-// and the scheduler does not read it meanwhile. The sequence may be in the newest step all the
-// same, since a step draws only once it is collected or the next is submitted. So before either,
-// and before `scheduler_plan`, a sequence that `scheduler_needs_mask` must get its mask or drop its
-// sample.
+// and one after each of the report's drafts. The scheduler does not read them meanwhile. The
+// sequence may be in the newest step all the same, since a step draws only once it is collected or
+// the next is submitted. So before either, and before `scheduler_plan`, a sequence that
+// `scheduler_needs_mask` must get its mask or drop its sample.
 
 bool scheduler_needs_mask(const sequence *target);
 
-// Returns the slot in which the caller must set the mask, or NO_SLOT. After one that `was_late`,
+// Returns the slot in which the caller must set the masks, or NO_SLOT. After one that `was_late`,
 // the sequence waits for its next mask outside the steps, where it holds up nobody.
 int scheduler_give_mask(sequence *target, bool was_late);
 
-// Its token in the newest step is thrown away, and that position is run again.
-void scheduler_drop_sample(sequence *target);
+// Returns the slot in which the caller must set no mask at all. The newest step then leaves the
+// sequence where it was, unless its masks still come before the step draws.
+int scheduler_drop_sample(sequence *target);

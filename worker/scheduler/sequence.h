@@ -4,12 +4,15 @@
 //       in its pages       in steps under way       to do
 //
 // When it generates, `queued` may pass `length`: a step can be queued for a token that the step
-// before it has yet to sample.
+// before it has yet to sample. Such a decode step counts as one token. The drafts that it accepts
+// are added when it ends, and until then they are `slack`: the device is at least at `queued`, and
+// at most at `queued + slack`.
 #pragma once
 
 #include <sys/queue.h>
 
 #include "worker/cache/kv_cache.h"
+#include "worker/scheduler/draft_count.h"
 #include "worker/scheduler/scheduler.h"
 
 typedef struct tenant_share tenant_share;
@@ -29,6 +32,7 @@ struct sequence {
   int generated_from;
   int end;     // the number of tokens to run: the last that it generates never does
   int queued;  // while it waits, what the cache had for it when it began to
+  int slack;
   int computed;
   int next_scored;    // the position of the next token to score; INT_MAX if it scores none
   int cached_tokens;  // when it first joined a step
@@ -36,9 +40,15 @@ struct sequence {
 
   bool mask_pending;   // its owner is working out the mask that follows from its last token
   bool mask_was_late;  // the last time, so it joins a step only once it has the next
-  bool drops_sample;   // of its step under way, which draws under an old mask
+  bool drops_sample;   // of its step under way, which has no mask
+
+  int32_t drafts[DECODE_ROW_LIMIT];  // those that follow its last token
+  int draft_count;
+  int queued_draft_count;                         // that its newest step makes
+  draft_record draft_records[QUEUE_DEPTH_LIMIT];  // after each of its last steps, the newest first
 
   int slot;
+  bool decodes;  // A step has sampled for it in this slot, so the cursor there gives its rows.
   bool slot_has_history, slot_has_mask;
   int slot_bias_count;
   page_table table;
@@ -56,16 +66,32 @@ struct sequence {
   TAILQ_ENTRY(sequence) tenant_link;
 };
 
-sequence *sequence_create(const sequence_request *request);
+sequence *sequence_create(const sequence_request *request, const runner_capacity *capacity);
 void sequence_destroy(sequence *self);
 
 bool sequence_may_start(const sequence *self);
 
-// How many of its biases apply to the token at `position`.
-int sequence_bias_count(const sequence *self, int position);
+// How many of its biases apply to the samples of its `chunk`.
+int sequence_bias_count(const sequence *self);
 
-// The most tokens that it could bring to the next step.
-int sequence_tokens_ready(const sequence *self);
+// The most prefill rows that it could bring to the next step, and the most decode rows.
+int sequence_prompt_tokens_ready(const sequence *self);
+int sequence_row_limit(const sequence *self, const runner_capacity *capacity);
+
+// Whether its `chunk` ends with a sample.
+bool sequence_samples(const sequence *self);
+
+// Its steps under way that sample.
+int sequence_samples_under_way(const sequence *self);
+
+// The record from which the drafts of its next step are decided, if `steps_ahead` of its samples
+// come before that. It is always as many steps old as the queue is deep, however the steps' ends
+// fall in time.
+draft_record sequence_draft_record(const sequence *self, const runner_capacity *capacity,
+                                   int steps_ahead);
+
+// Takes the drafts of a step that has appended `count` tokens.
+void sequence_take_drafts(sequence *self, int count, const step_output *drafts, int draft_count);
 
 // Whether its latest sample needs a mask that depends on an earlier step, still under way.
 bool sequence_awaits_mask(const sequence *self);

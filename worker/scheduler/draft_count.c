@@ -1,0 +1,64 @@
+#include "worker/scheduler/draft_count.h"
+
+// The weight that a record keeps at each new draft, and that of what it starts with.
+static const float KEPT_SHARE = 0.9F, FIRST_WEIGHT = 4;
+
+// A trained drafter is usually right about this often. Lookup is rarely right until text repeats.
+static const float TRAINED_RATE = 0.75F;
+
+// What a further row for each stream adds to a step, as a share of it, even where arithmetic is
+// free: mostly the further experts that it reads.
+static const float LEAST_ROW_COST = 0.1F;
+
+// The costs are rough, so drafts must promise this much more than a plain step.
+static const float LEAST_SPEEDUP = 1.15F;
+
+// While no draft is worth verifying, a drafter that takes time runs for one token in so many.
+enum { TRIAL_PERIOD = 8 };
+
+static bool is_free(const draft_costs *costs) {
+  return costs->per_step == 0 && costs->per_draft == 0;
+}
+
+draft_record draft_record_start(const draft_costs *costs) {
+  return (draft_record){is_free(costs) ? 0 : TRAINED_RATE * FIRST_WEIGHT, FIRST_WEIGHT};
+}
+
+void draft_record_add(draft_record *self, bool was_right) {
+  *self = (draft_record){KEPT_SHARE * self->right + was_right, KEPT_SHARE * self->tried + 1};
+}
+
+void draft_forecast_add(draft_forecast *self, draft_record stream) {
+  self->streams++;
+  float rate = stream.right / stream.tried, all_right = 1, accepted = 0;
+  for (int count = 1; count < DECODE_ROW_LIMIT; count++) {
+    all_right *= rate;
+    accepted += all_right;
+    self->accepted[count] += accepted;
+  }
+}
+
+int best_draft_count(const draft_forecast *self, const runner_capacity *capacity) {
+  const draft_costs *costs = &capacity->draft_costs;
+  int limit = capacity->draft_limit, best = 0;
+  if (!self->streams || !limit) return 0;
+  if (costs->ignored) return limit;
+  float streams = (float)self->streams, best_speedup = LEAST_SPEEDUP;
+  float load = streams / (streams + (float)costs->balanced_rows);
+  float draft_cost = costs->per_draft + LEAST_ROW_COST + (1 - LEAST_ROW_COST) * load;
+  // Each count needs CUDA graphs of its own, so only the limit and powers of two are tried.
+  for (int power = 1; power < 2 * limit; power *= 2) {
+    int count = power < limit ? power : limit;
+    float gain = 1 + self->accepted[count] / streams;
+    float speedup = gain / (1 + costs->per_step + (float)count * draft_cost);
+    if (speedup <= best_speedup) continue;
+    best = count;
+    best_speedup = speedup;
+  }
+  return best;
+}
+
+int drafts_to_make(const runner_capacity *capacity, int worth_verifying, int generated) {
+  if (!capacity->draft_limit || is_free(&capacity->draft_costs)) return capacity->draft_limit;
+  return worth_verifying ? worth_verifying : generated % TRIAL_PERIOD == 0;
+}
