@@ -17,7 +17,7 @@ static int compare_ranges(const void *left, const void *right) {
 }
 
 static void merge_ranges(char_set *set) {
-  if (!set->count) return;
+  if (set->count < 2) return;
   qsort(set->items, set->count, sizeof *set->items, compare_ranges);
   char_range *last = set->items;
   for (size_t i = 1; i < set->count; i++) {

@@ -1,5 +1,5 @@
-// The matchers of one grammar share an automaton, which grows as they use it. When it is full it is
-// retired, and each of them moves to a new one by going over its tokens again.
+// The matchers of one grammar share an automaton, which grows as they use it. When it is full it
+// leaves the cache, and each of them moves to a new one by going over its tokens again.
 #include "text/grammar/grammar.h"
 
 #include <assert.h>
@@ -60,21 +60,23 @@ static void release(grammar_compiler *self, automaton *shared) {
   free(shared);
 }
 
-static void retire(grammar_compiler *self, automaton *shared) {
-  size_t kept = 0;
-  for (size_t i = 0; i < self->cache.count; i++) {
+// Returns whether it was there. The cache's count as a user passes to the caller.
+static bool take_from_cache(grammar_compiler *self, const automaton *shared) {
+  size_t kept = 0, count = self->cache.count;
+  for (size_t i = 0; i < count; i++) {
     if (self->cache.items[i] != shared) self->cache.items[kept++] = self->cache.items[i];
   }
-  if (kept == self->cache.count) return;
   self->cache.count = kept;
-  release(self, shared);
+  return kept < count;
 }
 
 static void trim_cache(grammar_compiler *self) {
   for (size_t i = 0; i < self->cache.count;) {
     if (self->cache.count <= CACHE_ENTRIES && self->automata_bytes <= CACHE_LIMIT_BYTES) return;
-    if (self->cache.items[i]->users == 1) {
-      retire(self, self->cache.items[i]);
+    automaton *each = self->cache.items[i];
+    if (each->users == 1) {
+      take_from_cache(self, each);
+      release(self, each);
     } else {
       i++;
     }
@@ -94,8 +96,7 @@ static automaton *acquire(grammar_compiler *self, span grammar) {
     pthread_mutex_init(&found->lock, NULL);
     pool_init(&found->pool);
   }
-  found->users += 2;
-  retire(self, found);
+  found->users += take_from_cache(self, found) ? 1 : 2;
   ARRAY_PUSH(&self->cache, found);
   return found;
 }
@@ -188,7 +189,7 @@ static void move_to_new_automaton(grammar_matcher *self) {
   grammar_compiler *compiler = self->compiler;
   automaton *full = self->shared;
   pthread_mutex_lock(&compiler->lock);
-  retire(compiler, full);
+  full->users -= take_from_cache(compiler, full);
   self->shared = acquire(compiler, (span){full->grammar, full->grammar_bytes});
   release(compiler, full);
   pthread_mutex_unlock(&compiler->lock);

@@ -1,6 +1,7 @@
 #include "text/grammar/grammar_reader.h"
 
 #include "base/json_input.h"
+#include "text/chat/marked_text.h"
 #include "text/grammar/json_values.h"
 #include "text/grammar/regex.h"
 #include "text/tokenizer/json_fields.h"
@@ -42,59 +43,62 @@ static expr read_arguments(reader *self, const json_t *part) {
   return checked(self->pool, result, "the schema of tool ", text_field(part, "tool"));
 }
 
-// `*out_all_plain` says whether no text holds what could spell a control token.
-static expr read_texts(expr_pool *pool, const json_t *list, bool *out_all_plain) {
-  expr plain = expr_star(pool, expr_any_character(pool, SPELLING_RAW));
+static expr read_texts(expr_pool *pool, const json_t *list) {
   span *texts = NEW_ARRAY(span, json_array_size(list));
-  for (size_t i = 0; i < json_array_size(list); i++) {
+  for (size_t i = 0; i < json_array_size(list); i++)
     texts[i] = span_of_json(json_array_get(list, i));
-    *out_all_plain &= expr_matches(pool, plain, texts[i]);
-  }
   expr result = expr_literals(pool, texts, json_array_size(list));
   free(texts);
   return result;
 }
 
-static expr read_part(reader *self, const json_t *part) {
+static expr read_choices(expr_pool *pool, const json_t *list) {
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    if (!span_find(span_of_json(json_array_get(list, i)), MARK)) continue;
+    pool_fail(pool, failure(STATUS_INVALID_ARGUMENT, "one holds U+0001"));
+  }
+  return checked(pool, read_texts(pool, list), "the choices", SPAN(""));
+}
+
+static expr read_schema_text(expr_pool *pool, span text) {
+  json_t *parsed = NULL;
+  pool_fail(pool, json_parse_input(text.bytes, text.size, &parsed));
+  expr result = read_schema(pool, parsed, false, ANY_TYPE, &(notation){0});
+  json_decref(parsed);
+  return checked(pool, result, "the schema", SPAN(""));
+}
+
+static expr read_part(reader *self, json_t *part) {
   expr_pool *pool = self->pool;
   if (!pool_spend(pool, 1)) return EXPR_NOTHING;
   if (json_is_string(part)) return expr_literal(pool, span_of_json(part));
-  const json_t *list = json_is_array(part) ? part : json_object_get(part, "any_of"), *value;
-  if (list) {
-    expr result = list == part ? EXPR_EMPTY : EXPR_NOTHING;
-    for (size_t i = json_array_size(list); i--;) {
-      expr each = read_part(self, json_array_get(list, i));
-      result = (list == part ? expr_concat : expr_or)(pool, each, result);
+  bool is_sequence = json_is_array(part);
+  void *first = json_object_iter(part);
+  const char *kind = first ? json_object_iter_key(first) : "";
+  json_t *value = is_sequence ? part : json_object_iter_value(first);
+  if (is_sequence || strcmp(kind, "any_of") == 0) {
+    expr result = is_sequence ? EXPR_EMPTY : EXPR_NOTHING;
+    for (size_t i = json_array_size(value); i--;) {
+      expr each = read_part(self, json_array_get(value, i));
+      result = (is_sequence ? expr_concat : expr_or)(pool, each, result);
     }
     return result;
   }
-  if ((value = json_object_get(part, "list"))) {
+  if (strcmp(kind, "list") == 0) {
     expr item = read_part(self, value), between = read_part(self, json_object_get(part, "between"));
     return expr_concat(pool, item, expr_star(pool, expr_concat(pool, between, item)));
   }
-  bool all_plain = true;
-  if ((value = json_object_get(part, "text_without"))) {
+  if (strcmp(kind, "text_without") == 0) {
     expr anything = expr_star(pool, expr_bytes(pool, 0, UINT8_MAX));
-    return expr_without(pool, anything, read_texts(pool, value, &all_plain));
+    return expr_without(pool, anything, read_texts(pool, value));
   }
-  if ((value = json_object_get(part, "choices"))) {
-    expr result = read_texts(pool, value, &all_plain);
-    if (!all_plain) pool_fail(pool, failure(STATUS_INVALID_ARGUMENT, "one holds U+0001"));
-    return checked(pool, result, "the choices", SPAN(""));
-  }
-  if ((value = json_object_get(part, "regex"))) {
+  if (strcmp(kind, "regex") == 0) {
     expr result = expr_regex(pool, span_of_json(value), REGEX_WHOLE, SPELLING_RAW);
     return checked(pool, result, "the regex", SPAN(""));
   }
-  if ((value = json_object_get(part, "schema"))) {
-    json_t *parsed = NULL;
-    span text = span_of_json(value);
-    pool_fail(pool, json_parse_input(text.bytes, text.size, &parsed));
-    expr result = read_schema(pool, parsed, false, ANY_TYPE, &(notation){0});
-    json_decref(parsed);
-    return checked(pool, result, "the schema", SPAN(""));
-  }
-  if (json_object_get(part, "arguments")) return read_arguments(self, part);
+  if (strcmp(kind, "choices") == 0) return read_choices(pool, value);
+  if (strcmp(kind, "schema") == 0) return read_schema_text(pool, span_of_json(value));
+  if (strcmp(kind, "arguments") == 0) return read_arguments(self, part);
   pool_fail(pool, failure(STATUS_INVALID_ARGUMENT, "the grammar is not in this version's form"));
   return EXPR_NOTHING;
 }

@@ -11,7 +11,8 @@
 //     {"schema": "text"}                     JSON that matches the schema in the text
 //     {"arguments": SCHEMA, "tool": "name", "strict": true, "signature": {...}}
 //
-// Arguments that are not strict keep to as much of their schema as can be enforced.
+// An object's first key gives its kind. Arguments that are not strict keep to as much of their
+// schema as can be enforced.
 #pragma once
 
 #include "text/grammar/expr.h"

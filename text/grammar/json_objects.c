@@ -92,24 +92,32 @@ static expr allowed_keys(object *self) {
 
 // ---- Named properties
 
+// `places` gives the index of each name that has been added.
+static void add_property(object *self, json_t *places, span name, bool is_required) {
+  if (!pool_spend(self->pool, 4 + name.size / 16)) return;
+  size_t at = self->properties.count;
+  const json_t *known = json_object_getn(places, name.bytes, name.size);
+  if (known) at = (size_t)json_integer_value(known);
+  if (at >= self->properties.count) {
+    json_object_setn_new_nocheck(places, name.bytes, name.size, json_integer((json_int_t)at));
+    ARRAY_PUSH(&self->properties, (property){.name = name});
+  }
+  self->required_count += is_required && !self->properties.items[at].is_required;
+  self->properties.items[at].is_required |= is_required;
+}
+
 static void list_properties(object *self) {
-  json_t *places = json_object();  // by name
-  for (int is_required = 0; is_required < 2; is_required++) {
-    for (size_t r = 0; r < self->rules->count; r++) {
-      const schema *rule = self->rules->items[r];
-      size_t count = is_required ? rule->required.count : rule->properties.count;
-      for (size_t i = 0; i < count; i++) {
-        span name = is_required ? rule->required.items[i] : rule->properties.items[i].name;
-        if (!pool_spend(self->pool, 4 + name.size / 16)) break;
-        const json_t *known = json_object_getn(places, name.bytes, name.size);
-        size_t at = known ? (size_t)json_integer_value(known) : self->properties.count;
-        if (!known) {
-          json_object_setn_new_nocheck(places, name.bytes, name.size, json_integer((json_int_t)at));
-          ARRAY_PUSH(&self->properties, (property){.name = name});
-        }
-        self->required_count += is_required && !self->properties.items[at].is_required;
-        self->properties.items[at].is_required |= is_required;
-      }
+  json_t *places = json_object();
+  for (size_t r = 0; r < self->rules->count && pool_ok(self->pool); r++) {
+    const schema *rule = self->rules->items[r];
+    for (size_t i = 0; i < rule->properties.count; i++) {
+      add_property(self, places, rule->properties.items[i].name, false);
+    }
+  }
+  for (size_t r = 0; r < self->rules->count && pool_ok(self->pool); r++) {
+    const schema *rule = self->rules->items[r];
+    for (size_t i = 0; i < rule->required.count; i++) {
+      add_property(self, places, rule->required.items[i], true);
     }
   }
   json_decref(places);

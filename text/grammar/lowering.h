@@ -55,7 +55,7 @@ void add_conjuncts(lowering *self, schema_list *rules, schema *added);
 // These take plain rules.
 expr lower_scalars(lowering *self, const schema_list *rules, place where);
 expr lower_array(lowering *self, const schema_list *rules, place where);
-expr lower_object(lowering *self, const schema_list *rules, place where);
+expr lower_object(lowering *with, const schema_list *rules, place where);
 
 // The keys of the scalars that every "enum" and "const" among the rules allows. False if the rules
 // have neither.

@@ -5,23 +5,12 @@
 // What reading gives in place of a character, after it has added a class such as \d.
 enum { A_CLASS = -1 };
 
-// Each list ends with an empty range.
-static const char_range digits[] = {{'0', '9'}, {0}};
-static const char_range word[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}, {0}};
-static const char_range line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, {0}};
+static const char_range digits[] = {{'0', '9'}};
+static const char_range word[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+static const char_range line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
 static const char_range spaces[] = {
-    {'\t', '\r'},
-    {' ', ' '},
-    {0xA0, 0xA0},
-    {0x1680, 0x1680},
-    {0x2000, 0x200A},
-    {0x2028, 0x2029},
-    {0x202F, 0x202F},
-    {0x205F, 0x205F},
-    {0x3000, 0x3000},
-    {0xFEFF, 0xFEFF},
-    {0},
-};
+    {'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+    {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
 
 void regex_refuse(regex_reader *self, const char *why) {
   if (self->fault) return;
@@ -56,9 +45,9 @@ static int32_t add_class(char_set *out, char_set part, bool is_inverted) {
   return A_CLASS;
 }
 
-static int32_t add_list(char_set *out, const char_range *list, bool is_inverted) {
+static int32_t add_list(char_set *out, const char_range *list, size_t count, bool is_inverted) {
   char_set part = {0};
-  for (; list->last; list++) ARRAY_PUSH(&part, *list);
+  ARRAY_APPEND(&part, list, count);
   return add_class(out, part, is_inverted);
 }
 
@@ -116,11 +105,11 @@ static int32_t read_member(regex_reader *self, char_set *out) {
   if (letter == 'c' && isalpha(regex_peek(self))) return next_character(self) % 32;
   switch (tolower(letter)) {
     case 'd':
-      return add_list(out, digits, isupper(letter));
+      return add_list(out, digits, COUNT_OF(digits), isupper(letter));
     case 'w':
-      return add_list(out, word, isupper(letter));
+      return add_list(out, word, COUNT_OF(word), isupper(letter));
     case 's':
-      return add_list(out, spaces, isupper(letter));
+      return add_list(out, spaces, COUNT_OF(spaces), isupper(letter));
     case 'p':
       return read_category(self, out, isupper(letter));
     default:
@@ -148,7 +137,7 @@ static void read_range(regex_reader *self, char_set *out) {
 
 void regex_read_characters(regex_reader *self, char_set *out) {
   if (regex_take(self, ".")) {
-    add_list(out, line_ends, true);
+    add_list(out, line_ends, COUNT_OF(line_ends), true);
   } else if (regex_take(self, "[")) {
     bool is_inverted = regex_take(self, "^");
     while (!regex_take(self, "]") && !self->fault && pool_spend(self->pool, 16)) {

@@ -254,8 +254,9 @@ static const char *read_properties(keyword given) {
     schema_member member = {span_of_text(name), schema_at(given.from, value)};
     if (is_named(given, "properties")) {
       schema_add_property(given.into, member.name, member.value);
-    } else if (!fault && !(fault = check_pattern(given.from, member.name))) {
-      ARRAY_PUSH(&given.into->pattern_properties, member);
+    } else if (!fault) {
+      fault = check_pattern(given.from, member.name);
+      if (!fault) ARRAY_PUSH(&given.into->pattern_properties, member);
     }
   }
   return fault;
@@ -371,12 +372,12 @@ static const json_t *follow_step(const json_t *from, const char **pointer) {
 
 static const char *read_reference(keyword given) {
   const char *pointer = span_of_json(given.value).bytes;
-  if (*pointer++ != '#' || (*pointer && *pointer != '/')) {
+  if (strcmp(pointer, "#") != 0 && strncmp(pointer, "#/", 2) != 0) {
     return "must be a JSON pointer into the same schema";
   }
   given.from->has_reference = true;
   const json_t *target = given.from->root;
-  while (*pointer && target) {
+  for (pointer++; *pointer && target;) {
     target = follow_step(target, &pointer);
     given.from->has_inner_id |= json_is_string(json_object_get(target, "$id"));
   }
