@@ -54,6 +54,7 @@ def test_the_plain_manifests_are_current():
             {"extraModels": {"b": {"model": "c", "worker": {"gpu": 1}}}},
             "'gpu' not allowed",
         ),
+        ("a" * 45, {"extraModels": {"b" * 11: {"model": "c"}}}, "longer than 63"),
         ("a" * 46, {}, "longer than 45"),
     ],
 )

@@ -38,7 +38,7 @@ EVERYTHING = {
     "serviceAccount": {"create": True, "annotations": {"a": "b"}},
     "coordinator": {"initContainers": [{"name": "first", "image": "tool"}]},
     "ingress": {"enabled": True, "host": "llm.example", "className": "nginx"},
-    "extraModels": {"b" * 40: {"model": "c/d"}},
+    "extraModels": {"b" * 10: {"model": "c/d"}},
 }
 
 

@@ -75,7 +75,7 @@ class Pod(threading.Thread):
         variables = dict(each.split("=") for each in instruction("ENV"))
         if self.role == "valkey":
             variables = {"PATH": f"{sys.prefix}/bin"}
-        for each in self._container["env"]:
+        for each in self._container.get("env", []):
             if "value" in each:
                 variables[each["name"]] = expand(each["value"], variables)
             else:

@@ -30,6 +30,9 @@ model's own values. Takes the root context and the template's name. */}}
 {{- $template := last . }}
 {{- include $template (list $ "worker") }}
 {{- range $name, $own := $.Values.extraModels }}
+{{- if gt (len (print $.Release.Name "-worker-" $name)) 63 }}
+{{- fail (printf "extraModels: RELEASE-worker-%s is longer than 63 characters" $name) }}
+{{- end }}
 {{- $values := deepCopy $.Values }}
 {{- $_ := set $values.worker "extraArgs" list }}
 {{- range $key, $value := $own }}
