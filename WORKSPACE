@@ -5,6 +5,8 @@ load("//tools/toolchain:repositories.bzl", "sheaf_repositories")
 
 sheaf_repositories()
 
+python_with_packages(name = "clients")
+
 python_with_packages(name = "producers")
 
 python_with_packages(name = "jsonschema")

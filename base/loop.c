@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -24,6 +25,7 @@ struct loop {
   pthread_mutex_t lock;  // guards `posted`
   job_list posted;
   job_list running;
+  size_t run_count;  // of `running`
 };
 
 struct loop_timer {
@@ -31,16 +33,29 @@ struct loop_timer {
   posted_task due;
 };
 
+// Sockets and timers are looked at this often, however many tasks wait.
+enum { TURN_US = 1000 };
+
 static void run_posted(evutil_socket_t socket, short events, void *context) {
   (void)socket, (void)events;
   loop *self = context;
-  pthread_mutex_lock(&self->lock);
-  job_list batch = self->posted;
-  self->posted = self->running;
-  self->posted.count = 0;
-  self->running = batch;
-  pthread_mutex_unlock(&self->lock);
-  for (size_t i = 0; i < batch.count; i++) batch.items[i].run(batch.items[i].context);
+  bool resumes = self->run_count < self->running.count;
+  if (!resumes) {
+    pthread_mutex_lock(&self->lock);
+    job_list batch = self->posted;
+    self->posted = self->running;
+    self->posted.count = self->run_count = 0;
+    self->running = batch;
+    pthread_mutex_unlock(&self->lock);
+  }
+  double deadline = clock_seconds() + 1e-6 * TURN_US;
+  while (self->run_count < self->running.count) {
+    posted_task next = self->running.items[self->run_count++];
+    next.run(next.context);
+    if (clock_seconds() > deadline) break;
+  }
+  // A turn that resumes may have used up the wake-up of tasks that were posted meanwhile.
+  if (resumes || self->run_count < self->running.count) event_active(self->wake, 0, 0);
 }
 
 static void *run_thread(void *context) {
@@ -59,7 +74,7 @@ static struct event_base *create_base(void) {
   pthread_once(&once, enable_threads);
   struct event_config *config = event_config_new();
   // Without a limit, tasks that keep coming would starve the timers.
-  event_config_set_max_dispatch_interval(config, NULL, 16, 0);
+  event_config_set_max_dispatch_interval(config, &(struct timeval){0, TURN_US}, 16, 0);
   struct event_base *base = event_base_new_with_config(config);
   event_config_free(config);
   return base;

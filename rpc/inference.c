@@ -62,7 +62,8 @@ const method *const inference_methods[] = {
 // LiteLLM and LangChain know this error by its first words.
 status check_context(size_t length, uint32_t context_length) {
   if (length <= context_length) return ok();
-  return failure(STATUS_OUT_OF_RANGE,
-                 "this model's maximum context length is %u tokens, but the prompt makes %zu",
-                 context_length, length);
+  return failure(
+      STATUS_OUT_OF_RANGE,
+      "this model's maximum context length is %u tokens, but the prompt makes %zu tokens",
+      context_length, length);
 }

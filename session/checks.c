@@ -18,10 +18,7 @@ status check_model_name(const served_model *served, byte_string name) {
 
 status check_prompt(const served_model *served, size_t kept, const int32_t *ids, size_t count) {
   if (kept + count == 0) return failure(STATUS_INVALID_ARGUMENT, "the prompt is empty");
-  if (kept + count > served->context_length) {
-    return failure(STATUS_OUT_OF_RANGE, "the prompt makes %zu tokens, but the context holds %u",
-                   kept + count, served->context_length);
-  }
+  TRY(check_context(kept + count, served->context_length));
   for (size_t i = 0; i < count; i++) {
     if ((uint32_t)ids[i] < served->vocabulary_size) continue;
     return failure(STATUS_INVALID_ARGUMENT,
@@ -41,7 +38,7 @@ static status check_range(const char *name, double value, double least, double m
 static status check_sampling(const Sheaf__V1__Sampling *rules) {
   TRY(check_range("temperature", rules->temperature, 0, FLT_MAX, "finite and at least 0"));
   TRY(check_range("top_k", rules->top_k, 0, INT32_MAX, "at least 0"));
-  TRY(check_range("top_p", rules->top_p, FLT_MIN, 1, "above 0 and at most 1"));
+  TRY(check_range("top_p", rules->top_p, 0, 1, "from 0 to 1"));
   TRY(check_range("min_p", rules->min_p, 0, 1, "from 0 to 1"));
   TRY(check_range("repetition_penalty", rules->repetition_penalty, FLT_MIN, FLT_MAX,
                   "finite and above 0"));
@@ -70,6 +67,10 @@ status complete_sampling(const served_model *served, const Sheaf__V1__Sampling *
   // Below this a draw is greedy in all but name, and dividing a logit by it could overflow.
   const float least_temperature = 1e-6F;
   if (out->temperature < least_temperature) out->temperature = 0;
+  if (out->top_p < FLT_MIN) {  // keeps only the likeliest token
+    out->temperature = 0;
+    out->top_p = 1;
+  }
   if ((uint32_t)out->top_k >= served->vocabulary_size) out->top_k = 0;
   return ok();
 }

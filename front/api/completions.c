@@ -30,7 +30,7 @@ static void read_request(const fields *body, generation *self) {
   const json_t *logprobs = any_field(body, "logprobs");
   read_logprobs(body, logprobs && !json_is_false(logprobs),
                 json_is_boolean(logprobs) ? NULL : "logprobs", out->settings);
-  out->settings->constraint = read_constraint(body);
+  out->settings->constraint = read_asked_constraint(body);
   out->echo = flag_field(body, "echo", false);
 
   const json_t *given = any_field(body, "prompt"), *first = json_array_get(given, 0);

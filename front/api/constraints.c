@@ -1,5 +1,8 @@
 #include "front/api/constraints.h"
 
+// A completion's constraint is copied on the loop, for each choice and in each layer.
+enum { CONSTRAINT_LIMIT_BYTES = 1 << 20, STRING_LIMIT = 1 << 15 };
+
 static byte_string any_object_schema(void) {
   return byte_string_of(format_string("{\"type\":\"object\",\"additionalProperties\":true}"));
 }
@@ -43,7 +46,7 @@ static int read_structured_outputs(const fields *body, Sheaf__V1__Constraint *ou
          (out->n_choices > 0);
 }
 
-Sheaf__V1__Constraint *read_constraint(const fields *body) {
+Sheaf__V1__Constraint *read_asked_constraint(const fields *body) {
   Sheaf__V1__Constraint *made = NEW_MESSAGE(constraint);
   int count = read_structured_outputs(body, made);
   fields format = object_field(body, "response_format"),
@@ -57,13 +60,18 @@ Sheaf__V1__Constraint *read_constraint(const fields *body) {
   if (count > 1) {
     fields_refuse(body, "response_format and structured_outputs may set only one constraint");
   }
+  if (made->n_choices > STRING_LIMIT ||
+      protobuf_c_message_get_packed_size(&made->base) > CONSTRAINT_LIMIT_BYTES) {
+    fields_refuse(body, "a constraint may have %d MiB, and a choice %d strings",
+                  CONSTRAINT_LIMIT_BYTES >> 20, STRING_LIMIT);
+  }
   if (count) return made;
   message_free(&made->base);
   return NULL;
 }
 
 void read_chat_constraint(chat_request *chat, const fields *body) {
-  Sheaf__V1__Constraint *asked = read_constraint(body);
+  Sheaf__V1__Constraint *asked = read_asked_constraint(body);
   if (!asked) return;
   chat->json_schema = asked->json_schema;
   chat->regex = asked->regex;

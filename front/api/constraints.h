@@ -8,7 +8,7 @@
 byte_string read_format(const fields *format, const fields *holder);
 
 // Reads `response_format` and vLLM's `structured_outputs`. NULL: they ask for nothing.
-Sheaf__V1__Constraint *read_constraint(const fields *body);
+Sheaf__V1__Constraint *read_asked_constraint(const fields *body);
 
 // The same, for a chat.
 void read_chat_constraint(chat_request *chat, const fields *body);

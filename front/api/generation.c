@@ -16,7 +16,7 @@
 enum {
   ECHOED_SCORE_LIMIT = 2 << 20,
   // Each layer copies a Decode's request on the loop, so a longer prompt is tokenized first.
-  DIRECT_LIMIT_BYTES = 1 << 20,
+  DIRECT_LIMIT_BYTES = 512 << 10,
   // For the same reason, choices wait while those that run have this much in their requests.
   RUNNING_LIMIT_BYTES = 16 << 20,
   ID_BYTES = sizeof "262144",  // about the longest id, and its comma
@@ -35,7 +35,7 @@ typedef struct {
   size_t echoed_scores;
 
   ARRAY(choice *) ready;  // in the order in which they may start
-  size_t started_count, running_bytes;
+  size_t started_count, running_bytes, most_running_bytes;
   loop_timer *start_more;
 
   byte_array unsent;
@@ -150,14 +150,14 @@ static void on_reply(void *context, message *received) {
     base->usage.prompt += reply->length - reply->n_tokens;
     make_ready(owner, self + 1, base->asked.choices_each - 1);
   }
-  size_t score_bytes = score_lists_bytes(&self->scores);
+  size_t score_bytes = self->scores.size_bytes;
   if (base->asked.settings->logprobs) base->api->add_scores(&self->scores, reply);
   if (base->asked.stream) {
     base->api->write_events(base, self, reply, &owner->unsent);
     send_unsent(owner);
     score_lists_clear(&self->scores);
   } else {
-    keep_reply(self, reply, score_lists_bytes(&self->scores) - score_bytes);
+    keep_reply(self, reply, self->scores.size_bytes - score_bytes);
   }
   self->replies++;
 }
@@ -191,11 +191,14 @@ static void start_choice(fan_out *owner, choice *self) {
   call_options options = {&inference_decode, &request.base, .on_reply = on_reply, .on_end = on_end,
                           .context = self};
   status result = exchange_call(owner->client, options, &self->running);
-  if (result.code == STATUS_OK) {
-    owner->running_bytes += self->request_bytes;
-  } else {
+  if (result.code != STATUS_OK) {
     end_wait(owner, &result);
+    return;
   }
+  owner->running_bytes += self->request_bytes;
+  if (owner->running_bytes <= owner->most_running_bytes) return;
+  hold(owner, owner->running_bytes - owner->most_running_bytes);
+  owner->most_running_bytes = owner->running_bytes;
 }
 
 // Starts what it can in a millisecond, and leaves the rest to a later turn of the loop.
@@ -232,7 +235,7 @@ static void on_prepared(void *context, const status *result) {
   const generation_request *asked = &self->base.asked;
   if (result->code == STATUS_OK) {
     // What a whole response repeats in each choice.
-    size_t size_bytes = prompt->echoed.text.len + score_lists_bytes(&prompt->echoed.scores) +
+    size_t size_bytes = prompt->echoed.text.len + prompt->echoed.scores.size_bytes +
                         (asked->returns_ids ? ID_BYTES * prompt->content->tokens->n_ids : 0);
     hold(self, size_bytes * (asked->stream ? 1 : asked->choices_each));
     make_ready(self, &self->base.choices[(prompt - asked->prompts.items) * asked->choices_each], 1);

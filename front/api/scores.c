@@ -5,11 +5,42 @@
 
 #include "front/api/json_writer.h"
 
+enum { PAGE_BYTES = 28 << 10 };  // so that the token that fills one seldom doubles it
+
+// A chat has only the first.
+enum { TOKENS, LOGPROBS, RIVALS, OFFSETS, LIST_COUNT };
+
+// The items of each list for some tokens, without brackets.
+struct score_page {
+  byte_array lists[LIST_COUNT];
+};
+
 typedef struct {
   int32_t id;
   float logprob;
   const byte_string *text;  // NULL without a tokenizer
 } scored_token;
+
+static size_t page_bytes(const score_page *page) {
+  size_t size_bytes = 0;
+  for (int i = 0; i < LIST_COUNT; i++) size_bytes += page->lists[i].count;
+  return size_bytes;
+}
+
+typedef void token_writer(score_lists *self, byte_array *lists, const decode_reply *reply,
+                          size_t position);
+
+static void add_tokens(score_lists *self, const decode_reply *reply, token_writer *write) {
+  for (size_t i = 0; i < reply->n_tokens; i++) {
+    if (!self->pages.count || page_bytes(&self->pages.items[self->pages.count - 1]) > PAGE_BYTES) {
+      ARRAY_PUSH(&self->pages, (score_page){0});
+    }
+    score_page *page = &self->pages.items[self->pages.count - 1];
+    self->size_bytes -= page_bytes(page);
+    write(self, page->lists, reply, i);
+    self->size_bytes += page_bytes(page);
+  }
+}
 
 static size_t top_count(const decode_reply *reply) {
   return reply->n_top_tokens / reply->n_tokens;
@@ -55,17 +86,21 @@ static void begin_entry(byte_array *out, scored_token token) {
   put_json(out, "]");
 }
 
-void add_chat_scores(score_lists *self, const decode_reply *reply) {
-  byte_array *out = &self->entries;
-  for (size_t i = 0; i < reply->n_tokens; i++) {
-    begin_entry(out, token_at(reply, i, 0));
-    put_json(out, ",'top_logprobs':[");
-    for (size_t rank = 1; rank <= top_count(reply); rank++) {
-      begin_entry(out, token_at(reply, i, rank));
-      put_json(out, "}");
-    }
-    put_json(out, "]}");
+static void write_chat_token(score_lists *self, byte_array *lists, const decode_reply *reply,
+                             size_t position) {
+  (void)self;
+  byte_array *out = &lists[TOKENS];
+  begin_entry(out, token_at(reply, position, 0));
+  put_json(out, ",'top_logprobs':[");
+  for (size_t rank = 1; rank <= top_count(reply); rank++) {
+    begin_entry(out, token_at(reply, position, rank));
+    put_json(out, "}");
   }
+  put_json(out, "]}");
+}
+
+void add_chat_scores(score_lists *self, const decode_reply *reply) {
+  add_tokens(self, reply, write_chat_token);
 }
 
 static bool have_same_name(scored_token left, scored_token right) {
@@ -91,51 +126,57 @@ static void write_rivals(byte_array *out, const decode_reply *reply, size_t posi
   put_json(out, "}");
 }
 
+static void write_completion_token(score_lists *self, byte_array *lists, const decode_reply *reply,
+                                   size_t position) {
+  scored_token token = token_at(reply, position, 0);
+  put_json(&lists[TOKENS], ",");
+  write_name(&lists[TOKENS], token);
+  put_json(&lists[LOGPROBS], ",");
+  write_score(&lists[LOGPROBS], token);
+  if (isnan(token.logprob)) {
+    put_json(&lists[RIVALS], ",null");
+  } else {
+    write_rivals(&lists[RIVALS], reply, position);
+  }
+  put_json(&lists[OFFSETS], ",%z", self->characters);
+  for (size_t at = 0; token.text && at < token.text->len; at++) {
+    self->characters += (token.text->data[at] & 0xC0) != 0x80;
+  }
+}
+
 void add_completion_scores(score_lists *self, const decode_reply *reply) {
-  for (size_t i = 0; i < reply->n_tokens; i++) {
-    scored_token token = token_at(reply, i, 0);
-    put_json(&self->tokens, ",");
-    write_name(&self->tokens, token);
-    put_json(&self->logprobs, ",");
-    write_score(&self->logprobs, token);
-    isnan(token.logprob) ? put_json(&self->top, ",null") : write_rivals(&self->top, reply, i);
-    put_json(&self->offsets, ",%z", self->characters);
-    for (size_t at = 0; token.text && at < token.text->len; at++) {
-      self->characters += (token.text->data[at] & 0xC0) != 0x80;
-    }
+  add_tokens(self, reply, write_completion_token);
+}
+
+// Accepts NULL.
+static void write_items(byte_array *out, const score_lists *self, int list) {
+  for (size_t i = 0; self && i < self->pages.count; i++) {
+    put_json(out, ",%r", span_of(&self->pages.items[i].lists[list]));
   }
 }
 
 void write_chat_scores(byte_array *out, const score_lists *self) {
-  put_json(out, "{'content':[%r]}", span_of(&self->entries));
-}
-
-static void write_list(byte_array *out, const char *key, const byte_array *before,
-                       const byte_array *items) {
-  put_json(out, items->count ? ",%s:[%r,%r]" : ",%s:[%r]", key, span_of(before), span_of(items));
+  put_json(out, "{'content':[");
+  write_items(out, self, TOKENS);
+  put_json(out, "]}");
 }
 
 void write_completion_scores(byte_array *out, const score_lists *before, const score_lists *self) {
-  static const score_lists none;
-  if (!before) before = &none;
+  static const char *const keys[] = {"tokens", "token_logprobs", "top_logprobs", "text_offset"};
   put_json(out, "{");
-  write_list(out, "tokens", &before->tokens, &self->tokens);
-  write_list(out, "token_logprobs", &before->logprobs, &self->logprobs);
-  write_list(out, "top_logprobs", &before->top, &self->top);
-  write_list(out, "text_offset", &before->offsets, &self->offsets);
+  for (int list = 0; list < LIST_COUNT; list++) {
+    put_json(out, ",%s:[", keys[list]);
+    write_items(out, before, list);
+    write_items(out, self, list);
+    put_json(out, "]");
+  }
   put_json(out, "}");
 }
 
-size_t score_lists_bytes(const score_lists *self) {
-  return self->entries.count + self->tokens.count + self->logprobs.count + self->top.count +
-         self->offsets.count;
-}
-
 void score_lists_clear(score_lists *self) {
-  free(self->entries.items);
-  free(self->tokens.items);
-  free(self->logprobs.items);
-  free(self->top.items);
-  free(self->offsets.items);
+  for (size_t i = 0; i < self->pages.count; i++) {
+    for (int list = 0; list < LIST_COUNT; list++) free(self->pages.items[i].lists[list].items);
+  }
+  free(self->pages.items);
   *self = (score_lists){.characters = self->characters};
 }

@@ -4,11 +4,14 @@
 #include "rpc/inference.h"
 #include "text/span.h"
 
-// Each array has the items of a list, without its brackets. Starts zeroed.
+typedef struct score_page score_page;
+
+// Starts zeroed. It grows by pages, since the lists of many choices would all move at the same
+// step.
 typedef struct {
-  byte_array entries;                         // of a chat
-  byte_array tokens, logprobs, top, offsets;  // of a completion
-  size_t characters;                          // before the next token
+  ARRAY(score_page) pages;
+  size_t size_bytes;
+  size_t characters;  // before the next token
 } score_lists;
 
 // Each adds the tokens of a reply. A log-probability of NaN is a token that has none.
@@ -18,8 +21,6 @@ score_adder add_chat_scores, add_completion_scores;
 // Each writes the value of `logprobs`. `before` may be NULL.
 void write_chat_scores(byte_array *out, const score_lists *self);
 void write_completion_scores(byte_array *out, const score_lists *before, const score_lists *self);
-
-size_t score_lists_bytes(const score_lists *self);
 
 // Frees the lists, and keeps the count of characters.
 void score_lists_clear(score_lists *self);

@@ -5,6 +5,7 @@
 // follows the connection's two buffers, and admits a long request from a copy of its head.
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
+#include <event2/event.h>
 #include <event2/listener.h>
 #include <strings.h>
 
@@ -161,6 +162,22 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
   exchange_note_backlog(self->current, backlog_bytes);
 }
 
+static _Atomic bufferevent_data_cb evhttp_on_written;  // the same for every connection
+
+static void on_written(struct bufferevent *socket, void *handle) {
+  if (!evbuffer_get_length(bufferevent_get_output(socket))) evhttp_on_written(socket, handle);
+}
+
+// Under TLS, word that the output is empty comes late. evhttp would take word of an earlier write
+// for the end of the response, and never send the rest.
+void connection_await_output(connection *self) {
+  bufferevent_data_cb writer;
+  bufferevent_event_cb on_event;
+  bufferevent_getcb(self->socket, NULL, &writer, &on_event, NULL);
+  evhttp_on_written = writer;
+  bufferevent_setcb(self->socket, NULL, on_written, on_event, self->handle);
+}
+
 static void on_answered(struct evhttp_request *request, void *context) {
   (void)request;
   connection *self = context;
@@ -248,7 +265,8 @@ static void on_closed(struct evhttp_connection *handle, void *context) {
 
 // Runs once evhttp has made its connection, and before the loop reads from it. That connection is
 // the context of the socket's callbacks, which are cleared if evhttp has dropped it already.
-static void adopt(void *context) {
+static void adopt(evutil_socket_t unused, short events, void *context) {
+  (void)unused, (void)events;
   connection *self = context;
   http_server *server = self->server;
   bufferevent_getcb(self->socket, NULL, NULL, NULL, (void **)&self->handle);
@@ -283,7 +301,7 @@ struct bufferevent *connection_open(struct event_base *base, void *context) {
   self->socket = server->keys.context ? secure_socket(base, server)
                                       : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
   bufferevent_incref(self->socket);
-  loop_post(server->inference->loop, adopt, self);
+  event_base_once(base, -1, EV_TIMEOUT, adopt, self, NULL);
   if (++server->connection_count >= CONNECTION_LIMIT) evconnlistener_disable(server->listener);
   return self->socket;
 }

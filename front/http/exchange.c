@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "front/http/internals.h"
@@ -9,7 +7,7 @@ enum {
   QUICK_BYTES = 256 << 10,  // a few milliseconds of JSON
   BACKLOG_LIMIT_BYTES = 256 << 10,
   COPY_LIMIT_BYTES = 64 << 10,
-  TRIM_BYTES = 8 << 20,
+  TRIM_BYTES = 1 << 20,
   MODEL_NAME_BYTES = 1024,
 };
 
@@ -24,19 +22,11 @@ exchange *exchange_create(connection *peer) {
   return self;
 }
 
-// The allocator keeps freed memory for reuse, unless it is told otherwise.
-static void return_memory(void *unused) {
-  (void)unused;
-  malloc_trim(0);
-}
-
 static void free_if_unused(exchange *self) {
   if (self->peer || self->is_working) return;
   http_server *server = self->server;
   quota_set(&server->memory, &self->charge, self->origin.tenant, 0);
-  if (self->body_bytes + self->held_bytes >= TRIM_BYTES) {
-    thread_pool_post(server->pool, TASK_SLOW, self->origin.tenant, return_memory, NULL);
-  }
+  server->trim_is_due |= self->body_bytes + self->held_bytes >= TRIM_BYTES;
   LIST_REMOVE(self, link);
   server->exchange_count--;
   free(self->path_rest);
@@ -286,7 +276,10 @@ static void send_whole(exchange *self, int http_status, byte_array *body) {
   // evhttp would send a body in answer to HEAD.
   if (self->request && evhttp_request_get_command(self->request) == EVHTTP_REQ_HEAD)
     body->count = 0;
-  if (self->request) evhttp_send_reply(self->request, http_status, NULL, take_bytes(self, body));
+  if (self->request) {
+    evhttp_send_reply(self->request, http_status, NULL, take_bytes(self, body));
+    connection_await_output(self->peer);
+  }
   free(body->items);
   *body = (byte_array){0};
 }
@@ -350,5 +343,6 @@ bool exchange_is_streaming(const exchange *self) {
 void exchange_end_stream(exchange *self, status_code result) {
   record(self, result, HTTP_OK);
   if (self->request) evhttp_send_reply_end(self->request);
+  if (self->peer) connection_await_output(self->peer);  // unless that has ended it
   end_work(self);
 }

@@ -41,10 +41,11 @@ struct http_server {
   int port;
   struct evhttp *http;
   struct evconnlistener *listener;  // which `http` owns
-  loop_timer *listen_again;
+  loop_timer *tick;
   tls_keys keys;
   thread_pool *pool;
   quota memory;
+  bool trim_is_due;      // a large request has ended since the last tick
   map connections;       // by their `handle`
   int connection_count;  // with those that are not yet in the map
   struct evbuffer *scratch;
@@ -97,6 +98,9 @@ struct exchange {
 // evhttp's callbacks.
 struct bufferevent *connection_open(struct event_base *base, void *server);
 void connection_dispatch(struct evhttp_request *request, void *server);
+
+// Follows the last bytes of a response.
+void connection_await_output(connection *self);
 
 // Answers a request that has not all come with its exchange's refusal, and then closes.
 void connection_refuse(connection *self);

@@ -1,4 +1,5 @@
 #include <event2/listener.h>
+#include <malloc.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
@@ -8,7 +9,7 @@
 
 enum { POLL_US = 2000 };
 
-static const double LISTEN_AGAIN_SECONDS = 0.25;
+static const double TICK_SECONDS = 0.25;
 
 // At the limit on connections or on open files, new connections wait in the kernel's queue.
 static void stop_listening(struct evconnlistener *listener, void *unused) {
@@ -16,10 +17,18 @@ static void stop_listening(struct evconnlistener *listener, void *unused) {
   evconnlistener_disable(listener);
 }
 
-static void listen_again(void *context) {
+// The allocator keeps freed memory for reuse, unless it is told otherwise.
+static void return_memory(void *unused) {
+  (void)unused;
+  malloc_trim(0);
+}
+
+static void tick(void *context) {
   http_server *self = context;
+  if (self->trim_is_due) thread_pool_post(self->pool, TASK_SLOW, "", return_memory, NULL);
+  self->trim_is_due = false;
   if (self->connection_count < CONNECTION_LIMIT) evconnlistener_enable(self->listener);
-  loop_timer_start(self->listen_again, LISTEN_AGAIN_SECONDS);
+  loop_timer_start(self->tick, TICK_SECONDS);
 }
 
 typedef struct {
@@ -41,8 +50,8 @@ static void open_port(void *context) {
       base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, asked->socket);
   evconnlistener_set_error_cb(self->listener, stop_listening);
   evhttp_bind_listener(self->http, self->listener);
-  self->listen_again = loop_timer_create(self->inference->loop, listen_again, self);
-  listen_again(self);
+  self->tick = loop_timer_create(self->inference->loop, tick, self);
+  tick(self);
 }
 
 status http_server_create(const http_options *options, service *inference, http_server **out) {
@@ -94,7 +103,7 @@ static void cancel_exchanges(void *context) {
 
 static void close_port(void *context) {
   http_server *self = context;
-  loop_timer_destroy(self->listen_again);
+  loop_timer_destroy(self->tick);
   evhttp_free(self->http);
 }
 

@@ -3,15 +3,14 @@
 #include <openssl/err.h>
 
 #include "base/memory.h"
+#include "rpc/auth/pem.h"
 
 // Hands each certificate of a PEM text to `use`, and returns whether all went well.
 static bool use_certificates(SSL_CTX *context, const char *text, int (*use)(SSL_CTX *, X509 *)) {
-  BIO *source = BIO_new_mem_buf(text, -1);
-  bool fine = true;
-  for (X509 *each; fine && (each = PEM_read_bio_X509(source, NULL, NULL, NULL)); X509_free(each)) {
-    fine = use(context, each);
-  }
-  BIO_free(source);
+  certificate_list *list;
+  bool fine = pem_read_certificates("", text, &list).code == STATUS_OK;
+  for (int i = 0; fine && i < sk_X509_num(list); i++) fine = use(context, sk_X509_value(list, i));
+  certificate_list_free(list);
   return fine;
 }
 
@@ -44,7 +43,6 @@ static bool configure(SSL_CTX *context, const tls_identity *identity) {
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_num_tickets(context, 0);
   if (!use_certificates(context, identity->certificate, extend_chain)) return false;
-  ERR_clear_error();  // from the end of the text
   if (!use_key(context, identity->private_key)) return false;
   if (!identity->client_authority) return true;
   int required = identity->client_is_required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
@@ -74,13 +72,9 @@ void tls_keys_deinit(tls_keys *self) {
 char *tls_client_chain(const SSL *session) {
   X509 *own = session ? SSL_get0_peer_certificate(session) : NULL;
   if (!own) return duplicate("", 0);
-  BIO *text = BIO_new(BIO_s_mem());
-  PEM_write_bio_X509(text, own);
-  STACK_OF(X509) *rest = SSL_get_peer_cert_chain(session);
-  for (int i = 0; i < sk_X509_num(rest); i++) PEM_write_bio_X509(text, sk_X509_value(rest, i));
-  char *bytes;
-  long size = BIO_get_mem_data(text, &bytes);
-  char *chain = duplicate(bytes, size);
-  BIO_free(text);
-  return chain;
+  certificate_list *borrowed = sk_X509_dup(SSL_get_peer_cert_chain(session));
+  sk_X509_unshift(borrowed, own);
+  char *text = certificate_list_text(borrowed);
+  sk_X509_free(borrowed);
+  return text;
 }

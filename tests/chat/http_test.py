@@ -1,6 +1,7 @@
 """The HTTP port: choices, refusals, clients that misbehave, keys and TLS."""
 
 import json
+import re
 import signal
 import socket
 import ssl
@@ -54,6 +55,37 @@ def test_a_bias_steers_and_a_stream_echoes(server):
         logit_bias={TOKENS.index("z"): 100},
     )
     assert "".join(chunk.choices[0].text for chunk in chunks) == "ézzz"
+
+
+def test_the_fields_of_vllm_reach_the_sampler(server):
+    def tokens(**fields):
+        body = {"prompt": [2, 3], "max_tokens": 6, "seed": 1, "return_token_ids": True} | fields
+        return post(server, "/v1/completions", body).json()["choices"][0]["token_ids"]
+
+    end, z = TOKENS.index("<eos>"), TOKENS.index("z")
+    assert tokens(logit_bias={end: 100}, min_tokens=3)[3:] == [end]
+    assert tokens(logit_bias={z: 100}, stop_token_ids=[z]) == [z]
+    assert_same_tokens(tokens(top_p=0, temperature=9), tokens(temperature=0))
+    assert_same_tokens(tokens(repeat_penalty=0.01), tokens(repetition_penalty=0.01))
+    assert tokens(repeat_penalty=0.01) != tokens()
+
+
+@pytest.mark.parametrize(
+    ("asked", "pattern"),
+    [
+        ({"regex": "[0-9]{3}-x"}, "[0-9]{3}-x"),
+        ({"choice": ["yes", "no"]}, "yes|no"),
+        ({"json": {"const": True}}, "true"),
+        ({"json": '{"const": true}'}, "true"),
+    ],
+)
+def test_structured_outputs(server, asked, pattern):
+    body = {"structured_outputs": asked, "n": 2, "max_tokens": 999, "seed": 1}
+    body["logit_bias"] = {TOKENS.index("<think>"): -100}
+    for choice in post(server, CHAT, HELLO | body).json()["choices"]:
+        assert re.fullmatch(pattern, choice["message"]["content"].strip())
+    for choice in post(server, "/v1/completions", body | {"prompt": "a"}).json()["choices"]:
+        assert re.fullmatch(pattern, choice["text"].strip())
 
 
 def test_the_longest_echo_of_scores(server):
@@ -230,9 +262,27 @@ def test_keys_and_certificates(toy, tmp_path):
 
         wait_for(is_renewed)
 
+        # Each short stream ends, on one connection.
+        context = ssl.create_default_context(cafile=certificate)
+        create = client_of(
+            server, "0123456789abcdef" * 2, "https", verify=context
+        ).completions.create
+        for _ in range(30):
+            assert list(create(model="toy", prompt=[2, 3], max_tokens=1, stream=True))
+
     known, stranger = certify(tmp_path, "bob"), certify(tmp_path, "eve")
     with SecureServer(toy, *tls, "--tls-client-ca", known[0]) as server:
         assert models(server, identity=known)
         for identity in None, stranger:
             with pytest.raises((openai.AuthenticationError, openai.APIConnectionError)):
                 models(server, identity=identity)
+
+        # A removed authority is worth nothing on a connection that is open.
+        context = ssl.create_default_context(cafile=certificate)
+        context.load_cert_chain(*known)
+        with httpx.Client(verify=context, trust_env=False, timeout=PATIENCE) as client:
+            url = f"https://{server.http}/v1/models"
+            opened = client.get(url).raise_for_status().extensions["network_stream"]
+            known[0].write_text(stranger[0].read_text())
+            wait_for(lambda: client.get(url).status_code == 401)
+            assert client.get(url).extensions["network_stream"] is opened

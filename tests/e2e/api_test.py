@@ -141,7 +141,7 @@ def test_a_seed_repeats_a_stream(server):
     assert server.decode(**request, sampling={"seed": seed}).tokens == first.tokens
 
 
-@pytest.mark.parametrize("rule", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}])
+@pytest.mark.parametrize("rule", [{"top_k": 1}, {"top_p": 1e-6}, {"top_p": 0}, {"min_p": 1}])
 def test_the_narrowest_filters_are_greedy(server, rule):
     request = {"prompt": ids([2, 3]), "max_tokens": 20}
     assert server.decode(**request, sampling=rule).tokens == server.decode(**request).tokens
@@ -163,7 +163,7 @@ BAD_REQUESTS = [
     ({"sampling": {"temperature": math.nan}}, "INVALID_ARGUMENT", "temperature"),
     ({"sampling": {"temperature": -1}}, "INVALID_ARGUMENT", "temperature"),
     ({"sampling": {"top_k": -1}}, "INVALID_ARGUMENT", "top_k"),
-    ({"sampling": {"top_p": 0}}, "INVALID_ARGUMENT", "top_p"),
+    ({"sampling": {"top_p": -1}}, "INVALID_ARGUMENT", "top_p"),
     ({"sampling": {"repetition_penalty": math.inf}}, "INVALID_ARGUMENT", "repetition_penalty"),
     ({"stop": [""]}, "INVALID_ARGUMENT", "stop"),
     ({"session_id": "nobody's"}, "NOT_FOUND", "session"),

@@ -283,7 +283,7 @@ TEST(bad_sampling_is_refused_by_name) {
   assert_refused(temperature, TEMPERATURE, INFINITY);
   assert_refused(temperature, TEMPERATURE, -1);
   assert_refused(top_k, TOP_K, -1);
-  assert_refused(top_p, TOP_P, 0);
+  assert_refused(top_p, TOP_P, -0.01F);
   assert_refused(top_p, TOP_P, 1.01F);
   assert_refused(min_p, MIN_P, 2);
   assert_refused(repetition_penalty, REPETITION_PENALTY, 0);

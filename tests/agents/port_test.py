@@ -1,0 +1,188 @@
+"""The HTTP port: web pages, shared memory, framing, and what operators see."""
+
+import json
+import re
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.agents.scripted import Scripted, write_model
+from tests.agents.streams_test import BODIES, CHAT, COMPLETIONS, MESSAGES, RESPONSES, USER
+from tests.e2e.harness import PATIENCE, Server, wait_for
+
+KEYS = {"ann": "a" * 16, "bob": "b" * 16}
+HELLO = {"messages": USER}
+AS_BOB = {"x-api-key": KEYS["bob"]}
+LONG_TOKEN = "x" * 65536
+
+
+def connect(server):
+    host, port = server.http.rsplit(":", 1)
+    return socket.create_connection((host, port), timeout=PATIENCE)
+
+
+def head(length, *lines):
+    framing = f"Content-Length: {length}" if length else "Transfer-Encoding: chunked"
+    return "\r\n".join([f"POST {CHAT} HTTP/1.1", framing, *lines, "\r\n"]).encode()
+
+
+@pytest.mark.parametrize(
+    ("headers", "code"),
+    [
+        ({"Host": "page.example"}, 403),
+        ({"Host": "localhost.page.example:8000"}, 403),
+        ({"Host": "127.0.0.1.page.example"}, 403),
+        ({"Origin": "http://page.example:8000"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:8000"}, 200),
+        ({"Host": "10.1.2.3:9090"}, 200),
+        ({"Host": "[::1]:8000"}, 200),
+        ({"Host": "host.docker.internal:8000"}, 200),
+        ({"Host": "Sheaf.Example:443"}, 200),
+        ({"Origin": "vscode-file://vscode-app"}, 200),
+    ],
+    ids=str,
+)
+def test_keyless_ports_keep_strangers_pages_out(server, headers, code):
+    server.say("Hi")
+    assert server.post(CHAT, HELLO, headers=headers).status_code == code
+    admin = f"http://{server.admin}"
+    assert server.client.get(f"{admin}/metrics", headers=headers).status_code == code
+    for probe in "/health", f"{admin}/readyz":
+        assert server.client.get(probe, headers=headers).status_code == 200
+
+
+def test_only_a_listed_origin_gets_cors(server):
+    def preflight(origin):
+        headers = {"Origin": origin, "Access-Control-Request-Headers": "x-api-key"}
+        return server.client.options(MESSAGES, headers=headers)
+
+    allowed = preflight("https://app.example")
+    assert allowed.status_code == 204
+    assert allowed.headers["access-control-allow-headers"] == "x-api-key"
+    refusal = server.post(CHAT, {}, headers={"Origin": "https://app.example"})
+    for reply in allowed, refusal:
+        assert reply.headers["access-control-allow-origin"] == "https://app.example"
+    for origin in "https://app.example.org", "http://app.example", "http://localhost:3000":
+        assert "access-control-allow-origin" not in preflight(origin).headers
+
+
+def test_requests_may_be_pipelined_chunked_or_announced(server):
+    server.say("Hi")
+    body = json.dumps(HELLO | {"stream": True}).encode()
+    chunked = head(None) + f"{len(body):x}\r\n".encode()
+    with connect(server) as connection:
+        connection.sendall(head(len(body), "Expect: 100-continue"))
+        assert connection.recv(99).startswith(b"HTTP/1.1 100")
+        connection.sendall(body + chunked + body + b"\r\n0\r\n\r\nHEAD /health HTTP/1.1\r\n\r\n")
+        connection.sendall(head(len(body), "Connection: close") + body)
+        replies = connection.makefile("rb").read()
+    assert replies.count(b"HTTP/1.1 200") == 4 and replies.count(b"[DONE]") == 3
+    assert b'"ok"' not in replies
+
+
+@pytest.fixture(scope="module")
+def keyed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keyed")
+    (folder / "keys").write_text("".join(f"{name} {key}\n" for name, key in KEYS.items()))
+    options = ["--api-keys", folder / "keys", "--tenant-sessions", 1, "--stall-timeout", 2]
+    with Scripted(folder, *options, pieces=[LONG_TOKEN]) as running:
+        yield running
+
+
+def test_either_header_takes_a_key(keyed):
+    assert keyed.post(MESSAGES, HELLO, headers={"x-api-key": KEYS["ann"]}).status_code == 200
+    headers = {"Authorization": f"Bearer {KEYS['ann']}", "Host": "any.example"}
+    assert keyed.post(MESSAGES, HELLO, headers=headers).status_code == 200
+    for body in HELLO, HELLO | {"system": "a" * 10**6}:
+        refused = keyed.post(MESSAGES, body, headers={"x-api-key": "wrong"})
+        assert refused.status_code == 401
+        assert refused.json()["error"]["type"] == "authentication_error"
+
+
+def test_the_tenant_with_the_most_uploads_gives_way(keyed):
+    """Ann fills the 512 MiB with bodies that she never finishes."""
+    size = 16 << 20
+    with ExitStack() as stack:
+        uploads = []
+        for _ in range(33):
+            uploads.append(stack.enter_context(connect(keyed)))
+            uploads[-1].sendall(head(size, f"x-api-key: {KEYS['ann']}") + b" " * (size - 1))
+        assert uploads[-1].recv(99).startswith(b"HTTP/1.1 429")
+        body = json.dumps(HELLO) + " " * 10**7
+        reply = keyed.client.post(CHAT, content=body, headers=AS_BOB)
+        assert reply.status_code == 200
+        assert uploads[-2].recv(99).startswith(b"HTTP/1.1 429")
+
+
+def test_a_request_has_a_cap_on_memory_and_gives_it_back(keyed):
+    def megabytes(kind):
+        return int(re.search(rf"{kind}:\s*(\d+)", (process / "status").read_text())[1]) >> 10
+
+    process = Path(f"/proc/{keyed.process.pid}")
+    # Sanitizers keep freed memory.
+    is_plain = not re.search("lib[at]san", (process / "maps").read_text())
+    wait_for(lambda: not is_plain or megabytes("VmRSS") < 200)
+    (process / "clear_refs").write_text("5")  # resets the peak
+    keyed.say("Hi")
+    many = HELLO | {"n": 256, "chat_template_kwargs": {"unused": "a" * 4_000_000}}
+    assert len(keyed.post(CHAT, many, headers=AS_BOB).json()["choices"]) == 256
+    assert not is_plain or megabytes("VmHWM") < 300
+    keyed.say([[keyed.tokenizer.token_to_id(LONG_TOKEN)]] * 9)
+    refused = keyed.post(CHAT, many, headers=AS_BOB)
+    keyed.say("Hi")
+    assert refused.status_code == 400 and "may take 256 MiB" in refused.text
+    wait_for(lambda: not is_plain or megabytes("VmRSS") < 200)
+
+
+def test_a_stream_that_is_not_read_is_ended(keyed):
+    keyed.say([*[[keyed.tokenizer.token_to_id(LONG_TOKEN)]] * 300, 1] * 50)
+    body = json.dumps(HELLO | {"stream": True}).encode()
+    with connect(keyed) as connection:
+        connection.sendall(head(len(body), f"x-api-key: {KEYS['bob']}") + body)
+        wait_for(lambda: re.search('api="chat".*status="CANCELLED"', keyed.get("/metrics")[1]))
+    keyed.say("Hi")
+
+
+def test_an_echo_makes_no_session(keyed):
+    """Bob has the one that he may keep."""
+    as_bob = [("authorization", f"Bearer {KEYS['bob']}")]
+    keyed.api.Prefill(prompt={"text": "a"}, metadata=as_bob)
+    body = {"prompt": "abc", "echo": True, "logprobs": 1, "max_tokens": 0}
+    (choice,) = keyed.post(COMPLETIONS, body, headers=AS_BOB).json()["choices"]
+    assert choice["logprobs"]["tokens"] == [*"abc"] and keyed.metric("sessions") == 1
+
+
+def test_requests_are_counted_and_refusals_logged(keyed):
+    def count(labels):
+        found = re.search(
+            rf"^sheaf_requests_total{{{labels}}} (\d+)", keyed.get("/metrics")[1], re.M
+        )
+        return int(found[1]) if found else 0
+
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    headers = AS_BOB | {"traceparent": trace}
+    body = BODIES[RESPONSES] | {"model": "scripted"}
+    for each in body, body | {"stream": True}, body | {"model": "a secret"}:
+        keyed.post(RESPONSES, each, headers=headers)
+    assert count('api="responses",model="scripted",status="OK"') == 2
+    assert count('api="responses",model="[a-z]*",status="NOT_FOUND"') == 1
+    assert re.search("responses.*404", keyed.log()) and "secret" not in keyed.log()
+    assert trace[3:35] in keyed.log()
+
+
+def test_health_follows_the_workers(tmp_path):
+    def health():
+        return httpx.get(f"http://{coordinator.http}/health", trust_env=False).status_code
+
+    write_model(tmp_path)
+    with ExitStack() as stack:
+        with Server(tmp_path, command="worker") as worker:
+            options = ["--workers", worker.address, "--drain-delay", 0]
+            coordinator = stack.enter_context(Server(None, *options, command="coordinator"))
+            wait_for(lambda: health() == 200)
+        wait_for(lambda: health() == 503)
+        assert coordinator.get("/readyz")[0] == 200
