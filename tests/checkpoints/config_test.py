@@ -18,8 +18,8 @@ from tests.checkpoints.folders import (
 )
 from tests.oracle.families import FAMILIES
 
-ROUNDS = int(os.environ.get("SHEAF_FUZZ_ROUNDS", 42))
 CASES = [case for case, (_, _, settings) in FAMILIES.items() if "text_config" not in settings]
+ROUNDS = int(os.environ.get("SHEAF_FUZZ_ROUNDS", 2 * len(CASES)))
 ORIGINAL = "original_max_position_embeddings"
 SCALINGS = [
     {"type": "linear", "factor": 2.0},
