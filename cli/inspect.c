@@ -69,16 +69,16 @@ static double print_weights(const model *opened) {
 
 static void print_pool(const pool_shape *pool, int layers) {
   printf("%d layers keep ", layers);
-  if (pool->recurrent) {
-    printf("a recurrent state: %s a sequence\n", scaled(pool->page_bytes, "B").text);
-    return;
-  }
   if (pool->window) {
     printf("the last %d tokens", pool->window);
   } else {
     printf("every token");
   }
   printf(": %s of KV a token\n", scaled((double)pool->page_bytes / PAGE_TOKENS, "B").text);
+}
+
+static double state_bytes(const runner_capacity *capacity) {
+  return (double)capacity->state_pages * capacity->pools[capacity->state_pool].page_bytes;
 }
 
 // Prints the pools that a GPU would have, and leaves them in `out`.
@@ -94,6 +94,12 @@ static status print_pools(const model_description *shape, const settings *asked,
     int layers = 0;
     for (int i = 0; i < shape->state_count; i++) layers += kv_pool_of(out, &states[i]) == pool;
     print_pool(&out->pools[pool], layers);
+  }
+  int recurrent = 0;
+  for (int i = 0; i < shape->state_count; i++) recurrent += states[i].kind == STATE_RECURRENT;
+  if (recurrent) {
+    printf("%d layers keep a recurrent state: %s a sequence\n", recurrent,
+           scaled(state_bytes(out), "B").text);
   }
   free(states);
   return result;
@@ -137,7 +143,7 @@ static status print_memory(model_description *shape, double weight_bytes, const 
   runner_capacity pools;
   TRY(print_pools(shape, asked, &pools));
   TRY(print_shares(shape, weight_bytes));
-  double needed = weight_bytes;
+  double needed = weight_bytes + LEAST_STATES * state_bytes(&pools);
   for (const pool_shape *pool = pools.pools; pool < pools.pools + pools.pool_count; pool++) {
     needed += (double)pool->page_bytes *
               kv_pages_held(pool, shape->context, CUDA_QUEUE_DEPTH * CUDA_STEP_TOKENS);

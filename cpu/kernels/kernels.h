@@ -39,6 +39,17 @@ typedef struct {
   } queries[PANEL_ROW_LIMIT];
 } query_group;
 
+// One value head's inputs to the delta rule (delta_net.h).
+typedef struct {
+  int key_size;
+  int value_size;
+  const float *query;
+  const float *key;
+  const float *value;
+  float decay;  // e^g
+  float beta;
+} delta_token;
+
 typedef struct {
   const char *name;
   int panel_rows;
@@ -51,6 +62,9 @@ typedef struct {
   void (*multiply)(const panel *weights, const float *const *inputs, int count, float *sums);
 
   void (*attend)(const query_group *group);
+
+  // Moves a state past a token, and gives its o.
+  void (*delta_rule)(const delta_token *token, float *state, float *out);
 
   // Turns sums into logits, and returns whether all are finite.
   bool (*finish_logits)(float *sums, int count, float scale, float cap);

@@ -73,6 +73,7 @@ enum class Buffer {
   kRouteList,
   kRouteTiles,
   kQueries,
+  kChunkRows,
   kSplitKvPartials,
   kSplitValues,
   kSplitSoftmax,

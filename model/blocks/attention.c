@@ -3,7 +3,8 @@
 static block_matrices list_matrices(const layer_block *base) {
   const attention_block *self = (const attention_block *)base;
   return (block_matrices){{{"attention", "q, k and v", .weights = self->qkv},
-                           {"attention", "attention output", .weights = self->output}}};
+                           {"attention", "attention output", .weights = self->output},
+                           {"attention", "attention gate", .weights = self->gate}}};
 }
 
 static state_spec state(const layer_block *base, size_t kv_item_bytes) {
@@ -53,6 +54,7 @@ static void shard(layer_block *base, sharder *cutter) {
   index_range queries = scale_range(own.queries, spec->head_size);
   index_range keys = scale_range(own.keys, spec->head_size);
   sharder_cut(cutter, &self->qkv, (slice_bounds){.rows = {queries, keys, keys}});
+  sharder_cut(cutter, &self->gate, (slice_bounds){.rows = {queries}});
   sharder_cut(cutter, &self->output, (slice_bounds){.columns = queries});
   if (!base->split) return;
   spec->heads = own.queries.count;
@@ -63,7 +65,9 @@ static void shard(layer_block *base, sharder *cutter) {
 static add_norm_branch run(const layer_block *base, pass *p) {
   const attention_block *self = (const attention_block *)base;
   const placed_state *cache = &p->shared->states[base->state];
-  float *qkv = pass_multiply(p, self->qkv, pass_normalize(p, base->input_norm));
+  const operand *input = pass_normalize(p, base->input_norm);
+  float *qkv = pass_multiply(p, self->qkv, input);
+  const float *gates = self->gate ? pass_multiply(p, self->gate, input) : NULL;
   operand *attended = pass_operands(p, self->output->columns);
   pass_record(p, op_attend((attend_op){
                      .batch = p->work,
@@ -75,6 +79,10 @@ static add_norm_branch run(const layer_block *base, pass *p) {
                      .output = attended,
                      .fp8_cache = p->shared->fp8_cache,
                  }));
+  if (gates) {
+    pass_record(
+        p, op_sigmoid_gate((sigmoid_gate_op){p->rows, self->gate->rows, attended, .gates = gates}));
+  }
   return pass_project_out(p, self->output, attended);
 }
 

@@ -6,7 +6,8 @@
 typedef struct {
   layer_block base;
   attention_spec spec;
-  matrix *qkv;  // its rows are those of `attention_input_width`
+  matrix *qkv;   // its rows are those of `attention_input_width`
+  matrix *gate;  // NULL, or the result is multiplied by the sigmoid of this product
   matrix *output;
 } attention_block;
 

@@ -7,6 +7,7 @@ typedef struct {
   layer_block base;
   matrix *gate_up;
   matrix *down;
+  vector *result_gate;  // NULL, or the result is multiplied by sigmoid(result_gate . input)
 } mlp_block;
 
 extern const block_kind mlp_kind;

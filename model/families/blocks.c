@@ -5,7 +5,7 @@
 
 #include "model/families/family.h"
 
-bool layer_slides(loader *from, int index, bool without_layer_types) {
+bool layer_is(loader *from, int index, const char *other_type, bool without_layer_types) {
   const json_t *types = config_get(from, "layer_types");
   if (!types) return without_layer_types;
   const char *type = json_string_value(json_array_get(types, index));
@@ -14,12 +14,16 @@ bool layer_slides(loader *from, int index, bool without_layer_types) {
                   from->model->layer_count);
     return false;
   }
-  if (!strcmp(type, "sliding_attention")) return true;
+  if (!strcmp(type, other_type)) return true;
   if (strcmp(type, "full_attention") != 0) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "layer_types", "has %s, which is not supported",
                   type);
   }
   return false;
+}
+
+bool layer_slides(loader *from, int index, bool without_layer_types) {
+  return layer_is(from, index, "sliding_attention", without_layer_types);
 }
 
 static attention_spec size_attention(loader *from, attention_plan plan) {
@@ -44,6 +48,14 @@ static attention_spec size_attention(loader *from, attention_plan plan) {
   return spec;
 }
 
+// In a gated q_proj, each head's queries are followed by as many gates. The caller frees `row_map`.
+static part_plan plan_half_of_heads(const attention_spec *spec, int half) {
+  int rows = spec->heads * spec->head_size;
+  int32_t *order = NEW_ARRAY(int32_t, rows);
+  for (int i = 0; i < rows; i++) order[i] = i + (i / spec->head_size + half) * spec->head_size;
+  return (part_plan){"q_proj", rows, 2 * rows, .row_map = order};
+}
+
 attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan) {
   attention_block *self = layer_add_block(layer, &attention_kind);
   attention_spec *spec = &self->spec;
@@ -53,14 +65,22 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   int key_rows = spec->kv_heads * spec->head_size;
   self->base.state = from->model->state_count++;
   self->base.input_norm = load_norm(from, "input_layernorm", hidden);
-  self->qkv = load_matrix(from, (matrix_plan){
-                                    .scope = "self_attn.",
-                                    .parts = {{"q_proj", query_rows},
-                                              {"k_proj", key_rows},
-                                              {plan.value_from_key ? NULL : "v_proj", key_rows}},
-                                    .columns = hidden,
-                                    .biased = plan.qkv_bias,
-                                });
+  matrix_plan qkv = {
+      .scope = "self_attn.",
+      .parts = {{"q_proj", query_rows},
+                {"k_proj", key_rows},
+                {plan.value_from_key ? NULL : "v_proj", key_rows}},
+      .columns = hidden,
+      .biased = plan.qkv_bias,
+  };
+  if (plan.gated) {
+    matrix_plan gate = {qkv.scope, {plan_half_of_heads(spec, 1)}, hidden, .biased = qkv.biased};
+    self->gate = load_matrix(from, gate);
+    free((void *)gate.parts[0].row_map);
+    qkv.parts[0] = plan_half_of_heads(spec, 0);
+  }
+  self->qkv = load_matrix(from, qkv);
+  free((void *)qkv.parts[0].row_map);
   self->output = load_linear(from, "self_attn.o_proj", hidden, query_rows, plan.output_bias);
   if (plan.head_norms) {
     spec->query_norm = load_norm(from, "self_attn.q_norm", spec->head_size);
@@ -83,19 +103,27 @@ gating config_gate(loader *from, const char *key, const char *absent) {
   return (gating){.kind = GATE_SILU};
 }
 
-mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
-                   bool biased) {
+mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scope, int width,
+                        gating gate, bool biased) {
   int hidden = from->model->hidden;
-  int width = config_size(from, "intermediate_size", WIDTH_LIMIT);
   mlp_block *self = layer_add_block(layer, &mlp_kind);
-  self->base.input_norm = load_norm(from, norm, hidden);
   self->gate_up = load_matrix(from, (matrix_plan){
-                                        .scope = "mlp.",
+                                        .scope = scope,
                                         .parts = {{"gate_proj", width}, {"up_proj", width}},
                                         .columns = hidden,
                                         .biased = biased,
                                         .gate = gate,
                                     });
-  self->down = load_linear(from, "mlp.down_proj", hidden, width, biased);
+  self->down = load_matrix(
+      from, (matrix_plan){scope, {{"down_proj", .rows = hidden}}, width, .biased = biased});
+  return self;
+}
+
+mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
+                   bool biased) {
+  int width = config_size(from, "intermediate_size", WIDTH_LIMIT);
+  vector *input_norm = load_norm(from, norm, from->model->hidden);
+  mlp_block *self = add_bare_mlp(from, layer, "mlp.", width, gate, biased);
+  self->base.input_norm = input_norm;
   return self;
 }

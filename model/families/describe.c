@@ -12,7 +12,10 @@
   X(gemma4_unified)        \
   X(gpt_oss)               \
   X(granite)               \
-  X(granite_moe) X(llama) X(ministral3) X(mistral) X(mixtral) X(qwen2) X(qwen3) X(qwen3_moe)
+  X(granite_moe)           \
+  X(llama)                 \
+  X(ministral3)            \
+  X(mistral) X(mixtral) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_5) X(qwen3_5_moe)
 
 #define DECLARE(name) extern const family name##_family;
 FOR_EACH_FAMILY(DECLARE)

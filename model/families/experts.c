@@ -56,9 +56,9 @@ static matrix_plan plan_gate_up(const expert_names *names, experts_plan plan, in
     bank.parts[1] = (part_plan){.module = names->up, .rows = width};
   } else {
     int stride = plan.interleaved ? 2 : 1;
-    bank.parts[0] = (part_plan){names->gate, width, 2 * width, 0, stride};
+    bank.parts[0] = (part_plan){names->gate, width, 2 * width, 0, stride, NULL};
     bank.parts[1] =
-        (part_plan){names->gate, width, 2 * width, plan.interleaved ? 1 : width, stride};
+        (part_plan){names->gate, width, 2 * width, plan.interleaved ? 1 : width, stride, NULL};
   }
   return bank;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/blocks/attention.h"
+#include "model/blocks/delta_net.h"
 #include "model/blocks/mlp.h"
 #include "model/blocks/moe.h"
 #include "model/families/loader.h"
@@ -19,7 +20,9 @@ typedef struct {
   void (*describe_layer)(loader *from, int index, layer_description *layer);
 } family;
 
-// Whether the layer has a sliding window: from layer_types if the config has them.
+// Whether the layer is of the family's one type beside full attention: from layer_types if the
+// config has them.
+bool layer_is(loader *from, int index, const char *other_type, bool without_layer_types);
 bool layer_slides(loader *from, int index, bool without_layer_types);
 
 typedef struct {
@@ -28,12 +31,17 @@ typedef struct {
   bool output_bias;
   bool head_norms;
   bool value_from_key;
+  bool gated;     // q_proj also gives the result's gates
   int head_size;  // 0: the config's
   int kv_heads;   // 0: the config's
 } attention_plan;
 
 // Self-attention after input_layernorm, with the usual scale.
 attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan);
+
+// A gated delta net after input_layernorm. `tiled`: all its tensors have their value heads in the
+// order of `tiled_output`.
+void add_delta_net(loader *from, layer_description *layer, bool tiled);
 
 // The config's RoPE for heads of this size, in sliding or in global layers.
 rope_spec describe_rope(loader *from, int head_size, bool slides);
@@ -46,6 +54,10 @@ int rope_original_context(loader *from);
 
 // The gate that a key such as hidden_act names.
 gating config_gate(loader *from, const char *key, const char *absent);
+
+// An MLP with no norm yet. The scope ends in a dot.
+mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scope, int width,
+                        gating gate, bool biased);
 
 // The mlp of intermediate_size, after the norm of that name.
 mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,

@@ -84,10 +84,15 @@ vector *new_vector(loader *self, int length) {
   return adopt_vector(self, length, NEW_ARRAY(float, length));
 }
 
+static module module_named(loader *self, const char *name, int length) {
+  module named = {.tensors = &self->tensors, .rows = length, .columns = 1};
+  snprintf(named.path, sizeof named.path, "%s%s", self->scope, name);
+  return named;
+}
+
 // NULL after a failure.
 static float *read_values(loader *self, const char *name, int length) {
-  module from = {.tensors = &self->tensors, .rows = length, .columns = 1};
-  snprintf(from.path, sizeof from.path, "%s%s", self->scope, name);
+  module from = module_named(self, name, length);
   float *values = NULL;
   if (self->result.code == STATUS_OK) self->result = module_read_vector(&from, "weight", &values);
   return values;
@@ -135,4 +140,33 @@ matrix *load_matrix(loader *self, matrix_plan plan) {
 matrix *load_linear(loader *self, const char *name, int rows, int columns, bool biased) {
   return load_matrix(self,
                      (matrix_plan){.parts = {{name, rows}}, .columns = columns, .biased = biased});
+}
+
+float *read_matrix(loader *self, const char *name, int rows, int columns) {
+  matrix *stored = load_linear(self, name, rows, columns, false);
+  if (!stored) return NULL;
+  self->matrices.count--;
+  const matrix_part *part = stored->parts;
+  uint8_t *bytes = allocate(encoding_layout_bytes(&part->encoding, columns, rows), 1);
+  planes all = encoding_lay_out(&part->encoding, columns, rows, bytes);
+  loader_note(self, part->read(part, 0, 0, rows, all));
+  float *values = NEW_ARRAY(float, (size_t)rows *columns), *encoded = NEW_ARRAY(float, columns);
+  for (size_t row = 0; row < (size_t)rows; row++) {
+    encoding_decode_row(&part->encoding, columns,
+                        encoding_skip_rows(&part->encoding, columns, all, row), encoded);
+    for (int i = 0; i < columns; i++) {
+      values[row * columns + (part->order ? part->order[i] : i)] = encoded[i];
+    }
+  }
+  free(encoded);
+  free(bytes);
+  matrix_destroy(stored);
+  return values;
+}
+
+vector *load_row(loader *self, const char *name, int length) {
+  module from = module_named(self, name, length);
+  if (module_extent(&from, "weight").rows == length) return load_vector(self, name, length);
+  float *values = read_matrix(self, name, 1, length);
+  return adopt_vector(self, values ? length : 0, values);
 }

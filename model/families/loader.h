@@ -31,6 +31,7 @@ typedef struct {
   json_t *config;         // the text model's, with the family's defaults
   const json_t *section;  // NULL, or keys that take precedence over the config's
   float norm_offset;      // added to each norm's stored weights
+  bool partial_rope;      // The family turns only partial_rotary_factor of each head.
   char scope[64];         // comes before each tensor's name
   ARRAY(vector *) vectors;
   ARRAY(matrix *) matrices;
@@ -60,6 +61,12 @@ vector *new_vector(loader *self, int length);
 vector *load_vector(loader *self, const char *name, int length);
 vector *load_norm(loader *self, const char *name, int length);
 float load_scalar(loader *self, const char *name);
+
+// The weights of a small module in any format, which the caller frees; NULL after a failure.
+float *read_matrix(loader *self, const char *name, int rows, int columns);
+
+// A module of one row, or a tensor that is just a vector.
+vector *load_row(loader *self, const char *name, int length);
 
 // The plan's scope follows the loader's.
 bool has_matrix(loader *self, matrix_plan plan);

@@ -121,7 +121,7 @@ static const struct {
 
 static void apply_scaling(loader *from, rope_spec *rope) {
   const char *type = config_text_or(from, "rope_type", config_text_or(from, "type", "default"));
-  if (strcmp(type, "proportional") != 0 &&
+  if (!strcmp(type, "proportional") == from->partial_rope &&
       config_number_or(from, "partial_rotary_factor", 1) != 1) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "partial_rotary_factor",
                   "is not supported with %s RoPE", type);
@@ -172,10 +172,19 @@ static void check_theta(loader *from, double theta) {
                 "hides the rope_theta of rope_parameters: move its keys into rope_parameters");
 }
 
+static int count_turning(loader *from, int head_size) {
+  double size = floor(head_size * config_number(from, "partial_rotary_factor"));
+  if (size >= 2 && size <= head_size && (int)size % 2 == 0) return (int)size;
+  config_refuse(from, STATUS_INVALID_ARGUMENT, "partial_rotary_factor",
+                "must leave an even number from 2 to %d of each head", head_size);
+  return head_size;
+}
+
 rope_spec describe_rope(loader *from, int head_size, bool slides) {
   rope_spec *rope = &(rope_spec){.size = head_size};
   const json_t *outer = from->section;
   from->section = find_parameters(from, slides);
+  if (from->partial_rope) rope->size = count_turning(from, head_size);
   double theta = config_number(from, "rope_theta");
   check_theta(from, theta);
   rope->scale = 1;

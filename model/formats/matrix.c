@@ -68,6 +68,7 @@ static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part
   part_source *source = allocate(1, sizeof(part_source) + self->bank * sizeof(stored_matrix));
   source->first_row = wanted->first_row;
   source->row_step = wanted->module_rows ? wanted->row_step : 1;
+  if (wanted->row_map) source->row_map = duplicate(wanted->row_map, wanted->rows * sizeof(int32_t));
   matrix_part *out = &self->parts[self->part_count++];
   *out = (matrix_part){.rows = wanted->rows, .read = part_read, .source = source};
   self->rows += wanted->rows;
@@ -125,6 +126,7 @@ status matrix_create(tensor_index *tensors, const matrix_plan *plan, matrix **ou
 
 void matrix_destroy(matrix *self) {
   for (int part = 0; part < self->part_count; part++) {
+    free(((const part_source *)self->parts[part].source)->row_map);
     free((void *)self->parts[part].source);
     free((void *)self->parts[part].order);
     free((void *)self->parts[part].input_scales);

@@ -13,13 +13,15 @@ typedef enum {
   BANK_TRANSPOSED,  // the same, as [experts][columns][rows]
 } bank_layout;
 
-// A part is the rows first_row, first_row + row_step, and so on, of a module.
+// A part is the rows first_row, first_row + row_step, and so on, of a module, or else those that
+// `row_map` lists.
 typedef struct {
   const char *module;  // NULL after the last part
   int rows;
   int module_rows;  // 0: the part is the whole module
   int first_row;
   int row_step;
+  const int32_t *row_map;  // NULL, or [rows]
 } part_plan;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include "model/formats/integers.h"
 
 int part_stored_row(const part_source *source, int row) {
+  if (source->row_map) return source->row_map[row];
   int head_size = source->bank[0].codes.from->paired_head_size;
   if (!head_size) return source->first_row + row * source->row_step;
   int within = row % head_size;
@@ -74,12 +75,13 @@ static stored_matrix narrowed(stored_matrix stored, index_range window) {
 status part_read(const matrix_part *part, int index, int first_row, int row_count, planes out) {
   const part_source *source = part->source;
   const stored_matrix window = narrowed(source->bank[index], part->window), *stored = &window;
-  bool in_order = source->row_step == 1 && !source->bank[0].codes.from->paired_head_size;
   bool blocks_apart = part->window.count && stored->codes.from->type->block_values > 1;
-  int run = in_order && !blocks_apart ? row_count : 1;
-  for (int i = 0; i < row_count; i += run) {
-    stored->lower(stored, part_stored_row(source, first_row + i), run,
-                  encoding_skip_rows(&part->encoding, stored->columns, out, i));
+  for (int i = 0, run; i < row_count; i += run) {
+    int first = part_stored_row(source, first_row + i);
+    for (run = 1; !blocks_apart && i + run < row_count; run++) {
+      if (part_stored_row(source, first_row + i + run) != first + run) break;
+    }
+    stored->lower(stored, first, run, encoding_skip_rows(&part->encoding, stored->columns, out, i));
   }
   if (part->order) {
     reorder_codes(stored, part->order + (size_t)index * stored->columns, row_count,

@@ -8,6 +8,7 @@
 typedef struct {
   int first_row;
   int row_step;
+  int32_t *row_map;  // NULL, or it replaces the two above
   stored_matrix bank[];
 } part_source;
 

@@ -84,6 +84,29 @@ static void list_attend(lister *self, const attend_op *op) {
   add(self, ACCESS_WRITE, op->output, self->operand_bytes * rows * spec->heads * spec->head_size);
 }
 
+// The block's states lie scattered over pages that no other operation touches, so its spec stands
+// for them.
+static void list_delta_net(lister *self, const delta_net_op *op) {
+  const delta_net_spec *spec = op->spec;
+  size_t rows = op->batch->token_count;
+  add_rows(self, ACCESS_READ_EARLY, op->batch);
+  add(self, ACCESS_READ_EARLY, spec, 1);
+  add(self, ACCESS_WRITE, spec, 1);
+  add(self, ACCESS_READ, op->projections, sizeof(float) * rows * delta_input_width(spec));
+  add(self, ACCESS_READ, op->gates, sizeof(float) * rows * 2 * spec->value_heads);
+  add(self, ACCESS_WRITE, op->output,
+      self->operand_bytes * rows * spec->value_heads * spec->value_size);
+}
+
+static void list_sigmoid_gate(lister *self, const sigmoid_gate_op *op) {
+  size_t count = (size_t)op->rows * op->width;
+  add(self, ACCESS_READ, op->gates, sizeof(float) * count);
+  if (op->weights) {
+    add(self, ACCESS_READ, op->input, self->operand_bytes * op->rows * op->weights->length);
+  }
+  add(self, ACCESS_WRITE, op->values, self->operand_bytes * count);
+}
+
 static void add_logits(lister *self, const sample_op *op, size_t width) {
   add(self, ACCESS_READ_EARLY, op->outputs, op->rows * sizeof(batch_output));
   add(self, ACCESS_READ, op->slots.cursors, 1);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "model/ops/attention.h"
+#include "model/ops/delta_net.h"
 #include "model/ops/routing.h"
 #include "model/sampling/sharded.h"
 #include "model/step/batch.h"
@@ -111,6 +112,30 @@ typedef struct {
   bool fp8_cache;    // It holds the nearest finite E4M3 numbers instead, in an order of its own.
 } attend_op;
 
+// Runs each sequence's rows through its states (delta_net.h), which `batch_states` locates. A
+// sequence that starts at position 0 reads none.
+typedef struct {
+  const batch *batch;
+  const delta_net_spec *spec;
+  float epsilon;
+  const float *projections;  // [tokens][delta_input_width]
+  const float *gates;        // [tokens][b, a][value_heads]
+  piece_memory states;
+  int first_piece;  // of the block's records, one for each value head
+  operand *output;  // [tokens][value_heads][value_size]
+} delta_net_op;
+
+// Multiplies values in place by sigmoid(gates), or without `gates` each row by
+// sigmoid(weights . input).
+typedef struct {
+  int rows;
+  int width;
+  operand *values;
+  const float *gates;  // [rows][width]
+  const vector *weights;
+  const operand *input;  // [rows][weights->length]
+} sigmoid_gate_op;
+
 // Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces
 // at least the sums that could decide the sample (see refine.h) by the stored head's, to the bit.
 enum { REFINE_OUTPUT_LIMIT = 8 };
@@ -171,6 +196,8 @@ typedef struct {
   X(LINEAR, linear)                   \
   X(COMBINE_EXPERTS, combine_experts) \
   X(ATTEND, attend)                   \
+  X(DELTA_NET, delta_net)             \
+  X(SIGMOID_GATE, sigmoid_gate)       \
   X(REFINE, refine)                   \
   X(SAMPLE, sample)                   \
   X(SHARDED_SAMPLE, sharded_sample)   \

@@ -133,9 +133,34 @@ static status find_pools(load *self) {
   TRY(kv_find_pools(self->states, self->state_count, capacity));
   placed_state *placed = self->loaded->program.shared.states =
       NEW_ARRAY(placed_state, self->state_count);
-  for (int i = 0; i < self->state_count; i++) {
-    placed[i] =
-        (placed_state){kv_pool_of(capacity, &self->states[i]), self->states[i].unit_bytes, NULL};
+  for (int i = 0, pieces = 0; i < self->state_count; i++) {
+    const state_spec *state = &self->states[i];
+    placed[i] = (placed_state){kv_pool_of(capacity, state), state->unit_bytes, NULL, pieces};
+    if (state->kind == STATE_RECURRENT) pieces += (int)(state->unit_bytes / PIECE_BYTES);
+  }
+  return ok();
+}
+
+// The arrays that also hold recurrent states lie end to end.
+static status allocate_states(load *self) {
+  backend *device = self->device;
+  const runner_capacity *capacity = &self->loaded->capacity;
+  recording *shared = &self->loaded->program.shared;
+  piece_memory *pieces = &shared->pieces;
+  if (capacity->state_pages) {
+    *pieces = kv_piece_shape(self->states, self->state_count);
+    pieces->layer_bytes =
+        (size_t)capacity->pools[capacity->state_pool].page_count * pieces->unit_bytes;
+    TRY(device->allocate(device, pieces->layers * pieces->layer_bytes, (void **)&pieces->start));
+  }
+  for (int i = 0, layers = 0; i < self->state_count; i++) {
+    placed_state *state = &shared->states[i];
+    if (kv_holds_pieces(pieces, &self->states[i])) {
+      state->memory = pieces->start + layers++ * pieces->layer_bytes;
+    } else if (state->pool != NO_POOL) {
+      TRY(device->allocate(device, capacity->pools[state->pool].page_count * state->unit_bytes,
+                           &state->memory));
+    }
   }
   return ok();
 }
@@ -158,12 +183,7 @@ static status allocate_pools(load *self) {
   left_bytes -= MIN(left_bytes, batch_bytes_limit(capacity));
   TRY(kv_plan(model_context, self->options, left_bytes, capacity));
   TRY(device->allocate(device, batch_bytes_limit(capacity), (void **)&loaded->batch_arrays));
-  for (int i = 0; i < self->state_count; i++) {
-    placed_state *state = &loaded->program.shared.states[i];
-    TRY(device->allocate(device, capacity->pools[state->pool].page_count * state->unit_bytes,
-                         &state->memory));
-  }
-  return ok();
+  return allocate_states(self);
 }
 
 // ---- Working memory

@@ -28,7 +28,8 @@ typedef enum {
 typedef struct {
   int pool;
   size_t unit_bytes;
-  void *memory;  // [pages of the pool][unit_bytes]
+  void *memory;     // [pages of the pool][unit_bytes]
+  int first_piece;  // A recurrent state has only this, and its pool is NO_POOL.
 } placed_state;
 
 // What the passes of a step share.
@@ -38,6 +39,7 @@ typedef struct {
   size_t operand_bytes;
   bool fp8_cache;
   placed_state *states;
+  piece_memory pieces;
   slot_tables slots;
   step_output *results;
   int sample_rows;           // the head runs on this many outputs at a time

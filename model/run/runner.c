@@ -281,6 +281,10 @@ void runner_narrow(runner *self, const runner_capacity *other) {
   for (int i = 0; i < own->pool_count; i++) {
     own->pools[i].page_count = MIN(own->pools[i].page_count, other->pools[i].page_count);
   }
+  own->state_pages = MAX(own->state_pages, other->state_pages);
+  if (!own->state_pages) return;
+  int kv_pages = own->pools[own->state_pool].page_count - LEAST_STATES * own->state_pages;
+  own->context = (int)MIN(own->context, (int64_t)MAX(kv_pages, 0) * PAGE_TOKENS);
 }
 
 void runner_set_relay(runner *self, runner_relay *relay, void *context) {

@@ -5,30 +5,67 @@
 // Spare memory is shared out so that all pools fill together under sequences of this length.
 enum { TYPICAL_TOKENS = 8192 };
 
+// The recurrent states that a slot can make use of: its own, and snapshots.
+enum { SLOT_STATES = 2 + SNAPSHOT_LIMIT };
+
+enum { STATE_PAGE_LIMIT = 1 << 16 };  // Published models need about a hundred.
+
 int kv_pool_of(const runner_capacity *capacity, const state_spec *state) {
+  if (state->kind == STATE_RECURRENT) return NO_POOL;
   const pool_shape *pool = capacity->pools;
   for (; pool < capacity->pools + capacity->pool_count; pool++) {
-    if (pool->window == state->window && pool->recurrent == (state->kind == STATE_RECURRENT)) break;
+    if (pool->window == state->window) break;
   }
   return (int)(pool - capacity->pools);
+}
+
+bool kv_holds_pieces(const piece_memory *shape, const state_spec *state) {
+  return state->kind == STATE_PAGED && !state->window && state->unit_bytes == shape->unit_bytes;
+}
+
+piece_memory kv_piece_shape(const state_spec *states, int count) {
+  piece_memory shape = {0};
+  for (const state_spec *state = states; state < states + count; state++) {
+    if (!shape.layers) shape.unit_bytes = state->unit_bytes;
+    shape.layers += kv_holds_pieces(&shape, state);
+  }
+  shape.unit_pieces = shape.unit_bytes / PIECE_BYTES;
+  return shape;
+}
+
+static status count_state_pages(const state_spec *states, int count, runner_capacity *capacity) {
+  size_t pieces = 0;
+  for (const state_spec *state = states; state < states + count; state++) {
+    if (state->kind == STATE_RECURRENT) pieces += state->unit_bytes / PIECE_BYTES;
+  }
+  if (!pieces) return ok();
+  piece_memory shape = kv_piece_shape(states, count);
+  size_t page_pieces = (size_t)shape.layers * shape.unit_pieces;
+  if (!page_pieces || pieces / page_pieces >= STATE_PAGE_LIMIT) {
+    return failure(STATUS_UNIMPLEMENTED,
+                   "recurrent states lie in the pages of full attention, and the model has no "
+                   "such layer, or only ones with too few keys");
+  }
+  capacity->state_pool = kv_pool_of(capacity, &(state_spec){.kind = STATE_PAGED});
+  capacity->state_pages = (int)DIVIDE_UP(pieces, page_pieces);
+  return ok();
 }
 
 status kv_find_pools(const state_spec *states, int count, runner_capacity *capacity) {
   capacity->pool_count = 0;
   for (const state_spec *state = states; state < states + count; state++) {
     int pool = kv_pool_of(capacity, state);
+    if (pool == NO_POOL) continue;
     if (pool == POOL_LIMIT) {
-      return failure(STATUS_UNIMPLEMENTED,
-                     "the layers have more than %d kinds of sliding_window or other state",
+      return failure(STATUS_UNIMPLEMENTED, "the layers have more than %d kinds of sliding_window",
                      POOL_LIMIT);
     }
     if (pool == capacity->pool_count) {
-      capacity->pools[capacity->pool_count++] =
-          (pool_shape){.window = state->window, .recurrent = state->kind == STATE_RECURRENT};
+      capacity->pools[capacity->pool_count++] = (pool_shape){.window = state->window};
     }
     capacity->pools[pool].page_bytes += state->unit_bytes;
   }
-  return ok();
+  return count_state_pages(states, count, capacity);
 }
 
 size_t kv_queued_bytes(const runner_capacity *capacity) {
@@ -40,9 +77,12 @@ size_t kv_queued_bytes(const runner_capacity *capacity) {
 }
 
 int kv_pages_held(const pool_shape *pool, int length, int queued) {
-  if (pool->recurrent) return 1;
   int all = DIVIDE_UP(length, PAGE_TOKENS);
   return pool->window ? MIN(all, DIVIDE_UP(pool->window + queued, PAGE_TOKENS) + 2) : all;
+}
+
+static int state_pages_in(const runner_capacity *capacity, int pool) {
+  return pool == capacity->state_pool ? capacity->state_pages : 0;
 }
 
 // Gives each pool the least that one sequence needs. Returns their bytes, or SIZE_MAX if a pool
@@ -53,6 +93,7 @@ static size_t fit_one_sequence(runner_capacity *capacity, int length, int page_l
     pool_shape *pool = &capacity->pools[i];
     pool->page_count = kv_pages_held(pool, length, capacity->queue_depth * capacity->step_tokens);
     if (pool->page_count > page_limit) return SIZE_MAX;
+    pool->page_count += LEAST_STATES * state_pages_in(capacity, i);
     bytes += pool->page_count * pool->page_bytes;
   }
   return bytes;
@@ -98,7 +139,9 @@ static void share_out(runner_capacity *capacity, size_t spare_bytes, int page_li
   for (int i = 0; i < capacity->pool_count; i++) {
     pool_shape *pool = &capacity->pools[i];
     double pages = pool->page_count + sequences * kv_pages_held(pool, typical, 0);
-    pool->page_count = (int)MIN(pages, MIN(all_slots_full, page_limit));
+    double state_pages = (double)capacity->slots * SLOT_STATES * state_pages_in(capacity, i);
+    pool->page_count =
+        (int)MIN(pages, MIN(MIN(all_slots_full, page_limit) + state_pages, INT32_MAX));
   }
 }
 

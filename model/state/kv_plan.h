@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/status.h"
+#include "model/state/recurrent.h"
 #include "model/step/step.h"
 
 typedef enum {
@@ -34,7 +35,6 @@ typedef struct {
   int window;  // keys that its layers see; 0: all
   int page_count;
   size_t page_bytes;
-  bool recurrent;  // A sequence has one page of it, whatever its length.
 } pool_shape;
 
 // What drafts cost, in shares of a step without any.
@@ -44,6 +44,9 @@ typedef struct {
   int balanced_rows;  // With so many rows, arithmetic takes as long as reading the weights.
   bool ignored;       // Every step is to verify as many as it can.
 } draft_costs;
+
+// A sequence that starts needs room for its own recurrent state, and for one to start from.
+enum { LEAST_STATES = 2 };
 
 // Any one sequence of `context` tokens fits in the pools, in steps of up to `step_tokens`.
 typedef struct {
@@ -57,6 +60,8 @@ typedef struct {
   pool_shape pools[POOL_LIMIT];
   int draft_limit;  // A sequence brings at most one more decode row than this.
   draft_costs draft_costs;
+  int state_pool;   // whose pages also hold recurrent states
+  int state_pages;  // that one sequence's take; 0: the model has none
 } runner_capacity;
 
 // Each slot has a mask for each of its decode rows.
@@ -66,7 +71,12 @@ static inline int mask_row_of(const runner_capacity *capacity, int slot, int dec
 
 // Sorts states into the pools of `capacity`, which as yet have no pages.
 MUST_USE status kv_find_pools(const state_spec *states, int count, runner_capacity *capacity);
-int kv_pool_of(const runner_capacity *capacity, const state_spec *state);
+int kv_pool_of(const runner_capacity *capacity, const state_spec *state);  // or NO_POOL
+
+// Recurrent states lie in the units of the first state that keeps every token, and of all like it.
+// This gives their shape, without a place.
+piece_memory kv_piece_shape(const state_spec *states, int count);
+bool kv_holds_pieces(const piece_memory *shape, const state_spec *state);
 
 // The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
 int kv_pages_held(const pool_shape *pool, int length, int queued);

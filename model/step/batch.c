@@ -32,8 +32,11 @@ size_t batch_bytes_limit(const runner_capacity *capacity) {
                 .query_block_count = rows,
                 .sequence_count = capacity->slots,
                 .output_count = rows};
-  size_t pages = DIVIDE_UP(capacity->context, PAGE_TOKENS);
-  return lay_out(&most).pages + pages * capacity->slots * capacity->pool_count * sizeof(int32_t);
+  // The tables of states suit the rank that needs the longest. With twice the delta heads and half
+  // the KV heads of this one, it needs four times as many pages.
+  size_t pages = (size_t)DIVIDE_UP(capacity->context, PAGE_TOKENS) * capacity->pool_count +
+                 4 * (size_t)capacity->state_pages * (2 + SNAPSHOT_LIMIT);
+  return lay_out(&most).pages + pages * capacity->slots * sizeof(int32_t);
 }
 
 void batch_locate(batch *work, uint8_t *device) {
@@ -82,7 +85,8 @@ typedef struct {
   batch_token *tokens;
   int next_decode;
   int next_prefill;
-  batch_sequence *sequence;
+  batch_sequence *sequences;
+  int sequence_count;
   query_block *query_rows;
   batch_output *outputs;
   int32_t *output_rows;
@@ -93,19 +97,35 @@ typedef struct {
   int draft_count;
 } packer;
 
+// Returns its place.
+static int pack_table(packer *to, const int32_t *pages, int count) {
+  memcpy(to->pages + to->page_count, pages, count * sizeof *pages);
+  to->page_count += count;
+  return to->page_count - count;
+}
+
 // Copies the part of each page table that the sequence's rows may see.
 static void pack_pages(packer *to, const step_sequence *from, const runner_capacity *capacity,
                        int32_t table[POOL_LIMIT]) {
   int furthest = from->position + from->position_slack + from->token_count;
   assert(furthest <= capacity->context);
   for (int pool = 0; pool < capacity->pool_count; pool++) {
-    const pool_shape *shape = &capacity->pools[pool];
-    int first = first_page_seen(from->position, shape->window);
-    int end = shape->recurrent ? 1 : DIVIDE_UP(furthest, PAGE_TOKENS);
-    memcpy(to->pages + to->page_count, from->pages[pool] + first, (end - first) * sizeof(int32_t));
-    table[pool] = to->page_count - first;
-    to->page_count += end - first;
+    int first = first_page_seen(from->position, capacity->pools[pool].window);
+    int end = DIVIDE_UP(furthest, PAGE_TOKENS);
+    table[pool] = pack_table(to, from->pages[pool] + first, end - first) - first;
   }
+}
+
+static batch_states pack_states(packer *to, const step_states *from, int page_count) {
+  batch_states states = {0};
+  if (!page_count) return states;
+  states.to = pack_table(to, from->to, page_count);
+  states.from = from->from == from->to ? states.to : pack_table(to, from->from, page_count);
+  for (int i = 0; i < from->snapshot_count; i++) {
+    states.positions[i] = from->positions[i];
+    states.snapshots[i] = pack_table(to, from->snapshots[i], page_count);
+  }
+  return states;
 }
 
 static void pack_outputs(packer *to, const step_sequence *from, const runner_capacity *capacity,
@@ -137,11 +157,13 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
   assert(kind == ROWS_DECODE ? sample_count == from->token_count : sample_count <= 1);
   int *next_row = from->token_count == 1 ? &to->next_decode : &to->next_prefill;
   int first_output = to->output_count;
-  batch_token token = {.slot = from->slot};
+  batch_token token = {.slot = from->slot, .sequence = to->sequence_count++};
   pack_pages(to, from, capacity, token.table);
   pack_outputs(to, from, capacity, *next_row);
-  *to->sequence++ = (batch_sequence){kind,         from->slot,   *next_row,       from->token_count,
-                                     first_output, sample_count, to->result_count};
+  batch_states states = pack_states(to, &from->states, capacity->state_pages);
+  to->sequences[token.sequence] =
+      (batch_sequence){kind,         from->slot,   *next_row,        from->token_count,
+                       first_output, sample_count, to->result_count, states};
   if (sample_count) to->result_count += to->draft_count;
   for (int i = 0; i < from->token_count; i++, ++*next_row) {
     token.id = kind == ROWS_PREFILL ? from->tokens[i] : 0;
@@ -163,7 +185,7 @@ size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *ho
   packer to = {
       .tokens = (batch_token *)(host + at.tokens),
       .next_prefill = out->decode_count,
-      .sequence = (batch_sequence *)(host + at.sequences),
+      .sequences = (batch_sequence *)(host + at.sequences),
       .query_rows = (query_block *)(host + at.query_blocks),
       .outputs = (batch_output *)(host + at.outputs),
       .output_rows = (int32_t *)(host + at.output_rows),

@@ -20,10 +20,29 @@ typedef struct {
   int32_t slot;
   int32_t position;
 
-  // In a paged pool, position p is in page pages[table[pool] + p / PAGE_TOKENS]. A recurrent pool
-  // has the one page pages[table[pool]].
+  // Position p is in page pages[table[pool] + p / PAGE_TOKENS].
   int32_t table[POOL_LIMIT];
+  int32_t sequence;  // its place among the batch's
 } batch_token;
+
+// As `step_states`, with each table as its place in the batch's `pages`.
+typedef struct {
+  int32_t from;
+  int32_t to;
+  int32_t positions[SNAPSHOT_LIMIT];  // 0: none
+  int32_t snapshots[SNAPSHOT_LIMIT];
+} batch_states;
+
+enum { NO_TABLE = -1 };
+
+// The table of the snapshot that is due at a position after 0.
+FORMULA int snapshot_at(const batch_states *states, int position) {
+  int table = NO_TABLE;
+  for (int i = 0; i < SNAPSHOT_LIMIT; i++) {
+    if (states->positions[i] == position) table = states->snapshots[i];
+  }
+  return table;
+}
 
 typedef struct {
   int32_t kind;  // a rows_kind
@@ -33,6 +52,7 @@ typedef struct {
   int32_t first_output;
   int32_t sample_count;  // Its last so many rows are sampled.
   int32_t first_draft;   // among the results
+  batch_states states;
 } batch_sequence;
 
 // Up to QUERY_BLOCK_TOKENS consecutive rows of one sequence, for prefill attention.

@@ -19,6 +19,20 @@ typedef enum {
   ROWS_DECODE,   // The slot's cursor on the device gives them, and each row is sampled (cursor.h).
 } rows_kind;
 
+enum { SNAPSHOT_LIMIT = 4 };
+
+// A sequence's recurrent state, as tables of the runner's `state_pages` pages each.
+typedef struct {
+  const int32_t *from;  // as its last step left it, or a snapshot at its position; unread at 0
+  const int32_t *to;    // may be `from`
+
+  // Each is written by the step that brings the state to its position, a multiple of PAGE_TOKENS.
+  // That is at the latest the one after which DECODE_ROW_LIMIT more tokens stand.
+  int snapshot_count;
+  const int *positions;
+  int32_t *const *snapshots;
+} step_states;
+
 typedef struct {
   // A number below the runner's `slots` that no other live sequence has. The slot keeps the
   // sequence's cursor, its token counts for the penalties, its biases and its mask.
@@ -34,9 +48,9 @@ typedef struct {
   const int32_t *tokens;  // of prefill rows
 
   // For each pool, the page of position p is pages[pool][p / PAGE_TOKENS]. Entries before
-  // `first_page_seen` and after the last token's are not read. New keys and values are written. A
-  // recurrent pool has one entry.
+  // `first_page_seen` and after the last token's are not read. New keys and values are written.
   const int32_t *pages[POOL_LIMIT];
+  step_states states;
 
   // The outputs predict what follows tokens first_output, first_output + 1, and so on.
   int first_output;

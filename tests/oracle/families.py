@@ -57,6 +57,15 @@ GEMMA3 = (
 )
 GROWTH = {"original_max_position_embeddings": 32, "factor": 16.0, "llama_4_scaling_beta": 0.2}
 MINISTRAL3 = SIZES | {"head_dim": 32, "rope_parameters": YARN | GROWTH}
+HYBRID = SIZES | {
+    "head_dim": 64,
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+}
+HYBRID_MOE = HYBRID | QWEN_EXPERTS | {"shared_expert_intermediate_size": 128}
+QWEN_TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
 TOWER = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -100,6 +109,21 @@ FAMILIES = {
         torch.bfloat16,
         SIZES | QWEN_EXPERTS | {"mlp_only_layers": [0]},
     ),
+    "qwen3_next": (
+        "qwen3_next",
+        torch.bfloat16,
+        HYBRID_MOE | {"mlp_only_layers": [2], "norm_topk_prob": False},
+    ),
+    "qwen3_5": (
+        "qwen3_5_text",
+        torch.bfloat16,
+        HYBRID | {"rope_parameters": YARN, "tie_word_embeddings": True},
+    ),
+    "qwen3_5_moe": (
+        "qwen3_5_moe",
+        torch.bfloat16,
+        {"text_config": HYBRID_MOE, "vision_config": QWEN_TOWER},
+    ),
     "granite_moe": ("granitemoe", torch.bfloat16, SIZES | EXPERTS | MULTIPLIERS),
     "granite": ("granite", torch.bfloat16, SIZES | MULTIPLIERS),
     "gemma3_text": ("gemma3_text", torch.bfloat16, GEMMA3 | {"final_logit_softcapping": 20.0}),
@@ -130,6 +154,8 @@ def randomize(name: str, weight: torch.Tensor) -> None:
         weight.normal_(0, 0.5)
     elif name.endswith(("q_norm.weight", "k_norm.weight")):
         weight.uniform_(0.3, 0.8)
+    elif name.endswith("A_log"):  # Some heads forget at once, and some keep all of a test's text.
+        weight.uniform_(-6, 2)
     elif name.endswith("router.scale"):
         weight.uniform_(10, 20)
     elif weight.dim() == 1:

@@ -9,6 +9,7 @@ from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
+FAMILIES += ["qwen3_5_moe"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
 TEXT = ",".join(map(str, random_ids(100, seed=1)))

@@ -13,6 +13,8 @@ typedef struct {
 typedef struct {
   uint64_t digests[PAGE_TOKENS];
   use written, read;
+  int part;  // 0 for keys and values. Else it is this page, from 1, of a state at `position`,
+  int position, pending;  // whose digests are its own and those of the `pending` rows after it
 } fake_page;
 
 typedef struct {
@@ -96,7 +98,7 @@ static void check_reads(fake_runner *self, const step_sequence *row, int pool, i
   for (int start = first_page * PAGE_TOKENS; start < position; start += PAGE_TOKENS) {
     fake_page *page = page_at(self, row, pool, start);
     int last = MIN(PAGE_TOKENS, position - start) - 1;
-    assert_true(page->digests[0] == self->hooks.prefix_digest(seed, start + 1));
+    assert_true(!page->part && page->digests[0] == self->hooks.prefix_digest(seed, start + 1));
     assert_true(page->digests[last] == self->hooks.prefix_digest(seed, start + last + 1));
     assert_settled(self, page->written, row);
     page->read = (use){seed, self->submitted};
@@ -109,9 +111,63 @@ static void write_token(fake_runner *self, const step_sequence *row, int positio
     fake_page *page = page_at(self, row, pool, position);
     assert_settled(self, page->written, row);
     assert_settled(self, page->read, row);
+    page->part = 0;
     page->digests[position % PAGE_TOKENS] = digest;
     page->written = (use){row->sampling.seed, self->submitted};
   }
+}
+
+static fake_page *state_page(fake_runner *self, const step_sequence *row, int32_t page) {
+  assert_int_in_range(page, 0, self->capacity.pools[self->capacity.state_pool].page_count - 1);
+  fake_page *found = &self->pages[self->capacity.state_pool][page];
+  assert_settled(self, found->written, row);
+  return found;
+}
+
+static void write_state(fake_runner *self, const step_sequence *row, const int32_t *table,
+                        fake_page state) {
+  state.written = (use){row->sampling.seed, self->submitted};
+  for (int i = 0; i < self->capacity.state_pages; i++) {
+    fake_page *page = state_page(self, row, table[i]);
+    assert_settled(self, page->read, row);
+    state.part = i + 1;
+    *page = state;
+  }
+}
+
+// Returns the position of the state, which must be able to reach `position`.
+static int read_state(fake_runner *self, const step_sequence *row, int position) {
+  int behind = 0;
+  for (int i = 0; position && i < self->capacity.state_pages; i++) {
+    fake_page *page = state_page(self, row, row->states.from[i]);
+    assert_int_equal(page->part, i + 1);
+    behind = position - page->position;
+    assert_int_in_range(behind, 0, page->pending);
+    assert_true(page->digests[behind] == self->hooks.prefix_digest(row->sampling.seed, position));
+    page->read = (use){row->sampling.seed, self->submitted};
+  }
+  return position - behind;
+}
+
+// As a delta net does, it leaves a few rows pending. `digests` are those at its rows' ends.
+static void run_state(fake_runner *self, const step_sequence *row, int position,
+                      const uint64_t *digests) {
+  const step_states *states = &row->states;
+  uint64_t seed = row->sampling.seed;
+  bool defers = row->token_count <= DECODE_ROW_LIMIT;
+  int from = read_state(self, row, position), to = defers ? position : position + row->token_count;
+  for (int i = 0; i < states->snapshot_count; i++) {
+    int at = states->positions[i];
+    assert_int_equal(at % PAGE_TOKENS, 0);
+    if (at <= from || at > to) continue;
+    write_state(self, row, states->snapshots[i],
+                (fake_page){{self->hooks.prefix_digest(seed, at)}, .position = at});
+  }
+  fake_page state = {{self->hooks.prefix_digest(seed, to)}, .position = to};
+  for (; defers && state.pending < row->token_count; state.pending++) {
+    state.digests[state.pending + 1] = digests[state.pending];
+  }
+  write_state(self, row, states->to, state);
 }
 
 static void draw_rows(fake_runner *self, const undrawn_rows *own) {
@@ -154,10 +210,12 @@ static int run_row(fake_runner *self, const step_sequence *row, step_output *out
     check_reads(self, row, pool, position);
 
   uint64_t digest = self->hooks.prefix_digest(row->sampling.seed, position);
+  uint64_t first_digests[DECODE_ROW_LIMIT];
   undrawn_rows own = {*row, position + row->first_output + 1, .outputs = outputs};
   for (int i = 0; i < row->token_count; i++) {
     digest = fake_digest(digest, decodes ? slot->tokens[i] : row->tokens[i]);
     write_token(self, row, position + i, digest);
+    if (i < DECODE_ROW_LIMIT) first_digests[i] = digest;
     int output = i - row->first_output;
     if (output < 0 || output >= row->output_count) continue;
     if (row->targets) {
@@ -166,6 +224,7 @@ static int run_row(fake_runner *self, const step_sequence *row, step_output *out
       own.digests[output] = digest;
     }
   }
+  if (self->capacity.state_pages) run_state(self, row, position, first_digests);
   if (row->targets || !row->output_count) return row->output_count;
   ARRAY_PUSH(&self->undrawn, own);
   return row->output_count + self->draft_count;

@@ -20,15 +20,21 @@ TEST(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb) {
   assert_true(size_bytes <= 60e9);
 }
 
-TEST(a_recurrent_state_takes_one_page_whatever_the_context) {
-  const state_spec states[] = {
-      {STATE_RECURRENT, 0, 50000}, {STATE_PAGED, 0, 100}, {STATE_RECURRENT, 0, 30000}};
+TEST(recurrent_states_take_pages_of_the_pool_that_keeps_every_token) {
+  const state_spec states[] = {{STATE_RECURRENT, 0, 50 << 10},
+                               {STATE_PAGED, 9, 1 << 10},
+                               {STATE_PAGED, 0, 4 << 10},
+                               {STATE_RECURRENT, 0, 31 << 10},
+                               {STATE_PAGED, 0, 4 << 10}};
   runner_capacity capacity = {.slots = 1, .step_tokens = 1, .queue_depth = 1};
   assert_ok(kv_find_pools(states, COUNT_OF(states), &capacity));
   assert_int_equal(capacity.pool_count, 2);
-  assert_ok(kv_plan(1 << 20, &(runner_options){0}, 100000, &capacity));
-  assert_int_equal(capacity.pools[0].page_count, 1);
-  assert_int_equal(capacity.context, 200 * PAGE_TOKENS);
+  assert_int_equal(capacity.state_pool, 1);
+  assert_int_equal(capacity.state_pages, 11);
+  assert_ok(kv_plan(1 << 20, &(runner_options){0}, 803 << 10, &capacity));
+  assert_int_equal(capacity.pools[1].page_count, 100);
+  assert_int_equal(capacity.context, (100 - LEAST_STATES * 11) * PAGE_TOKENS);
+  assert_status(kv_find_pools(states, 2, &capacity), STATUS_UNIMPLEMENTED, "full attention");
 }
 
 TEST(more_kinds_of_state_than_pools_are_refused) {
@@ -42,7 +48,7 @@ TEST(more_kinds_of_state_than_pools_are_refused) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(gpt_oss_has_room_for_1024_streams_of_2048_tokens_in_60_gb),
-      cmocka_unit_test(a_recurrent_state_takes_one_page_whatever_the_context),
+      cmocka_unit_test(recurrent_states_take_pages_of_the_pool_that_keeps_every_token),
       cmocka_unit_test(more_kinds_of_state_than_pools_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

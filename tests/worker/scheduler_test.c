@@ -351,6 +351,51 @@ TEST(drafts_follow_the_gain_and_the_load) {
   assert_int_equal(rows_after(100, true), 1);
 }
 
+static runner_capacity recurrent(int pages) {
+  runner_capacity capacity = plain(2, 8192, 1, pages);
+  capacity.state_pages = 5;
+  return capacity;
+}
+
+TEST(a_recurrent_model_resumes_only_at_snapshots) {
+  begin(recurrent(1000));
+  assert_int_equal(cached_for(1, 9000), 0);
+  assert_int_equal(cached_for(1, 9000), 8960);  // before its last 16 tokens
+  assert_int_equal(cached_for(1, 8500), 8192);
+  assert_int_equal(cached_for(1, 8000), 4096);
+  assert_int_equal(cached_for(1, 3000), 0);
+  assert_true(usage() == 0);
+}
+
+TEST(a_reply_keeps_only_its_latest_snapshot) {
+  begin(recurrent(1000));
+  ADD('a', SAMPLED, 100, .max_tokens = 800);
+  run_all();
+  assert_int_equal(cached_for(SAMPLED, 900), 768);
+  assert_int_equal(cached_for(SAMPLED, 700), 64);
+}
+
+TEST(a_snapshot_is_taken_where_a_prompt_leaves_the_cache) {
+  static int32_t tokens[1000];
+  begin(recurrent(1000));
+  for (int i = 0; i < 3; i++) {
+    tokens[500] = i;
+    scheduler_add(subject, &(sequence_request){names, "", .prompt = {.tokens = tokens, 1000}});
+    run_all();
+    assert_int_equal(cached_tokens[0], i < 2 ? 0 : 480);
+  }
+}
+
+TEST(states_and_keys_take_the_same_pages_by_need) {
+  begin(recurrent(110));
+  ADD('a', 1, 100 * PAGE_TOKENS);
+  RUNS("a0+3200");
+  ADD('a', 2, 40 * PAGE_TOKENS);
+  ADD('b', 3, 10);
+  QUEUES("b0+10 a0+1280");
+  assert_int_equal((int)(110 * usage() + 0.5), 41 + 3 * 5);  // with a's snapshot
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(prompts_take_what_streams_leave_of_a_step),
@@ -369,6 +414,10 @@ int main(void) {
       cmocka_unit_test(the_least_recently_used_prefix_is_evicted_from_its_end),
       cmocka_unit_test(a_decode_resumes_from_its_prefill_past_the_window),
       cmocka_unit_test(a_cut_resumes_from_the_latest_snapshot),
+      cmocka_unit_test(a_recurrent_model_resumes_only_at_snapshots),
+      cmocka_unit_test(a_reply_keeps_only_its_latest_snapshot),
+      cmocka_unit_test(a_snapshot_is_taken_where_a_prompt_leaves_the_cache),
+      cmocka_unit_test(states_and_keys_take_the_same_pages_by_need),
       cmocka_unit_test(a_run_of_drafts_ends_at_its_first_end),
       cmocka_unit_test(drafts_stop_at_the_end_of_the_context),
       cmocka_unit_test(drafts_follow_the_gain_and_the_load),

@@ -45,7 +45,7 @@ static struct {
   uint64_t preemptions, cached_tokens, cancels, masked_samples, dropped_samples, early_samples;
   uint64_t verified_drafts, accepted_drafts, masked_drafts;
   uint64_t ends_in_runs[OUTCOME_FAILED + 1];
-  uint64_t outcomes[OUTCOME_FAILED + 1];
+  uint64_t resumed_states, outcomes[OUTCOME_FAILED + 1];
 } seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
@@ -97,6 +97,7 @@ static void work_out_outputs(client *self) {
 static void write_prompt(client *self, int tenant, int length) {
   const client *source = &world.clients[below(CLIENTS)];
   int shared = below(3) ? below(CONTEXT) : 0;
+  if (world.capacity.state_pages && below(2)) source = self, shared = CONTEXT;  // a next turn
   self->digests[0] = tenant + 1;
   for (int at = 0; at < length; at++) {
     int32_t token = below(5000) ? below(FAKE_VOCABULARY) : FAKE_POISON;
@@ -145,7 +146,10 @@ static void receive(const sequence_report *report) {
   self->mask_count = 1 + report->draft_count;
   self->mask = UINT32_MAX;  // as if half written
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.prompt.length);
-  if (report->outcome != OUTCOME_RUNNING) seen.cached_tokens += report->cached_tokens;
+  if (report->outcome != OUTCOME_RUNNING) {
+    seen.cached_tokens += report->cached_tokens;
+    seen.resumed_states += world.capacity.state_pages && report->cached_tokens;
+  }
   if (report->outcome == OUTCOME_RUNNING) return;
   assert_int_equal(report->outcome, self->expected_outcome);
   if (report->outcome != OUTCOME_FAILED) assert_int_equal(self->received, self->expected_count);
@@ -273,6 +277,10 @@ static runner_capacity random_capacity(void) {
     int least = kv_pages_held(pool, CONTEXT, capacity.queue_depth * capacity.step_tokens);
     pool->page_count = least + below(below(2) ? 4 : 60);
   }
+  capacity.state_pool = below(capacity.pool_count);
+  pool_shape *shared = &capacity.pools[capacity.state_pool];
+  if (!shared->window && below(3)) capacity.state_pages = 1 + below(3);
+  shared->page_count += LEAST_STATES * capacity.state_pages;
   return capacity;
 }
 
@@ -326,6 +334,7 @@ static uint64_t current_seed;
 
 TEST(pages_add_up_and_every_request_ends_once) {
   for (current_seed = 1; current_seed <= WORLDS; current_seed++) run_world(current_seed);
+  assert_true(seen.resumed_states > 200);
   assert_true(seen.preemptions > 1000 && seen.cached_tokens > 100000 && seen.cancels > 1000);
   assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
   assert_true(seen.outcomes[OUTCOME_FAILED] > 100 && seen.masked_samples > 1000);

@@ -1,5 +1,6 @@
 #include "worker/cache/kv_cache.h"
 
+#include <assert.h>
 #include <openssl/sha.h>
 #include <string.h>
 
@@ -35,7 +36,7 @@ uint64_t kv_cache_tokens(const runner_capacity *capacity) {
 
 void page_table_init(page_table *table, const scoped_prompt *prompt, int length_limit) {
   int page_limit = DIVIDE_UP(length_limit, PAGE_TOKENS);
-  *table = (page_table){.prompt = *prompt};
+  *table = (page_table){.prompt = *prompt, .page_limit = page_limit};
   for (int pool = 0; pool < POOL_LIMIT; pool++) table->pages[pool] = NEW_ARRAY(int32_t, page_limit);
   table->chain = NEW_ARRAY(page_key, page_limit + 1);
   table->chain[0] = prompt->scope;
@@ -44,6 +45,7 @@ void page_table_init(page_table *table, const scoped_prompt *prompt, int length_
 void page_table_deinit(page_table *table) {
   for (int pool = 0; pool < POOL_LIMIT; pool++) free(table->pages[pool]);
   free(table->chain);
+  state_table_deinit(&table->state);
 }
 
 // Hashes on demand, so that a long prompt that is not cached costs a little in each step.
@@ -71,10 +73,18 @@ static int window_start(const kv_cache *self, int pool, int page_count) {
   return first_page_seen(page_count * PAGE_TOKENS, self->capacity.pools[pool].window);
 }
 
+static state_pool states_of(const kv_cache *self) {
+  return (state_pool){self->pools[self->capacity.state_pool], self->capacity.state_pages};
+}
+
+static const page_key *snapshot_key(page_table *table, int position) {
+  return key_of(table, position / PAGE_TOKENS - 1);
+}
+
 // Looks pages up into the table, and returns after how many of them a sequence can resume.
 static int find_prefix(const kv_cache *self, page_table *table, int page_limit) {
   int found_from[POOL_LIMIT] = {0};
-  int longest = 0;
+  int longest = table->divergence = 0;
   for (int page = 0; page < page_limit; page++) {
     bool can_resume = true;
     for (int pool = 0; pool < self->capacity.pool_count; pool++) {
@@ -83,7 +93,9 @@ static int find_prefix(const kv_cache *self, page_table *table, int page_limit) 
       if (found_from[pool] > window_start(self, pool, page_limit)) return longest;
       can_resume &= found_from[pool] <= window_start(self, pool, page + 1);
     }
-    if (can_resume) longest = page + 1;
+    if (!can_resume) continue;
+    table->divergence = (page + 1) * PAGE_TOKENS;
+    if (snapshot_exists(states_of(self), key_of(table, page))) longest = page + 1;
   }
   return longest;
 }
@@ -112,6 +124,7 @@ static bool fits(const kv_cache *self, const page_table *table, int found, int l
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     int first = window_start(self, pool, found);
     int needed = kept->pages[pool] + pages_to_come(self, pool, first, found, length);
+    if (pool == self->capacity.state_pool) needed += LEAST_STATES * self->capacity.state_pages;
     for (int page = first; page < found; page++) {
       needed += !page_pool_is_held(self->pools[pool], table->pages[pool][page]);
     }
@@ -135,7 +148,12 @@ int kv_cache_attach(kv_cache *self, page_table *table, int limit) {
       page_pool_retain(self->pools[pool], table->pages[pool][page]);
     }
   }
-  return table->end * PAGE_TOKENS;
+  int length = table->end * PAGE_TOKENS;
+  if (!self->capacity.state_pages) return length;
+  state_table_attach(&table->state, states_of(self), length ? snapshot_key(table, length) : NULL);
+  table->furthest = table->latest_snapshot = length;
+  *(length > table->prompt.length ? &table->reply_snapshot : &table->prompt_snapshot) = length;
+  return length;
 }
 
 bool kv_cache_extend(kv_cache *self, page_table *table, int length) {
@@ -150,6 +168,77 @@ bool kv_cache_extend(kv_cache *self, page_table *table, int length) {
   }
   return true;
 }
+
+// ---- Snapshots of the recurrent state
+
+// One that saves fewer tokens is not worth its memory.
+enum { LEAST_SNAPSHOT_GAIN = 2 * PAGE_TOKENS };
+
+// For a step that reaches `end` at most.
+static bool wants_snapshot(const page_table *table, int position, int end) {
+  int prompt_end = (table->prompt.length - PROMPT_TAIL_TOKENS) / PAGE_TOKENS * PAGE_TOKENS;
+  int spare = SNAPSHOT_LIMIT - table->state.pending_count;
+  if (!spare || position - table->latest_snapshot < LEAST_SNAPSHOT_GAIN) return false;
+  if (position == prompt_end) return true;
+
+  // The others leave the prompt's end a place, and its gain.
+  bool before_end = position < prompt_end;
+  if (before_end && (spare == 1 || prompt_end - position < LEAST_SNAPSHOT_GAIN)) return false;
+  if (position % SNAPSHOT_TOKENS == 0 || (before_end && position == table->divergence)) return true;
+  return position > table->prompt.length && position % REPLY_SNAPSHOT_TOKENS == 0 &&
+         position + REPLY_SNAPSHOT_TOKENS > end;
+}
+
+// Its pages are held until it is published, and the sequence alone must fit the pool until then.
+static bool has_room_for_snapshot(const kv_cache *self, const page_table *table, int end) {
+  const runner_capacity *capacity = &self->capacity;
+  int reach = end + DECODE_ROW_LIMIT + capacity->queue_depth * capacity->step_tokens;
+  int states = 2 + (table->state.origin != NULL) + table->state.pending_count;
+  return page_pool_available(states_of(self).pool) >= capacity->state_pages &&
+         MIN(DIVIDE_UP(reach, PAGE_TOKENS), table->page_limit) + states * capacity->state_pages <=
+             capacity->pools[capacity->state_pool].page_count;
+}
+
+void kv_cache_queue(kv_cache *self, page_table *table, step_sequence *rows) {
+  if (!self->capacity.state_pages) return;
+  int end = rows->position + rows->position_slack + rows->token_count;
+  for (int at = ROUND_UP(table->furthest + 1, PAGE_TOKENS); at <= end; at += PAGE_TOKENS) {
+    if (!wants_snapshot(table, at, end) || !has_room_for_snapshot(self, table, end)) continue;
+    state_table_add_snapshot(&table->state, states_of(self), table->latest_snapshot = at);
+  }
+  table->furthest = MAX(table->furthest, end);
+  rows->states = state_table_queue(&table->state);
+}
+
+// A state stays up to DECODE_ROW_LIMIT tokens behind its sequence (model/ops/delta_net.h).
+static void publish_snapshots(kv_cache *self, page_table *table, int length) {
+  static_assert((int)PROMPT_TAIL_TOKENS >= DECODE_ROW_LIMIT, "a prompt's last step publishes it");
+  state_table *state = &table->state;
+  state_table_release_origin(state, states_of(self));
+  while (state->pending_count && state->positions[0] + DECODE_ROW_LIMIT <= length) {
+    int position = state->positions[0];
+    state_table_publish(state, states_of(self), snapshot_key(table, position));
+    if (position <= table->prompt.length) {
+      table->prompt_snapshot = position;
+      continue;
+    }
+    if (table->reply_snapshot % SNAPSHOT_TOKENS) {
+      snapshot_forget(states_of(self), snapshot_key(table, table->reply_snapshot));
+    }
+    table->reply_snapshot = position;
+  }
+}
+
+// The snapshots that a next turn may need are kept as long as the pages that go with them.
+static void detach_state(kv_cache *self, page_table *table) {
+  state_table_detach(&table->state, states_of(self));
+  const int positions[] = {table->reply_snapshot, table->prompt_snapshot};
+  for (size_t i = 0; i < COUNT_OF(positions); i++) {
+    if (positions[i]) snapshot_refresh(states_of(self), snapshot_key(table, positions[i]));
+  }
+}
+
+// ---- The end of a step
 
 static bool is_in_snapshot(const kv_cache *self, const page_table *table, int pool, int page) {
   // The prompt's last token runs again for its logits, so its own page does not count as cached.
@@ -170,9 +259,12 @@ void kv_cache_advance(kv_cache *self, page_table *table, int length) {
       }
     }
   }
+  publish_snapshots(self, table, length);
 }
 
 void kv_cache_detach(kv_cache *self, page_table *table) {
+  detach_state(self, table);
+
   // Later pages are of no use without earlier ones, so they are the first to be evicted.
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     for (int page = table->end - 1; page >= table->first[pool]; page--) {

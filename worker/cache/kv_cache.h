@@ -9,12 +9,20 @@
 //
 //     pages   . . . . # # # . . . . . # # # . . # # # . . . # # #
 //                          4096            8192      prompt      end
+//
+// With recurrent layers a sequence can resume only at a snapshot of their state (state_table.h).
+// If pages are free, one is taken:
+//   - PROMPT_TAIL_TOKENS or a little more before a prompt's end. That is before a chat's generation
+//     prompt, so it also serves a next turn whose template has dropped this one's reasoning;
+//   - where a prompt leaves the cached keys and values, as the next one may leave them there too;
+//   - at every SNAPSHOT_TOKENS;
+//   - at every REPLY_SNAPSHOT_TOKENS after the prompt, each in place of the one before.
 #pragma once
 
 #include "model/state/kv_plan.h"
-#include "worker/cache/page_pool.h"
+#include "worker/cache/state_table.h"
 
-enum { SNAPSHOT_TOKENS = 4096 };
+enum { SNAPSHOT_TOKENS = 4096, PROMPT_TAIL_TOKENS = 16, REPLY_SNAPSHOT_TOKENS = 256 };
 
 typedef struct {
   runner_capacity capacity;
@@ -32,6 +40,15 @@ typedef struct {
 
   page_key *chain;  // the scope, then the key of each page
   int key_count;
+  int page_limit;
+
+  // With recurrent layers. The numbers are positions, or 0 for none.
+  state_table state;
+  int furthest;         // that its steps so far can reach
+  int divergence;       // from the keys and values that were cached
+  int latest_snapshot;  // that it has resumed from, or has taken pages for
+  int prompt_snapshot;  // the latest within its prompt that it has used or published
+  int reply_snapshot;   // likewise, after its prompt
 } page_table;
 
 void kv_cache_init(kv_cache *self, const runner_capacity *capacity);
@@ -70,6 +87,9 @@ int kv_cache_attach(kv_cache *self, page_table *table, int limit);
 
 // Gives the table pages for the first `length` tokens. Takes none and returns false if it can't.
 bool kv_cache_extend(kv_cache *self, page_table *table, int length);
+
+// Gives a table's next step its recurrent state, and the snapshots that it may pass.
+void kv_cache_queue(kv_cache *self, page_table *table, step_sequence *rows);
 
 // The steps that compute the first `length` tokens have ended: publishes the pages that they
 // filled, and releases those that no later step sees.

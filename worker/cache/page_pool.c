@@ -97,6 +97,10 @@ void page_pool_publish(page_pool *self, int32_t page, const page_key *key) {
   map_put(&self->published, &state->key, sizeof state->key, state);
 }
 
+void page_pool_unpublish(page_pool *self, int32_t page) {
+  unpublish(self, &self->pages[page]);
+}
+
 int32_t page_pool_find(const page_pool *self, const page_key *key) {
   const page_state *page = map_get(&self->published, key, sizeof *key);
   return page ? page - self->pages : NO_PAGE;

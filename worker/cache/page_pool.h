@@ -35,5 +35,8 @@ void page_pool_release(page_pool *self, int32_t page, bool snapshot);
 // Gives a key to a page that the caller took. A page that had the key loses it.
 void page_pool_publish(page_pool *self, int32_t page, const page_key *key);
 
+// Takes a published page's key away.
+void page_pool_unpublish(page_pool *self, int32_t page);
+
 // The page with this key, or NO_PAGE.
 int32_t page_pool_find(const page_pool *self, const page_key *key);

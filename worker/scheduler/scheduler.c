@@ -386,6 +386,7 @@ static void queue_chunk(scheduler *self, sequence *target, int draft_count, step
   if (samples) prepare_slot(self, target);
   target->queued_draft_count = samples ? draft_count : 0;
   step_sequence row = sequence_queue_chunk(target);
+  kv_cache_queue(&self->cache, &target->table, &row);
   ARRAY_PUSH(&self->rows, row);
   ARRAY_PUSH(&record->parts, (step_part){target, row.kind, row.token_count, row.output_count,
                                          1 + row.top_count, target->queued_draft_count});

@@ -1,0 +1,119 @@
+// What the gated delta net's kernels share (delta_net_op). Keys and values are kSize wide.
+#pragma once
+
+#include "cuda/plan/planner.cuh"
+
+constexpr int kSize = 128;
+constexpr int kQuads = kSize / 4;  // A warp takes a query, a key or a value, four numbers a lane.
+
+// `delta_record_of(kSize, kSize)`, as constants.
+constexpr int kChannels = 3 * kSize;
+constexpr int kTokenFloats = kChannels + 4;
+constexpr int kTokensAt = kSize * kSize;
+constexpr int kPositionAt = kTokensAt + DELTA_RECORD_TOKENS * kTokenFloats;
+constexpr int kRecordPieces = kPositionAt / PIECE_FLOATS + 1;
+
+struct DeltaArguments {
+  batch work;
+  delta_net_spec spec;  // Its vectors are the host's.
+  const float4 *convolution;
+  const float *decay_rate;
+  const float *decay_bias;
+  const float4 *norm;
+  float epsilon;
+  const float *projections;
+  int input_width;
+  const float *gates;
+  piece_memory states;
+  int first_piece;
+  bf16 *output;
+
+  __device__ int position_of(int row) const {
+    return __ldcg(&work.tokens[row].position);
+  }
+
+  __device__ float *piece(int table, int head, int index) const {
+    return piece_at(&states, work.pages + table, first_piece + head * kRecordPieces + index);
+  }
+
+  // A float of a head's record. Four from a multiple of four lie together.
+  __device__ float *stored(int table, int head, int at) const {
+    return piece(table, head, at / PIECE_FLOATS) + at % PIECE_FLOATS;
+  }
+
+  __device__ float4 projected(size_t row, int column) const {
+    return *reinterpret_cast<const float4 *>(projections + row * input_width + column);
+  }
+
+  // b and a
+  __device__ float2 gates_of(size_t row, int head) const {
+    const float *own = gates + 2 * row * spec.value_heads + head;
+    return {own[0], own[spec.value_heads]};
+  }
+
+  __device__ float4 tap(int head, int index, int channel) const {
+    return convolution[((head * CONVOLUTION_TAPS + index) * kChannels + channel) / 4];
+  }
+
+  __device__ bf16 *result(size_t row, const delta_columns &at) const {
+    return output + row * spec.value_heads * kSize + at.output;
+  }
+};
+
+// Where one of a record's channels is among a token's projections.
+__device__ inline int column_of(const delta_columns &at, int channel) {
+  return channel < 2 * kSize ? at.query + channel : at.value + channel - 2 * kSize;
+}
+
+__device__ inline float4 &quad_at(float *first) {
+  return *reinterpret_cast<float4 *>(first);
+}
+
+__device__ inline float4 operator*(float4 a, float b) {
+  return {a.x * b, a.y * b, a.z * b, a.w * b};
+}
+
+__device__ inline float4 operator*(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+__device__ inline float warp_dot(float4 a, float4 b) {
+  return lane_sum(a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w);
+}
+
+__device__ inline float fast_sigmoid(float x) {
+  return __fdividef(1, 1 + __expf(-x));
+}
+
+__device__ inline float4 silu(float4 x) {
+  return x * float4{fast_sigmoid(x.x), fast_sigmoid(x.y), fast_sigmoid(x.z), fast_sigmoid(x.w)};
+}
+
+// Step 2 of delta_net.h, where parts 0, 1 and 2 are q, k and v.
+__device__ inline float4 set_length(float4 x, int part) {
+  if (part == 2) return x;
+  constexpr float kQueryLength = 0.08838834764831845F;
+  static_assert(kSize == 128);
+  return x * (rsqrtf(warp_dot(x, x) + DELTA_LENGTH_EPSILON) * (part == 0 ? kQueryLength : 1));
+}
+
+__device__ inline uint2 pack_quad(float4 x) {
+  return {pack_pair(x.x, x.y), pack_pair(x.z, x.w)};
+}
+
+// Step 4, by a warp.
+__device__ inline void store_result(const DeltaArguments &in, float4 o, float4 norm, float4 z,
+                                    bf16 *to) {
+  float factor = rsqrtf(warp_dot(o, o) * (1.0F / kSize) + in.epsilon);
+  reinterpret_cast<uint2 *>(to)[lane_index()] = pack_quad(o * factor * norm * silu(z));
+}
+
+// Brings each sequence's states to its first row, and runs those of up to DECODE_ROW_LIMIT rows.
+void delta_net_decode(Planner &planner, const DeltaArguments &in);
+
+// Then runs the longer ones.
+void delta_net_prefill(Planner &planner, const DeltaArguments &in);

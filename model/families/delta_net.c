@@ -1,0 +1,195 @@
+// The gated delta net's tensors. Each producer groups and orders their rows in its own way.
+
+#include <math.h>
+
+#include "model/families/family.h"
+
+// Far above the 128 of all published models.
+enum { DELTA_SIZE_LIMIT = 256 };
+
+typedef enum { QUERY, KEY, VALUE, GATE, BETA, DECAY, PROJECTION_COUNT } projection;
+
+// Where a projection's rows are stored. Those of a key head's j-th value head start at
+// first + key head * key_head_step + j * member_step.
+typedef struct {
+  const char *module;
+  int module_rows;
+  int first;
+  int key_head_step;
+  int member_step;
+} stored_rows;
+
+typedef struct {
+  stored_rows of[PROJECTION_COUNT];
+} row_layout;
+
+static int size_of(const delta_net_spec *spec, projection which) {
+  return which <= KEY ? spec->key_size : which <= GATE ? spec->value_size : 1;
+}
+
+static int members_of(const delta_net_spec *spec, projection which) {
+  return which <= KEY ? 1 : delta_group(spec);
+}
+
+// A module that holds the projections from `first` to `last`: each whole, or `grouped` by key head.
+static void lay_out(const delta_net_spec *spec, const char *name, projection first, projection last,
+                    bool grouped, row_layout *out) {
+  int per_key_head = 0, before = 0;
+  for (projection i = first; i <= last; i++) per_key_head += members_of(spec, i) * size_of(spec, i);
+  for (projection i = first; i <= last; i++) {
+    int size = size_of(spec, i), own = members_of(spec, i) * size;
+    stored_rows *rows = &out->of[i];
+    *rows =
+        (stored_rows){name, spec->key_heads * per_key_head, before * spec->key_heads, own, size};
+    if (grouped) rows->first = before, rows->key_head_step = per_key_head;
+    if (spec->tiled_output) rows->key_head_step = size, rows->member_step = spec->key_heads * size;
+    before += own;
+  }
+}
+
+static bool has_module(loader *from, const char *name) {
+  return has_matrix(from, (matrix_plan){.parts = {{name}}});
+}
+
+static row_layout find_layout(loader *from, const delta_net_spec *spec) {
+  static const struct {
+    const char *module;
+    projection first, last;
+    bool grouped;
+  } modules[] = {
+      {"linear_attn.in_proj_qkv", QUERY, VALUE, false},
+      {"linear_attn.in_proj_z", GATE, GATE, false},
+      {"linear_attn.in_proj_b", BETA, BETA, false},
+      {"linear_attn.in_proj_a", DECAY, DECAY, false},
+      // Where there are any of these, they replace some of the above. First Qwen3-Next's,
+      {"linear_attn.in_proj_qkvz", QUERY, GATE, true},
+      {"linear_attn.in_proj_ba", BETA, DECAY, true},
+      // and then GGUF's.
+      {"attn_qkv_gate", QUERY, GATE, false},
+      {"ssm_beta_alpha", BETA, DECAY, false},
+  };
+  row_layout found = {0};
+  for (size_t i = 0; i < COUNT_OF(modules); i++) {
+    if (found.of[modules[i].first].module && !has_module(from, modules[i].module)) continue;
+    lay_out(spec, modules[i].module, modules[i].first, modules[i].last, modules[i].grouped, &found);
+  }
+  return found;
+}
+
+static int stored_row(const row_layout *layout, projection which, int key_head, int member) {
+  const stored_rows *rows = &layout->of[which];
+  return rows->first + key_head * rows->key_head_step + member * rows->member_step;
+}
+
+// The projections from `first` to `last`, grouped by key head. The caller frees its `row_map`.
+static part_plan plan_part(const delta_net_spec *spec, const row_layout *layout, projection first,
+                           projection last) {
+  ARRAY(int32_t) order = {0};
+  for (int key_head = 0; key_head < spec->key_heads; key_head++) {
+    for (projection which = first; which <= last; which++) {
+      int size = size_of(spec, which);
+      for (int i = 0; i < members_of(spec, which) * size; i++) {
+        ARRAY_PUSH(&order, stored_row(layout, which, key_head, i / size) + i % size);
+      }
+    }
+  }
+  const stored_rows *rows = &layout->of[first];
+  return (part_plan){rows->module, (int)order.count, rows->module_rows, .row_map = order.items};
+}
+
+static matrix *load_pair(loader *from, part_plan first, part_plan second) {
+  matrix *both =
+      load_matrix(from, (matrix_plan){.parts = {first, second}, .columns = from->model->hidden});
+  free((void *)first.row_map);
+  free((void *)second.row_map);
+  return both;
+}
+
+// Each value head gets its own copy of its key head's taps.
+static vector *load_convolution(loader *from, const delta_net_spec *spec) {
+  row_layout layout;
+  lay_out(spec, "linear_attn.conv1d", QUERY, VALUE, false, &layout);
+  float *stored =
+      read_matrix(from, layout.of[QUERY].module, layout.of[QUERY].module_rows, CONVOLUTION_TAPS);
+  if (!stored) return NULL;
+  int channels = delta_record_of(spec->key_size, spec->value_size).channels;
+  vector *taps = new_vector(from, spec->value_heads * CONVOLUTION_TAPS * channels);
+  float *to = taps->values;
+  for (int i = 0; i < spec->value_heads * CONVOLUTION_TAPS; i++) {
+    int head = i / CONVOLUTION_TAPS, tap = i % CONVOLUTION_TAPS, group = delta_group(spec);
+    for (projection which = QUERY; which <= VALUE; which++) {
+      int row = stored_row(&layout, which, head / group, which == VALUE ? head % group : 0);
+      for (int j = 0; j < size_of(spec, which); j++) {
+        *to++ = stored[(row + j) * CONVOLUTION_TAPS + tap];
+      }
+    }
+  }
+  free(stored);
+  return taps;
+}
+
+static vector *load_for_each_head(loader *from, const delta_net_spec *spec, const char *name) {
+  row_layout layout;
+  lay_out(spec, name, DECAY, DECAY, false, &layout);
+  vector *own = load_vector(from, name, spec->value_heads);
+  if (!own->length) return own;
+  float *stored = duplicate(own->values, own->length * sizeof *stored);
+  for (int head = 0, group = delta_group(spec); head < own->length; head++) {
+    own->values[head] = stored[stored_row(&layout, DECAY, head / group, head % group)];
+  }
+  free(stored);
+  return own;
+}
+
+static delta_net_spec size_delta_net(loader *from) {
+  delta_net_spec spec = {
+      .key_heads = config_size(from, "linear_num_key_heads", HEAD_LIMIT),
+      .value_heads = config_size(from, "linear_num_value_heads", HEAD_LIMIT),
+      .key_size = config_size(from, "linear_key_head_dim", DELTA_SIZE_LIMIT),
+      .value_size = config_size(from, "linear_value_head_dim", DELTA_SIZE_LIMIT),
+  };
+  if (spec.value_heads % spec.key_heads) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "linear_num_key_heads",
+                  "is %d, which does not divide the %d value heads", spec.key_heads,
+                  spec.value_heads);
+  }
+  if (config_size(from, "linear_conv_kernel_dim", WIDTH_LIMIT) != CONVOLUTION_TAPS) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "linear_conv_kernel_dim", "must be %d",
+                  CONVOLUTION_TAPS);
+  }
+  if (config_gate(from, "hidden_act", "silu").kind != GATE_SILU) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "hidden_act", "must be silu for a gated delta net");
+  }
+  if (config_gate(from, "output_gate_type", "silu").kind != GATE_SILU) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "output_gate_type", "must be silu");
+  }
+  return spec;
+}
+
+void add_delta_net(loader *from, layer_description *layer, bool tiled) {
+  delta_net_block *self = layer_add_block(layer, &delta_net_kind);
+  delta_net_spec *spec = &self->spec;
+  *spec = size_delta_net(from);
+  if (from->result.code != STATUS_OK) return;
+  spec->tiled_output = tiled && delta_group(spec) > 1;
+  int hidden = from->model->hidden;
+  self->base.state = from->model->state_count++;
+  self->base.input_norm = load_norm(from, "input_layernorm", hidden);
+
+  row_layout layout = find_layout(from, spec);
+  self->input =
+      load_pair(from, plan_part(spec, &layout, QUERY, VALUE), plan_part(spec, &layout, GATE, GATE));
+  self->gates =
+      load_pair(from, plan_part(spec, &layout, BETA, BETA), plan_part(spec, &layout, DECAY, DECAY));
+  self->output = load_linear(from, "linear_attn.out_proj", hidden,
+                             spec->value_heads * spec->value_size, false);
+  spec->convolution = load_convolution(from, spec);
+  spec->norm = load_vector(from, "linear_attn.norm", spec->value_size);
+  spec->decay_bias = load_for_each_head(from, spec, "linear_attn.dt_bias");
+
+  // GGUF holds the rate itself.
+  bool as_log = !has_module(from, "ssm_a");
+  vector *rate = load_for_each_head(from, spec, as_log ? "linear_attn.A_log" : "ssm_a");
+  for (int i = 0; as_log && i < rate->length; i++) rate->values[i] = -expf(rate->values[i]);
+  spec->decay_rate = rate;
+}
