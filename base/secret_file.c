@@ -125,12 +125,11 @@ static status parse(line_reader *read_line, const char *source, const char *text
   for (int number = 1; rest && result.code == STATUS_OK; number++) {
     result = with_context(read_line(strsep(&rest, "\n"), &found), "%s: line %d", source, number);
   }
-  if (result.code == STATUS_OK && !found) {
-    result = failure(STATUS_NOT_FOUND, "%s is empty, or has only # comments", source);
-  }
-  if (result.code == STATUS_OK) *out = duplicate(found, strlen(found));
+  if (result.code == STATUS_OK && found) *out = duplicate(found, strlen(found));
+  bool is_empty = result.code == STATUS_OK && !found;
   free(lines);
-  return result;
+  return is_empty ? failure(STATUS_NOT_FOUND, "%s is empty, or has only # comments", source)
+                  : result;
 }
 
 status secret_parse_value(const char *source, const char *text, char **out) {

@@ -132,7 +132,7 @@ static void make_room(memory_store *self, const tenant *grown) {
     if (!must_give_way(self, victim, grown)) return;
     session *oldest = TAILQ_FIRST(&victim->idle);
     if (victim->session_count == 1) victim = NULL;
-    drop(self, oldest);
+    drop(self, oldest);  // NOLINT(clang-analyzer-unix.Malloc): it leaves the list as it is freed
     count_evicted_sessions(1);
   }
 }

@@ -225,6 +225,10 @@ def test_tls_on_each_hop(model, tmp_path, tmp_path_factory):
             generate = ["generate", "--server", coordinator.address, "--max-tokens", 2, "rain"]
             sheaf(*generate, *calling(ann, authority))
             sheaf(*generate, code=1)
+            pasted = tmp_path / "pasted.crt"
+            pasted.write_text(authority.path.read_text().replace("\n", "\u00a0\r    "), "utf-8")
+            bench = ["bench", f"--url=https://{coordinator.http}", "--prompt-tokens", 8]
+            sheaf(*bench, "--max-tokens", 1, *calling(ann, SimpleNamespace(path=pasted)))
 
             def offered():
                 context = ssl.create_default_context(cafile=authority.path)
