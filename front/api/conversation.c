@@ -52,7 +52,12 @@ void add_part(chat_message *to, const char *separator, const fields *from, json_
 
 void add_content(chat_message *to, const char *separator, const fields *from, const char *key) {
   json_t *content = any_field(from, key);
-  if (!json_is_array(content) && !is_blank(content)) {
+  bool is_value = content && !json_is_array(content) && !json_is_string(content);
+  if (is_value && byte_string_equals(to->role, "tool")) {  // a result that was not made text
+    byte_string text = copy_as_json(content);
+    add_text(&to->content, separator, text);
+    free(text.data);
+  } else if (!json_is_array(content) && !is_blank(content)) {
     add_text(&to->content, separator, view_string(string_field(from, key)));
   }
   for (size_t i = 0; i < json_array_size(content); i++) {

@@ -114,8 +114,16 @@ void read_openai_settings(const fields *body, generation_request *out) {
       fields_refuse(body, "the only modality is text");
     }
   }
-  if (!flag_field(body, "skip_special_tokens", true)) {
-    fields_refuse(body, "skip_special_tokens must be true: return_token_ids gives every token");
+  // vLLM's, which its clients often spell out.
+  static const struct {
+    const char *key;
+    bool usual;
+  } fixed[] = {{"skip_special_tokens", true},
+               {"include_stop_str_in_output", false},
+               {"use_beam_search", false}};
+  for (size_t i = 0; i < COUNT_OF(fixed); i++) {
+    if (flag_field(body, fixed[i].key, fixed[i].usual) == fixed[i].usual) continue;
+    fields_refuse(body, "%s can only be %s", fixed[i].key, fixed[i].usual ? "true" : "false");
   }
 }
 

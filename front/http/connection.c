@@ -291,6 +291,7 @@ static struct bufferevent *secure_socket(struct event_base *base, http_server *s
   struct bufferevent *socket = bufferevent_openssl_socket_new(
       base, -1, SSL_new(server->keys.context), BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE);
   bufferevent_openssl_set_allow_dirty_shutdown(socket, 1);
+  bufferevent_set_rate_limit(socket, server->tls_pace);
   return socket;
 }
 

@@ -6,7 +6,7 @@
 enum {
   QUICK_BYTES = 256 << 10,  // a few milliseconds of JSON
   BACKLOG_LIMIT_BYTES = 256 << 10,
-  COPY_LIMIT_BYTES = 64 << 10,
+  SLICE_BYTES = 128 << 10,
   TRIM_BYTES = 1 << 20,
   MODEL_NAME_BYTES = 1024,
 };
@@ -253,22 +253,34 @@ static void add_headers(const exchange *self, int http_status, struct evkeyvalq 
   }
 }
 
+typedef struct {
+  thread_pool *pool;
+  char *bytes;
+} lent_bytes;
+
 // Unmapping many megabytes would hold up the loop.
-static void free_off_loop(const void *bytes, size_t size_bytes, void *pool) {
-  (void)size_bytes;
-  thread_pool_post(pool, TASK_QUICK, "", free, (void *)bytes);
+static void free_off_loop(const void *last_slice, size_t size_bytes, void *context) {
+  (void)last_slice, (void)size_bytes;
+  lent_bytes *lent = context;
+  thread_pool_post(lent->pool, TASK_QUICK, "", free, lent->bytes);
+  free(lent);
 }
 
-// The server's scratch buffer, with the bytes in it.
+// The server's scratch buffer, with the bytes in it. OpenSSL is given a whole slice at a time.
 static struct evbuffer *take_bytes(const exchange *self, byte_array *bytes) {
   struct evbuffer *buffer = self->server->scratch;
-  if (bytes->count > COPY_LIMIT_BYTES) {
-    evbuffer_add_reference(buffer, bytes->items, bytes->count, free_off_loop, self->server->pool);
-    *bytes = (byte_array){0};
-  } else if (bytes->count) {
-    evbuffer_add(buffer, bytes->items, bytes->count);
+  if (bytes->count <= SLICE_BYTES) {
+    if (bytes->count) evbuffer_add(buffer, bytes->items, bytes->count);
     bytes->count = 0;
+    return buffer;
   }
+  size_t at = 0;
+  for (; at + SLICE_BYTES < bytes->count; at += SLICE_BYTES) {
+    evbuffer_add_reference(buffer, bytes->items + at, SLICE_BYTES, NULL, NULL);
+  }
+  lent_bytes *lent = duplicate(&(lent_bytes){self->server->pool, bytes->items}, sizeof *lent);
+  evbuffer_add_reference(buffer, bytes->items + at, bytes->count - at, free_off_loop, lent);
+  *bytes = (byte_array){0};
   return buffer;
 }
 
@@ -315,6 +327,13 @@ void exchange_fail(exchange *self, status reason) {
 }
 
 void exchange_answer(exchange *self, byte_array *body) {
+  if (body->count > self->held_bytes) exchange_charge(self, body->count - self->held_bytes);
+  if (self->refusal.code != STATUS_OK) {
+    thread_pool_post(self->server->pool, TASK_QUICK, "", free, body->items);
+    *body = (byte_array){0};
+    exchange_fail(self, self->refusal);
+    return;
+  }
   record(self, STATUS_OK, HTTP_OK);
   exchange_respond(self, HTTP_OK, body);
   end_work(self);

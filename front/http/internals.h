@@ -43,6 +43,7 @@ struct http_server {
   struct evconnlistener *listener;  // which `http` owns
   loop_timer *tick;
   tls_keys keys;
+  struct ev_token_bucket_cfg *tls_pace;
   thread_pool *pool;
   quota memory;
   bool trim_is_due;      // a large request has ended since the last tick

@@ -1,3 +1,4 @@
+#include <event2/bufferevent.h>
 #include <event2/listener.h>
 #include <malloc.h>
 #include <netinet/tcp.h>
@@ -54,6 +55,13 @@ static void open_port(void *context) {
   tick(self);
 }
 
+// Or else the loop would encrypt for as long as a client keeps up: 1 MiB in each millisecond.
+static struct ev_token_bucket_cfg *create_tls_pace(void) {
+  const size_t size_bytes = 1 << 20;
+  return ev_token_bucket_cfg_new(size_bytes, size_bytes, size_bytes, size_bytes,
+                                 &(struct timeval){0, 1000});
+}
+
 status http_server_create(const http_options *options, service *inference, http_server **out) {
   tls_keys keys = {0};
   int listener = -1, port = 0;
@@ -72,6 +80,7 @@ status http_server_create(const http_options *options, service *inference, http_
       .inference = inference,
       .port = port,
       .keys = keys,
+      .tls_pace = create_tls_pace(),
       .pool = thread_pool_create("http"),
       .memory.limit_bytes = ALL_REQUESTS_LIMIT_BYTES,
       .scratch = evbuffer_new(),
@@ -122,6 +131,7 @@ void http_server_destroy(http_server *self) {
   loop_settle(self->inference->loop);
   thread_pool_destroy(self->pool);
   evbuffer_free(self->scratch);
+  ev_token_bucket_cfg_free(self->tls_pace);
   map_deinit(&self->connections);
   tls_keys_deinit(&self->keys);
   free(self);

@@ -178,6 +178,7 @@ def test_token_ids_come_with_the_text(server):
         {"messages": [{"role": "user", "content": ["Go"]}]},
         {"max_tokens": 100.0, "n": "1", "temperature": "0.5"},
         {"max_tokens": -1},
+        {"skip_special_tokens": True, "include_stop_str_in_output": False},
         {"stop": ""},
         {"stop": ["", None]},
         {"tools": [], "tool_choice": "", "functions": [], "response_format": {}},
@@ -191,6 +192,11 @@ def test_harmless_fields_are_taken_for_what_they_mean(server, sloppy):
     assert (
         server.whole(CHAT, {"messages": USER} | sloppy)["choices"][0]["message"]["content"] == "Hi"
     )
+
+
+def test_a_result_that_is_not_text_is_shown_as_json(server):
+    result = {"role": "tool", "tool_call_id": "c", "content": {"degrees": 21}}
+    assert '{"degrees":21}' in prompt_of(server, {"messages": [*USER, result]})
 
 
 def test_unknown_fields_and_hosted_tools_are_logged_once(server):
