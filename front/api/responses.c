@@ -72,6 +72,7 @@ static void free_state(void *context) {
 // ---- Items
 
 typedef struct {
+  Sheaf__V1__BlockType block;
   const char *id_prefix, *type;
   const char *text_key;  // in the item, if it has no parts, and in the event that says it is done
   const char *delta_event, *done_event;
@@ -80,17 +81,18 @@ typedef struct {
 
 static const item_kind *kind_of(const response *state) {
   static const item_kind kinds[] = {
-      [BLOCK(TEXT)] = {"msg", "message", "text", "output_text.delta", "output_text.done",
-                       "{'type':'output_text','text':%b,'annotations':[],'logprobs':[]}"},
-      [BLOCK(REASONING)] = {"rs", "reasoning", "text", "reasoning_text.delta",
-                            "reasoning_text.done", "{'type':'reasoning_text','text':%b}"},
-      [BLOCK(TOOL_CALL)] = {"fc", "function_call", "arguments", "function_call_arguments.delta",
-                            "function_call_arguments.done", NULL},
-      [BLOCK(CUSTOM_TOOL_CALL)] = {"ctc", "custom_tool_call", "input",
-                                   "custom_tool_call_input.delta", "custom_tool_call_input.done",
-                                   NULL},
+      {BLOCK(TEXT), "msg", "message", "text", "output_text.delta", "output_text.done",
+       "{'type':'output_text','text':%b,'annotations':[],'logprobs':[]}"},
+      {BLOCK(REASONING), "rs", "reasoning", "text", "reasoning_text.delta", "reasoning_text.done",
+       "{'type':'reasoning_text','text':%b}"},
+      {BLOCK(TOOL_CALL), "fc", "function_call", "arguments", "function_call_arguments.delta",
+       "function_call_arguments.done", NULL},
+      {BLOCK(CUSTOM_TOOL_CALL), "ctc", "custom_tool_call", "input", "custom_tool_call_input.delta",
+       "custom_tool_call_input.done", NULL},
   };
-  return &kinds[state->start->block];
+  const item_kind *kind = kinds;
+  while (kind->block != state->start->block) kind++;
+  return kind;
 }
 
 static byte_string text_so_far(const response *state) {

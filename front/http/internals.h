@@ -96,8 +96,8 @@ struct exchange {
 
 // ---- connection.c
 
-// evhttp's callbacks.
-struct bufferevent *connection_open(struct event_base *base, void *server);
+// evhttp's callbacks, whose context is the server.
+struct bufferevent *connection_open(struct event_base *base, void *context);
 void connection_dispatch(struct evhttp_request *request, void *server);
 
 // Follows the last bytes of a response.

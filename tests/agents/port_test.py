@@ -1,15 +1,16 @@
 """The HTTP port: web pages, shared memory, framing, and what operators see."""
 
 import json
+import random
 import re
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.agents.scripted import Scripted, write_model
+from tests.agents.scripted import FUZZ_ROUNDS, Scripted, write_model
 from tests.agents.streams_test import BODIES, CHAT, COMPLETIONS, MESSAGES, RESPONSES, USER
 from tests.e2e.harness import PATIENCE, Server, wait_for
 
@@ -82,6 +83,24 @@ def test_requests_may_be_pipelined_chunked_or_announced(server):
         replies = connection.makefile("rb").read()
     assert replies.count(b"HTTP/1.1 200") == 4 and replies.count(b"[DONE]") == 3
     assert b'"ok"' not in replies
+
+
+def test_damaged_requests_and_clients_that_leave_harm_nothing(server):
+    server.say("Hi")
+    for seed in range(FUZZ_ROUNDS):
+        chance = random.Random(seed)
+        body = json.dumps(HELLO | {"stream": bool(seed % 2)}) + " " * chance.choice([0, 40000])
+        start = bytearray(head(len(body), "Host: localhost", "Origin: https://app.example"))
+        for _ in range(chance.randrange(3)):
+            at = chance.randrange(len(start))
+            start[at : at + chance.randrange(9)] = chance.choices(b"\r\n :%9\0\xff", k=seed % 4)
+        with connect(server) as connection, suppress(OSError):
+            sent = (start + body.encode()) * 2
+            connection.sendall(sent[: chance.choice([len(sent), chance.randrange(len(sent))])])
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(chance.randrange(99))
+    assert server.post(CHAT, HELLO).status_code == 200
+    server.wait_until_idle()
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
 """What each API's requests mean, and how bad ones are refused."""
 
 import json
-import os
 import random
 
 import pytest
 
-from tests.agents.scripted import call
+from tests.agents.scripted import FUZZ_ROUNDS, call
 from tests.agents.streams_test import BODIES, CHAT, COMPLETIONS, MESSAGES, RESPONSES, USER
 
 COUNT = "/v1/messages/count_tokens"
@@ -280,7 +279,7 @@ def damage(value, chance):
 def test_a_damaged_request_gets_an_answer(server, path):
     server.say([server.tokenizer.encode("Hi<|im_end|>").ids])
     codes = set()
-    for seed in range(int(os.environ.get("FUZZ_ROUNDS", 200))):
+    for seed in range(FUZZ_ROUNDS):
         chance = random.Random(seed)
         body = HISTORIES.get(path, HISTORIES[MESSAGES]) | dict([chance.choice([*EXTRAS.items()])])
         body = json.loads(json.dumps(body))

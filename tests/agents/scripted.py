@@ -1,6 +1,7 @@
 """A server whose model says what a test has written for it (script.c), and ways to call it."""
 
 import json
+import os
 import re
 
 import httpx
@@ -10,6 +11,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from tests.e2e.harness import PATIENCE, Server
 
+FUZZ_ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 200))
 END, RESULT = "<|im_end|>", "<tool_response>"
 SPECIAL = ["<|im_start|>", END]
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>", RESULT]
