@@ -8,6 +8,7 @@
 #include "model/blocks/block.h"
 #include "model/parallel/shard.h"
 #include "model/run/runner.h"
+#include "text/files.h"
 
 typedef struct {
   char text[24];
@@ -37,9 +38,21 @@ static void print_architecture(const model_files *files) {
     break;
   }
   free(all.items);
-  bool inside = json_object_get(files->checkpoint->gguf.keys, "tokenizer.ggml.tokens");
-  const char *beside = files->checkpoint->tokenizer.bytes ? "tokenizer.json" : "none";
-  printf("tokenizer: %s\n", inside ? "in the GGUF file" : beside);
+}
+
+static void print_tokenizer(const checkpoint *source) {
+  named_files files = {0};
+  status result = text_files_read(source, &files);
+  const char *words = "none";
+  if (result.code != STATUS_OK) {
+    words = result.message;
+  } else if (named_files_find(&files, TOKENIZER_FILE)) {
+    words = source->gguf.keys ? "in the GGUF file" : TOKENIZER_FILE;
+  } else if (named_files_find(&files, CONVERTED_TOKENIZER_FILE)) {
+    words = "converted from vocab.json and merges.txt, or from tokenizer.model";
+  }
+  printf("tokenizer: %s\n", words);
+  text_files_deinit(&files);
 }
 
 #define USAGE_COLUMNS "%-18s %9s %9s %12s  %s"
@@ -168,6 +181,7 @@ static status run_inspect(const settings *asked) {
   if (result.code == STATUS_OK) {
     model_description *shape = &files.model->description;
     print_architecture(&files);
+    print_tokenizer(files.checkpoint);
     result = asked->plan ? print_plan_table(shape)
                          : print_memory(shape, print_weights(files.model), asked);
   }

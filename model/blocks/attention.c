@@ -86,4 +86,24 @@ static add_norm_branch run(const layer_block *base, pass *p) {
   return pass_project_out(p, self->output, attended);
 }
 
+// From here on E4M3's numbers are 8 or more apart, which drowns what a token adds to the bias. No
+// scale would help, as the error is relative.
+enum { FP8_BIAS_LIMIT = 64 };
+
+status attention_check_fp8_cache(const model_description *model) {
+  block_iterator at = {0};
+  for (const layer_block *each; (each = next_block(model, &at));) {
+    const attention_block *self = (const attention_block *)each;
+    if (each->kind != &attention_kind || !self->qkv->bias) continue;
+    for (int row = self->spec.heads * self->spec.head_size; row < self->qkv->rows; row++) {
+      if (fabsf(self->qkv->bias[row]) < FP8_BIAS_LIMIT) continue;
+      return failure(STATUS_INVALID_ARGUMENT,
+                     "--kv fp8 is too coarse for this model: layer %d adds a bias of %.0f to its "
+                     "keys or values. Use --kv full",
+                     at.layer, self->qkv->bias[row]);
+    }
+  }
+  return ok();
+}
+
 const block_kind attention_kind = {sizeof(attention_block), list_matrices, state, shard, run};

@@ -13,6 +13,9 @@ typedef struct {
 
 extern const block_kind attention_kind;
 
+// Refuses a model whose keys or values E4M3 can't tell apart, such as Qwen2.5.
+MUST_USE status attention_check_fp8_cache(const model_description *model);
+
 // The bytes of one page of one block's keys and values.
 static inline size_t attention_page_bytes(const attention_spec *spec, size_t kv_item_bytes) {
   return kv_item_bytes * 2 * PAGE_TOKENS * spec->kv_heads * spec->head_size;

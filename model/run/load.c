@@ -1,7 +1,7 @@
 #include "model/run/load.h"
 
 #include "base/numbers.h"
-#include "model/blocks/block.h"
+#include "model/blocks/attention.h"
 #include "model/parallel/shard.h"
 
 // Enough rows to keep the head's product efficient, at a megabyte of logits each.
@@ -303,6 +303,7 @@ static void load_kernels(load *self) {
 static status load_all(load *self, model_description *model) {
   loaded_model *loaded = self->loaded;
   backend *device = self->device;
+  if (self->options->fp8_cache) TRY(attention_check_fp8_cache(model));
   collectives *peers = loaded->others.peers;
   if (peers) {
     TRY(shard_create(model, peers->rank, peers->ranks, &loaded->share));

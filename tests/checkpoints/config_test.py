@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import transformers
+from safetensors.torch import load_file, save_file
 
 from tests.checkpoints.folders import (
     ABSENT,
@@ -15,6 +16,7 @@ from tests.checkpoints.folders import (
     read_json,
     saved_model,
     score,
+    sheaf,
 )
 from tests.oracle.families import FAMILIES
 
@@ -166,6 +168,21 @@ def test_which_of_two_keys_wins(tmp_path, case, keys):
     folder = shutil.copytree(saved_model(case), tmp_path / "model")
     edit_json(folder / "config.json", **keys)
     assert_scores(score(folder), folder)
+
+
+@pytest.mark.parametrize(("part", "bias"), [("k", -170), ("v", 500), ("q", 170), ("k", 20)])
+def test_fp8_keys_are_refused_under_a_bias_that_drowns_them(tmp_path, part, bias):
+    folder = shutil.copytree(saved_model("qwen2"), tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    tensors[f"model.layers.1.self_attn.{part}_proj.bias"][-1] = bias
+    save_file(tensors, tmp_path / "changed")
+    (tmp_path / "changed").rename(folder / "model.safetensors")
+    assert "logprobs" in score(folder)
+    found = sheaf("score", folder, "--prompt-ids", "2,3,4", "--kv", "fp8")
+    if part == "q" or bias == 20:
+        assert "logprobs" in found
+    else:
+        assert f"--kv fp8 is too coarse for this model: layer 1 adds a bias of {bias}" in found
 
 
 def test_an_adapter_alone_is_named(tmp_path):

@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 import sentencepiece
@@ -14,7 +15,7 @@ import transformers
 from safetensors.numpy import save_file
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
-from tests.checkpoints.folders import ABSENT, SCRATCH, edit_json, encode, read_json
+from tests.checkpoints.folders import ABSENT, SCRATCH, edit_json, encode, read_json, saved_model
 from tests.text import shapes
 
 ROUNDS = int(os.environ.get("SHEAF_FUZZ_ROUNDS", 100))
@@ -220,6 +221,21 @@ def test_only_a_sentencepiece_model(tmp_path):
     texts = ["a" + shapes.random_text(rng, shapes.FRAGMENTS[20:]) for _ in range(100)]
     found = encode(folder, texts)
     assert (found["texts"], found["end_token"]) == (expected.encode(texts), expected.eos_id())
+
+
+def test_inspect_names_the_tokenizer(tmp_path):
+    def named(folder):
+        shutil.copytree(saved_model("llama_f32"), folder, dirs_exist_ok=True)
+        return subprocess.check_output(["./sheaf", "inspect", folder], text=True)
+
+    assert "tokenizer: none" in named(tmp_path / "bare")
+    folder = start(tmp_path / "a", "llama2", "llama", "LlamaTokenizer")
+    assert "tokenizer: tokenizer.json" in named(folder)
+    keep_sentencepiece(folder, "bpe")
+    assert "tokenizer: converted" in named(folder)
+    folder = start(tmp_path / "b", "qwen", "llama", "Qwen2Tokenizer")
+    keep_vocabulary_and_merges(folder)
+    assert "tokenizer: converted" in named(folder)
 
 
 def test_older_files_that_cannot_be_used(tmp_path):
