@@ -1,6 +1,6 @@
-"""Six layers of Gemma 4 26B-A4B NVFP4 at full width, on a text longer than its window.
+"""A few layers of published models at full width, on long texts.
 
-It takes 5 GB of disk and 30 GB of GPU memory.
+It takes 14 GB of disk and 70 GB of GPU memory.
 """
 
 import tempfile
@@ -12,9 +12,10 @@ from tests.oracle import reference
 from tests.parity.compare import TOKEN_BY_TOKEN, random_tokens, rms, score
 from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gemma4 import Gemma4
+from tools.synthetic.qwen3_5 import Qwen35
 
 
-def check_against_bf16(model: Gemma4, length: int) -> None:
+def check_against_bf16(model: Gemma4 | Qwen35, length: int) -> None:
     tokens = random_tokens(length, model.vocab_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -26,8 +27,13 @@ def check_against_bf16(model: Gemma4, length: int) -> None:
         usual = reference.logprobs(folder, tokens, torch.bfloat16)
         exact = reference.logprobs(folder, tokens)
 
+    for count in (length - 1, 1000):
+        compare({how: each[-count:] for how, each in ours.items()}, usual[-count:], exact[-count:])
+
+
+def compare(ours: dict[str, torch.Tensor], usual: torch.Tensor, exact: torch.Tensor) -> None:
     bar = rms(usual - exact)
-    print(f"\nRMS error of {length - 1} log-probabilities, against transformers in FP32")
+    print(f"\nRMS error of the last {len(exact)} log-probabilities, against transformers in FP32")
     print(f"  transformers in BF16: {bar:.5f}")
     ratios = {how: rms(logprobs - exact) / bar for how, logprobs in ours.items()}
     for how, ratio in ratios.items():
@@ -38,3 +44,9 @@ def check_against_bf16(model: Gemma4, length: int) -> None:
 def test_error_is_near_that_of_bf16(capsys):
     with capsys.disabled():
         check_against_bf16(Gemma4(num_hidden_layers=6), 1500)
+
+
+def test_a_recurrent_state_does_not_drift(capsys):
+    """With a smaller vocabulary, whose logits the oracle can hold."""
+    with capsys.disabled():
+        check_against_bf16(Qwen35(num_hidden_layers=8, vocab_size=32768, quantized=False), 16000)

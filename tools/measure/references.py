@@ -18,7 +18,7 @@ ROLES = {
     "expert_down": r"experts.*(down|w2)|down_exps",
     "expert_up": r"experts|_exps",
     "down": r"down_proj",
-    "output": r"o_proj|attn_output",
+    "output": r"o_proj|out_proj|attn_output",
     "qkv": r"attn",
     "up_and_router": r"",
 }

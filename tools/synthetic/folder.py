@@ -14,6 +14,7 @@ from tools.synthetic.tensors import Json, Layout, Shape, Tensor, write_files
 
 SHARDS = 4
 AWQ_GROUP = 128
+FP8_BLOCK = 128
 
 
 def dense(module: str, rows: int, columns: int, gain: float = 1, dtype: str = "BF16") -> Tensor:
@@ -60,6 +61,14 @@ def fp8_by_channel(module: str, rows: int, columns: int) -> Iterator[Tensor]:
     scale = columns**-0.5 / distributions.E4M3_DEVIATION
     yield Tensor(f"{module}.weight", (rows, columns), distributions.E4M3)
     yield Tensor(f"{module}.weight_scale", (rows, 1), distributions.near("BF16", scale))
+
+
+def fp8_by_block(module: str, rows: int, columns: int, gain: float) -> Iterator[Tensor]:
+    """As Qwen writes it."""
+    scale = gain * columns**-0.5 / distributions.E4M3_DEVIATION
+    blocks = (-(-rows // FP8_BLOCK), -(-columns // FP8_BLOCK))
+    yield Tensor(f"{module}.weight", (rows, columns), distributions.E4M3)
+    yield Tensor(f"{module}.weight_scale_inv", blocks, distributions.near("BF16", scale))
 
 
 class FolderModel(Protocol):

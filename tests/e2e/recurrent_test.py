@@ -1,0 +1,95 @@
+"""A model with recurrent states gives the tokens that it gives alone, however it is served."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from tests.e2e.harness import (
+    BEYOND_BUFFERS,
+    Completion,
+    Server,
+    assert_same_tokens,
+    ids,
+    random_ids,
+)
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.qwen3_5 import Qwen35
+
+PROMPT = random_ids(150, seed=1)
+LENGTH = 130  # past the reply's first snapshot
+SEEDED = {"temperature": 0.8, "seed": 5}
+
+
+@pytest.fixture(scope="module")
+def hybrid(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hybrid")
+    write_checkpoint(folder, replace(Qwen35().tiny(), hidden_size=128, num_experts_per_tok=2))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def plain(hybrid):
+    with Server(hybrid, "--context", 2048) as running:
+        yield running
+
+
+def decode(server, prompt, count, salt, **fields):
+    return server.decode(
+        prompt=ids(prompt), max_tokens=count, cache_salt=salt, **{"sampling": SEEDED} | fields
+    )
+
+
+@pytest.fixture(scope="module")
+def alone(plain):
+    return decode(plain, PROMPT, LENGTH, "first").tokens
+
+
+@pytest.mark.parametrize(
+    ("kept", "cached"),
+    [(0, 128), (100, 128), (120, 256)],
+    ids=["the_prompt_again", "a_cut", "a_next_turn"],
+)
+def test_a_snapshot_changes_nothing(plain, alone, kept, cached):
+    made = decode(plain, PROMPT + alone[:kept], 10, "first")
+    assert made.last.usage.cached_tokens == cached
+    assert_same_tokens(made.tokens, alone[kept : kept + 10])
+
+
+def test_a_turn_without_the_last_ones_reasoning_resumes_before_it(plain, alone):
+    prompt = PROMPT[:-8] + random_ids(30, seed=2)
+    made = decode(plain, prompt, 10, "first")
+    assert made.last.usage.cached_tokens == 128
+    assert_same_tokens(made.tokens, decode(plain, prompt, 10, "second").tokens)
+
+
+def test_a_worker_that_takes_over_rebuilds_the_state(plain, alone):
+    made = decode(plain, PROMPT + alone[:70], LENGTH - 70, "another worker's")
+    assert made.last.usage.cached_tokens == 0
+    assert_same_tokens(made.tokens, alone[70:])
+
+
+def test_a_stop_leaves_the_cache_right(plain, alone):
+    stop = next(at for at in range(114, LENGTH) if alone[at] not in alone[:at])
+    decode(plain, PROMPT, LENGTH, "stopped", stop_token_ids=[alone[stop]])
+    made = decode(plain, PROMPT + alone[:stop], LENGTH - stop, "stopped")
+    assert_same_tokens(made.tokens, alone[stop:])
+
+
+def test_batches_and_small_steps_change_nothing(hybrid, alone):
+    with Server(hybrid, "--context", 320, "--step-tokens", 23, "--max-streams", 3) as small:
+        with ThreadPoolExecutor(6) as threads:
+            calls = [threads.submit(decode, small, PROMPT, LENGTH, str(i % 4)) for i in range(6)]
+        for call in calls:
+            assert_same_tokens(call.result().tokens, alone)
+
+
+def test_a_preempted_stream_resumes(hybrid, plain, alone):
+    count = BEYOND_BUFFERS + 100
+    with Server(hybrid, "--context", 2048, "--max-streams", 1) as single:
+        stalled = single.unread_stream(prompt=ids(PROMPT), max_tokens=count, sampling=SEEDED)
+        first = next(stalled)
+        assert_same_tokens(decode(single, PROMPT, LENGTH, "other").tokens, alone)
+        resumed = Completion([first, *stalled])
+        assert single.metric("preemptions_total") > 0
+    assert_same_tokens(resumed.tokens, decode(plain, PROMPT, count, "long").tokens)
