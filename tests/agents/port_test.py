@@ -109,6 +109,7 @@ def keyed(tmp_path_factory):
     (folder / "keys").write_text("".join(f"{name} {key}\n" for name, key in KEYS.items()))
     options = ["--api-keys", folder / "keys", "--tenant-sessions", 1, "--stall-timeout", 2]
     with Scripted(folder, *options, pieces=[LONG_TOKEN]) as running:
+        running.client.headers["Connection"] = "close"  # an idle one might close as it is reused
         yield running
 
 
