@@ -45,9 +45,13 @@ status ranks_make_device(const settings *asked, backend **out, int *sharers) {
   device_list list = devices_of(asked);
   *sharers = count_sharers(asked, &list, 0);
   int device = list.count ? list.items[0] : cuda_device_count() > 0 ? 0 : DEVICE_CPU;
-  if (device != DEVICE_CPU) return cuda_backend_create(device, out);
-  *out = cpu_backend_create_among(*sharers);
-  return ok();
+  if (device == DEVICE_CPU) {
+    *out = cpu_backend_create_among(*sharers);
+    return ok();
+  }
+  status result = cuda_backend_create(device, out);
+  if (list.count || result.code == STATUS_OK) return result;
+  return failure(result.code, "%s; --devices cpu runs without it", result.message);
 }
 
 status ranks_read_token(const settings *asked, char **out) {

@@ -173,17 +173,12 @@ status wait(backend *self, int index) {
 __global__ void probe_kernel() {}
 
 status start(Gpu &gpu) {
+  TRY(cuda_select_device(gpu.ordinal));
   cudaDeviceProp card;
   TRY(cuda_status(cudaGetDeviceProperties(&card, gpu.ordinal), "finding it"));
-  if (card.major < 8) {
-    return failure(STATUS_FAILED_PRECONDITION,
-                   "the %s has compute capability %d.%d, and Sheaf needs 8.0 (Ampere) or later",
-                   card.name, card.major, card.minor);
-  }
   snprintf(gpu.name, sizeof gpu.name, "GPU %d (%.64s)", gpu.ordinal, card.name);
   gpu.card.multiprocessors = card.multiProcessorCount;
   gpu.card.shared_bytes = card.sharedMemPerBlockOptin;
-  TRY(cuda_status(cudaSetDevice(gpu.ordinal), "starting it"));
   gpu.blas = std::make_shared<Blas>(gpu.ordinal);
   gpu.resources = {.blas = gpu.blas.get(), .encode_map = encode_tensor_map};
 
@@ -208,11 +203,6 @@ status start(Gpu &gpu) {
 void Gpu::release(void *memory) {
   if (ordinal >= 0) cudaFree(memory);
   allocated_bytes -= allocations.extract(memory).mapped();
-}
-
-int cuda_device_count() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
 backend gpu_table() {

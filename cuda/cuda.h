@@ -15,8 +15,12 @@ typedef struct {
 
 static const cuda_card CUDA_HOPPER_CARD = {132, true, 227 << 10};  // an H100 or an H200
 
-// The GPUs that this process can see: 0 without a driver, or in a build without CUDA.
+// The GPUs that this process has, usable or not, and 1 if their driver does not start. A build
+// without CUDA has none.
 int cuda_device_count(void);
+
+// The first step of `cuda_backend_create`: makes a GPU the thread's, or says why it can't be used.
+MUST_USE status cuda_select_device(int device);
 
 MUST_USE status cuda_backend_create(int device, backend **out);
 

@@ -131,7 +131,7 @@ static status pass_down(reporter *self, call *incoming) {
   LIST_FOREACH(each, &self->watchers, others) {
     if (multiplexer_id(each) == wanted) return multiplexer_carry(each, incoming, self->below);
   }
-  return failure(STATUS_NOT_FOUND, "no Watch has this feed");
+  return failure(STATUS_NOT_FOUND, "no Watch multiplexes this stream");
 }
 
 static status start(service *base, call *incoming) {

@@ -1,4 +1,4 @@
-// A vote across ranks, against the sample operation on whole rows, which the backends' sampling
+// Sharded sampling, against the sample operation on whole rows, which the backends' sampling
 // suite holds to an oracle.
 #include <math.h>
 
