@@ -22,8 +22,8 @@ typedef struct {
   int rows_per_input;
   int bundle_count;
   bundle *bundles;
-  int panel_count;                      // for each bundle; a gate's and an up's count as one
-  float *reordered[MATRIX_PART_LIMIT];  // NULL, or the input of each output row in a part's order
+  int panel_count;                     // for each bundle; a gate's and an up's count as one
+  float *prepared[MATRIX_PART_LIMIT];  // NULL, or the input of each output row as a part takes it
 } product;
 
 static int expert_of(const product *job, int row) {
@@ -52,16 +52,20 @@ static void make_bundles(product *job) {
   free(latest);
 }
 
-static float *reorder_inputs(const product *job, const int32_t *orders) {
+// NULL if the part takes its inputs as they are.
+static float *prepare_inputs(const product *job, const matrix_part *part) {
+  if (!part->order && !part->activations_asked) return NULL;
   size_t columns = job->op->matrix->columns;
-  float *reordered = NEW_ARRAY(float, job->output_rows *columns);
+  float *prepared = NEW_ARRAY(float, job->output_rows *columns);
   for (int row = 0; row < job->output_rows; row++) {
     if (expert_of(job, row) == NO_EXPERT) continue;
-    const int32_t *order = orders + expert_of(job, row) * columns;
+    const int32_t *order = part->order ? part->order + expert_of(job, row) * columns : NULL;
+    float *own = prepared + row * columns;
     const float *input = input_of(job, row);
-    for (size_t k = 0; k < columns; k++) reordered[row * columns + k] = input[order[k]];
+    for (size_t k = 0; k < columns; k++) own[k] = input[order ? (size_t)order[k] : k];
+    if (part->activations_asked) activations_round(part->activations, (int)columns, own);
   }
-  return reordered;
+  return prepared;
 }
 
 static int panels_in(const product *job, int part) {
@@ -84,10 +88,10 @@ static void sum_panel(const product *job, const bundle *rows, int part, int inde
   for (int earlier = 0; earlier < part; earlier++) sums->first += weights->parts[earlier].rows;
 
   const float *inputs[BUNDLE_ROWS];
-  const float *reordered = job->reordered[part];
+  const float *prepared = job->prepared[part];
   for (int i = 0; i < rows->count; i++) {
     int row = rows->rows[i];
-    inputs[i] = reordered ? reordered + (size_t)row * weights->columns : input_of(job, row);
+    inputs[i] = prepared ? prepared + (size_t)row * weights->columns : input_of(job, row);
   }
   panel encoded = placed_panel(weights, rows->expert, part, index);
   job->kernels->multiply(&encoded, inputs, rows->count, sums->values);
@@ -149,10 +153,9 @@ void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted) {
   make_bundles(&job);
   for (int part = 0; part < weights->part_count; part++) {
     if (part == 0 || !gated) job.panel_count += panels_in(&job, part);
-    const int32_t *orders = weights->parts[part].order;
-    if (orders) job.reordered[part] = reorder_inputs(&job, orders);
+    job.prepared[part] = prepare_inputs(&job, &weights->parts[part]);
   }
   team_run(self->team, job.bundle_count * job.panel_count, run_panel, &job);
-  for (int part = 0; part < MATRIX_PART_LIMIT; part++) free(job.reordered[part]);
+  for (int part = 0; part < MATRIX_PART_LIMIT; part++) free(job.prepared[part]);
   free(job.bundles);
 }

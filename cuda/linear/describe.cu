@@ -3,18 +3,22 @@
 
 #include <string>
 
-#include "cuda/linear/product_plan.cuh"
+#include "cuda/linear/fp8.cuh"
 
 namespace {
 
 const Card kHopperCard = {CUDA_HOPPER_CARD};
 
-std::string describe_kernels(const placed_matrix &weights, Workload work) {
+std::string describe_kernels(const matrix &source, const placed_matrix &weights, Workload work,
+                             const routing_spec *routing) {
   int k_splits = plan_k_splits(kHopperCard, weights, work);
   std::string text;
+  const Segment *segment = weights.segments.data();
   for (const ProductPlan &plan : plan_product(kHopperCard, weights, work, k_splits)) {
     std::string blocks = std::to_string(plan.shape.grid.x);
     text += text.empty() ? "" : " + ";
+    if (multiplies_in_fp8(kHopperCard, source, *segment++, plan, work.tokens, routing))
+      text += "FP8 ";
     text += plan.method == Method::kStream       ? "stream " + blocks
             : plan.method == Method::kTwoSegment ? "two-segment " + blocks
             : plan.method == Method::kTiled      ? "tiled " + blocks
@@ -33,6 +37,7 @@ status cuda_describe_product(const matrix *weights, const routing_spec *routing,
       routing && !is_router ? routed_workload(kHopperCard, tokens, *routing) : Workload{tokens};
   bool fused = is_router && fuses_router(kHopperCard, shape, tokens);
   snprintf(out->text, sizeof out->text, "%s",
-           fused ? "fused" : describe_kernels(shape, work).c_str());
+           fused ? "fused"
+                 : describe_kernels(*weights, shape, work, is_router ? nullptr : routing).c_str());
   return ok();
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "cuda/linear/blas.cuh"
-#include "cuda/linear/product_plan.cuh"
+#include "cuda/linear/fp8.cuh"
 
 namespace {
 
@@ -144,6 +144,9 @@ void multiply_segment(Planner &planner, const linear_op &op, const Segment &segm
                                 encoding_describe(&in.weights.scheme).text));
   }
   prepare_segment(planner, op, segment, plan, in);
+  if (multiplies_in_fp8(planner, *op.matrix, segment, plan, op.rows, op.routes.routing)) {
+    return note_residency(plan_fp8_product(planner, op, segment, plan.shape, in), 0, 0);
+  }
   note_residency(planner.launch(plan.method == Method::kStream ? segment.kernels->stream
                                                                : segment.kernels->tiled,
                                 plan.shape, in),

@@ -1,4 +1,7 @@
-// What each quantizer declares of activations. Only E4M3 counts: all else is left unquantized.
+// What each quantizer declares of the inputs of FP8 weights. Only E4M3 counts.
+//
+// Inputs with one scale for the whole tensor get one for each token instead. That is at least as
+// exact, clips nothing that calibration missed, and keeps a token's results apart from its batch.
 
 #include "model/formats/settings.h"
 
@@ -12,63 +15,48 @@ static json_int_t integer(const json_t *settings, const char *key) {
   return json_integer_value(json_object_get(settings, key));
 }
 
-// compressed-tensors and Quark have nearly the same words for the numbers that share a scale. A
-// dynamic scale for the whole tensor is taken for each token, or a batch would change its results.
+// compressed-tensors and Quark have nearly the same words for the numbers that share a scale.
 static activation_kind fp8_inputs(const json_t *inputs, const char *strategy, bool dynamic) {
-  if (json_is_false(json_object_get(inputs, "symmetric"))) return ACTIVATIONS_UNQUANTIZED;
-  if (IS_ONE_OF(strategy, "tensor", "per_tensor") && !dynamic) return ACTIVATIONS_FP8_STATIC;
+  if (IS_ONE_OF(strategy, "*tensor")) return ACTIVATIONS_FP8_PER_TOKEN;
   if (!dynamic) return ACTIVATIONS_UNQUANTIZED;
-  if (IS_ONE_OF(strategy, "token", "per_channel", "*tensor")) return ACTIVATIONS_FP8_PER_TOKEN;
-  bool by_group = IS_ONE_OF(strategy, "group", "per_group");
-  return by_group && integer(inputs, "group_size") == ACTIVATION_GROUP ? ACTIVATIONS_FP8_PER_GROUP
-                                                                       : ACTIVATIONS_UNQUANTIZED;
+  if (IS_ONE_OF(strategy, "token", "per_channel")) return ACTIVATIONS_FP8_PER_TOKEN;
+  bool by_group =
+      IS_ONE_OF(strategy, "*group") && integer(inputs, "group_size") == ACTIVATION_GROUP;
+  return by_group ? ACTIVATIONS_FP8_PER_GROUP : ACTIVATIONS_UNQUANTIZED;
 }
 
 static weight_kind fp8_weights(const char *strategy) {
   return IS_ONE_OF(strategy, "*group", "*block") ? WEIGHTS_FP8_BY_BLOCK : WEIGHTS_FP8_BY_ROW;
 }
 
+static bool is_float8(const json_t *numbers) {
+  return IS_ONE_OF(setting_text(numbers, "type"), "float") && integer(numbers, "num_bits") == 8;
+}
+
 static void read_compressed_tensors(activation_schemes *self, const json_t *scheme) {
   const json_t *weights = json_object_get(scheme, "weights");
   const json_t *inputs = json_object_get(scheme, "input_activations");
-  if (!json_is_object(weights)) return;
-  weight_kind kind = !IS_ONE_OF(setting_text(weights, "type"), "float") ? WEIGHTS_INTEGER
-                     : integer(weights, "num_bits") == 4
-                         ? WEIGHTS_FP4
-                         : fp8_weights(setting_text(weights, "strategy"));
-  bool is_fp8 =
-      IS_ONE_OF(setting_text(inputs, "type"), "float") && integer(inputs, "num_bits") == 8;
+  if (!is_float8(weights)) return;
   bool dynamic = json_is_true(json_object_get(inputs, "dynamic"));
-  declare(self, kind,
-          is_fp8 ? fp8_inputs(inputs, setting_text(inputs, "strategy"), dynamic)
-                 : ACTIVATIONS_UNQUANTIZED);
+  declare(self, fp8_weights(setting_text(weights, "strategy")),
+          is_float8(inputs) ? fp8_inputs(inputs, setting_text(inputs, "strategy"), dynamic)
+                            : ACTIVATIONS_UNQUANTIZED);
 }
 
 static void read_quark(activation_schemes *self, const json_t *scheme) {
   const json_t *weights = json_object_get(scheme, "weight");
   const json_t *inputs = json_object_get(scheme, "input_tensors");
-  if (json_is_array(weights)) weights = json_array_get(weights, 0);  // The rest are for scales.
-  const char *type = setting_text(weights, "dtype");
-  if (!IS_ONE_OF(type, "fp4", "fp8*", "int*")) return;
-  weight_kind kind = IS_ONE_OF(type, "int*")  ? WEIGHTS_INTEGER
-                     : IS_ONE_OF(type, "fp4") ? WEIGHTS_FP4
-                                              : fp8_weights(setting_text(weights, "qscheme"));
+  if (!IS_ONE_OF(setting_text(weights, "dtype"), "fp8_e4m3")) return;
   bool dynamic = json_is_true(json_object_get(inputs, "is_dynamic"));
-  declare(self, kind,
+  declare(self, fp8_weights(setting_text(weights, "qscheme")),
           IS_ONE_OF(setting_text(inputs, "dtype"), "fp8_e4m3")
               ? fp8_inputs(inputs, setting_text(inputs, "qscheme"), dynamic)
               : ACTIVATIONS_UNQUANTIZED);
 }
 
 static void read_model_optimizer(activation_schemes *self, const json_t *scheme) {
-  const char *name = setting_text(scheme, "quant_algo");
-  if (IS_ONE_OF(name, "FP8")) {
-    declare(self, WEIGHTS_FP8_BY_ROW, ACTIVATIONS_FP8_STATIC);
-  } else if (IS_ONE_OF(name, "FP8_PER_CHANNEL_PER_TOKEN")) {
+  if (IS_ONE_OF(setting_text(scheme, "quant_algo"), "FP8", "FP8_PER_CHANNEL_PER_TOKEN")) {
     declare(self, WEIGHTS_FP8_BY_ROW, ACTIVATIONS_FP8_PER_TOKEN);
-  } else if (IS_ONE_OF(name, "*FP4*")) {
-    declare(self, WEIGHTS_FP4,
-            IS_ONE_OF(name, "W4A8_*_FP8") ? ACTIVATIONS_FP8_STATIC : ACTIVATIONS_UNQUANTIZED);
   }
 }
 
@@ -86,9 +74,7 @@ static void read_fp8(activation_schemes *self, const json_t *settings) {
   const json_t *block = json_object_get(settings, "weight_block_size");
   bool by_block = json_is_array(block), dynamic = !scheme || IS_ONE_OF(scheme, "dynamic");
   weight_kind weights = by_block ? WEIGHTS_FP8_BY_BLOCK : WEIGHTS_FP8_BY_ROW;
-  if (IS_ONE_OF(scheme, "static")) {
-    declare(self, weights, ACTIVATIONS_FP8_STATIC);
-  } else if (dynamic && !by_block) {
+  if (IS_ONE_OF(scheme, "static") || (dynamic && !by_block)) {
     declare(self, weights, ACTIVATIONS_FP8_PER_TOKEN);
   } else if (dynamic && json_integer_value(json_array_get(block, 1)) == ACTIVATION_GROUP) {
     declare(self, weights, ACTIVATIONS_FP8_PER_GROUP);
@@ -106,8 +92,7 @@ activation_schemes activation_schemes_read(json_t *settings) {
 }
 
 activation_kind activation_schemes_find(const activation_schemes *self, const encoding *weights) {
-  if (weights->code == NUMBER_UNSIGNED) return self->kinds[WEIGHTS_INTEGER];
-  if (weights->code == NUMBER_E2M1) return self->kinds[WEIGHTS_FP4];
-  if (weights->code_bits != 8) return ACTIVATIONS_UNQUANTIZED;
-  return self->kinds[weights->group ? WEIGHTS_FP8_BY_BLOCK : WEIGHTS_FP8_BY_ROW];
+  activation_kind kind = self->kinds[weights->group ? WEIGHTS_FP8_BY_BLOCK : WEIGHTS_FP8_BY_ROW];
+  bool suits = weights->code == NUMBER_E4M3 && activations_suit(kind, weights);
+  return suits ? kind : ACTIVATIONS_UNQUANTIZED;
 }

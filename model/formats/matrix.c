@@ -1,6 +1,5 @@
 #include "model/formats/matrix.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #include "model/formats/integers.h"
@@ -36,33 +35,6 @@ static status check_alike(const stored_matrix *first, const stored_matrix *other
               encoding_describe(&other->encoding).text, encoding_describe(&first->encoding).text));
 }
 
-// NAN if the module has none.
-static float read_input_scale(const module *from) {
-  const char *name = module_choose(from, (const char *[]){"input_scale", "activation_scale", NULL});
-  grid scale = {0};
-  status taken = module_take(from, name, FLOAT_KINDS, (extent){1, 1}, &scale);
-  return taken.code == STATUS_OK ? grid_value(&scale, 0, 0) : NAN;
-}
-
-// An expert that calibration never reached has no usable scale, so its bank's inputs stay as they
-// are.
-static void bind_activations(tensor_index *tensors, const matrix_plan *plan, int part,
-                             matrix *self) {
-  matrix_part *out = &self->parts[part];
-  out->activations = activation_schemes_find(&tensors->activations, &out->encoding);
-  if (out->activations != ACTIVATIONS_FP8_STATIC) return;
-  float *scales = NEW_ARRAY(float, self->bank);
-  for (int index = 0; index < self->bank; index++) {
-    module from = module_of(tensors, plan, part, index);
-    scales[index] = read_input_scale(&from);
-    if (isnormal(scales[index]) && scales[index] > 0) continue;
-    out->activations = ACTIVATIONS_UNQUANTIZED;
-    free(scales);
-    return;
-  }
-  out->input_scales = scales;
-}
-
 static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part, matrix *self) {
   const part_plan *wanted = &plan->parts[part];
   part_source *source = allocate(1, sizeof(part_source) + self->bank * sizeof(stored_matrix));
@@ -79,7 +51,7 @@ static status bind_part(tensor_index *tensors, const matrix_plan *plan, int part
     TRY(check_alike(&source->bank[0], &source->bank[index]));
   }
   out->encoding = source->bank[0].encoding;
-  bind_activations(tensors, plan, part, self);
+  out->activations = activation_schemes_find(&tensors->activations, &out->encoding);
   return find_column_order(source->bank, self->bank, &out->order);
 }
 
@@ -129,7 +101,6 @@ void matrix_destroy(matrix *self) {
     free(((const part_source *)self->parts[part].source)->row_map);
     free((void *)self->parts[part].source);
     free((void *)self->parts[part].order);
-    free((void *)self->parts[part].input_scales);
   }
   free((void *)self->bias);
   free((void *)self->name);

@@ -18,12 +18,10 @@ MUST_USE status settings_check(const document *settings);
 typedef enum {
   WEIGHTS_FP8_BY_ROW,  // a scale for the tensor or for each channel
   WEIGHTS_FP8_BY_BLOCK,
-  WEIGHTS_FP4,
-  WEIGHTS_INTEGER,
   WEIGHT_KIND_COUNT,
 } weight_kind;
 
-// How the inputs of each kind of weights are quantized. Where schemes disagree, they are not.
+// How the inputs of each kind of FP8 weights are quantized. Where schemes disagree, they are not.
 typedef struct {
   bool is_stated[WEIGHT_KIND_COUNT];
   activation_kind kinds[WEIGHT_KIND_COUNT];

@@ -4,7 +4,7 @@
 
 // Tensors that play no part in what Sheaf computes.
 static const char *const idle_tensors[] = {
-    // Activations may stay unquantized, and an FP8 KV cache has no scales.
+    // Activations get their scales as they come, and an FP8 KV cache has no scales.
     "*[._]input_scale",
     "*[._]input_scale_2",
     "*[._]input_global_scale",

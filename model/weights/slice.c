@@ -78,7 +78,7 @@ matrix *slice_create(const matrix *whole, slice_bounds bounds) {
         .read = read_slice,
         .source = &self->origins[i],
         .activations = part->activations,
-        .input_scales = part->input_scales ? part->input_scales + bank_range.first : NULL,
+        .activations_asked = part->activations_asked,
     };
     self->base.rows += rows.count;
   }

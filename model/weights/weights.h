@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/status.h"
-#include "model/weights/encoding.h"
+#include "model/weights/activations.h"
 
 typedef struct {
   int length;
@@ -16,16 +16,6 @@ typedef struct {
   int first;
   int count;
 } index_range;
-
-// How a checkpoint declares that a matrix's inputs are quantized: each to the nearest finite E4M3
-// of input / scale. A backend may leave them as they are.
-enum { ACTIVATION_GROUP = 128 };
-typedef enum {
-  ACTIVATIONS_UNQUANTIZED,    // or quantized in a way that is not listed here
-  ACTIVATIONS_FP8_STATIC,     // by the part's `input_scales`
-  ACTIVATIONS_FP8_PER_TOKEN,  // by each token's greatest magnitude / 448
-  ACTIVATIONS_FP8_PER_GROUP,  // the same for each ACTIVATION_GROUP columns of each token
-} activation_kind;
 
 // A range of a matrix's rows that comes from one module of a checkpoint, such as the k of QKV.
 typedef struct matrix_part matrix_part;
@@ -41,8 +31,10 @@ struct matrix_part {
   const void *source;  // for `read`
   index_range window;  // the source's columns that `read` gives (see slice.h); empty: all
 
+  // A backend quantizes the inputs of those products that gain by it. If the user asked for it, so
+  // does the CPU, which gains nothing, in all products.
   activation_kind activations;
-  const float *input_scales;  // [bank], all positive and normal, if static; else NULL
+  bool activations_asked;
 };
 
 // What a matrix of two equal parts, gate then up, makes of each pair of sums.

@@ -10,6 +10,7 @@ static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
 static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 28, 33, 65, 97, 150};
+static const int FP8_COUNTS[] = {1040, 1210};  // more than a band of tiles
 enum { TOP_K = 3 };
 
 typedef struct {
@@ -17,7 +18,22 @@ typedef struct {
   tolerance allowed;
   int experts;  // of which a bank may hold a part
   index_range held;
+  activation_kind activations;
 } product;
+
+// Each 64 have a size of their own, so that no two inputs or groups can share a scale unnoticed.
+static const operand *uneven_operands(rig *self, size_t count) {
+  float *values = random_floats(self->made, count, 0, 1);
+  const float *sizes = random_floats(self->made, count / 64 + 1, 0, 1);
+  uint16_t *halves = random_weights_hold(self->made, count, sizeof *halves);
+  for (size_t i = 0; i < count; i++) {
+    float value = values[i] * sizes[i / 64];
+    memcpy(&halves[i], (uint8_t *)&value + sizeof *halves, sizeof *halves);
+  }
+  encoding_widen(NUMBER_BF16, (uint8_t *)halves, (int)count, values);
+  size_t item_bytes = self->device->operand_bytes;
+  return rig_bytes(self, item_bytes == sizeof(float) ? (void *)values : halves, count * item_bytes);
+}
 
 static void multiply(rig *self, const void *details) {
   const product *job = details;
@@ -25,9 +41,13 @@ static void multiply(rig *self, const void *details) {
   bool routed = weights->bank > 1;
   bool gated = weights->gate.kind != GATE_NONE;
   routing_spec routing = {job->experts, TOP_K, .held = job->held};
+  for (matrix_part *part = weights->parts; part < weights->parts + weights->part_count; part++) {
+    part->activations = job->activations;
+    part->activations_asked = job->activations;
+  }
   rig_start(self);
-  for (size_t i = 0; i < COUNT_OF(TOKEN_COUNTS); i++) {
-    int tokens = TOKEN_COUNTS[i];
+  for (size_t i = 0; i < (job->activations ? COUNT_OF(FP8_COUNTS) : COUNT_OF(TOKEN_COUNTS)); i++) {
+    int tokens = job->activations ? FP8_COUNTS[i] : TOKEN_COUNTS[i];
     size_t rows = routed ? tokens * TOP_K : tokens;
     route_op routes = {tokens, &routing, NULL, rig_output(self, rows), rig_output(self, rows)};
     if (routed) {
@@ -36,8 +56,9 @@ static void multiply(rig *self, const void *details) {
       routes.scores = rig_bytes(self, scores, tokens * job->experts * sizeof(float));
     }
     size_t outputs = rows * weights->rows / (gated ? 2 : 1);
+    size_t inputs = (gated ? (size_t)tokens : rows) * weights->columns;
     const operand *input =
-        rig_random_operands(self, (gated ? (size_t)tokens : rows) * weights->columns);
+        job->activations ? uneven_operands(self, inputs) : rig_random_operands(self, inputs);
     linear_op op = {
         tokens, weights, input, rig_output(self, outputs), routed ? routes : (route_op){0}, false};
     // The second product finds the routes complete, and need not wait for the first.
@@ -52,7 +73,7 @@ static void multiply(rig *self, const void *details) {
 }
 
 static void check_product(matrix_recipe recipe, tolerance allowed) {
-  assert_twins_agree(multiply, &(product){recipe, allowed, recipe.bank, {0}},
+  assert_twins_agree(multiply, &(product){recipe, allowed, recipe.bank, .held = {0}},
                      encoding_describe(&recipe.parts[0].encoding).text);
 }
 
@@ -125,8 +146,8 @@ TEST(a_bank_may_hold_some_of_the_experts) {
   for (const index_range *held = shares; held < shares + COUNT_OF(shares); held++) {
     matrix_recipe up = {held->count, 1024, {{704, nvfp4}, {704, nvfp4}}, .gate = {GATE_SILU, 0}};
     matrix_recipe down = {held->count, 704, {{1024, nvfp4}}, .biased = true};
-    assert_twins_agree(multiply, &(product){up, GATED, 16, *held}, "gate and up");
-    assert_twins_agree(multiply, &(product){down, EXACT_SUMS, 16, *held}, "down");
+    assert_twins_agree(multiply, &(product){up, GATED, 16, .held = *held}, "gate and up");
+    assert_twins_agree(multiply, &(product){down, EXACT_SUMS, 16, .held = *held}, "down");
   }
 }
 
@@ -194,6 +215,35 @@ TEST(rarer_scales_and_groups) {
   }
 }
 
+// The CPU rounds the inputs in the same way, which moves a sum by about 0.008. What is left comes
+// from the tensor cores, whose FP8 sums keep about 14 bits.
+TEST(inputs_may_be_quantized_to_fp8) {
+  const tolerance sums = {0.002F, 0.002F}, gated = {0.005F, 2 * BF16_ROUNDING};
+  const struct {
+    encoding scheme;
+    activation_kind activations;
+  } cases[] = {
+      {SAMPLE_ENCODINGS[LIKE_FP8_ROWS], ACTIVATIONS_FP8_PER_TOKEN},
+      {SAMPLE_ENCODINGS[LIKE_MXFP4], ACTIVATIONS_FP8_PER_TOKEN},
+      {SAMPLE_ENCODINGS[LIKE_FP8_BLOCKS], ACTIVATIONS_FP8_PER_GROUP},
+      {SAMPLE_ENCODINGS[LIKE_FP8_ROWS], ACTIVATIONS_FP8_PER_GROUP},
+      {{NUMBER_E4M3, 8, NUMBER_BF16, .group = 128}, ACTIVATIONS_FP8_PER_TOKEN},
+      {{NUMBER_E4M3, 8, NUMBER_E8M0, .group = 128}, ACTIVATIONS_FP8_PER_GROUP},
+  };
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    encoding own = cases[i].scheme;
+    product jobs[] = {
+        {{1, 416, {{2000, own}, {77, own}}, .biased = true}, .allowed = sums},
+        {{17, 2336, {{72, own}, {72, own}}, false, true, {GATE_SILU, 0}}, gated, .experts = 17},
+        {{12, 288, {{400, own}}, .biased = true}, sums, 16, .held = {2, 12}},
+    };
+    for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
+      job->activations = cases[i].activations;
+      assert_twins_agree(multiply, job, encoding_describe(&own).text);
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_weight_is_rounded_at_most_once),
@@ -207,6 +257,7 @@ int main(void) {
       cmocka_unit_test(a_tall_matrix_takes_many_rounds),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
       cmocka_unit_test(rarer_scales_and_groups),
+      cmocka_unit_test(inputs_may_be_quantized_to_fp8),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,9 +37,7 @@ static status check_slice(const matrix *whole, int part, index_range columns) {
     result = failure(STATUS_INTERNAL, "%s: the slice from column %d differs", whole->name,
                      columns.first);
   }
-  const matrix_part *own = &slice->parts[part], *source = &whole->parts[part];
-  if (own->activations != source->activations ||
-      (source->input_scales && own->input_scales[0] != source->input_scales[whole->bank - 1])) {
+  if (slice->parts[part].activations != whole->parts[part].activations) {
     result = failure(STATUS_INTERNAL, "%s: the slice's activations differ", whole->name);
   }
   free(expected);

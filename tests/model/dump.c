@@ -8,14 +8,7 @@
 #include "tests/model/check_slices.h"
 #include "tests/model/read_model.h"
 
-static json_t *describe_activations(const matrix_part *part, int bank) {
-  static const char *const names[] = {"unquantized", "static", "per token", "per group"};
-  json_t *scales = json_array();
-  for (int i = 0; part->input_scales && i < bank; i++) {
-    json_array_append_new(scales, json_real(part->input_scales[i]));
-  }
-  return json_pack("[so]", names[part->activations], scales);
-}
+static const char *const activation_names[] = {"unquantized", "per token", "per group"};
 
 static json_t *list_parts(const model_description *shape) {
   json_t *list = json_array();
@@ -24,11 +17,11 @@ static json_t *list_parts(const model_description *shape) {
     for (int j = 0; j < whole->part_count; j++) {
       const matrix_part *part = &whole->parts[j];
       json_array_append_new(
-          list, json_pack("{ss si s[iii] ss sI so}", "matrix", whole->name, "part", j, "shape",
+          list, json_pack("{ss si s[iii] ss sI ss}", "matrix", whole->name, "part", j, "shape",
                           whole->bank, part->rows, whole->columns, "encoding",
                           encoding_describe(&part->encoding).text, "row_bytes",
                           (json_int_t)encoding_row_bytes(&part->encoding, whole->columns),
-                          "activations", describe_activations(part, whole->bank)));
+                          "activations", activation_names[part->activations]));
     }
   }
   return list;

@@ -5,10 +5,9 @@ The settings are those that AutoGPTQ 0.7.1, GPTQModel 6.0.3 and 7.7.0, AutoRound
 """
 
 import pytest
-import torch
 
 from tests.model import loading, sample
-from tests.model.sample import BANK, CONFIG, EXPERTS, LAYER
+from tests.model.sample import BANK, CONFIG
 from tests.model.schemes import FLOAT8, SCHEMES, gptq, gptqmodel, renamed
 
 
@@ -125,16 +124,16 @@ BY_GROUP = {"strategy": "group", "group_size": 128, "dynamic": True}
 @pytest.mark.parametrize(
     ("scheme", "change", "expected"),
     [
-        ("fp8_tensor", {"activation_scheme": "static"}, "static"),
+        ("fp8_tensor", {"activation_scheme": "static"}, "per token"),
         ("fp8_tensor", {"activation_scheme": "dynamic"}, "per token"),
         ("fp8_block", {"activation_scheme": "dynamic"}, "per group"),
         ("fp8_block_e5m2", {"activation_scheme": "dynamic"}, "unquantized"),  # by 64
-        ("modelopt_fp8_tensor", {}, "static"),
+        ("modelopt_fp8_tensor", {}, "per token"),
         ("modelopt_fp8_channel", {}, "per token"),
         ("modelopt_fp8_block", {}, "unquantized"),
         ("modelopt_nvfp4", {}, "unquantized"),
         ("compressed_fp8_channel", {}, "unquantized"),
-        ("compressed_fp8_channel", compressed((CHANNEL, {"strategy": "tensor"})), "static"),
+        ("compressed_fp8_channel", compressed((CHANNEL, {"strategy": "tensor"})), "per token"),
         ("compressed_fp8_channel", compressed((CHANNEL, BY_TOKEN), (BLOCK, BY_GROUP)), "per token"),
         ("compressed_fp8_block", compressed((CHANNEL, BY_TOKEN), (BLOCK, BY_GROUP)), "per group"),
         ("compressed_fp8_channel", compressed((CHANNEL, BY_TOKEN), (CHANNEL, None)), "unquantized"),
@@ -143,40 +142,22 @@ BY_GROUP = {"strategy": "group", "group_size": 128, "dynamic": True}
             compressed((CHANNEL, INT8)),
             "unquantized",
         ),
-        ("fp8_tensor", quark({"qscheme": "per_tensor"}), "static"),
+        ("fp8_tensor", quark({"qscheme": "per_tensor"}), "per token"),
         (
             "modelopt_fp8_channel",
             quark({"qscheme": "per_channel", "ch_axis": 1, "is_dynamic": True}),
             "per token",
         ),
-        ("quark_mxfp4", quark({"qscheme": "per_tensor"}, dtype="fp4"), "static"),
-        ("quark_mxfp4", quark({"dtype": "fp4", "is_dynamic": True}, dtype="fp4"), "unquantized"),
+        ("quark_mxfp4", quark({"qscheme": "per_tensor"}, dtype="fp4"), "unquantized"),
     ],
 )
 def test_declared_activations(tmp_path, scheme, change, expected):
+    """Only the experts and the head are quantized, and a head's inputs never are."""
     stored, _ = sample.quantize_all(
-        sample.random_weights(), lambda module: module.startswith(BANK) and SCHEMES[scheme]
+        sample.random_weights(),
+        lambda module: module.startswith((BANK, "lm_head")) and SCHEMES[scheme],
     )
-    scales = [[0.25 * part + expert + 1 for expert in range(EXPERTS)] for part in range(3)]
-    for modules, own in zip(sample.ROLES["experts"], scales, strict=True):
-        stored |= {f"{m}.input_scale": torch.tensor(s) for m, s in zip(modules, own, strict=True)}
-    settings = SCHEMES[scheme].settings | change
-    for name, tensors in {"apart": stored, "stacked": sample.stack_experts(stored)}.items():
-        loaded = sample.load_by_role(sample.save(tmp_path / name, tensors, CONFIG, settings))
-        assert [part["activations"] for part in loaded["experts"]] == [
-            [expected, own if expected == "static" else []] for own in scales
-        ]
-        assert loaded["projection"][0]["activations"] == ["unquantized", []]
-
-
-@pytest.mark.parametrize("scale", [None, 0.0, float("nan"), 1e-44])
-def test_a_bank_with_an_unusable_input_scale_keeps_its_inputs(tmp_path, scale):
-    scheme = SCHEMES["fp8_tensor"]
-    stored, _ = sample.quantize_all(
-        sample.random_weights(), lambda module: module.startswith(LAYER) and scheme
-    )
-    del stored[name := BANK + "1.down_proj.input_scale"]
-    stored |= {} if scale is None else {name: torch.tensor(scale)}
-    sample.save(tmp_path, stored, CONFIG, scheme.settings | {"activation_scheme": "static"})
-    kinds = [part["activations"][0] for part in sample.load_by_role(tmp_path)["experts"]]
-    assert kinds == ["static", "static", "unquantized"]
+    sample.save(tmp_path, stored, CONFIG, SCHEMES[scheme].settings | change)
+    for role, parts in sample.load_by_role(tmp_path).items():
+        wanted = expected if role == "experts" else "unquantized"
+        assert {part["activations"] for part in parts} == {wanted}

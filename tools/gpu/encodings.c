@@ -44,12 +44,14 @@ static status time_product(backend *device, linear_op op, double *seconds) {
   return ok();
 }
 
-static status print_row(backend *device, random_weights *made, const encoding *scheme) {
+static status print_row(backend *device, random_weights *made, const encoding *scheme,
+                        activation_kind activations) {
   size_t row_bytes = encoding_row_bytes(scheme, COLUMNS);
   int rows = ROUND_UP(1000000000 / row_bytes, PATTERN_ROWS);
   matrix_recipe recipe = {.columns = COLUMNS, .parts = {{PATTERN_ROWS, *scheme}}};
   matrix_part part = {*scheme, rows, .read = read_repeated,
                       .source = random_matrix(made, &recipe)->parts};
+  part.activations = activations;
   matrix *weights = &(matrix){"weights", 1, rows, COLUMNS, 1, {part}, .bias = NULL};
   TRY(device->place(device, &weights, 1));
 
@@ -61,7 +63,8 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   TRY(device->allocate(device, sizeof(float) * INPUT_LIMIT * rows, &output));
   device->upload(device, input, values, input_count * sizeof *values);
 
-  printf("| %s | %.2f |", encoding_describe(scheme).text, 8.0 * row_bytes / COLUMNS);
+  printf("| %s%s | %.2f |", encoding_describe(scheme).text, activations ? ", FP8 inputs" : "",
+         8.0 * row_bytes / COLUMNS);
   for (size_t i = 0; i < COUNT_OF(INPUT_COUNTS); i++) {
     double seconds;
     TRY(time_product(device, (linear_op){INPUT_COUNTS[i], weights, input, .output = output},
@@ -74,11 +77,11 @@ static status print_row(backend *device, random_weights *made, const encoding *s
   return ok();
 }
 
-static status measure(const encoding *scheme) {
+static status measure(const encoding *scheme, activation_kind activations) {
   backend *device;
   TRY(cuda_backend_create(0, &device));
   random_weights *made = random_weights_create(1);
-  status result = print_row(device, made, scheme);
+  status result = print_row(device, made, scheme, activations);
   random_weights_destroy(made);
   device->destroy(device);
   return result;
@@ -89,7 +92,11 @@ int main(void) {
   puts("|---|---|---|---|---|---|");
   for (int i = 0; i < SAMPLE_ENCODING_COUNT; i++) {
     if (i == LIKE_F16 || i == LIKE_F32) continue;  // A GPU holds them as BF16.
-    status result = measure(&SAMPLE_ENCODINGS[i]);
+    const encoding *scheme = &SAMPLE_ENCODINGS[i];
+    activation_kind fp8 =
+        i == LIKE_FP8_BLOCKS ? ACTIVATIONS_FP8_PER_GROUP : ACTIVATIONS_FP8_PER_TOKEN;
+    status result = measure(scheme, ACTIVATIONS_UNQUANTIZED);
+    if (result.code == STATUS_OK && activations_suit(fp8, scheme)) result = measure(scheme, fp8);
     if (result.code == STATUS_OK) continue;
     log_error("%s", result.message);
     return 1;

@@ -1,0 +1,93 @@
+#include "cuda/linear/fp8.cuh"
+
+#include <algorithm>
+
+#include "cuda/linear/fp8_tiled.cuh"
+
+namespace {
+
+// In smaller steps reading the weights is most of the cost, and quantizing is one more kernel.
+constexpr int kLeastTokens = 256;
+constexpr int kLeastMeanRoutes = 32;
+
+constexpr int kQuantizeWarps = 8;  // of a block, unless one input needs more
+
+struct Fp8Kernels {
+  void (*quantize)(QuantizeArguments);
+  void (*product)(Fp8Arguments);
+  int table_bytes;
+  int slot_scale_bytes;
+};
+
+template <class Codec, bool kByGroup>
+Fp8Kernels e4m3_kernels() {
+  return {quantize_kernel<E4m3Order>, fp8_tiled_kernel<E4m3Weights<Codec>, kByGroup>, 0,
+          kByGroup * tiled_inputs(true) * int(sizeof(float))};
+}
+
+// The codecs are those that codecs/ chooses for these encodings.
+Fp8Kernels find_kernels(const encoding &scheme, bool per_group) {
+  using Short = ScaledCodec<Float8<4>, PlainScales<__half, false>>;
+  if (scheme.code == NUMBER_E2M1) {
+    return {quantize_kernel<Mxfp4Weights>, fp8_tiled_kernel<Mxfp4Weights, false>,
+            Mxfp4Weights::kTableBytes, 0};
+  }
+  if (!scheme.group && !per_group) return e4m3_kernels<Short, false>();
+  if (scheme.scale == NUMBER_E8M0) return e4m3_kernels<ExactCodec<Float8<4>, E8m0Scales>, true>();
+  if (scheme.scale != NUMBER_F32) return e4m3_kernels<Short, true>();
+  return e4m3_kernels<ScaledCodec<Float8<4>, PlainScales<float, false>>, true>();
+}
+
+// A segment's parts share their inputs, so they must agree.
+activation_kind activations_of(const matrix &weights, const Segment &segment) {
+  activation_kind first = weights.parts[segment.first_part].activations;
+  bool agree = std::all_of(weights.parts + segment.first_part, weights.parts + segment.end_part,
+                           [&](const matrix_part &own) { return own.activations == first; });
+  return agree ? first : ACTIVATIONS_UNQUANTIZED;
+}
+
+// Gives the kernel's extra shared memory its place, from the inputs' ring if nothing is free.
+void make_room(const Card &card, const Fp8Kernels &kernels, LaunchShape &shape, Fp8Arguments &in) {
+  int extra_bytes = kernels.table_bytes + kernels.slot_scale_bytes * in.input_slots;
+  if (shape.shared_bytes + extra_bytes > card.shared_bytes) {
+    int slot_bytes = tiled_inputs(true) * kFp8SlotColumns;
+    in.input_slots--;
+    in.rings.start -= slot_bytes;
+    shape.shared_bytes -= slot_bytes;
+  }
+  in.extra_start = shape.shared_bytes;
+  shape.shared_bytes += extra_bytes;
+}
+
+}  // namespace
+
+bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &segment,
+                       const ProductPlan &plan, int tokens, const routing_spec *routing) {
+  bool is_large = routing ? tokens * routing->top_k >= kLeastMeanRoutes * routing->experts
+                          : tokens >= kLeastTokens;
+  bool fills_card = plan.method == Method::kTiled && plan.layout.splits == 1;
+  return card.hopper && is_large && fills_card && weights.columns <= kQuantizeColumnLimit &&
+         activations_of(weights, segment) != ACTIVATIONS_UNQUANTIZED;
+}
+
+Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &segment,
+                         LaunchShape shape, const ProductArguments &product) {
+  int columns = op.matrix->columns;
+  int rows = op.rows * (op.matrix->gate.kind == GATE_NONE ? linear_fan_out(&op) : 1);
+  bool per_group = activations_of(*op.matrix, segment) == ACTIVATIONS_FP8_PER_GROUP;
+  Fp8Kernels kernels = find_kernels(segment.weights.scheme, per_group);
+
+  uint32_t groups = DIVIDE_UP(columns, ACTIVATION_GROUP);
+  size_t group_count = size_t(rows) * groups;
+  uint8_t *codes = planner.buffer<uint8_t>(Buffer::kReorderedInput,
+                                           group_count * (ACTIVATION_GROUP + sizeof(float)));
+  auto scales = reinterpret_cast<float *>(uintptr_t(codes) + group_count * ACTIVATION_GROUP);
+  Fp8Arguments in = {product, {codes, scales, groups}};
+  int row_warps = DIVIDE_UP(columns, kWarp * kFp8StepColumns);
+  int block_rows = MAX(kQuantizeWarps / row_warps, 1);
+  planner.launch(kernels.quantize,
+                 {dim3(DIVIDE_UP(rows, block_rows)), block_rows * row_warps * kWarp},
+                 {in.input, in.quantized, rows, columns, row_warps, per_group});
+  make_room(planner, kernels, shape, in);
+  return planner.launch(kernels.product, shape, in);
+}
