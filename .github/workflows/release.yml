@@ -43,7 +43,7 @@ jobs:
           }
           mkdir dist
           build sheaf-cpu --config=cpu
-          build sheaf
+          build sheaf --config=release
           sed --in-place "s|^  registry: .*|  registry: $REGISTRY|" deploy/chart/values.yaml
           helm package deploy/chart --destination dist
           deploy/render-manifests >dist/manifests.yaml

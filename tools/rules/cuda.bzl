@@ -4,10 +4,15 @@ load("@host//:prefix.bzl", "PREFIX")
 
 _HOPPER = "-gencode=arch=compute_90a,code=sm_90a"
 
-# Hopper has code of its own. Ampere and Ada run the sm_80 code, and later cards compile its PTX.
+# Hopper has code of its own, and all other cards run what is compiled for compute_80. By default
+# that is assembled only as sm_80, which Ada runs too, and Blackwell's driver assembles the PTX.
 _ARCHITECTURES = select({
     "//tools/rules:hopper_cuda": [_HOPPER],
     "//tools/rules:portable_cuda": ["-gencode=arch=compute_80,code=sm_90"],
+    "//tools/rules:release_cuda": [
+        _HOPPER,
+        "-gencode=arch=compute_80,code=[sm_80,sm_89,sm_100,sm_120,compute_80]",
+    ],
     "//conditions:default": [
         _HOPPER,
         "-gencode=arch=compute_80,code=[sm_80,compute_80]",
