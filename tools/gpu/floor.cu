@@ -21,7 +21,7 @@ __device__ void await_previous_stage() {
 }
 
 __global__ __launch_bounds__(kThreads, 2) void read_stage(const uint4 *words, size_t count,
-                                                          bool routed, unsigned *mailbox) {
+                                                          bool routed, unsigned *handoff) {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
@@ -30,7 +30,7 @@ __global__ __launch_bounds__(kThreads, 2) void read_stage(const uint4 *words, si
   unsigned digest = 0;
   if (routed) {
     await_previous_stage();
-    words += __ldcg(mailbox) == 1;
+    words += __ldcg(handoff) == 1;
   }
   for (size_t at = first; at == first || at < count; at += kLoadsInFlight * stride) {
     uint4 loaded[kLoadsInFlight] = {};
@@ -39,12 +39,12 @@ __global__ __launch_bounds__(kThreads, 2) void read_stage(const uint4 *words, si
     }
     if (!routed && at == first) {
       await_previous_stage();
-      digest = __ldcg(mailbox);
+      digest = __ldcg(handoff);
     }
     for (uint4 word : loaded) digest += word.x ^ word.y ^ word.z ^ word.w;
   }
   digest = __reduce_add_sync(~0U, digest);
-  if (threadIdx.x % 32 == 0) mailbox[first / 32] = digest * 2;
+  if (threadIdx.x % 32 == 0) handoff[first / 32] = digest * 2;
 }
 
 // The median time of the stages, in microseconds.
@@ -52,9 +52,9 @@ double time_stages(const std::vector<double> &stages_mb, const cudaDeviceProp &c
   auto words_in = [](double mb) { return size_t(std::abs(mb) * 1e6 / 128) * 8; };
   size_t total = 1;
   for (double mb : stages_mb) total += words_in(mb);
-  unsigned *mailbox;
+  unsigned *handoff;
   cudaStream_t stream;
-  require(cudaMalloc(&mailbox, card.multiProcessorCount * kThreads * sizeof *mailbox));
+  require(cudaMalloc(&handoff, card.multiProcessorCount * kThreads * sizeof *handoff));
   require(cudaStreamCreate(&stream));
   uint4 *words = allocate_noise(total, stream);
 
@@ -65,7 +65,7 @@ double time_stages(const std::vector<double> &stages_mb, const cudaDeviceProp &c
   require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   const uint4 *next = words;
   for (double mb : stages_mb) {
-    require(cudaLaunchKernelEx(&config, read_stage, next, words_in(mb), mb < 0, mailbox));
+    require(cudaLaunchKernelEx(&config, read_stage, next, words_in(mb), mb < 0, handoff));
     next += words_in(mb);
   }
   cudaGraph_t graph;
