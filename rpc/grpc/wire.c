@@ -23,7 +23,10 @@ const char *__tsan_default_suppressions(void) {
          "called_from_lib:libabsl_raw_hash_set.so\n"
          "called_from_lib:libabsl_status.so\n"
          "called_from_lib:libabsl_strings.so\n"
-         "race:libabsl_\n";
+         "called_from_lib:libcares.so\n"
+         "called_from_lib:libstdc++.so\n"
+         "race:libabsl_\n"
+         "race:grpc_core::Thread::Thread\n";  // anything on gRPC's own threads
 }
 #else
 #define __tsan_release(address) (void)(address)  // NOLINT(*-reserved-identifier)
