@@ -1,7 +1,8 @@
 // Codes: where their bits lie among a lane's words, and how they widen.
 //
 // Each bit order is chosen for the fewest instructions to widen it. At full bandwidth a
-// multiprocessor has only about four for each 4-bit weight.
+// multiprocessor has only about four for each 4-bit weight. Its logic unit, which masks, shifts
+// right and picks bytes, runs out first, so whatever the multiplier can do goes there.
 #pragma once
 
 #include "cuda/linear/packed.cuh"
@@ -31,11 +32,11 @@ struct FieldPlace {
 
 __host__ __device__ constexpr FieldPlace field_place(int width, int half, int step) {
   int field = 4 * half + step, per_byte = 8 / width;
-  return {field / per_byte, field % per_byte * width};
+  return {field / per_byte, 8 - (per_byte - field % per_byte) * width};
 }
 
-// Fields of 3 bits take 6 bits of each byte of four words. The last word is not stored: the top two
-// bits of each byte of word i hold its bits 2i and 2i + 1.
+// Fields of 3 bits take the top 6 bits of each byte of four words. The last word is not stored: the
+// lowest two bits of each byte of word i hold its bits 2i + 2 and 2i + 3.
 constexpr int kSpreadWord = 3;
 
 // Each 16 bits of an E2M1 word hold four codes, scattered so that few instructions bring each to a
@@ -83,6 +84,18 @@ __device__ inline uint32_t in_register(uint32_t constant) {
   return constant + threadIdx.y;
 }
 
+// total + a byte of `bytes` times the 16 bits of `factors` that have the same parity. The other
+// 16 are 0.
+__device__ inline uint32_t add_byte_product(uint32_t total, uint32_t bytes, int byte,
+                                            uint32_t factors) {
+  if (byte < 2) {
+    asm("dp2a.lo.u32.u32 %0, %1, %2, %0;" : "+r"(total) : "r"(factors), "r"(bytes));
+  } else {
+    asm("dp2a.hi.u32.u32 %0, %1, %2, %0;" : "+r"(total) : "r"(factors), "r"(bytes));
+  }
+  return total;
+}
+
 // The even or the odd bytes of a word, as 16 bits each.
 __device__ inline uint32_t pair_of_quad(uint32_t quad, int odd) {
   return __byte_perm(quad, 0, odd ? 0x4341 : 0x4240);
@@ -112,7 +125,7 @@ struct Unsigned : Words<kBits> {
   __device__ uint32_t word_at(int index) const {
     const uint32_t *all = this->words;
     if (kBits != 3 || index != kSpreadWord) return all[index];
-    return select_bits(0x0f0f0f0f, select_bits(0x03030303, all[0] >> 6, all[1] >> 4), all[2] >> 2);
+    return select_bits(0x3f3f3f3f, select_bits(0x0f0f0f0f, all[0] << 2, all[1] << 4), all[2] << 6);
   }
 
   // A step's four codes, a byte each.
@@ -165,10 +178,10 @@ struct Iq4 : Words<4> {
   __device__ uint32_t quad(int half, int step) const {
     uint32_t codes = words[2 * half + step / 2] >> step % 2 * 16;
     uint32_t ones = in_register(~0U);
-    uint32_t flipped = codes * ones + ones;  // ~codes, by the multiplier: the logic unit is busy
+    uint32_t flipped = codes * ones + ones;  // ~codes
     uint32_t negative = pick_bytes(in_register(magnitudes(0, 1)), magnitudes(4, 1), codes);
     uint32_t positive = pick_bytes(in_register(magnitudes(15, -1)), magnitudes(11, -1), flipped);
-    return 0x01010101U * kZero + positive - negative;
+    return negative * ones + (positive * in_register(1) + 0x01010101U * kZero);
   }
 
   __device__ static constexpr int lead(int) {

@@ -115,15 +115,28 @@ struct PackedCodec {
   __device__ void multiply_one(float (&sums)[4], int units, const uint8_t *input,
                                const uint8_t *zeros) {
     float products[kSubgroups / 2][4] = {};
-    const uint8_t *own_unit = input + lane_index() % 8 / 2 * kUnitColumns * sizeof(bf16);
+
+    // A lane gives each of the stage's 8 loads its own chunk of the input, or moves on to the zeros
+    // where that load's byte of `moves` is 16.
+    uint32_t column = lane_index() % 8, chunk = lane_index() / 8;
+    uint64_t stays = kSubgroups == 2
+                         ? uint64_t{0x10} << 8 * column
+                         : uint64_t{column % 2 == chunk / 2 ? 0x1010U : 0} << column / 2 * 16;
+    uint64_t moves = stays ^ 0x1010101010101010;
+    uint32_t own = shared_address(input) + 16 * (column / 2 * 8 + chunk);
+    uint32_t distance = (shared_address(zeros) - own) / 16;
 #pragma unroll
     for (int unit = 0; unit < kStageUnits; unit++) {
       if (!takes(unit, units)) break;
       UnitInputs columns;
       load_codes(unit);
-      load_unit_inputs(columns, [&](int chunk) {
-        bool own = lane_index() % 8 == 2 * unit + chunk / (2 * kSubgroupSteps) % 2;
-        return own ? own_unit + 16 * chunk : zeros;
+      int load = 2 * unit;
+      load_unit_inputs(columns, [&](int) {
+        uint32_t bytes = moves >> load / 4 * 32;
+        uint32_t at = load % 2 ? add_byte_product(own + 64, bytes, load % 4, (distance - 4) << 16)
+                               : add_byte_product(own, bytes, load % 4, distance);
+        load++;
+        return __cvta_shared_to_generic(at);
       });
 #pragma unroll
       for (int step = 0; step < kUnitSteps; step++) {

@@ -61,7 +61,7 @@ __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_
     FieldPlace place = field_place(low, half, step);
     uint32_t fields = (bytes & low_mask) << place.shift;
     if (bits == 3 && place.word == kSpreadWord) {
-      for (int word = 0; word < bits; word++) add(word, fields << (6 - 2 * word) & 0xc0c0c0c0U);
+      for (int word = 0; word < bits; word++) add(word, fields >> (2 + 2 * word) & 0x03030303U);
     } else {
       add(place.word, fields);
     }

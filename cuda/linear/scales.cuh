@@ -212,7 +212,7 @@ struct SuperScales {
   // would do: in the mantissa of 32768 a byte adds itself.
   __device__ float times(int half, int which, uint32_t word, int byte, int bias) const {
     float factor = factors[half][which];
-    uint32_t raised = __byte_perm(word, 0x47000000, 0x7404 | byte << 4);
+    uint32_t raised = add_byte_product(0x47000000, word, byte, 256 << byte % 2 * 16);
     return fmaf(__uint_as_float(raised), factor, -float(32768 + bias) * factor);
   }
 };
