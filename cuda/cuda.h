@@ -29,6 +29,9 @@ MUST_USE status cuda_backend_create(int device, backend **out);
 MUST_USE status cuda_simulated_backend_create(const cuda_card *card, size_t memory_bytes,
                                               backend **out);
 
+// Whether a backend that `cuda_backend_create` made has products with FP8 inputs.
+bool cuda_multiplies_fp8(backend *device);
+
 // The bytes of offloaded experts that have crossed the bus, in the steps that have been waited for.
 size_t cuda_fetched_bytes(backend *device);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/gpu.cuh"
 #include "cuda/linear/fp8_tiled.cuh"
 
 namespace {
@@ -60,6 +61,10 @@ void make_room(const Card &card, const Fp8Kernels &kernels, LaunchShape &shape, 
 }
 
 }  // namespace
+
+bool cuda_multiplies_fp8(backend *device) {
+  return static_cast<Gpu *>(device)->card.hopper;
+}
 
 bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &segment,
                        const ProductPlan &plan, int tokens, const routing_spec *routing) {

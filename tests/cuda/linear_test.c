@@ -1,4 +1,5 @@
 // Products and the embedding: every encoding, in every role, through every kernel.
+#include "cuda/cuda.h"
 #include "tests/backend/run_op.h"
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
@@ -218,6 +219,11 @@ TEST(rarer_scales_and_groups) {
 // The CPU rounds the inputs in the same way, which moves a sum by about 0.008. What is left comes
 // from the tensor cores, whose FP8 sums keep about 14 bits.
 TEST(inputs_may_be_quantized_to_fp8) {
+  if (cuda_device_count() == 0) skip();
+  backend *device = gpu_backend();
+  bool able = cuda_multiplies_fp8(device);
+  device->destroy(device);
+  if (!able) skip();
   const tolerance sums = {0.002F, 0.002F}, gated = {0.005F, 2 * BF16_ROUNDING};
   const struct {
     encoding scheme;
