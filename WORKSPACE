@@ -7,6 +7,8 @@ sheaf_repositories()
 
 python_with_packages(name = "clients")
 
+python_with_packages(name = "drafters")
+
 python_with_packages(name = "producers")
 
 python_with_packages(name = "jsonschema")

@@ -1,5 +1,7 @@
 // Connects `sheaf bench` to what it measures: a server, a URL, or a model loaded here.
 
+#include <math.h>
+
 #include "base/numbers.h"
 #include "cli/access.h"
 #include "cli/bench/method.h"
@@ -12,11 +14,13 @@
 #include "model/state/kv_plan.h"
 #include "rpc/auth/pem.h"
 #include "rpc/grpc/server.h"
+#include "worker/engine.h"
 
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
                       const stack_facts *local) {
   bench_report report = {0};
   status result = bench_measure(client, asked, model, &report);
+  report.gain = local ? engine_get_load(local->engine).gain : NAN;
   if (result.code == STATUS_OK && asked->json) {
     json_t *out = bench_report_json(&report);
     if (local) {

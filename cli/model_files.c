@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "checkpoint/hub/hub.h"
 #include "text/files.h"
 
-static char *default_name(const char *operand, const char *path) {
-  if (strcmp(operand, path) != 0) return duplicate(operand, strcspn(operand, "@:"));
+static char *default_name(const char *given, const char *path) {
+  if (strcmp(given, path) != 0) return duplicate(given, strcspn(given, "@:"));
   char *whole = realpath(path, NULL);
   char *name = format_string("%s", basename(whole ? whole : path));
   free(whole);
@@ -35,6 +36,33 @@ static status override_generation(const char *text, checkpoint *source) {
   return ok();
 }
 
+static status accept_any(const char *path) {
+  (void)path;
+  return ok();
+}
+
+static status open_drafter(const char *choice, model_files *self) {
+  const model_description *target = &self->model->description;
+  if (!choice || !strcmp(choice, "none")) return ok();
+  if (!strcmp(choice, "auto") && drafter_is_built_in(self->checkpoint)) {
+    status result =
+        drafter_open((drafter_source){self->checkpoint, .target = target}, &self->drafter);
+    if (result.code == STATUS_OK) return ok();
+    log_warning("drafting by lookup, as the checkpoint's MTP layer is of no use: %s",
+                result.message);
+  }
+  if (!strcmp(choice, "auto") || !strcmp(choice, "lookup")) {
+    self->drafter = lookup_create(target);
+    return ok();
+  }
+  char *path;
+  TRY(hub_resolve(choice, accept_any, &path));
+  status opened = checkpoint_open(path, &self->draft_checkpoint);
+  free(path);
+  TRY(opened);
+  return drafter_open((drafter_source){self->draft_checkpoint, .target = target}, &self->drafter);
+}
+
 status model_files_open(const settings *asked, model_files *out) {
   *out = (model_files){0};
   char *path;
@@ -44,10 +72,13 @@ status model_files_open(const settings *asked, model_files *out) {
   free(path);
   TRY(opened);
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
-  return model_open(out->checkpoint, &out->model);
+  TRY(model_open(out->checkpoint, &out->model));
+  return with_context(open_drafter(asked->draft, out), "--draft");
 }
 
 void model_files_close(model_files *self) {
+  drafter_destroy(self->drafter);
+  checkpoint_close(self->draft_checkpoint);
   model_close(self->model);
   checkpoint_close(self->checkpoint);
   free(self->name);

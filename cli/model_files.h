@@ -1,13 +1,17 @@
-// The MODEL operand, found and opened. No weights are read and no device is touched.
+// The MODEL operand and its drafter, found and opened. No weights are read and no device is
+// touched.
 #pragma once
 
 #include "cli/settings.h"
+#include "model/drafters/drafters.h"
 #include "model/model.h"
 
 typedef struct {
   char *name;  // --name, else the id or the last part of the path
   checkpoint *checkpoint;
   model *model;
+  checkpoint *draft_checkpoint;  // NULL unless --draft names one
+  drafter *drafter;              // NULL: none
 } model_files;
 
 // Downloads the model if need be. `out` needs closing even after a failure.

@@ -14,7 +14,7 @@ static status open_and_follow(const settings *asked, char **token, model_files *
   const char *address = strcmp(asked->join, "-") == 0 ? NULL : asked->join;
   if (address) TRY(ranks_read_token(asked, token));
   TRY(model_files_open(asked, files));
-  rank_parts parts = {.source = files->checkpoint, .model = &files->model->description};
+  rank_parts parts = rank_parts_of(files);
   TRY(ranks_make_device(asked, &parts.device, &parts.sharers));
   return follow(&parts, address, *token);
 }

@@ -70,23 +70,26 @@ status ranks_read_token(const settings *asked, char **out) {
 }
 
 static status start_child(const settings *asked, const device_list *list, int index,
-                          const checkpoint *source, leader *first) {
+                          const model_files *files, leader *first) {
   char device[16] = "cpu", sharers[16];
   if (list->items[index] != DEVICE_CPU) snprintf(device, sizeof device, "%d", list->items[index]);
   snprintf(sharers, sizeof sharers, "%d", count_sharers(asked, list, index));
-  char *arguments[] = {"sheaf",
-                       "rank",
-                       "--join",
-                       "-",
-                       "--devices",
-                       device,
-                       "--sharers",
-                       sharers,
-                       "--log-format",
-                       asked->json_log ? "json" : "text",
-                       "--",
-                       source->path,
-                       NULL};
+  char *arguments[] = {
+      "sheaf",
+      "rank",
+      "--join",
+      "-",
+      "--devices",
+      device,
+      "--sharers",
+      sharers,
+      "--log-format",
+      asked->json_log ? "json" : "text",
+      "--draft",
+      files->draft_checkpoint ? files->draft_checkpoint->path : (char *)asked->draft,
+      "--",
+      files->checkpoint->path,
+      NULL};
   return leader_start_child(first, arguments);
 }
 
@@ -98,7 +101,14 @@ static status open_port(const settings *asked, leader *first) {
   return with_context(result, "--rank-listen");
 }
 
-status ranks_start(const settings *asked, const checkpoint *source, leader **out) {
+rank_parts rank_parts_of(const model_files *files) {
+  return (rank_parts){.source = files->checkpoint,
+                      .model = &files->model->description,
+                      .drafter = files->drafter,
+                      .draft_source = files->draft_checkpoint};
+}
+
+status ranks_start(const settings *asked, const model_files *files, leader **out) {
   device_list list = devices_of(asked);
   int here = MAX(list.count, 1);
   int ranks = asked->ranks ? asked->ranks : here;
@@ -110,6 +120,6 @@ status ranks_start(const settings *asked, const checkpoint *source, leader **out
   if (ranks == 1) return ok();
   *out = leader_create(ranks, asked->rank_timeout);
   if (ranks > here) TRY(open_port(asked, *out));
-  for (int i = 1; i < here; i++) TRY(start_child(asked, &list, i, source, *out));
+  for (int i = 1; i < here; i++) TRY(start_child(asked, &list, i, files, *out));
   return ok();
 }

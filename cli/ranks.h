@@ -1,7 +1,7 @@
 // From the options to devices, and to the ranks that run on them.
 #pragma once
 
-#include "cli/settings.h"
+#include "cli/model_files.h"
 #include "worker/ranks/ranks.h"
 
 // Sets the variables that NCCL needs. Call it before the program has a second thread.
@@ -12,7 +12,10 @@ MUST_USE status ranks_make_device(const settings *asked, backend **out, int *sha
 
 // Starts the other ranks. `out` is NULL if there are none, and else needs destroying even after a
 // failure.
-MUST_USE status ranks_start(const settings *asked, const checkpoint *source, leader **out);
+MUST_USE status ranks_start(const settings *asked, const model_files *files, leader **out);
+
+// All but the device and its sharers.
+rank_parts rank_parts_of(const model_files *files);
 
 // Reads --rank-token. The caller frees it.
 MUST_USE status ranks_read_token(const settings *asked, char **out);

@@ -34,6 +34,8 @@ typedef struct {
   bool fp8_cache;
   size_t gpu_memory;
   int step_tokens;
+  const char *draft;
+  int draft_tokens;
 
   size_t expert_memory;
   int ranks, sharers;
@@ -90,6 +92,7 @@ typedef struct {
   int first_token_ms, between_tokens_ms;
   const char *url;
   bool over_http;
+  double forced_gain;
 
   const char *system;
   const char *reasoning_effort;

@@ -107,6 +107,8 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .head = asked->head,
       .fp8_cache = asked->fp8_cache,
       .expert_bytes = asked->expert_memory,
+      .draft_limit = asked->draft_tokens,
+      .forced_gain = (float)asked->forced_gain,
   };
   errand_start(&self->making_device, make_device, self);
   TRY(model_files_open(asked, &self->files));
@@ -114,7 +116,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
   if (options.tokenizer || options.keeper) {
     errand_start(&self->making_tokenizer, make_tokenizer, self);
   }
-  TRY(ranks_start(asked, self->files.checkpoint, &self->leader));
+  TRY(ranks_start(asked, &self->files, &self->leader));
   if (options.fingerprint && !self->leader) {  // Ranks share this work out as they load.
     errand_start(&self->making_fingerprint, make_fingerprint, self);
   }
@@ -178,9 +180,13 @@ static void start_services(stack *self, loop *owner) {
 }
 
 static status make_runner(stack *self) {
-  model_description *whole = &self->files.model->description;
-  if (!self->leader) return runner_create(self->device, whole, &self->sizes, &self->runner);
-  rank_parts parts = {self->device, self->sharers, self->files.checkpoint, whole};
+  rank_parts parts = rank_parts_of(&self->files);
+  if (!self->leader) {
+    return runner_create_with(self->device, parts.model, &(runner_parts){.drafter = parts.drafter},
+                              &self->sizes, &self->runner);
+  }
+  parts.device = self->device;
+  parts.sharers = self->sharers;
   digest *sum = self->options.fingerprint ? &self->digest : NULL;
   return leader_load(self->leader, &parts, &self->sizes, sum, &self->runner);
 }

@@ -11,6 +11,7 @@ typedef struct {
   int token;  // the first of a query block, or a decode row
   int first_query;
   int count;
+  int last_token;
 } query_range;
 
 typedef struct {
@@ -108,7 +109,8 @@ static void attend_range(const void *context, int item) {
   for (int i = 0; i < range.count; i++) {
     int token = range.token + (range.first_query + i) / sharing;
     int head = kv_head * sharing + (range.first_query + i) % sharing;
-    group.queries[i].position = op->batch->tokens[token].position;
+    group.queries[i].position =
+        op->batch->tokens[op->spec->sees_block ? range.last_token : token].position;
     group.queries[i].head = head;
     group.queries[i].values = output_of(op, token, head);
   }
@@ -119,7 +121,8 @@ static void add_ranges(attention *job, query_block query_rows) {
   int queries = query_rows.count * job->op->spec->heads / job->op->spec->kv_heads;
   int most = job->kernels->panel_rows;
   for (int first = 0; first < queries; first += most) {
-    ARRAY_PUSH(&job->ranges, (query_range){query_rows.first, first, MIN(most, queries - first)});
+    ARRAY_PUSH(&job->ranges, (query_range){query_rows.first, first, MIN(most, queries - first),
+                                           query_rows.first + query_rows.count - 1});
   }
 }
 
@@ -127,6 +130,7 @@ void cpu_attend(backend *device, const attend_op *op) {
   cpu_backend *self = cpu_of(device);
   const batch *work = op->batch;
   team_run(self->team, work->token_count, prepare_token, op);
+  if (op->stores_only) return;
 
   attention job = {.op = op, .kernels = self->kernels};
   for (int i = 0; i < work->decode_count; i++) add_ranges(&job, (query_block){i, 1});

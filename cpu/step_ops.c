@@ -11,9 +11,7 @@ void cpu_prepare(backend *device, const prepare_op *op) {
 
 void cpu_commit(backend *device, const commit_op *op) {
   (void)device;
-  for (int i = 0; i < op->batch->sequence_count; i++) {
-    commit_sequence(op->batch, op->vocabulary, op->slots, op->results, i);
-  }
+  for (int i = 0; i < op->batch->sequence_count; i++) commit_sequence(op, op->batch, i);
 }
 
 void cpu_all_reduce(backend *device, const all_reduce_op *op) {

@@ -6,11 +6,9 @@
 // is below the threshold so far is never read.
 #include <cfloat>
 
+#include "cuda/candidate.cuh"
 #include "cuda/plan/planner.cuh"
 #include "cuda/threshold.cuh"
-
-// A value and a token as one number, so that the greatest is the best value's lowest token.
-using Candidate = unsigned long long;
 
 struct LogitChunk {
   float highest;    // of the model's own logits
@@ -32,23 +30,6 @@ struct SampleArguments {
   LogitChunk *chunks;
   int chunk_count;
 };
-
-__device__ Candidate candidate(float value, int token) {
-  return Candidate{sort_key(value)} << 32 | ~uint32_t(token);
-}
-
-__device__ float value_of(Candidate which) {
-  return from_sort_key(which >> 32);
-}
-
-__device__ int token_of(Candidate which) {
-  return ~uint32_t(which);
-}
-
-__device__ Candidate warp_best(Candidate own) {
-  uint32_t key = __reduce_max_sync(kAllLanes, uint32_t(own >> 32));
-  return Candidate{key} << 32 | __reduce_max_sync(kAllLanes, own >> 32 == key ? uint32_t(own) : 0);
-}
 
 __device__ Candidate block_best(Candidate own, Candidate (&partials)[kWarp]) {
   own = warp_best(own);
@@ -82,7 +63,7 @@ struct Row {
   }
 
   __device__ Candidate draw(float logit, int token) const {
-    return candidate(draw_score(&output, logit, token), token);
+    return to_candidate(draw_score(&output, logit, token), token);
   }
 
   // A lane's share of a chunk, with -infinity past the vocabulary.
@@ -142,7 +123,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
     if (!isfinite(logits[i])) summary.weight = NAN;
     summary.highest = fmaxf(summary.highest, logits[i]);
     float logit = row.adjusted(logits[i], token);
-    summary.best = max(summary.best, candidate(logit, token));
+    summary.best = max(summary.best, to_candidate(logit, token));
     if (row.draws()) summary.drawn = max(summary.drawn, row.draw(logit, token));
   }
   summary.highest = lane_max(summary.highest);
@@ -214,7 +195,7 @@ __device__ void list_likeliest(Row row, float log_total, step_output *top) {
   for (int i = 0; i < row.output.top_count; i++) {
     Candidate next = 0;
     row.for_each_token(floor, [&](float logit, int token) {
-      if (candidate(logit, token) < previous) next = max(next, candidate(logit, token));
+      if (to_candidate(logit, token) < previous) next = max(next, to_candidate(logit, token));
     });
     previous = block_best(next, partials[i % 2]);
     if (threadIdx.x == 0) top[i] = {token_of(previous), value_of(previous) - log_total};
@@ -231,7 +212,7 @@ __global__ __launch_bounds__(kPickThreads) void pick_kernel(
 
   Candidate highest = 0, best = 0, drawn = 0;
   for (int chunk = threadIdx.x; chunk < row.chunk_count; chunk += kPickThreads) {
-    highest = max(highest, candidate(row.chunks[chunk].highest, 0));
+    highest = max(highest, to_candidate(row.chunks[chunk].highest, 0));
     best = max(best, row.chunks[chunk].best);
     drawn = max(drawn, row.chunks[chunk].drawn);
   }

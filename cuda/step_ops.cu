@@ -25,7 +25,7 @@ __global__ __launch_bounds__(kThreads) void commit_kernel(
   await_inputs();
   int index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= in.work.sequence_count) return;
-  commit_sequence(&in.work, in.op.vocabulary, in.op.slots, in.op.results, index);
+  commit_sequence(&in.op, &in.work, index);
 }
 
 LaunchShape for_sequences(const batch &work) {

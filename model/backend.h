@@ -24,6 +24,7 @@ struct backend {
   size_t driver_bytes;  // that the device's driver takes for the process, beside all allocations
   int queue_depth;      // steps worth having under way at once: 1 where work runs when it is queued
   int step_tokens;      // the size of step that suits it, given the memory
+  int balanced_rows;    // with which a step's arithmetic takes as long as reading its weights
   bool scans_faster;    // a head of 8 bits takes much less time than one of 16
   void *queue;          // for collectives to join; NULL where work runs when it is queued
 

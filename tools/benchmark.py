@@ -17,8 +17,20 @@ sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import program, serving_parser, user_path
 from tools.measure import references
-from tools.measure.loads import DEFAULT_MAX_STREAMS, LOADS, Client, ask_cards, output_of
+from tools.measure.loads import (
+    DEFAULT_MAX_STREAMS,
+    DRAFT_LOADS,
+    GREEDY,
+    LOADS,
+    Client,
+    ask_cards,
+    bench,
+    output_of,
+    with_figure,
+)
 from tools.measure.server import Server
+from tools.synthetic.drafters import drafter_for
+from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gguf import GgufDecoder
 from tools.synthetic.models import MODELS, Model, write_model
 from tools.synthetic.tensors import Json
@@ -30,6 +42,7 @@ USUAL_LOADS = {
     "qwen3-30b-gguf": f"{GGUF_LOADS},skewed,sweep",
     "gpt-oss-20b-gguf": f"{GGUF_LOADS},skewed,second-turn,beside-32k,sweep",
     "gpt-oss-20b-mxfp4": "saturated",
+    "qwen3.6-35b-fp8": "1-stream,64-streams,prefill,second-turn",
 }
 REHEARSAL_DIVISOR = 32
 
@@ -75,7 +88,8 @@ class Benchmark:
         self, name: str, path: Path, loads: list[str], floors: dict[int, float]
     ) -> Iterator[Json]:
         streams = max(LOADS[load].streams for load in loads)
-        arguments = self.options.serve.split()
+        # Random weights repeat themselves, so lookup would gain what it does not on real text.
+        arguments = ["--draft", "none", *self.options.serve.split()]
         arguments += ["--max-streams", streams] if streams > DEFAULT_MAX_STREAMS else []
         with Server(self.options.sheaf, "serve", [path, *arguments]) as server:
             yield {"figure": server.start_seconds, "unit": "s until ready", "options": arguments}
@@ -86,6 +100,25 @@ class Benchmark:
                 if floor := floors.get(LOADS[load].floor_context):
                     results = (r | {"share_of_floor": r["figure"] / floor} for r in results)
                 self.record(name, load, results)
+
+    def force_gains(self, path: Path, drafter: Path, load: str) -> Iterator[Json]:
+        streams, tokens_in, tokens_out, options, key = DRAFT_LOADS[load]
+        sizes = -(-streams // self.divisor), tokens_in // self.divisor, tokens_out
+        subject = [path, "--draft", drafter, *self.options.serve.split()]
+        for gain in self.options.gains.split(","):
+            forced = f"{options} {GREEDY} --draft-tokens 4 --forced-gain {gain}"
+            figures = bench(self.options.sheaf, subject, sizes, forced)
+            yield with_figure(figures, key, f"tokens/s at a gain of {gain}")
+
+    def measure_drafts(self, name: str, model: Model, path: Path, loads: list[str]) -> None:
+        drafter = path.with_name(f"{path.name}-drafter")
+        is_new = not (drafter / "config.json").exists()
+        if is_new:
+            write_checkpoint(drafter, drafter_for(model, self.options.tiny))
+        for load in loads:
+            self.record(name, load, self.force_gains(path, drafter, load))
+        if is_new and self.options.discard:
+            shutil.rmtree(drafter)
 
     def measure(self, name: str, loads: list[str]) -> Iterator[Json]:
         options = self.options
@@ -98,6 +131,10 @@ class Benchmark:
             write_model(path, model)
             yield {"figure": time.monotonic() - start, "unit": "s to write"}
         try:
+            if drafted := [load for load in loads if load in DRAFT_LOADS]:
+                self.measure_drafts(name, model, path, drafted)
+            if not (loads := [load for load in loads if load in LOADS]):
+                return
             floors: dict[int, float] = {}
             if options.floor:
                 self.record(name, "floor", self.floors(model, loads, floors))
@@ -119,19 +156,20 @@ class Benchmark:
 def choice(text: str) -> tuple[str, list[str]]:
     name, _, listed = text.partition(":")
     loads = (listed or USUAL_LOADS.get(name, "1-stream")).split(",")
-    if unknown := ({name} - MODELS.keys()) | (set(loads) - LOADS.keys()):
+    if unknown := ({name} - MODELS.keys()) | (set(loads) - {*LOADS, *DRAFT_LOADS}):
         raise argparse.ArgumentTypeError(f"{', '.join(unknown)} is unknown; see --help")
     return name, loads
 
 
 def main() -> None:
     parser = serving_parser(__doc__)
-    parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join(LOADS)}."
+    parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join([*LOADS, *DRAFT_LOADS])}."
     parser.add_argument("folder", type=user_path, help="where checkpoints are found, or written")
     parser.add_argument("choices", nargs="*", type=choice, metavar="MODEL[:LOAD,...]")
     parser.add_argument("--floor", type=program, help="that of //tools/gpu:floor")
     parser.add_argument("--ceiling", type=program, help="that of //tools/gpu:ceiling")
     parser.add_argument("--llama", type=user_path, help="a folder with llama.cpp's benchmarks")
+    parser.add_argument("--gains", default="3", help="that the loads with drafts force, as 2,3,4")
     parser.add_argument("--discard", action="store_true", help="delete what this run writes")
     parser.add_argument("--tiny", action="store_true", help="rehearse with tiny models and loads")
     benchmark = Benchmark(parser.parse_intermixed_args())

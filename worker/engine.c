@@ -343,6 +343,7 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
   self->load.running = stats->running;
   self->load.backlog_tokens = MIN(stats->backlog_tokens, UINT32_MAX);
   self->load.kv_usage = stats->kv_usage;
+  self->load.gain = stats->stream_steps ? (double)stats->committed_rows / stats->stream_steps : NAN;
   pthread_mutex_unlock(&self->lock);
   publish_load(stats->running, stats->waiting, stats->kv_usage);
   metric_set(&preemptions_total, stats->preemptions);

@@ -45,6 +45,7 @@ typedef struct {
   int running, waiting;
   uint32_t backlog_tokens;
   double kv_usage;
+  double gain;  // the rows that a decode step has committed for a stream, on average so far
 } engine_load;
 
 // From any thread.

@@ -25,6 +25,9 @@ status bench_check_options(const settings *asked) {
   if (asked->between_tokens_ms && !asked->first_token_ms) {
     return failure(STATUS_INVALID_ARGUMENT, "--between-tokens-ms needs --first-token-ms");
   }
+  if (asked->forced_gain && !asked->model) {
+    return failure(STATUS_INVALID_ARGUMENT, "--forced-gain needs MODEL: no server can force one");
+  }
   if (asked->prefilled && asked->requests) {
     return failure(STATUS_INVALID_ARGUMENT, "--prefilled makes one call a stream: drop --requests");
   }

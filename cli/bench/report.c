@@ -61,6 +61,7 @@ void bench_report_print(const bench_report *self) {
   print_rate("decode, all streams", found->decode_rate);
   print_rate("output, whole run", found->output_rate);
   print_rate("prefill", found->prefill_rate);
+  if (!isnan(self->gain)) printf("%-19s %10.2f tokens a step\n", "gain", self->gain);
   printf("%-19s %10" PRId64 " prompt tokens\n", "cached", found->cached_tokens);
 }
 
@@ -97,6 +98,7 @@ static json_t *figures_json(const load_figures *found) {
 
 json_t *bench_report_json(const bench_report *self) {
   json_t *out = figures_json(&self->figures);
+  put(out, "gain", json_real(self->gain));
   if (self->trials.count == 0) return out;
   json_t *trials = json_array();
   for (size_t i = 0; i < self->trials.count; i++) {

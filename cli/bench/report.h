@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
   load_figures figures;  // after a search, those of the highest rate that met the limits
   ARRAY(rate_trial) trials;
+  double gain;  // the tokens that a step gave a stream, on average; known only for a local model
 } bench_report;
 
 void bench_report_print(const bench_report *self);

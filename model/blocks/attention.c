@@ -62,12 +62,8 @@ static void shard(layer_block *base, sharder *cutter) {
   sharder_cut_vector(cutter, &spec->sinks, own.queries);
 }
 
-static add_norm_branch run(const layer_block *base, pass *p) {
-  const attention_block *self = (const attention_block *)base;
-  const placed_state *cache = &p->shared->states[base->state];
-  const operand *input = pass_normalize(p, base->input_norm);
-  float *qkv = pass_multiply(p, self->qkv, input);
-  const float *gates = self->gate ? pass_multiply(p, self->gate, input) : NULL;
+static operand *attend(const attention_block *self, pass *p, const float *qkv, bool stores_only) {
+  const placed_state *cache = &p->shared->states[self->base.state];
   operand *attended = pass_operands(p, self->output->columns);
   pass_record(p, op_attend((attend_op){
                      .batch = p->work,
@@ -78,12 +74,31 @@ static add_norm_branch run(const layer_block *base, pass *p) {
                      .cache = cache->memory,
                      .output = attended,
                      .fp8_cache = p->shared->fp8_cache,
+                     .stores_only = stores_only,
                  }));
+  return attended;
+}
+
+void attention_store(const attention_block *self, pass *p, const operand *input) {
+  arena *scratch = &p->shared->arenas[ARENA_SCRATCH];
+  size_t used_bytes = scratch->used_bytes;
+  attend(self, p, pass_multiply(p, self->qkv, input), true);
+  scratch->used_bytes = used_bytes;
+}
+
+add_norm_branch attention_apply(const attention_block *self, pass *p, const operand *input) {
+  const float *qkv = pass_multiply(p, self->qkv, input);
+  const float *gates = self->gate ? pass_multiply(p, self->gate, input) : NULL;
+  operand *attended = attend(self, p, qkv, false);
   if (gates) {
     pass_record(
         p, op_sigmoid_gate((sigmoid_gate_op){p->rows, self->gate->rows, attended, .gates = gates}));
   }
   return pass_project_out(p, self->output, attended);
+}
+
+static add_norm_branch run(const layer_block *base, pass *p) {
+  return attention_apply((const attention_block *)base, p, pass_normalize(p, base->input_norm));
 }
 
 // From here on E4M3's numbers are 8 or more apart, which drowns what a token adds to the bias. No

@@ -13,6 +13,11 @@ typedef struct {
 
 extern const block_kind attention_kind;
 
+// For drafters, whose attention reads more than their residual stream: the block's operations from
+// its normalized input on, and only those that store its keys and values.
+add_norm_branch attention_apply(const attention_block *self, pass *p, const operand *input);
+void attention_store(const attention_block *self, pass *p, const operand *input);
+
 // Refuses a model whose keys or values E4M3 can't tell apart, such as Qwen2.5.
 MUST_USE status attention_check_fp8_cache(const model_description *model);
 

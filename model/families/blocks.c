@@ -27,7 +27,8 @@ bool layer_slides(loader *from, int index, bool without_layer_types) {
 }
 
 static attention_spec size_attention(loader *from, attention_plan plan) {
-  attention_spec spec = {.window = plan.window, .value_from_key = plan.value_from_key};
+  attention_spec spec = {
+      .window = plan.window, .value_from_key = plan.value_from_key, .shares_kv = plan.shares_kv};
   spec.heads = config_size(from, "num_attention_heads", HEAD_LIMIT);
   spec.kv_heads = plan.kv_heads
                       ? plan.kv_heads
@@ -68,9 +69,9 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   matrix_plan qkv = {
       .scope = "self_attn.",
       .parts = {{"q_proj", query_rows},
-                {"k_proj", key_rows},
-                {plan.value_from_key ? NULL : "v_proj", key_rows}},
-      .columns = hidden,
+                {plan.shares_kv ? NULL : "k_proj", key_rows},
+                {plan.shares_kv || plan.value_from_key ? NULL : "v_proj", key_rows}},
+      .columns = plan.input_width ? plan.input_width : hidden,
       .biased = plan.qkv_bias,
   };
   if (plan.gated) {
@@ -84,7 +85,7 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   self->output = load_linear(from, "self_attn.o_proj", hidden, query_rows, plan.output_bias);
   if (plan.head_norms) {
     spec->query_norm = load_norm(from, "self_attn.q_norm", spec->head_size);
-    spec->key_norm = load_norm(from, "self_attn.k_norm", spec->head_size);
+    if (!plan.shares_kv) spec->key_norm = load_norm(from, "self_attn.k_norm", spec->head_size);
   }
   spec->rope = describe_rope(from, spec->head_size, plan.window > 0);
 

@@ -23,7 +23,7 @@ FOR_EACH_FAMILY(DECLARE)
 #define POINT_TO(name) &name##_family,
 static const family *const families[] = {FOR_EACH_FAMILY(POINT_TO)};
 
-static const family *find_family(loader *from) {
+const family *find_family(loader *from) {
   const char *type = config_text_or(from, "model_type", "missing");
   char known[400] = "";
   for (size_t i = 0; i < COUNT_OF(families); i++) {
@@ -74,7 +74,7 @@ static bool enter_scope_of(loader *from, const char *name, const char *const *sc
   return false;
 }
 
-static void describe_layers(loader *from, const family *kind, model_description *model) {
+void describe_layers(loader *from, const family *kind, model_description *model) {
   size_t root_length = strlen(from->scope);
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
@@ -90,12 +90,12 @@ static void check_common_keys(loader *from, const family *kind) {
                   "is false, but only causal models are supported");
   }
   if (json_object_size(config_get(from, "per_layer_config")) && kind != &gemma4_family &&
-      kind != &gemma4_unified_family) {
+      kind != &gemma4_unified_family && kind != &gemma4_assistant_family) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "per_layer_config", "is supported only for Gemma 4");
   }
 }
 
-static void describe_as(loader *from, const family *kind, model_description *model) {
+void describe_sizes(loader *from, const family *kind, model_description *model) {
   check_common_keys(from, kind);
   add_defaults(from->config, kind->defaults);
   model->vocabulary = config_size(from, "vocab_size", VOCABULARY_LIMIT);
@@ -105,7 +105,10 @@ static void describe_as(loader *from, const family *kind, model_description *mod
   model->epsilon = (float)config_number(from, "rms_norm_eps");
   model->branch_scale = model->embedding_scale = model->logit_scale = 1;
   if (kind->describe_model) kind->describe_model(from, model);
+}
 
+void describe_as(loader *from, const family *kind, model_description *model) {
+  describe_sizes(from, kind, model);
   enter_scope_of(
       from, "embed_tokens",
       (const char *[]){"model.", "model.language_model.", "language_model.model.", "", NULL});
@@ -120,23 +123,31 @@ static void describe_as(loader *from, const family *kind, model_description *mod
                     : load_linear(from, "lm_head", model->vocabulary, model->hidden, false);
 }
 
-status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
+loader loader_begin(const checkpoint *source, model_description *out) {
   loader from = {.model = out, .config = copy_text_config(source->config.keys)};
   from.result = tensor_index_init(&from.tensors, source);
+  return from;
+}
+
+status loader_end(loader *from) {
+  if (from->result.code == STATUS_OK) from->result = tensor_index_check_all_used(&from->tensors);
+  from->model->vectors = from->vectors.items;
+  from->model->vector_count = (int)from->vectors.count;
+  from->model->matrices = from->matrices.items;
+  from->model->matrix_count = (int)from->matrices.count;
+  tensor_index_deinit(&from->tensors);
+  json_decref(from->config);
+  return from->result;
+}
+
+status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
+  loader from = loader_begin(source, out);
   const family *kind = find_family(&from);
   if (kind) {
     *family_name = kind->model_types[0];
     describe_as(&from, kind, out);
   }
-  if (from.result.code == STATUS_OK) from.result = tensor_index_check_all_used(&from.tensors);
-
-  out->vectors = from.vectors.items;
-  out->vector_count = (int)from.vectors.count;
-  out->matrices = from.matrices.items;
-  out->matrix_count = (int)from.matrices.count;
-  tensor_index_deinit(&from.tensors);
-  json_decref(from.config);
-  return from.result;
+  return loader_end(&from);
 }
 
 void description_deinit(model_description *self) {

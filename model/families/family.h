@@ -20,6 +20,18 @@ typedef struct {
   void (*describe_layer)(loader *from, int index, layer_description *layer);
 } family;
 
+// The layers of Gemma 4's assistant, which is no model on its own.
+extern const family gemma4_assistant_family;
+
+// The parts of `describe_model`, for drafters. `out` starts zeroed, and after `loader_end` owns all
+// that was loaded.
+loader loader_begin(const checkpoint *source, model_description *out);
+MUST_USE status loader_end(loader *from);
+const family *find_family(loader *from);  // NULL after a failure
+void describe_sizes(loader *from, const family *kind, model_description *model);
+void describe_layers(loader *from, const family *kind, model_description *model);
+void describe_as(loader *from, const family *kind, model_description *model);  // both, and the ends
+
 // Whether the layer is of the family's one type beside full attention: from layer_types if the
 // config has them.
 bool layer_is(loader *from, int index, const char *other_type, bool without_layer_types);
@@ -31,9 +43,11 @@ typedef struct {
   bool output_bias;
   bool head_norms;
   bool value_from_key;
-  bool gated;     // q_proj also gives the result's gates
-  int head_size;  // 0: the config's
-  int kv_heads;   // 0: the config's
+  bool gated;       // q_proj also gives the result's gates
+  bool shares_kv;   // it has only queries
+  int input_width;  // 0: the model's
+  int head_size;    // 0: the config's
+  int kv_heads;     // 0: the config's
 } attention_plan;
 
 // Self-attention after input_layernorm, with the usual scale.

@@ -35,14 +35,10 @@ float gemma_embedding_scale(int hidden) {
   return (float)ldexp(rint(fraction * 256), exponent - 8);
 }
 
-static void describe_model(loader *from, model_description *model) {
+static void describe_any_model(loader *from, model_description *model) {
   if (config_flag(from, "hidden_size_per_layer_input")) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "hidden_size_per_layer_input",
                   "asks for per-layer embeddings, which are not supported");
-  }
-  if (config_flag(from, "num_kv_shared_layers")) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "num_kv_shared_layers",
-                  "asks for layers that share KV, which are not supported");
   }
   if (!strcmp(config_text_or(from, "use_bidirectional_attention", ""), "all")) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "use_bidirectional_attention",
@@ -55,6 +51,14 @@ static void describe_model(loader *from, model_description *model) {
       from->config, "rope_parameters",
       json_pack("{s{sf} s{sf ss sf}}", "sliding_attention", "rope_theta", 1e4, "full_attention",
                 "rope_theta", 1e6, "rope_type", "proportional", "partial_rotary_factor", 0.25));
+}
+
+static void describe_model(loader *from, model_description *model) {
+  if (config_flag(from, "num_kv_shared_layers")) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "num_kv_shared_layers",
+                  "asks for layers that share KV, which are not supported");
+  }
+  describe_any_model(from, model);
 }
 
 // A layer's entry in per_layer_config, whose keys may be padded with zeros.
@@ -76,6 +80,7 @@ static void add_gemma_attention(loader *from, int index, layer_description *laye
       .qkv_bias = biased,
       .output_bias = biased,
       .head_norms = true,
+      .shares_kv = config_flag(from, "num_kv_shared_layers"),
       .value_from_key = !slides && config_flag(from, "attention_k_eq_v"),
   };
   if (!slides && !config_get(from, "per_layer_config")) {
@@ -120,5 +125,7 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
 }
 
 const family gemma4_family = {{"gemma4", "gemma4_text"}, defaults, describe_model, describe_layer};
+const family gemma4_assistant_family = {
+    {"gemma4_assistant"}, defaults, describe_any_model, describe_layer};
 const family gemma4_unified_family = {
     {"gemma4_unified", "gemma4_unified_text"}, unified_defaults, describe_model, describe_layer};

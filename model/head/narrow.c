@@ -9,17 +9,24 @@
 
 static const encoding ENCODINGS[] = {
     [NARROW_INT8] = {NUMBER_UNSIGNED, 8, .zero = 128},
+    [NARROW_INT4] = {NUMBER_UNSIGNED, 4, NUMBER_BF16, 64, .zero = 8},
     [NARROW_FP8_ROW] = {NUMBER_E4M3, 8, .group = 0},
     [NARROW_FP8_BLOCK] = {NUMBER_E4M3, 8, NUMBER_F32, .group = 128},
     [NARROW_RESIDUAL] = {NUMBER_UNSIGNED, 4, NUMBER_F32, 64, .zero = 8},
 };
 
+// One part.
 typedef struct {
-  matrix base;
   const matrix_part *stored;
+  int columns;
   narrowing how;
   float *reaches;
 } narrow;
+
+typedef struct {
+  matrix base;
+  narrow parts[MATRIX_PART_LIMIT];
+} narrow_matrix;
 
 // Comparing their bits finds a NaN too, which then spoils the row as it spoils the stored one.
 static float greatest_magnitude(const float *values, int count) {
@@ -42,10 +49,19 @@ static uint8_t to_integer(float value, int zero) {
   return bits + zero;
 }
 
+static float round_up_to_bf16(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  bits = (bits + 0xffffU) & ~0xffffU;
+  memcpy(&value, &bits, sizeof bits);
+  return value;
+}
+
 // Gives weights that share a scale a code each, and returns that scale.
 static float encode_group(const encoding *scheme, const float *weights, int count, uint8_t *codes) {
   float top_code = scheme->code == NUMBER_E4M3 ? 448 : scheme->zero - 1;
   float scale = greatest_magnitude(weights, count) / top_code + FLT_MIN;
+  if (scheme->scale == NUMBER_BF16) scale = round_up_to_bf16(scale);
   int zero = scheme->zero;
   if (scheme->code == NUMBER_E4M3) {
     encoding_to_e4m3(weights, scale, count, codes);
@@ -64,7 +80,9 @@ static void encode_row(const encoding *scheme, const float *weights, int columns
   for (int first = 0; scheme->group && first < columns; first += scheme->group) {
     float scale =
         encode_group(scheme, weights + first, MIN(scheme->group, columns - first), codes + first);
-    memcpy(out.bytes[PLANE_SCALES] + first / scheme->group * sizeof scale, &scale, sizeof scale);
+    size_t size = scheme->scale == NUMBER_BF16 ? 2 : sizeof scale;  // of the float's high bytes
+    memcpy(out.bytes[PLANE_SCALES] + first / scheme->group * size,
+           (char *)&scale + sizeof scale - size, size);
   }
   if (scheme->code_bits == 8) {
     memcpy(out.bytes[PLANE_CODES], codes, columns);
@@ -77,7 +95,7 @@ static void encode_row(const encoding *scheme, const float *weights, int columns
 // sums may also lose a unit in the last place to each of its terms, and a GPU rounds other dense
 // types to BF16.
 static float reach_of(const narrow *self, const float *weights, const float *rounded) {
-  int columns = self->base.columns;
+  int columns = self->columns;
   double length = 0, error = 0;
 #pragma omp simd reduction(+ : length, error)
   for (int i = 0; i < columns; i++) {
@@ -98,8 +116,9 @@ typedef struct {
   uint8_t *encoded;  // any one row
 } scratch;
 
-static status narrow_row(const narrow *self, int row, scratch work, planes out) {
-  int columns = self->base.columns;
+static status narrow_row(const narrow *self, index_range window, int row, scratch work,
+                         planes out) {
+  int columns = self->columns;
   planes stored = encoding_lay_out(&self->stored->encoding, columns, 1, work.encoded);
   TRY(self->stored->read(self->stored, 0, row, 1, stored));
   encoding_decode_row(&self->stored->encoding, columns, stored, work.weights);
@@ -110,9 +129,10 @@ static status narrow_row(const narrow *self, int row, scratch work, planes out) 
     encoding_decode_row(first, columns, fp8, work.rounded);
     for (int i = 0; i < columns; i++) work.weights[i] -= work.rounded[i];
   }
-  encode_row(&ENCODINGS[self->how], work.weights, columns, work.codes, out);
+  const encoding *scheme = &ENCODINGS[self->how];
+  encode_row(scheme, work.weights + window.first, window.count, work.codes, out);
   if (self->reaches) {
-    encoding_decode_row(&ENCODINGS[self->how], columns, out, work.rounded);
+    encoding_decode_row(scheme, columns, out, work.rounded);
     self->reaches[row] = reach_of(self, work.weights, work.rounded);
   }
   return ok();
@@ -122,15 +142,16 @@ static status read_rows(const matrix_part *part, int index, int first_row, int r
                         planes out) {
   (void)index;
   const narrow *self = part->source;
-  int columns = self->base.columns;
+  int columns = self->columns;
   size_t encoded_bytes = encoding_layout_bytes(&self->stored->encoding, columns, 1) +
                          encoding_layout_bytes(&ENCODINGS[NARROW_FP8_ROW], columns, 1);
   scratch work = {NEW_ARRAY(float, columns), NEW_ARRAY(float, columns),
                   NEW_ARRAY(uint8_t, columns + 1), NEW_ARRAY(uint8_t, encoded_bytes)};
+  index_range window = part->window.count ? part->window : (index_range){0, columns};
   status result = ok();
   for (int i = 0; i < row_count && result.code == STATUS_OK; i++) {
-    planes row = encoding_skip_rows(&part->encoding, columns, out, i);
-    result = narrow_row(self, first_row + i, work, row);
+    planes row = encoding_skip_rows(&part->encoding, window.count, out, i);
+    result = narrow_row(self, window, first_row + i, work, row);
   }
   free(work.weights);
   free(work.rounded);
@@ -140,10 +161,15 @@ static status read_rows(const matrix_part *part, int index, int first_row, int r
 }
 
 matrix *narrow_create(const matrix *stored, narrowing how, float *reaches) {
-  narrow *self = NEW(narrow);
-  *self = (narrow){*stored, stored->parts, how, reaches};
-  self->base.parts[0] = (matrix_part){
-      .encoding = ENCODINGS[how], .rows = stored->rows, .read = read_rows, .source = self};
+  narrow_matrix *self = NEW(narrow_matrix);
+  self->base = *stored;
+  for (int i = 0; i < stored->part_count; i++) {
+    self->parts[i] = (narrow){&stored->parts[i], stored->columns, how, reaches};
+    self->base.parts[i] = (matrix_part){.encoding = ENCODINGS[how],
+                                        .rows = stored->parts[i].rows,
+                                        .read = read_rows,
+                                        .source = &self->parts[i]};
+  }
   if (how == NARROW_RESIDUAL) self->base.bias = NULL;
   return &self->base;
 }

@@ -5,13 +5,14 @@
 
 typedef enum {
   NARROW_INT8,       // a scale for each row
+  NARROW_INT4,       // a scale for each 64 columns
   NARROW_FP8_ROW,    // E4M3, a scale for each row
   NARROW_FP8_BLOCK,  // E4M3, a scale for each 128 columns
   NARROW_RESIDUAL,   // what NARROW_FP8_ROW leaves out, in 4 bits with a scale for each 64 columns
 } narrowing;
 
-// `stored` is one matrix of one part, and must outlive the result. Release it with `free`.
+// `stored` is no bank, and must outlive the result. Release it with `free`.
 //
-// `reaches` is NULL, or gets a number r for each row that is read. For any input x, the row's sum
-// differs from the stored row's by at most r |x| before the bias, on any backend.
+// `reaches` is NULL, or gets a number r for each row of its one part that is read. For any input x,
+// the row's sum differs from the stored row's by at most r |x| before the bias, on any backend.
 matrix *narrow_create(const matrix *stored, narrowing how, float *reaches);

@@ -139,6 +139,65 @@ static void list_commit(lister *self, const commit_op *op) {
   add(self, ACCESS_WRITE, op->results, 1);
 }
 
+static void add_sink(lister *self, access_mode mode, const draft_sink *sink) {
+  add_rows(self, ACCESS_READ, sink->batch);
+  add(self, mode, sink->slots.cursors, 1);
+  add(self, mode, sink->results, 1);
+}
+
+static void list_lookup(lister *self, const lookup_op *op) {
+  add_sink(self, ACCESS_WRITE, &op->sink);
+  add(self, ACCESS_WRITE, op->pages, 1);
+}
+
+static void list_draft_rows(lister *self, const draft_rows_op *op) {
+  add_sink(self, ACCESS_READ, &op->sink);
+  add(self, ACCESS_WRITE, op->tokens, sizeof(batch_token) * op->sequence_count * op->rows_each);
+  add(self, ACCESS_WRITE, op->query_blocks, 1);
+  add(self, ACCESS_WRITE, op->last_rows, 1);
+  add(self, ACCESS_WRITE, op->tallies, 1);
+}
+
+static void list_shift_rows(lister *self, const shift_rows_op *op) {
+  add_sink(self, ACCESS_READ, &op->sink);
+  add(self, ACCESS_WRITE, op->tokens, sizeof(batch_token) * op->sink.batch->token_count);
+}
+
+static void add_floats_or_operands(lister *self, float *floats, operand *operands, size_t count) {
+  add(self, ACCESS_WRITE, floats, sizeof(float) * count);
+  add(self, ACCESS_WRITE, operands, self->operand_bytes * count);
+}
+
+static void list_gather(lister *self, const gather_op *op) {
+  for (const gather_part *part = op->parts; part < op->parts + GATHER_PARTS; part++) {
+    add(self, ACCESS_READ, part->from, sizeof(float) * part->from_rows * op->width);
+    add(self, ACCESS_READ, part->pick, 1);
+  }
+  add_floats_or_operands(self, op->floats, op->operands, (size_t)op->rows * op->stride);
+}
+
+static void list_mix_rows(lister *self, const mix_rows_op *op) {
+  add(self, ACCESS_READ, op->from, sizeof(float) * op->rows * op->width);
+  add(self, ACCESS_READ, op->own, sizeof(float) * op->rows * op->own_stride);
+  add_floats_or_operands(self, op->floats, op->operands, (size_t)op->rows * op->width);
+}
+
+static void list_find_floors(lister *self, const find_floors_op *op) {
+  add(self, ACCESS_READ, op->sums, sizeof(float) * op->rows * op->width);
+  add(self, ACCESS_WRITE, op->floors, sizeof(float) * op->rows);
+}
+
+static void list_choose_draft(lister *self, const choose_draft_op *op) {
+  size_t sequences = op->sequence_count;
+  add_sink(self, ACCESS_WRITE, &op->sink);
+  add(self, ACCESS_READ, op->sink.slots.token_counts, 1);
+  add(self, ACCESS_READ, op->sums, sizeof(float) * sequences * op->rows_each * op->width);
+  add(self, ACCESS_READ, op->floors, sizeof(float) * sequences * op->rows_each);
+  add(self, ACCESS_READ, op->addends, sizeof(float) * sequences * op->width);
+  add(self, ACCESS_WRITE, op->tallies, 1);
+  add(self, ACCESS_WRITE, op->next_rows, sizeof(batch_token) * sequences);
+}
+
 static void list_all_reduce(lister *self, const all_reduce_op *op) {
   add(self, ACCESS_WRITE, op->values, sizeof(float) * op->count);
 }

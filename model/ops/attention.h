@@ -39,6 +39,9 @@ typedef struct {
 
   // It has only queries, and reads the keys and values that another block has stored.
   bool shares_kv;
+
+  // Each of a sequence's few rows in a batch sees the keys that the last of them sees.
+  bool sees_block;
 } attention_spec;
 
 // The numbers that a token brings: its query heads, key heads and value heads, as far as it has

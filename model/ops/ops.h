@@ -7,6 +7,7 @@
 
 #include "model/ops/attention.h"
 #include "model/ops/delta_net.h"
+#include "model/ops/draft.h"
 #include "model/ops/routing.h"
 #include "model/sampling/sharded.h"
 #include "model/step/batch.h"
@@ -110,6 +111,7 @@ typedef struct {
   operand *cache;    // [pages][kv_heads][key, value][PAGE_TOKENS][head_size]
   operand *output;   // [tokens][heads][head_size]
   bool fp8_cache;    // It holds the nearest finite E4M3 numbers instead, in an order of its own.
+  bool stores_only;  // The output is of no use, and may be anything.
 } attend_op;
 
 // Runs each sequence's rows through its states (delta_net.h), which `batch_states` locates. A
@@ -156,6 +158,7 @@ typedef struct {
   int vocabulary;
   slot_tables slots;
   step_output *results;
+  float forced_gain;  // 0, or for benchmarks the mean number of rows to keep, right or not
 } commit_op;
 
 // The two collectives of collectives.h. A backend queues them with `queue_all_reduce` and
@@ -202,6 +205,13 @@ typedef struct {
   X(SAMPLE, sample)                   \
   X(SHARDED_SAMPLE, sharded_sample)   \
   X(COMMIT, commit)                   \
+  X(LOOKUP, lookup)                   \
+  X(DRAFT_ROWS, draft_rows)           \
+  X(SHIFT_ROWS, shift_rows)           \
+  X(GATHER, gather)                   \
+  X(MIX_ROWS, mix_rows)               \
+  X(FIND_FLOORS, find_floors)         \
+  X(CHOOSE_DRAFT, choose_draft)       \
   X(ALL_REDUCE, all_reduce)           \
   X(ALL_GATHER, all_gather)           \
   X(FILL, fill)                       \

@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "model/blocks/block.h"
 #include "model/parallel/rank_comm.h"
+#include "model/run/drafter.h"
 
 void forward_embedding(pass *p) {
   const model_description *model = p->model;
@@ -52,9 +53,11 @@ const operand *forward_layers(pass *p) {
   block_iterator at = {0};
   for (const layer_block *each; (each = next_block(p->model, &at));) {
     if (!each->parallel) add_results(p, &results);
+    if (p->listener && at.index == 1) p->listener->tap(p->listener, p, at.layer);
     run_block(p, each, &results);
   }
   add_results(p, &results);
+  if (p->listener) p->listener->tap(p->listener, p, p->model->layer_count);
   return pass_normalize(p, p->model->final_norm);
 }
 

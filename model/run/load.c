@@ -308,6 +308,8 @@ static status load_all(load *self, model_description *model) {
   if (peers) {
     TRY(shard_create(model, peers->rank, peers->ranks, &loaded->share));
     model = loaded->share;
+    drafter *guesser = loaded->program.drafter;
+    if (guesser && guesser->shard) TRY(guesser->shard(guesser, model, peers->rank, peers->ranks));
     loaded->program.shared.others = &loaded->others;
     TRY(device->allocate_host(device, 1, (void **)&loaded->others.pulse));
     *loaded->others.pulse = 0;
@@ -321,6 +323,19 @@ static status load_all(load *self, model_description *model) {
   return device->wait(device, 0);
 }
 
+static void plan_drafts(loaded_model *self, const runner_options *options) {
+  const drafter *guesser = self->program.drafter;
+  runner_capacity *capacity = &self->capacity;
+  capacity->draft_limit = guesser->draft_limit;
+  if (options->draft_limit) capacity->draft_limit = MIN(guesser->draft_limit, options->draft_limit);
+  capacity->draft_sequences = guesser->sequence_limit;
+  capacity->drafter_stores = guesser->stores;
+  capacity->draft_costs = guesser->costs;
+  capacity->draft_costs.ignored = options->forced_gain > 0;
+  // Where experts come from the host, each further row waits for its own.
+  capacity->draft_costs.balanced_rows = options->expert_bytes ? 1 : self->device->balanced_rows;
+}
+
 status load_model(loaded_model *self, backend *device, model_description *model,
                   const runner_parts *parts, const runner_options *options) {
   self->device = device;
@@ -328,12 +343,18 @@ status load_model(loaded_model *self, backend *device, model_description *model,
   self->capacity = (runner_capacity){
       .vocabulary = model->vocabulary,
       .queue_depth = device->queue_depth,
-      .draft_limit = parts->drafter ? parts->drafter->draft_limit : 0,
   };
   self->program = (program){
       .shared = {.operand_bytes = device->operand_bytes, .fp8_cache = options->fp8_cache},
       .drafter = parts->drafter,
+      .forced_gain = options->forced_gain,
   };
+  if (parts->drafter) plan_drafts(self, options);
+  int most_rows = 1 + self->capacity.draft_limit;
+  if (options->forced_gain && !(options->forced_gain >= 1 && options->forced_gain <= most_rows)) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "a forced gain must be from 1 to %d, one more than the drafts", most_rows);
+  }
   load work = {self, device, .options = options};
   status result = load_all(&work, model);
   free(work.states);

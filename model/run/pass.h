@@ -58,7 +58,8 @@ typedef struct {
   int rows;
   float *hidden;  // [rows][model->hidden], the residual stream
   operand *normalized[ADD_NORM_OUTPUTS];
-  size_t add_norm_at;  // the latest in the list
+  struct drafter *listener;  // NULL, or a drafter that reads it between layers
+  size_t add_norm_at;        // the latest in the list
 } pass;
 
 pass pass_begin(recording *shared, const model_description *model, const batch *work);

@@ -8,6 +8,7 @@ void program_record(program *self, const step_shape *shape) {
   const batch *work = &shape->work;
   recording_restart(shared);
   pass target = pass_begin(shared, self->target, work);
+  if (self->drafter && self->drafter->tap) target.listener = self->drafter;
   pass_record(&target, op_prepare((prepare_op){work, shared->slots.cursors}));
   forward_embedding(&target);
   const operand *normalized = forward_layers(&target);
@@ -15,7 +16,7 @@ void program_record(program *self, const step_shape *shape) {
   self->outputs_at = shared->ops.count;
   forward_outputs(&target, normalized, shape->refines);
   pass_record(&target, op_commit((commit_op){work, self->target->vocabulary, shared->slots,
-                                             shared->results}));
+                                             shared->results, self->forced_gain}));
   if (self->drafter) self->drafter->record(self->drafter, &target, shape->draft_count);
 }
 

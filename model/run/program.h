@@ -7,6 +7,7 @@ typedef struct {
   recording shared;
   const model_description *target;
   drafter *drafter;   // may be NULL
+  float forced_gain;  // as in `commit_op`
   size_t outputs_at;  // in the list: the first operation after the target's layers
 } program;
 

@@ -89,9 +89,11 @@ static int state_pages_in(const runner_capacity *capacity, int pool) {
 // would pass `page_limit`.
 static size_t fit_one_sequence(runner_capacity *capacity, int length, int page_limit) {
   size_t bytes = 0;
+  int queued =
+      capacity->queue_depth * capacity->step_tokens + draft_reach(capacity, capacity->draft_limit);
   for (int i = 0; i < capacity->pool_count; i++) {
     pool_shape *pool = &capacity->pools[i];
-    pool->page_count = kv_pages_held(pool, length, capacity->queue_depth * capacity->step_tokens);
+    pool->page_count = kv_pages_held(pool, length, queued);
     if (pool->page_count > page_limit) return SIZE_MAX;
     pool->page_count += LEAST_STATES * state_pages_in(capacity, i);
     bytes += pool->page_count * pool->page_bytes;

@@ -28,7 +28,9 @@ typedef struct {
   int kv_tokens;        // a cap on the tokens that each pool holds; 0: none
   size_t expert_bytes;  // a cap on the experts that the backend holds at once; 0: none
   head_plan head;
-  bool fp8_cache;  // keys and values are rounded to E4M3
+  bool fp8_cache;     // keys and values are rounded to E4M3
+  int draft_limit;    // a cap on the drafter's own; 0: none
+  float forced_gain;  // 0, or for benchmarks as in `commit_op`
 } runner_options;
 
 typedef struct {
@@ -60,9 +62,17 @@ typedef struct {
   pool_shape pools[POOL_LIMIT];
   int draft_limit;  // A sequence brings at most one more decode row than this.
   draft_costs draft_costs;
-  int state_pool;   // whose pages also hold recurrent states
-  int state_pages;  // that one sequence's take; 0: the model has none
+  int draft_sequences;  // A step of more makes no drafts; 0: any may
+  bool drafter_stores;  // keys and values of its drafts
+  int state_pool;       // whose pages also hold recurrent states
+  int state_pages;      // that one sequence's take; 0: the model has none
 } runner_capacity;
+
+// The positions past a step's rows for which a sequence needs pages, if the step makes these
+// drafts.
+static inline int draft_reach(const runner_capacity *capacity, int draft_count) {
+  return capacity->drafter_stores && draft_count ? 1 + draft_count : 0;
+}
 
 // Each slot has a mask for each of its decode rows.
 static inline int mask_row_of(const runner_capacity *capacity, int slot, int decode_row) {

@@ -107,7 +107,8 @@ static int pack_table(packer *to, const int32_t *pages, int count) {
 // Copies the part of each page table that the sequence's rows may see.
 static void pack_pages(packer *to, const step_sequence *from, const runner_capacity *capacity,
                        int32_t table[POOL_LIMIT]) {
-  int furthest = from->position + from->position_slack + from->token_count;
+  int furthest = from->position + from->position_slack + from->token_count +
+                 draft_reach(capacity, to->draft_count);
   assert(furthest <= capacity->context);
   for (int pool = 0; pool < capacity->pool_count; pool++) {
     int first = first_page_seen(from->position, capacity->pools[pool].window);
@@ -163,7 +164,8 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
   batch_states states = pack_states(to, &from->states, capacity->state_pages);
   to->sequences[token.sequence] =
       (batch_sequence){kind,         from->slot,   *next_row,        from->token_count,
-                       first_output, sample_count, to->result_count, states};
+                       first_output, sample_count, to->result_count, from->next_token,
+                       states};
   if (sample_count) to->result_count += to->draft_count;
   for (int i = 0; i < from->token_count; i++, ++*next_row) {
     token.id = kind == ROWS_PREFILL ? from->tokens[i] : 0;

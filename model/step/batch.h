@@ -52,6 +52,7 @@ typedef struct {
   int32_t first_output;
   int32_t sample_count;  // Its last so many rows are sampled.
   int32_t first_draft;   // among the results
+  int32_t next_token;
   batch_states states;
 } batch_sequence;
 

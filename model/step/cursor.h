@@ -12,8 +12,8 @@
 // whose mask did not come in time is rejected too, so a decode step may commit no row at all.
 #pragma once
 
-#include "model/ops/formula.h"
 #include "model/ops/ops.h"
+#include "model/sampling/formulas.h"
 
 FORMULA void prepare_sequence(const batch *work, const slot_cursor *cursors, int index) {
   batch_sequence own = work->sequences[index];
@@ -26,8 +26,13 @@ FORMULA void prepare_sequence(const batch *work, const slot_cursor *cursors, int
   }
 }
 
-FORMULA void commit_sequence(const batch *work, int vocabulary, slot_tables slots,
-                             step_output *results, int index) {
+// The floor or the ceiling of a forced gain, so that it is the mean.
+FORMULA int forced_rows(float gain, const batch_token *row) {
+  return (int)(gain + 0x1p-12F * (float)(noise_bits(row->slot, row->position, 0) >> 20));
+}
+
+FORMULA void commit_sequence(const commit_op *op, const batch *work, int index) {
+  slot_tables slots = op->slots;
   batch_sequence own = work->sequences[index];
   const batch_token *rows = work->tokens + own.first_row;
   slot_cursor *cursor = &slots.cursors[own.slot];
@@ -35,7 +40,7 @@ FORMULA void commit_sequence(const batch *work, int vocabulary, slot_tables slot
   bool stands = true;
   for (int i = 0; i < own.sample_count; i++) {
     const batch_output *output = &work->outputs[own.first_output + i];
-    step_output *result = &results[output->result];
+    step_output *result = &op->results[output->result];
     bool lacks_mask =
         own.kind == ROWS_DECODE && output->adjustments & ADJUST_MASK && i >= cursor->mask_count;
     if (!stands || lacks_mask) {
@@ -45,9 +50,11 @@ FORMULA void commit_sequence(const batch *work, int vocabulary, slot_tables slot
     length++;
     cursor->tokens[0] = result->token == TOKEN_FAILED ? 0 : result->token;
     if (result->token != TOKEN_FAILED && output->adjustments & ADJUST_PENALTIES) {
-      slots.token_counts[(size_t)own.slot * vocabulary + result->token] += SEEN_GENERATED;
+      slots.token_counts[(size_t)own.slot * op->vocabulary + result->token] += SEEN_GENERATED;
     }
-    stands = i + 1 < own.sample_count && result->token == rows[i + 1].id;
+    stands = i + 1 < own.sample_count &&
+             (op->forced_gain > 0 ? i + 1 < forced_rows(op->forced_gain, rows)
+                                  : result->token == rows[i + 1].id);
   }
   cursor->length = length;
 }

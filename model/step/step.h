@@ -46,6 +46,7 @@ typedef struct {
   int token_count;
   rows_kind kind;
   const int32_t *tokens;  // of prefill rows
+  int32_t next_token;     // that follows them, if it is known; a drafter may read it
 
   // For each pool, the page of position p is pages[pool][p / PAGE_TOKENS]. Entries before
   // `first_page_seen` and after the last token's are not read. New keys and values are written.

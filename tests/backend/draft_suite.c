@@ -44,8 +44,9 @@ static void record_drafts(drafter *base, const pass *target, int count) {
 }
 
 static void rig_init(rig *self) {
-  *self =
-      (rig){{NULL, DRAFTS, record_drafts}, create_backend(), .weights = random_weights_create(11)};
+  *self = (rig){{NULL, DRAFTS, .record = record_drafts},
+                create_backend(),
+                .weights = random_weights_create(11)};
   self->device->queue_depth = DEPTH;
   self->target = random_model(self->weights);
   uint64_t seed = 3;

@@ -110,7 +110,7 @@ static void run(rig *self) {
   device->upload(device, (void *)self->work.sequences, sequences, sizeof sequences);
   run_op(device, op_sample(self->op));
   run_op(device, op_commit((commit_op){&self->work, self->op.vocabulary, self->op.slots,
-                                       self->op.results}));
+                                       .results = self->op.results}));
   device->download(device, self->results, self->op.results, sizeof self->results);
   device->download(device, self->cursors, self->op.slots.cursors, sizeof self->cursors);
   device->record_event(device, 0);

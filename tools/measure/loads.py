@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from tools.measure.server import Server, wait_for
@@ -41,6 +42,14 @@ def gpu_memory_mib() -> int:
     return sum(map(int, ask_cards("memory.used")))
 
 
+def bench(program: Path, subject: list[object], sizes: tuple[int, int, int], options: str) -> Json:
+    """`subject` is a model or a server, and `sizes` the streams, and the tokens in and out."""
+    arguments = "bench --streams {} --prompt-tokens {} --max-tokens {}".format(*sizes).split()
+    arguments += options.split()
+    printed = output_of(program, *arguments, *subject, "--json")
+    return {"command": " ".join(["sheaf", *arguments])} | json.loads(printed)
+
+
 @dataclass(frozen=True)
 class Client:
     server: Server
@@ -51,12 +60,8 @@ class Client:
         return -(-full // self.divisor)
 
     def bench(self, streams: int, tokens_in: int, tokens_out: int, options: str) -> Json:
-        sizes = f"--streams {self.count(streams)} --prompt-tokens {self.count(tokens_in)}"
-        arguments = f"bench {sizes} --max-tokens {tokens_out} {options}".split()
-        printed = output_of(
-            self.server.program, *arguments, "--server", self.server.address, "--json"
-        )
-        return {"command": " ".join(["sheaf", *arguments])} | json.loads(printed)
+        sizes = self.count(streams), self.count(tokens_in), tokens_out
+        return bench(self.server.program, ["--server", self.server.address], sizes, options)
 
     def prompt(self, length: int) -> Json:
         return ids(random.choices(range(self.vocabulary), k=self.count(length)))
@@ -220,4 +225,14 @@ LOADS = {
     "sweep-256": decoding(SWEEP_STREAMS[:9], 129),
     "sweep": decoding(SWEEP_STREAMS, 129),
     "sweep-1k": decoding(SWEEP_STREAMS, 1025),
+}
+
+# No server can force a gain, so each of these loads the model itself. They give the streams, the
+# tokens in and out, more options, and the figure.
+DRAFT_LOADS = {
+    "drafts-1-stream": (1, 1024, 384, "--requests 3", "stream_tokens_per_second"),
+    "drafts-16k": (1, 16384, 384, "--requests 3", "stream_tokens_per_second"),
+    "drafts-8-streams": (8, 1024, 288, "--prefilled", "decode_tokens_per_second"),
+    "drafts-64-streams": (64, 1024, 288, "--prefilled", "decode_tokens_per_second"),
+    "drafts-100-streams": (100, 512, 512, "--requests 100", "output_tokens_per_second"),
 }

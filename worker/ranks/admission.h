@@ -13,12 +13,19 @@ typedef struct {
   bool on_gpu;
 } credentials;
 
+// Zeroed, it stands for no drafter.
+typedef struct {
+  char name[32];
+  digest checkpoint;
+} drafter_identity;
+
 // What rank 0 tells a rank that it admits.
 typedef struct {
   int rank;
   int ranks;
   ticket group;
   runner_options options;
+  drafter_identity drafter;
   double timeout_seconds;
   bool fingerprints;  // whether the ranks hash their shares of the checkpoint
 } assignment;

@@ -129,6 +129,7 @@ static status load_all(leader *self, const rank_parts *parts, const runner_optio
   assignment given = {
       .ranks = self->ranks,
       .options = *options,
+      .drafter = identify_drafter(parts),
       .timeout_seconds = self->timeout_seconds,
       .fingerprints = whole != NULL,
   };

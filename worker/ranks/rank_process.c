@@ -1,15 +1,33 @@
 #include "worker/ranks/rank_process.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "base/numbers.h"
+#include "model/run/drafter.h"
 
 const collectives_kind *collectives_for(const backend *device) {
   return device->queue ? &nccl_collectives : &shared_memory_collectives;
+}
+
+drafter_identity identify_drafter(const rank_parts *parts) {
+  drafter_identity own = {0};
+  if (parts->drafter) snprintf(own.name, sizeof own.name, "%s", parts->drafter->name);
+  if (parts->draft_source) own.checkpoint = checkpoint_hash_sample(parts->draft_source);
+  return own;
 }
 
 status rank_process_load(rank_process *self, const rank_parts *parts, const assignment *given,
                          runner **out) {
   backend *device = parts->device;
   runner_options options = given->options;
+  drafter_identity own = identify_drafter(parts);
+  bool drafts = given->drafter.name[0];
+  if (drafts && memcmp(&own, &given->drafter, sizeof own) != 0) {
+    return failure(STATUS_FAILED_PRECONDITION,
+                   "rank %d needs the same --draft as rank 0, which has %s", given->rank,
+                   given->drafter.name);
+  }
 
   // Asking also makes a GPU this thread's current one. Ranks that share a device ask before any of
   // them loads, and leave a share for what the driver and NCCL take for each.
@@ -23,7 +41,8 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
   if (result.code == STATUS_OK) {
     watch_set_peers(self->watch, self->peers);
     watch_allow(self->watch, LOAD_SECONDS, "waiting for the model to load");
-    result = runner_create_with(device, parts->model, &(runner_parts){.peers = self->peers},
+    result = runner_create_with(device, parts->model,
+                                &(runner_parts){self->peers, drafts ? parts->drafter : NULL},
                                 &options, out);
   }
   if (result.code == STATUS_OK) watch_set_runner(self->watch, *out);

@@ -17,6 +17,8 @@ typedef struct {
   int sharers;  // the ranks on that device, this one included
   const checkpoint *source;
   model_description *model;
+  struct drafter *drafter;         // may be NULL
+  const checkpoint *draft_source;  // NULL unless the drafter has a checkpoint of its own
 } rank_parts;
 
 typedef struct leader leader;

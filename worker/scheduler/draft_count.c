@@ -13,7 +13,8 @@ static const float LEAST_ROW_COST = 0.1F;
 // The costs are rough, so drafts must promise this much more than a plain step.
 static const float LEAST_SPEEDUP = 1.15F;
 
-// While no draft is worth verifying, a drafter that takes time runs for one token in so many.
+// While no draft is worth verifying, a drafter that takes time runs for one token in so many,
+// and again after each that it gets right.
 enum { TRIAL_PERIOD = 8 };
 
 static bool is_free(const draft_costs *costs) {
@@ -21,11 +22,12 @@ static bool is_free(const draft_costs *costs) {
 }
 
 draft_record draft_record_start(const draft_costs *costs) {
-  return (draft_record){is_free(costs) ? 0 : TRAINED_RATE * FIRST_WEIGHT, FIRST_WEIGHT};
+  return (draft_record){is_free(costs) ? 0 : TRAINED_RATE * FIRST_WEIGHT, .tried = FIRST_WEIGHT};
 }
 
 void draft_record_add(draft_record *self, bool was_right) {
-  *self = (draft_record){KEPT_SHARE * self->right + was_right, KEPT_SHARE * self->tried + 1};
+  *self =
+      (draft_record){KEPT_SHARE * self->right + was_right, KEPT_SHARE * self->tried + 1, was_right};
 }
 
 void draft_forecast_add(draft_forecast *self, draft_record stream) {
@@ -58,7 +60,8 @@ int best_draft_count(const draft_forecast *self, const runner_capacity *capacity
   return best;
 }
 
-int drafts_to_make(const runner_capacity *capacity, int worth_verifying, int generated) {
+int drafts_to_make(const runner_capacity *capacity, int worth_verifying, draft_record stream,
+                   int generated) {
   if (!capacity->draft_limit || is_free(&capacity->draft_costs)) return capacity->draft_limit;
-  return worth_verifying ? worth_verifying : generated % TRIAL_PERIOD == 0;
+  return worth_verifying ? worth_verifying : stream.last_was_right || generated % TRIAL_PERIOD == 0;
 }

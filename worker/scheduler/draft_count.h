@@ -8,6 +8,7 @@
 typedef struct {
   float right;
   float tried;
+  bool last_was_right;
 } draft_record;
 
 draft_record draft_record_start(const draft_costs *costs);
@@ -28,4 +29,5 @@ int best_draft_count(const draft_forecast *self, const runner_capacity *capacity
 
 // How many the drafter should make, for a stream that has generated `generated` tokens. That can be
 // more than are worth verifying, which shows when they become so.
-int drafts_to_make(const runner_capacity *capacity, int worth_verifying, int generated);
+int drafts_to_make(const runner_capacity *capacity, int worth_verifying, draft_record stream,
+                   int generated);

@@ -254,9 +254,15 @@ static shortage make_room(scheduler *self, sequence *next) {
 
 // ---- Planning
 
+// The most positions that it has once its chunk has run.
+static int furthest_end(const sequence *target) {
+  return target->queued + target->slack + target->chunk;
+}
+
 static bool extend(scheduler *self, sequence *target) {
-  int furthest = target->queued + target->slack + target->chunk;
-  return kv_cache_extend(&self->cache, &target->table, furthest);
+  const runner_capacity *capacity = self->capacity;
+  int end = furthest_end(target) + draft_reach(capacity, capacity->draft_limit);
+  return kv_cache_extend(&self->cache, &target->table, MIN(end, capacity->context));
 }
 
 // How many drafts are worth verifying, for the sequences whose chunks sample.
@@ -370,13 +376,21 @@ static step_record *record_at(const scheduler *self, int after_oldest) {
 }
 
 static int count_new_drafts(const scheduler *self) {
-  const sequence *first;
-  TAILQ_FOREACH(first, &self->running, link) {
-    if (!sequence_samples(first)) continue;
-    int generated = first->queued + first->chunk - first->generated_from;
-    return drafts_to_make(self->capacity, count_worthwhile_drafts(self), generated);
+  const runner_capacity *capacity = self->capacity;
+  const sequence *each, *first = NULL;
+  int sequences = 0, room = capacity->context;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (!each->chunk) continue;
+    sequences++;
+    room = MIN(room, capacity->context - furthest_end(each));
+    if (!first && sequence_samples(each)) first = each;
   }
-  return 0;
+  if (!first || (capacity->draft_sequences && sequences > capacity->draft_sequences)) return 0;
+  int generated = first->queued + first->chunk - first->generated_from;
+  draft_record record = sequence_draft_record(first, capacity, sequence_samples_under_way(first));
+  int count = drafts_to_make(capacity, count_worthwhile_drafts(self), record, generated);
+  while (draft_reach(capacity, count) > room) count--;
+  return count;
 }
 
 static void queue_chunk(scheduler *self, sequence *target, int draft_count, step_record *record) {
@@ -524,6 +538,8 @@ static void report_part(scheduler *self, const step_part *part, const step_outpu
                          outputs + part->output_count * part->output_stride, part->draft_count);
     report.drafts = seq->drafts;
     report.draft_count = count_masked_drafts(self, seq);
+    self->stats.stream_steps += part->kind == ROWS_DECODE;
+    self->stats.committed_rows += part->kind == ROWS_DECODE ? count : 0;
     self->stats.verified_drafts += part->output_count - 1;
     self->stats.accepted_drafts += MAX(report.output_count - 1, 0);
   }

@@ -98,6 +98,7 @@ typedef struct {
   double kv_usage;
   uint64_t preemptions;
   uint64_t verified_drafts, accepted_drafts;
+  uint64_t stream_steps, committed_rows;  // of decode steps, once for each stream
 } scheduler_stats;
 
 typedef struct {

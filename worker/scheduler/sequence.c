@@ -27,7 +27,8 @@ sequence *sequence_create(const sequence_request *request, const runner_capacity
   for (int i = 0; i < prompt.media_count; i++) self->media[i] = prompt.media[i];
   prompt.tokens = self->tokens;
   prompt.media = self->media;
-  int drafts_past_end = capacity->queue_depth * capacity->draft_limit;
+  int drafts_past_end =
+      capacity->queue_depth * capacity->draft_limit + draft_reach(capacity, capacity->draft_limit);
   page_table_init(&self->table, &prompt, length_limit + drafts_past_end);
   for (int i = 0; i < QUEUE_DEPTH_LIMIT; i++) {
     self->draft_records[i] = draft_record_start(&capacity->draft_costs);
@@ -136,6 +137,7 @@ step_sequence sequence_queue_chunk(sequence *self) {
   }
   row.tokens = self->tokens + self->queued;
   self->queued += self->chunk;
+  if (self->queued < self->length) row.next_token = self->tokens[self->queued];
 
   // The token at position p is predicted by the output of the one before it.
   int first_scored = MAX(self->next_scored, row.position + 1);

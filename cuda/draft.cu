@@ -1,0 +1,214 @@
+// The operations of drafters (model/ops/draft.h), a small kernel each.
+#include <cfloat>
+
+#include "cuda/candidate.cuh"
+#include "cuda/plan/planner.cuh"
+#include "cuda/threshold.cuh"
+#include "model/step/drafts.h"
+
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kLookupThreads = 1024;
+constexpr int kThreadColumns = 8;
+
+// An operation points to its batch in the host's memory, so a kernel takes a copy of both.
+template <class Op>
+struct WithBatch {
+  Op op;
+  batch work;
+
+  explicit WithBatch(const Op &given) : op(given), work(*given.sink.batch) {}
+
+  // Waits for the kernels ahead, and returns the operation as the formulas take it.
+  __device__ Op begin() const {
+    let_next_kernel_start();
+    Op own = op;
+    own.sink.batch = &work;
+    await_inputs();
+    return own;
+  }
+};
+
+// A block takes a sequence.
+__global__ __launch_bounds__(kLookupThreads) void lookup_drafts_kernel(
+    const __grid_constant__ WithBatch<lookup_op> in) {
+  constexpr int kAtOnce = 4;
+  __shared__ uint32_t partials[kWarp];
+  lookup_op op = in.begin();
+  batch_sequence own = in.work.sequences[blockIdx.x];
+  token_history history = history_of(&op, &own);
+  for (int i = threadIdx.x; i < own.row_count; i += kLookupThreads) {
+    store_token(&history, &in.work.tokens[own.first_row + i]);
+  }
+  if (!op.count || !takes_drafts(&op.sink, &own)) return;
+  __syncthreads();
+
+  uint32_t best = 0;
+  for (int first = history.first + threadIdx.x; first < history.length;
+       first += kAtOnce * kLookupThreads) {
+    int32_t tokens[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      int end = first + i * kLookupThreads;
+      tokens[i] = end < history.length ? *stored_token(&history, end) : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      if (tokens[i] == history.sample)
+        best = max(best, match_score(&history, first + i * kLookupThreads));
+    }
+  }
+  best = __reduce_max_sync(kAllLanes, best);
+  if (lane_index() == 0) partials[threadIdx.x / kWarp] = best;
+  __syncthreads();
+  best = __reduce_max_sync(kAllLanes, partials[lane_index()]);
+  if (threadIdx.x == 0) draft_from_match(&op, &own, &history, best);
+}
+
+// A thread takes a sequence.
+__global__ __launch_bounds__(kThreads) void draft_rows_kernel(
+    const __grid_constant__ WithBatch<draft_rows_op> in) {
+  draft_rows_op op = in.begin();
+  int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index < op.sequence_count) make_draft_rows(&op, index);
+}
+
+// A block takes a sequence.
+__global__ __launch_bounds__(kThreads) void shift_rows_kernel(
+    const __grid_constant__ WithBatch<shift_rows_op> in) {
+  shift_rows_op op = in.begin();
+  batch_sequence own = in.work.sequences[blockIdx.x];
+  for (int i = threadIdx.x; i < own.row_count; i += kThreads) shift_row(&op, &own, i);
+}
+
+struct GatherArguments {
+  gather_op op;
+  const float *norms[GATHER_PARTS];
+};
+
+// A block takes one part of one row.
+__global__ __launch_bounds__(kLookupThreads) void gather_kernel(
+    const __grid_constant__ GatherArguments in) {
+  __shared__ float partials[kWarp];
+  const gather_op &op = in.op;
+  const gather_part &part = op.parts[blockIdx.y];
+  const float *norm = in.norms[blockIdx.y];
+  let_next_kernel_start();
+  await_inputs();
+  const float *from = part.from + size_t(part.pick ? part.pick[blockIdx.x] : blockIdx.x) * op.width;
+  float factor = 1;
+  if (norm) {
+    float squares = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < op.width; i += kLookupThreads) squares += from[i] * from[i];
+    factor = rsqrtf(block_sum(squares, partials) / op.width + op.epsilon);
+  }
+  size_t first = size_t{blockIdx.x} * op.stride + part.column;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < op.width; i += kLookupThreads) {
+    float value = norm ? from[i] * factor * norm[i] : from[i];
+    if (op.floats) op.floats[first + i] = value;
+    if (op.operands) reinterpret_cast<bf16 *>(op.operands)[first + i] = bf16(value);
+  }
+}
+
+struct MixArguments {
+  mix_rows_op op;
+  const float *base;
+};
+
+// A thread takes one column of one row.
+__global__ __launch_bounds__(kThreads) void mix_rows_kernel(
+    const __grid_constant__ MixArguments in) {
+  const mix_rows_op &op = in.op;
+  let_next_kernel_start();
+  await_inputs();
+  int column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= op.width) return;
+  float sum = mix_column(&op, in.base, blockIdx.x, column);
+  size_t at = size_t{blockIdx.x} * op.width + column;
+  if (op.floats) op.floats[at] = sum;
+  if (op.operands) reinterpret_cast<bf16 *>(op.operands)[at] = bf16(sum);
+}
+
+// A block takes a row, and a thread one class of its columns.
+__global__ __launch_bounds__(FLOOR_CLASSES) void find_floors_kernel(
+    const __grid_constant__ find_floors_op op) {
+  let_next_kernel_start();
+  await_inputs();
+  float highest = class_maximum(&op, blockIdx.x, threadIdx.x);
+  float floor = find_threshold(-FLT_MAX, op.count, [&](float least, auto add) {
+    if (highest >= least) add(highest, 1);
+  });
+  if (threadIdx.x == 0) op.floors[blockIdx.x] = floor;
+}
+
+struct ChooseArguments {
+  WithBatch<choose_draft_op> step;
+  const float *token_map;
+};
+
+// Blocks along x share out a draft's columns, and the last to arrive has the best of them all.
+__global__ __launch_bounds__(kThreads) void choose_draft_kernel(
+    const __grid_constant__ ChooseArguments in) {
+  __shared__ Candidate partials[kThreads / kWarp];
+  choose_draft_op op = in.step.begin();
+  draft_choice choice;
+  if (!begin_choice(&op, blockIdx.y, &choice)) return;
+  Candidate best = 0;
+#pragma unroll
+  for (int i = 0; i < kThreadColumns; i++) {
+    int column =
+        min(int(blockIdx.x * kThreadColumns + i) * kThreads + int(threadIdx.x), op.width - 1);
+    int32_t token = token_of_column(in.token_map, column);
+    best = max(best, to_candidate(draft_score(&op, &choice, column, token), token));
+  }
+  best = warp_best(best);
+  if (lane_index() == 0) partials[threadIdx.x / kWarp] = best;
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (Candidate other : partials) best = max(best, other);
+  draft_tally &tally = op.tallies[blockIdx.y];
+  atomicMax(&tally.best, best);
+  __threadfence();
+  if (atomicInc(&tally.arrivals, gridDim.x - 1) != gridDim.x - 1) return;
+  __threadfence();
+  end_choice(&op, &choice, token_of(atomicExch(&tally.best, 0)));
+}
+
+}  // namespace
+
+void plan_lookup(Planner &planner, const lookup_op &op) {
+  planner.launch(lookup_drafts_kernel, {dim3(op.sink.batch->sequence_count), kLookupThreads},
+                 WithBatch(op));
+}
+
+void plan_draft_rows(Planner &planner, const draft_rows_op &op) {
+  planner.launch(draft_rows_kernel, {dim3(DIVIDE_UP(op.sequence_count, kThreads)), kThreads},
+                 WithBatch(op));
+}
+
+void plan_shift_rows(Planner &planner, const shift_rows_op &op) {
+  planner.launch(shift_rows_kernel, {dim3(op.sink.batch->sequence_count), kThreads}, WithBatch(op));
+}
+
+void plan_gather(Planner &planner, const gather_op &op) {
+  planner.launch(gather_kernel, {dim3(op.rows, op.parts[1].from ? 2 : 1), kLookupThreads},
+                 {op, {placed_or_null(op.parts[0].norm), placed_or_null(op.parts[1].norm)}});
+}
+
+void plan_mix_rows(Planner &planner, const mix_rows_op &op) {
+  planner.launch(mix_rows_kernel, {dim3(op.rows, DIVIDE_UP(op.width, kThreads)), kThreads},
+                 {op, placed_or_null(op.base)});
+}
+
+void plan_find_floors(Planner &planner, const find_floors_op &op) {
+  planner.launch(find_floors_kernel, {dim3(op.rows), FLOOR_CLASSES}, op);
+}
+
+void plan_choose_draft(Planner &planner, const choose_draft_op &op) {
+  dim3 grid(DIVIDE_UP(op.width, kThreads * kThreadColumns), op.sequence_count * op.drafts_each);
+  planner.launch(choose_draft_kernel, {grid, kThreads},
+                 {WithBatch(op), placed_or_null(op.token_map)});
+}

@@ -1,0 +1,106 @@
+// What the drafters that have weights share: how they load (load.c), and the parts of their passes
+// (passes.c).
+#pragma once
+
+#include "model/drafters/drafters.h"
+#include "model/families/family.h"
+#include "model/head/narrow.h"
+#include "model/run/forward.h"
+
+enum { TAP_LIMIT = 16 };
+
+// The start of each kind's own struct.
+typedef struct {
+  drafter base;
+  drafter_source from;
+
+  // Its `vocabulary` is its head's rows. A NULL embedding or head is the target's.
+  model_description stored;  // owns what was loaded
+  model_description model;   // the same, with the matrices that are placed
+  ARRAY(matrix *) matrices;
+  ARRAY(matrix *) rounded;
+  sharder cutter;
+  void *owned;        // NULL, or memory of its kind's own to free
+  vector *token_map;  // NULL: its head has a row for each of the target's tokens
+
+  // It reads the target's residual stream after so many layers, each under a norm or not.
+  int tap_count;
+  int taps[TAP_LIMIT];
+  vector *tap_norms[TAP_LIMIT];
+  vector *joint_tap_norm;  // NULL, or a norm of all side by side
+
+  // Of the step being recorded.
+  void *tapped;  // operands, or floats where a joint norm is to come
+  batch shifted_rows, rows, single_rows;
+  draft_rows_op made;
+} trained;
+
+typedef struct {
+  size_t size_bytes;  // of its struct
+
+  // Whether the checkpoint holds one of this kind.
+  bool (*matches)(const checkpoint *source);
+
+  // Describes `self->stored`, and sets `self->base` but for its model.
+  void (*describe)(trained *self, loader *from);
+
+  // Calls `trained_round` for the matrices outside its layers and head.
+  void (*round)(trained *self);
+} trained_kind;
+
+// ---- Loading
+
+// Refuses a size that differs from the target's.
+void require_equal(loader *from, const char *key, int own, int targets);
+
+// Brings the keys of a config's sections to its top, and reads the sizes of a drafter that is as
+// wide as its target.
+void trained_describe_sizes(trained *self, loader *from);
+
+// Its final norm, and its own embedding and head as far as it has them.
+void trained_describe_ends(trained *self, loader *from);
+
+// Replaces the taps by those that a key lists, if the config has it, each plus `offset`.
+void trained_read_taps(trained *self, loader *from, const char *key, int offset);
+
+// A tensor of any shape, as a vector.
+vector *load_flat(loader *from, const char *name, int length);
+
+// Replaces a matrix of more bits by a rounded copy, which is placed in its stead.
+void trained_round(trained *self, matrix **weights, narrowing how);
+
+// Takes a matrix off the list of those that are placed.
+void trained_drop(trained *self, const matrix *weights);
+
+// ---- Recording
+
+// As a drafter's `tap`.
+void trained_tap(drafter *base, pass *target, int layers_done);
+
+// The pass's residual stream becomes the product of the tapped ones. It has the target's rows.
+void trained_project_taps(trained *self, pass *context, const matrix *weights);
+
+// Each begins a pass, and records the making of its rows. The first has those of `draft_rows_op`,
+// the second one for each of their sequences, and the third those of `shift_rows_op`.
+pass trained_begin(trained *self, const pass *target, draft_rows_op shape);
+pass trained_begin_single(trained *self, const pass *own);
+pass trained_begin_shifted(trained *self, const pass *target);
+
+void trained_embed(const trained *self, const pass *target, const batch *rows, float *hidden);
+
+// [N(embedding) ; state] for each of the pass's rows. Both are as wide as the target.
+const operand *trained_join(const trained *self, const pass *target, pass *p,
+                            const vector *embedding_norm, gather_part state);
+
+// Copies rows that are as wide as the pass's residual stream.
+void trained_gather(pass *p, gather_part from, float *to);
+
+// Adds a block's result to the residual stream.
+void trained_add(pass *p, add_norm_branch result);
+
+// Records the head, and returns the start of a choice from its sums.
+choose_draft_op trained_score(trained *self, pass *own, const operand *normalized);
+
+// The head and the choice of a drafter with one row for each sequence, which takes the draft as its
+// next token.
+void trained_choose_next(trained *self, pass *own, const operand *normalized, int draft);

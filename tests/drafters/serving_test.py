@@ -1,0 +1,186 @@
+"""With any drafter, a server answers as it does without one, and in fewer steps."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from tests.drafters.planted import KINDS, WRITERS, write_pair
+from tests.e2e.harness import DEVICE, EXACT, Server, ids, random_ids, sheaf
+
+CONTEXT = 256
+PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1}
+PENALTIES = {"repetition_penalty": 1.02, "presence_penalty": 0.2, "frequency_penalty": 0.1}
+REQUESTS = {
+    "greedy": {"sampling": {"temperature": 0}},
+    "plain": {},
+    "top-k": {"sampling": {"top_k": 40}},
+    "top-p": {"sampling": {"top_p": 0.97}},
+    "min-p": {"sampling": {"min_p": 1e-4}},
+    "penalties": {"sampling": PENALTIES},
+    "biases": {"sampling": {"logit_bias": dict.fromkeys(range(200, 210), 3)}},
+    "logprobs": {"logprobs": True, "top_logprobs": 3},
+    "min_tokens": {"min_tokens": 37, "sampling": {"logit_bias": {1: 30}}, "ignore_eos": False},
+    "grammar": {"constraint": {"regex": "a{12}[b-d]{25}0{19}"}, "ignore_eos": False},
+    "the context's end": {"prompt": ids(random_ids(CONTEXT - 43, 1)), "max_tokens": 43},
+}
+
+
+def request(name, seed=1, **more):
+    fields = {"prompt": ids(random_ids(70, seed)), "max_tokens": 60} | REQUESTS[name] | more
+    return fields | {"sampling": PLAIN | {"seed": seed} | fields.get("sampling", {})}
+
+
+def answer(server, fields):
+    made = server.decode(**fields)
+    tops = [(t, p) for r in made.replies for t, p in zip(r.top_tokens, r.top_logprobs, strict=True)]
+    return made.tokens, made.logprobs, tops, made.text, made.reason
+
+
+def assert_same(actual, expected):
+    """On a GPU, rounding varies with the rows of a step."""
+    assert actual == expected if EXACT else actual[0][:3] == expected[0][:3]
+
+
+def serve(target, draft, *options):
+    return Server(target, "--draft", draft, "--context", CONTEXT, *options, OMP_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def pair(request, tmp_path_factory):
+    return write_pair(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="module")
+def plain(pair):
+    with serve(pair[0], "none") as server:
+        yield server
+        assert server.metric("draft_tokens_total") == 0
+
+
+@pytest.fixture(scope="module")
+def drafting(pair):
+    with serve(*pair, "--head", "refined", "--step-tokens", 48) as server:
+        yield server
+        server.wait_until_idle()
+
+
+def test_each_feature_gives_the_same_reply(plain, drafting):
+    for name in REQUESTS:
+        before = drafting.metric("draft_accepted_tokens_total")
+        assert_same(answer(drafting, request(name)), answer(plain, request(name)))
+        drafting.wait_until_idle()
+        assert drafting.metric("draft_accepted_tokens_total") > before, name
+    assert drafting.metric("head_refined_steps_total")
+
+
+def test_a_planted_drafter_gains_over_two_tokens_a_step(drafting):
+    before = drafting.metric("draft_accepted_tokens_total")
+    tokens = sum(
+        len(drafting.decode(**request("top-p", seed, max_tokens=150)).tokens) for seed in range(2)
+    )
+    drafting.wait_until_idle()
+    gain = tokens / (tokens - drafting.metric("draft_accepted_tokens_total") + before)
+    print(f"gain {gain:.2f}")
+    assert gain > 2
+
+
+def test_a_cached_prefix_of_accepted_drafts_gives_the_same_reply(plain, drafting):
+    first = request("greedy", prompt=ids(random_ids(120, 7)))
+    longer = ids([*random_ids(120, 7), *drafting.decode(**first).tokens, 9])
+    second = request("logprobs", prompt=longer)
+    assert drafting.decode(**second | {"max_tokens": 1}).last.usage.cached_tokens
+    assert_same(answer(drafting, second), answer(plain, second))
+
+
+@pytest.mark.skipif(not EXACT, reason="the reply must be known beforehand")
+def test_a_run_of_drafts_ends_at_its_stop_or_its_length(plain, drafting):
+    letters = request("grammar", constraint={"regex": "a{40}b{9}"})
+    for length in range(21, 24):
+        for more in (
+            {"stop": ["a" * 22]},
+            {"stop": ["a" * 22], "max_tokens": length},
+            {"max_tokens": length},
+        ):
+            assert answer(drafting, letters | more) == answer(plain, letters | more)
+
+
+def test_preempted_streams_resume_with_drafts(pair, plain):
+    calls = [request("penalties", seed, prompt=ids([2, seed]), max_tokens=250) for seed in range(3)]
+    expected = [answer(plain, fields) for fields in calls]
+    with serve(*pair, "--kv-tokens", CONTEXT) as tight, ThreadPoolExecutor(3) as threads:
+        for _ in range(5):
+            list(map(assert_same, threads.map(partial(answer, tight), calls), expected))
+            if tight.metric("preemptions_total"):
+                break
+        assert tight.metric("preemptions_total") or pair[1] == "auto"  # States add pages.
+        assert tight.metric("draft_accepted_tokens_total")
+
+
+def test_ranks_draft_together(pair):
+    ranks = ["--devices", f"{DEVICE},{DEVICE}", "--rank-timeout", 60]
+    with serve(pair[0], "none", *ranks) as plain, serve(*pair, *ranks) as drafting:
+        for name in ("top-p", "penalties", "grammar"):
+            assert_same(answer(drafting, request(name)), answer(plain, request(name)))
+        assert drafting.metric("draft_accepted_tokens_total") > 30
+
+
+def test_only_a_local_bench_forces_a_gain(tmp_path):
+    pair = write_pair(tmp_path, "assistant")
+    bench = ["bench", "--prompt-tokens", 20, "--max-tokens", 200, "--requests", 2, "--forced-gain"]
+    local = [
+        pair[0],
+        "--draft",
+        pair[1],
+        "--context",
+        CONTEXT,
+        "--draft-tokens",
+        4,
+        "--max-streams",
+        2,
+    ]
+    assert 2.3 < json.loads(sheaf(*bench, 2.5, *local, "--json").stdout)["gain"] < 2.7
+    assert "from 1 to 5" in sheaf(*bench, 6, *local, code=1).stderr
+    assert "needs MODEL" in sheaf(*bench, 2, "--server", "127.0.0.1:1", code=2).stderr
+    assert "not an option" in sheaf("serve", pair[0], "--forced-gain", 2, code=2).stderr
+
+
+MISFITS = {
+    "assistant": [
+        {"backbone_hidden_size": 64},
+        {"use_ordered_embeddings": True},
+        {"text_config": {"vocab_size": 500}},
+        {"text_config": {"sliding_window": 32}},
+        {"text_config": {"num_key_value_heads": 4}},
+        {"text_config": {"rope_parameters": {"rope_theta": 5.0}}},
+    ],
+    "dflash": [
+        {"hidden_size": 64},
+        {"vocab_size": 500},
+        {"num_target_layers": 30},
+        {"dflash_config": {"target_layer_ids": [1, 3]}},
+        {"dflash_config": {"mask_token_id": 512}},
+    ],
+    "eagle3": [
+        {"hidden_size": 64},
+        {"num_hidden_layers": 2},
+        {"eagle_config": {"eagle_aux_hidden_state_layer_ids": [0, 9]}},
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_drafter_that_does_not_fit_is_refused_by_its_key(tmp_path, kind):
+    target, drafter = write_pair(tmp_path, kind)
+    changed = shutil.copytree(drafter, tmp_path / "changed")
+    generate = ["generate", target, "--prompt-ids", "2,3", "--draft"]
+    for change in MISFITS[kind]:
+        config = json.loads((drafter / "config.json").read_text())
+        ((key, value),) = change.items()
+        config[key] = config[key] | value if isinstance(value, dict) else value
+        (changed / "config.json").write_text(json.dumps(config))
+        named = next(iter(value)) if isinstance(value, dict) else key
+        assert f"config.json: {named} " in sheaf(*generate, changed, code=1).stderr
+    assert "no supported drafter" in sheaf(*generate, target, code=1).stderr
