@@ -135,10 +135,11 @@ static status print_shares(const model_description *shape, double weight_bytes) 
 }
 
 // Loads the model as `sheaf serve` would, on a GPU that only counts its memory.
-static status print_fit(model_description *shape, const settings *asked, backend *gpu) {
+static status print_fit(const model_files *files, const settings *asked, backend *gpu) {
   runner_options options = {.memory_bytes = asked->gpu_memory, .fp8_cache = asked->fp8_cache};
   runner *loaded;
-  status result = runner_create(gpu, shape, &options, &loaded);
+  status result = runner_create_with(gpu, &files->model->description,
+                                     &(runner_parts){.drafter = files->drafter}, &options, &loaded);
   printf("  %s holds a context of %d tokens", scaled(asked->gpu_memory, "B").text,
          loaded ? runner_get_capacity(loaded)->context : 0);
   if (loaded) {
@@ -152,7 +153,8 @@ static status print_fit(model_description *shape, const settings *asked, backend
   return ok();
 }
 
-static status print_memory(model_description *shape, double weight_bytes, const settings *asked) {
+static status print_memory(const model_files *files, double weight_bytes, const settings *asked) {
+  const model_description *shape = &files->model->description;
   runner_capacity pools;
   TRY(print_pools(shape, asked, &pools));
   TRY(print_shares(shape, weight_bytes));
@@ -166,7 +168,7 @@ static status print_memory(model_description *shape, double weight_bytes, const 
   if (!asked->gpu_memory) return ok();
   backend *gpu;
   if (cuda_simulated_backend_create(&CUDA_HOPPER_CARD, asked->gpu_memory, &gpu).code == STATUS_OK) {
-    return print_fit(shape, asked, gpu);
+    return print_fit(files, asked, gpu);
   }
   size_t left_bytes = MAX(asked->gpu_memory - weight_bytes, 0);
   bool fits = kv_plan(shape->context, &(runner_options){0}, left_bytes, &pools).code == STATUS_OK;
@@ -183,7 +185,7 @@ static status run_inspect(const settings *asked) {
     print_architecture(&files);
     print_tokenizer(files.checkpoint);
     result = asked->plan ? print_plan_table(shape)
-                         : print_memory(shape, print_weights(files.model), asked);
+                         : print_memory(&files, print_weights(files.model), asked);
   }
   model_files_close(&files);
   return result;

@@ -19,7 +19,7 @@ typedef struct {
   pthread_t thread;
   bool running;
   status result;
-} errand;
+} load_task;
 
 struct stack {
   const settings *asked;
@@ -29,7 +29,7 @@ struct stack {
   stack_facts facts;
 
   model_files files;
-  errand making_device, making_tokenizer, making_fingerprint;
+  load_task making_device, making_tokenizer, making_fingerprint;
   backend *device;
   int sharers;
   leader *leader;  // NULL with one rank
@@ -42,18 +42,18 @@ struct stack {
   service *engine, *text_front, *sessions;
 };
 
-static void *run_errand(void *context) {
-  errand *self = context;
+static void *run_load_task(void *context) {
+  load_task *self = context;
   self->result = self->work(self->owner);
   return NULL;
 }
 
-static void errand_start(errand *self, status (*work)(stack *), stack *owner) {
-  *self = (errand){.work = work, .owner = owner, .running = true};
-  pthread_create(&self->thread, NULL, run_errand, self);
+static void load_task_start(load_task *self, status (*work)(stack *), stack *owner) {
+  *self = (load_task){.work = work, .owner = owner, .running = true};
+  pthread_create(&self->thread, NULL, run_load_task, self);
 }
 
-static status errand_wait(errand *self) {
+static status load_task_wait(load_task *self) {
   if (self->running) pthread_join(self->thread, NULL);
   self->running = false;
   return self->result;
@@ -110,21 +110,21 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .draft_limit = asked->draft_tokens,
       .forced_gain = (float)asked->forced_gain,
   };
-  errand_start(&self->making_device, make_device, self);
+  load_task_start(&self->making_device, make_device, self);
   TRY(model_files_open(asked, &self->files));
   TRY(model_check_generation(self->files.checkpoint));
   if (options.tokenizer || options.keeper) {
-    errand_start(&self->making_tokenizer, make_tokenizer, self);
+    load_task_start(&self->making_tokenizer, make_tokenizer, self);
   }
   TRY(ranks_start(asked, &self->files, &self->leader));
   if (options.fingerprint && !self->leader) {  // Ranks share this work out as they load.
-    errand_start(&self->making_fingerprint, make_fingerprint, self);
+    load_task_start(&self->making_fingerprint, make_fingerprint, self);
   }
   return ok();
 }
 
 status stack_encode(stack *self, byte_string text, token_array *tokens) {
-  TRY(errand_wait(&self->making_tokenizer));
+  TRY(load_task_wait(&self->making_tokenizer));
   if (!self->language) {
     return failure(STATUS_FAILED_PRECONDITION, "%s has no tokenizer; use --prompt-ids",
                    self->asked->model);
@@ -192,11 +192,11 @@ static status make_runner(stack *self) {
 }
 
 status stack_start(stack *self, loop *owner, service **out) {
-  TRY(errand_wait(&self->making_device));
+  TRY(load_task_wait(&self->making_device));
   log_info("loading %s on %s", self->files.name, self->device->name);
   TRY(make_runner(self));
-  TRY(errand_wait(&self->making_tokenizer));
-  TRY(errand_wait(&self->making_fingerprint));
+  TRY(load_task_wait(&self->making_tokenizer));
+  TRY(load_task_wait(&self->making_fingerprint));
   start_services(self, owner);
   log_info("loaded in %.2f s, with a context of %u tokens and %.3g GB of device memory",
            self->facts.load_seconds, self->facts.served.context_length,
@@ -215,9 +215,9 @@ status stack_check_ranks(stack *self) {
 
 void stack_destroy(stack *self) {
   if (!self) return;
-  errand_wait(&self->making_device);
-  errand_wait(&self->making_tokenizer);
-  errand_wait(&self->making_fingerprint);
+  load_task_wait(&self->making_device);
+  load_task_wait(&self->making_tokenizer);
+  load_task_wait(&self->making_fingerprint);
   if (self->sessions) {
     sessions_destroy(self->sessions);
     text_front_destroy(self->text_front);

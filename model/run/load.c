@@ -14,6 +14,9 @@ enum { SCAN_SHARE = 5, STEP_SHARE = 4, USUAL_SLOT_SHARE = 32, LEAST_SLOT_SHARE =
 // In smaller steps a GPU spends most of its time on reading the experts.
 enum { LEAST_STEP_TOKENS = 512 };
 
+// A GPU's driver rounds each large allocation up to these.
+enum { DRIVER_PAGE_BYTES = 2 << 20 };
+
 // The target's and the drafter's.
 enum { MODEL_LIMIT = 2 };
 
@@ -179,6 +182,9 @@ static status allocate_pools(load *self) {
   // The batch's page tables grow with the context, so the longest possible one bounds them.
   int model_context = self->models[0]->context;
   size_t left_bytes = bytes_left(self);
+  if (device->driver_bytes) {
+    left_bytes -= MIN(left_bytes, (self->state_count + 1) * (size_t)DRIVER_PAGE_BYTES);
+  }
   TRY(kv_plan(model_context, &(runner_options){0}, left_bytes, capacity));
   left_bytes -= MIN(left_bytes, batch_bytes_limit(capacity));
   TRY(kv_plan(model_context, self->options, left_bytes, capacity));
@@ -286,17 +292,22 @@ static status allocate_working_memory(load *self) {
                           (void **)&shared->results);
 }
 
+static void load_kernels_of(load *self, int sequences, int rows) {
+  program *all = &self->loaded->program;
+  step_shape shape = shape_of(self, sequences, rows);
+  shape.work.output_count = MIN(rows, all->shared.sample_rows);
+  program_record(all, &shape);
+  self->device->load_kernels(self->device, all->shared.ops.items, (int)all->shared.ops.count);
+}
+
 // Decode and prefill steps of each order of size, which between them use every kernel.
 static void load_kernels(load *self) {
   const runner_capacity *capacity = &self->loaded->capacity;
-  program *all = &self->loaded->program;
-  for (int rows = 1; rows < 4 * capacity->step_tokens; rows *= 4) {
-    int own_rows = MIN(rows, capacity->step_tokens);
-    step_shape shape =
-        shape_of(self, own_rows <= 16 ? MIN(own_rows, capacity->slots) : 1, own_rows);
-    shape.work.output_count = MIN(own_rows, all->shared.sample_rows);
-    program_record(all, &shape);
-    self->device->load_kernels(self->device, all->shared.ops.items, (int)all->shared.ops.count);
+  for (int rows = 1; rows < 4 * capacity->slots; rows *= 4) {
+    load_kernels_of(self, MIN(rows, capacity->slots), MIN(rows, capacity->slots));
+  }
+  for (int rows = 2; rows < 4 * capacity->step_tokens; rows *= 4) {
+    load_kernels_of(self, 1, MIN(rows, capacity->step_tokens));
   }
 }
 

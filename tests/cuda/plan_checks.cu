@@ -82,6 +82,12 @@ status check_fit(const Card &card, const Launch &launch) {
 
 }  // namespace
 
+void note_loaded_kernels(backend *simulated, const any_op *list, int count) {
+  Gpu &gpu = *static_cast<Gpu *>(simulated);
+  Plan plan = gpu.plan({list, size_t(count)});
+  for (const Launch &launch : plan.launches) gpu.loaded_kernels.insert(launch.kernel);
+}
+
 status check_plan(backend *simulated, const any_op *list, int count, plan_counts *counts) {
   Gpu &gpu = *static_cast<Gpu *>(simulated);
   std::span ops(list, count);
@@ -90,6 +96,11 @@ status check_plan(backend *simulated, const any_op *list, int count, plan_counts
   *counts = {int(plan.launches.size())};
   for (const Launch &launch : plan.launches) {
     TRY(check_fit(gpu.card, launch));
+    if (launch.kernel && !gpu.loaded_kernels.contains(launch.kernel)) {
+      return failure(STATUS_INTERNAL,
+                     "operation %td, of kind %d, would wait for its kernel to load",
+                     launch.op - list, launch.op->kind);
+    }
     counts->fenced += launch.overlap.fenced;
     counts->not_waiting += !launch.overlap.waits;
   }

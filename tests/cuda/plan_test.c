@@ -171,6 +171,7 @@ static rig rig_create(const model_shape *shape, int layers, int card, size_t mem
   for (int i = 0; i < layers; i++) add_layer(self.made, model, shape, i);
   assert_ok(cuda_simulated_backend_create(&CARDS[card].card, memory_bytes, &self.device));
   self.device->run = run_checked;
+  self.device->load_kernels = note_loaded_kernels;
   assert_ok(runner_create(self.device, model, &(runner_options){.memory_bytes = memory_bytes},
                           &self.runner));
   return self;
@@ -225,9 +226,8 @@ TEST(on_hopper_gemmas_experts_overlap_its_dense_block) {
 static void check_context(const model_shape *shape, size_t memory_bytes, int least_context) {
   rig test = rig_create(shape, shape->layers, 2, memory_bytes);
   assert_uint_in_range(runner_get_capacity(test.runner)->context, least_context, 131072);
-  // The driver rounds each pool up, by at most 2 MB of what it keeps spare.
   assert_uint_in_range(test.device->used_bytes(test.device) + test.device->driver_bytes, 0,
-                       memory_bytes + ((size_t)shape->layers << 21));
+                       memory_bytes);
   rig_destroy(&test);
 }
 
