@@ -161,6 +161,8 @@ const option_spec option_specs[] = {
      "the device memory to use, such as 24GB (default: what is free)"},
     {OPTIONS_MEMORY, "kv", "TYPE", AT(fp8_cache), read_kv_type, "full",
      "how keys and values are held: full, or fp8 to save memory at some loss"},
+    {OPTIONS_MEMORY, "activations", "TYPE", AT(activations), read_activations, "auto",
+     "the inputs of large products: auto (as the checkpoint declares), 16 or fp8"},
 
     {OPTIONS_BATCHING, "kv-tokens", "N", AT(kv_tokens), read_positive, NULL,
      "the most tokens in KV memory (default: what fits)"},

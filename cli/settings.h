@@ -32,6 +32,7 @@ typedef struct {
   const char *name;
   int context;
   bool fp8_cache;
+  int activations;  // an activation_option
   size_t gpu_memory;
   int step_tokens;
   const char *draft;

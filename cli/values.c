@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "cli/settings.h"
+#include "model/model.h"
 #include "model/state/kv_plan.h"
 
 // Far above real use, and low enough that sums of two counts fit an int.
@@ -111,17 +112,29 @@ status read_address(const char *text, void *field) {
   return read_text(text, field);
 }
 
+// Sets `index` to that of the name, or fails with their `listing`.
+static status read_named(const char *text, const char *const *names, size_t count,
+                         const char *listing, int *index) {
+  for (*index = 0; *index < (int)count; ++*index) {
+    if (strcmp(text, names[*index]) == 0) return ok();
+  }
+  return expected(listing);
+}
+
+status read_activations(const char *text, void *field) {
+  static const char *const names[] = {
+      [ACTIVATIONS_AS_DECLARED] = "auto", [ACTIVATIONS_16_BIT] = "16", [ACTIVATIONS_FP8] = "fp8"};
+  return read_named(text, names, COUNT_OF(names), "auto, 16 or fp8", field);
+}
+
 status read_head(const char *text, void *field) {
   static const char *const names[] = {
       [HEAD_AUTO] = "auto",           [HEAD_STORED] = "stored",
       [HEAD_REFINED] = "refined",     [HEAD_FP8_ROW] = "fp8-row",
       [HEAD_FP8_BLOCK] = "fp8-block", [HEAD_FP8_RESIDUAL] = "fp8-residual",
   };
-  for (int *plan = field, i = 0; i < (int)COUNT_OF(names); i++) {
-    *plan = i;
-    if (strcmp(text, names[i]) == 0) return ok();
-  }
-  return expected("auto, stored, refined, fp8-row, fp8-block or fp8-residual");
+  return read_named(text, names, COUNT_OF(names),
+                    "auto, stored, refined, fp8-row, fp8-block or fp8-residual", field);
 }
 
 // One of two words, as whether it is the second.
