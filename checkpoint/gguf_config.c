@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "checkpoint/container.h"
+#include "checkpoint/unsupported.h"
 
 typedef struct {
   const char *gguf;
@@ -97,6 +98,16 @@ static json_t *translate_rope(const translation *self) {
   return rope;
 }
 
+// The blocks include those for multi-token prediction, which come last.
+static void translate_mtp_layers(const translation *self) {
+  json_t *extra = get(self, "nextn_predict_layers");
+  json_object_set_new(self->config, "num_nextn_predict_layers",
+                      extra ? json_incref(extra) : json_integer(0));
+  if (json_number_value(extra) <= 0) return;
+  double layers = json_number_value(get(self, "block_count")) - json_number_value(extra);
+  json_object_set_new(self->config, "num_hidden_layers", json_real(layers));
+}
+
 static void translate_common(const translation *self) {
   static const key_pair pairs[] = {
       {"block_count", "num_hidden_layers"},
@@ -114,6 +125,7 @@ static void translate_common(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
+  translate_mtp_layers(self);
   json_object_set_new(self->config, "head_dim", json_real(head_size(self)));
   json_object_set_new(self->config, "rope_parameters", translate_rope(self));
   set_flag(self, "tie_word_embeddings", !find_stored(self, "output.weight"));
@@ -156,6 +168,29 @@ static void finish_granite(const translation *self) {
 
 static void finish_qwen3_moe(const translation *self) {
   set_flag(self, "norm_topk_prob", true);
+}
+
+static void finish_glm4_moe(const translation *self) {
+  static const key_pair pairs[] = {
+      {"expert_count", "n_routed_experts"},
+      {"expert_group_count", "n_group"},
+      {"expert_group_used_count", "topk_group"},
+      {"expert_shared_count", "n_shared_experts"},
+      {"expert_weights_norm", "norm_topk_prob"},
+      {"expert_weights_scale", "routed_scaling_factor"},
+      {"leading_dense_block_count", "first_k_dense_replace"},
+      {0},
+  };
+  // These defaults are llama.cpp's, where transformers has others.
+  json_object_update_new(
+      self->config, json_pack("{sb si si}", "norm_topk_prob", false, "first_k_dense_replace", 0,
+                              "partial_rotary_factor", 1));
+  copy_keys(self, pairs, self->config);
+  if (json_number_value(get(self, "expert_weights_scale")) == 0) {
+    json_object_del(self->config, "routed_scaling_factor");
+  }
+  set_flag(self, "attention_bias", find_stored(self, "blk.0.attn_q.bias"));
+  set_flag(self, "use_qk_norm", find_stored(self, "blk.0.attn_q_norm.weight"));
 }
 
 // The pattern is a flag for each layer, or a period whose last layer sees everything.
@@ -274,10 +309,12 @@ static const struct {
 } architectures[] = {
     {"gemma3", "gemma3_text", finish_gemma3},
     {"gemma4", "gemma4", finish_gemma4},
+    {"glm4moe", "glm4_moe", finish_glm4_moe},
     {"gpt-oss", "gpt_oss", finish_gpt_oss},
     {"granite", "granite", finish_granite},
     {"granitemoe", "granitemoe", finish_granite},
     {"llama", "llama", finish_llama},
+    {"minimax-m2", "minimax_m2", NULL},
     {"mistral3", "ministral3", mark_paired_rows},
     {"qwen2", "qwen2", NULL},
     {"qwen3", "qwen3", NULL},
@@ -286,6 +323,7 @@ static const struct {
 
 // Keys with no counterpart in a config, and the one value of each that changes nothing.
 static status check_neutral_keys(const translation *self) {
+  enum { SIGMOID_GATING = 2 };
   static const struct {
     const char *name;
     double value;
@@ -294,7 +332,8 @@ static status check_neutral_keys(const translation *self) {
       {"attention.causal", .value = 1},
       {"attention.clamp_kqv", .value = 0},
       {"attention.max_alibi_bias", .value = 0},
-      {"nextn_predict_layers", .value = 0},
+      {"expert_gating_func", SIGMOID_GATING, "glm4moe"},
+      {"expert_gating_func", SIGMOID_GATING, "minimax-m2"},
       {"rope.scaling.attn_factor", .value = 1},
       {"rope.scaling.finetuned", 1, "granite"},  // false turns its RoPE off
   };
@@ -307,7 +346,8 @@ static status check_neutral_keys(const translation *self) {
     return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", file, self->architecture,
                    neutral[i].name);
   }
-  if (json_number_value(get(self, "expert_group_count")) > 1) {
+  if (json_number_value(get(self, "expert_group_count")) > 1 &&
+      !json_object_get(self->config, "n_group")) {
     return failure(STATUS_UNIMPLEMENTED, "%s: %s.expert_group_count is not supported", file,
                    self->architecture);
   }
@@ -341,6 +381,11 @@ status gguf_translate(checkpoint *self) {
   const char *name = json_string_value(json_object_get(self->gguf.keys, "general.architecture"));
   for (size_t i = 0; name && i < COUNT_OF(architectures); i++) {
     if (!strcmp(name, architectures[i].name)) return translate_as(self, i);
+  }
+  const char *cause = name ? unsupported_family_cause(name) : NULL;
+  if (cause) {
+    return failure(STATUS_UNIMPLEMENTED, "%s: general.architecture is %.64s: %s, which Sheaf lacks",
+                   self->gguf.file, name, cause);
   }
   return failure(STATUS_UNIMPLEMENTED, "%s: general.architecture is %.64s, which is not supported",
                  self->gguf.file, name ? name : "missing");

@@ -28,6 +28,9 @@ static const renaming layer_names[] = {
     {"ffn_down_exps.scale", "router.per_expert_scale", "gemma4"},
     {"ffn_gate_up_exps.", "ffn_gate_up_exps.",
      "gpt-oss"},  // its gate_up_proj is laid out otherwise
+    {"ffn_gate_shexp.", "mlp.shared_experts.gate_proj.", "glm"},
+    {"ffn_up_shexp.", "mlp.shared_experts.up_proj.", "glm"},
+    {"ffn_down_shexp.", "mlp.shared_experts.down_proj.", "glm"},
     {"attn_norm.", "input_layernorm.", NULL},
     {"attn_q.", "self_attn.q_proj.", NULL},
     {"attn_k.", "self_attn.k_proj.", NULL},
@@ -46,6 +49,7 @@ static const renaming layer_names[] = {
     {"ffn_up_exps.", "mlp.experts.up_proj.", NULL},
     {"ffn_gate_up_exps.", "mlp.experts.gate_up_proj.", NULL},
     {"ffn_down_exps.", "mlp.experts.down_proj.", NULL},
+    {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias", NULL},
 };
 
 // A name that no renaming starts is kept.

@@ -1,5 +1,16 @@
 #include "model/blocks/attention.h"
 
+#include "model/parallel/rank_comm.h"
+
+void add_qk_norm(attention_block *self, vector *query_weights, vector *key_weights) {
+  const attention_spec *spec = &self->spec;
+  self->qk_norm = (qk_norm_spec){
+      {query_weights, key_weights},
+      {1.0F / (float)(spec->heads * spec->head_size),
+       1.0F / (float)(spec->kv_heads * spec->head_size)},
+  };
+}
+
 static block_matrices list_matrices(const layer_block *base) {
   const attention_block *self = (const attention_block *)base;
   return (block_matrices){{{"attention", "q, k and v", .weights = self->qkv},
@@ -57,13 +68,35 @@ static void shard(layer_block *base, sharder *cutter) {
   sharder_cut(cutter, &self->gate, (slice_bounds){.rows = {queries}});
   sharder_cut(cutter, &self->output, (slice_bounds){.columns = queries});
   if (!base->split) return;
+  sharder_cut_vector(cutter, &self->qk_norm.weights[0], queries);
+  sharder_cut_vector(cutter, &self->qk_norm.weights[1], keys);
+  bool repeats_keys = own.queries.first % (spec->heads / spec->kv_heads);
+  if (repeats_keys) self->qk_norm.shares[1] = 0;
   spec->heads = own.queries.count;
   spec->kv_heads = own.keys.count;
   sharder_cut_vector(cutter, &spec->sinks, own.queries);
 }
 
-static operand *attend(const attention_block *self, pass *p, const float *qkv, bool stores_only) {
+static void normalize_over_heads(const attention_block *self, pass *p, float *qkv) {
+  qk_norm_op op = {p->rows,
+                   self->qkv->rows,
+                   &self->qk_norm,
+                   p->model->epsilon,
+                   qkv,
+                   pass_scratch(p, sizeof(float[QK_PARTS])),
+                   .measures = true};
+  if (self->base.split) {
+    pass_record(p, op_qk_norm(op));
+    rank_comm_add_up(p, op.mean_squares, (size_t)p->rows * QK_PARTS);
+    op.measures = false;
+  }
+  op.scales = true;
+  pass_record(p, op_qk_norm(op));
+}
+
+static operand *attend(const attention_block *self, pass *p, float *qkv, bool stores_only) {
   const placed_state *cache = &p->shared->states[self->base.state];
+  if (self->qk_norm.weights[0]) normalize_over_heads(self, p, qkv);
   operand *attended = pass_operands(p, self->output->columns);
   pass_record(p, op_attend((attend_op){
                      .batch = p->work,
@@ -87,7 +120,7 @@ void attention_store(const attention_block *self, pass *p, const operand *input)
 }
 
 add_norm_branch attention_apply(const attention_block *self, pass *p, const operand *input) {
-  const float *qkv = pass_multiply(p, self->qkv, input);
+  float *qkv = pass_multiply(p, self->qkv, input);
   const float *gates = self->gate ? pass_multiply(p, self->gate, input) : NULL;
   operand *attended = attend(self, p, qkv, false);
   if (gates) {

@@ -9,6 +9,7 @@ typedef struct {
   matrix *qkv;   // its rows are those of `attention_input_width`
   matrix *gate;  // NULL, or the result is multiplied by the sigmoid of this product
   matrix *output;
+  qk_norm_spec qk_norm;
 } attention_block;
 
 extern const block_kind attention_kind;
@@ -20,6 +21,9 @@ void attention_store(const attention_block *self, pass *p, const operand *input)
 
 // Refuses a model whose keys or values E4M3 can't tell apart, such as Qwen2.5.
 MUST_USE status attention_check_fp8_cache(const model_description *model);
+
+// Gives the block norms that span all its heads.
+void add_qk_norm(attention_block *self, vector *query_weights, vector *key_weights);
 
 // The bytes of one page of one block's keys and values.
 static inline size_t attention_page_bytes(const attention_spec *spec, size_t kv_item_bytes) {

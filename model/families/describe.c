@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/unsupported.h"
 #include "model/families/family.h"
 
 // Each is defined as NAME_family, in a file of this folder.
@@ -10,10 +11,12 @@
   X(gemma3)                \
   X(gemma4)                \
   X(gemma4_unified)        \
+  X(glm4_moe)              \
   X(gpt_oss)               \
   X(granite)               \
   X(granite_moe)           \
   X(llama)                 \
+  X(minimax_m2)            \
   X(ministral3)            \
   X(mistral) X(mixtral) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_5) X(qwen3_5_moe)
 
@@ -33,6 +36,11 @@ const family *find_family(loader *from) {
     }
     size_t length = strlen(known);
     snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "", types[0]);
+  }
+  const char *cause = unsupported_family_cause(type);
+  if (cause) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "model_type", "is %.64s: %s, which Sheaf lacks", type,
+                  cause);
   }
   config_refuse(from, STATUS_UNIMPLEMENTED, "model_type", "is %.64s; the supported ones are %s",
                 type, known);
@@ -80,6 +88,14 @@ void describe_layers(loader *from, const family *kind, model_description *model)
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
     snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
     kind->describe_layer(from, i, &model->layers[i]);
+  }
+
+  // Layers for multi-token prediction (MTP) follow the last, and play no part in its results.
+  int extra = config_count(from, "num_nextn_predict_layers", LAYER_LIMIT);
+  if (!extra) extra = config_count(from, "num_mtp_modules", LAYER_LIMIT);
+  for (int i = model->layer_count; i < model->layer_count + extra; i++) {
+    snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
+    tensor_index_pass_over(&from->tensors, from->scope);
   }
 }
 
@@ -142,7 +158,10 @@ status loader_end(loader *from) {
 
 status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
   loader from = loader_begin(source, out);
+  status indexed = from.result;
+  from.result = ok();  // An unknown family says more than its unknown quantizer.
   const family *kind = find_family(&from);
+  loader_note(&from, indexed);
   if (kind) {
     *family_name = kind->model_types[0];
     describe_as(&from, kind, out);

@@ -1,6 +1,8 @@
 // Expert banks and routers. Quantizers and converters rename and regroup them, so one family turns
 // up in several layouts, and the tensors say which.
 
+#include <string.h>
+
 #include "model/families/family.h"
 
 typedef struct {
@@ -35,6 +37,12 @@ static const char *const routers[] = {
     "block_sparse_moe.gate",
     "block_sparse_moe.router",
     "block_sparse_moe.router.layer",
+};
+
+static const char *const selection_biases[] = {
+    "mlp.gate.e_score_correction_bias",
+    "mlp.e_score_correction_bias",
+    "block_sparse_moe.e_score_correction_bias",
 };
 
 static matrix_plan plan_bank(const expert_names *names, experts_plan plan) {
@@ -110,4 +118,43 @@ moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan pl
   plan.count = config_size(from, local ? "num_local_experts" : "num_experts", EXPERT_LIMIT);
   if (!plan.width) plan.width = config_size(from, "intermediate_size", WIDTH_LIMIT);
   return add_moe(from, layer, plan);
+}
+
+static vector *load_selection_bias(loader *from, int experts) {
+  for (size_t i = 0; i < COUNT_OF(selection_biases); i++) {
+    if (!has_matrix(from, (matrix_plan){.parts = {{selection_biases[i]}}})) continue;
+    return load_vector(from, selection_biases[i], experts);
+  }
+  note_missing(from, "router's e_score_correction_bias");
+  return NULL;
+}
+
+void route_by_sigmoid(loader *from, routing_spec *routing) {
+  const char *function = config_text_or(from, "scoring_func", "sigmoid");
+  if (strcmp(function, "sigmoid") != 0) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "scoring_func", "is %.64s, which is not supported",
+                  function);
+  }
+  routing->sigmoid = true;
+  routing->scale = 1;
+  routing->selection_bias = load_selection_bias(from, routing->experts);
+}
+
+void route_by_grouped_sigmoid(loader *from, routing_spec *routing) {
+  route_by_sigmoid(from, routing);
+  routing->renormalize = config_flag(from, "norm_topk_prob");
+  routing->scale = (float)config_number(from, "routed_scaling_factor");
+  int groups = config_size(from, "n_group", routing->experts);
+  int kept = config_size(from, "topk_group", groups), size = routing->experts / groups;
+  if (kept == groups) return;
+  if (routing->experts % groups || size < 2) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "n_group",
+                  "is %d, which does not divide the %d experts into groups of two or more", groups,
+                  routing->experts);
+  } else if (kept * size < routing->top_k) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "topk_group",
+                  "is %d, which leaves fewer experts than the %d to choose", kept, routing->top_k);
+  }
+  routing->groups = groups;
+  routing->kept_groups = kept;
 }

@@ -93,6 +93,12 @@ moe_block *add_moe(loader *from, layer_description *layer, experts_plan plan);
 // The same with Mixtral's norm and keys, which others share.
 moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan plan);
 
+// Makes a router choose by sigmoid, with its e_score_correction_bias.
+void route_by_sigmoid(loader *from, routing_spec *routing);
+
+// The same with DeepSeek's keys: n_group, topk_group, norm_topk_prob and routed_scaling_factor.
+void route_by_grouped_sigmoid(loader *from, routing_spec *routing);
+
 // Gemma's factor on its embedding: the root of the width, rounded to BF16 as in training.
 float gemma_embedding_scale(int hidden);
 

@@ -35,13 +35,22 @@ static void refuse_value(loader *self, const char *key, const char *wanted) {
   free(text);
 }
 
-int config_size(loader *self, const char *key, int limit) {
-  double value = json_number_value(config_get(self, key));
-  if (value >= 1 && value <= limit && value == (int)value) return (int)value;
+static int whole_number(loader *self, const char *key, int least, int limit) {
+  const json_t *stated = config_get(self, key);
+  double value = json_is_number(stated) ? json_number_value(stated) : -1;
+  if (value >= least && value <= limit && value == (int)value) return (int)value;
   char wanted[48];
-  snprintf(wanted, sizeof wanted, "a whole number from 1 to %d", limit);
+  snprintf(wanted, sizeof wanted, "a whole number from %d to %d", least, limit);
   refuse_value(self, key, wanted);
-  return 1;
+  return least;
+}
+
+int config_size(loader *self, const char *key, int limit) {
+  return whole_number(self, key, 1, limit);
+}
+
+int config_count(loader *self, const char *key, int limit) {
+  return config_get(self, key) ? whole_number(self, key, 0, limit) : 0;
 }
 
 int config_size_or(loader *self, const char *key, int limit, int absent) {

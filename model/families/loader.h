@@ -49,7 +49,8 @@ json_t *config_get(const loader *self, const char *key);
 
 int config_size(loader *self, const char *key, int limit);  // from 1 to the limit
 int config_size_or(loader *self, const char *key, int limit, int absent);
-double config_number(loader *self, const char *key);  // positive, and finite as a float
+int config_count(loader *self, const char *key, int limit);  // from 0, which it is if absent
+double config_number(loader *self, const char *key);         // positive, and finite as a float
 double config_number_or(loader *self, const char *key, double absent);
 bool config_flag(loader *self, const char *key);  // false if absent
 const char *config_text_or(loader *self, const char *key, const char *absent);

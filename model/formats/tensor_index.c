@@ -97,6 +97,13 @@ void tensor_index_mark_used(tensor_index *self, const tensor *used) {
   self->used[used - self->source->tensors.items] = true;
 }
 
+void tensor_index_pass_over(tensor_index *self, const char *prefix) {
+  size_t length = strlen(prefix);
+  for (size_t i = 0; i < self->source->tensors.count; i++) {
+    self->used[i] |= !strncmp(self->source->tensors.items[i].key, prefix, length);
+  }
+}
+
 static bool is_zero(const tensor *values) {
   for (size_t i = 0; i < values->size_bytes; i++) {
     if (values->bytes[i]) return false;

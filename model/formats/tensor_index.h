@@ -35,5 +35,8 @@ void tensor_index_deinit(tensor_index *self);
 
 void tensor_index_mark_used(tensor_index *self, const tensor *used);
 
+// Counts each tensor whose name starts so as used.
+void tensor_index_pass_over(tensor_index *self, const char *prefix);
+
 // Fails on a tensor that would change the text model's results and has not been used.
 MUST_USE status tensor_index_check_all_used(const tensor_index *self);

@@ -74,6 +74,12 @@ static void list_combine_experts(lister *self, const combine_experts_op *op) {
   add(self, ACCESS_WRITE, op->output, sizeof(float) * op->routes.rows * op->width);
 }
 
+static void list_qk_norm(lister *self, const qk_norm_op *op) {
+  add(self, op->scales ? ACCESS_WRITE : ACCESS_READ, op->qkv, sizeof(float) * op->rows * op->width);
+  add(self, op->measures ? ACCESS_WRITE : ACCESS_READ, op->mean_squares,
+      sizeof(float) * op->rows * QK_PARTS);
+}
+
 static void list_attend(lister *self, const attend_op *op) {
   const attention_spec *spec = op->spec;
   size_t rows = op->batch->token_count;

@@ -44,6 +44,16 @@ typedef struct {
   bool sees_block;
 } attention_spec;
 
+// A norm over all of a token's queries, and another over all of its keys, in place of each head's.
+enum { QK_PARTS = 2 };
+typedef struct {
+  vector *weights[QK_PARTS];  // NULL, or as long as this rank's queries, and as its keys
+
+  // What a square adds to the mean over all ranks: 1 / the whole length, or 0 where another rank
+  // counts the same keys.
+  float shares[QK_PARTS];
+} qk_norm_spec;
+
 // The numbers that a token brings: its query heads, key heads and value heads, as far as it has
 // any.
 static inline int attention_input_width(const attention_spec *spec) {

@@ -100,6 +100,19 @@ typedef struct {
   float *output;
 } combine_experts_op;
 
+// Normalizes each row's queries and keys in place, over all heads. One rank does both halves at
+// once. Several ranks measure, add up their `mean_squares`, and then scale.
+typedef struct {
+  int rows;
+  int width;
+  const qk_norm_spec *spec;
+  float epsilon;
+  float *qkv;           // [rows][width]
+  float *mean_squares;  // [rows][QK_PARTS]
+  bool measures;        // It writes `mean_squares`.
+  bool scales;          // It divides by their roots, and multiplies by the weights.
+} qk_norm_op;
+
 // Normalizes and rotates queries and keys, stores keys and values, and attends causally. Places in
 // the cache that no token has written may hold anything, NaN included.
 typedef struct {
@@ -198,6 +211,7 @@ typedef struct {
   X(ROUTE, route)                     \
   X(LINEAR, linear)                   \
   X(COMBINE_EXPERTS, combine_experts) \
+  X(QK_NORM, qk_norm)                 \
   X(ATTEND, attend)                   \
   X(DELTA_NET, delta_net)             \
   X(SIGMOID_GATE, sigmoid_gate)       \

@@ -3,7 +3,7 @@
 // A GPU's steps of up to this many rows are short, and a pulse would slow them.
 enum { SHORT_STEP_ROWS = 64 };
 
-static void all_reduce(pass *p, float *values, size_t count) {
+void rank_comm_add_up(pass *p, float *values, size_t count) {
   pass_record(p, op_all_reduce((all_reduce_op){p->shared->others->peers, values, count}));
 }
 
@@ -16,7 +16,7 @@ void rank_comm_all_reduce(pass *p, float *sums, int rows) {
   if (rows > SHORT_STEP_ROWS) {
     pass_record(p, op_fill((fill_op){(void *)self->pulse, ++self->queued_pulse, 1}));
   }
-  all_reduce(p, sums, (size_t)rows * p->model->hidden);
+  rank_comm_add_up(p, sums, (size_t)rows * p->model->hidden);
 }
 
 static void run_round(pass *p, sharded_sample_op op, sharded_round round, int digit) {
@@ -28,7 +28,7 @@ static void run_round(pass *p, sharded_sample_op op, sharded_round round, int di
 static void find_cut(pass *p, const sharded_sample_op *op, sharded_round filter) {
   for (int digit = 0; digit < RADIX_DIGITS; digit++) {
     run_round(p, *op, filter, digit);
-    all_reduce(p, op->weights, (size_t)op->sample.rows * RADIX_BINS);
+    rank_comm_add_up(p, op->weights, (size_t)op->sample.rows * RADIX_BINS);
   }
 }
 

@@ -13,6 +13,9 @@ typedef struct rank_comm {
   uint8_t queued_pulse;
 } rank_comm;
 
+// Replaces each value with its sum over all ranks.
+void rank_comm_add_up(pass *p, float *values, size_t count);
+
 // Replaces `rows` rows of this rank's sums, as wide as the residual stream, with all ranks'.
 void rank_comm_all_reduce(pass *p, float *sums, int rows);
 

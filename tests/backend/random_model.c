@@ -6,7 +6,7 @@
 #include "model/blocks/mlp.h"
 #include "model/blocks/moe.h"
 
-enum { HIDDEN = 96, HEADS = 4, LAYERS = 3, EXPERTS = 8, INNER = 64 };
+enum { HIDDEN = 96, HEADS = 4, LAYERS = 4, EXPERTS = 8, INNER = 64 };
 
 static vector *norm(random_weights *made, int length) {
   return random_vector(made, length, 0.8F, 0.3F);
@@ -108,6 +108,22 @@ static void fill_like_mistral(random_weights *made, layer_description *layer, in
   add_mlp(made, layer, GATE_SILU);
 }
 
+// GLM's routing and shared expert, after MiniMax's attention.
+static void fill_like_glm(random_weights *made, layer_description *layer, int state) {
+  attention_spec sizes = {.kv_heads = 2, .head_size = 32};
+  attention_block *attention = add_attention(made, layer, state, sizes, false);
+  vector *query_weights = norm(made, HEADS * sizes.head_size);
+  add_qk_norm(attention, query_weights, norm(made, sizes.kv_heads * sizes.head_size));
+  moe_block *moe = add_moe(made, layer, (gating){GATE_SILU, 0}, false);
+  moe->router = linear(made, EXPERTS, HIDDEN, false);
+  moe->routing = (routing_spec){
+      EXPERTS, 3, true, .sigmoid = true, .groups = 4, .kept_groups = 2, .scale = 0.5F};
+  moe->routing.selection_bias = random_vector(made, EXPERTS, 0, 0.1F);
+  mlp_block *shared = add_mlp(made, layer, GATE_SILU);
+  shared->base.input_norm = moe->base.input_norm;
+  shared->base.parallel = true;
+}
+
 model_description *random_model(random_weights *made) {
   model_description *model = random_weights_hold(made, 1, sizeof *model);
   *model = (model_description){
@@ -126,6 +142,7 @@ model_description *random_model(random_weights *made) {
   fill_like_gpt_oss(made, &model->layers[0], model->state_count++);
   fill_like_gemma(made, &model->layers[1], model->state_count++);
   fill_like_mistral(made, &model->layers[2], model->state_count++);
+  fill_like_glm(made, &model->layers[3], model->state_count++);
   model->final_norm = norm(made, HIDDEN);
   model->head = linear(made, model->vocabulary, HIDDEN, false);
   random_weights_list(made, model);

@@ -18,7 +18,7 @@ from tests.checkpoints.folders import (
     score,
     sheaf,
 )
-from tests.oracle.families import FAMILIES
+from tests.oracle.families import FAMILIES, HYBRID
 
 CASES = [case for case, (_, _, settings) in FAMILIES.items() if "text_config" not in settings]
 ROUNDS = int(os.environ.get("SHEAF_FUZZ_ROUNDS", 2 * len(CASES)))
@@ -46,6 +46,7 @@ VALUES = {
     "partial_rotary_factor": [1.0, 0.5],
     "num_experts_per_tok": [1, 2],
     "norm_topk_prob": [False, True],
+    "routed_scaling_factor": [1.5],
     "tie_word_embeddings": [True],
     "attn_logit_softcapping": [1.0],
     "final_logit_softcapping": [None, 3.0],
@@ -118,6 +119,12 @@ def test_random_changes(tmp_path, seed):
         causes = [key for key, values in MAY_BE_REFUSED.items() if config.get(key) in values]
         if config.get("rope_scaling") and "rope_parameters" in config:
             causes.append("rope_scaling")
+        if "num_experts_per_tok" not in config:  # The default is more than the kept groups hold.
+            causes.append("topk_group")
+        # transformers makes up the weights of a layer whose type has changed.
+        if "linear_num_key_heads" in config and config.get("layer_types") != HYBRID["layer_types"]:
+            assert "is missing" in found or "config.json: " in found
+            return
         if any(f"config.json: {key} " in found for key in causes):
             return
     try:
@@ -183,6 +190,17 @@ def test_fp8_keys_are_refused_under_a_bias_that_drowns_them(tmp_path, part, bias
         assert "logprobs" in found
     else:
         assert f"--kv fp8 is too coarse for this model: layer 1 adds a bias of {bias}" in found
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"n_group": 3}, {"n_group": 8}, {"topk_group": 1}, {"scoring_func": "softmax"}],
+    ids=str,
+)
+def test_routing_that_cannot_be(tmp_path, keys):
+    folder = shutil.copytree(saved_model("glm4_moe"), tmp_path / "model")
+    edit_json(folder / "config.json", **keys)
+    assert f"config.json: {next(iter(keys))} " in score(folder)
 
 
 def test_an_adapter_alone_is_named(tmp_path):

@@ -151,6 +151,9 @@ PATTERN = "gpt-oss.attention.sliding_window_pattern"
             {"final_logit_softcapping": 30.0},
         ),
         ("gemma4_dense", {"final_logit_softcapping": 0.0}, {"final_logit_softcapping": None}),
+        ("glm4_moe", {"expert_weights_scale": 0.0}, {"routed_scaling_factor": 1.0}),
+        ("glm4_moe", without("glm4moe.expert_weights_norm"), {"norm_topk_prob": False}),
+        ("glm4_moe_air", without("glm4moe.expert_gating_func"), {}),
         ("granite", {}, {}),
         ("ministral3", {}, {}),
         ("ministral3", {"rope_scaling_yarn_log_mul": 1.0}, {"rope_parameters": UNSCALED}),
@@ -173,12 +176,24 @@ def test_defaults_and_patterns(tmp_path, case, keys, config):
         ("llama_f16", "prism.hadamard.version", "prism.hadamard"),
         ("qwen3_moe", "qwen3moe.expert_group_count", "expert_group_count"),
         ("granite", "granite.rope.scaling.finetuned", "rope.scaling.finetuned"),
-        ("qwen3", "qwen3.nextn_predict_layers", "nextn_predict_layers"),
         ("gemma4_dense", "gemma4.rope.dimension_count_swa", "partial_rotary_factor"),
     ],
 )
 def test_keys_that_sheaf_lacks(tmp_path, case, key, words):
     assert words in score(write(tmp_path, {"raw": {key: False if "finetuned" in key else 2}}, case))
+
+
+@pytest.mark.parametrize(
+    ("case", "keys", "words"),
+    [
+        ("minimax_m2", {"minimax-m2.expert_gating_func": 1}, "expert_gating_func"),
+        ("llama_f16", {"general.architecture": "deepseek2"}, "Kimi K2 and GLM-4.7-Flash need"),
+        ("llama_f16", {"general.architecture": "glm-dsa"}, "GLM-5 needs multi-head latent"),
+        ("llama_f16", {"general.architecture": "deepseek41"}, "DeepSeek V4 needs"),
+    ],
+)
+def test_designs_that_sheaf_lacks(tmp_path, case, keys, words):
+    assert words in score(write(tmp_path, {"raw": keys}, case))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-// Add-norms, and the choice of experts.
+// Norms, and the choice of experts.
 #include <math.h>
 
 #include "tests/backend/run_op.h"
@@ -55,6 +55,38 @@ TEST(add_norms_agree_at_each_width) {
   }
 }
 
+static void qk_norm(rig *self, const void *details) {
+  enum { ROWS = 3 };
+  const int *lengths = details;
+  int width = lengths[0] + 2 * lengths[1];
+  qk_norm_spec spec;
+  for (int i = 0; i < QK_PARTS; i++) {
+    spec.weights[i] = random_vector(self->made, lengths[i], 1, 0.5F);
+    spec.shares[i] = 0.5F / (float)lengths[i];
+  }
+  rig_start(self);
+  for (int at_once = 0; at_once < 2; at_once++) {
+    qk_norm_op op = {ROWS,
+                     width,
+                     &spec,
+                     0.01F,
+                     rig_random_sums(self, ROWS * width, 2),
+                     rig_output(self, ROWS * QK_PARTS),
+                     .measures = true,
+                     .scales = at_once};
+    run_op(self->device, op_qk_norm(op));
+    op.measures = false, op.scales = true;
+    if (!at_once) run_op(self->device, op_qk_norm(op));
+    rig_show(self, op.mean_squares, SUMS, ROWS * QK_PARTS, FP32);
+    rig_show(self, op.qkv, SUMS, ROWS * width, FP32);
+  }
+}
+
+TEST(norms_over_all_heads_agree_whole_and_in_halves) {
+  const int lengths[][QK_PARTS] = {{6144, 1024}, {768, 128}, {8, 8}, {8200, 2056}};
+  for (size_t i = 0; i < COUNT_OF(lengths); i++) assert_twins_agree(qk_norm, lengths[i], "QK norm");
+}
+
 static void route(rig *self, const void *details) {
   enum { ROWS = 5 };
   routing_spec routing = *(const routing_spec *)details, *shape = &routing;
@@ -80,6 +112,7 @@ TEST(routes_agree_with_ties_and_a_nan) {
       {60, 60, .renormalize = true},
       {1024, .top_k = 10},
       {256, 8, true, .sigmoid = true, .groups = 8, .kept_groups = 4, .scale = 2.5F},
+      {160, 8, true, .sigmoid = true, .scale = 2.5F},
       {70, 6, .sigmoid = true, .scale = 1},
   };
   for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(route, &shapes[i], "route");
@@ -92,6 +125,11 @@ static void add_norm_route(rig *self, const void *details) {
   matrix_recipe recipe = {1, width, {{experts, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = true};
   matrix *router = random_matrix(self->made, &recipe);
   routing_spec routing = {experts, .top_k = TOP_K};
+  if (((const int *)details)[2]) {
+    routing.sigmoid = routing.renormalize = true;
+    routing.selection_bias = random_vector(self->made, experts, 0, 0.001F);
+    routing.scale = 2.5F;
+  }
   const vector *norms[3];
   for (int i = 0; i < 3; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
   rig_start(self);
@@ -124,7 +162,9 @@ static void add_norm_route(rig *self, const void *details) {
 }
 
 TEST(an_add_norm_and_its_routes_agree_when_done_at_once) {
-  const int shapes[][2] = {{2816, 128}, {2880, 32}, {2048, 128}, {4096, 8}, {72, 5}, {2048, 250}};
+  // The width, the experts, and whether they are chosen by sigmoid.
+  const int shapes[][3] = {{2816, 128}, {2880, 32},  {2048, 128},     {4096, 8},
+                           {72, 5},     {2048, 250}, {2048, 24, true}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
     assert_twins_agree(add_norm_route, shapes[i], "add-norm and route");
   }
@@ -133,6 +173,7 @@ TEST(an_add_norm_and_its_routes_agree_when_done_at_once) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(add_norms_agree_at_each_width),
+      cmocka_unit_test(norms_over_all_heads_agree_whole_and_in_halves),
       cmocka_unit_test(routes_agree_with_ties_and_a_nan),
       cmocka_unit_test(an_add_norm_and_its_routes_agree_when_done_at_once),
   };

@@ -15,10 +15,12 @@ Tensors = dict[str, torch.Tensor]
 ARCHITECTURES = {
     "gemma3_text": ARCH.GEMMA3,
     "gemma4_text": ARCH.GEMMA4,
+    "glm4_moe": ARCH.GLM4_MOE,
     "gpt_oss": ARCH.GPT_OSS,
     "granite": ARCH.GRANITE,
     "granitemoe": ARCH.GRANITE_MOE,
     "llama": ARCH.LLAMA,
+    "minimax_m2": ARCH.MINIMAXM2,
     "ministral3": ARCH.MISTRAL3,
     "mistral": ARCH.LLAMA,
     "mixtral": ARCH.LLAMA,
@@ -41,6 +43,12 @@ SETTERS = {
     "sliding_window": "sliding_window",
     "num_experts": "expert_count",
     "num_local_experts": "expert_count",
+    "n_routed_experts": "expert_count",
+    "n_shared_experts": "expert_shared_count",
+    "n_group": "expert_group_count",
+    "topk_group": "expert_group_used_count",
+    "routed_scaling_factor": "expert_weights_scale",
+    "first_k_dense_replace": "leading_dense_block_count",
     "num_experts_per_tok": "expert_used_count",
     "top_k_experts": "expert_used_count",
     "attention_multiplier": "attention_scale",
@@ -103,7 +111,8 @@ def gemma4_keys(config: dict) -> tuple[dict, np.ndarray]:
 def rope_keys(config: dict, head_size: int) -> tuple[dict, np.ndarray | None]:
     rope = config.get("rope_parameters", config)
     rope = rope.get("full_attention", rope)
-    keys = {"rope_freq_base": rope["rope_theta"], "rope_dimension_count": head_size}
+    turning = int(head_size * rope.get("partial_rotary_factor", 1))
+    keys = {"rope_freq_base": rope["rope_theta"], "rope_dimension_count": turning}
     if "llama_4_scaling_beta" in rope:
         keys["attn_temperature_scale"] = rope["llama_4_scaling_beta"]
         keys["rope_scaling_yarn_log_mul"] = rope.get("mscale_all_dim", 0.0)
@@ -122,11 +131,21 @@ def rope_keys(config: dict, head_size: int) -> tuple[dict, np.ndarray | None]:
     return keys, 1 / ((1 - kept) / rope["factor"] + kept)
 
 
+def sigmoid_keys(config: dict, layers: int) -> dict:
+    """GLM's and MiniMax's, for tensors of this many layers."""
+    keys = {"expert_gating_func": gguf.ExpertGatingFuncType.SIGMOID, "block_count": layers}
+    if "norm_topk_prob" in config:
+        keys["expert_weights_norm"] = config["norm_topk_prob"]
+    if layers > config["num_hidden_layers"]:
+        keys["nextn_predict_layers"] = layers - config["num_hidden_layers"]
+    return keys
+
+
 def regroup(tensors: Tensors, arch: ARCH) -> dict[str, Sequence[torch.Tensor]]:
     """Views of the tensors, with gate and up apart and each bank's experts together."""
     views = {}
     for name, tensor in sorted(tensors.items()):
-        name = name.replace("language_model.", "")
+        name = name.replace("language_model.", "").replace("correction_bias", "correction.bias")
         if match := re.fullmatch(r"(.*\.\d+)\.\w+\.experts\.(\d+)\.(\w+)\.weight", name):
             part = MIXTRAL_PARTS.get(match[3], match[3])
             # Names come in alphabetical order, and no test has ten experts.
@@ -171,6 +190,9 @@ def convert(
     arch = ARCHITECTURES[config["model_type"]]
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     keys, divisors = gemma4_keys(config) if arch == ARCH.GEMMA4 else rope_keys(config, head_size)
+    layers = sum(name.endswith(".input_layernorm.weight") for name in tensors)
+    if arch in (ARCH.GLM4_MOE, ARCH.MINIMAXM2):
+        keys |= sigmoid_keys(config, layers)
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[arch], **options)
     common = {setter: config[key] for key, setter in SETTERS.items() if config.get(key)}
     for setter, value in (common | keys | (extra or {})).items():
@@ -178,7 +200,7 @@ def convert(
     if divisors is not None:
         writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
 
-    names = gguf.get_tensor_name_map(arch, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(arch, layers)
     for source, view in regroup(tensors, arch).items():
         name = gguf_name(source, names)
         weight = (torch.stack(view) if isinstance(view, list) else view).contiguous().numpy()

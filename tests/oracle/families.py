@@ -66,6 +66,16 @@ HYBRID = SIZES | {
 }
 HYBRID_MOE = HYBRID | QWEN_EXPERTS | {"shared_expert_intermediate_size": 128}
 QWEN_TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+GLM = SIZES | {
+    "head_dim": 32,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+    "attention_bias": True,
+}
+FULL_GLM = GLM | {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "use_qk_norm": True}
+EIGHT_HEADS = {"num_attention_heads": 8, "head_dim": 32}  # Each of eight ranks gets one.
+HALF_ROPE = {"rope_theta": 5000.0, "partial_rotary_factor": 0.5}
 TOWER = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -124,6 +134,21 @@ FAMILIES = {
         torch.bfloat16,
         {"text_config": HYBRID_MOE, "vision_config": QWEN_TOWER},
     ),
+    "glm4_moe": (
+        "glm4_moe",
+        torch.bfloat16,
+        FULL_GLM | EIGHT_HEADS,
+    ),
+    "glm4_moe_air": (
+        "glm4_moe",
+        torch.bfloat16,
+        GLM | {"first_k_dense_replace": 0, "n_shared_experts": 2, "norm_topk_prob": False},
+    ),
+    "minimax_m2": (
+        "minimax_m2",
+        torch.bfloat16,
+        SIZES | EXPERTS | EIGHT_HEADS | {"intermediate_size": 64, "rope_parameters": HALF_ROPE},
+    ),
     "granite_moe": ("granitemoe", torch.bfloat16, SIZES | EXPERTS | MULTIPLIERS),
     "granite": ("granite", torch.bfloat16, SIZES | MULTIPLIERS),
     "gemma3_text": ("gemma3_text", torch.bfloat16, GEMMA3 | {"final_logit_softcapping": 20.0}),
@@ -150,6 +175,8 @@ def randomize(name: str, weight: torch.Tensor) -> None:
     """Makes each weight large enough, and unlike 1 enough, to move the result."""
     if name.endswith("model.norm.weight"):
         weight.normal_(0, 3)
+    elif name.endswith("e_score_correction_bias"):  # Larger ones would choose alone.
+        weight.normal_(0, 0.1)
     elif name.endswith(("bias", "sinks")):
         weight.normal_(0, 0.5)
     elif name.endswith(("q_norm.weight", "k_norm.weight")):

@@ -9,7 +9,7 @@ from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
-FAMILIES += ["qwen3_5_moe"]
+FAMILIES += ["qwen3_5_moe", "glm4_moe", "minimax_m2"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
 TEXT = ",".join(map(str, random_ids(100, seed=1)))
@@ -43,6 +43,14 @@ def test_logprobs_match_to_rounding(model):
         errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
         # On a GPU, rounding to BF16 tips a few tokens' routing.
         assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+
+
+@pytest.mark.skipif(not EXACT, reason="needs only a CPU")
+@pytest.mark.parametrize("model", ["glm4_moe", "minimax_m2"], indirect=True)
+def test_eight_ranks_match_to_rounding(model):
+    """Each has one query head and one expert, and four of them have the same keys."""
+    alone, shared = (run("score", model, ranks)["logprobs"] for ranks in (1, 8))
+    assert shared == pytest.approx(alone, abs=1e-4)
 
 
 @pytest.mark.parametrize("options", ["--temperature 0", SEEDED], ids=["greedy", "seeded"])
