@@ -4,28 +4,6 @@
 
 #include "cpu/operations.h"
 
-COOPERATIVE int group_index(void) {
-  return 0;
-}
-
-COOPERATIVE int group_size(void) {
-  return 1;
-}
-
-COOPERATIVE void group_sync(void) {}
-
-COOPERATIVE candidate group_best(candidate own) {
-  return own;
-}
-
-COOPERATIVE uint64_t group_sum(uint64_t own) {
-  return own;
-}
-
-COOPERATIVE void group_add(uint64_t *shared, uint32_t amount) {
-  *shared += amount;
-}
-
 static void run_row(const void *op, int row) {
   group_memory memory;
   sample_sharded_row(op, row, &memory);

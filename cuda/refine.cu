@@ -1,25 +1,47 @@
 // Refinement of a scanned head (refine_op), by the rule of model/head/refine.h: bounds for each
 // chunk of rows, each output's floors, the list of rows that reach one, and their exact sums.
+// A step with top-p alone (model/head/nucleus.h) adds a histogram before the floors. After the sums
+// come the proof and a second list, which is empty unless the proof fails.
+#include "cuda/group.cuh"
 #include "cuda/linear/product_plan.cuh"
 #include "cuda/threshold.cuh"
-#include "model/head/refine.h"
+#include "model/head/nucleus.h"
 
 struct RefineOutput {
   float input_length;
   refine_floors floors;
 };
 
+struct ScanHistogram {
+  mass_histogram masses;
+  unsigned long long leaders[SCORE_BINS];  // a noisy logit's sort key, then its row; 0 for none
+};
+
+struct Nuclei {
+  ScanHistogram histograms[REFINE_OUTPUT_LIMIT];
+  float bests[REFINE_OUTPUT_LIMIT];  // of the scanned logits
+  nucleus_forecast forecasts[REFINE_OUTPUT_LIMIT];
+  nucleus_evidence evidence[REFINE_OUTPUT_LIMIT];
+  int32_t second_count;
+};
+
 namespace {
 
 static_assert(REFINE_OUTPUT_LIMIT <= kStreamInputs);
 constexpr int kThreads = 256;
-constexpr int kFloorThreads = 1024;
+constexpr int kVerdictBlocks = 32;
+constexpr int kGroupRows = 2 * kGroupThreads;  // so that a large head fills the GPU once
+static_assert(SCORE_BINS == kGroupThreads);
 
 // What the kernels hand on.
 struct Refinement {
-  float2 *chunk_lows;  // [outputs][chunks]: the best lower bound, and the best with its noise
+  // [outputs][chunks]: the best lower bound, and the best with its noise. For a forecast, the best
+  // scanned logit.
+  float2 *chunk_lows;
   RefineOutput *outputs;
   int32_t *rows;
+  bool *refined;  // [head_rows]
+  Nuclei *nuclei;
 };
 
 struct RefineArguments {
@@ -28,6 +50,11 @@ struct RefineArguments {
   int chunk_count;
   Refinement work;
 };
+
+__device__ void clear(ScanHistogram &histogram, int bin) {
+  histogram.masses.scanned[bin] = histogram.masses.deficit[bin] = histogram.masses.excess[bin] = 0;
+  histogram.leaders[bin] = 0;
+}
 
 // A warp takes a chunk. Each block finds the input's length for itself, which saves a launch.
 __global__ __launch_bounds__(kThreads) void bound_kernel(
@@ -38,6 +65,7 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
   let_next_kernel_start();
   const batch_output &output = op.sample.outputs[row];
   bool draws = draws_freely(&output.sampling, op.sample.vocabulary);
+  bool forecasts = needs_forecast(&op, row);
   await_inputs();
   auto pairs = reinterpret_cast<const uint32_t *>(op.input) + row * in.columns / 2;
   float squares = 0;
@@ -53,6 +81,10 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
 #pragma unroll
   for (int i = 0; i < REFINE_CHUNK_ROWS / kWarp; i++) {
     int index = min(chunk * REFINE_CHUNK_ROWS + i * kWarp + lane_index(), op.head_rows - 1);
+    if (forecasts) {
+      lows.x = fmaxf(lows.x, scanned_logit(&op, row, index));
+      continue;
+    }
     bounds logit = logit_bounds(&op, row, index, length);
     lows.x = fmaxf(lows.x, logit.low);
     if (draws) lows.y = fmaxf(lows.y, add_noise(&output, logit, op.first_token + index).low);
@@ -61,41 +93,173 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
   if (chunk < in.chunk_count && lane_index() == 0) {
     in.work.chunk_lows[row * in.chunk_count + chunk] = lows;
   }
+  for (int bin = blockIdx.x * kThreads + threadIdx.x; forecasts && bin < SCORE_BINS;
+       bin += gridDim.x * kThreads) {
+    clear(in.work.nuclei->histograms[row], bin);
+  }
 }
 
-__global__ __launch_bounds__(kFloorThreads) void floor_kernel(
+// The n-th best of an output's `chunk_lows`.
+__device__ float nth_best(const RefineArguments &in, int row, int n, float float2::*which) {
+  const float2 *lows = in.work.chunk_lows + row * in.chunk_count;
+  if (n == 1) {
+    float best = -INFINITY;
+    SHARE_OUT(chunk, in.chunk_count) best = fmaxf(best, lows[chunk].*which);
+    return group_best({best, 0}).value;
+  }
+  return find_threshold(-INFINITY, n, [&](float least, auto add) {
+    SHARE_OUT(chunk, in.chunk_count) {
+      if (lows[chunk].*which >= least) add(lows[chunk].*which, 1);
+    }
+  });
+}
+
+__device__ void add_mass(float &sum, float mass) {
+  if (mass > 0) atomicAdd(&sum, mass);
+}
+
+// Sums vary with the order of arrival, which can change how many rows are refined but no token.
+__global__ __launch_bounds__(kGroupThreads) void histogram_kernel(
+    const __grid_constant__ RefineArguments in) {
+  __shared__ ScanHistogram own;
+  int row = blockIdx.y;
+  let_next_kernel_start();
+  bool forecasts = needs_forecast(&in.op, row);
+  clear(own, threadIdx.x);
+  await_inputs();
+  if (!forecasts) return;
+  float length = in.work.outputs[row].input_length;
+  float best = nth_best(in, row, 1, &float2::x);
+  if (blockIdx.x == 0 && threadIdx.x == 0) in.work.nuclei->bests[row] = best;
+#pragma unroll
+  for (int i = 0; i < kGroupRows; i += kGroupThreads) {
+    int index = blockIdx.x * kGroupRows + i + threadIdx.x;
+    if (index >= in.op.head_rows) break;
+    token_mass token = weigh_token(&in.op, row, index, length, best);
+    // The last bin decides nothing, and most threads might contend for it.
+    if (token.high_bin == SCORE_BINS - 1) continue;
+    add_mass(own.masses.deficit[token.high_bin], token.deficit);
+    add_mass(own.masses.excess[token.high_bin], token.excess);
+    if (token.bin == SCORE_BINS - 1) continue;
+    add_mass(own.masses.scanned[token.bin], token.scanned);
+    atomicMax(&own.leaders[token.bin], uint64_t{sort_key(token.noisy_logit)} << 32 | index);
+  }
+  __syncthreads();
+  ScanHistogram &all = in.work.nuclei->histograms[row];
+  int bin = threadIdx.x;
+  add_mass(all.masses.scanned[bin], own.masses.scanned[bin]);
+  add_mass(all.masses.deficit[bin], own.masses.deficit[bin]);
+  add_mass(all.masses.excess[bin], own.masses.excess[bin]);
+  if (own.leaders[bin]) atomicMax(&all.leaders[bin], own.leaders[bin]);
+}
+
+__device__ refine_floors forecast_floors(const RefineArguments &in, int row) {
+  __shared__ mass_histogram masses;
+  __shared__ candidate leaders[SCORE_BINS];
+  Nuclei &nuclei = *in.work.nuclei;
+  const ScanHistogram &counted = nuclei.histograms[row];
+  int bin = threadIdx.x;
+  masses.scanned[bin] = counted.masses.scanned[bin];
+  masses.deficit[bin] = counted.masses.deficit[bin];
+  masses.excess[bin] = counted.masses.excess[bin];
+  unsigned long long key = counted.leaders[bin];
+  leaders[bin] = key ? make_candidate(from_sort_key(key >> 32), int(key)) : no_candidate();
+  nucleus_forecast forecast = forecast_nucleus(&in.op, row, in.work.outputs[row].input_length,
+                                               nuclei.bests[row], &masses, leaders, in.columns);
+  if (threadIdx.x == 0) {
+    nuclei.forecasts[row] = forecast;
+    nuclei.evidence[row] = {};
+  }
+  return forecast.floors;
+}
+
+__global__ __launch_bounds__(kGroupThreads) void floor_kernel(
     const __grid_constant__ RefineArguments in) {
   let_next_kernel_start();
-  const sampling rules = in.op.sample.outputs[blockIdx.x].sampling;
-  int vocabulary = in.op.sample.vocabulary;
-  const float2 *lows = in.work.chunk_lows + blockIdx.x * in.chunk_count;
+  int row = blockIdx.x, vocabulary = in.op.sample.vocabulary;
+  const sampling rules = in.op.sample.outputs[row].sampling;
   await_inputs();
-  auto nth_best = [&](int n, float float2::*which) {
-    return find_threshold(-INFINITY, n, [&](float least, auto add) {
-      for (int chunk = threadIdx.x; chunk < in.chunk_count; chunk += kFloorThreads) {
-        if (lows[chunk].*which >= least) add(lows[chunk].*which, 1);
-      }
-    });
-  };
-  float leaders_low = nth_best(leaders_needed(&rules, vocabulary), &float2::x);
-  float noisy_low = draws_freely(&rules, vocabulary) ? nth_best(1, &float2::y) : 0;
+  refine_floors floors;
+  if (uses_top_p_alone(&rules, vocabulary)) {
+    floors = forecast_floors(in, row);
+  } else {
+    float leaders_low = nth_best(in, row, leaders_needed(&rules, vocabulary), &float2::x);
+    float noisy_low = draws_freely(&rules, vocabulary) ? nth_best(in, row, 1, &float2::y) : 0;
+    floors = floors_of(&rules, vocabulary, leaders_low, noisy_low);
+  }
   if (threadIdx.x > 0) return;
-  in.work.outputs[blockIdx.x].floors = floors_of(&rules, vocabulary, leaders_low, noisy_low);
-  if (blockIdx.x == 0) *in.op.refined_rows = 0;
+  in.work.outputs[row].floors = floors;
+  if (row == 0) *in.op.refined_rows = 0;
 }
 
 // The list's order varies from run to run, but no row's sum depends on it.
 __global__ __launch_bounds__(kThreads) void list_kernel(
     const __grid_constant__ RefineArguments in) {
+  __shared__ int count, start;
   let_next_kernel_start();
+  if (threadIdx.x == 0) count = 0;
+  __syncthreads();
   await_inputs();
   int index = blockIdx.x * kThreads + threadIdx.x;
+  bool wanted = false;
   for (int row = 0; index < in.op.head_rows && row < in.op.sample.rows; row++) {
     RefineOutput output = in.work.outputs[row];
-    if (!needs_refining(&in.op, row, index, output.input_length, output.floors)) continue;
-    in.work.rows[atomicAdd(in.op.refined_rows, 1)] = index;
-    return;
+    wanted |= needs_refining(&in.op, row, index, output.input_length, output.floors);
   }
+  if (index < in.op.head_rows) in.work.refined[index] = wanted;
+  int place = wanted ? atomicAdd(&count, 1) : 0;
+  if (!__syncthreads_or(wanted)) return;
+  if (threadIdx.x == 0) start = atomicAdd(in.op.refined_rows, count);
+  __syncthreads();
+  if (wanted) in.work.rows[start + place] = index;
+}
+
+__global__ __launch_bounds__(kGroupThreads) void evidence_kernel(
+    const __grid_constant__ RefineArguments in) {
+  __shared__ float partials[EVIDENCE_KINDS][kWarp];
+  int row = blockIdx.y;
+  let_next_kernel_start();
+  bool forecasts = needs_forecast(&in.op, row);
+  await_inputs();
+  if (!forecasts) return;
+  Nuclei &nuclei = *in.work.nuclei;
+  float length = in.work.outputs[row].input_length;
+  witness_bounds witnesses = bound_witnesses(&in.op, row, &nuclei.forecasts[row]);
+  nucleus_evidence own = {};
+#pragma unroll
+  for (int i = 0; i < kGroupRows; i += kGroupThreads) {
+    int index = blockIdx.x * kGroupRows + i + threadIdx.x;
+    if (index >= in.op.head_rows) break;
+    add_evidence(&in.op, row, index, length, in.work.refined[index], &witnesses, &own);
+  }
+#pragma unroll
+  for (int kind = 0; kind < EVIDENCE_KINDS; kind++) {
+    float sum = lane_sum(own.sums[kind]);
+    if (lane_index() == 0) partials[kind][threadIdx.x / kWarp] = sum;
+  }
+  __syncthreads();
+  int kind = threadIdx.x / kWarp;
+  if (kind >= EVIDENCE_KINDS) return;
+  float sum = lane_sum(partials[kind][lane_index()]);
+  if (lane_index() == 0) atomicAdd(&nuclei.evidence[row].sums[kind], sum);
+}
+
+// Lists every row if any output's proof fails, and none otherwise.
+__global__ __launch_bounds__(kThreads) void verdict_kernel(
+    const __grid_constant__ RefineArguments in) {
+  let_next_kernel_start();
+  int row = lane_index();
+  bool forecasts = row < in.op.sample.rows && needs_forecast(&in.op, row);
+  float top_p = forecasts ? in.op.sample.outputs[row].sampling.top_p : 1;
+  await_inputs();
+  Nuclei &nuclei = *in.work.nuclei;
+  bool fails = forecasts && !is_proven(&nuclei.forecasts[row], &nuclei.evidence[row], top_p);
+  int count = __any_sync(kAllLanes, fails) ? in.op.head_rows : 0;
+  int first = blockIdx.x * kThreads + threadIdx.x;
+  for (int index = first; index < count; index += gridDim.x * kThreads) in.work.rows[index] = index;
+  if (first > 0) return;
+  nuclei.second_count = count;
+  if (count) *in.op.refined_rows = count;
 }
 
 }  // namespace
@@ -109,12 +273,20 @@ void plan_refine(Planner &planner, const refine_op &op) {
       chunk_count,
       {planner.buffer<float2>(Buffer::kRefineLows, REFINE_OUTPUT_LIMIT * chunk_count),
        planner.buffer<RefineOutput>(Buffer::kRefineOutputs, REFINE_OUTPUT_LIMIT),
-       planner.buffer<int32_t>(Buffer::kRefineRows, op.head_rows)}};
+       planner.buffer<int32_t>(Buffer::kRefineRows, op.head_rows),
+       planner.buffer<bool>(Buffer::kRefineFlags, op.head_rows),
+       planner.buffer<Nuclei>(Buffer::kRefineNuclei, 1)}};
+  LaunchShape groups = {dim3(DIVIDE_UP(op.head_rows, kGroupRows), outputs), kGroupThreads};
   planner.launch(bound_kernel,
                  {dim3(DIVIDE_UP(in.chunk_count * kWarp, kThreads), outputs), kThreads}, in);
-  planner.launch(floor_kernel, {dim3(outputs), kFloorThreads}, in);
+  if (op.sample.top_p_alone) planner.launch(histogram_kernel, groups, in);
+  planner.launch(floor_kernel, {dim3(outputs), kGroupThreads}, in);
   planner.launch(list_kernel, {dim3(DIVIDE_UP(op.head_rows, kThreads)), kThreads}, in);
   linear_op exact = {
       .rows = outputs, .matrix = op.head, .input = op.input, .output = op.sample.sums};
   plan_listed_rows(planner, exact, {in.work.rows, op.refined_rows});
+  if (!op.sample.top_p_alone) return;
+  planner.launch(evidence_kernel, groups, in);
+  planner.launch(verdict_kernel, {dim3(kVerdictBlocks), kThreads}, in);
+  plan_listed_rows(planner, exact, {in.work.rows, &in.work.nuclei->second_count});
 }

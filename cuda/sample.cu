@@ -3,7 +3,9 @@
 // `scan_kernel` spreads a row over the whole GPU and sums up each chunk of it. `pick_kernel`
 // combines those summaries, which settles scores, greedy choices and unfiltered samples. Filters
 // come down to one threshold on the logit, found by radix selection, and a chunk whose best logit
-// is below the threshold so far is never read.
+// is below the threshold so far is never read. Top-p alone would have one block read the whole row
+// many times, so `histogram_kernel` first places its threshold within a bin. Few draws depend on
+// where in the bin it is.
 #include <cfloat>
 
 #include "cuda/candidate.cuh"
@@ -15,6 +17,12 @@ struct LogitChunk {
   float weight;     // the sum of exp(logit - highest); NaN if a logit is not finite
   Candidate best;   // by adjusted logit
   Candidate drawn;  // by adjusted logit + temperature * noise
+  float mass;       // for top-p alone: the chunk's probability over that of its best
+};
+
+struct MassHistogram {
+  uint32_t bins[SCORE_BINS];  // by `score_bin`, in units of `Weigher`
+  float total;                // the row's probability over that of its best
 };
 
 namespace {
@@ -23,12 +31,28 @@ constexpr int kLaneTokens = 8;
 constexpr int kChunkTokens = kLaneTokens * kWarp;
 constexpr int kScanThreads = 256;
 constexpr int kPickThreads = 1024;
+static_assert(SCORE_BINS == kPickThreads);
 constexpr float kLowestFloor = -FLT_MAX;  // above the tokens that a mask drops, which may be most
 
 struct SampleArguments {
   sample_op op;
   LogitChunk *chunks;
   int chunk_count;
+  MassHistogram *histograms;  // NULL unless op.top_p_alone
+};
+
+// Probabilities as integers, whose sums don't depend on their order.
+struct Weigher {
+  static constexpr float kWhole = 0x1p31F;
+  float best, temperature, total;
+
+  __device__ uint32_t operator()(float logit) const {
+    return __float2uint_rn(expf(relative_score(logit, best, temperature)) * (kWhole / total));
+  }
+
+  __device__ static uint32_t of_share(float share) {
+    return max(__float2uint_ru(share * kWhole), 1U);
+  }
 };
 
 __device__ Candidate block_best(Candidate own, Candidate (&partials)[kWarp]) {
@@ -45,6 +69,7 @@ struct Row {
   int chunk_count;
   float *logits;
   LogitChunk *chunks;
+  MassHistogram *histogram;  // NULL unless it draws by top-p alone
 
   __device__ Row(const SampleArguments &in, size_t index)
       : op(in.op),
@@ -52,7 +77,10 @@ struct Row {
         vocabulary(in.op.vocabulary),
         chunk_count(in.chunk_count),
         logits(in.op.sums + index * vocabulary),
-        chunks(in.chunks + index * chunk_count) {}
+        chunks(in.chunks + index * chunk_count),
+        histogram(in.histograms && draws() && uses_top_p_alone(&output.sampling, vocabulary)
+                      ? in.histograms + index
+                      : nullptr) {}
 
   __device__ bool draws() const {
     return output.target == SAMPLE && output.sampling.temperature > 0;
@@ -60,6 +88,14 @@ struct Row {
 
   __device__ float adjusted(float logit, int token) const {
     return output.adjustments ? adjust_logit(&op, &output, logit, token) : logit;
+  }
+
+  __device__ float logit_of(Candidate which) const {
+    return adjusted(logits[token_of(which)], token_of(which));
+  }
+
+  __device__ float score(float logit, float best) const {
+    return relative_score(logit, best, output.sampling.temperature);
   }
 
   __device__ Candidate draw(float logit, int token) const {
@@ -81,12 +117,14 @@ struct Row {
     return output.adjustments ? value_of(chunks[chunk].best) : chunks[chunk].highest;
   }
 
-  // The block calls visit(adjusted logit, token) for each token that reaches `floor`.
+  // The block calls visit(adjusted logit, token) for each token that reaches `floor`, in the
+  // chunks whose draws reach `rival`.
   template <class Visit>
-  __device__ void for_each_token(float floor, Visit visit) const {
+  __device__ void for_each_token(float floor, Visit visit, Candidate rival = 0) const {
     for (int first = threadIdx.x / kWarp; first < chunk_count; first += kPickThreads) {
       int own = first + lane_index() * kWarp;
-      unsigned wanted = __ballot_sync(kAllLanes, own < chunk_count && best_in(own) >= floor);
+      unsigned wanted = __ballot_sync(
+          kAllLanes, own < chunk_count && best_in(own) >= floor && chunks[own].drawn >= rival);
       for (; wanted; wanted &= wanted - 1) {
         int chunk = first + (__ffs(wanted) - 1) * kWarp;
         float values[kLaneTokens];
@@ -110,19 +148,24 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
   Row row(in, blockIdx.y);
   int chunk = (blockIdx.x * kScanThreads + threadIdx.x) / kWarp;
   await_inputs();
+  for (int bin = blockIdx.x * kScanThreads + threadIdx.x; row.histogram && bin < SCORE_BINS;
+       bin += gridDim.x * kScanThreads) {
+    row.histogram->bins[bin] = 0;
+  }
   if (chunk >= row.chunk_count) return;
 
-  float logits[kLaneTokens];
+  float logits[kLaneTokens], adjusted[kLaneTokens];
   row.load(chunk, logits);
   LogitChunk summary = {.highest = -INFINITY};
 #pragma unroll
   for (int i = 0; i < kLaneTokens; i++) {
     int token = Row::token_at(chunk, i);
+    adjusted[i] = -INFINITY;
     if (token >= row.vocabulary) continue;
     row.logits[token] = logits[i] = finish_logit(logits[i], in.op.logit_scale, in.op.logit_cap);
     if (!isfinite(logits[i])) summary.weight = NAN;
     summary.highest = fmaxf(summary.highest, logits[i]);
-    float logit = row.adjusted(logits[i], token);
+    float logit = adjusted[i] = row.adjusted(logits[i], token);
     summary.best = max(summary.best, to_candidate(logit, token));
     if (row.draws()) summary.drawn = max(summary.drawn, row.draw(logit, token));
   }
@@ -131,7 +174,48 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
   for (float logit : logits) summary.weight += expf(logit - summary.highest);
   summary = {summary.highest, lane_sum(summary.weight), warp_best(summary.best),
              warp_best(summary.drawn)};
+  if (row.histogram) {
+#pragma unroll
+    for (float logit : adjusted) summary.mass += expf(row.score(logit, value_of(summary.best)));
+    summary.mass = lane_sum(summary.mass);
+  }
   if (lane_index() == 0) row.chunks[chunk] = summary;
+}
+
+// A warp takes a chunk. Each block finds the row's best and total for itself, which saves a launch.
+__global__ __launch_bounds__(kPickThreads) void histogram_kernel(
+    const __grid_constant__ SampleArguments in) {
+  __shared__ uint32_t bins[SCORE_BINS];
+  __shared__ Candidate best_partials[kWarp];
+  __shared__ float partials[kWarp];
+  let_next_kernel_start();
+  Row row(in, blockIdx.y);
+  int own_chunk = (blockIdx.x * kPickThreads + threadIdx.x) / kWarp;
+  bins[threadIdx.x] = 0;
+  await_inputs();
+  if (!row.histogram) return;
+
+  float logits[kLaneTokens];
+  row.load(own_chunk, logits);
+  Candidate own_best = 0;
+  for (int chunk = threadIdx.x; chunk < row.chunk_count; chunk += kPickThreads) {
+    own_best = max(own_best, row.chunks[chunk].best);
+  }
+  float best = value_of(block_best(own_best, best_partials)), total = 0;
+  for (int chunk = threadIdx.x; chunk < row.chunk_count; chunk += kPickThreads) {
+    total += row.chunks[chunk].mass * expf(row.score(value_of(row.chunks[chunk].best), best));
+  }
+  Weigher weigh = {best, row.output.sampling.temperature, block_sum(total, partials)};
+  if (blockIdx.x == 0 && threadIdx.x == 0) row.histogram->total = weigh.total;
+#pragma unroll
+  for (int i = 0; i < kLaneTokens; i++) {
+    int token = Row::token_at(own_chunk, i);
+    if (token >= row.vocabulary) continue;
+    float logit = row.adjusted(logits[i], token);
+    if (uint32_t weight = weigh(logit)) atomicAdd(&bins[score_bin(row.score(logit, best))], weight);
+  }
+  __syncthreads();
+  if (bins[threadIdx.x]) atomicAdd(&row.histogram->bins[threadIdx.x], bins[threadIdx.x]);
 }
 
 // The k-th best of the chunks' bests is a floor for the k-th best of all.
@@ -150,40 +234,64 @@ __device__ float top_k_threshold(const Row &row, int k) {
   });
 }
 
-__device__ float top_p_threshold(const Row &row, float floor, float best) {
-  __shared__ float partials[kWarp];
+// Of the tokens that reach `floor`. `total` is as in MassHistogram.
+__device__ float top_p_threshold(const Row &row, float floor, float best, float total) {
   const sampling &rules = row.output.sampling;
-  auto weigh = [&](float logit) { return expf(relative_score(logit, best, rules.temperature)); };
-  float total = 0;
-  row.for_each_token(floor, [&](float logit, int) { total += weigh(logit); });
-  total = block_sum(total, partials);
-
-  // Tokens below an even share of what may be dropped can't add up to more than that.
-  float negligible = (1 - rules.top_p) * total / row.vocabulary;
-  floor = fmaxf(floor, best + rules.temperature * logf(negligible / 2));
-  constexpr float kWhole = 0x1p31F;
-  uint32_t wanted = max(__float2uint_ru(rules.top_p * kWhole), 1U);
-  return find_threshold(floor, wanted, [&](float least, auto add) {
-    row.for_each_token(least, [&](float logit, int) {
-      add(logit, __float2uint_rn(weigh(logit) * (kWhole / total)));
-    });
+  Weigher weigh = {best, rules.temperature, total};
+  return find_threshold(floor, Weigher::of_share(rules.top_p), [&](float least, auto add) {
+    row.for_each_token(least, [&](float logit, int) { add(logit, weigh(logit)); });
   });
 }
 
-// `drawn` is the winner among all tokens, and stands unless a filter drops it.
-__device__ int filtered_sample(const Row &row, Candidate best, Candidate drawn) {
-  __shared__ Candidate partials[kWarp];
-  const sampling &rules = row.output.sampling;
-  int token = token_of(drawn);
-  if (token == token_of(best)) return token;
-  float floor = kLowestFloor;
-  if (uses_top_k(&rules, row.vocabulary)) floor = top_k_threshold(row, rules.top_k);
-  if (rules.top_p < 1) floor = top_p_threshold(row, floor, value_of(best));
-  floor = fmaxf(floor, min_p_floor(&rules, value_of(best)));
-  if (row.adjusted(row.logits[token], token) >= floor) return token;
+__device__ float total_from(const Row &row, float floor, float best) {
+  __shared__ float partials[kWarp];
+  float total = 0;
+  row.for_each_token(floor, [&](float logit, int) { total += expf(row.score(logit, best)); });
+  return block_sum(total, partials);
+}
+
+// The bin of top-p's threshold, or SCORE_BINS if all together fall short.
+__device__ int threshold_bin(const Row &row) {
+  uint32_t own = row.histogram->bins[SCORE_BINS - 1 - threadIdx.x];
+  uint32_t wanted = Weigher::of_share(row.output.sampling.top_p);
+  return __syncthreads_count(own + block_sum_after(own) < wanted);
+}
+
+// The winner among the tokens that reach `floor`. `drawn` is the winner among some more, and stands
+// if it is one of them. So do most chunks' winners, and only a chunk that beats those is read.
+__device__ Candidate draw_from(const Row &row, float floor, Candidate best, Candidate drawn) {
+  __shared__ Candidate partials[2][kWarp];
+  if (row.logit_of(drawn) >= floor) return drawn;
   drawn = row.draw(value_of(best), token_of(best));
-  row.for_each_token(floor, [&](float logit, int id) { drawn = max(drawn, row.draw(logit, id)); });
-  return token_of(block_best(drawn, partials));
+  for (int chunk = threadIdx.x; chunk < row.chunk_count; chunk += kPickThreads) {
+    Candidate own = row.chunks[chunk].drawn;
+    if (own > drawn && row.logit_of(own) >= floor) drawn = own;
+  }
+  Candidate rival = drawn = block_best(drawn, partials[0]);
+  row.for_each_token(
+      floor, [&](float logit, int token) { drawn = max(drawn, row.draw(logit, token)); }, rival);
+  return block_best(drawn, partials[1]);
+}
+
+// `drawn` is the winner among all tokens.
+__device__ int filtered_sample(const Row &row, Candidate best, Candidate drawn) {
+  const sampling &rules = row.output.sampling;
+  if (token_of(drawn) == token_of(best)) return token_of(best);
+  float top = value_of(best), least = min_p_floor(&rules, top), floor = kLowestFloor;
+  if (row.histogram) {
+    constexpr float kSlack = 1.0F / 16;  // of a bin, for the rounding of scores
+    int bin = threshold_bin(row);
+    if (bin < SCORE_BINS - 1)
+      floor = fmaxf(floor, bin_start(bin + 1 + kSlack, top, rules.temperature));
+    drawn = draw_from(row, fmaxf(floor, least), best, drawn);
+    if (row.logit_of(drawn) > bin_start(bin - kSlack, top, rules.temperature))
+      return token_of(drawn);
+    floor = top_p_threshold(row, floor, top, row.histogram->total);
+  } else {
+    if (uses_top_k(&rules, row.vocabulary)) floor = top_k_threshold(row, rules.top_k);
+    if (rules.top_p < 1) floor = top_p_threshold(row, floor, top, total_from(row, floor, top));
+  }
+  return token_of(draw_from(row, fmaxf(floor, least), best, drawn));
 }
 
 // Lists the model's own likeliest tokens, each the best that is worse than the one before.
@@ -239,9 +347,14 @@ __global__ __launch_bounds__(kPickThreads) void pick_kernel(
 
 void plan_sample(Planner &planner, const sample_op &op) {
   int chunk_count = DIVIDE_UP(op.vocabulary, kChunkTokens);
+  auto histograms = planner.buffer<MassHistogram>(Buffer::kMassHistograms, op.rows);
   SampleArguments in = {op, planner.buffer<LogitChunk>(Buffer::kLogitChunks, op.rows * chunk_count),
-                        chunk_count};
+                        chunk_count, op.top_p_alone ? histograms : nullptr};
   dim3 grid(DIVIDE_UP(in.chunk_count * kWarp, kScanThreads), op.rows);
   planner.launch(scan_kernel, {grid, kScanThreads}, in);
+  if (op.top_p_alone) {
+    grid.x = DIVIDE_UP(in.chunk_count * kWarp, kPickThreads);
+    planner.launch(histogram_kernel, {grid, kPickThreads}, in);
+  }
   planner.launch(pick_kernel, {dim3(op.rows), kPickThreads}, in);
 }

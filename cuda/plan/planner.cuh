@@ -81,9 +81,12 @@ enum class Buffer {
   kReorderedInput,
   kBlasWorkspace,
   kLogitChunks,
+  kMassHistograms,
   kRefineLows,
   kRefineOutputs,
   kRefineRows,
+  kRefineFlags,
+  kRefineNuclei,
   kCount,
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/metrics.h"
+#include "base/numbers.h"
 #include "model/head/narrow.h"
 
 COUNTER(head_refined_steps_total, "Steps that scanned the narrow head and refined it.");
@@ -11,9 +12,10 @@ COUNTER(head_stored_steps_total, "Steps that read the whole stored head although
 // Refining's own kernels take about as long as an H100 does to read half of this.
 enum { LEAST_WEIGHTS_WORTH_A_SCAN = 64 << 20 };
 
-// The scan reads half of the stored bytes, so past about this share of rows it saves nothing. The
-// stored head then takes some steps before the scan is tried again.
-enum { REFINED_SHARE_DIVISOR = 3, RESTING_STEPS = 32 };
+// The scan reads half of the stored bytes, so past about this share of rows it saves nothing. Once
+// steps have overrun the share by a few whole heads, the stored head takes some steps before the
+// scan is tried again.
+enum { REFINED_SHARE_DIVISOR = 3, OVERRUN_HEADS = 2, RESTING_STEPS = 32 };
 
 struct head {
   model_description model;
@@ -22,6 +24,7 @@ struct head {
   matrix *made[2];
   vector reaches;
   bool adapts;
+  int overrun_rows;
   int resting_steps;
 };
 
@@ -94,8 +97,11 @@ model_description *head_model(head *self) {
 
 bool head_choose(head *self, const batch *work) {
   if (!self->model.head_scan || !work->output_count) return false;
-  bool refines = !work->needs_all_logits && work->output_count <= REFINE_OUTPUT_LIMIT &&
-                 self->resting_steps == 0;
+  // A rank can't bound the probability of other ranks' tokens.
+  bool lacks_total =
+      work->filters & FILTER_TOP_P_ALONE && self->model.head->rows < self->model.vocabulary;
+  bool refines = !work->needs_all_logits && !lacks_total &&
+                 work->output_count <= REFINE_OUTPUT_LIMIT && self->resting_steps == 0;
   self->resting_steps -= self->resting_steps > 0;
   metric_add(refines ? &head_refined_steps_total : &head_stored_steps_total, 1);
   return refines;
@@ -103,7 +109,8 @@ bool head_choose(head *self, const batch *work) {
 
 void head_report(head *self, int refined_rows) {
   metric_add(&head_refined_rows_total, refined_rows);
-  if (self->adapts && refined_rows > self->model.head->rows / REFINED_SHARE_DIVISOR) {
-    self->resting_steps = RESTING_STEPS;
-  }
+  int rows = self->model.head->rows, limit = OVERRUN_HEADS * rows;
+  int overrun = self->overrun_rows + refined_rows - rows / REFINED_SHARE_DIVISOR;
+  self->overrun_rows = MAX(0, MIN(overrun, limit));
+  if (self->adapts && overrun > limit) self->resting_steps = RESTING_STEPS;
 }

@@ -4,7 +4,8 @@
 // and mask all keep their order. A token is left alone only if its upper bound is below the lower
 // bounds of enough others that it can be neither kept nor drawn. Its scanned logit is then just as
 // far out of the running, so the usual sampler gives the stored head's token. One rank's rule
-// refines no fewer rows than all ranks' together would.
+// refines no fewer rows than all ranks' together would. nucleus.h adds what top-p needs without
+// top-k.
 #pragma once
 
 #include "model/ops/ops.h"
@@ -20,25 +21,29 @@ FORMULA float rounding_slack(float magnitude) {
   return fabsf(magnitude) < INFINITY ? 0x1p-16F * (1 + fabsf(magnitude)) : 0;
 }
 
-// Of the adjusted logit of the head's row `index`.
-FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input_length) {
+FORMULA float sum_at(const refine_op *op, int row, int index) {
+  return op->sample.sums[(size_t)row * op->head_rows + index];
+}
+
+// The adjusted logit that a sum would give the head's row `index`.
+FORMULA float logit_of(const refine_op *op, int row, int index, float sum) {
   const sample_op *sample = &op->sample;
-  float sum = sample->sums[(size_t)row * op->head_rows + index];
+  float logit = finish_logit(sum, sample->logit_scale, sample->logit_cap);
+  return adjust_logit(sample, &sample->outputs[row], logit, op->first_token + index);
+}
+
+FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input_length) {
+  float sum = sum_at(op, row, index);
   float reach = op->reaches[index] * input_length + 0x1p-21F * fabsf(sum);
-  float ends[2];
-  for (int i = 0; i < 2; i++) {
-    ends[i] = finish_logit(i ? sum + reach : sum - reach, sample->logit_scale, sample->logit_cap);
-    ends[i] = adjust_logit(sample, &sample->outputs[row], ends[i], op->first_token + index);
-  }
+  float ends[2] = {logit_of(op, row, index, sum - reach), logit_of(op, row, index, sum + reach)};
   float low = fminf(ends[0], ends[1]);
   float high = fmaxf(ends[0], ends[1]);
   bounds result = {low - rounding_slack(low), high + rounding_slack(high)};
   return result;
 }
 
-// Top-p alone depends on every logit, through their total.
 FORMULA bool can_certify(const sampling *rules, int vocabulary) {
-  return rules->temperature == 0 || uses_top_k(rules, vocabulary) || rules->top_p == 1;
+  return !uses_top_p_alone(rules, vocabulary) || rules->min_p == 0;
 }
 
 // With no filter, any token may win by its noise.

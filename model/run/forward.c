@@ -93,6 +93,7 @@ static void run_head(pass *p, const operand *input, int first, int rows, bool re
       .sums = arena_take(&shared->arenas[ARENA_SCRATCH], sizeof(float) * rows * model->head->rows),
       .slots = shared->slots,
       .results = shared->results,
+      .top_p_alone = p->work->filters & FILTER_TOP_P_ALONE,
   };
   compute_logits(p, input, &sample, refines);
   if (shared->others) {

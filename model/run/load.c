@@ -220,7 +220,7 @@ static step_shape shape_of(const load *self, int sequences, int rows) {
                .longest_query_block = MIN(each, QUERY_BLOCK_TOKENS),
                .sequence_count = sequences,
                .output_count = rows,
-               .filters = FILTER_TOP_K | FILTER_TOP_P},
+               .filters = FILTER_TOP_K | FILTER_TOP_P | FILTER_TOP_P_ALONE},
       .refines = loaded->program.target->head_scan && rows <= REFINE_OUTPUT_LIMIT,
       .draft_count = loaded->capacity.draft_limit,
   };

@@ -25,7 +25,7 @@ uint64_t program_graph_key(const program *self, const step_shape *shape, program
   if (!work->repeats) return NO_GRAPH;
   uint64_t key = (uint64_t)work->sequence_count << 4 | work->token_count / work->sequence_count;
   key = key << 4 | shape->draft_count;
-  key = key << 2 | (self->shared.others ? work->filters : 0);
+  key = key << 3 | (self->shared.others ? work->filters : work->filters & FILTER_TOP_P_ALONE);
   key = key << 1 | shape->refines;
   return key << 2 | part;
 }

@@ -47,11 +47,28 @@ FORMULA bool uses_top_k(const sampling *rules, int vocabulary) {
   return rules->temperature > 0 && rules->top_k > 0 && rules->top_k < vocabulary;
 }
 
+FORMULA bool uses_top_p_alone(const sampling *rules, int vocabulary) {
+  return rules->temperature > 0 && rules->top_p < 1 && !uses_top_k(rules, vocabulary);
+}
+
 // The log of a token's probability over the best one's. It is at most 0, so that no temperature
 // makes it overflow upward.
 FORMULA float relative_score(float logit, float best_logit, float temperature) {
   float gap = logit - best_logit;
   return (logit == best_logit ? 0 : gap) / temperature;
+}
+
+// Histograms of probability have bins of equal width in that score, from the best token down. The
+// last takes the rest, which are too unlikely for any noise to draw.
+enum { SCORE_BINS = 1024, BINS_PER_UNIT = 32 };
+
+FORMULA int score_bin(float score) {
+  return (int)fminf(fmaxf(-score * (float)BINS_PER_UNIT, 0), SCORE_BINS - 1);
+}
+
+// The logit at which a bin starts.
+FORMULA float bin_start(float bin, float best_logit, float temperature) {
+  return fmaf(-temperature, bin / (float)BINS_PER_UNIT, best_logit);
 }
 
 // The least logit that min-p keeps: -infinity where it is off.

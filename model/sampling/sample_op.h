@@ -26,4 +26,5 @@ typedef struct {
   float *sums;  // [rows][vocabulary]; left undefined
   slot_tables slots;
   step_output *results;
+  bool top_p_alone;  // whether `uses_top_p_alone` holds for any row, which takes more kernels
 } sample_op;

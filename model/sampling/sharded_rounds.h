@@ -1,30 +1,14 @@
 // One rank's part in sampling across ranks (sharded.h), written once for both backends.
 //
-// A group of threads takes a row: a block on a GPU, one thread on the CPU. Every thread
-// of it calls `sample_sharded_row`, and the backend that includes this file defines the crew_
-// functions. Weights are added as integers, so their order is moot.
+// A group of threads (group.h) takes a row, and every thread of it calls `sample_sharded_row`.
+// Weights are added as integers, so their order is moot.
 #pragma once
 
 #include <string.h>
 
 #include "model/sampling/formulas.h"
+#include "model/sampling/group.h"
 #include "model/sampling/sharded.h"
-
-#ifdef __CUDACC__
-#define COOPERATIVE static inline __device__
-#else
-#define COOPERATIVE static inline
-#endif
-
-COOPERATIVE int group_index(void);
-COOPERATIVE int group_size(void);
-COOPERATIVE void group_sync(void);
-COOPERATIVE candidate group_best(candidate own);  // by `better`
-COOPERATIVE uint64_t group_sum(uint64_t own);
-COOPERATIVE void group_add(uint64_t *shared, uint32_t amount);
-
-// A loop whose turns the group of threads shares.  NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define SHARE_OUT(i, count) for (int i = group_index(); (i) < (count); (i) += group_size())
 
 enum { GROUP_BINS = 32, BIN_GROUPS = RADIX_BINS / GROUP_BINS };
 
@@ -41,23 +25,6 @@ typedef struct {
   float *logits;
   shard_maxima all;  // of every rank, once the survey is over
 } sharded_row;
-
-COOPERATIVE candidate make_candidate(float value, int token) {
-  candidate made = {value, token};
-  return made;
-}
-
-COOPERATIVE candidate no_candidate(void) {
-  return make_candidate(-INFINITY, INT32_MAX);
-}
-
-COOPERATIVE bool beats(candidate a, candidate b) {
-  return a.value > b.value || (a.value == b.value && a.token < b.token);
-}
-
-COOPERATIVE candidate better(candidate a, candidate b) {
-  return beats(a, b) ? a : b;
-}
 
 COOPERATIVE int shard_at(const sharded_row *row, int rank) {
   return rank * row->op->sample.rows + row->index;

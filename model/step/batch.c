@@ -49,10 +49,11 @@ void batch_locate(batch *work, uint8_t *device) {
   work->pages = (const int32_t *)(device + at.pages);
 }
 
-static int filters_of(const step_sequence *from) {
+static int filters_of(const step_sequence *from, int vocabulary) {
   const sampling *rules = &from->sampling;
   if (!from->output_count || from->targets || rules->temperature == 0) return 0;
-  return (rules->top_k > 0) * FILTER_TOP_K | (rules->top_p < 1) * FILTER_TOP_P;
+  return (rules->top_k > 0) * FILTER_TOP_K | (rules->top_p < 1) * FILTER_TOP_P |
+         uses_top_p_alone(rules, vocabulary) * FILTER_TOP_P_ALONE;
 }
 
 static bool needs_all_logits(const step_sequence *from, int vocabulary) {
@@ -71,7 +72,7 @@ static batch count(const step *plan, int vocabulary) {
     counts.query_block_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, QUERY_BLOCK_TOKENS);
     counts.longest_query_block = MAX(counts.longest_query_block, MIN(tokens, QUERY_BLOCK_TOKENS));
     counts.output_count += from->output_count;
-    counts.filters |= filters_of(from);
+    counts.filters |= filters_of(from, vocabulary);
     counts.needs_all_logits |= needs_all_logits(from, vocabulary);
     counts.masked |= from->masked && from->output_count;
     alike &= tokens == plan->sequences->token_count && tokens <= DECODE_ROW_LIMIT;

@@ -79,7 +79,7 @@ typedef struct {
 } batch_output;
 
 // Bits that say which filters any of a batch's samples use.
-enum { FILTER_TOP_K = 1, FILTER_TOP_P = 2 };
+enum { FILTER_TOP_K = 1, FILTER_TOP_P = 2, FILTER_TOP_P_ALONE = 4 };
 
 // The first `decode_count` rows are sequences of one row, which go to decode attention. Query
 // blocks cover the others.

@@ -5,6 +5,8 @@
 #include "base/metrics.h"
 #include "model/run/runner.h"
 #include "tests/backend/random_weights.h"
+#include "tests/backend/run_op.h"
+#include "tests/backend/sampling_oracle.h"
 #include "tests/backend/suites.h"
 #include "tests/support/check.h"
 
@@ -32,7 +34,8 @@ static const sampling RULES[] = {
     {0, 2, 0, 1, 0.4F, 1, 0, 0},      // min-p
     {0, 0, 0, 1, 0, 1.3F, -0.5F, 2},  // penalties
     {0, 1.5F, 300, 1, 0, 1, 0, 0},    // more leaders than chunks
-    {0, 1, 0, 0.8F, 0, 1, 0, 0},      // top-p alone, which no bound certifies
+    {0, 1, 0, 0.8F, 0, 1, 0, 0},      // top-p alone
+    {0, 1, 0, 0.8F, 0.1F, 1, 0, 0},   // top-p and min-p, which take the stored head
 };
 enum { STEPS = COUNT_OF(RULES) * STEPS_EACH };
 
@@ -192,6 +195,139 @@ TEST(refined_computes_few_rows_where_bounds_allow) {
   assert_int_in_range(rows - STEPS_EACH * VOCABULARY, steps, steps * VOCABULARY / 20);
 }
 
+// One input for each of a few seeds, a head, and its exact sums.
+enum { SEEDS = 2, COLUMNS = 256, INPUT_LENGTH = 16 };
+typedef struct {
+  backend *device;
+  random_weights *made;
+  refine_op op;
+  float exact[SEEDS][VOCABULARY];
+} refine_rig;
+
+static void *device_copy(backend *device, const void *from, size_t size_bytes) {
+  void *memory;
+  assert_ok(device->allocate(device, size_bytes, &memory));
+  device->upload(device, memory, from, size_bytes);
+  return memory;
+}
+
+static void fetch(backend *device, void *to, const void *from, size_t size_bytes) {
+  device->download(device, to, from, size_bytes);
+  device->record_event(device, 0);
+  assert_ok(device->wait(device, 0));
+}
+
+// Sums have a deviation near 1, and each may be scanned wrong by up to `reach`.
+static refine_rig *refine_rig_create(float reach) {
+  refine_rig *self = NEW(refine_rig);
+  backend *device = self->device = create_backend();
+  self->made = random_weights_create(9);
+  matrix_recipe recipe = {.columns = COLUMNS, .parts = {{VOCABULARY, SAMPLE_ENCODINGS[LIKE_BF16]}}};
+  matrix *weights = random_matrix(self->made, &recipe);
+  assert_ok(device->place(device, &weights, 1));
+  char input[SEEDS * COLUMNS * sizeof(float)];
+  size_t size = device->operand_bytes;  // BF16 is a float's high bytes
+  for (uint64_t i = 0, seed = 3; i < SEEDS * COLUMNS; i++) {
+    float value = random_below(&seed, 2) ? 1 : -1;
+    memcpy(input + i * size, (char *)&value + sizeof value - size, size);
+  }
+  float *reaches = random_floats(self->made, VOCABULARY, reach / INPUT_LENGTH, 0);
+  self->op = (refine_op){{SEEDS, VOCABULARY, .logit_scale = 1,
+                          .outputs = device_copy(device, (batch_output[SEEDS]){{.slot = 0}},
+                                                 sizeof(batch_output[SEEDS])),
+                          .sums = device_copy(device, self->exact, sizeof self->exact),
+                          .results = device_copy(device, (step_output[SEEDS + 1]){{0}},
+                                                 sizeof(step_output[SEEDS + 1])),
+                          .top_p_alone = true},
+                         weights,
+                         VOCABULARY,
+                         .reaches = device_copy(device, reaches, VOCABULARY * sizeof *reaches),
+                         .input = device_copy(device, input, sizeof input)};
+  self->op.refined_rows = &self->op.sample.results[SEEDS].token;
+  run_op(device,
+         op_linear((linear_op){SEEDS, weights, self->op.input, .output = self->op.sample.sums}));
+  fetch(device, self->exact, self->op.sample.sums, sizeof self->exact);
+  return self;
+}
+
+typedef struct {
+  double rows;    // refined in a step, on average
+  int fallbacks;  // steps that refined them all
+} refine_cost;
+
+// Scanned sums are off by `tilt` where the exact one is above `pivot`, and the other way below it,
+// and by up to `scatter` at random. Every draw must be that of the exact sums.
+static refine_cost draw_refined(refine_rig *self, sampling rules, int steps, float scatter,
+                                float tilt, float pivot) {
+  static const uint32_t no_counts[VOCABULARY];
+  backend *device = self->device;
+  const sample_op *sample = &self->op.sample;
+  token_chance *chances[SEEDS];
+  float scanned[SEEDS][VOCABULARY];
+  uint64_t seed = 1;
+  for (int row = 0; row < SEEDS; row++) {
+    chances[row] = exact_chances(self->exact[row], no_counts, VOCABULARY, &rules);
+    for (int i = 0; i < VOCABULARY; i++) {
+      float exact = self->exact[row][i];
+      scanned[row][i] = exact + (exact > pivot ? tilt : -tilt) + scatter * random_float(&seed);
+    }
+  }
+  refine_cost cost = {0};
+  for (int position = 0; position < steps; position++) {
+    batch_output outputs[SEEDS];
+    for (int row = 0; row < SEEDS; row++) {
+      outputs[row] = (batch_output){rules, row, position, SAMPLE, .result = row};
+      outputs[row].sampling.seed = row;
+    }
+    device->upload(device, (void *)sample->outputs, outputs, sizeof outputs);
+    device->upload(device, sample->sums, scanned, sizeof scanned);
+    run_op(device, op_refine(self->op));
+    run_op(device, op_sample(*sample));
+    step_output results[SEEDS + 1];
+    fetch(device, results, sample->results, sizeof results);
+    for (int row = 0; row < SEEDS; row++) {
+      assert_int_equal(results[row].token, exact_draw(chances[row], VOCABULARY, row, position));
+    }
+    cost.rows += (double)results[SEEDS].token / steps;
+    cost.fallbacks += results[SEEDS].token == VOCABULARY;
+  }
+  for (int row = 0; row < SEEDS; row++) free(chances[row]);
+  return cost;
+}
+
+static void refine_rig_destroy(refine_rig *self) {
+  self->device->destroy(self->device);
+  random_weights_destroy(self->made);
+  free(self);
+}
+
+TEST(top_p_alone_refines_few_rows_where_the_scan_errs_as_usual) {
+  refine_rig *test = refine_rig_create(0.2F);
+  const float shares[] = {0.5F, 0.9F};
+  for (size_t i = 0; i < COUNT_OF(shares); i++) {
+    sampling rules = {0, 0.3F, 0, shares[i], .repetition_penalty = 1};
+    refine_cost cost = draw_refined(test, rules, 100, 0.01F, 0, 0);
+    assert_true(cost.rows < VOCABULARY / 5.0 && cost.fallbacks < 10);
+  }
+  refine_rig_destroy(test);
+}
+
+// Errors that fill the bounds and all pull one way mislead the forecast, which the proof must
+// catch.
+TEST(top_p_alone_draws_the_exact_token_however_the_scan_errs) {
+  enum { DRAWS = 40 };
+  refine_rig *test = refine_rig_create(0.2F);
+  for (int i = 0; i < 12; i++) {
+    sampling rules = {0, 0.4F, 0, i % 2 ? 0.7F : 0.3F, .repetition_penalty = 1};
+    const float tilts[] = {0.199F, -0.199F, 0};
+    float tilt = tilts[i / 2 % 3];
+    refine_cost cost =
+        draw_refined(test, rules, DRAWS, 0.199F - fabsf(tilt), tilt, i < 6 ? 1.5F : 2.5F);
+    assert_int_in_range(cost.fallbacks, 1, DRAWS - 1);
+  }
+  refine_rig_destroy(test);
+}
+
 TEST(refined_reports_the_stored_heads_logprobs) {
   assert_true(logprob_error(PLAIN, HEAD_REFINED) == 0);
 }
@@ -224,6 +360,8 @@ int run_head_suite(backend_factory *create) {
       cmocka_unit_test(refined_picks_the_stored_heads_tokens_among_near_ties),
       cmocka_unit_test(refined_copes_with_outliers_and_each_dense_type),
       cmocka_unit_test(refined_computes_few_rows_where_bounds_allow),
+      cmocka_unit_test(top_p_alone_refines_few_rows_where_the_scan_errs_as_usual),
+      cmocka_unit_test(top_p_alone_draws_the_exact_token_however_the_scan_errs),
       cmocka_unit_test(refined_reports_the_stored_heads_logprobs),
       cmocka_unit_test(fp8_plans_are_near_and_the_residual_is_nearer),
       cmocka_unit_test(a_quantized_head_has_no_other_plan),

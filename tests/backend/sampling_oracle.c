@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "model/sampling/formulas.h"
 #include "tests/support/check.h"
 
 static int by_falling_share(const void *a, const void *b) {
@@ -40,6 +41,17 @@ token_chance *exact_chances(const float *logits, const uint32_t *token_counts, i
   while (held < rules->top_p && last < vocabulary - 1) held += chances[++last].share;
   keep_from(fmax(chances[last].share, rules->min_p * chances[0].share), chances, vocabulary);
   return chances;
+}
+
+int exact_draw(const token_chance *chances, int vocabulary, uint64_t seed, int position) {
+  int best = -1;
+  double highest = -INFINITY;
+  for (const token_chance *each = chances; each < chances + vocabulary && each->share > 0; each++) {
+    double tail = (noise_bits(seed, position, each->token) + 0.5) * 0x1p-32;
+    double noisy = log(each->share) - log(-log1p(-tail));
+    if (noisy > highest) highest = noisy, best = each->token;
+  }
+  return best;
 }
 
 double exact_logprob(const double *logits, int vocabulary, int token) {

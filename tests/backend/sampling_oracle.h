@@ -12,6 +12,9 @@ typedef struct {
 token_chance *exact_chances(const float *logits, const uint32_t *token_counts, int vocabulary,
                             const sampling *rules);
 
+// The token that a seed draws at a position.
+int exact_draw(const token_chance *chances, int vocabulary, uint64_t seed, int position);
+
 double exact_logprob(const double *logits, int vocabulary, int token);
 
 // Fails unless `counts`, of each token's draws, could well have come from `chances`.

@@ -47,6 +47,7 @@ static rig rig_create(int vocabulary, sampling rules) {
                 device_array(&self, ROWS * vocabulary, sizeof(float)),
                 device_array(&self, ROWS * MASK_WORDS(vocabulary), sizeof(uint32_t))},
       .results = device_array(&self, ROWS + TOP_LIMIT, sizeof(step_output)),
+      .top_p_alone = uses_top_p_alone(&rules, vocabulary),
   };
   self.work = (batch){
       .token_count = ROWS, .sequence_count = ROWS, .outputs = (batch_output *)self.op.outputs};
@@ -161,6 +162,36 @@ TEST(frequencies_match_with_top_k) {
 
 TEST(frequencies_match_with_top_p) {
   check_rules((sampling){0, 1, .top_p = 0.8F, .repetition_penalty = 1});
+}
+
+static void check_top_p_draws(int vocabulary, int rounds, float spread, sampling rules) {
+  rig test = rig_create(vocabulary, rules);
+  for (int i = 0; i < vocabulary; i++) test.sums[i] *= spread;
+  token_chance *chances = exact_chances(test.sums, test.token_counts, vocabulary, &rules);
+  for (int round = 0; round < rounds; round++) {
+    for (int row = 0; row < ROWS; row++) test.outputs[row].sampling.seed = round;
+    load_sums(&test);
+    run(&test);
+    for (int row = 0; row < ROWS; row++) {
+      int expected = exact_draw(chances, vocabulary, round, test.outputs[row].position);
+      assert_int_equal(test.results[row].token, expected);
+    }
+  }
+  free(chances);
+  rig_destroy(&test);
+}
+
+// The flattest rows have nearly all their tokens in one bin of a histogram. In the most peaked, the
+// last token that is kept is often drawn.
+TEST(top_p_draws_the_noisiest_token_of_the_nucleus) {
+  const float spreads[] = {0.001F, 0.1F, 1, 4}, shares[] = {0.05F, 0.5F, 0.9F, 0.999F};
+  for (size_t i = 0; i < COUNT_OF(spreads); i++) {
+    for (size_t k = 0; k < COUNT_OF(shares); k++) {
+      sampling rules = {0, 0.8F, 0, shares[k], k % 2 ? 0.01F : 0, .repetition_penalty = 1};
+      check_top_p_draws(SMALL, 8, spreads[i], rules);
+      if (i == k) check_top_p_draws(FULL / 4 + 5, 1, spreads[i], rules);
+    }
+  }
 }
 
 TEST(frequencies_match_with_min_p) {
@@ -362,6 +393,7 @@ int run_sampling_suite(backend_factory *create) {
       cmocka_unit_test(frequencies_match_the_softmax),
       cmocka_unit_test(frequencies_match_with_top_k),
       cmocka_unit_test(frequencies_match_with_top_p),
+      cmocka_unit_test(top_p_draws_the_noisiest_token_of_the_nucleus),
       cmocka_unit_test(frequencies_match_with_min_p),
       cmocka_unit_test(frequencies_match_with_penalties_and_every_filter),
       cmocka_unit_test(frequencies_match_under_a_mask_of_fewer_tokens_than_top_k),

@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "cpu/cpu.h"
-#include "model/sampling/formulas.h"
 #include "tests/backend/run_op.h"
 #include "tests/backend/sampling_oracle.h"
 #include "tests/support/check.h"
@@ -72,20 +71,6 @@ TEST(a_sum_that_is_not_finite_fails_in_any_place) {
   check_on_every_level(check_faults);
 }
 
-static int exact_draw(const float *logits, const sampling *rules) {
-  static const uint32_t no_counts[VOCABULARY];
-  token_chance *chances = exact_chances(logits, no_counts, VOCABULARY, rules);
-  int best = -1;
-  double highest = -INFINITY;
-  for (const token_chance *each = chances; each < chances + VOCABULARY; each++) {
-    double tail = (noise_bits(rules->seed, 0, each->token) + 0.5) * 0x1p-32;
-    double noisy = log(each->share) - log(-log1p(-tail));
-    if (noisy > highest) highest = noisy, best = each->token;
-  }
-  free(chances);
-  return best;
-}
-
 // The filters skip chunks of a row by their highest logits. Rows range from flat to peaked.
 TEST(a_draw_is_the_noisiest_of_the_tokens_that_the_filters_keep) {
   backend *device = cpu_backend_create();
@@ -96,7 +81,10 @@ TEST(a_draw_is_the_noisiest_of_the_tokens_that_the_filters_keep) {
     if (round & 4) rules.min_p = 0.5F + 0.49F * random_float(&seed);
     float logits[VOCABULARY], spread = ldexpf(1, random_below(&seed, 6));
     for (int i = 0; i < VOCABULARY; i++) logits[i] = spread * powf(random_float(&seed), 9);
-    int32_t expected = exact_draw(logits, &rules);
+    static const uint32_t no_counts[VOCABULARY];
+    token_chance *chances = exact_chances(logits, no_counts, VOCABULARY, &rules);
+    int32_t expected = exact_draw(chances, VOCABULARY, rules.seed, 0);
+    free(chances);
     step_output result;
     run_op(device, op_sample((sample_op){1, VOCABULARY, .logit_scale = 1,
                                          .outputs = &(batch_output){rules, .target = SAMPLE},

@@ -84,6 +84,7 @@ static sample_op place_problem(backend *device, const problem *given, index_rang
                 copy_in(device, given->masks,
                         sizeof(uint32_t) * ROWS * MASK_WORDS(given->vocabulary))},
       .results = copy_in(device, blank.results, sizeof blank.results),
+      .top_p_alone = true,
   };
   free(sums);
   return op;

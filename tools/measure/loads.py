@@ -19,6 +19,7 @@ from tools.synthetic.tensors import Json
 
 GREEDY = "--temperature 0"
 SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
+TOP_P = "--temperature 1 --top-k 0 --top-p 0.9"
 DEFAULT_MAX_STREAMS = 256
 SWEEP_STREAMS = [2**power for power in range(11)]
 
@@ -209,6 +210,7 @@ def skewed(client: Client) -> Iterator[Json]:
 LOADS = {
     "1-stream": one_stream(1024, f"--requests 3 {GREEDY}"),
     "sampled": one_stream(1024, f"--requests 3 {SAMPLED}"),
+    "top-p": one_stream(1024, f"--requests 8 {TOP_P}"),
     "16k": one_stream(16384, f"--requests 3 {GREEDY}"),
     "8-streams": decoding([8], 1024),
     "64-streams": decoding([64], 1024),
