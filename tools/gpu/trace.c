@@ -3,8 +3,8 @@
 //     trace MODEL STEP...
 //
 // A STEP is STREAMS, for a decode step at a context of 1,024; STREAMSxROWS, for one that verifies
-// drafts; or pTOKENS, for a prompt. Tokens are random, and the context's keys and values are zeros.
-// Experts count as evenly chosen.
+// drafts; tSTREAMS, for one that samples with a top-p of 0.9; or pTOKENS, for a prompt. Tokens are
+// random, and the context's keys and values are zeros. Experts count as evenly chosen.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +25,7 @@ typedef struct {
   int streams;
   int rows;  // of each
   int position;
+  bool top_p;
 } step_size;
 
 // Stages that differ only in their layer.
@@ -70,7 +71,8 @@ static void submit(runner *loaded, step_size size) {
         .first_output = size.rows - outputs,
         .output_count = outputs,
         .targets = outputs > 1 ? tokens : NULL,
-        .sampling = {.top_p = 1, .repetition_penalty = 1},
+        .sampling = {drawn + s, size.top_p ? 1 : 0, 0, size.top_p ? 0.9F : 1,
+                     .repetition_penalty = 1},
         .ignores_logprob = true,
     };
   }
@@ -143,14 +145,15 @@ static void print_stages(backend *device, step_size size) {
 
 static status read_size(const char *text, step_size *size) {
   char *rest;
-  bool is_prompt = *text == 'p';
-  long first = strtol(text + is_prompt, &rest, 10),
+  bool is_prompt = *text == 'p', top_p = *text == 't';
+  long first = strtol(text + (is_prompt || top_p), &rest, 10),
        rows = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 1;
   if (*rest || first < 1 || first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 ||
       rows > DECODE_ROW_LIMIT) {
-    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5 or p8192", text);
+    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5, t1 or p8192", text);
   }
-  *size = is_prompt ? (step_size){1, (int)first, 0} : (step_size){(int)first, (int)rows, CONTEXT};
+  *size = is_prompt ? (step_size){1, (int)first, 0, false}
+                    : (step_size){(int)first, (int)rows, CONTEXT, top_p};
   return ok();
 }
 
