@@ -5,6 +5,7 @@
 #include "cli/model_files.h"
 #include "cli/plan_table.h"
 #include "cuda/cuda.h"
+#include "model/blocks/activations.h"
 #include "model/blocks/block.h"
 #include "model/parallel/shard.h"
 #include "model/run/runner.h"
@@ -180,6 +181,7 @@ static status print_memory(const model_files *files, double weight_bytes, const 
 static status run_inspect(const settings *asked) {
   model_files files;
   status result = model_files_open(asked, &files);
+  if (result.code == STATUS_OK) choose_activations(&files.model->description, asked->activations);
   if (result.code == STATUS_OK) {
     model_description *shape = &files.model->description;
     print_architecture(&files);

@@ -73,7 +73,6 @@ status model_files_open(const settings *asked, model_files *out) {
   TRY(opened);
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
   TRY(model_open(out->checkpoint, &out->model));
-  model_choose_activations(out->model, asked->activations);
   return with_context(open_drafter(asked->draft, out), "--draft");
 }
 

@@ -106,6 +106,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .kv_tokens = asked->kv_tokens,
       .head = asked->head,
       .fp8_cache = asked->fp8_cache,
+      .activations = asked->activations,
       .expert_bytes = asked->expert_memory,
       .draft_limit = asked->draft_tokens,
       .forced_gain = (float)asked->forced_gain,

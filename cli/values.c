@@ -8,7 +8,6 @@
 
 #include "base/memory.h"
 #include "cli/settings.h"
-#include "model/model.h"
 #include "model/state/kv_plan.h"
 
 // Far above real use, and low enough that sums of two counts fit an int.

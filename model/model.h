@@ -25,11 +25,6 @@ MUST_USE status model_open(checkpoint *source, model **out);
 // Accepts NULL.
 void model_close(model *self);
 
-// Which products may quantize their inputs: those that the checkpoint declares, as a model has it
-// when opened; none; or, beside those, all whose weights suit it. Routers and the head never do.
-typedef enum { ACTIVATIONS_AS_DECLARED, ACTIVATIONS_16_BIT, ACTIVATIONS_FP8 } activation_option;
-void model_choose_activations(model *self, activation_option option);
-
 // Replaces keys of the generation config, before the model is opened.
 void model_override_generation(checkpoint *source, json_t *settings);
 

@@ -1,6 +1,7 @@
 #include "model/run/load.h"
 
 #include "base/numbers.h"
+#include "model/blocks/activations.h"
 #include "model/blocks/attention.h"
 #include "model/parallel/shard.h"
 
@@ -315,6 +316,7 @@ static status load_all(load *self, model_description *model) {
   loaded_model *loaded = self->loaded;
   backend *device = self->device;
   if (self->options->fp8_cache) TRY(attention_check_fp8_cache(model));
+  choose_activations(model, self->options->activations);
   collectives *peers = loaded->others.peers;
   if (peers) {
     TRY(shard_create(model, peers->rank, peers->ranks, &loaded->share));

@@ -20,6 +20,10 @@ enum { LEAST_USUAL_SLOTS = 256, MOST_USUAL_SLOTS = 2048 };
 
 enum { QUEUE_DEPTH_LIMIT = 4 };
 
+// The products that may quantize their inputs: those that the checkpoint declares; none; or, beside
+// those, all whose weights suit it.
+typedef enum { ACTIVATIONS_AS_DECLARED, ACTIVATIONS_16_BIT, ACTIVATIONS_FP8 } activation_option;
+
 typedef struct {
   int slots;            // sequences that may be live at once; 0: what suits the memory
   int context;          // 0: the model's own, or as much as fits; else it must fit
@@ -31,6 +35,7 @@ typedef struct {
   bool fp8_cache;     // keys and values are rounded to E4M3
   int draft_limit;    // a cap on the drafter's own; 0: none
   float forced_gain;  // 0, or for benchmarks as in `commit_op`
+  activation_option activations;
 } runner_options;
 
 typedef struct {

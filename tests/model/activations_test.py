@@ -72,3 +72,12 @@ def test_other_inputs_stay_as_they_are_on_the_cpu(tmp_path, scheme, option):
     stored, decoded = write(tmp_path, scheme, {"activation_scheme": "dynamic"})
     errors = score(stored, TOKENS, "--activations", option) - reference.logprobs(decoded, TOKENS)
     assert errors.abs().max() < 2e-4
+
+
+def test_every_rank_rounds_its_inputs(tmp_path, monkeypatch):
+    """Groups of 128 are the same on two ranks as on one."""
+    stored, _ = write(tmp_path, "compressed_fp8_block", {})
+    plain, rounded = (score(stored, TOKENS, "--activations", kind) for kind in ("16", "fp8"))
+    monkeypatch.setattr("tests.parity.compare.DEVICES", "cpu,cpu")
+    shared = score(stored, TOKENS, "--activations", "fp8")
+    assert (shared - rounded).abs().median() < 0.2 * rms(rounded - plain)
