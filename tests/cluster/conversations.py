@@ -25,6 +25,7 @@ class Conversation:
     seed: int
     turn_tokens: int
     stop: str = ""  # of the first turn
+    penalty: float = 1  # a factor on all three
 
     def hold(self, api, name="", on_reply=lambda: None):
         outcome = Outcome()
@@ -36,7 +37,11 @@ class Conversation:
             "top_p": 1,
             "logit_bias": BYTE_BIAS,
         }
-        sampling |= {"repetition_penalty": 1.3, "presence_penalty": 1, "frequency_penalty": 0.7}
+        sampling |= {
+            "repetition_penalty": 1 + 0.3 * self.penalty,
+            "presence_penalty": self.penalty,
+            "frequency_penalty": 0.7 * self.penalty,
+        }
         for turn, stops in enumerate([[self.stop] if self.stop else [], []]):
             stream = api.Decode(
                 session_id=key,

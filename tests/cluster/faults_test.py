@@ -11,7 +11,8 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.cluster.cluster import Coordinator, Slot, in_parallel
-from tests.cluster.conversations import Crowd, plan, where_resumed
+from tests.cluster.conversations import Conversation, Crowd, plan, where_resumed
+from tests.drafters import planted
 from tests.e2e.harness import CONTEXT, Completion, Server, ids, random_ids, refused, wait_for
 from tests.oracle.tiny import write_tiny_gemma4
 
@@ -56,27 +57,33 @@ def reset(slot, noticed):
     slot.cut = False
 
 
-def test_faults_change_no_token_text_or_session(model, quiet, capsys):
-    planned = plan(quiet, 60 if FAULTS >= 100 else 20)
+def inflict_faults(slots, coordinator, crowd, count):
+    """Goes on until so many faults have moved streams, and returns how many each moved."""
     choices = random.Random(5)
     hits = []
+    faults = itertools.cycle([kill, pause, drain, silence, reset])
+    fault = next(faults)
+    while len(hits) < count:
+        crowd.await_progress()
+        before = coordinator.metric("failovers_total")
+        fault(
+            choices.choice(slots),
+            lambda: wait_for(lambda: coordinator.metric("workers_ready") < len(slots)),
+        )
+        coordinator.await_workers(len(slots))
+        if moved := coordinator.metric("failovers_total") - before:
+            hits.append(moved)
+            fault = next(faults)
+    return hits
+
+
+def test_faults_change_no_token_text_or_session(model, quiet, capsys):
+    planned = plan(quiet, 60 if FAULTS >= 100 else 20)
     with (
         cluster(model, 3, "--worker-timeout", 1.5) as (slots, coordinator),
         Crowd(coordinator.api, planned) as crowd,
     ):
-        faults = itertools.cycle([kill, pause, drain, silence, reset])
-        fault = next(faults)
-        while len(hits) < FAULTS:
-            crowd.await_progress()
-            before = coordinator.metric("failovers_total")
-            fault(
-                choices.choice(slots),
-                lambda: wait_for(lambda: coordinator.metric("workers_ready") < 3),
-            )
-            coordinator.await_workers(3)
-            if moved := coordinator.metric("failovers_total") - before:
-                hits.append(moved)
-                fault = next(faults)
+        hits = inflict_faults(slots, coordinator, crowd, FAULTS)
         lines = [line for slot in slots for line in slot.past_calls + slot.worker.calls()]
 
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
@@ -88,6 +95,27 @@ def test_faults_change_no_token_text_or_session(model, quiet, capsys):
             f" character and {in_stop} inside a stop string"
         )
     assert FAULTS < 100 or (in_character and in_stop)
+
+
+def test_streams_move_between_drafters(tmp_path, capsys):
+    """A CPU drafts only for a few streams, so there are about as many as workers."""
+    target = planted.write_target(tmp_path / "target")
+    drafters = [write(tmp_path / kind, target) for kind, write in planted.WRITERS.items()]
+    with Server(target, "--draft", "none", OMP_NUM_THREADS="1") as plain:
+        conversations = [Conversation(seed, 100, penalty=0.05) for seed in range(4)]
+        planned = [(each, each.hold(plain.api)) for each in conversations]
+    with contextlib.ExitStack() as stack:
+        slots = in_parallel(
+            lambda draft: stack.enter_context(Slot(target, "--draft", draft)), [*drafters, "lookup"]
+        )
+        coordinator = stack.enter_context(Coordinator(slots, "--worker-timeout", 1.5))
+        with Crowd(coordinator.api, planned) as crowd:
+            hits = inflict_faults(slots, coordinator, crowd, FAULTS if FAULTS >= 100 else 1)
+            wait_for(
+                lambda: any(slot.worker.metric("draft_accepted_tokens_total") for slot in slots)
+            )
+    with capsys.disabled():
+        print(f"\n{len(hits)} faults moved {sum(hits):.0f} streams between drafters")
 
 
 def long_request(seed):

@@ -1,14 +1,19 @@
 """With any drafter, a server answers as it does without one, and in fewer steps."""
 
+import contextlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
+from tests.chat.toy import TAGGED, TOKENS, write_toy
 from tests.drafters.planted import KINDS, WRITERS, write_pair
-from tests.e2e.harness import DEVICE, EXACT, Server, ids, random_ids, sheaf
+from tests.e2e.harness import DEVICE, EXACT, PATIENCE, Server, ids, random_ids, sheaf, wait_for
+from tests.hub.mock_hub import REPO, MockHub
+from tests.ranks.joining import Cluster
 
 CONTEXT = 256
 PLAIN = {"temperature": 1, "top_k": 0, "top_p": 1}
@@ -145,6 +150,47 @@ def test_only_a_local_bench_forces_a_gain(tmp_path):
     assert "from 1 to 5" in sheaf(*bench, 6, *local, code=1).stderr
     assert "needs MODEL" in sheaf(*bench, 2, "--server", "127.0.0.1:1", code=2).stderr
     assert "not an option" in sheaf("serve", pair[0], "--forced-gain", 2, code=2).stderr
+
+
+def test_a_grammar_starts_where_reasoning_ends_within_a_run(tmp_path):
+    """The penalty lets the end of the reasoning overtake "a", as the drafter foresees."""
+    target, drafter = write_pair(tmp_path, "assistant")
+    shutil.copy(write_toy(tmp_path / "toy") / "tokenizer.json", target)
+    (target / "tokenizer_config.json").unlink()
+    (target / "chat_template.jinja").write_text(
+        "{% set enable_thinking = true %}" + Path(TAGGED).read_text()
+    )
+    chat = {"chat": {"messages": [{"role": "user", "content": "Hi"}], "regex": r"\{a{9}\}"}}
+    with serve(target, "none") as plain, serve(target, drafter) as drafting:
+        for lead in range(10, 20, 2):
+            biases = {TOKENS.index("a"): 100, TOKENS.index("</think>"): 100 - lead}
+            fields = request("plain", prompt=chat, ignore_eos=False)
+            fields["sampling"] |= {"logit_bias": biases, "frequency_penalty": 2}
+            made = answer(drafting, fields)
+            assert made[3] == "{aaaaaaaaa}" and made[0].index(TOKENS.index("</think>")) > 4
+            assert_same(made, answer(plain, fields))
+        assert drafting.metric("draft_accepted_tokens_total") > 25
+
+
+def test_a_drafter_is_downloaded_as_a_model_is(tmp_path):
+    target, drafter = write_pair(tmp_path, "eagle3")
+    with contextlib.closing(MockHub()) as hub:
+        hub.publish({path.name: path.read_bytes() for path in drafter.iterdir()})
+        variables = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hub"), "no_proxy": "*"}
+        with Server(target, "--draft", REPO, "--context", CONTEXT, **variables) as server:
+            server.decode(**request("greedy"))
+            assert wait_for(lambda: server.metric("draft_accepted_tokens_total"))
+            assert "warning" not in server.log()
+
+
+def test_a_rank_with_another_drafter_is_named(tmp_path):
+    target, drafter = write_pair(tmp_path, "dflash")
+    with Cluster(target, tmp_path, "--draft", drafter, "--context", CONTEXT) as cluster:
+        cluster.server.expected_exit = 1
+        assert (
+            "rank 1 needs the same --draft" in cluster.join(target).communicate(timeout=PATIENCE)[1]
+        )
+        cluster.server.process.wait(PATIENCE)
 
 
 MISFITS = {

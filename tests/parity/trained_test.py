@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+from tests.e2e.harness import Server, wait_for
 from tests.oracle import reference
 from tests.parity.compare import ON_CPU, assert_parity, sheaf
 
@@ -46,3 +47,28 @@ def test_greedy_text(folder):
     assert len(reply["tokens"]) == 24
     assert shortfall.max() <= (0 if ON_CPU else 0.2)
     assert reply["text"] == tokenizer.decode(reply["tokens"], skip_special_tokens=True)
+
+
+SOURCE = """def mean(values):
+    total = 0
+    for value in values:
+        total += value
+    return total / len(values)
+
+
+def variance(values):
+    center = mean(values)
+    return mean([(value - center) ** 2 for value in values])
+"""
+
+
+def test_lookup_gains_over_two_tokens_a_step_on_an_edit(folder):
+    before = f"# Before\n```python\n{SOURCE}```\n\n# After renaming variance to spread\n"
+    prompt = {"text": before + "```python\ndef mean(values):\n    total"}
+    with Server(folder, "--context", 512) as server:
+        count = len(server.decode(prompt=prompt, max_tokens=48).tokens)
+        accepted = wait_for(
+            lambda: server.wait_until_idle() or server.metric("draft_accepted_tokens_total")
+        )
+    print(f"a gain of {count / (count - accepted):.2f}")
+    assert count / (count - accepted) > 2

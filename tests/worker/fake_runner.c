@@ -86,7 +86,9 @@ static void assert_settled(const fake_runner *self, use last, const step_sequenc
 }
 
 static fake_page *page_at(fake_runner *self, const step_sequence *row, int pool, int position) {
-  assert_true(position < row->position + row->position_slack + row->token_count);
+  int furthest = row->position + row->position_slack + row->token_count +
+                 draft_reach(&self->capacity, self->draft_count);
+  assert_true(position < furthest && furthest <= self->capacity.context);
   int32_t page = row->pages[pool][position / PAGE_TOKENS];
   assert_true(page >= 0 && page < self->capacity.pools[pool].page_count);
   return &self->pages[pool][page];
@@ -197,7 +199,6 @@ static void draw(fake_runner *self) {
 // Returns the number of its results.
 static int run_row(fake_runner *self, const step_sequence *row, step_output *outputs) {
   assert_true(row->slot >= 0 && row->slot < self->capacity.slots && row->token_count > 0);
-  assert_true(row->position + row->position_slack + row->token_count <= self->capacity.context);
   assert_true(row->first_output + row->output_count <= row->token_count);
   fake_slot *slot = &self->slots[row->slot];
   assert_settled(self, slot->used, row);
@@ -224,6 +225,9 @@ static int run_row(fake_runner *self, const step_sequence *row, step_output *out
       own.digests[output] = digest;
     }
   }
+  for (int i = 0; i < draft_reach(&self->capacity, self->draft_count); i++) {
+    write_token(self, row, position + row->token_count + i, 1);
+  }
   if (self->capacity.state_pages) run_state(self, row, position, first_digests);
   if (row->targets || !row->output_count) return row->output_count;
   ARRAY_PUSH(&self->undrawn, own);
@@ -243,6 +247,8 @@ void fake_runner_submit(fake_runner *self, const step_plan *plan) {
   draw(self);
   self->draft_count = plan->step.draft_count;
   assert_int_in_range(self->draft_count, 0, self->capacity.draft_limit);
+  int most = self->capacity.draft_sequences;
+  assert_true(!self->draft_count || !most || plan->step.sequence_count <= most);
   step_output *outputs = self->outputs[self->submitted++ % FAKE_DEPTH];
   int tokens = 0, decode_rows = 0;
   for (int i = 0; i < plan->step.sequence_count; i++) {

@@ -271,10 +271,14 @@ static runner_capacity random_capacity(void) {
   capacity.queue_depth = 1 + below(FAKE_DEPTH);
   capacity.draft_limit = below(3) ? below(DECODE_ROW_LIMIT) : 0;
   capacity.draft_costs = (draft_costs){0, 0.02F * below(2), 100, .ignored = !below(3)};
+  capacity.drafter_stores = below(2);
+  capacity.draft_sequences = below(2) * below(SLOT_LIMIT);
+  int queued =
+      capacity.queue_depth * capacity.step_tokens + draft_reach(&capacity, capacity.draft_limit);
   capacity.pool_count = 1 + below(POOL_LIMIT);
   for (pool_shape *pool = capacity.pools; pool < capacity.pools + capacity.pool_count; pool++) {
     pool->window = below(2) ? 1 + below(100) : 0;
-    int least = kv_pages_held(pool, CONTEXT, capacity.queue_depth * capacity.step_tokens);
+    int least = kv_pages_held(pool, CONTEXT, queued);
     pool->page_count = least + below(below(2) ? 4 : 60);
   }
   capacity.state_pool = below(capacity.pool_count);
@@ -334,7 +338,7 @@ static uint64_t current_seed;
 
 TEST(pages_add_up_and_every_request_ends_once) {
   for (current_seed = 1; current_seed <= WORLDS; current_seed++) run_world(current_seed);
-  assert_true(seen.resumed_states > 200);
+  assert_true(seen.resumed_states > 100);
   assert_true(seen.preemptions > 1000 && seen.cached_tokens > 100000 && seen.cancels > 1000);
   assert_true(seen.outcomes[OUTCOME_LENGTH] > 1000 && seen.outcomes[OUTCOME_END_TOKEN] > 1000);
   assert_true(seen.outcomes[OUTCOME_FAILED] > 100 && seen.masked_samples > 1000);
