@@ -143,7 +143,7 @@ const option_spec option_specs[] = {
      "each GPU's memory for experts; the host keeps the rest (default: all fit)"},
     {OPTIONS_MODEL, "head", "PLAN", AT(head), read_head, "auto",
      "auto, stored or refined are exact; fp8-row, fp8-block or fp8-residual save memory"},
-    {OPTIONS_MODEL | OPTIONS_RANK, "draft", "DRAFTER", AT(draft), read_text, "auto",
+    {OPTIONS_MEMORY | OPTIONS_RANK, "draft", "DRAFTER", AT(draft), read_text, "auto",
      "what guesses tokens ahead: auto, none, lookup, or a drafter's folder or ID"},
     {OPTIONS_MODEL, "draft-tokens", "N", AT(draft_tokens), read_positive, NULL,
      "the most drafts that a stream brings to a step (default: 7, or the drafter's)"},
