@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import mlx.core as mx
+import mlx_lm.utils
 import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
@@ -115,7 +117,17 @@ def test_mlx(tmp_path, case):
         scheme = SCHEMES["gpt_oss_mxfp4"]
         stored = sample.quantize_transposed_banks(weights, scheme)
         sample.save(tmp_path, stored, config, scheme.settings)
-    convert_with_mlx(tmp_path, config, for_mlx(config))
+    model, _ = mlx_lm.utils.load_model(tmp_path, model_config=for_mlx(config))
+    model.set_dtype(mx.bfloat16)
+    model, written = mlx_lm.utils.quantize_model(
+        model,
+        config,
+        32,
+        5,
+        quant_predicate=lambda module, _: {"group_size": 32, "bits": mlx_bits(module)},
+    )
+    mlx_lm.utils.save_model(tmp_path / "mlx", model)
+    mlx_lm.utils.save_config(written, tmp_path / "mlx" / "config.json")
 
     for name, weight in weights.items():
         if weight.dim() == 1 or name.endswith("bias"):

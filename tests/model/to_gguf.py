@@ -190,16 +190,13 @@ def convert(
     arch = ARCHITECTURES[config["model_type"]]
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     keys, divisors = gemma4_keys(config) if arch == ARCH.GEMMA4 else rope_keys(config, head_size)
-    layers = len({found[1] for name in tensors if (found := re.search(r"layers\.(\d+)", name))})
+    layers = sum(name.endswith(".input_layernorm.weight") for name in tensors)
     if arch in (ARCH.GLM4_MOE, ARCH.MINIMAXM2):
         keys |= sigmoid_keys(config, layers)
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[arch], **options)
     common = {setter: config[key] for key, setter in SETTERS.items() if config.get(key)}
     for setter, value in (common | keys | (extra or {})).items():
-        if "." in setter:  # a list that the package has no call for
-            writer.add_array(f"{writer.arch}.{setter}", value)
-        else:
-            getattr(writer, f"add_{setter}")(value)
+        getattr(writer, f"add_{setter}")(value)
     if divisors is not None:
         writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
 
