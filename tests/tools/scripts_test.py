@@ -26,6 +26,12 @@ def benchmark(folder, *arguments, code=0):
     return {line["row"]: line for line in map(json.loads, printed.splitlines())}
 
 
+def test_the_benchmark_forces_the_gain_of_a_drafter(tmp_path):
+    rows = benchmark(tmp_path, "gemma-4-26b-nvfp4:drafts-1-stream", "--gains=2", "--discard")
+    assert list(rows) == ["checkpoint", "drafts-1-stream"] and rows["drafts-1-stream"]["gain"] == 2
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_benchmark_measures_each_kind_of_load(tmp_path):
     loads = ["1-stream", "8-streams", "prefill", "second-turn", "beside-32k", "skewed"]
     loads.append("behind-100k")
