@@ -30,51 +30,68 @@ __device__ int sum_before(int value, int (&partials)[kWarp], int *total) {
   return __reduce_add_sync(kAllLanes, lane < warp ? partials[lane] : 0) + running - value;
 }
 
-// Calls visit(route, its expert) for this thread's share of the routes that have one.
+// The warps that sort, each a run of the routes, with a count for each expert.
+__host__ __device__ int sorting_warps(const RouteArguments &in, int threads) {
+  constexpr int kCountLimit = 8192;
+  return MIN(MIN(threads / kWarp, kCountLimit / in.experts),
+             DIVIDE_UP(in.op.rows * in.top_k, kWarp));
+}
+
+// Calls visit(route, its expert) for this warp's run, in order, with all lanes together.
 template <class Visit>
-__device__ void for_each_route(const RouteArguments &in, Visit visit) {
-  int routes = in.op.rows * in.top_k;
-  for (int first = threadIdx.x; first < routes; first += kRoutesAtOnce * blockDim.x) {
+__device__ void for_each_route(const RouteArguments &in, int warps, Visit visit) {
+  int routes = in.op.rows * in.top_k, share = DIVIDE_UP(routes, warps);
+  int end = min(routes, int(warp_index() + 1) * share);
+  for (int first = warp_index() * share; first < end; first += kRoutesAtOnce * kWarp) {
     int experts[kRoutesAtOnce];
 #pragma unroll
     for (int i = 0; i < kRoutesAtOnce; i++) {
-      int route = first + i * blockDim.x;
-      experts[i] = route < routes ? in.op.experts[route] : NO_EXPERT;
+      int route = first + i * kWarp + lane_index();
+      experts[i] = route < end ? in.op.experts[route] : NO_EXPERT;
     }
 #pragma unroll
-    for (int i = 0; i < kRoutesAtOnce; i++) {
-      if (experts[i] != NO_EXPERT) visit(first + i * blockDim.x, experts[i]);
-    }
+    for (int i = 0; i < kRoutesAtOnce && first + i * kWarp < end; i++)
+      visit(first + i * kWarp + lane_index(), experts[i]);
   }
 }
 
-// A counting sort by expert, in one block. The order within an expert varies from run to run, but
-// no result depends on it: a product's columns are independent. An expert that fills several tiles
-// never gets a last tile of one route: the one-input path sums in another order, and which route
-// took it would vary.
+// A counting sort by expert, in one block. It is stable, since the order in which a product adds
+// may depend on a route's tile, and a step must repeat exactly.
 __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArguments in) {
-  __shared__ int cursors[kExpertLimit];
   __shared__ int partials[2][kWarp];
+  int *cursors = reinterpret_cast<int *>(dynamic_shared());  // [warps][experts]
+  int *own = cursors + warp_index() * in.experts;
   const Routing &out = in.routing;
-  int expert = threadIdx.x;
+  int expert = threadIdx.x, warps = sorting_warps(in, blockDim.x);
   let_next_kernel_start();
-  cursors[expert] = 0;
+  for (int i = threadIdx.x; i < warps * in.experts; i += blockDim.x) cursors[i] = 0;
   __syncthreads();
   await_inputs();
-  for_each_route(in, [&](int, int chosen) { atomicAdd(&cursors[chosen], 1); });
+  for_each_route(in, warps, [&](int, int chosen) {
+    if (chosen != NO_EXPERT) atomicAdd(&own[chosen], 1);
+  });
   __syncthreads();
 
-  int count = cursors[expert];
+  int counts = expert < in.experts ? warps : 0, count = 0;
+  for (int i = 0; i < counts; i++) count += cursors[i * in.experts + expert];
   int all_routes, all_tiles;
-  int first = cursors[expert] = sum_before(count, partials[0], &all_routes);
+  int first = sum_before(count, partials[0], &all_routes);
+  for (int i = counts - 1, next = first + count; i >= 0; i--) {
+    cursors[i * in.experts + expert] = next -= cursors[i * in.experts + expert];
+  }
   int tile = sum_before(DIVIDE_UP(count, out.tile_size), partials[1], &all_tiles);
-  for (int left = count, size; left > 0; left -= size) {
-    size = left == out.tile_size + 1 ? left - 2 : min(out.tile_size, left);
-    out.tiles[tile++] = {expert, first + count - left, size, all_tiles};
+  for (int at = 0; at < count; at += out.tile_size) {
+    out.tiles[tile++] = {expert, first + at, min(out.tile_size, count - at), all_tiles};
   }
   for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
-  for_each_route(
-      in, [&](int route, int chosen) { out.route_list[atomicAdd(&cursors[chosen], 1)] = route; });
+  for_each_route(in, warps, [&](int route, int chosen) {
+    unsigned peers = __match_any_sync(kAllLanes, chosen);
+    int before = __popc(peers & ((1U << lane_index()) - 1));
+    if (chosen != NO_EXPERT) out.route_list[own[chosen] + before] = route;
+    __syncwarp();
+    if (chosen != NO_EXPERT && before == 0) own[chosen] += __popc(peers);
+    __syncwarp();
+  });
 }
 
 }  // namespace
@@ -98,8 +115,9 @@ RouteArguments begin_routes(Planner &planner, const route_op &op) {
 }
 
 void list_routes(Planner &planner, const RouteArguments &in) {
-  int threads = MIN(kExpertLimit, MAX(in.experts, in.op.rows * in.top_k / kRoutesAtOnce));
-  if (in.op.rows > 1) planner.launch(group_kernel, {dim3(1), ROUND_UP(threads, kWarp)}, in);
+  int threads = ROUND_UP(MIN(kExpertLimit, MAX(in.experts, in.op.rows * in.top_k / 2)), kWarp);
+  int shared_bytes = sorting_warps(in, threads) * in.experts * sizeof(int);
+  if (in.op.rows > 1) planner.launch(group_kernel, {dim3(1), threads, shared_bytes}, in);
   if (planner.resources.offload) plan_fetch_experts(planner, in.op);
 }
 

@@ -106,8 +106,7 @@ status reserve_buffers(Gpu &gpu, std::span<const any_op> ops) {
     memory = nullptr, gpu.buffer_bytes[i] = 0;
     TRY(gpu.allocate(&gpu, plan.buffer_bytes[i], &memory));
     gpu.buffer_bytes[i] = plan.buffer_bytes[i];
-    if (Buffer(i) == Buffer::kSplitKvPartials)
-      gpu.fill(&gpu, memory, kEmptyByte, plan.buffer_bytes[i]);
+    if (Buffer(i) == Buffer::kPartials) gpu.fill(&gpu, memory, kEmptyByte, plan.buffer_bytes[i]);
   }
   return ok();
 }

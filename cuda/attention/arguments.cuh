@@ -18,7 +18,8 @@ struct AttentionArguments {
   int stored_heads;  // `kv_heads`, or 0 where another block has stored the keys and values
   int group;         // query heads for each KV head
   int head_size;
-  int window;  // INT32_MAX: none
+  int window;       // INT32_MAX: none
+  bool sees_block;  // each row of a query block sees the keys that its last row does
   const float *sinks;
   void *cache;
   bool fp8_cache;
@@ -69,7 +70,5 @@ void with_cache_shape(const AttentionArguments &in, Visit visit) {
 }
 
 // All of attention for the batch's first `count` tokens, which are sequences of one token.
-struct PartialResult;
-PartialResult *decode_buffer(Planner &planner, const AttentionArguments &in);
-void attend_decode(Planner &planner, const AttentionArguments &common, int count,
-                   PartialResult *partials);
+uint4 *decode_buffer(Planner &planner, const AttentionArguments &in);
+void attend_decode(Planner &planner, const AttentionArguments &common, int count, uint4 *partials);

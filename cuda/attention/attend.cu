@@ -14,7 +14,10 @@ AttentionArguments arguments_of(const attend_op &op) {
       .stored_heads = spec.shares_kv ? 0 : spec.kv_heads,
       .group = spec.heads / spec.kv_heads,
       .head_size = spec.head_size,
-      .window = spec.window ? spec.window : INT32_MAX,
+      .window = op.stores_only ? 1
+                : spec.window  ? spec.window
+                               : INT32_MAX,
+      .sees_block = spec.sees_block,
       .sinks = placed_or_null(spec.sinks),
       .cache = op.cache,
       .fp8_cache = op.fp8_cache,
@@ -58,10 +61,11 @@ void plan_attend(Planner &planner, const attend_op &op) {
                          work.token_count - work.decode_count,
                          planner.buffer<bf16>(Buffer::kQueries, query_count)};
   // Any mix of rows must find its buffers, so all are asked for whichever kernels run.
-  PartialResult *partials = decode_buffer(planner, in);
+  uint4 *partials = decode_buffer(planner, in);
   SplitBuffers splits = prefill_buffers(planner, spec.head_size);
   if (work.decode_count) attend_decode(planner, in, work.decode_count, partials);
   if (!work.query_block_count) return;
   prefill_rope(planner, in);
+  if (op.stores_only || attend_decode_rows(planner, in, partials)) return;
   if (!prefill_with_wgmma(planner, in)) prefill_with_mma(planner, in, splits);
 }

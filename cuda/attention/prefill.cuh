@@ -43,6 +43,9 @@ struct SplitBuffers {
 };
 SplitBuffers prefill_buffers(Planner &planner, int head_size);
 
+// Attention for query blocks of the same few rows. False if it doesn't suit them.
+bool attend_decode_rows(Planner &planner, const PrefillArguments &blocks, uint4 *partials);
+
 // Attention for the query blocks, on any card, or on Hopper if that returns true.
 void prefill_with_mma(Planner &planner, const PrefillArguments &query_blocks, SplitBuffers buffers);
 bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks);
@@ -67,6 +70,7 @@ struct WorkTile {
     query_row = (query_rows.first - in.first_token) * in.group + first_row;
     first_position = token->position + first_row / in.group;
     last_position = token->position + (first_row + rows - 1) / in.group;
+    if (in.sees_block) first_position = last_position = token->position + query_rows.count - 1;
     first_key = max(0, first_position - in.window + 1);
   }
 };
@@ -86,7 +90,7 @@ struct LaneRows {
       int token = (work.first_row + row) / in.group;
       int head = work.kv_head * in.group + (work.first_row + row) % in.group;
       indices[r] = row < work.rows ? int(work.token - in.tokens + token) * in.heads + head : -1;
-      positions[r] = work.token->position + token;
+      positions[r] = in.sees_block ? work.last_position : work.token->position + token;
       if (with_sinks) softmax[r].add_sink(in, head);
     }
   }

@@ -1,4 +1,4 @@
-// The query blocks' queries, keys and values, a token to a block.
+// The query blocks' queries, keys and values, a token to a block, or to several if they are few.
 #include "cuda/attention/cache.cuh"
 #include "cuda/attention/prefill.cuh"
 #include "cuda/attention/rope.cuh"
@@ -18,12 +18,16 @@ __device__ void clear_later_values(const PrefillArguments &in, int page, int slo
   }
 }
 
+// The heads whose loads a block has in flight at once.
+template <int kSize>
+constexpr int kRoundHeads = kThreads / Rope<kSize>::kTeam * 2 / Rope<kSize>::kQuads;
+
 template <int kSize, class Item>
 __global__ __launch_bounds__(kThreads) void rotate_kernel(
     const __grid_constant__ PrefillArguments in) {
   using HeadRope = Rope<kSize>;
   constexpr int kTeams = kThreads / HeadRope::kTeam;
-  constexpr int kAtOnce = 2 / HeadRope::kQuads;  // heads whose loads a lane has in flight
+  constexpr int kAtOnce = kRoundHeads<kSize> / kTeams;
   let_next_kernel_start();
   const batch_token *token = in.tokens + in.first_token + blockIdx.x;
   int page = in.page_at(*token, token->position);
@@ -33,7 +37,8 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
   HeadRope rotation(in, in.first_token + blockIdx.x, token->position);
   await_inputs();
 
-  for (int first = 0; first < in.heads + 2 * in.stored_heads; first += kAtOnce * kTeams) {
+  for (int first = blockIdx.y * kRoundHeads<kSize>; first < in.heads + 2 * in.stored_heads;
+       first += gridDim.y * kRoundHeads<kSize>) {
     typename HeadRope::Head work[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
@@ -52,13 +57,17 @@ __global__ __launch_bounds__(kThreads) void rotate_kernel(
       });
     }
   }
-  if (is_last && in.stored_heads) clear_later_values<Item>(in, page, slot);
+  if (is_last && in.stored_heads && blockIdx.y + 1 == gridDim.y)
+    clear_later_values<Item>(in, page, slot);
 }
 
 }  // namespace
 
 void prefill_rope(Planner &planner, const PrefillArguments &in) {
   with_cache_shape(in, [&]<int kSize, class Item> {
-    planner.launch(rotate_kernel<kSize, Item>, {in.token_count, kThreads, 0, false}, in);
+    bool few = in.token_count <= 4 * planner.multiprocessors;
+    int rounds = DIVIDE_UP(in.heads + 2 * in.stored_heads, kRoundHeads<kSize>);
+    planner.launch(rotate_kernel<kSize, Item>,
+                   {dim3(in.token_count, few ? rounds : 1), kThreads, 0, few}, in);
   });
 }

@@ -1,26 +1,35 @@
-// How decode tokens' contexts are split among blocks.
+// How decoding sequences' contexts are split among blocks.
 //
 // A graph's grid can't depend on the contexts' lengths, so each block works out its own place.
-// Every token gets one split, or as many of `shares` as its part of all the keys comes to.
+// Every sequence gets one split, or as many of `shares` as its part of all the keys comes to.
 #pragma once
 
 #include "cuda/attention/split_kv_merge.cuh"
 
 struct DecodeArguments : AttentionArguments {
-  int count;
-  int teams;        // for each token: the KV heads, times the blocks of query heads that one has
+  int count;      // of sequences
+  int rows;       // of each
+  int first_row;  // in the batch
+  PartialResult *split_kv_partials;
+  const bf16 *queries;  // with several rows, as in PrefillArguments
+
+  int span;         // the most keys that a sequence's rows see together
+  int teams;        // for each sequence: the KV heads, times the blocks of queries that one has
   int shares;       // The grid has count + shares - 1 blocks for each team.
   int most_splits;  // They wait for each other, so they must fit on the card together.
   int slots;        // in the ring
-  PartialResult *split_kv_partials;
 
-  __device__ int keys_seen(int token) const {
-    return token < count ? min(tokens[token].position + 1, window) : 0;
+  __device__ const batch_token &last_row(int sequence) const {
+    return tokens[first_row + (sequence + 1) * rows - 1];
+  }
+
+  __device__ int keys_seen(int sequence) const {
+    return sequence < count ? min(last_row(sequence).position + 1, span) : 0;
   }
 };
 
 struct Split {
-  int token;  // `count` or more in a block that is not needed
+  int sequence;  // `count` or more in a block that is not needed
   int team;
   int index;
   int count;
@@ -34,7 +43,7 @@ __device__ Split find_split(const DecodeArguments &in) {
   if (in.shares == 1) return {place, int(blockIdx.x % in.teams), 0, 1};
   int lane = lane_index();
   float all_keys = 0;
-  for (int token = lane; token < in.count; token += kWarp) all_keys += in.keys_seen(token);
+  for (int i = lane; i < in.count; i += kWarp) all_keys += in.keys_seen(i);
   float shares_for_key = in.shares / lane_sum(all_keys);
 
   for (int first = 0, passed = 0; first < in.count; first += kWarp) {
@@ -55,9 +64,9 @@ __device__ Split find_split(const DecodeArguments &in) {
     int start = passed + __shfl_sync(kAllLanes, end - splits, owner);
     int count = __shfl_sync(kAllLanes, splits, owner);
     int block = blockIdx.x - start * in.teams;
-    int token = first + owner;
-    return {token, block / count, block % count, count,
-            2 * (start - token) * in.teams + block / count * count};
+    int sequence = first + owner;
+    return {sequence, block / count, block % count, count,
+            2 * (start - sequence) * in.teams + block / count * count};
   }
   return {in.count};
 }

@@ -21,6 +21,7 @@ std::string describe_kernels(const matrix &source, const placed_matrix &weights,
       text += "FP8 ";
     text += plan.method == Method::kStream       ? "stream " + blocks
             : plan.method == Method::kTwoSegment ? "two-segment " + blocks
+            : plan.method == Method::kMedium     ? "medium " + blocks
             : plan.method == Method::kTiled      ? "tiled " + blocks
                                                  : "cuBLASLt";
   }

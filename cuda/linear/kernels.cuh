@@ -3,12 +3,14 @@
 #pragma once
 
 #include "cuda/linear/lookup.cuh"
+#include "cuda/linear/medium.cuh"
 #include "cuda/linear/repack.cuh"
 #include "cuda/linear/stream.cuh"
 #include "cuda/linear/tiled.cuh"
 
 struct Kernels {
   void (*stream)(ProductArguments);
+  void (*medium)(ProductArguments);
   void (*tiled)(ProductArguments);
   void (*lookup)(LookupArguments);
   int deficit;
@@ -25,8 +27,8 @@ struct Kernels {
 template <class Codec, class Second = void>
 const Kernels *kernels_of() {
   static const Kernels kernels = [] {
-    Kernels all = {stream_kernel<Codec>, tiled_kernel<Codec>, lookup_kernel<Codec>,
-                   Codec::kDeficit};
+    Kernels all = {stream_kernel<Codec>, medium_kernel<Codec>, tiled_kernel<Codec>,
+                   lookup_kernel<Codec>, Codec::kDeficit};
     if constexpr (!kIsDense<Codec>) {
       all.repack_scales = repack_scales_kernel<typename Codec::Scales>;
       all.scale_bytes = Codec::Scales::bytes;

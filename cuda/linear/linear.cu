@@ -147,8 +147,9 @@ void multiply_segment(Planner &planner, const linear_op &op, const Segment &segm
   if (multiplies_in_fp8(planner, *op.matrix, segment, plan, op.rows, op.routes.routing)) {
     return note_residency(plan_fp8_product(planner, op, segment, plan.shape, in), 0, 0);
   }
-  note_residency(planner.launch(plan.method == Method::kStream ? segment.kernels->stream
-                                                               : segment.kernels->tiled,
+  note_residency(planner.launch(plan.method == Method::kStream   ? segment.kernels->stream
+                                : plan.method == Method::kMedium ? segment.kernels->medium
+                                                                 : segment.kernels->tiled,
                                 plan.shape, in),
                  plan.spare_bytes, plan.secondary_bytes);
 }
@@ -203,8 +204,10 @@ void plan_linear(Planner &planner, const linear_op &op) {
   size_t sum_count = gates_apart ? size_t(output_rows(op)) * weights.rows : 0;
   float *unfinished =
       planner.buffer<float>(Buffer::kUnfinishedSums, MAX(sum_count, split_k_sums_limit(planner)));
+  uint4 *partials = planner.buffer<uint4>(Buffer::kPartials, medium_partials_limit(planner));
   auto arguments = [&](size_t i) {
     ProductArguments in = {};
+    in.partials = partials;
     in.gate = finishes ? weights.gate : gating{};
     in.output = (finishes ? static_cast<float *>(op.output) : unfinished) + segments[i].first_row;
     in.output_width = weights.rows >> (gated && finishes);

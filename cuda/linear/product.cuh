@@ -1,4 +1,4 @@
-// What the two product kernels share: their arguments, which inputs a block takes, and what becomes
+// What the product kernels share: their arguments, which inputs a block takes, and what becomes
 // of its sums.
 //
 // Weights are the tensor cores' tall operand and inputs their wide one, so a single token wastes
@@ -38,6 +38,10 @@ struct ProductLayout {
   // For the tiled kernel.
   int input_slots;
   bool rows_first;  // blocks side by side share inputs, not weights
+
+  // For the medium kernel, with `warps` that multiply and one ring of `input_slots`. A slot's
+  // weights begin at `rings.start`.
+  uint32_t tile_stride_bytes;
 };
 
 // What becomes of a lane's two sums: one gated BF16, one store of both, or a store of each.
@@ -61,6 +65,7 @@ struct ProductArguments : WeightSource, ProductLayout {
   void *output;  // at the segment's first row
   int output_width;
   bool adds;
+  uint4 *partials;  // for the medium kernel
 
   // The units of one split, in whole stages.
   __device__ Run split_run(uint32_t split) const {

@@ -189,11 +189,72 @@ ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, i
   return plan;
 }
 
+// With `groups` warp groups that multiply. Its ring may have no room at all.
+ProductPlan lay_out_medium(const Packed &weights, int tile_size, int groups, int fetching_warps,
+                           int room_bytes) {
+  constexpr int kSwizzleBytes = 1024, kBarrierBytes = 2 * sizeof(Barrier);
+  int warps = groups * kGroupWarps;
+  uint32_t input_bytes =
+      medium_input_bytes(tile_size, weights.is_dense() ? DenseCodec::kUnits : kStageUnits);
+  uint32_t stride_bytes = slot_bytes(weights, 1) - slot_head_bytes(weights.is_dense());
+  uint32_t slot = ROUND_UP(input_bytes + warps * stride_bytes, kSwizzleBytes);
+  int slots = MIN(room_bytes / int(slot + kBarrierBytes), kDepthLimit);
+  return {Method::kMedium,
+          {{}, (warps + fetching_warps) * kWarp, slots * int(slot + kBarrierBytes)},
+          {.rings = {input_bytes, slot, slots * slot},
+           .tile_size = tile_size,
+           .warps = warps,
+           .input_slots = slots,
+           .tile_stride_bytes = stride_bytes}};
+}
+
+int medium_tile_size(int inputs) {
+  return std::clamp<int>(std::bit_ceil(unsigned(inputs)), kMediumInputs / 4, kMediumInputs);
+}
+
+ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) {
+  constexpr int kLeastSlots = 3;
+  constexpr int kMostCuts = 3;  // of an item: its first block awaits the others one by one
+  int tile_size = medium_tile_size(work.route_tiles ? work.route_tile_size : work.tokens);
+  int input_tiles = work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tile_size);
+  int likely_tiles = work.route_tiles ? work.likely_tiles : input_tiles;
+  auto items = [&](int groups) {
+    return likely_tiles * DIVIDE_UP(weights.tiles, groups * kGroupWarps);
+  };
+  auto lay_out = [&](int groups, int room_bytes) {
+    return lay_out_medium(weights, tile_size, groups, kGroupWarps, room_bytes);
+  };
+
+  // Two blocks of half the size on each multiprocessor read a bank 7 to 14% faster on an H200.
+  int half_bytes = card.pair_bytes() / 2, blocks = 2 * card.multiprocessors;
+  int groups = kMediumGroupLimit / 2;
+  ProductPlan plan = lay_out_medium(weights, tile_size, groups, 2, half_bytes);
+  if (!work.route_tiles || plan.layout.input_slots < kLeastSlots) {
+    blocks = card.multiprocessors;
+    if (!weights.is_dense()) groups = kMediumGroupLimit;  // Widening needs the warps.
+    while (groups > 1 && (10 * items(groups) * kMostCuts < 9 * blocks ||
+                          lay_out(groups, card.shared_bytes).layout.input_slots < kLeastSlots)) {
+      groups--;
+    }
+    plan = lay_out(groups, half_bytes);  // which lets the next kernel fetch beside it
+    if (plan.layout.input_slots < kLeastSlots || is_long(card, weights, work, likely_tiles))
+      plan = lay_out(groups, card.shared_bytes);
+  }
+  blocks = MIN(blocks, items(groups) * kMostCuts);
+  if (!work.route_tiles && items(groups) < blocks) blocks -= blocks % items(groups);
+  plan.shape.grid = dim3(blocks);
+  plan.layout.input_tiles = input_tiles;
+  plan.layout.rings.read_once = work.route_tiles || input_tiles == 1;
+  return plan;
+}
+
 // The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the
-// rest.
+// rest. All limits here are where two kernels took the same time on an H200.
 Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
                      Workload work) {
-  constexpr size_t kPassedUnitLimit = 50000;  // in the time of one launch of another kernel
+  constexpr int kMediumDenseInputs = 48;  // above which cuBLASLt is faster
+  bool dense = weights.is_dense();
+  size_t passed_unit_limit = dense && card.hopper ? 12000 : 50000;
   size_t units = 0;
   for (const Segment &segment : whole.segments) {
     const Packed &part = segment.weights;
@@ -202,9 +263,14 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
   bool few = work.route_tiles
                  ? work.route_tile_size <= kStreamInputs
                  : work.tokens <= kStreamInputs || units * DIVIDE_UP(work.tokens, kStreamInputs) <=
-                                                       kPassedUnitLimit * whole.segments.size();
+                                                       passed_unit_limit * whole.segments.size();
   if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
-  return weights.is_dense() && !work.route_tiles ? Method::kBlas : Method::kTiled;
+  bool fills_card = 2 * tiled_items(card, weights, work.tokens) > card.multiprocessors;
+  bool medium = work.route_tiles ? work.route_tile_size <= kMediumInputs
+                : dense          ? work.tokens <= kMediumDenseInputs
+                                 : work.tokens <= (fills_card ? 1 : 4) * kMediumInputs;
+  if (card.hopper && medium) return Method::kMedium;
+  return dense && !work.route_tiles ? Method::kBlas : Method::kTiled;
 }
 
 // Each segment takes its bytes' share of the multiprocessors. Empty if they make no two-segment
@@ -235,13 +301,19 @@ std::vector<ProductPlan> plan_two_segment(const Card &card, const placed_matrix 
 
 }  // namespace
 
-// An expert with more routes than a tile holds is read again for each further tile, from L2.
+// An expert with more routes than a tile holds is read again for each further tile, from L2. Real
+// routing is uneven, so the medium kernel's tiles hold several times the mean.
 Workload routed_workload(const Card &card, int tokens, const routing_spec &routing) {
-  constexpr int kFewMeanRoutes = 7;
+  constexpr int kFewMeanRoutes = 7, kMediumMeanRoutes = 48;
+  constexpr int kLeastMediumRoutes = 32;  // fewer gain more from the stream kernel's early start
   int experts = routing.experts;
   int routes = tokens * routing.top_k;
   bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
   int size = few ? kStreamInputs : tiled_inputs(card.hopper);
+  bool repays = !few || (tokens > 1 && routes >= kLeastMediumRoutes && !routing.integer_experts);
+  if (card.hopper && repays && routes <= kMediumMeanRoutes * experts) {
+    size = medium_tile_size(MIN(tokens, 8 + 2 * routes / experts));
+  }
   int held = routing.held.count ? routing.held.count : experts;
   int most = tokens == 1 ? routes : MIN(routes, routes / size + held);
   double chosen = held * (1 - pow(1 - double(routing.top_k) / experts, tokens));
@@ -267,15 +339,21 @@ size_t split_k_sums_limit(const Card &card) {
   return size_t(card.multiprocessors) * kItemTiles * kTileRows * tiled_inputs(card.hopper);
 }
 
+size_t medium_partials_limit(const Card &card) {
+  return card.hopper * size_t(card.multiprocessors) * kMediumGroupLimit * kWarpGroup *
+         kMediumInputs / 8;
+}
+
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int k_splits) {
   std::vector<ProductPlan> plans = plan_two_segment(card, weights, work);
   if (!plans.empty()) return plans;
   for (const Segment &segment : weights.segments) {
     Method method = choose_method(card, weights, segment.weights, work);
-    plans.push_back(method == Method::kStream  ? plan_stream(card, segment.weights, work)
-                    : method == Method::kTiled ? plan_tiled(card, segment.weights, work, k_splits)
-                                               : ProductPlan{Method::kBlas});
+    plans.push_back(method == Method::kStream   ? plan_stream(card, segment.weights, work)
+                    : method == Method::kMedium ? plan_medium(card, segment.weights, work)
+                    : method == Method::kTiled  ? plan_tiled(card, segment.weights, work, k_splits)
+                                                : ProductPlan{Method::kBlas});
     work.primary_spare_bytes = plans.back().spare_bytes;
   }
   return plans;
@@ -301,7 +379,7 @@ ProductAbilities product_abilities(const Card &card, const linear_op &op) {
     Method method = choose_method(card, weights, segment.weights, work);
     can.skip_wait &= method == Method::kStream && !segment.weights.order;
     can.trigger_late |= method == Method::kStream;
-    can.always_late |= method == Method::kTiled;
+    can.always_late |= method == Method::kMedium || method == Method::kTiled;
   }
   return can;
 }

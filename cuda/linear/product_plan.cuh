@@ -9,6 +9,8 @@
 #include "cuda/linear/kernels.cuh"
 #include "cuda/plan/planner.cuh"
 
+constexpr int kMediumGroupLimit = kMediumWarpLimit / kGroupWarps - 1;  // that multiply
+
 // Rows that one kernel multiplies: consecutive parts with one encoding and one column order.
 struct Segment {
   Packed weights;
@@ -43,7 +45,7 @@ struct Workload {
 Workload routed_workload(const Card &card, int tokens, const routing_spec &routing);
 
 // A two-segment launch is the stream kernel on both of a matrix's two segments at once.
-enum class Method { kStream, kTwoSegment, kTiled, kBlas };
+enum class Method { kStream, kTwoSegment, kMedium, kTiled, kBlas };
 
 struct ProductPlan {
   Method method;
@@ -60,6 +62,9 @@ int plan_k_splits(const Card &card, const placed_matrix &weights, Workload work)
 
 // The most sums that such a product leaves.
 size_t split_k_sums_limit(const Card &card);
+
+// The most partial results that the medium kernel's blocks leave for each other.
+size_t medium_partials_limit(const Card &card);
 
 // For each segment.
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,

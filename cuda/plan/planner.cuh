@@ -74,7 +74,7 @@ enum class Buffer {
   kRouteTiles,
   kQueries,
   kChunkRows,
-  kSplitKvPartials,
+  kPartials,  // empty between kernels (partials.cuh)
   kSplitValues,
   kSplitSoftmax,
   kUnfinishedSums,

@@ -107,6 +107,10 @@ moe_block *add_moe(loader *from, layer_description *layer, experts_plan plan) {
   load_banks(from, plan, self);
   self->routing = (routing_spec){plan.count, config_size(from, plan.top_k_key, plan.count),
                                  .renormalize = true};
+  if (self->gate_up) {
+    const encoding *scheme = &self->gate_up->parts[0].encoding;
+    self->routing.integer_experts = scheme->code == NUMBER_UNSIGNED && scheme->code_bits < 8;
+  }
   self->router = load_router(from, plan);
   return self;
 }

@@ -24,6 +24,8 @@ typedef struct {
   int groups;              // of adjacent experts, at least two in each; 0: none
   int kept_groups;
   float scale;
+
+  bool integer_experts;  // of under 8 bits, which a GPU multiplies in smaller tiles
 } routing_spec;
 
 enum { NO_EXPERT = -1 };

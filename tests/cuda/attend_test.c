@@ -12,11 +12,12 @@ static const tolerance ATTENDED = {0.02F, BF16_ROUNDING};
 
 enum { KINDS = 5, SEQUENCES = 44, SEQUENCE_PAGES = 80, PAGES = 151, STEP_TOKENS = 2400 };
 
-// The tokens that each sequence brings to each step: prefill, mixed steps, and decode. The last
-// number stands for all further sequences.
+// The tokens that each sequence brings to each step: prefill, mixed steps, decode, and drafts. The
+// last number stands for all further sequences.
 static const int STEPS[][KINDS] = {
     {1, 31, 64, 1700, 0}, {1, 1, 65, 350, 0}, {2, 1, 0, 0, 3}, {0, 0, 0, 17, 0}, {1, 1, 1, 1, 0},
-    {0, 0, 0, 1, 0},      {1, 1, 2, 1, 1},    {0, 0, 1, 0, 0}, {0, 0, 0, 1, 0},
+    {0, 0, 0, 1, 0},      {1, 1, 2, 1, 1},    {0, 0, 1, 0, 0}, {0, 0, 0, 1, 0},  {0, 0, 0, 5, 0},
+    {1, 8, 8, 8, 0},      {3, 3, 3, 3, 3},    {0, 2, 0, 2, 0},
 };
 
 typedef struct {
@@ -98,7 +99,9 @@ static void attend(rig *self, const void *details) {
                     rig_random_sums(self, work.token_count * attention_input_width(spec), 2),
                     cache,
                     rig_output(self, count),
-                    asked->fp8_cache};
+                    asked->fp8_cache,
+                    false};
+    own.sees_block = asked->shape.sees_block && work.longest_query_block <= DECODE_ROW_LIMIT;
     run_op(self->device, op_attend(op));
     rig_show(self, op.output, OPERANDS, count, ATTENDED);
     if (!asked->shape.rope.size) continue;
@@ -131,6 +134,7 @@ static const scene SCENES[] = {
     SCENE(false, .heads = 20, .kv_heads = 1, .head_size = 24, .window = 5),
     SCENE(false, .heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true),
     SCENE(false, .heads = 11, .kv_heads = 1, .head_size = 136, .window = 300),
+    SCENE(false, .heads = 32, .kv_heads = 2, .head_size = 128, .window = 40, .sees_block = true),
     // Other queries then read these caches too.
     SCENE(false, .heads = 8, .kv_heads = 2, .head_size = 256, .rope = {.size = 64},
           .value_norm = true),

@@ -10,7 +10,7 @@ static const tolerance EXACT_SUMS = {1e-4F, 0};
 static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
-static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 28, 33, 65, 97, 150};
+static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 14, 28, 33, 65, 97, 150, 290};
 static const int FP8_COUNTS[] = {1040, 1210};  // more than a band of tiles
 enum { TOP_K = 3 };
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import transformers
 from safetensors.torch import load_file
+from torch.overrides import TorchFunctionMode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PLAINLY = {"attn_implementation": "eager", "experts_implementation": "eager"}
@@ -73,3 +74,24 @@ def logprobs(folder: Path, tokens: list[int], dtype: torch.dtype = torch.float32
     ids = torch.tensor([tokens], device=DEVICE)
     logits = load(folder, dtype)(ids, use_cache=False).logits[0, :-1]
     return logits.float().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten().cpu()
+
+
+class RoutingMargins(TorchFunctionMode):
+    """While it is active, finds how near each token comes to other experts, in any layer.
+
+    A margin is the gap between the last chosen score and the next, over the spread of all scores.
+    """
+
+    def __init__(self, token_count: int) -> None:
+        super().__init__()
+        self.least = torch.full([token_count], torch.inf)
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.topk, torch.Tensor.topk):
+            scores, chosen = args[0].flatten(0, -2).cpu(), result.values.shape[-1]
+            if chosen < scores.shape[-1]:
+                ranked = scores.sort(descending=True).values
+                margins = (ranked[:, chosen - 1] - ranked[:, chosen]) / scores.std(-1)
+                self.least = self.least.fmin(margins.view(len(self.least), -1).amin(-1))
+        return result

@@ -16,6 +16,7 @@ from tests.oracle import reference
 BINARY = Path(os.environ.get("SHEAF_BINARY", "bazel-bin/sheaf")).absolute()
 DEVICES = os.environ.get("SHEAF_DEVICES", "cpu")
 ON_CPU = DEVICES == "cpu"
+NEAR_TIE = 2**-6  # a few of BF16's roundings
 TOKEN_BY_TOKEN = ("--step-tokens", "1")
 
 
@@ -45,7 +46,8 @@ def rms(errors: torch.Tensor) -> float:
 
 def assert_parity(folder: Path, tokens: list[int], *options: str) -> None:
     """FP32 differs by rounding alone. A GPU may err about as transformers does in BF16."""
-    exact = reference.logprobs(folder, tokens)
+    with reference.RoutingMargins(len(tokens)) as margins:
+        exact = reference.logprobs(folder, tokens)
     errors = (score(folder, tokens, *options) - exact).abs()
     print(f"{folder.name}: RMS error {rms(errors):.2g}, largest {errors.max():.2g}")
     if ON_CPU:
@@ -53,6 +55,12 @@ def assert_parity(folder: Path, tokens: list[int], *options: str) -> None:
         return
     usual = (reference.logprobs(folder, tokens, torch.bfloat16) - exact).abs()
     print(f"  transformers in BF16: {rms(usual):.2g} and {usual.max():.2g}")
+
+    # Any rounding may break a near tie between experts the other way, for a token or two.
+    outliers = errors > 2 * usual.max()
+    print(f"  margins of outliers: {margins.least[:-1][outliers].tolist()}")
+    assert outliers.sum() <= 2
+    assert (margins.least[:-1][outliers] < NEAR_TIE).all()
+    errors, usual = errors[~outliers], usual[~outliers]
     assert rms(errors) <= 1.5 * rms(usual)
     assert errors.quantile(0.5) <= 1.5 * usual.quantile(0.5)
-    assert errors.max() <= 2 * usual.max()

@@ -19,6 +19,7 @@
 #include "tools/gpu/stage_times.h"
 
 enum { CONTEXT = 1024, PROMPT_LIMIT = 8192, STREAM_LIMIT = 256, WARM_UP = 3 };
+enum { STATE_PAGES = 1024 };  // the most that one stream's recurrent state may take
 static const double TIMED_SECONDS = 0.1;
 
 typedef struct {
@@ -50,31 +51,49 @@ static status allocate_zeroed(backend *device, size_t size_bytes, void **out) {
   return ok();
 }
 
+// Gives each stream pages of its own for the positions that it sees.
+static void fill_tables(int32_t *tables, const pool_shape *pool, step_size size, int own_pages) {
+  for (int stream = 0, next = 0; stream < size.streams; stream++) {
+    for (int i = first_page_seen(size.position, pool->window); i < own_pages; i++) {
+      tables[stream * own_pages + i] = next++ % pool->page_count;
+    }
+  }
+}
+
 static void submit(runner *loaded, step_size size) {
-  static int32_t pages[STREAM_LIMIT * PROMPT_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
+  static int32_t pages[POOL_LIMIT][STREAM_LIMIT * PROMPT_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
+  static int32_t state_tables[STREAM_LIMIT * STATE_PAGES];
   static step_sequence sequences[STREAM_LIMIT];
   static uint64_t drawn;
+  const runner_capacity *capacity = runner_get_capacity(loaded);
   int own_pages = DIVIDE_UP(size.position + size.rows, PAGE_TOKENS);
-  for (int i = 0; i < size.streams * own_pages; i++) pages[i] = i;
+  for (int i = 0; i < capacity->pool_count; i++) {
+    fill_tables(pages[i], &capacity->pools[i], size, own_pages);
+  }
   for (int i = 0; i < size.streams * size.rows; i++) {
-    tokens[i] = (int32_t)(scramble(++drawn) % runner_get_capacity(loaded)->vocabulary);
+    tokens[i] = (int32_t)(scramble(++drawn) % capacity->vocabulary);
   }
   for (int s = 0; s < size.streams; s++) {
-    const int32_t *own = pages + s * own_pages;
+    int32_t *states = state_tables + s * capacity->state_pages;
+    for (int i = 0; i < capacity->state_pages; i++) {
+      states[i] =
+          capacity->pools[capacity->state_pool].page_count - 1 - s * capacity->state_pages - i;
+    }
     int outputs = size.position ? size.rows : 1;
     sequences[s] = (step_sequence){
         .slot = s,
         .position = size.position,
         .token_count = size.rows,
         .tokens = tokens + s * size.rows,
-        .pages = {own, own, own, own},
         .first_output = size.rows - outputs,
         .output_count = outputs,
         .targets = outputs > 1 ? tokens : NULL,
         .sampling = {drawn + s, size.top_p ? 1 : 0, 0, size.top_p ? 0.9F : 1,
                      .repetition_penalty = 1},
         .ignores_logprob = true,
+        .states = {.from = states, .to = states},
     };
+    for (int i = 0; i < POOL_LIMIT; i++) sequences[s].pages[i] = pages[i] + s * own_pages;
   }
   runner_submit(loaded, &(step){size.streams, .sequences = sequences});
 }
@@ -89,6 +108,7 @@ static status time_steps(runner *loaded, step_size size, double *seconds) {
     if (steps == 0) start = clock_seconds();
     submit(loaded, size);
     TRY(runner_collect(loaded, &outputs));
+    if (outputs->token == TOKEN_FAILED) return failure(STATUS_INTERNAL, "a logit is not finite");
   }
   *seconds = (clock_seconds() - start) / steps;
   return runner_collect(loaded, &outputs);
@@ -171,11 +191,14 @@ static status run(const char *path, char **steps, int step_count) {
   runner_options options = {STREAM_LIMIT, PROMPT_LIMIT, PROMPT_LIMIT,
                             .kv_tokens = STREAM_LIMIT * (CONTEXT + PAGE_TOKENS)};
   TRY(runner_create(device, &opened->description, &options, &loaded));
+  if (runner_get_capacity(loaded)->state_pages > STATE_PAGES) {
+    return failure(STATUS_UNIMPLEMENTED, "the model's recurrent state is too large to trace");
+  }
 
   // CUPTI slows all later launches, so every step is timed before any is traced.
   step_size size = {0};
   for (int i = 0; i < 2 * step_count; i++) {
-    double seconds;
+    double seconds = 0;
     TRY(read_size(steps[i % step_count], &size));
     TRY(time_steps(loaded, size, &seconds));
     if (i < step_count) {

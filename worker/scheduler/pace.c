@@ -28,7 +28,7 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 // Without streams, a prompt that needs several steps anyway is cut into steps of this long, which
 // is what a new request may have to wait. Each step reads all the experts, which takes about 4 ms
 // on an H100, so shorter steps would cost throughput. For the same reason they keep some tokens.
-static const double LONG_STEP_SECONDS = 0.11;
+static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
 static double keys_seen(double position, double token_count) {
