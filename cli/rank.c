@@ -1,22 +1,87 @@
+// One rank of another host's worker, or with several devices a parent that starts one on each.
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/model_files.h"
 #include "cli/ranks.h"
 
+static _Atomic pid_t children[DEVICE_LIMIT];  // 0: none
+static volatile sig_atomic_t has_children, told_to_stop;
+
+static void signal_children(int number) {
+  for (int i = 0; i < DEVICE_LIMIT; i++) {
+    pid_t child = children[i];
+    if (child > 0) kill(child, number);
+  }
+}
+
+// A container's first process would ignore the signal if it had no handler.
+static void on_terminate(int number) {
+  if (!has_children) _exit(EXIT_SUCCESS);
+  told_to_stop = true;
+  signal_children(number);
+}
+
+static status start_child(const settings *asked, int index, const model_files *files) {
+  rank_command_line line;
+  ranks_write_command(asked, index, files, &line);
+  pid_t child = fork();
+  if (child < 0) return failure_from_errno("starting a rank on device %s", line.device);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    execv("/proc/self/exe", (char *const *)line.words);
+    _exit(EXIT_FAILURE);
+  }
+  children[index] = child;
+  log_info("the rank on device %s is process %d", line.device, child);
+  return ok();
+}
+
+// The first failure ends the others, as those that have not joined would never hear of it.
+static status await_children(status result) {
+  for (;;) {
+    if (result.code != STATUS_OK) signal_children(SIGKILL);
+    int ending;
+    pid_t child = wait(&ending);
+    if (child < 0) return result;
+    for (int i = 0; i < DEVICE_LIMIT; i++) {
+      if (children[i] == child) children[i] = 0;
+    }
+    bool obeyed = told_to_stop && WIFSIGNALED(ending) && WTERMSIG(ending) == SIGTERM;
+    if (ending == 0 || obeyed || result.code != STATUS_OK) continue;
+    result = failure(STATUS_UNAVAILABLE, "the rank in process %d has failed", child);
+  }
+}
+
+static status supervise(const settings *asked, const model_files *files) {
+  int count = ranks_list_devices(asked).count;
+  status result = ok();
+  for (int i = 0; i < count && result.code == STATUS_OK; i++) result = start_child(asked, i, files);
+  has_children = true;
+  return await_children(result);
+}
+
 static status check_options(const settings *asked) {
-  if (!asked->join) return failure(STATUS_INVALID_ARGUMENT, "--join is missing");
-  if (!asked->devices.all && asked->devices.count <= 1) return ok();
-  return failure(STATUS_INVALID_ARGUMENT, "a rank has one device; start one for each");
+  return asked->join ? ok() : failure(STATUS_INVALID_ARGUMENT, "--join is missing");
 }
 
 static status open_and_follow(const settings *asked, char **token, model_files *files) {
   const char *address = strcmp(asked->join, "-") == 0 ? NULL : asked->join;
-  if (address) TRY(ranks_read_token(asked, token));
+  if (address) {
+    signal(SIGTERM, on_terminate);
+    TRY(ranks_read_token(asked, token));
+  }
   TRY(model_files_open(asked, files));
+  bool has_several = asked->devices.all || asked->devices.count > 1;
+  if (address && has_several) return supervise(asked, files);
   rank_parts parts = rank_parts_of(files);
   TRY(ranks_make_device(asked, &parts.device, &parts.sharers));
-  return follow(&parts, address, *token);
+  return follow(&parts, address, *token, asked->drain_timeout);
 }
 
 static status run_rank(const settings *asked) {
@@ -31,7 +96,7 @@ static status run_rank(const settings *asked) {
 const command rank_command = {
     .name = "rank",
     .summary = "Run a share of a model for a worker on another host",
-    .example = "/models/qwen3 --devices 0 --join first-host:50052 --rank-token token.txt",
+    .example = "/models/qwen3 --devices all --join first-host:50052 --rank-token token.txt",
     .groups = OPTIONS_RANK,
     .check = check_options,
     .run = run_rank,

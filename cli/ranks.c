@@ -1,5 +1,6 @@
 #include "cli/ranks.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,8 +12,8 @@
 
 enum { TOKEN_LEAST_BYTES = 16 };
 
-// With "all" spelled out. Without a GPU that is GPU 0, which will fail and say why.
-static device_list devices_of(const settings *asked) {
+// Without a GPU, "all" is GPU 0, which will fail and say why.
+device_list ranks_list_devices(const settings *asked) {
   device_list list = asked->devices;
   if (!list.all) return list;
   int gpus = cuda_device_count();
@@ -42,7 +43,7 @@ void ranks_set_environment(const settings *asked) {
 }
 
 status ranks_make_device(const settings *asked, backend **out, int *sharers) {
-  device_list list = devices_of(asked);
+  device_list list = ranks_list_devices(asked);
   *sharers = count_sharers(asked, &list, 0);
   int device = list.count ? list.items[0] : cuda_device_count() > 0 ? 0 : DEVICE_CPU;
   if (device == DEVICE_CPU) {
@@ -69,28 +70,27 @@ status ranks_read_token(const settings *asked, char **out) {
                  asked->rank_token, TOKEN_LEAST_BYTES);
 }
 
-static status start_child(const settings *asked, const device_list *list, int index,
-                          const model_files *files, leader *first) {
-  char device[16] = "cpu", sharers[16];
-  if (list->items[index] != DEVICE_CPU) snprintf(device, sizeof device, "%d", list->items[index]);
-  snprintf(sharers, sizeof sharers, "%d", count_sharers(asked, list, index));
-  char *arguments[] = {
-      "sheaf",
-      "rank",
-      "--join",
-      "-",
-      "--devices",
-      device,
-      "--sharers",
-      sharers,
-      "--log-format",
-      asked->json_log ? "json" : "text",
-      "--draft",
-      files->draft_checkpoint ? files->draft_checkpoint->path : (char *)asked->draft,
-      "--",
-      files->checkpoint->path,
-      NULL};
-  return leader_start_child(first, arguments);
+void ranks_write_command(const settings *asked, int index, const model_files *files,
+                         rank_command_line *out) {
+  device_list list = ranks_list_devices(asked);
+  *out = (rank_command_line){
+      .device = "cpu",
+      .words = {"sheaf", "rank", "--join", asked->join ? asked->join : "-", "--devices",
+                out->device, "--sharers", out->sharers, "--log-format",
+                asked->json_log ? "json" : "text", "--draft",
+                files->draft_checkpoint ? files->draft_checkpoint->path : asked->draft},
+  };
+  if (list.items[index] != DEVICE_CPU)
+    snprintf(out->device, sizeof out->device, "%d", list.items[index]);
+  snprintf(out->sharers, sizeof out->sharers, "%d", count_sharers(asked, &list, index));
+  const char **next = out->words;
+  while (*next) next++;
+  if (asked->join) {
+    snprintf(out->drain_timeout, sizeof out->drain_timeout, "%.0f", ceil(asked->drain_timeout));
+    *next++ = "--drain-timeout", *next++ = out->drain_timeout;
+    *next++ = "--rank-token", *next++ = asked->rank_token;
+  }
+  *next++ = "--", *next = files->checkpoint->path;
 }
 
 static status open_port(const settings *asked, leader *first) {
@@ -109,7 +109,7 @@ rank_parts rank_parts_of(const model_files *files) {
 }
 
 status ranks_start(const settings *asked, const model_files *files, leader **out) {
-  device_list list = devices_of(asked);
+  device_list list = ranks_list_devices(asked);
   int here = MAX(list.count, 1);
   int ranks = asked->ranks ? asked->ranks : here;
   if (ranks < here || ranks > RANK_COUNT_LIMIT) {
@@ -120,6 +120,10 @@ status ranks_start(const settings *asked, const model_files *files, leader **out
   if (ranks == 1) return ok();
   *out = leader_create(ranks, asked->rank_timeout);
   if (ranks > here) TRY(open_port(asked, *out));
-  for (int i = 1; i < here; i++) TRY(start_child(asked, &list, i, files, *out));
+  for (int i = 1; i < here; i++) {
+    rank_command_line child;
+    ranks_write_command(asked, i, files, &child);
+    TRY(leader_start_child(*out, (char *const *)child.words));
+  }
   return ok();
 }

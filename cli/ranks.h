@@ -4,6 +4,9 @@
 #include "cli/model_files.h"
 #include "worker/ranks/ranks.h"
 
+// The devices that were asked for, with "all" spelled out.
+device_list ranks_list_devices(const settings *asked);
+
 // Sets the variables that NCCL needs. Call it before the program has a second thread.
 void ranks_set_environment(const settings *asked);
 
@@ -16,6 +19,16 @@ MUST_USE status ranks_start(const settings *asked, const model_files *files, lea
 
 // All but the device and its sharers.
 rank_parts rank_parts_of(const model_files *files);
+
+// The command line of a `sheaf rank` on one of the devices. `words` points into the rest.
+typedef struct {
+  char device[16], sharers[16], drain_timeout[32];
+  const char *words[20];
+} rank_command_line;
+
+// It joins where this command does, or else its parent.
+void ranks_write_command(const settings *asked, int index, const model_files *files,
+                         rank_command_line *out);
 
 // Reads --rank-token. The caller frees it.
 MUST_USE status ranks_read_token(const settings *asked, char **out);

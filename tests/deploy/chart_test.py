@@ -17,12 +17,23 @@ GIVEN = {name: {"existingSecret": name.lower()} for name in ["apiKeys", "tls", "
 
 
 def pod_of(objects, role):
+    if group := objects.get("LeaderWorkerSet/sheaf-ranks"):
+        templates = group["spec"]["leaderWorkerTemplate"]
+        if key := {"worker": "leaderTemplate", "ranks": "workerTemplate"}.get(role):
+            return templates[key]
     kind = "StatefulSet" if role == "valkey" else "Deployment"
     return objects[f"{kind}/sheaf-{role}"]["spec"]["template"]
 
 
 def container_of(objects, role):
     return pod_of(objects, role)["spec"]["containers"][0]
+
+
+def selected(objects, name, roles):
+    """The roles whose pods an object selects."""
+    selector = objects[name]["spec"]["selector"]
+    wanted = selector.get("matchLabels", selector).items()
+    return {role for role in roles if wanted <= pod_of(objects, role)["metadata"]["labels"].items()}
 
 
 def secrets_used(objects):
@@ -55,6 +66,9 @@ def test_the_plain_manifests_are_current():
             "'gpu' not allowed",
         ),
         ("a" * 45, {"extraModels": {"b" * 11: {"model": "c"}}}, "longer than 63"),
+        ("sheaf", {"worker": {"nodes": 2, "gpus": 0}}, "worker.gpus must be 1 or more"),
+        ("sheaf", {"worker": {"nodes": 9, "gpus": 8}}, "at most 64"),
+        ("a" * 43, {"worker": {"nodes": 2}}, "longer than 48"),
         ("a" * 46, {}, "longer than 45"),
     ],
 )
@@ -153,16 +167,10 @@ def test_each_model_has_its_own_workers_behind_one_name():
     extra = {"small": {**small, "autoscaling": {"enabled": True}}, "third": {"model": "c/d"}}
     objects = render(**GIVEN, worker={"replicas": 3, "extraArgs": ["--name=a"]}, extraModels=extra)
     roles = ["worker", "worker-small", "worker-third"]
-
-    def selected(selector):
-        labels = {role: pod_of(objects, role)["metadata"]["labels"] for role in {*ROLES, *roles}}
-        return {role for role in labels if selector.items() <= labels[role].items()}
-
-    assert selected(objects["Service/sheaf-worker"]["spec"]["selector"]) == set(roles)
+    everyone = {*ROLES, *roles}
+    assert selected(objects, "Service/sheaf-worker", everyone) == set(roles)
     for role, kind in itertools.product(roles, ["Deployment", "PodDisruptionBudget"]):
-        assert selected(objects[f"{kind}/sheaf-{role}"]["spec"]["selector"]["matchLabels"]) == {
-            role
-        }
+        assert selected(objects, f"{kind}/sheaf-{role}", everyone) == {role}
     arguments = [container_of(objects, role)["args"] for role in roles]
     assert [(each[1], each[2], "--name=a" in each) for each in arguments] == [
         ("owner/model", "--devices=all", True),
@@ -186,8 +194,10 @@ def test_without_valkey_nothing_refers_to_it():
 
 
 def test_values_that_are_newer_than_a_release_may_be_absent():
-    absent = dict.fromkeys(["extraModels", "serviceAccount", "ingress"])
-    older = render(**GIVEN, **absent, valkey={"enabled": None, "existingSecret": "v"})
+    absent = dict.fromkeys(["extraModels", "serviceAccount", "ingress", "rankToken"])
+    older = render(
+        **GIVEN, **absent, worker={"nodes": None}, valkey={"enabled": None, "existingSecret": "v"}
+    )
     assert older == render(**GIVEN, valkey={"existingSecret": "v"})
 
 
@@ -211,9 +221,8 @@ def open_paths(objects, roles=ROLES):
         assert matches(policy, role) and direction.title() in policy["policyTypes"]
         for rule in policy.get(direction) or []:
             peers = rule.get("from") or rule.get("to")
-            if port in [each["port"] for each in rule["ports"]] and (
-                not peers or any(matches(peer, other) for peer in peers)
-            ):
+            ports = [each["port"] for each in rule["ports"]] if "ports" in rule else PORTS
+            if port in ports and (not peers or any(matches(peer, other) for peer in peers)):
                 return True
         return False
 
@@ -236,3 +245,37 @@ def test_the_network_is_closed():
     nobody = {"clients": [], "scrapers": []}
     sealed = render(**GIVEN, networkPolicy=nobody, modelVolume={"emptyDir": {}})
     assert open_paths(sealed) == inner
+
+
+def test_a_workers_nodes_reach_each_other_and_nobody_else_reaches_them():
+    def paths(nodes, roles):
+        worker = {"nodes": nodes}
+        return open_paths(render(**GIVEN, worker=worker, modelVolume={"emptyDir": {}}), roles)
+
+    pairs = [("worker", "ranks"), ("ranks", "worker"), ("ranks", "ranks")]
+    among_ranks = {(*pair, port) for pair in pairs for port in PORTS}
+    assert paths(2, [*ROLES, "ranks"]) == paths(1, ROLES) | among_ranks
+
+
+def test_a_worker_on_several_nodes_is_one_leader_worker_set():
+    values = {"worker": {"nodes": 3, "gpus": 8}, "autoscaling": {"enabled": True}}
+    small = {"small": {"model": "c/d", "worker": {"nodes": 1}}}
+    objects = render(**GIVEN, **values, extraModels=small)
+    assert "Deployment/sheaf-worker" not in objects and "Service/sheaf-ranks" not in objects
+    assert objects["LeaderWorkerSet/sheaf-ranks"]["spec"]["leaderWorkerTemplate"]["size"] == 3
+    assert "--ranks=24" in container_of(objects, "worker")["args"]
+    assert container_of(objects, "ranks")["resources"]["limits"] == {"nvidia.com/gpu": 8}
+    scaled = objects["HorizontalPodAutoscaler/sheaf-worker"]["spec"]["scaleTargetRef"]
+    assert "{kind}/{name}".format(**scaled) == "LeaderWorkerSet/sheaf-ranks"
+
+    roles = ["worker", "ranks", "worker-small"]
+    assert selected(objects, "Service/sheaf-worker", roles) == {"worker", "worker-small"}
+    assert selected(objects, "PodDisruptionBudget/sheaf-worker", roles) == {"worker", "ranks"}
+    assert "Secret/sheaf-rank-token" in objects
+    assert [secrets_used(pod_of(objects, role)) for role in roles] == [
+        {"internaltls", "sheaf-rank-token"},
+        {"sheaf-rank-token"},
+        {"internaltls"},
+    ]
+    given = render(**GIVEN, **values, rankToken={"existingSecret": "ours"})
+    assert secrets_used(pod_of(given, "ranks")) == {"ours"} and "Secret/ours" not in given

@@ -1,11 +1,13 @@
 """The chart and the plain manifests on a real API server, whose pods run as processes."""
 
 import json
+import os
 import re
 
 import grpc
 import httpx
 import pytest
+import yaml
 
 from tests.deploy.control_plane import HOST
 from tests.deploy.helm import CPU_PROFILE, helm, run
@@ -67,6 +69,45 @@ def test_the_server_accepts_each_shape_and_refuses_a_spoiled_one(release):
         ("minReadySeconds", "minReadySecond", "minReadySecond"),
     ]:
         assert cause in release.kubectl(*CHECK, "-", given=text.replace(good, bad), fails=True)
+
+
+def define_leader_worker_sets(release):
+    """SHEAF_LWS_CRD may name the project's own definition. Without it, any fields are taken."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True}
+    spec = {
+        "group": "leaderworkerset.x-k8s.io",
+        "scope": "Namespaced",
+        "names": {"kind": "LeaderWorkerSet", "plural": "leaderworkersets"},
+        "versions": [version | {"schema": {"openAPIV3Schema": anything}}],
+    }
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"leaderworkersets.{spec['group']}"},
+        "spec": spec,
+    }
+    source = os.environ.get("SHEAF_LWS_CRD", "-")
+    run("kubectl", "create", "--filename", source, given=json.dumps(definition))
+    run("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
+
+
+def test_the_server_accepts_workers_on_several_nodes(release):
+    """Their controller makes a StatefulSet of each template, and then the pods are checked."""
+    define_leader_worker_sets(release)
+    for values in {}, EVERYTHING | {"extraModels": {}}, FROM_VOLUME:
+        worker = values.get("worker", {}) | {"nodes": 2}
+        text = helm("template", "a" * 42, values={"model": "a/b", **values, "worker": worker})
+        assert "leaderworkerset." in release.kubectl(*CHECK, "-", given=text)
+        (group,) = (o for o in yaml.safe_load_all(text) if o and o["kind"] == "LeaderWorkerSet")
+        for key in "leaderTemplate", "workerTemplate":
+            pod = group["spec"]["leaderWorkerTemplate"][key]
+            spec = {"selector": {"matchLabels": pod["metadata"]["labels"]}, "template": pod}
+            head = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": group["metadata"]}
+            made = json.dumps(head | {"spec": spec})
+            assert "statefulset.apps/" in release.kubectl(*CHECK, "-", given=made)
+    spoiled = made.replace('"runAsNonRoot": true', '"runAsNonRoot": false')
+    assert "PodSecurity" in release.kubectl(*CHECK, "-", given=spoiled, fails=True)
 
 
 def test_one_install_serves_a_gated_model_as_the_notes_say(release, hub, expected, tmp_path):

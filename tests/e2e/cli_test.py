@@ -40,7 +40,6 @@ def test_help_and_version():
         ("serve m --kv int8", "full or fp8"),
         ("serve m --log-format xml", "text or json"),
         ("rank m", "--join is missing"),
-        ("rank m --join 127.0.0.1:1 --devices 0,1", "one device"),
         ("inspect m --gpu-memory 24", "24GB"),
         ("generate m", "TEXT or --prompt-ids"),
         ("generate m two words", '"words" is one argument too many'),

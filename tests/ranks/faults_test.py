@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import json
 import os
 import re
@@ -213,3 +214,44 @@ def test_a_rank_on_another_host_exits_when_rank_0_is_lost(model, tmp_path):
         cluster.server.process.kill()
         assert_exit(rank, 1, f"rank 0 ({cluster.address}) has gone")
         stream.cancel()
+
+
+TWO_DEVICES = ["--devices", f"{DEVICE},{DEVICE}"]
+
+
+def read_children(rank):
+    """The processes of a `sheaf rank` with two devices."""
+    found = (re.search(r"is process (\d+)", line) for line in rank.stderr)
+    return [int(match[1]) for match in itertools.islice(filter(None, found), 2)]
+
+
+def test_a_host_with_two_devices_fails_with_either(model, tmp_path):
+    """One place stays open, so no rank 0 tells the other."""
+    with Cluster(model, tmp_path, ranks=4) as cluster:
+        host = cluster.join(model, more=TWO_DEVICES)
+        pids = read_children(host)
+        os.kill(pids[1], signal.SIGKILL)
+        assert_exit(host, 1, f"process {pids[1]} has failed")
+        assert have_ended(pids)
+        cluster.server.expected_exit = -signal.SIGKILL
+        cluster.server.process.kill()
+
+
+def test_a_rank_outlasts_sigterm_only_for_its_drain_timeout(model, tmp_path):
+    with Cluster(model, tmp_path) as cluster:
+        rank = cluster.join(model, more=["--drain-timeout", "1"])
+        wait_for(lambda: "Ready" in cluster.server.log())
+        cluster.server.expected_exit = 1
+        rank.terminate()
+        assert rank.wait(PATIENCE) == cluster.server.process.wait(PATIENCE) == 1
+
+
+def test_ranks_that_have_not_joined_obey_sigterm_at_once(model, tmp_path):
+    with Cluster(model, tmp_path) as cluster:
+        cluster.server.expected_exit = -signal.SIGKILL
+        cluster.server.process.kill()
+        cluster.server.process.wait()
+        host = cluster.join(model, more=[*TWO_DEVICES, "--drain-timeout", "3600"])
+        pids = read_children(host)
+        host.terminate()
+        assert host.wait(PATIENCE) == 0 and have_ended(pids)

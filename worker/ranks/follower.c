@@ -1,4 +1,5 @@
 // A rank after 0.
+#include <limits.h>
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -31,6 +32,25 @@ static void depend_on_parent(void) {
   prctl(PR_SET_NAME, "sheaf rank");
   signal(SIGINT, SIG_IGN);
   signal(SIGTERM, SIG_IGN);
+}
+
+static volatile sig_atomic_t drain_limit_seconds;
+
+static void on_drain_limit(int number) {
+  (void)number;
+  _exit(EXIT_FAILURE);
+}
+
+static void on_terminate(int number) {
+  signal(number, SIG_IGN);
+  alarm(drain_limit_seconds);
+}
+
+// All hosts may be told to stop at once, and rank 0 needs every rank to finish its calls.
+static void outlast_drain(double seconds) {
+  drain_limit_seconds = (int)fmin(fmax(ceil(seconds), 1), INT_MAX);
+  signal(SIGALRM, on_drain_limit);
+  signal(SIGTERM, on_terminate);
 }
 
 static status execute_commands(watch *lookout, runner *share) {
@@ -79,7 +99,8 @@ static status join(const rank_parts *parts, const char *address, const char *tok
   return contact_blame(first, apply(&first->link, &own, given));
 }
 
-status follow(const rank_parts *parts, const char *address, const char *token) {
+status follow(const rank_parts *parts, const char *address, const char *token,
+              double drain_seconds) {
   if (!address) depend_on_parent();
   contact first = {.link.socket = -1};
   assignment given;
@@ -87,6 +108,7 @@ status follow(const rank_parts *parts, const char *address, const char *token) {
   runner *share = NULL;
   status result = join(parts, address, token, &first, &given);
   if (result.code == STATUS_OK) {
+    if (address) outlast_drain(drain_seconds);
     self.watch = watch_create(given.rank, given.timeout_seconds);
     watch_add_contact(self.watch, &first);
     watch_fail(self.watch, work(&self, parts, &given, &first, &share));

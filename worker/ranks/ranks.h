@@ -45,5 +45,6 @@ void leader_stop(leader *self);
 void leader_destroy(leader *self);
 
 // Works as a rank until rank 0 stops, and destroys the device. Without an `address`, rank 0 is the
-// parent process.
-MUST_USE status follow(const rank_parts *parts, const char *address, const char *token);
+// parent process. With one, SIGTERM ends a rank that has joined only after `drain_seconds`.
+MUST_USE status follow(const rank_parts *parts, const char *address, const char *token,
+                       double drain_seconds);
