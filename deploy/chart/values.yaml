@@ -60,6 +60,10 @@ internalTls:
   # With `tls.crt`, `tls.key` and `ca.crt`. The certificate is for servers and clients, its common
   # name is `coordinator`, and its DNS names are RELEASE-worker and RELEASE-valkey.
   existingSecret: ""
+# What the nodes of one worker prove to each other.
+rankToken:
+  # With the key `token`, of 16 characters or more.
+  existingSecret: ""
 
 service:
   type: ClusterIP
@@ -79,8 +83,11 @@ ingress:
 
 worker:
   replicas: 2
-  # GPUs for each worker, which share one copy of the model. 0 runs it on the CPU.
+  # GPUs on each node of a worker, which all share one copy of the model. 0 runs it on the CPU.
   gpus: 1
+  # More than 1 needs the LeaderWorkerSet controller. Each node's pod gets the values of this section,
+  # but only the first gets extraArgs.
+  nodes: 1
   # /dev/shm, through which NCCL joins a worker's GPUs.
   sharedMemory: 1Gi
   # How long the download and the load may take.

@@ -71,7 +71,7 @@ def test_the_server_accepts_each_shape_and_refuses_a_spoiled_one(release):
         assert cause in release.kubectl(*CHECK, "-", given=text.replace(good, bad), fails=True)
 
 
-def define_leader_worker_sets(release):
+def define_leader_worker_sets():
     """SHEAF_LWS_CRD may name the project's own definition. Without it, any fields are taken."""
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": "v1", "served": True, "storage": True}
@@ -89,12 +89,12 @@ def define_leader_worker_sets(release):
     }
     source = os.environ.get("SHEAF_LWS_CRD", "-")
     run("kubectl", "create", "--filename", source, given=json.dumps(definition))
-    run("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
+    wait_for(lambda: spec["group"] in run("kubectl", "api-versions"))
 
 
 def test_the_server_accepts_workers_on_several_nodes(release):
     """Their controller makes a StatefulSet of each template, and then the pods are checked."""
-    define_leader_worker_sets(release)
+    define_leader_worker_sets()
     for values in {}, EVERYTHING | {"extraModels": {}}, FROM_VOLUME:
         worker = values.get("worker", {}) | {"nodes": 2}
         text = helm("template", "a" * 42, values={"model": "a/b", **values, "worker": worker})

@@ -35,12 +35,18 @@ def local_arguments(template, objects, folder):
     ]
 
 
-def connect(address, folder):
-    """As a coordinator does."""
-    files = folder / "etc/sheaf/internal-tls"
-    pems = [(files / name).read_bytes() for name in ["ca.crt", "tls.key", "tls.crt"]]
-    options = [("grpc.ssl_target_name_override", "sheaf-worker"), ("grpc.enable_http_proxy", 0)]
-    return grpc.secure_channel(address, grpc.ssl_channel_credentials(*pems), options)
+class Leader(Server):
+    def __init__(self, words, folder):
+        self._certificates = folder / "etc/sheaf/internal-tls"
+        super().__init__(None, *words[1:], command=words[0], ready=False)
+
+    def connect(self):
+        """As a coordinator does."""
+        files = [self._certificates / name for name in ["ca.crt", "tls.key", "tls.crt"]]
+        credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
+        options = [("grpc.ssl_target_name_override", "sheaf-worker"), ("grpc.enable_http_proxy", 0)]
+        self._channels.append(grpc.secure_channel(self.address, credentials, options))
+        return Stub(self._channels[-1], "sheaf.v1.Inference")
 
 
 def test_the_nodes_join_serve_and_drain_together(model, tmp_path):
@@ -50,11 +56,11 @@ def test_the_nodes_join_serve_and_drain_together(model, tmp_path):
         tls={"enabled": False},
     )
     group = objects["LeaderWorkerSet/sheaf-ranks"]["spec"]["leaderWorkerTemplate"]
-    command, *words = local_arguments(group["leaderTemplate"], objects, tmp_path / "0")
+    words = local_arguments(group["leaderTemplate"], objects, tmp_path / "0")
     (port,) = re.findall(r"--rank-listen=0.0.0.0:(\d+)", str(words))
     words = [re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", word) for word in words]
     with contextlib.ExitStack() as stack:
-        leader = stack.enter_context(Server(None, *words, command=command, ready=False))
+        leader = stack.enter_context(Leader(words, tmp_path / "0"))
         free_port = wait_for(lambda: re.search(r"ranks join on [\d.]+:(\d+)", leader.log()))[1]
         others = []
         for node in range(1, group["size"]):
@@ -66,12 +72,9 @@ def test_the_nodes_join_serve_and_drain_together(model, tmp_path):
             stack.callback(others[-1].kill)
         wait_for(lambda: leader.get("/readyz")[0] == 200)
 
-        api = Stub(
-            stack.enter_context(connect(leader.address, tmp_path / "0")), "sheaf.v1.Inference"
-        )
         for other in others:  # The controller deletes all the pods of a group at once.
             other.terminate()
-        stream = api.Decode(
+        stream = leader.api.Decode(
             prompt=ids(PROMPT), sampling={"temperature": 0}, max_tokens=24, ignore_eos=True
         )
         replies = [next(stream)]
@@ -79,7 +82,5 @@ def test_the_nodes_join_serve_and_drain_together(model, tmp_path):
         tokens = [token for reply in [*replies, *stream] for token in reply.tokens]
         assert [each.wait(PATIENCE) for each in [leader.process, *others]] == [0] * NODES
     alone = ["--prompt-ids", ",".join(map(str, PROMPT)), "--temperature=0", "--max-tokens=24"]
-    assert (
-        tokens
-        == json.loads(sheaf("generate", model, *alone, "--ignore-eos", "--json").stdout)["tokens"]
-    )
+    expected = sheaf("generate", model, *alone, "--ignore-eos", "--json").stdout
+    assert tokens == json.loads(expected)["tokens"]

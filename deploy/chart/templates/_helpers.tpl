@@ -23,6 +23,27 @@ labels:
 sheaf/worker: "true"
 {{- end }}
 
+{{/* Not empty if each worker takes several nodes. Takes a model's root context. */}}
+{{- define "sheaf.spansNodes" -}}
+{{- if gt (int .Values.worker.nodes) 1 }}yes{{ end }}
+{{- end }}
+
+{{/* The role of the pods on a worker's other nodes: ranks for worker, ranks-NAME for worker-NAME. */}}
+{{- define "sheaf.rankRole" -}}
+{{ regexReplaceAll "^worker" (last .) "ranks" }}
+{{- end }}
+
+{{/* Selects a role's pods, and for workers on several nodes the pods on all of them. */}}
+{{- define "sheaf.wholeSelector" -}}
+{{- $ := first . }}
+{{- if and (include "sheaf.spansNodes" $) (regexMatch "^(worker|ranks)" (last .)) -}}
+{{ include "sheaf.selector" (list $) }}
+sheaf/ranks: {{ include "sheaf.rankRole" . }}
+{{- else -}}
+{{ include "sheaf.selector" . }}
+{{- end }}
+{{- end }}
+
 {{/* Includes a template for each model, with the worker's role and a root context that has the
 model's own values. Takes the root context and the template's name. */}}
 {{- define "sheaf.forEachModel" }}
@@ -59,8 +80,8 @@ model's own values. Takes the root context and the template's name. */}}
 {{- define "sheaf.pod" -}}
 {{- $ := first . }}
 {{- $kind := last . | splitList "-" | first }}
-{{- $role := get $.Values $kind }}
-{{- $labels := include "sheaf.selector" . | fromYaml }}
+{{- $role := get $.Values (eq $kind "ranks" | ternary "worker" $kind) }}
+{{- $labels := merge (include "sheaf.selector" . | fromYaml) (include "sheaf.wholeSelector" . | fromYaml) }}
 {{- if eq $kind "worker" }}
 {{- $labels = include "sheaf.allWorkers" $ | fromYaml | merge $labels }}
 {{- end }}
@@ -117,7 +138,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* What the containers of both roles share. Takes the root context and "gpu" or "cpu". */}}
+{{/* What the containers of Sheaf share. Takes the root context and "gpu" or "cpu". */}}
 {{- define "sheaf.container" -}}
 {{- $ := first . }}
 {{- $name := list $.Values.image.registry (get $.Values.image (last .)) | compact | join "/" -}}
@@ -125,7 +146,10 @@ image: {{ printf "%s:%s" $name ($.Values.image.tag | default $.Chart.AppVersion)
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{ include "sheaf.containerSecurity" . }}
-{{- /* The admin port has no TLS, which Kubernetes' probes of gRPC could not speak. */}}
+{{- end }}
+
+{{/* The admin port has no TLS, which Kubernetes' probes of gRPC could not speak. */}}
+{{- define "sheaf.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: admin}
   periodSeconds: 2
@@ -147,7 +171,7 @@ livenessProbe:
 {{/* The name of the Secret for a section of the values, such as (list $ "apiKeys"). */}}
 {{- define "sheaf.secretName" -}}
 {{- $generated := printf "%s-%s" (first .).Release.Name (kebabcase (last .)) }}
-{{- (get (first .).Values (last .)).existingSecret | default $generated }}
+{{- (get (first .).Values (last .) | default dict).existingSecret | default $generated }}
 {{- end }}
 
 {{- define "sheaf.valkeyPassword" -}}
@@ -170,5 +194,5 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "sheaf.selector" . | nindent 6 }}
+      {{- include "sheaf.wholeSelector" . | nindent 6 }}
 {{- end }}

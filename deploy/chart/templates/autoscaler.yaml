@@ -9,7 +9,14 @@ kind: HorizontalPodAutoscaler
 metadata:
   {{- include "sheaf.metadata" $role | nindent 2 }}
 spec:
+  {{- if include "sheaf.spansNodes" $ }}
+  scaleTargetRef:
+    apiVersion: leaderworkerset.x-k8s.io/v1
+    kind: LeaderWorkerSet
+    name: {{ $.Release.Name }}-{{ include "sheaf.rankRole" $role }}
+  {{- else }}
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-{{ last $role }}}
+  {{- end }}
   minReplicas: {{ .minReplicas }}
   maxReplicas: {{ .maxReplicas }}
   metrics:

@@ -27,6 +27,7 @@ spec:
       containers:
         - name: coordinator
           {{- include "sheaf.container" (list $ "cpu") | nindent 10 }}
+          {{- include "sheaf.probes" $ | nindent 10 }}
           startupProbe:
             httpGet: {path: /livez, port: admin}
             periodSeconds: 1

@@ -36,19 +36,42 @@ spec:
       ports: [{port: 50051}]
 {{- end }}
 
+{{- define "sheaf.reachHub" }}
+    {{- if not .Values.modelVolume }}
+    - ports: {{ include "sheaf.dns" . }}
+    - ports: [{port: 443}]
+    {{- end }}
+    {{- with .Values.networkPolicy.workerEgress }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
+
+{{- /* Every rank connects to every other, on ports that NCCL picks at random. */}}
 {{- define "sheaf.workerPolicy" }}
 {{- $ := first . }}
+{{- $spansNodes := include "sheaf.spansNodes" $ }}
+{{- $ranks := list $ (include "sheaf.rankRole" .) }}
 {{ include "sheaf.policy" . }}
   ingress:
     - from: {{ include "sheaf.peers" (list $ "coordinator") }}
       ports: [{port: 50051}]
     {{- include "sheaf.admit" (list $.Values.networkPolicy.scrapers 9090) }}
-  egress:
-    {{- if not $.Values.modelVolume }}
-    - ports: {{ include "sheaf.dns" $ }}
-    - ports: [{port: 443}]
+    {{- if $spansNodes }}
+    - from: {{ include "sheaf.peers" $ranks }}
     {{- end }}
-    {{- with $.Values.networkPolicy.workerEgress }}{{ toYaml . | nindent 4 }}{{ end }}
+  egress:
+    {{- include "sheaf.reachHub" $ }}
+    {{- if $spansNodes }}
+    - to: {{ include "sheaf.peers" $ranks }}
+{{- $all := include "sheaf.wholeSelector" . | fromYaml | dict "matchLabels" | dict "podSelector" | list | toJson }}
+{{ include "sheaf.policy" $ranks }}
+  ingress:
+    - from: {{ $all }}
+  egress:
+    - to: {{ $all }}
+    {{- if $.Values.modelVolume }}
+    - ports: {{ include "sheaf.dns" $ }}
+    {{- end }}
+    {{- include "sheaf.reachHub" $ }}
+    {{- end }}
 {{- end }}
 
 {{- if .Values.networkPolicy.enabled }}

@@ -27,6 +27,8 @@ data:
 {{- include "sheaf.secret" (append (slice . 0 2) $files) }}
 {{- end }}
 
+{{- define "sheaf.needsRankToken" }}{{ include "sheaf.spansNodes" (first .) }}{{ end }}
+
 {{- $name := .Release.Name }}
 {{- if gt (len $name) 45 }}
 {{- fail "the release's name is longer than 45 characters, which is too long for its pods' names" }}
@@ -51,6 +53,10 @@ data:
 
 {{- if and (include "sheaf.ownValkey" $) (not .Values.valkey.existingSecret) }}
 {{- include "sheaf.secret" (list $ "valkey" (dict "password" (randAlphaNum 40))) }}
+{{- end }}
+
+{{- if and (include "sheaf.forEachModel" (list $ "sheaf.needsRankToken")) (not (.Values.rankToken).existingSecret) }}
+{{- include "sheaf.secret" (list $ "rankToken" (dict "token" (randAlphaNum 40))) }}
 {{- end }}
 
 {{- if and .Values.hub.token (not .Values.hub.existingSecret) }}

@@ -1,16 +1,104 @@
-{{- define "sheaf.workers" }}
-{{- $role := . }}
+{{- /* The pod of a worker, or with the role of sheaf.rankRole that of its other nodes. */}}
+{{- define "sheaf.modelPod" -}}
 {{- $ := first . }}
+{{- $serves := last . | hasPrefix "worker" }}
 {{- $worker := $.Values.worker }}
+{{- $spansNodes := include "sheaf.spansNodes" $ }}
 {{- $resources := deepCopy ($worker.resources | default dict) }}
 {{- if $worker.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $worker.gpus)) }}
 {{- end }}
----
+{{- include "sheaf.pod" . }}
+  terminationGracePeriodSeconds: {{ add $.Values.drainSeconds 10 }}
+  containers:
+    - name: {{ $serves | ternary "worker" "rank" }}
+      {{- include "sheaf.container" (list $ ($worker.gpus | empty | ternary "cpu" "gpu")) | nindent 6 }}
+      {{- if $serves }}
+      {{- include "sheaf.probes" $ | nindent 6 }}
+      startupProbe:
+        httpGet: {path: /readyz, port: admin}
+        periodSeconds: 1
+        timeoutSeconds: 2
+        failureThreshold: {{ int $worker.startSeconds }}
+      args:
+        - worker
+        - {{ quote $.Values.model }}
+        - --devices={{ $worker.gpus | empty | ternary "cpu" "all" }}
+        {{- include "sheaf.serverArgs" $ | nindent 8 }}
+        - --tls-cert=/etc/sheaf/internal-tls/tls.crt
+        - --tls-key=/etc/sheaf/internal-tls/tls.key
+        - --tls-client-ca=/etc/sheaf/internal-tls/ca.crt
+        {{- if $spansNodes }}
+        - --ranks={{ mul $worker.nodes $worker.gpus }}
+        - {{ printf "--rank-listen=%s:50052" $.Values.listenHost | quote }}
+        - --rank-token=/etc/sheaf/rank-token/token
+        {{- end }}
+        {{- with $worker.extraArgs }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- else }}
+      {{- /* It needs no probes: if a rank stalls, the worker stops, and its group with it. */}}
+      args:
+        - rank
+        - {{ quote $.Values.model }}
+        - --devices=all
+        - --join=$(LWS_LEADER_ADDRESS):50052
+        - --rank-token=/etc/sheaf/rank-token/token
+        - --drain-timeout={{ add $.Values.drainSeconds 5 }}
+        - --log-format=json
+      {{- end }}
+      env:
+        - {name: HF_HUB_OFFLINE, value: {{ $.Values.modelVolume | empty | not | quote }}}
+        {{- if or $.Values.hub.token $.Values.hub.existingSecret }}
+        - name: HF_TOKEN
+          valueFrom:
+            secretKeyRef: {name: {{ include "sheaf.secretName" (list $ "hub") | quote }}, key: token}
+        {{- end }}
+        {{- with $worker.extraEnv }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- if $serves }}
+      ports:
+        - {name: grpc, containerPort: 50051}
+        - {name: admin, containerPort: 9090}
+      {{- end }}
+      resources:
+        {{- toYaml $resources | nindent 8 }}
+      volumeMounts:
+        {{- if $serves }}
+        - {name: internal-tls, mountPath: /etc/sheaf/internal-tls, readOnly: true}
+        {{- end }}
+        {{- if $spansNodes }}
+        - {name: rank-token, mountPath: /etc/sheaf/rank-token, readOnly: true}
+        {{- end }}
+        - {name: cache, mountPath: /cache}
+        - {name: shared-memory, mountPath: /dev/shm}
+        {{- if $.Values.modelVolume }}
+        - {name: models, mountPath: /models, readOnly: true}
+        {{- end }}
+        {{- with $worker.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
+  volumes:
+    {{- if $serves }}
+    {{- include "sheaf.internalTlsVolume" $ | nindent 4 }}
+    {{- end }}
+    {{- if $spansNodes }}
+    - name: rank-token
+      secret: {secretName: {{ include "sheaf.secretName" (list $ "rankToken") | quote }}}
+    {{- end }}
+    - name: cache
+      {{- $.Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 6 }}
+    - name: shared-memory
+      emptyDir: {medium: Memory, sizeLimit: {{ $worker.sharedMemory }}}
+    {{- with $.Values.modelVolume }}
+    - name: models
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    {{- with $worker.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
+
+{{- define "sheaf.workerDeployment" -}}
+{{- $ := first . }}
+{{- $worker := $.Values.worker -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "sheaf.metadata" $role | nindent 2 }}
+  {{- include "sheaf.metadata" . | nindent 2 }}
 spec:
   {{- if not $.Values.autoscaling.enabled }}
   replicas: {{ $worker.replicas }}
@@ -23,61 +111,51 @@ spec:
       maxUnavailable: {{ $worker.maxUnavailable }}
   selector:
     matchLabels:
-      {{- include "sheaf.selector" $role | nindent 6 }}
+      {{- include "sheaf.selector" . | nindent 6 }}
   template:
-    {{- include "sheaf.pod" $role | nindent 4 }}
-      terminationGracePeriodSeconds: {{ add $.Values.drainSeconds 10 }}
-      containers:
-        - name: worker
-          {{- include "sheaf.container" (list $ ($worker.gpus | empty | ternary "cpu" "gpu")) | nindent 10 }}
-          startupProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 1
-            timeoutSeconds: 2
-            failureThreshold: {{ int $worker.startSeconds }}
-          args:
-            - worker
-            - {{ quote $.Values.model }}
-            - --devices={{ $worker.gpus | empty | ternary "cpu" "all" }}
-            {{- include "sheaf.serverArgs" $ | nindent 12 }}
-            - --tls-cert=/etc/sheaf/internal-tls/tls.crt
-            - --tls-key=/etc/sheaf/internal-tls/tls.key
-            - --tls-client-ca=/etc/sheaf/internal-tls/ca.crt
-            {{- with $worker.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
-          env:
-            - {name: HF_HUB_OFFLINE, value: {{ $.Values.modelVolume | empty | not | quote }}}
-            {{- if or $.Values.hub.token $.Values.hub.existingSecret }}
-            - name: HF_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ include "sheaf.secretName" (list $ "hub") | quote }}, key: token}
-            {{- end }}
-            {{- with $worker.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
-          ports:
-            - {name: grpc, containerPort: 50051}
-            - {name: admin, containerPort: 9090}
-          resources:
-            {{- toYaml $resources | nindent 12 }}
-          volumeMounts:
-            - {name: internal-tls, mountPath: /etc/sheaf/internal-tls, readOnly: true}
-            - {name: cache, mountPath: /cache}
-            - {name: shared-memory, mountPath: /dev/shm}
-            {{- if $.Values.modelVolume }}
-            - {name: models, mountPath: /models, readOnly: true}
-            {{- end }}
-            {{- with $worker.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
-      volumes:
-        {{- include "sheaf.internalTlsVolume" $ | nindent 8 }}
-        - name: cache
-          {{- $.Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
-        - name: shared-memory
-          emptyDir: {medium: Memory, sizeLimit: {{ $worker.sharedMemory }}}
-        {{- with $.Values.modelVolume }}
-        - name: models
-          {{- toYaml . | nindent 10 }}
-        {{- end }}
-        {{- with $worker.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
+    {{- include "sheaf.modelPod" . | nindent 4 }}
+{{- end }}
+
+{{- /* Its controller makes a Service of the same name, so that can't be the worker's. */}}
+{{- define "sheaf.leaderWorkerSet" -}}
+{{- $ := first . }}
+{{- $worker := $.Values.worker }}
+{{- $rankRole := include "sheaf.rankRole" . }}
+{{- if or (not $worker.gpus) (gt (mul $worker.nodes $worker.gpus) 64) }}
+{{- fail "with worker.nodes above 1, worker.gpus must be 1 or more, and their product at most 64" }}
+{{- end }}
+{{- if gt (len (print $.Release.Name "-" $rankRole)) 48 }}
+{{- fail (printf "RELEASE-%s is longer than 48 characters, which is too long for its pods' labels" $rankRole) }}
+{{- end -}}
+apiVersion: leaderworkerset.x-k8s.io/v1
+kind: LeaderWorkerSet
+metadata:
+  {{- include "sheaf.metadata" (list $ $rankRole) | nindent 2 }}
+spec:
+  {{- if not $.Values.autoscaling.enabled }}
+  replicas: {{ $worker.replicas }}
+  {{- end }}
+  {{- /* The leader is ready only once the others have joined it. */}}
+  startupPolicy: LeaderCreated
+  rolloutStrategy:
+    type: RollingUpdate
+    rollingUpdateConfiguration:
+      maxSurge: {{ $worker.maxSurge }}
+      maxUnavailable: {{ $worker.maxUnavailable }}
+  leaderWorkerTemplate:
+    size: {{ $worker.nodes }}
+    restartPolicy: RecreateGroupOnPodRestart
+    leaderTemplate:
+      {{- include "sheaf.modelPod" . | nindent 6 }}
+    workerTemplate:
+      {{- include "sheaf.modelPod" (list $ $rankRole) | nindent 6 }}
+{{- end }}
+
+{{- define "sheaf.workers" }}
 ---
-{{ include "sheaf.disruptionBudget" $role }}
+{{ include (include "sheaf.spansNodes" (first .) | empty | ternary "sheaf.workerDeployment" "sheaf.leaderWorkerSet") . }}
+---
+{{ include "sheaf.disruptionBudget" . }}
 {{- end }}
 
 {{- include "sheaf.forEachModel" (list $ "sheaf.workers") }}
