@@ -19,6 +19,7 @@
 static status measure(const settings *asked, service *client, const Sheaf__V1__Model *model,
                       const stack_facts *local) {
   bench_report report = {0};
+  collective_time timed = local ? local->collectives : (collective_time){0};
   status result = bench_measure(client, asked, model, &report);
   report.gain = local ? engine_get_load(local->engine).gain : NAN;
   if (result.code == STATUS_OK && asked->json) {
@@ -27,9 +28,17 @@ static status measure(const settings *asked, service *client, const Sheaf__V1__M
       json_object_set_new(out, "device", json_string(local->device));
       json_object_set_new(out, "load_seconds", json_real(local->load_seconds));
     }
+    if (timed.calls) {
+      json_object_set_new(out, "collectives",
+                          json_pack("{si sf}", "calls", timed.calls, "ms", 1e3 * timed.seconds));
+    }
     print_json(out);
   } else if (result.code == STATUS_OK) {
     bench_report_print(&report);
+    if (timed.calls) {
+      printf("%-19s %10.3f ms in one stream's step, for %d calls\n", "collectives",
+             1e3 * timed.seconds, timed.calls);
+    }
   }
   free(report.trials.items);
   return result;
@@ -132,8 +141,9 @@ static status run_bench(const settings *given) {
   if (!asked.max_streams && asked.streams > LEAST_USUAL_SLOTS) asked.max_streams = asked.streams;
   loop *server_loop = loop_create();
   stack *loaded;
-  status result =
-      stack_open(&asked, (stack_options){.tokenizer = true, .fingerprint = true}, &loaded);
+  status result = stack_open(
+      &asked, (stack_options){.tokenizer = true, .fingerprint = true, .times_collectives = true},
+      &loaded);
   if (result.code == STATUS_OK) result = bench_through_loopback(&asked, loaded, server_loop);
   stack_destroy(loaded);
   loop_destroy(server_loop);

@@ -109,6 +109,7 @@ status stack_open(const settings *asked, stack_options options, stack **out) {
       .activations = asked->activations,
       .expert_bytes = asked->expert_memory,
       .draft_limit = asked->draft_tokens,
+      .times_collectives = options.times_collectives,
       .forced_gain = (float)asked->forced_gain,
   };
   load_task_start(&self->making_device, make_device, self);
@@ -157,6 +158,7 @@ static void start_services(stack *self, loop *owner) {
       .has_tokenizer = self->language != NULL,
       .text_files = &self->text_files,
       .load_seconds = clock_seconds() - self->opened_at,
+      .collectives = runner_get_collective_time(self->runner),
   };
   engine_options options = {
       .end_tokens = opened->end_tokens,

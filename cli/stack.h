@@ -7,6 +7,7 @@
 
 #include "base/named_file.h"
 #include "cli/settings.h"
+#include "model/run/runner.h"
 #include "rpc/inference.h"
 #include "session/sessions.h"
 #include "text/tokenizer/tokenizer.h"
@@ -17,6 +18,7 @@ typedef struct {
   bool tokenizer;          // load it, if the checkpoint has one
   bool fingerprint;        // which reads every byte of the checkpoint
   session_keeper *keeper;  // a server's, which also logs its calls; NULL: sessions of its own
+  bool times_collectives;  // if there are several ranks
 } stack_options;
 
 // Opens the model. `asked` must outlive the stack, and `out` needs destroying even after a failure.
@@ -42,6 +44,7 @@ typedef struct {
   const named_files *text_files;
   service *engine;
   double load_seconds;
+  collective_time collectives;
 } stack_facts;
 
 // Of a stack that has started.

@@ -1,5 +1,6 @@
 #include "model/run/load.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "model/blocks/activations.h"
 #include "model/blocks/attention.h"
@@ -312,6 +313,34 @@ static void load_kernels(load *self) {
   }
 }
 
+static status finish_queued(backend *device) {
+  device->record_event(device, 0);
+  return device->wait(device, 0);
+}
+
+// Every rank does this at once. What they add up is whatever their buffers hold.
+static status time_collectives(load *self) {
+  enum { WARM_UP = 4, TIMED = 32 };
+  const uint64_t graph_key = UINT64_MAX;  // which is no step's
+  step_shape shape = shape_of(self, 1, 1);
+  shape.work.filters = shape.draft_count = 0;
+  program_record(&self->loaded->program, &shape);
+  op_list *ops = &self->loaded->program.shared.ops;
+  int calls = 0;
+  for (size_t i = 0; i < ops->count; i++) {
+    op_kind kind = ops->items[i].kind;
+    if (kind == OP_ALL_REDUCE || kind == OP_ALL_GATHER) ops->items[calls++] = ops->items[i];
+  }
+  backend *device = self->device;
+  for (int i = 0; i < WARM_UP; i++) device->run(device, ops->items, calls, graph_key);
+  TRY(finish_queued(device));
+  double start = clock_seconds();
+  for (int i = 0; i < TIMED; i++) device->run(device, ops->items, calls, graph_key);
+  TRY(finish_queued(device));
+  self->loaded->collective_time = (collective_time){calls, (clock_seconds() - start) / TIMED};
+  return ok();
+}
+
 static status load_all(load *self, model_description *model) {
   loaded_model *loaded = self->loaded;
   backend *device = self->device;
@@ -332,8 +361,8 @@ static status load_all(load *self, model_description *model) {
   TRY(allocate_working_memory(self));
   TRY(allocate_pools(self));
   load_kernels(self);
-  device->record_event(device, 0);
-  return device->wait(device, 0);
+  if (peers && self->options->times_collectives) TRY(time_collectives(self));
+  return finish_queued(device);
 }
 
 static void plan_drafts(loaded_model *self, const runner_options *options) {

@@ -21,6 +21,7 @@ typedef struct {
   // Among several ranks.
   model_description *share;
   rank_comm others;
+  collective_time collective_time;
 } loaded_model;
 
 // `self` starts zeroed, and needs `loaded_model_deinit` even after a failure.

@@ -273,6 +273,10 @@ void runner_spoil_page(runner *self, int pool, int page) {
   }
 }
 
+collective_time runner_get_collective_time(const runner *self) {
+  return self->loaded.collective_time;
+}
+
 void runner_narrow(runner *self, const runner_capacity *other) {
   runner_capacity *own = &self->loaded.capacity;
   own->slots = MIN(own->slots, other->slots);

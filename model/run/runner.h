@@ -71,6 +71,13 @@ void runner_spoil_page(runner *self, int pool, int page);
 // Each rank has a runner for its share. Rank 0's is used as any other, and passes on what it is
 // told as commands, which the others execute. Every rank gets the same outputs.
 
+// The collectives of one stream's greedy step without drafts, run back to back with no other work.
+typedef struct {
+  int calls;  // 0: they were not timed
+  double seconds;
+} collective_time;
+collective_time runner_get_collective_time(const runner *self);
+
 // Lowers the capacity to what another rank has too.
 void runner_narrow(runner *self, const runner_capacity *other);
 

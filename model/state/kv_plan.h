@@ -36,6 +36,7 @@ typedef struct {
   int draft_limit;    // a cap on the drafter's own; 0: none
   float forced_gain;  // 0, or for benchmarks as in `commit_op`
   activation_option activations;
+  bool times_collectives;  // as it loads, if it is one rank of several
 } runner_options;
 
 typedef struct {

@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
+from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
 FAMILIES += ["qwen3_5_moe", "glm4_moe", "minimax_m2"]
@@ -60,6 +61,19 @@ def test_tokens_match(model, options):
         shared = generate(model, ranks, options)
         print(ranks, "ranks agree on", sum(a == b for a, b in zip(alone, shared, strict=True)))
         assert shared == alone if EXACT else shared[:4] == alone[:4]
+
+
+def test_bench_times_the_collectives_of_a_step(tmp_path):
+    model = write_tiny_gemma4(tmp_path, tokenizer=False)
+    load = "--prompt-tokens 4 --max-tokens 2 --requests 1 --kv-tokens 2048 --rank-timeout 60 --json"
+    alone, shared = (
+        json.loads(sheaf("bench", model, "--devices", devices, *load.split()).stdout)
+        for devices in [DEVICE, f"{DEVICE},{DEVICE}"]
+    )
+    assert "collectives" not in alone
+    # One after the embedding, two in each layer and two for the sample.
+    assert shared["collectives"]["calls"] == 1 + 2 * TINY.num_hidden_layers + 2
+    assert shared["collectives"]["ms"] > 0
 
 
 @pytest.mark.skipif(EXACT, reason="needs a GPU")
