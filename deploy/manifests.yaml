@@ -354,6 +354,7 @@ spec:
             - worker
             - "nvidia/Gemma-4-26B-A4B-NVFP4"
             - --devices=all
+            - "--draft=auto"
             - "--listen=0.0.0.0:50051"
             - "--admin=0.0.0.0:9090"
             - --drain-timeout=600

@@ -1,13 +1,16 @@
 # A Hugging Face ID[@REVISION][:FILE], or with modelVolume a path under /models.
 model: ""
+# What guesses tokens ahead: auto, none, lookup, or a drafter, named as a model is.
+draft: auto
 # A volume that holds models, such as {persistentVolumeClaim: {claimName: models}}. It is mounted
 # read-only at /models, and the workers then have no way to the hub.
 modelVolume: {}
 # The volume for downloads. By default each worker has an emptyDir, so a new pod downloads again.
 cacheVolume: {}
 # More models behind the same coordinators, each with workers of its own. An entry has a `model`, and
-# may replace the two volumes and any key of `worker` and `autoscaling`. It inherits the rest, but for
-# worker.extraArgs. For example: {small: {model: Qwen/Qwen3-8B, worker: {replicas: 1}}}
+# may replace `draft`, the two volumes and any key of `worker` and `autoscaling`. It inherits all but
+# `draft` and worker.extraArgs. For example:
+# {small: {model: Qwen/Qwen3-8B, worker: {replicas: 1}}}
 extraModels: {}
 
 hub:

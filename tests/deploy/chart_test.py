@@ -194,7 +194,7 @@ def test_without_valkey_nothing_refers_to_it():
 
 
 def test_values_that_are_newer_than_a_release_may_be_absent():
-    absent = dict.fromkeys(["extraModels", "serviceAccount", "ingress", "rankToken"])
+    absent = dict.fromkeys(["extraModels", "serviceAccount", "ingress", "rankToken", "draft"])
     older = render(
         **GIVEN, **absent, worker={"nodes": None}, valkey={"enabled": None, "existingSecret": "v"}
     )
@@ -279,3 +279,12 @@ def test_a_worker_on_several_nodes_is_one_leader_worker_set():
     ]
     given = render(**GIVEN, **values, rankToken={"existingSecret": "ours"})
     assert secrets_used(pod_of(given, "ranks")) == {"ours"} and "Secret/ours" not in given
+
+
+def test_every_rank_of_a_model_gets_its_drafter_and_no_other_model_does():
+    single = {"model": "c/d", "worker": {"nodes": 1}}
+    extra = {"b": single, "c": {**single, "draft": "none"}}
+    objects = render(**GIVEN, draft="a/b", worker={"nodes": 2}, extraModels=extra)
+    roles = ["worker", "ranks", "worker-b", "worker-c"]
+    given = [container_of(objects, role)["args"][3] for role in roles]
+    assert given == [f"--draft={name}" for name in ["a/b", "a/b", "auto", "none"]]

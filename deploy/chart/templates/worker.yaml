@@ -4,6 +4,7 @@
 {{- $serves := last . | hasPrefix "worker" }}
 {{- $worker := $.Values.worker }}
 {{- $spansNodes := include "sheaf.spansNodes" $ }}
+{{- $draft := $.Values.draft | default "auto" | printf "--draft=%s" | quote }}
 {{- $resources := deepCopy ($worker.resources | default dict) }}
 {{- if $worker.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $worker.gpus)) }}
@@ -24,6 +25,7 @@
         - worker
         - {{ quote $.Values.model }}
         - --devices={{ $worker.gpus | empty | ternary "cpu" "all" }}
+        - {{ $draft }}
         {{- include "sheaf.serverArgs" $ | nindent 8 }}
         - --tls-cert=/etc/sheaf/internal-tls/tls.crt
         - --tls-key=/etc/sheaf/internal-tls/tls.key
@@ -40,6 +42,7 @@
         - rank
         - {{ quote $.Values.model }}
         - --devices=all
+        - {{ $draft }}
         - --join=$(LWS_LEADER_ADDRESS):50052
         - --rank-token=/etc/sheaf/rank-token/token
         - --drain-timeout={{ add $.Values.drainSeconds 5 }}
