@@ -12,6 +12,12 @@ struct RefineOutput {
   refine_floors floors;
 };
 
+// The best of a chunk's bounds, as they are and with their noise. For a forecast, `low` is the best
+// scanned logit, and the upper bounds are infinite.
+struct alignas(16) ChunkBounds {
+  float low, noisy_low, high, noisy_high;
+};
+
 struct ScanHistogram {
   mass_histogram masses;
   unsigned long long leaders[SCORE_BINS];  // a noisy logit's sort key, then its row; 0 for none
@@ -29,15 +35,14 @@ namespace {
 
 static_assert(REFINE_OUTPUT_LIMIT <= kStreamInputs);
 constexpr int kThreads = 256;
+constexpr int kLaneRows = REFINE_CHUNK_ROWS / kWarp;
 constexpr int kVerdictBlocks = 32;
 constexpr int kGroupRows = 2 * kGroupThreads;  // so that a large head fills the GPU once
 static_assert(SCORE_BINS == kGroupThreads);
 
 // What the kernels hand on.
 struct Refinement {
-  // [outputs][chunks]: the best lower bound, and the best with its noise. For a forecast, the best
-  // scanned logit.
-  float2 *chunk_lows;
+  ChunkBounds *chunks;  // [outputs][chunks]
   RefineOutput *outputs;
   int32_t *rows;
   bool *refined;  // [head_rows]
@@ -66,7 +71,16 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
   const batch_output &output = op.sample.outputs[row];
   bool draws = draws_freely(&output.sampling, op.sample.vocabulary);
   bool forecasts = needs_forecast(&op, row);
+  int chunk = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  auto index_of = [&](int i) {
+    return min(chunk * REFINE_CHUNK_ROWS + i * kWarp + lane_index(), op.head_rows - 1);
+  };
+  float reaches[kLaneRows], sums[kLaneRows];
+#pragma unroll
+  for (int i = 0; i < kLaneRows; i++) reaches[i] = op.reaches[index_of(i)];
   await_inputs();
+#pragma unroll
+  for (int i = 0; i < kLaneRows; i++) sums[i] = sum_at(&op, row, index_of(i));
   auto pairs = reinterpret_cast<const uint32_t *>(op.input) + row * in.columns / 2;
   float squares = 0;
 #pragma unroll 8
@@ -76,40 +90,43 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
   float length = sqrtf(block_sum(squares, partials));
   if (blockIdx.x == 0 && threadIdx.x == 0) in.work.outputs[row].input_length = length;
 
-  int chunk = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
-  float2 lows = {-INFINITY, -INFINITY};
+  float high = forecasts ? INFINITY : -INFINITY;
+  ChunkBounds best = {-INFINITY, -INFINITY, high, high};
 #pragma unroll
-  for (int i = 0; i < REFINE_CHUNK_ROWS / kWarp; i++) {
-    int index = min(chunk * REFINE_CHUNK_ROWS + i * kWarp + lane_index(), op.head_rows - 1);
+  for (int i = 0; i < kLaneRows; i++) {
     if (forecasts) {
-      lows.x = fmaxf(lows.x, scanned_logit(&op, row, index));
+      best.low = fmaxf(best.low, logit_of(&op, row, index_of(i), sums[i]));
       continue;
     }
-    bounds logit = logit_bounds(&op, row, index, length);
-    lows.x = fmaxf(lows.x, logit.low);
-    if (draws) lows.y = fmaxf(lows.y, add_noise(&output, logit, op.first_token + index).low);
+    bounds logit = bounds_around(&op, row, index_of(i), sums[i], reaches[i] * length);
+    best.low = fmaxf(best.low, logit.low);
+    best.high = fmaxf(best.high, logit.high);
+    if (!draws) continue;
+    bounds noisy = add_noise(&output, logit, op.first_token + index_of(i));
+    best.noisy_low = fmaxf(best.noisy_low, noisy.low);
+    best.noisy_high = fmaxf(best.noisy_high, noisy.high);
   }
-  lows = {lane_max(lows.x), lane_max(lows.y)};
-  if (chunk < in.chunk_count && lane_index() == 0) {
-    in.work.chunk_lows[row * in.chunk_count + chunk] = lows;
-  }
+  best = {lane_max(best.low), lane_max(best.noisy_low), lane_max(best.high),
+          lane_max(best.noisy_high)};
+  if (chunk < in.chunk_count && lane_index() == 0)
+    in.work.chunks[row * in.chunk_count + chunk] = best;
   for (int bin = blockIdx.x * kThreads + threadIdx.x; forecasts && bin < SCORE_BINS;
        bin += gridDim.x * kThreads) {
     clear(in.work.nuclei->histograms[row], bin);
   }
 }
 
-// The n-th best of an output's `chunk_lows`.
-__device__ float nth_best(const RefineArguments &in, int row, int n, float float2::*which) {
-  const float2 *lows = in.work.chunk_lows + row * in.chunk_count;
+// The n-th best of an output's chunks' bounds.
+__device__ float nth_best(const RefineArguments &in, int row, int n, float ChunkBounds::*which) {
+  const ChunkBounds *chunks = in.work.chunks + row * in.chunk_count;
   if (n == 1) {
     float best = -INFINITY;
-    SHARE_OUT(chunk, in.chunk_count) best = fmaxf(best, lows[chunk].*which);
+    SHARE_OUT(chunk, in.chunk_count) best = fmaxf(best, chunks[chunk].*which);
     return group_best({best, 0}).value;
   }
   return find_threshold(-INFINITY, n, [&](float least, auto add) {
     SHARE_OUT(chunk, in.chunk_count) {
-      if (lows[chunk].*which >= least) add(lows[chunk].*which, 1);
+      if (chunks[chunk].*which >= least) add(chunks[chunk].*which, 1);
     }
   });
 }
@@ -129,7 +146,7 @@ __global__ __launch_bounds__(kGroupThreads) void histogram_kernel(
   await_inputs();
   if (!forecasts) return;
   float length = in.work.outputs[row].input_length;
-  float best = nth_best(in, row, 1, &float2::x);
+  float best = nth_best(in, row, 1, &ChunkBounds::low);
   if (blockIdx.x == 0 && threadIdx.x == 0) in.work.nuclei->bests[row] = best;
 #pragma unroll
   for (int i = 0; i < kGroupRows; i += kGroupThreads) {
@@ -183,8 +200,9 @@ __global__ __launch_bounds__(kGroupThreads) void floor_kernel(
   if (uses_top_p_alone(&rules, vocabulary)) {
     floors = forecast_floors(in, row);
   } else {
-    float leaders_low = nth_best(in, row, leaders_needed(&rules, vocabulary), &float2::x);
-    float noisy_low = draws_freely(&rules, vocabulary) ? nth_best(in, row, 1, &float2::y) : 0;
+    float leaders_low = nth_best(in, row, leaders_needed(&rules, vocabulary), &ChunkBounds::low);
+    float noisy_low =
+        draws_freely(&rules, vocabulary) ? nth_best(in, row, 1, &ChunkBounds::noisy_low) : 0;
     floors = floors_of(&rules, vocabulary, leaders_low, noisy_low);
   }
   if (threadIdx.x > 0) return;
@@ -192,17 +210,23 @@ __global__ __launch_bounds__(kGroupThreads) void floor_kernel(
   if (row == 0) *in.op.refined_rows = 0;
 }
 
-// The list's order varies from run to run, but no row's sum depends on it.
+// A block takes a chunk. The list's order varies from run to run, but no row's sum depends on it.
 __global__ __launch_bounds__(kThreads) void list_kernel(
     const __grid_constant__ RefineArguments in) {
+  static_assert(kThreads == REFINE_CHUNK_ROWS);
   __shared__ int count, start;
   let_next_kernel_start();
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
   await_inputs();
   int index = blockIdx.x * kThreads + threadIdx.x;
+  int own = min(lane_index(), in.op.sample.rows - 1);
+  ChunkBounds chunk = in.work.chunks[own * in.chunk_count + blockIdx.x];
+  bool reaches = reaches_floors(chunk.high, chunk.noisy_high, in.work.outputs[own].floors);
+  unsigned rows = __ballot_sync(kAllLanes, reaches && own == lane_index());
   bool wanted = false;
-  for (int row = 0; index < in.op.head_rows && row < in.op.sample.rows; row++) {
+  for (; index < in.op.head_rows && rows; rows &= rows - 1) {
+    int row = __ffs(rows) - 1;
     RefineOutput output = in.work.outputs[row];
     wanted |= needs_refining(&in.op, row, index, output.input_length, output.floors);
   }
@@ -271,7 +295,7 @@ void plan_refine(Planner &planner, const refine_op &op) {
       op,
       op.head->columns,
       chunk_count,
-      {planner.buffer<float2>(Buffer::kRefineLows, REFINE_OUTPUT_LIMIT * chunk_count),
+      {planner.buffer<ChunkBounds>(Buffer::kRefineChunks, REFINE_OUTPUT_LIMIT * chunk_count),
        planner.buffer<RefineOutput>(Buffer::kRefineOutputs, REFINE_OUTPUT_LIMIT),
        planner.buffer<int32_t>(Buffer::kRefineRows, op.head_rows),
        planner.buffer<bool>(Buffer::kRefineFlags, op.head_rows),

@@ -86,6 +86,16 @@ struct Row {
     return output.target == SAMPLE && output.sampling.temperature > 0;
   }
 
+  // Whether only its highest logit matters. Its sums then stay as they are, and few are finished.
+  __device__ bool wants_only_best() const {
+    return output.target == SAMPLE && !draws() && !output.adjustments && !output.top_count &&
+           output.ignores_logprob && op.logit_scale > 0;
+  }
+
+  __device__ float finished(float sum) const {
+    return finish_logit(sum, op.logit_scale, op.logit_cap);
+  }
+
   __device__ float adjusted(float logit, int token) const {
     return output.adjustments ? adjust_logit(&op, &output, logit, token) : logit;
   }
@@ -133,13 +143,27 @@ struct Row {
         for (int i = 0; i < kLaneTokens; i++) {
           int token = token_at(chunk, i);
           if (token >= vocabulary) continue;
-          float logit = adjusted(values[i], token);
+          float logit = wants_only_best() ? finished(values[i]) : adjusted(values[i], token);
           if (logit >= floor) visit(logit, token);
         }
       }
     }
   }
 };
+
+// For a row that `wants_only_best`: `highest`, to within rounding, and whether all are finite.
+__device__ LogitChunk skim(const Row &row, int chunk, const float (&sums)[kLaneTokens]) {
+  float highest = -INFINITY;
+  uint32_t largest = 0;  // of the magnitudes' bits, among which a NaN's are the greatest
+#pragma unroll
+  for (int i = 0; i < kLaneTokens; i++) {
+    if (Row::token_at(chunk, i) >= row.vocabulary) continue;
+    highest = fmaxf(highest, sums[i]);
+    largest = max(largest, __float_as_uint(sums[i]) & INT32_MAX);
+  }
+  float extreme = row.finished(__uint_as_float(__reduce_max_sync(kAllLanes, largest)));
+  return {row.finished(lane_max(highest)), isfinite(extreme) ? 1 : NAN};
+}
 
 // A warp takes a chunk, and leaves the model's logits in place of the sums.
 __global__ __launch_bounds__(kScanThreads) void scan_kernel(
@@ -156,13 +180,18 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(
 
   float logits[kLaneTokens], adjusted[kLaneTokens];
   row.load(chunk, logits);
+  if (row.wants_only_best()) {
+    LogitChunk summary = skim(row, chunk, logits);
+    if (lane_index() == 0) row.chunks[chunk] = summary;
+    return;
+  }
   LogitChunk summary = {.highest = -INFINITY};
 #pragma unroll
   for (int i = 0; i < kLaneTokens; i++) {
     int token = Row::token_at(chunk, i);
     adjusted[i] = -INFINITY;
     if (token >= row.vocabulary) continue;
-    row.logits[token] = logits[i] = finish_logit(logits[i], in.op.logit_scale, in.op.logit_cap);
+    row.logits[token] = logits[i] = row.finished(logits[i]);
     if (!isfinite(logits[i])) summary.weight = NAN;
     summary.highest = fmaxf(summary.highest, logits[i]);
     float logit = adjusted[i] = row.adjusted(logits[i], token);
@@ -325,6 +354,11 @@ __global__ __launch_bounds__(kPickThreads) void pick_kernel(
     drawn = max(drawn, row.chunks[chunk].drawn);
   }
   float top = value_of(block_best(highest, best_partials[0]));
+  if (row.wants_only_best()) {
+    row.for_each_token(top - rounding_slack(top), [&](float logit, int token) {
+      best = max(best, to_candidate(logit, token));
+    });
+  }
   best = block_best(best, best_partials[1]);
   drawn = block_best(drawn, best_partials[2]);
   float weight = 0;

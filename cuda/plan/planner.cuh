@@ -82,7 +82,7 @@ enum class Buffer {
   kBlasWorkspace,
   kLogitChunks,
   kMassHistograms,
-  kRefineLows,
+  kRefineChunks,
   kRefineOutputs,
   kRefineRows,
   kRefineFlags,

@@ -16,11 +16,6 @@ typedef struct {
   float high;
 } bounds;
 
-// Covers the cap, which is monotonic only to its rounding, and samplers' own rounding.
-FORMULA float rounding_slack(float magnitude) {
-  return fabsf(magnitude) < INFINITY ? 0x1p-16F * (1 + fabsf(magnitude)) : 0;
-}
-
 FORMULA float sum_at(const refine_op *op, int row, int index) {
   return op->sample.sums[(size_t)row * op->head_rows + index];
 }
@@ -32,9 +27,9 @@ FORMULA float logit_of(const refine_op *op, int row, int index, float sum) {
   return adjust_logit(sample, &sample->outputs[row], logit, op->first_token + index);
 }
 
-FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input_length) {
-  float sum = sum_at(op, row, index);
-  float reach = op->reaches[index] * input_length + 0x1p-21F * fabsf(sum);
+// Of that logit, where the sum may be off by `reach`.
+FORMULA bounds bounds_around(const refine_op *op, int row, int index, float sum, float reach) {
+  reach += 0x1p-21F * fabsf(sum);
   float ends[2] = {logit_of(op, row, index, sum - reach), logit_of(op, row, index, sum + reach)};
   float low = fminf(ends[0], ends[1]);
   float high = fmaxf(ends[0], ends[1]);
@@ -42,6 +37,11 @@ FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input
   return result;
 }
 
+FORMULA bounds logit_bounds(const refine_op *op, int row, int index, float input_length) {
+  return bounds_around(op, row, index, sum_at(op, row, index), op->reaches[index] * input_length);
+}
+
+// Whether the bounds can settle a sample.
 FORMULA bool can_certify(const sampling *rules, int vocabulary) {
   return !uses_top_p_alone(rules, vocabulary) || rules->min_p == 0;
 }
@@ -82,13 +82,18 @@ FORMULA refine_floors floors_of(const sampling *rules, int vocabulary, float lea
   return floors;
 }
 
+// Whether upper bounds, as they are and with their noise, reach the floors.
+FORMULA bool reaches_floors(float high, float noisy_high, refine_floors floors) {
+  return high > -INFINITY && (high >= floors.plain || noisy_high >= floors.noisy);
+}
+
 FORMULA bool needs_refining(const refine_op *op, int row, int index, float input_length,
                             refine_floors floors) {
   bounds logit = logit_bounds(op, row, index, input_length);
-  if (logit.high == -INFINITY) return false;
-  if (logit.high >= floors.plain) return true;
-  return floors.noisy < INFINITY &&
-         add_noise(&op->sample.outputs[row], logit, op->first_token + index).high >= floors.noisy;
+  float noisy_high = floors.noisy < INFINITY
+                         ? add_noise(&op->sample.outputs[row], logit, op->first_token + index).high
+                         : -INFINITY;
+  return reaches_floors(logit.high, noisy_high, floors);
 }
 
 // The leaders' floor is taken among the best lower bounds of chunks of this many rows.

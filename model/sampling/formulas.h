@@ -12,6 +12,11 @@ FORMULA float finish_logit(float sum, float scale, float cap) {
   return cap > 0 && fabsf(sum) < INFINITY ? cap * tanhf(sum * scale / cap) : sum * scale;
 }
 
+// Covers the cap, which is monotonic only to its rounding, and samplers' own rounding.
+FORMULA float rounding_slack(float magnitude) {
+  return fabsf(magnitude) < INFINITY ? 0x1p-16F * (1 + fabsf(magnitude)) : 0;
+}
+
 FORMULA float penalize(const sampling *rules, float logit, uint32_t seen) {
   if (!seen) return logit;
   logit = logit > 0 ? logit / rules->repetition_penalty : logit * rules->repetition_penalty;

@@ -147,6 +147,7 @@ static void pack_outputs(packer *to, const step_sequence *from, const runner_cap
         .top_count = from->top_count,
         .mask_row = mask_row_of(capacity, from->slot, drafts_before),
         .drafts_before = drafts_before,
+        .ignores_logprob = from->ignores_logprob,
     };
     to->result_count += 1 + from->top_count;
   }

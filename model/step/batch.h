@@ -76,6 +76,7 @@ typedef struct {
   int32_t top_count;
   int32_t mask_row;
   int32_t drafts_before;  // of its cursor's, the first so many are the tokens just before it
+  bool ignores_logprob;   // which may then be anything
 } batch_output;
 
 // Bits that say which filters any of a batch's samples use.

@@ -255,6 +255,32 @@ TEST(a_tiny_temperature_is_greedy) {
   rig_destroy(&test);
 }
 
+// Under the cap, the sums 900 and 1,000 give the same logit.
+TEST(greedy_is_the_same_without_logprobs) {
+  enum { LATE = FULL - 4 };
+  rig test = rig_create(FULL - 3, (sampling){.top_p = 1, .repetition_penalty = 1});
+  test.op.logit_cap = 30;
+  test.sums[70000] = 20;
+  load_sums(&test);
+  const struct {
+    float sum;
+    int32_t token;
+  } late[ROWS / 2] = {
+      {19.99F, 70000}, {20, 70000},         {20.01F, LATE},           {1000, 5},
+      {-1e30F, 70000}, {NAN, TOKEN_FAILED}, {INFINITY, TOKEN_FAILED}, {-INFINITY, TOKEN_FAILED}};
+  for (int row = 0; row < ROWS; row++) {
+    float *sums = test.op.sums + row * test.op.vocabulary;
+    test.device->upload(test.device, sums + LATE, &late[row / 2].sum, sizeof *sums);
+    if (late[row / 2].token == 5)
+      test.device->upload(test.device, sums + 5, &(float){900}, sizeof *sums);
+    test.outputs[row].ignores_logprob = row % 2;
+  }
+  run(&test);
+  for (int row = 0; row < ROWS; row++)
+    assert_int_equal(test.results[row].token, late[row / 2].token);
+  rig_destroy(&test);
+}
+
 TEST(a_draw_is_the_highest_noisy_logit_in_any_row) {
   rig test = rig_create(FULL, PLAIN);
   for (int row = 0; row < ROWS; row++) test.outputs[row].sampling.seed = UINT64_MAX - row;
@@ -399,6 +425,7 @@ int run_sampling_suite(backend_factory *create) {
       cmocka_unit_test(frequencies_match_under_a_mask_of_fewer_tokens_than_top_k),
       cmocka_unit_test(equal_logits_stay_together_and_greedy_takes_the_lowest_id),
       cmocka_unit_test(a_tiny_temperature_is_greedy),
+      cmocka_unit_test(greedy_is_the_same_without_logprobs),
       cmocka_unit_test(a_draw_is_the_highest_noisy_logit_in_any_row),
       cmocka_unit_test(logprobs_follow_the_cap_and_ignore_the_rules),
       cmocka_unit_test(samples_are_counted),
