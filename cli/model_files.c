@@ -43,7 +43,7 @@ static status accept_any(const char *path) {
 
 static status open_drafter(const char *choice, model_files *self) {
   const model_description *target = &self->model->description;
-  if (!choice || !strcmp(choice, "none")) return ok();
+  if (!strcmp(choice, "none")) return ok();
   if (!strcmp(choice, "auto") && drafter_is_built_in(self->checkpoint)) {
     status result =
         drafter_open((drafter_source){self->checkpoint, .target = target}, &self->drafter);
@@ -73,7 +73,7 @@ status model_files_open(const settings *asked, model_files *out) {
   TRY(opened);
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
   TRY(model_open(out->checkpoint, &out->model));
-  return with_context(open_drafter(asked->draft, out), "--draft");
+  return with_context(open_drafter(asked->draft ? asked->draft : "auto", out), "--draft");
 }
 
 void model_files_close(model_files *self) {

@@ -114,7 +114,7 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .operand_bytes = sizeof(float),
       .queue_depth = 1,
       .step_tokens = STEP_TOKENS,
-      .balanced_rows = 4,
+      .balanced_rows = 16,
       .destroy = destroy,
       .free_bytes = free_bytes,
       .used_bytes = used_bytes,

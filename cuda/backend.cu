@@ -211,7 +211,7 @@ backend gpu_table() {
       .driver_bytes = kDriverBytes,
       .queue_depth = CUDA_QUEUE_DEPTH,
       .step_tokens = CUDA_STEP_TOKENS,
-      .balanced_rows = 512,
+      .balanced_rows = 1024,
       .scans_faster = true,
       .destroy = destroy,
       .free_bytes = free_bytes,

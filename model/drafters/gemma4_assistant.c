@@ -106,7 +106,7 @@ static void describe(trained *base, loader *from) {
   base->base = (drafter){.draft_limit = DECODE_ROW_LIMIT - 1,
                          .record = record,
                          .name = "Gemma 4 assistant",
-                         .costs.per_draft = 0.05F,
+                         .costs.per_draft = 0.08F,
                          .sequence_limit = 256,
                          .shard = shard};
   from->section = base->from.source->config.keys;

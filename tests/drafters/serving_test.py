@@ -3,15 +3,24 @@
 import contextlib
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.chat.toy import TAGGED, TOKENS, write_toy
 from tests.drafters.planted import KINDS, WRITERS, write_pair
-from tests.e2e.harness import DEVICE, EXACT, PATIENCE, Server, ids, random_ids, sheaf, wait_for
+from tests.e2e.harness import (
+    DEVICE,
+    EXACT,
+    PATIENCE,
+    Completion,
+    Server,
+    assert_same_tokens,
+    ids,
+    random_ids,
+    sheaf,
+    wait_for,
+)
 from tests.hub.mock_hub import REPO, MockHub
 from tests.ranks.joining import Cluster
 
@@ -92,6 +101,11 @@ def test_a_planted_drafter_gains_over_two_tokens_a_step(drafting):
     assert gain > 2
 
 
+def test_a_lone_seeded_call_repeats_exactly(drafting):
+    first, second = (request("logprobs", cache_salt=salt) for salt in "ab")
+    assert answer(drafting, first) == answer(drafting, second)
+
+
 def test_a_cached_prefix_of_accepted_drafts_gives_the_same_reply(plain, drafting):
     first = request("greedy", prompt=ids(random_ids(120, 7)))
     longer = ids([*random_ids(120, 7), *drafting.decode(**first).tokens, 9])
@@ -112,19 +126,23 @@ def test_a_run_of_drafts_ends_at_its_stop_or_its_length(plain, drafting):
             assert answer(drafting, letters | more) == answer(plain, letters | more)
 
 
-def test_preempted_streams_resume_with_drafts(pair, plain):
-    calls = [request("penalties", seed, prompt=ids([2, seed]), max_tokens=250) for seed in range(3)]
-    expected = [answer(plain, fields) for fields in calls]
-    with serve(*pair, "--kv-tokens", CONTEXT) as tight, ThreadPoolExecutor(3) as threads:
-        for _ in range(5):
-            list(map(assert_same, threads.map(partial(answer, tight), calls), expected))
-            if tight.metric("preemptions_total"):
-                break
-        assert tight.metric("preemptions_total") or pair[1] == "auto"  # States add pages.
-        assert tight.metric("draft_accepted_tokens_total")
+def test_a_preempted_stream_resumes_with_drafts(pair, plain):
+    """A stream that is not read gives its slot to another."""
+    fields = request("logprobs", max_tokens=CONTEXT - 70, top_logprobs=20)
+    with serve(*pair, "--max-streams", 1) as single:
+        stalled = single.unread_stream(**fields)
+        first = next(stalled)
+        single.decode(**request("plain", 2, max_tokens=1))
+        accepted = single.metric("draft_accepted_tokens_total")
+        assert_same_tokens(Completion([first, *stalled]).tokens, plain.decode(**fields).tokens)
+        assert single.metric("preemptions_total")
+        assert single.metric("draft_accepted_tokens_total") > accepted
 
 
-def test_ranks_draft_together(pair):
+@pytest.mark.parametrize("kind", ["assistant", "dflash"])
+def test_ranks_draft_together(tmp_path, kind):
+    """Ranks share the assistant's heads out, and each run all of any other drafter."""
+    pair = write_pair(tmp_path, kind)
     ranks = ["--devices", f"{DEVICE},{DEVICE}", "--rank-timeout", 60]
     with serve(pair[0], "none", *ranks) as plain, serve(*pair, *ranks) as drafting:
         for name in ("top-p", "penalties", "grammar"):

@@ -341,7 +341,7 @@ TEST(drafts_follow_the_gain_and_the_load) {
   for (int trained = 0; trained < 2; trained++) {
     begin(drafting(plain(4, 64, 1, 400), (draft_costs){0, 0.05F * trained, .balanced_rows = 99}));
     ADD('a', 1, 10, .max_tokens = 5000);
-    assert_int_equal(rows_after(2, true), trained ? 5 : 1);
+    assert_int_equal(rows_after(2, true), trained ? 3 : 1);
     assert_int_equal(rows_after(20, true), 5);
     assert_int_equal(rows_after(20, false), 1);
     assert_int_equal(rows_after(100, true), 5);

@@ -1,10 +1,11 @@
 // Times steps of a model, and lists each kind of stage's time beside the bytes that it must read.
 //
-//     trace MODEL STEP...
+//     trace MODEL [--draft DRAFTER] STEP...
 //
 // A STEP is STREAMS, for a decode step at a context of 1,024; STREAMSxROWS, for one that verifies
-// drafts; tSTREAMS, for one that samples with a top-p of 0.9; or pTOKENS, for a prompt. Tokens are
-// random, and the context's keys and values are zeros. Experts count as evenly chosen.
+// drafts; tSTREAMS, for one that samples with a top-p of 0.9; dSTREAMSxROWS, for one that verifies
+// the drafter's and makes the next; or pTOKENS, for a prompt. Tokens are random, and the context's
+// keys and values are zeros. Experts count as evenly chosen.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "cuda/cuda.h"
+#include "model/drafters/drafters.h"
 #include "model/model.h"
 #include "model/run/runner.h"
 #include "model/sampling/formulas.h"
@@ -22,11 +24,15 @@ enum { CONTEXT = 1024, PROMPT_LIMIT = 8192, STREAM_LIMIT = 256, WARM_UP = 3 };
 enum { STATE_PAGES = 1024 };  // the most that one stream's recurrent state may take
 static const double TIMED_SECONDS = 0.1;
 
+// Each step that drafts moves its streams on by a token, so they need pages for so many more.
+enum { TIMED_STEP_LIMIT = 64, DRAFTING_SLACK = 96 };
+
 typedef struct {
   int streams;
   int rows;  // of each
   int position;
   bool top_p;
+  bool drafts;
 } step_size;
 
 // Stages that differ only in their layer.
@@ -66,7 +72,10 @@ static void submit(runner *loaded, step_size size) {
   static step_sequence sequences[STREAM_LIMIT];
   static uint64_t drawn;
   const runner_capacity *capacity = runner_get_capacity(loaded);
-  int own_pages = DIVIDE_UP(size.position + size.rows, PAGE_TOKENS);
+  int slack = size.drafts ? DRAFTING_SLACK : 0;
+  int own_pages =
+      DIVIDE_UP(size.position + slack + size.rows + draft_reach(capacity, size.drafts * size.rows),
+                PAGE_TOKENS);
   for (int i = 0; i < capacity->pool_count; i++) {
     fill_tables(pages[i], &capacity->pools[i], size, own_pages);
   }
@@ -83,11 +92,13 @@ static void submit(runner *loaded, step_size size) {
     sequences[s] = (step_sequence){
         .slot = s,
         .position = size.position,
+        .position_slack = slack,
         .token_count = size.rows,
+        .kind = size.drafts ? ROWS_DECODE : ROWS_PREFILL,
         .tokens = tokens + s * size.rows,
         .first_output = size.rows - outputs,
         .output_count = outputs,
-        .targets = outputs > 1 ? tokens : NULL,
+        .targets = outputs > 1 && !size.drafts ? tokens : NULL,
         .sampling = {drawn + s, size.top_p ? 1 : 0, 0, size.top_p ? 0.9F : 1,
                      .repetition_penalty = 1},
         .ignores_logprob = true,
@@ -95,7 +106,8 @@ static void submit(runner *loaded, step_size size) {
     };
     for (int i = 0; i < POOL_LIMIT; i++) sequences[s].pages[i] = pages[i] + s * own_pages;
   }
-  runner_submit(loaded, &(step){size.streams, .sequences = sequences});
+  runner_submit(loaded, &(step){size.streams, .sequences = sequences,
+                                .draft_count = size.drafts ? size.rows - 1 : 0});
 }
 
 // The host stays a step ahead, as in a server.
@@ -103,8 +115,10 @@ static status time_steps(runner *loaded, step_size size, double *seconds) {
   const step_output *outputs;
   double start = 0;
   int steps = -WARM_UP;
-  submit(loaded, size);
-  for (; steps < 2 || clock_seconds() < start + TIMED_SECONDS; steps++) {
+  // A step of one row puts the cursors at the context's end.
+  submit(loaded, size.drafts ? (step_size){size.streams, 1, .position = CONTEXT} : size);
+  for (; steps < 2 || (clock_seconds() < start + TIMED_SECONDS && steps < TIMED_STEP_LIMIT);
+       steps++) {
     if (steps == 0) start = clock_seconds();
     submit(loaded, size);
     TRY(runner_collect(loaded, &outputs));
@@ -130,8 +144,8 @@ static stage_kind describe(const any_op *op, step_size size) {
   } else if (op->kind == OP_ATTEND) {
     const attention_spec *spec = op->attend.spec;
     int keys = MIN(size.position + size.rows, spec->window ? spec->window : INT32_MAX);
-    snprintf(kind.name, sizeof kind.name, "attention %d, %s", spec->head_size,
-             spec->window ? "sliding" : "global");
+    snprintf(kind.name, sizeof kind.name, "attention %d, %s%s", spec->head_size,
+             spec->window ? "sliding" : "global", spec->shares_kv ? ", shared" : "");
     kind.size_bytes =
         2.0 * CUDA_OPERAND_BYTES * size.streams * keys * spec->kv_heads * spec->head_size;
   }
@@ -151,7 +165,7 @@ static void print_stages(backend *device, step_size size) {
     same->size_bytes += own.size_bytes;
   }
   for (const stage_kind *kind = kinds; kind < kinds + kind_count; kind++) {
-    printf("  %-26s %3d x %8.1f us = %7.3f ms", kind->name, kind->count,
+    printf("  %-30s %3d x %8.1f us = %7.3f ms", kind->name, kind->count,
            1e6 * kind->seconds / kind->count, 1e3 * kind->seconds);
     if (kind->size_bytes) {
       printf(" %8.1f MB %5.0f GB/s", 1e-6 * kind->size_bytes / kind->count,
@@ -165,15 +179,16 @@ static void print_stages(backend *device, step_size size) {
 
 static status read_size(const char *text, step_size *size) {
   char *rest;
-  bool is_prompt = *text == 'p', top_p = *text == 't';
-  long first = strtol(text + (is_prompt || top_p), &rest, 10),
+  bool is_prompt = *text == 'p', top_p = *text == 't', drafts = *text == 'd';
+  long first = strtol(text + (is_prompt || top_p || drafts), &rest, 10),
        rows = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 1;
   if (*rest || first < 1 || first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 ||
       rows > DECODE_ROW_LIMIT) {
-    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5, t1 or p8192", text);
+    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5, d8x5, t1 or p8192",
+                   text);
   }
-  *size = is_prompt ? (step_size){1, (int)first, 0, false}
-                    : (step_size){(int)first, (int)rows, CONTEXT, top_p};
+  *size = is_prompt ? (step_size){1, (int)first, .position = 0}
+                    : (step_size){(int)first, (int)rows, CONTEXT, top_p, drafts};
   return ok();
 }
 
@@ -184,13 +199,21 @@ static status run(const char *path, char **steps, int step_count) {
   runner *loaded;
   TRY(checkpoint_open(path, &source));
   TRY(model_open(source, &opened));
+  runner_parts parts = {0};
+  if (step_count > 2 && !strcmp(*steps, "--draft")) {
+    TRY(checkpoint_open(steps[1], &source));
+    TRY(drafter_open((drafter_source){source, .target = &opened->description}, &parts.drafter));
+    steps += 2;
+    step_count -= 2;
+  }
   TRY(cuda_backend_create(0, &device));
   plain = *device;
   device->run = run_and_keep;
   device->allocate = allocate_zeroed;
   runner_options options = {STREAM_LIMIT, PROMPT_LIMIT, PROMPT_LIMIT,
-                            .kv_tokens = STREAM_LIMIT * (CONTEXT + PAGE_TOKENS)};
-  TRY(runner_create(device, &opened->description, &options, &loaded));
+                            .kv_tokens = STREAM_LIMIT * (CONTEXT + DRAFTING_SLACK + PAGE_TOKENS),
+                            .forced_gain = parts.drafter ? 1 : 0};
+  TRY(runner_create_with(device, &opened->description, &parts, &options, &loaded));
   if (runner_get_capacity(loaded)->state_pages > STATE_PAGES) {
     return failure(STATUS_UNIMPLEMENTED, "the model's recurrent state is too large to trace");
   }
@@ -200,6 +223,9 @@ static status run(const char *path, char **steps, int step_count) {
   for (int i = 0; i < 2 * step_count; i++) {
     double seconds = 0;
     TRY(read_size(steps[i % step_count], &size));
+    if (size.drafts && size.rows > 1 + runner_get_capacity(loaded)->draft_limit) {
+      return failure(STATUS_INVALID_ARGUMENT, "%s needs a --draft that makes as many", steps[i]);
+    }
     TRY(time_steps(loaded, size, &seconds));
     if (i < step_count) {
       printf("%s: %.3f ms\n", steps[i], 1e3 * seconds);
@@ -213,8 +239,9 @@ static status run(const char *path, char **steps, int step_count) {
 }
 
 int main(int argc, char **argv) {
-  status result = argc > 2 ? run(argv[1], argv + 2, argc - 2)
-                           : failure(STATUS_INVALID_ARGUMENT, "usage: trace MODEL STEP...");
+  status result =
+      argc > 2 ? run(argv[1], argv + 2, argc - 2)
+               : failure(STATUS_INVALID_ARGUMENT, "usage: trace MODEL [--draft DRAFTER] STEP...");
   if (result.code != STATUS_OK) log_error("%s", result.message);
   return result.code != STATUS_OK;
 }

@@ -7,8 +7,9 @@ static const float KEPT_SHARE = 0.9F, FIRST_WEIGHT = 4;
 static const float TRAINED_RATE = 0.75F;
 
 // What a further row for each stream adds to a step, as a share of it, even where arithmetic is
-// free: mostly the further experts that it reads.
-static const float LEAST_ROW_COST = 0.1F;
+// free. Most is for further experts, until about FEW_STREAMS read them all anyway. These fit Gemma
+// 4 26B and gpt-oss-20b on an H200.
+static const float LEAST_ROW_COST = 0.08F, EXPERT_ROW_COST = 0.2F, FEW_STREAMS = 12;
 
 // The costs are rough, so drafts must promise this much more than a plain step.
 static const float LEAST_SPEEDUP = 1.15F;
@@ -47,7 +48,8 @@ int best_draft_count(const draft_forecast *self, const runner_capacity *capacity
   if (costs->ignored) return limit;
   float streams = (float)self->streams, best_speedup = LEAST_SPEEDUP;
   float load = streams / (streams + (float)costs->balanced_rows);
-  float draft_cost = costs->per_draft + LEAST_ROW_COST + (1 - LEAST_ROW_COST) * load;
+  float row_cost = LEAST_ROW_COST + EXPERT_ROW_COST * FEW_STREAMS / (FEW_STREAMS + streams);
+  float draft_cost = costs->per_draft + row_cost + (1 - row_cost) * load;
   // Each count needs CUDA graphs of its own, so only the limit and powers of two are tried.
   for (int power = 1; power < 2 * limit; power *= 2) {
     int count = power < limit ? power : limit;
