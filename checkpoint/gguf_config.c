@@ -170,7 +170,7 @@ static void finish_qwen3_moe(const translation *self) {
   set_flag(self, "norm_topk_prob", true);
 }
 
-static void finish_glm4_moe(const translation *self) {
+static void translate_sigmoid_routing(const translation *self) {
   static const key_pair pairs[] = {
       {"expert_count", "n_routed_experts"},
       {"expert_group_count", "n_group"},
@@ -189,8 +189,43 @@ static void finish_glm4_moe(const translation *self) {
   if (json_number_value(get(self, "expert_weights_scale")) == 0) {
     json_object_del(self->config, "routed_scaling_factor");
   }
+}
+
+static void finish_glm4_moe(const translation *self) {
+  translate_sigmoid_routing(self);
   set_flag(self, "attention_bias", find_stored(self, "blk.0.attn_q.bias"));
   set_flag(self, "use_qk_norm", find_stored(self, "blk.0.attn_q_norm.weight"));
+}
+
+static void finish_qwen3_next(const translation *self) {
+  static const key_pair pairs[] = {
+      {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
+      {"full_attention_interval", "full_attention_interval"},
+      {"ssm.conv_kernel", "linear_conv_kernel_dim"},
+      {"ssm.group_count", "linear_num_key_heads"},
+      {"ssm.state_size", "linear_key_head_dim"},
+      {"ssm.state_size", "linear_value_head_dim"},
+      {"ssm.time_step_rank", "linear_num_value_heads"},
+      {0},
+  };
+  copy_keys(self, pairs, self->config);
+  json_object_set_new(self->config, "partial_rotary_factor", json_real(1));  // without RoPE's own
+  const json_t *recurrent = get(self, "attention.recurrent_layers");
+  if (!recurrent) return;
+  json_t *types = json_array();
+  double layers = json_number_value(json_object_get(self->config, "num_hidden_layers"));
+  for (size_t i = 0; i < json_array_size(recurrent) && (double)i < layers; i++) {
+    const json_t *flag = json_array_get(recurrent, i);
+    bool is_linear = json_is_true(flag) || json_integer_value(flag);
+    json_array_append_new(types, json_string(is_linear ? "linear_attention" : "full_attention"));
+  }
+  json_object_set_new(self->config, "layer_types", types);
+}
+
+// The converter has reordered the value heads, in the columns of the output's matrix too.
+static void finish_qwen3_5(const translation *self) {
+  finish_qwen3_next(self);
+  set_flag(self, "tiled_value_heads", true);
 }
 
 // The pattern is a flag for each layer, or a period whose last layer sees everything.
@@ -276,12 +311,25 @@ static void translate_gemma4_layers(const translation *self) {
     json_object_set(layer, "head_dim",
                     get(self, slides ? "attention.key_length_swa" : "attention.key_length"));
     json_object_set(layer, "num_key_value_heads", json_array_get(kv_heads, i));
+    json_object_set(layer, "intermediate_size",
+                    json_array_get(get(self, "feed_forward_length"), i));
     char *key = format_string("%zu", i);
     json_object_set_new(layers, key, layer);
     free(key);
   }
   translate_layer_types(self, pattern);
   json_object_set_new(self->config, "per_layer_config", layers);
+}
+
+// The first global layer tells, as later ones may share its keys and values.
+static bool lacks_global_values(const translation *self) {
+  const json_t *pattern = get(self, "attention.sliding_window_pattern");
+  size_t layer = 0;
+  while (layer + 1 < count_layers(self) && layer_slides(pattern, layer)) layer++;
+  char *name = format_string("blk.%zu.attn_v.weight", layer);
+  bool lacks = !find_stored(self, name);
+  free(name);
+  return lacks;
 }
 
 static void finish_gemma4(const translation *self) {
@@ -294,12 +342,53 @@ static void finish_gemma4(const translation *self) {
   copy_keys(self, pairs, self->config);
   translate_logit_cap(self, 30);
   set_flag(self, "enable_moe_block", find_stored(self, "blk.0.ffn_gate_inp.weight"));
-  char *last_value =
-      format_string("blk.%.0f.attn_v.weight", json_number_value(get(self, "block_count")) - 1);
-  set_flag(self, "attention_k_eq_v", !find_stored(self, last_value));
-  free(last_value);
+  set_flag(self, "attention_k_eq_v", lacks_global_values(self));
   translate_gemma4_rope(self);
   translate_gemma4_layers(self);
+}
+
+// A number for all layers, or a list of them.
+static json_t *get_for_layer(const translation *self, const char *name, size_t layer) {
+  json_t *value = get(self, name);
+  return json_is_array(value) ? json_array_get(value, layer) : value;
+}
+
+// A layer with neither KV heads nor a feed-forward width is Mamba's. The converter has moved the
+// rows of Q and K alike, which without RoPE changes nothing.
+static void finish_nemotron(const translation *self) {
+  static const key_pair pairs[] = {
+      {"attention.layer_norm_epsilon", "layer_norm_epsilon"},
+      {"attention.layer_norm_rms_epsilon", "layer_norm_epsilon"},
+      {"expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size"},
+      {"moe_latent_size", "moe_latent_size"},
+      {"ssm.conv_kernel", "conv_kernel"},
+      {"ssm.group_count", "n_groups"},
+      {"ssm.state_size", "ssm_state_size"},
+      {"ssm.time_step_rank", "mamba_num_heads"},
+      {0},
+  };
+  copy_keys(self, pairs, self->config);
+  translate_sigmoid_routing(self);
+  if (!get(self, "expert_group_used_count")) json_object_del(self->config, "n_group");
+  double heads = fmax(json_number_value(get(self, "ssm.time_step_rank")), 1);
+  json_object_set_new(self->config, "mamba_head_dim",
+                      json_real(json_number_value(get(self, "ssm.inner_size")) / heads));
+  json_t *types = json_array();
+  double layers = json_number_value(json_object_get(self->config, "num_hidden_layers"));
+  for (size_t i = 0; i < count_layers(self) && (double)i < layers; i++) {
+    json_t *width = get_for_layer(self, "feed_forward_length", i);
+    json_t *kv_heads = get_for_layer(self, "attention.head_count_kv", i);
+    const char *type = "mamba";
+    if (json_number_value(width) > 0) {
+      type = json_number_value(get(self, "expert_count")) > 0 ? "moe" : "mlp";
+      json_object_set(self->config, "intermediate_size", width);
+    } else if (json_number_value(kv_heads) > 0) {
+      type = "attention";
+      json_object_set(self->config, "num_key_value_heads", kv_heads);
+    }
+    json_array_append_new(types, json_string(type));
+  }
+  json_object_set_new(self->config, "layers_block_type", types);
 }
 
 static const struct {
@@ -316,8 +405,13 @@ static const struct {
     {"llama", "llama", finish_llama},
     {"minimax-m2", "minimax_m2", NULL},
     {"mistral3", "ministral3", mark_paired_rows},
+    {"nemotron_h", "nemotron_h", finish_nemotron},
+    {"nemotron_h_moe", "nemotron_h", finish_nemotron},
     {"qwen2", "qwen2", NULL},
     {"qwen3", "qwen3", NULL},
+    {"qwen35", "qwen3_5", finish_qwen3_5},
+    {"qwen35moe", "qwen3_5_moe", finish_qwen3_5},
+    {"qwen3next", "qwen3_next", finish_qwen3_next},
     {"qwen3moe", "qwen3_moe", finish_qwen3_moe},
 };
 

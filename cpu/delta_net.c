@@ -36,8 +36,8 @@ static void transfer(const head_task *self, int table, int at, void *host, int c
 
 static void transfer_state(head_task *self, int table, bool stores) {
   const delta_record *at = &self->layout;
-  transfer(self, table, 0, self->state, at->tokens_at, stores);
-  transfer(self, table, at->tokens_at, self->window, DELTA_HISTORY * at->token_floats, stores);
+  transfer(self, table, at->state_at, self->state, at->state_floats, stores);
+  transfer(self, table, 0, self->window, DELTA_HISTORY * at->token_floats, stores);
   transfer(self, table, at->position_at, &self->position, 1, stores);
 }
 
@@ -48,8 +48,7 @@ static float *next_token(const head_task *self) {
 // Between `next_token` and the place of one of the tokens after a record's state.
 static void transfer_token(const head_task *self, int table, int index, bool stores) {
   int floats = self->layout.token_floats;
-  transfer(self, table, self->layout.tokens_at + (DELTA_HISTORY + index) * floats, next_token(self),
-           floats, stores);
+  transfer(self, table, (DELTA_HISTORY + index) * floats, next_token(self), floats, stores);
 }
 
 static float silu(float x) {
@@ -67,25 +66,29 @@ static void set_length(float *values, int count, float length) {
 static void advance(head_task *self, float *out) {
   const delta_net_spec *spec = self->op->spec;
   int channels = self->layout.channels, floats = self->layout.token_floats;
-  const float *taps = spec->convolution->placed + self->head * CONVOLUTION_TAPS * channels;
+  const float *taps = spec->convolution->placed + self->head * (CONVOLUTION_TAPS + 1) * channels;
   float mixed[channels];
   for (int i = 0; i < channels; i++) {
-    float sum = 0;
+    float sum = taps[CONVOLUTION_TAPS * channels + i];
     for (int tap = 0; tap < CONVOLUTION_TAPS; tap++) {
       sum += taps[tap * channels + i] * self->window[tap * floats + i];
     }
     mixed[i] = silu(sum);
   }
-  float *query = mixed, *key = query + spec->key_size;
-  set_length(query, spec->key_size, 1 / sqrtf((float)spec->key_size));
-  set_length(key, spec->key_size, 1);
+  float *query = mixed, *key = query + spec->key_size, *value = key + spec->key_size;
+  if (!spec->mamba) {
+    set_length(query, spec->key_size, 1 / sqrtf((float)spec->key_size));
+    set_length(key, spec->key_size, 1);
+  }
   const float *gates = next_token(self) + channels;
-  float log_decay = delta_log_decay(gates[1], spec->decay_rate->placed[self->head],
-                                    spec->decay_bias->placed[self->head]);
+  float time_step = softplus(gates[1] + spec->decay_bias->placed[self->head]);
   self->kernels->delta_rule(
-      &(delta_token){spec->key_size, spec->value_size, query, key, key + spec->key_size,
-                     expf(log_decay), sigmoid_affinity(gates[0])},
+      &(delta_token){spec->key_size, spec->value_size, query, key, value,
+                     expf(spec->decay_rate->placed[self->head] * time_step),
+                     spec->mamba ? time_step : sigmoid_affinity(gates[0]), !spec->mamba},
       self->state, out);
+  for (int v = 0; spec->skip && v < spec->value_size; v++)
+    out[v] += spec->skip->placed[self->head] * value[v];
   memmove(self->window, self->window + floats, DELTA_HISTORY * floats * sizeof(float));
   self->position++;
 }
@@ -126,14 +129,14 @@ static void run_head(const void *context, int item) {
   const delta_net_spec *spec = op->spec;
   const batch_sequence *own = &op->batch->sequences[item / spec->value_heads];
   delta_record layout = delta_record_of(spec->key_size, spec->value_size);
-  float *copy = NEW_ARRAY(float, layout.tokens_at + CONVOLUTION_TAPS * layout.token_floats);
+  float *copy = NEW_ARRAY(float, layout.state_floats + CONVOLUTION_TAPS * layout.token_floats);
   head_task self = {op,
                     job->kernels,
                     own,
                     item % spec->value_heads,
                     layout,
                     copy,
-                    .window = copy + layout.tokens_at};
+                    .window = copy + layout.state_floats};
   catch_up(&self, op->batch->tokens[own->first_row].position);
 
   bool defers = own->row_count <= DECODE_ROW_LIMIT;
@@ -147,15 +150,32 @@ static void run_head(const void *context, int item) {
     if (defers) transfer_token(&self, own->states.to, i, true);
     advance(&self, out);
     if (!defers) take_snapshot(&self);
-    normalize(out, spec->value_size, op->epsilon, spec->norm, out);
-    for (int v = 0; v < spec->value_size; v++) out[v] *= silu(projections[at.gate + v]);
   }
   if (!defers) transfer_state(&self, own->states.to, true);
   free(copy);
+}
+
+// Step 4, for one key head of one row.
+static void finish_results(const void *context, int item) {
+  const delta_net_op *op = context;
+  const delta_net_spec *spec = op->spec;
+  size_t row = item / spec->key_heads;
+  int group = delta_group(spec), first = item % spec->key_heads * group;
+  int heads_at_once = spec->mamba ? group : 1, count = heads_at_once * spec->value_size;
+  for (int head = first; head < first + group; head += heads_at_once) {
+    delta_columns at = delta_columns_of(spec, head);
+    const float *z = op->projections + row * delta_input_width(spec) + at.gate;
+    float *out = (float *)op->output + row * spec->value_heads * spec->value_size + at.output;
+    vector norm = {.placed = spec->norm->placed + head * spec->value_size};
+    if (!spec->mamba) normalize(out, count, op->epsilon, &norm, out);
+    for (int v = 0; v < count; v++) out[v] *= silu(z[v]);
+    if (spec->mamba) normalize(out, count, op->epsilon, &norm, out);
+  }
 }
 
 void cpu_delta_net(backend *device, const delta_net_op *op) {
   cpu_backend *self = cpu_of(device);
   team_run(self->team, op->batch->sequence_count * op->spec->value_heads, run_head,
            &(delta_job){op, self->kernels});
+  team_run(self->team, op->batch->token_count * op->spec->key_heads, finish_results, op);
 }

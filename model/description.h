@@ -32,6 +32,14 @@ typedef struct {
   layer_block *blocks[LAYER_BLOCK_LIMIT];
 } layer_description;
 
+// Per-layer embeddings (layer_input.h). Each matrix gives all layers' inputs, side by side.
+typedef struct {
+  matrix *table;  // NULL: the model has none
+  float scale;
+  matrix *projection;
+  vector *norm;
+} layer_embeddings;
+
 typedef struct {
   int vocabulary;
   int hidden;
@@ -41,7 +49,9 @@ typedef struct {
 
   matrix *embedding;
   float embedding_scale;
+  layer_embeddings per_layer;
   int layer_count;
+  int stateless_layers;  // The last so many store nothing, so only rows with an output need them.
   layer_description *layers;
   int state_count;  // Its blocks name states below this. A drafter's own follow its target's.
   vector *final_norm;

@@ -55,6 +55,8 @@ weight_usage *model_list_usage(const model *self, int *count) {
   ARRAY_RESERVE(&list, 1);
   bool tied = description->head == description->embedding;
   if (!tied) add_matrix(&list, "embedding", description->embedding, 0);
+  add_matrix(&list, "layer embedding", description->per_layer.table, 0);
+  add_matrix(&list, "layer inputs", description->per_layer.projection, 1);
   add_layers(&list, description);
   add_matrix(&list, tied ? "embedding and head" : "head", description->head, 1);
 

@@ -7,7 +7,7 @@ void FOR_LEVEL(delta_rule)(const delta_token *token, float *state, float *out) {
   int size = token->value_size;
   float change[size];
   memset(change, 0, sizeof change);
-  for (int k = 0; k < token->key_size; k++) {
+  for (int k = 0; token->corrects && k < token->key_size; k++) {
     const float *row = state + k * size, key = token->key[k];
 #pragma omp simd
     for (int v = 0; v < size; v++) change[v] += key * row[v];

@@ -48,6 +48,7 @@ typedef struct {
   const float *value;
   float decay;  // e^g
   float beta;
+  bool corrects;  // else u = beta v
 } delta_token;
 
 typedef struct {

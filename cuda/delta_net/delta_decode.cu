@@ -14,11 +14,12 @@ constexpr int kHistoryQuads = DELTA_HISTORY * kTokenQuads;
 
 // A record's pieces, looked up once.
 struct Record {
-  float *pieces[kRecordPieces];
+  float *pieces[kPieceLimit];
 
   // A barrier must follow.
   __device__ void locate(const DeltaArguments &in, int table) {
-    if (threadIdx.x < kRecordPieces) pieces[threadIdx.x] = in.piece(table, blockIdx.x, threadIdx.x);
+    if (threadIdx.x < in.record_pieces)
+      pieces[threadIdx.x] = in.piece(table, blockIdx.x, threadIdx.x);
   }
 
   __device__ float *at(uint32_t index) const {
@@ -33,15 +34,17 @@ struct Token {
 };
 
 struct Shared {
-  float4 taps[CONVOLUTION_TAPS][kChannels / 4];
+  float4 taps[CONVOLUTION_TAPS + 1][kChannels / 4];
   float4 projections[DELTA_RECORD_TOKENS * kTokenQuads];  // as in a record
   Token tokens[DECODE_ROW_LIMIT];                         // Each one's o replaces its v.
   Record from, to, snapshot;
 };
 
 // A thread has 4 values' numbers for 16 keys, and 8 lanes of a warp cover all keys.
+template <bool kMamba>
 struct State {
   static_assert(kThreads * 16 * 4 == kSize * kSize);
+  int values;
   float4 rows[16] = {};
 
   __device__ static int value_quad() {
@@ -50,22 +53,28 @@ struct State {
   __device__ static int key_quad(int index) {
     return lane_index() / 4 + 8 * index;
   }
-  __device__ static float4 &place(const Record &record, int row) {
-    return quad_at(record.at((4 * key_quad(row / 4) + row % 4) * kSize + 4 * value_quad()));
+  __device__ bool has_values() const {
+    return !kMamba || 4 * value_quad() < values;
+  }
+  __device__ float4 &place(const Record &record, int row) const {
+    return quad_at(
+        record.at(kStateAt + (4 * key_quad(row / 4) + row % 4) * values + 4 * value_quad()));
   }
 
   __device__ void load(const Record &record) {
+    if (!has_values()) return;
 #pragma unroll
     for (int i = 0; i < 16; i++) rows[i] = __ldcs(&place(record, i));
   }
 
   __device__ void store(const Record &record, const float4 *history, int position) const {
-#pragma unroll
-    for (int i = 0; i < 16; i++) __stcs(&place(record, i), rows[i]);
     for (int i = threadIdx.x; i < kHistoryQuads; i += kThreads) {
-      quad_at(record.at(kTokensAt + 4 * i)) = history[i];
+      quad_at(record.at(4 * i)) = history[i];
     }
     if (threadIdx.x == 0) *record.at(kPositionAt) = __int_as_float(position);
+    if (!has_values()) return;
+#pragma unroll
+    for (int i = 0; i < 16; i++) __stcs(&place(record, i), rows[i]);
   }
 
   // S'x
@@ -82,6 +91,7 @@ struct State {
 
   // u
   __device__ float4 change(const Token &token) const {
+    if constexpr (kMamba) return token.parts[2][value_quad()] * token.beta;
     return (token.parts[2][value_quad()] + multiply(token.parts[1]) * -token.decay) * token.beta;
   }
 
@@ -97,6 +107,7 @@ struct State {
 };
 
 // Makes the first `count` tokens from their projections. It has a barrier on each side.
+template <bool kMamba>
 __device__ void convolve(Shared &shared, int count, float decay_rate, float decay_bias) {
   int warp = threadIdx.x / kWarp, lane = lane_index();
   __syncthreads();
@@ -107,19 +118,19 @@ __device__ void convolve(Shared &shared, int count, float decay_rate, float deca
 #pragma unroll
     for (int part = 0; part < 3; part++) {
       int quad = part * kQuads + lane;
-      float4 sum = {};
+      float4 sum = shared.taps[CONVOLUTION_TAPS][quad];
 #pragma unroll
       for (int tap = 0; tap < CONVOLUTION_TAPS; tap++) {
         sum = sum + shared.taps[tap][quad] * window[tap * kTokenQuads + quad];
       }
-      token.parts[part][lane] = parts[part] = set_length(silu(sum), part);
+      token.parts[part][lane] = parts[part] = set_length<kMamba>(silu(sum), part);
     }
     float4 gates = window[kHistoryQuads + kChannels / 4];
     float query_dot_key = warp_dot(parts[0], parts[1]);
-    float decay = expf(delta_log_decay(gates.y, decay_rate, decay_bias));
+    float time_step = softplus(gates.y + decay_bias), decay = expf(decay_rate * time_step);
     if (lane == 0) {
       token.decay = decay;
-      token.beta = fast_sigmoid(gates.x);
+      token.beta = kMamba ? time_step : fast_sigmoid(gates.x);
       token.query_dot_key = query_dot_key;
     }
   }
@@ -128,7 +139,8 @@ __device__ void convolve(Shared &shared, int count, float decay_rate, float deca
 
 // Loads the state and the projections that it has yet to apply, and returns how many those are. A
 // state that can't reach `start` becomes NaN.
-__device__ int load_record(Shared &shared, State &state, int start) {
+template <bool kMamba>
+__device__ int load_record(Shared &shared, State<kMamba> &state, int start) {
   int behind = 0;
   if (start > 0) {
     behind = start - __float_as_int(__ldcg(shared.from.at(kPositionAt)));
@@ -136,7 +148,7 @@ __device__ int load_record(Shared &shared, State &state, int start) {
   }
   if (behind < 0 || behind > DECODE_ROW_LIMIT) state.rows[0].x = NAN, behind = 0;
   for (int i = threadIdx.x; i < kHistoryQuads + behind * kTokenQuads; i += kThreads) {
-    shared.projections[i] = start ? __ldcg(&quad_at(shared.from.at(kTokensAt + 4 * i))) : float4{};
+    shared.projections[i] = start ? __ldcg(&quad_at(shared.from.at(4 * i))) : float4{};
   }
   return behind;
 }
@@ -153,6 +165,7 @@ __device__ void shift_history(Shared &shared, int behind) {
   __syncthreads();
 }
 
+template <bool kMamba>
 __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
     const __grid_constant__ DeltaArguments in) {
   __shared__ Shared shared;
@@ -162,15 +175,15 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
   int first_row = own->first_row, rows = own->row_count, start = in.position_of(first_row);
   shared.from.locate(in, own->states.from);
   shared.to.locate(in, own->states.to);
-  for (int i = threadIdx.x; i < CONVOLUTION_TAPS * kChannels / 4; i += kThreads) {
+  for (int i = threadIdx.x; i < (CONVOLUTION_TAPS + 1) * kChannels / 4; i += kThreads) {
     shared.taps[i / (kChannels / 4)][i % (kChannels / 4)] = in.tap(head, 0, 4 * i);
   }
   float decay_rate = in.decay_rate[head], decay_bias = in.decay_bias[head];
   __syncthreads();
 
-  State state;
+  State<kMamba> state = {kMamba ? in.spec.value_size : kSize};
   int behind = load_record(shared, state, start);
-  convolve(shared, behind, decay_rate, decay_bias);
+  convolve<kMamba>(shared, behind, decay_rate, decay_bias);
   for (int i = 0; i < behind; i++) {
     state.apply(shared.tokens[i], state.change(shared.tokens[i]));
     int position = start - behind + i + 1, table = snapshot_at(&own->states, position);
@@ -184,7 +197,8 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
   state.store(shared.to, shared.projections, start);
 
   delta_columns at = delta_columns_of(&in.spec, head);
-  float4 norm = in.norm[lane], z = {};
+  float4 norm = kMamba ? float4{} : in.norm[head * kQuads + lane], z = {};
+  float skip = kMamba ? in.skip[head] : 0;
   await_inputs();
   if (rows > DECODE_ROW_LIMIT) return;
   if (warp < rows) {
@@ -192,33 +206,37 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
     float2 gates = in.gates_of(row, head);
     float4 parts[4];
 #pragma unroll
-    for (int i = 0; i < 3; i++) parts[i] = in.projected(row, column_of(at, i * kSize + 4 * lane));
-    z = in.projected(row, at.gate + 4 * lane);
+    for (int i = 0; i < 3; i++) parts[i] = in.channels(row, at, i * kSize + 4 * lane);
+    if (!kMamba) z = in.projected(row, at.gate + 4 * lane);
     parts[3] = {gates.x, gates.y};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       int quad = first_quad + i * kQuads + lane;
       if (i == 3 && lane > 0) break;
-      shared.projections[quad] = quad_at(shared.to.at(kTokensAt + 4 * quad)) = parts[i];
+      shared.projections[quad] = quad_at(shared.to.at(4 * quad)) = parts[i];
     }
   }
-  convolve(shared, rows, decay_rate, decay_bias);
+  convolve<kMamba>(shared, rows, decay_rate, decay_bias);
   for (int i = 0; i < rows; i++) {
     Token &token = shared.tokens[i];
     float4 u = state.change(token);
     float4 o = state.multiply(token.parts[0]) * token.decay + u * token.query_dot_key;
+    if (kMamba) o = o + token.parts[2][state.value_quad()] * skip;
     __syncwarp();  // Only this warp reads these values.
-    if (lane < 4) token.parts[2][State::value_quad()] = o;
+    if (lane < 4) token.parts[2][state.value_quad()] = o;
     if (i + 1 < rows) state.apply(token, u);
   }
   __syncthreads();
   if (warp >= rows) return;
-  store_result(in, shared.tokens[warp].parts[2][lane], norm, z, in.result(first_row + warp, at));
+  float4 o = shared.tokens[warp].parts[2][lane];
+  bf16 *result = in.result(first_row + warp, at);
+  if (!kMamba) return store_result(in, o, norm, z, result);
+  if (4 * lane < state.values) reinterpret_cast<uint2 *>(result)[lane] = pack_quad(o);
 }
 
 }  // namespace
 
 void delta_net_decode(Planner &planner, const DeltaArguments &in) {
-  planner.launch(delta_decode_kernel, {dim3(in.spec.value_heads, in.work.sequence_count), kThreads},
-                 in);
+  planner.launch(in.spec.mamba ? delta_decode_kernel<true> : delta_decode_kernel<false>,
+                 {dim3(in.spec.value_heads, in.work.sequence_count), kThreads}, in);
 }

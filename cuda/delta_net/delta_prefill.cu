@@ -8,6 +8,8 @@
 //     O = e^G Q S + P U        where P = D * (Q K' up to the diagonal)
 //     S = e^G[last] S + K' (D[last] U)
 //
+// For Mamba-2, U = V: beta goes into P and D[last], and `skip` onto the diagonal of P.
+//
 // `prepare` makes Q, K, V, T and P for all chunks at once, `scan` takes each sequence's in order,
 // and `finish` applies the norm and the gate.
 #include "cuda/delta_net/arguments.cuh"
@@ -63,9 +65,8 @@ __device__ inline void multiply_by_rows(float (*sums)[4], const uint32_t (&a)[4]
 __device__ float4 projection_at(const PrefillArguments &in, const batch_sequence &own, int head,
                                 int row, int channel) {
   int early = own.first_row - row;
-  if (early <= 0) return in.projected(row, column_of(delta_columns_of(&in.spec, head), channel));
-  return quad_at(
-      in.stored(own.states.to, head, kTokensAt + (DELTA_HISTORY - early) * kTokenFloats + channel));
+  if (early <= 0) return in.channels(row, delta_columns_of(&in.spec, head), channel);
+  return quad_at(in.stored(own.states.to, head, (DELTA_HISTORY - early) * kTokenFloats + channel));
 }
 
 // ---- Prepare: a block takes one key head of the chunks that start among 32 rows
@@ -80,27 +81,28 @@ struct Chunk {
 };
 
 // A warp's rows of one part: q, k or v.
+template <bool kMamba>
 __device__ void convolve_part(const PrefillArguments &in, const Chunk &chunk, int head, int part,
                               QueriesAndKeys &shared) {
   int first = threadIdx.x / kWarp * kWarpRows, channel = part * kSize + 4 * lane_index();
-  float4 window[DELTA_HISTORY + kWarpRows], taps[CONVOLUTION_TAPS];
+  float4 window[DELTA_HISTORY + kWarpRows], taps[CONVOLUTION_TAPS + 1];
 #pragma unroll
   for (int i = 0; i < DELTA_HISTORY + kWarpRows; i++) {
     int row = min(first + i - DELTA_HISTORY, chunk.rows - 1);
     window[i] = projection_at(in, chunk.sequence, head, chunk.first_row + row, channel);
   }
 #pragma unroll
-  for (int i = 0; i < CONVOLUTION_TAPS; i++) taps[i] = in.tap(head, i, channel);
+  for (int i = 0; i < CONVOLUTION_TAPS + int{kMamba}; i++) taps[i] = in.tap(head, i, channel);
   bf16 *to = in.mixed + size_t(chunk.first_row + first) * in.mixed_width +
              column_of(delta_columns_of(&in.spec, head), channel);
 #pragma unroll
   for (int i = 0; i < kWarpRows; i++, to += in.mixed_width) {
-    float4 sum = {};
+    float4 sum = kMamba ? taps[CONVOLUTION_TAPS] : float4{};
 #pragma unroll
     for (int tap = 0; tap < CONVOLUTION_TAPS; tap++) sum = sum + taps[tap] * window[i + tap];
-    uint2 mixed = pack_quad(set_length(silu(sum), part));
+    uint2 mixed = pack_quad(set_length<kMamba>(silu(sum), part));
     bool real = first + i < chunk.rows;
-    if (real) *reinterpret_cast<uint2 *>(to) = mixed;
+    if (real && channel < 2 * kSize + in.spec.value_size) *reinterpret_cast<uint2 *>(to) = mixed;
     if (part < 2) *reinterpret_cast<uint2 *>(&shared[first + i][channel]) = real ? mixed : uint2{};
   }
 }
@@ -127,13 +129,15 @@ __device__ void multiply_by_keys(const QueriesAndKeys &shared, DotProducts &dots
 }
 
 // A warp makes one value head's chunk rows. Lane s has token s's gates, and column s of T and P.
+template <bool kMamba>
 __device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head,
                       const DotProducts &dots) {
   int lane = lane_index();
   float2 gates = in.gates_of(chunk.first_row + min(lane, chunk.rows - 1), head);
   bool real = lane < chunk.rows;
-  float beta = real ? fast_sigmoid(gates.x) : 0;
-  float total = real ? delta_log_decay(gates.y, in.decay_rate[head], in.decay_bias[head]) : 0;
+  float time_step = real ? softplus(gates.y + in.decay_bias[head]) : 0;
+  float beta = real ? fast_sigmoid(gates.x) : 0, total = in.decay_rate[head] * time_step;
+  float weight = kMamba ? time_step : 1, skip = kMamba ? in.skip[head] : 0;
 #pragma unroll
   for (int step = 1; step < kWarp; step *= 2) {
     float earlier = __shfl_up_sync(kAllLanes, total, step);
@@ -142,23 +146,27 @@ __device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head,
   float last = __shfl_sync(kAllLanes, total, kWarp - 1);
   int heads = in.spec.value_heads;
   ChunkRow *out = in.chunk_rows + size_t(chunk.first_row) * heads + head;
-  if (real) quad_at(&out[lane * heads].decay) = {expf(total), expf(last - total), expf(last)};
+  if (real)
+    quad_at(&out[lane * heads].decay) = {expf(total), weight * expf(last - total), expf(last)};
 
   float inverse[kChunk];
 #pragma unroll
   for (int t = 0; t < kChunk; t++) {
+    float gap = __shfl_sync(kAllLanes, total, t) - total;
+    float decay = lane <= t ? weight * __expf(gap) : 0;
+    store_if(t < chunk.rows, &out[t * heads].p[lane],
+             decay * dots[0][t][lane] + (t == lane ? skip : 0));
+    if (kMamba) continue;
     float sum = t == lane;
 #pragma unroll
     for (int s = 0; s < t; s++) sum -= dots[1][t][s] * inverse[s];
     inverse[t] = __shfl_sync(kAllLanes, beta, t) * sum;
-    float gap = __shfl_sync(kAllLanes, total, t) - total;
-    float decay = lane <= t ? __expf(gap) : 0;
     store_if(t < chunk.rows, &out[t * heads].t[lane], decay * inverse[t]);
-    store_if(t < chunk.rows, &out[t * heads].p[lane], decay * dots[0][t][lane]);
   }
 }
 
 // It never triggers, so that the few blocks of the scan spread over idle multiprocessors.
+template <bool kMamba>
 __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
     const __grid_constant__ PrefillArguments in) {
   __shared__ __align__(16) QueriesAndKeys shared;
@@ -174,13 +182,13 @@ __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
     Chunk chunk = {own, row,
                    min(kChunk - in.position_of(row) % kChunk, own.first_row + own.row_count - row)};
     for (int i = 0; i < 2 + group; i++) {
-      convolve_part(in, chunk, first_head + max(i - 2, 0), min(i, 2), shared);
+      convolve_part<kMamba>(in, chunk, first_head + max(i - 2, 0), min(i, 2), shared);
     }
     __syncthreads();
     multiply_by_keys(shared, dots);
     __syncthreads();
     for (int i = threadIdx.x / kWarp; i < group; i += kPrepareWarps) {
-      solve(in, chunk, first_head + i, dots);
+      solve<kMamba>(in, chunk, first_head + i, dots);
     }
   }
 }
@@ -191,7 +199,7 @@ __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
 // formulas. Sums then have the layout of the next product's first factor, and never leave the warp.
 // Two more warps fetch chunks.
 
-constexpr int kScanWarps = 2, kScanValues = 16 * kScanWarps, kSlices = kSize / kScanValues;
+constexpr int kScanWarps = 2, kScanValues = 16 * kScanWarps;
 constexpr int kFetchers = 2 * kWarp, kScanThreads = kScanWarps * kWarp + kFetchers;
 constexpr int kStages = 3;
 
@@ -228,33 +236,33 @@ __device__ inline uint32_t transposed(uint32_t tile) {
 }
 
 __device__ inline int scan_head() {
-  return blockIdx.x / kSlices;
+  return blockIdx.x;
 }
 
 // The warp's, or for a fetching warp the block's.
 __device__ inline int first_value() {
-  return blockIdx.x % kSlices * kScanValues +
+  return blockIdx.y * kScanValues +
          (threadIdx.x / kWarp < kScanWarps ? threadIdx.x / kWarp * 16 : 0);
 }
 
 struct ScanState {
   float tiles[kSize / 8][4];
 
-  // Calls visit(a number, the same of a record). A piece has two keys.
+  // Calls visit(a number, the same of a record).
   template <class Visit>
   __device__ void for_each(const PrefillArguments &in, int table, Visit visit) {
-    static_assert(PIECE_FLOATS == 2 * kSize);
-    int head = opaque(scan_head());  // or all the addresses would be kept through the scan
+    int values = opaque(in.spec.value_size);  // or all the addresses would be kept through the scan
+    int first = kStateAt + lane_index() % 4 * 2 * values + first_value() + lane_index() / 4;
 #pragma unroll
-    for (int tile = 0; tile < kSize / 8; tile++) {
-      float *own =
-          in.piece(table, head, 4 * tile + lane_index() % 4) + first_value() + lane_index() / 4;
-#pragma unroll
-      for (int i = 0; i < 4; i++) visit(tiles[tile][i], own[i % 2 * kSize + i / 2 * 8]);
+    for (int i = 0; i < kSize / 4; i++) {
+      float *own = in.stored(table, scan_head(), first + (i / 2 * 8 + i % 2) * values);
+      visit(tiles[i / 2][i % 2], own[0]);
+      visit(tiles[i / 2][i % 2 + 2], own[8]);
     }
   }
 
   // Moves past a chunk, and leaves its O' in `out`.
+  template <bool kMamba>
   __device__ void advance(const Stage &stage, float (&out)[kChunk / 8][4]) {
     constexpr int kTiles = kChunk / 8;
     int row = fragment_row(), column = fragment_column();
@@ -268,7 +276,8 @@ struct ScanState {
       pack_tiles(a, tiles + k / 8);
 #pragma unroll
       for (int t = 0; t < kChunk; t += 16) {
-        multiply_by_rows(rest + t / 8, a, &stage.queries_and_keys[t + row][kSize + k + column]);
+        if (!kMamba)
+          multiply_by_rows(rest + t / 8, a, &stage.queries_and_keys[t + row][kSize + k + column]);
         multiply_by_rows(out + t / 8, a, &stage.queries_and_keys[t + row][k + column]);
       }
     }
@@ -279,9 +288,12 @@ struct ScanState {
       for (int i = 0; i < 8; i++) {
         int tile = s / 8 + i / 4;
         float decay = token(tile, i).decay;
-        rest[tile][i % 4] = one_of(a[i / 2], i % 2) - decay * rest[tile][i % 4];
+        float value = one_of(a[i / 2], i % 2);
+        if (kMamba) u[tile][i % 4] = value;
+        rest[tile][i % 4] = value - decay * rest[tile][i % 4];
         out[tile][i % 4] *= decay;
       }
+      if (kMamba) continue;
       pack_tiles(a, rest + s / 8);
 #pragma unroll
       for (int t = s; t < kChunk; t += 16) {
@@ -348,7 +360,7 @@ __device__ void store_history(const PrefillArguments &in, const ChunkRun &run, i
 #pragma unroll 1
   for (int i = threadIdx.x % kFetchers; i < DELTA_HISTORY * kChannels / 4; i += kFetchers) {
     int token = i / (kChannels / 4), channel = i % (kChannels / 4) * 4;
-    quad_at(in.stored(table, head, kTokensAt + token * kTokenFloats + channel)) =
+    quad_at(in.stored(table, head, token * kTokenFloats + channel)) =
         projection_at(in, run.own, head, first_row + token, channel);
   }
   if (threadIdx.x % kFetchers == 0)
@@ -378,16 +390,21 @@ __device__ void fetch_chunks(const PrefillArguments &in, const ChunkRun &run, St
   }
 }
 
+template <bool kMamba>
 __device__ void scan_chunks(const PrefillArguments &in, const ChunkRun &run, const Stage *stages) {
   bf16 *results = in.result(run.own.first_row, delta_columns_of(&in.spec, scan_head())) +
                   first_value() + lane_index() % 4 * 2;
-  size_t width = in.spec.value_heads * kSize;
+  size_t width = in.spec.value_heads * in.spec.value_size;
+  if (first_value() >= in.spec.value_size) {
+    for (int chunk = 0; chunk < run.count(); chunk++) hand_over();
+    return;
+  }
   ScanState state;
   state.for_each(in, run.own.states.to, [](float &own, float &stored) { own = stored; });
   for (int chunk = 0; chunk < run.count(); chunk++) {
     hand_over();
     float out[kChunk / 8][4] = {};
-    state.advance(stages[chunk % kStages], out);
+    state.advance<kMamba>(stages[chunk % kStages], out);
 #pragma unroll
     for (int i = 0; i < kChunk / 4; i++) {
       uint32_t pair = transposed(pack_pair(out[i / 2][i % 2 * 2], out[i / 2][i % 2 * 2 + 1]));
@@ -401,19 +418,20 @@ __device__ void scan_chunks(const PrefillArguments &in, const ChunkRun &run, con
   }
 }
 
+template <bool kMamba>
 __global__ __launch_bounds__(kScanThreads, 2) void delta_scan_kernel(
     const __grid_constant__ PrefillArguments in) {
   __shared__ batch_sequence own;
   Stage *stages = reinterpret_cast<Stage *>(dynamic_shared());
   let_next_kernel_start();
-  int first_row = in.work.query_blocks[blockIdx.y].first;
+  int first_row = in.work.query_blocks[blockIdx.z].first;
   if (threadIdx.x == 0) own = in.sequence_of(first_row);
   __syncthreads();
   ChunkRun run = {own, in.position_of(first_row), own.row_count};
   await_inputs();
   if (own.first_row != first_row || run.rows <= DECODE_ROW_LIMIT) return;
   if (warp_index() < kScanWarps) {
-    scan_chunks(in, run, stages);
+    scan_chunks<kMamba>(in, run, stages);
   } else {
     fetch_chunks(in, run, stages);
   }
@@ -433,7 +451,7 @@ __global__ __launch_bounds__(kFinishWarps *kWarp) void delta_finish_kernel(
   if (!scanned) return;
   delta_columns at = delta_columns_of(&in.spec, head);
   uint2 o = reinterpret_cast<const uint2 *>(in.result(row, at))[lane];
-  store_result(in, {first_of(o.x), second_of(o.x), first_of(o.y), second_of(o.y)}, in.norm[lane],
+  store_result(in, widen_quad(o), in.norm[head * kQuads + lane],
                in.projected(row, at.gate + 4 * lane), in.result(row, at));
 }
 
@@ -445,15 +463,19 @@ void delta_net_prefill(Planner &planner, const DeltaArguments &common) {
   size_t rows = work.token_count;
   int width = spec.key_heads * delta_key_head_width(&spec);
   int prefill_rows = work.token_count - work.decode_count;
-  PrefillArguments in = {common, planner.buffer<bf16>(Buffer::kQueries, rows * width), width,
+  // The scan fetches whole slices of values, even past the last head.
+  PrefillArguments in = {common, planner.buffer<bf16>(Buffer::kQueries, rows * width + kScanValues),
+                         width,
                          planner.buffer<ChunkRow>(Buffer::kChunkRows, rows * spec.value_heads)};
   planner.launch(
-      delta_prepare_kernel,
+      spec.mamba ? delta_prepare_kernel<true> : delta_prepare_kernel<false>,
       {dim3(spec.key_heads, DIVIDE_UP(prefill_rows, kChunk)), kPrepareWarps * kWarp, 0, false}, in);
-  planner.launch(delta_scan_kernel,
-                 {dim3(spec.value_heads * kSlices, work.query_block_count), kScanThreads,
-                  kStages * sizeof(Stage), false},
-                 in);
+  planner.launch(
+      spec.mamba ? delta_scan_kernel<true> : delta_scan_kernel<false>,
+      {dim3(spec.value_heads, DIVIDE_UP(spec.value_size, kScanValues), work.query_block_count),
+       kScanThreads, kStages * sizeof(Stage), false},
+      in);
+  if (spec.mamba) return;
   planner.launch(delta_finish_kernel,
                  {dim3(prefill_rows, DIVIDE_UP(spec.value_heads, kFinishWarps)),
                   kFinishWarps * kWarp, 0, false},

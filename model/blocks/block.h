@@ -17,7 +17,7 @@ typedef struct {
   bool is_bank;
 } block_matrix;
 
-enum { BLOCK_MATRIX_LIMIT = 4 };
+enum { BLOCK_MATRIX_LIMIT = 5 };
 typedef struct {
   block_matrix items[BLOCK_MATRIX_LIMIT];  // the first without weights ends them
 } block_matrices;

@@ -2,9 +2,10 @@
 
 static block_matrices list_matrices(const layer_block *base) {
   const delta_net_block *self = (const delta_net_block *)base;
-  return (block_matrices){{{"delta net", "delta net input", .weights = self->input},
-                           {"delta net", "delta net gates", .weights = self->gates},
-                           {"delta net", "delta net output", .weights = self->output}}};
+  const char *role = self->spec.mamba ? "Mamba" : "delta net";
+  return (block_matrices){{{role, "recurrent input", .weights = self->input},
+                           {role, "recurrent gates", .weights = self->gates},
+                           {role, "recurrent output", .weights = self->output}}};
 }
 
 static state_spec state(const layer_block *base, size_t kv_item_bytes) {
@@ -43,6 +44,8 @@ static void shard(layer_block *base, sharder *cutter) {
                      scale_range(values, spec->convolution->length / spec->value_heads));
   sharder_cut_vector(cutter, &spec->decay_rate, values);
   sharder_cut_vector(cutter, &spec->decay_bias, values);
+  sharder_cut_vector(cutter, &spec->skip, values);
+  sharder_cut_vector(cutter, &spec->norm, results);
   spec->key_heads = keys.count;
   spec->value_heads = values.count;
 }

@@ -1,11 +1,11 @@
-// A dense gated MLP, which is also a shared expert when it is `parallel` to a mixture.
+// A dense MLP, which is also a shared expert when it is `parallel` to a mixture.
 #pragma once
 
 #include "model/blocks/block.h"
 
 typedef struct {
   layer_block base;
-  matrix *gate_up;
+  matrix *gate_up;  // Without a gate, its activation is the square of ReLU.
   matrix *down;
   vector *result_gate;  // NULL, or the result is multiplied by sigmoid(result_gate . input)
 } mlp_block;

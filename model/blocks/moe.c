@@ -4,7 +4,9 @@ static block_matrices list_matrices(const layer_block *base) {
   const moe_block *self = (const moe_block *)base;
   return (block_matrices){{{"router", "router", self->router, &self->routing, false},
                            {"experts", "experts' gate and up", self->gate_up, &self->routing, true},
-                           {"experts", "experts' down", self->down, &self->routing, true}}};
+                           {"experts", "experts' down", self->down, &self->routing, true},
+                           {"latent", "experts' input", .weights = self->to_latent},
+                           {"latent", "experts' output", .weights = self->from_latent}}};
 }
 
 // Ranks take whole experts, and each has all of the router.
@@ -14,8 +16,30 @@ static void shard(layer_block *base, sharder *cutter) {
   base->split = self->down->bank >= cutter->ranks;
   if (base->split) *held = deal_range(self->down->bank, 1, cutter->rank, cutter->ranks);
   sharder_cut(cutter, &self->router, (slice_bounds){0});
+  sharder_cut(cutter, &self->to_latent, (slice_bounds){0});
+  sharder_cut(cutter, &self->from_latent, (slice_bounds){0});
   sharder_cut(cutter, &self->gate_up, (slice_bounds){.bank_range = *held});
   sharder_cut(cutter, &self->down, (slice_bounds){.bank_range = *held});
+}
+
+// The inputs of `down`. A bank without a gate reads a row for each route (ops.h).
+static const operand *widen(const moe_block *self, pass *p, route_op routes, const operand *input) {
+  const matrix *bank = self->gate_up;
+  int top_k = self->routing.top_k;
+  linear_op product = {p->rows, bank, input, .routes = routes};
+  if (bank->gate.kind != GATE_NONE) {
+    product.output = pass_operands(p, (size_t)top_k * self->down->columns);
+    pass_record(p, op_linear(product));
+    return product.output;
+  }
+  operand *repeated = pass_operands(p, (size_t)top_k * bank->columns);
+  pass_record(p,
+              op_copy_rows((copy_rows_op){p->rows * top_k, p->shared->operand_bytes * bank->columns,
+                                          repeated, input, p->rows, .repeats = top_k}));
+  product.input = repeated;
+  product.output = pass_scratch(p, sizeof(float) * top_k * bank->rows);
+  pass_record(p, op_linear(product));
+  return pass_squared_relu(p, product.output, top_k, bank->rows);
 }
 
 static add_norm_branch run(const layer_block *base, pass *p) {
@@ -29,16 +53,19 @@ static add_norm_branch run(const layer_block *base, pass *p) {
   routes.weights = pass_scratch(p, top_k * sizeof(float));
   pass_record(p, op_route(routes));
 
-  operand *gated = pass_operands(p, top_k * self->down->columns);
-  float *sums = pass_scratch(p, top_k * self->down->rows * sizeof(float));
-  pass_record(p, op_linear((linear_op){p->rows, self->gate_up, input, gated, .routes = routes}));
+  int width = self->down->rows;
+  if (self->to_latent) input = pass_as_operands(p, pass_multiply(p, self->to_latent, input), width);
+  const operand *gated = widen(self, p, routes, input);
+  float *sums = pass_scratch(p, top_k * width * sizeof(float));
   pass_record(p, op_linear((linear_op){p->rows, self->down, gated, sums, .routes = routes}));
 
   // The add-norm weighs the experts' sums as it reads them, unless ranks must add them up first.
-  if (!base->split) return (add_norm_branch){sums, (int)top_k, .weights = routes.weights};
-  float *combined = pass_sums(p);
-  pass_record(p,
-              op_combine_experts((combine_experts_op){routes, self->down->rows, sums, combined}));
+  if (!base->split && !self->from_latent)
+    return (add_norm_branch){sums, (int)top_k, .weights = routes.weights};
+  float *combined = self->from_latent ? pass_scratch(p, width * sizeof(float)) : pass_sums(p);
+  pass_record(p, op_combine_experts((combine_experts_op){routes, width, sums, combined}));
+  if (self->from_latent)
+    return pass_project_out(p, self->from_latent, pass_as_operands(p, combined, width));
   return (add_norm_branch){combined, .addends = 1};
 }
 

@@ -1,4 +1,4 @@
-// A mixture of experts: a router, and two banks with a gated MLP for each expert.
+// A mixture of experts: a router, and two banks with an MLP for each expert.
 #pragma once
 
 #include "model/blocks/block.h"
@@ -8,8 +8,10 @@ typedef struct {
   vector *router_norm;  // NULL: the router reads the experts' input
   matrix *router;
   routing_spec routing;
-  matrix *gate_up;
+  matrix *gate_up;  // Without a gate, its activation is the square of ReLU.
   matrix *down;
+  matrix *to_latent;    // NULL, or the experts read its product,
+  matrix *from_latent;  // and their weighted sum passes this
 } moe_block;
 
 extern const block_kind moe_kind;

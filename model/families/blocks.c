@@ -65,9 +65,9 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   int query_rows = spec->heads * spec->head_size;
   int key_rows = spec->kv_heads * spec->head_size;
   self->base.state = from->model->state_count++;
-  self->base.input_norm = load_norm(from, "input_layernorm", hidden);
+  self->base.input_norm = load_norm(from, plan.norm ? plan.norm : "input_layernorm", hidden);
   matrix_plan qkv = {
-      .scope = "self_attn.",
+      .scope = plan.scope ? plan.scope : "self_attn.",
       .parts = {{"q_proj", query_rows},
                 {plan.shares_kv ? NULL : "k_proj", key_rows},
                 {plan.shares_kv || plan.value_from_key ? NULL : "v_proj", key_rows}},
@@ -82,12 +82,15 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   }
   self->qkv = load_matrix(from, qkv);
   free((void *)qkv.parts[0].row_map);
-  self->output = load_linear(from, "self_attn.o_proj", hidden, query_rows, plan.output_bias);
+  self->output = load_matrix(
+      from, (matrix_plan){
+                qkv.scope, {{"o_proj", .rows = hidden}}, query_rows, .biased = plan.output_bias});
   if (plan.head_norms) {
     spec->query_norm = load_norm(from, "self_attn.q_norm", spec->head_size);
     if (!plan.shares_kv) spec->key_norm = load_norm(from, "self_attn.k_norm", spec->head_size);
   }
-  spec->rope = describe_rope(from, spec->head_size, plan.window > 0);
+  spec->rope = plan.without_rope ? (rope_spec){.scale = 1}
+                                 : describe_rope(from, spec->head_size, plan.window > 0);
 
   // A window that holds the whole context needs no pool of its own.
   if (spec->window >= from->model->context) spec->window = 0;
@@ -107,10 +110,12 @@ gating config_gate(loader *from, const char *key, const char *absent) {
 mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scope, int width,
                         gating gate, bool biased) {
   int hidden = from->model->hidden;
+  bool gated = gate.kind != GATE_NONE;
   mlp_block *self = layer_add_block(layer, &mlp_kind);
   self->gate_up = load_matrix(from, (matrix_plan){
                                         .scope = scope,
-                                        .parts = {{"gate_proj", width}, {"up_proj", width}},
+                                        .parts = {{gated ? "gate_proj" : "up_proj", width},
+                                                  {gated ? "up_proj" : NULL, width}},
                                         .columns = hidden,
                                         .biased = biased,
                                         .gate = gate,

@@ -1,4 +1,5 @@
-// The gated delta net's tensors. Each producer groups and orders their rows in its own way.
+// The tensors of the gated delta net and of Mamba-2. Each producer groups and orders their rows in
+// its own way.
 
 #include <math.h>
 
@@ -105,26 +106,28 @@ static matrix *load_pair(loader *from, part_plan first, part_plan second) {
   return both;
 }
 
-// Each value head gets its own copy of its key head's taps.
-static vector *load_convolution(loader *from, const delta_net_spec *spec) {
-  row_layout layout;
-  lay_out(spec, "linear_attn.conv1d", QUERY, VALUE, false, &layout);
-  float *stored =
-      read_matrix(from, layout.of[QUERY].module, layout.of[QUERY].module_rows, CONVOLUTION_TAPS);
-  if (!stored) return NULL;
+// Each value head gets its own copy of its key head's taps. `layout` has the channels.
+static vector *load_convolution(loader *from, const delta_net_spec *spec, const row_layout *layout,
+                                const char *bias_name) {
+  int rows = layout->of[QUERY].module_rows, group = delta_group(spec);
+  float *weights = read_matrix(from, layout->of[QUERY].module, rows, CONVOLUTION_TAPS);
+  const float *bias = bias_name ? load_vector(from, bias_name, rows)->values : NULL;
+  if (!weights) return NULL;
   int channels = delta_record_of(spec->key_size, spec->value_size).channels;
-  vector *taps = new_vector(from, spec->value_heads * CONVOLUTION_TAPS * channels);
-  float *to = taps->values;
-  for (int i = 0; i < spec->value_heads * CONVOLUTION_TAPS; i++) {
-    int head = i / CONVOLUTION_TAPS, tap = i % CONVOLUTION_TAPS, group = delta_group(spec);
+  vector *taps = new_vector(from, spec->value_heads * (CONVOLUTION_TAPS + 1) * channels);
+  for (int head = 0; head < spec->value_heads; head++) {
+    float *to = taps->values + head * (CONVOLUTION_TAPS + 1) * channels;
     for (projection which = QUERY; which <= VALUE; which++) {
-      int row = stored_row(&layout, which, head / group, which == VALUE ? head % group : 0);
-      for (int j = 0; j < size_of(spec, which); j++) {
-        *to++ = stored[(row + j) * CONVOLUTION_TAPS + tap];
+      int row = stored_row(layout, which, head / group, which == VALUE ? head % group : 0);
+      for (int end = row + size_of(spec, which); row < end; row++, to++) {
+        for (int tap = 0; tap < CONVOLUTION_TAPS; tap++) {
+          to[tap * channels] = weights[row * CONVOLUTION_TAPS + tap];
+        }
+        if (bias) to[CONVOLUTION_TAPS * channels] = bias[row];
       }
     }
   }
-  free(stored);
+  free(weights);
   return taps;
 }
 
@@ -141,55 +144,102 @@ static vector *load_for_each_head(loader *from, const delta_net_spec *spec, cons
   return own;
 }
 
-static delta_net_spec size_delta_net(loader *from) {
-  delta_net_spec spec = {
-      .key_heads = config_size(from, "linear_num_key_heads", HEAD_LIMIT),
-      .value_heads = config_size(from, "linear_num_value_heads", HEAD_LIMIT),
-      .key_size = config_size(from, "linear_key_head_dim", DELTA_SIZE_LIMIT),
-      .value_size = config_size(from, "linear_value_head_dim", DELTA_SIZE_LIMIT),
-  };
-  if (spec.value_heads % spec.key_heads) {
-    config_refuse(from, STATUS_INVALID_ARGUMENT, "linear_num_key_heads",
-                  "is %d, which does not divide the %d value heads", spec.key_heads,
-                  spec.value_heads);
+// What a family calls the sizes.
+typedef struct {
+  const char *key_heads, *value_heads, *key_size, *value_size, *taps, *activation;
+} size_keys;
+
+static delta_net_block *add_block(loader *from, layer_description *layer, size_keys keys,
+                                  const char *norm) {
+  delta_net_block *self = layer_add_block(layer, &delta_net_kind);
+  delta_net_spec *spec = &self->spec;
+  spec->key_heads = config_size(from, keys.key_heads, HEAD_LIMIT);
+  spec->value_heads = config_size(from, keys.value_heads, HEAD_LIMIT);
+  spec->key_size = config_size(from, keys.key_size, DELTA_SIZE_LIMIT);
+  spec->value_size = config_size(from, keys.value_size, DELTA_SIZE_LIMIT);
+  if (spec->value_heads % spec->key_heads) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, keys.key_heads,
+                  "is %d, which does not divide the %d heads of %s", spec->key_heads,
+                  spec->value_heads, keys.value_heads);
   }
-  if (config_size(from, "linear_conv_kernel_dim", WIDTH_LIMIT) != CONVOLUTION_TAPS) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "linear_conv_kernel_dim", "must be %d",
-                  CONVOLUTION_TAPS);
+  if (config_size(from, keys.taps, WIDTH_LIMIT) != CONVOLUTION_TAPS) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, keys.taps, "must be %d", CONVOLUTION_TAPS);
   }
-  if (config_gate(from, "hidden_act", "silu").kind != GATE_SILU) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "hidden_act", "must be silu for a gated delta net");
-  }
-  if (config_gate(from, "output_gate_type", "silu").kind != GATE_SILU) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "output_gate_type", "must be silu");
-  }
-  return spec;
+  config_expect(from, keys.activation, "silu", "swish");
+  self->base.state = from->model->state_count++;
+  self->base.input_norm = load_norm(from, norm, from->model->hidden);
+  return self;
+}
+
+static void load_matrices(loader *from, delta_net_block *self, const row_layout *layout,
+                          const char *output) {
+  const delta_net_spec *spec = &self->spec;
+  self->input =
+      load_pair(from, plan_part(spec, layout, QUERY, VALUE), plan_part(spec, layout, GATE, GATE));
+  self->gates =
+      load_pair(from, plan_part(spec, layout, BETA, BETA), plan_part(spec, layout, DECAY, DECAY));
+  self->output =
+      load_linear(from, output, from->model->hidden, spec->value_heads * spec->value_size, false);
+}
+
+// GGUF holds the rate itself.
+static vector *load_decay_rate(loader *from, const delta_net_spec *spec, const char *log_name) {
+  bool as_log = !has_module(from, "ssm_a");
+  vector *rate = load_for_each_head(from, spec, as_log ? log_name : "ssm_a");
+  for (int i = 0; as_log && i < rate->length; i++) rate->values[i] = -expf(rate->values[i]);
+  return rate;
 }
 
 void add_delta_net(loader *from, layer_description *layer, bool tiled) {
-  delta_net_block *self = layer_add_block(layer, &delta_net_kind);
-  delta_net_spec *spec = &self->spec;
-  *spec = size_delta_net(from);
+  size_keys keys = {"linear_num_key_heads",  "linear_num_value_heads", "linear_key_head_dim",
+                    "linear_value_head_dim", "linear_conv_kernel_dim", "hidden_act"};
+  delta_net_block *self = add_block(from, layer, keys, "input_layernorm");
+  config_expect(from, "output_gate_type", "silu", "swish");
   if (from->result.code != STATUS_OK) return;
+  delta_net_spec *spec = &self->spec;
   spec->tiled_output = tiled && delta_group(spec) > 1;
-  int hidden = from->model->hidden;
-  self->base.state = from->model->state_count++;
-  self->base.input_norm = load_norm(from, "input_layernorm", hidden);
-
   row_layout layout = find_layout(from, spec);
-  self->input =
-      load_pair(from, plan_part(spec, &layout, QUERY, VALUE), plan_part(spec, &layout, GATE, GATE));
-  self->gates =
-      load_pair(from, plan_part(spec, &layout, BETA, BETA), plan_part(spec, &layout, DECAY, DECAY));
-  self->output = load_linear(from, "linear_attn.out_proj", hidden,
-                             spec->value_heads * spec->value_size, false);
-  spec->convolution = load_convolution(from, spec);
-  spec->norm = load_vector(from, "linear_attn.norm", spec->value_size);
+  load_matrices(from, self, &layout, "linear_attn.out_proj");
+  lay_out(spec, "linear_attn.conv1d", QUERY, VALUE, false, &layout);
+  spec->convolution = load_convolution(from, spec, &layout, NULL);
   spec->decay_bias = load_for_each_head(from, spec, "linear_attn.dt_bias");
+  spec->decay_rate = load_decay_rate(from, spec, "linear_attn.A_log");
+  const vector *norm = load_vector(from, "linear_attn.norm", spec->value_size);
+  spec->norm = new_vector(from, spec->value_heads * norm->length);
+  for (int i = 0; i < spec->norm->length; i++)
+    spec->norm->values[i] = norm->values[i % norm->length];
+}
 
-  // GGUF holds the rate itself.
-  bool as_log = !has_module(from, "ssm_a");
-  vector *rate = load_for_each_head(from, spec, as_log ? "linear_attn.A_log" : "ssm_a");
-  for (int i = 0; as_log && i < rate->length; i++) rate->values[i] = -expf(rate->values[i]);
-  spec->decay_rate = rate;
+// A module that holds each of these projections whole, in this order.
+static row_layout lay_out_in_order(const delta_net_spec *spec, const char *name,
+                                   const projection *order, int count) {
+  row_layout layout = {0};
+  int rows = 0;
+  for (int i = 0; i < count; i++) {
+    lay_out(spec, name, order[i], order[i], false, &layout);
+    layout.of[order[i]].first = rows;
+    rows += layout.of[order[i]].module_rows;
+  }
+  for (int i = 0; i < count; i++) layout.of[order[i]].module_rows = rows;
+  return layout;
+}
+
+void add_mamba(loader *from, layer_description *layer) {
+  size_keys keys = {"n_groups",       "mamba_num_heads", "ssm_state_size",
+                    "mamba_head_dim", "conv_kernel",     "mamba_hidden_act"};
+  delta_net_block *self = add_block(from, layer, keys, "norm");
+  if (from->result.code != STATUS_OK) return;
+  delta_net_spec *spec = &self->spec;
+  spec->mamba = true;
+  static const projection order[] = {GATE, VALUE, KEY, QUERY, DECAY};  // z, x, B, C and dt
+  row_layout layout = lay_out_in_order(spec, "mixer.in_proj", order, COUNT_OF(order));
+  layout.of[BETA] = layout.of[DECAY];
+  load_matrices(from, self, &layout, "mixer.out_proj");
+  layout = lay_out_in_order(spec, "mixer.conv1d", order + 1, 3);
+  spec->convolution = load_convolution(
+      from, spec, &layout, config_flag(from, "use_conv_bias") ? "mixer.conv1d.bias" : NULL);
+  spec->decay_bias = load_for_each_head(from, spec, "mixer.dt_bias");
+  spec->decay_rate = load_decay_rate(from, spec, "mixer.A_log");
+  spec->skip = load_for_each_head(from, spec, "mixer.D");
+  spec->norm = load_flattened(from, "mixer.norm", spec->value_heads * spec->value_size);
 }

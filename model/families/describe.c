@@ -18,7 +18,8 @@
   X(llama)                 \
   X(minimax_m2)            \
   X(ministral3)            \
-  X(mistral) X(mixtral) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_5) X(qwen3_5_moe)
+  X(mistral)               \
+  X(mixtral) X(nemotron_h) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_5) X(qwen3_5_moe)
 
 #define DECLARE(name) extern const family name##_family;
 FOR_EACH_FAMILY(DECLARE)
@@ -123,13 +124,26 @@ void describe_sizes(loader *from, const family *kind, model_description *model) 
   if (kind->describe_model) kind->describe_model(from, model);
 }
 
+static void load_layer_embeddings(loader *from, model_description *model) {
+  int size = from->layer_input_size, width = size * model->layer_count;
+  if (!size) return;
+  layer_embeddings *out = &model->per_layer;
+  out->table = load_linear(from, "embed_tokens_per_layer", model->vocabulary, width, false);
+  out->scale = gemma_embedding_scale(size);
+  out->projection = load_linear(from, "per_layer_model_projection", width, model->hidden, false);
+  out->norm = load_norm(from, "per_layer_projection_norm", size);
+}
+
 void describe_as(loader *from, const family *kind, model_description *model) {
   describe_sizes(from, kind, model);
-  enter_scope_of(
-      from, "embed_tokens",
-      (const char *[]){"model.", "model.language_model.", "language_model.model.", "", NULL});
-  model->embedding = load_linear(from, "embed_tokens", model->vocabulary, model->hidden, false);
-  model->final_norm = load_norm(from, "norm", model->hidden);
+  const char *embedding = from->embedding_name ? from->embedding_name : "embed_tokens";
+  enter_scope_of(from, embedding,
+                 (const char *[]){"model.", "model.language_model.", "language_model.model.",
+                                  "backbone.", "", NULL});
+  model->embedding = load_linear(from, embedding, model->vocabulary, model->hidden, false);
+  load_layer_embeddings(from, model);
+  model->final_norm =
+      load_norm(from, from->final_norm_name ? from->final_norm_name : "norm", model->hidden);
   describe_layers(from, kind, model);
 
   // As in transformers, a stored head is used even where the config ties it to the embedding.

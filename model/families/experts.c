@@ -41,6 +41,7 @@ static const char *const routers[] = {
 
 static const char *const selection_biases[] = {
     "mlp.gate.e_score_correction_bias",
+    "mixer.gate.e_score_correction_bias",
     "mlp.e_score_correction_bias",
     "block_sparse_moe.e_score_correction_bias",
 };

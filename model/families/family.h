@@ -46,16 +46,22 @@ typedef struct {
   bool gated;       // q_proj also gives the result's gates
   bool shares_kv;   // it has only queries
   int input_width;  // 0: the model's
-  int head_size;    // 0: the config's
-  int kv_heads;     // 0: the config's
+  bool without_rope;
+  const char *scope;  // NULL: self_attn.
+  const char *norm;   // NULL: input_layernorm
+  int head_size;      // 0: the config's
+  int kv_heads;       // 0: the config's
 } attention_plan;
 
-// Self-attention after input_layernorm, with the usual scale.
+// Self-attention with the usual scale.
 attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan);
 
 // A gated delta net after input_layernorm. `tiled`: all its tensors have their value heads in the
 // order of `tiled_output`.
 void add_delta_net(loader *from, layer_description *layer, bool tiled);
+
+// Mamba-2, under Nemotron's names.
+void add_mamba(loader *from, layer_description *layer);
 
 // The config's RoPE for heads of this size, in sliding or in global layers.
 rope_spec describe_rope(loader *from, int head_size, bool slides);
@@ -69,7 +75,7 @@ int rope_original_context(loader *from);
 // The gate that a key such as hidden_act names.
 gating config_gate(loader *from, const char *key, const char *absent);
 
-// An MLP with no norm yet. The scope ends in a dot.
+// An MLP with no norm yet, and for GATE_NONE with no gate_proj. The scope ends in a dot.
 mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scope, int width,
                         gating gate, bool biased);
 

@@ -1,10 +1,12 @@
 // Gemma 4: norms on both sides of each block, sliding and global layers with unlike heads, and in
-// the MoE sizes a dense branch beside the experts.
+// the MoE sizes a dense branch beside the experts. E2B and E4B have per-layer embeddings, and their
+// last layers read the keys and values of earlier ones.
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "model/blocks/layer_input.h"
 #include "model/families/family.h"
 
 static const config_default defaults[] = {
@@ -36,10 +38,6 @@ float gemma_embedding_scale(int hidden) {
 }
 
 static void describe_any_model(loader *from, model_description *model) {
-  if (config_flag(from, "hidden_size_per_layer_input")) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "hidden_size_per_layer_input",
-                  "asks for per-layer embeddings, which are not supported");
-  }
   if (!strcmp(config_text_or(from, "use_bidirectional_attention", ""), "all")) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "use_bidirectional_attention",
                   "is all, but only causal models are supported");
@@ -54,10 +52,8 @@ static void describe_any_model(loader *from, model_description *model) {
 }
 
 static void describe_model(loader *from, model_description *model) {
-  if (config_flag(from, "num_kv_shared_layers")) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "num_kv_shared_layers",
-                  "asks for layers that share KV, which are not supported");
-  }
+  from->layer_input_size = config_count(from, "hidden_size_per_layer_input", HEAD_SIZE_LIMIT);
+  model->stateless_layers = config_count(from, "num_kv_shared_layers", model->layer_count - 1);
   describe_any_model(from, model);
 }
 
@@ -72,15 +68,50 @@ static const json_t *find_overrides(const json_t *per_layer, int index) {
   return found;
 }
 
+static bool is_sliding(loader *from, int index) {
+  return layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
+}
+
+// All of an assistant's layers do, and it has no stateless ones of its own.
+static bool shares_kv(loader *from, int index) {
+  const model_description *model = from->model;
+  return config_flag(from, "num_kv_shared_layers") &&
+         (!model->stateless_layers || index >= model->layer_count - model->stateless_layers);
+}
+
+// With the last layer of its kind that has keys of its own.
+static void share_keys(loader *from, int index, attention_block *own) {
+  model_description *model = from->model;
+  int source = model->layer_count - model->stateless_layers - 1;
+  while (source >= 0 && is_sliding(from, source) != is_sliding(from, index)) source--;
+  const attention_block *keys =
+      source < 0 ? NULL : (const attention_block *)model->layers[source].blocks[0];
+  if (!keys || keys->spec.kv_heads != own->spec.kv_heads ||
+      keys->spec.head_size != own->spec.head_size || keys->spec.window != own->spec.window) {
+    config_refuse(from, STATUS_INVALID_ARGUMENT, "num_kv_shared_layers",
+                  "leaves layer %d no earlier one of its kind and shape", index);
+    return;
+  }
+  own->base.state = keys->base.state;
+  model->state_count--;
+  static const char *const unused[] = {"k_proj", "v_proj",
+                                       "k_norm"};  // Some checkpoints have them.
+  for (size_t i = 0; i < COUNT_OF(unused); i++) {
+    char *prefix = format_string("%sself_attn.%s.", from->scope, unused[i]);
+    tensor_index_pass_over(&from->tensors, prefix);
+    free(prefix);
+  }
+}
+
 static void add_gemma_attention(loader *from, int index, layer_description *layer) {
-  bool slides = layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
+  bool slides = is_sliding(from, index);
   bool biased = config_flag(from, "attention_bias");
   attention_plan plan = {
       .window = slides ? config_size(from, "sliding_window", CONTEXT_LIMIT) : 0,
       .qkv_bias = biased,
       .output_bias = biased,
       .head_norms = true,
-      .shares_kv = config_flag(from, "num_kv_shared_layers"),
+      .shares_kv = shares_kv(from, index),
       .value_from_key = !slides && config_flag(from, "attention_k_eq_v"),
   };
   if (!slides && !config_get(from, "per_layer_config")) {
@@ -89,6 +120,7 @@ static void add_gemma_attention(loader *from, int index, layer_description *laye
       plan.kv_heads = config_size_or(from, "num_global_key_value_heads", HEAD_LIMIT, 0);
   }
   attention_block *added = add_attention(from, layer, plan);
+  if (plan.shares_kv && from->model->stateless_layers) share_keys(from, index, added);
   added->spec.scale = 1;
   added->spec.value_norm = true;
   added->base.output_norm = load_norm(from, "post_attention_layernorm", from->model->hidden);
@@ -108,18 +140,35 @@ static moe_block *add_experts(loader *from, gating gate, layer_description *laye
   return experts;
 }
 
+static layer_block *add_layer_input(loader *from, int index, gating gate,
+                                    layer_description *layer) {
+  int hidden = from->model->hidden, size = from->layer_input_size;
+  layer_input_block *self = layer_add_block(layer, &layer_input_kind);
+  self->layer = index;
+  self->activation = gate;
+  self->gate = load_linear(from, "per_layer_input_gate", size, hidden, false);
+  self->output = load_linear(from, "per_layer_projection", hidden, size, false);
+  self->base.output_norm = load_norm(from, "post_per_layer_input_norm", hidden);
+  return &self->base;
+}
+
 static void describe_layer(loader *from, int index, layer_description *layer) {
   int hidden = from->model->hidden;
   from->section = find_overrides(config_get(from, "per_layer_config"), index);
   add_gemma_attention(from, index, layer);
 
   gating gate = config_gate(from, "hidden_activation", "gelu_pytorch_tanh");
-  layer_block *last = &add_mlp(from, layer, "pre_feedforward_layernorm", gate, false)->base;
+  bool doubles = from->model->stateless_layers && shares_kv(from, index) &&
+                 config_flag(from, "use_double_wide_mlp");
+  int width = config_size(from, "intermediate_size", WIDTH_LIMIT) << doubles;
+  layer_block *last = &add_bare_mlp(from, layer, "mlp.", width, gate, false)->base;
+  last->input_norm = load_norm(from, "pre_feedforward_layernorm", hidden);
   if (config_flag(from, "enable_moe_block")) {
     last->output_norm = load_norm(from, "post_feedforward_layernorm_1", hidden);
     last = &add_experts(from, gate, layer)->base;
   }
   last->sum_norm = load_norm(from, "post_feedforward_layernorm", hidden);
+  if (from->layer_input_size) last = add_layer_input(from, index, gate, layer);
   last->scalar = load_scalar(from, "layer_scalar");
   from->section = NULL;
 }

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void loader_note(loader *self, status result) {
   if (self->result.code == STATUS_OK && result.code != STATUS_OK) self->result = result;
@@ -80,6 +81,12 @@ const char *config_text_or(loader *self, const char *key, const char *absent) {
   if (json_is_string(value)) return json_string_value(value);
   if (value) refuse_value(self, key, "a string");
   return absent;
+}
+
+void config_expect(loader *self, const char *key, const char *text, const char *synonym) {
+  const char *given = config_text_or(self, key, text);
+  if (!strcmp(given, text) || (synonym && !strcmp(given, synonym))) return;
+  config_refuse(self, STATUS_UNIMPLEMENTED, key, "is %.64s, but only %s is supported", given, text);
 }
 
 static vector *adopt_vector(loader *self, int length, float *values) {
@@ -173,9 +180,11 @@ float *read_matrix(loader *self, const char *name, int rows, int columns) {
   return values;
 }
 
-vector *load_row(loader *self, const char *name, int length) {
+vector *load_flattened(loader *self, const char *name, int length) {
   module from = module_named(self, name, length);
-  if (module_extent(&from, "weight").rows == length) return load_vector(self, name, length);
-  float *values = read_matrix(self, name, 1, length);
+  int rows = module_extent(&from, "weight").rows;
+  if (rows == length) return load_vector(self, name, length);
+  if (!rows || length % rows) rows = 1;
+  float *values = read_matrix(self, name, rows, length / rows);
   return adopt_vector(self, values ? length : 0, values);
 }

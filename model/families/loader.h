@@ -28,11 +28,14 @@ typedef struct {
   status result;
   tensor_index tensors;
   model_description *model;
-  json_t *config;         // the text model's, with the family's defaults
-  const json_t *section;  // NULL, or keys that take precedence over the config's
-  float norm_offset;      // added to each norm's stored weights
-  bool partial_rope;      // The family turns only partial_rotary_factor of each head.
-  char scope[64];         // comes before each tensor's name
+  json_t *config;               // the text model's, with the family's defaults
+  const json_t *section;        // NULL, or keys that take precedence over the config's
+  float norm_offset;            // added to each norm's stored weights
+  bool partial_rope;            // The family turns only partial_rotary_factor of each head.
+  const char *embedding_name;   // NULL: embed_tokens
+  const char *final_norm_name;  // NULL: norm
+  int layer_input_size;         // 0, or that of the per-layer embeddings
+  char scope[64];               // comes before each tensor's name
   ARRAY(vector *) vectors;
   ARRAY(matrix *) matrices;
 } loader;
@@ -55,6 +58,9 @@ double config_number_or(loader *self, const char *key, double absent);
 bool config_flag(loader *self, const char *key);  // false if absent
 const char *config_text_or(loader *self, const char *key, const char *absent);
 
+// Refuses a text other than these. The second may be NULL, and the key absent.
+void config_expect(loader *self, const char *key, const char *text, const char *synonym);
+
 // A vector of zeros, which the model owns.
 vector *new_vector(loader *self, int length);
 
@@ -66,8 +72,8 @@ float load_scalar(loader *self, const char *name);
 // The weights of a small module in any format, which the caller frees; NULL after a failure.
 float *read_matrix(loader *self, const char *name, int rows, int columns);
 
-// A module of one row, or a tensor that is just a vector.
-vector *load_row(loader *self, const char *name, int length);
+// A vector that may be stored as a matrix, one row after another.
+vector *load_flattened(loader *self, const char *name, int length);
 
 // The plan's scope follows the loader's.
 bool has_matrix(loader *self, matrix_plan plan);

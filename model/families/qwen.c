@@ -134,7 +134,7 @@ static void add_hybrid_experts(loader *from, layer_description *layer, bool reno
                    config_gate(from, "hidden_act", "silu"), false);
   shared->base.input_norm = norm;
   shared->base.parallel = true;
-  shared->result_gate = load_row(from, "mlp.shared_expert_gate", from->model->hidden);
+  shared->result_gate = load_flattened(from, "mlp.shared_expert_gate", from->model->hidden);
 }
 
 static void describe_qwen3_5_layer(loader *from, int index, layer_description *layer) {

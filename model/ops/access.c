@@ -113,6 +113,18 @@ static void list_sigmoid_gate(lister *self, const sigmoid_gate_op *op) {
   add(self, ACCESS_WRITE, op->values, self->operand_bytes * count);
 }
 
+static void list_activate(lister *self, const activate_op *op) {
+  size_t count = (size_t)op->rows * op->width;
+  add(self, ACCESS_READ, op->sums, sizeof(float) * count);
+  add(self, ACCESS_READ, op->ups, sizeof(float) * ((op->rows - 1L) * op->up_stride + op->width));
+  add(self, ACCESS_WRITE, op->output, self->operand_bytes * count);
+}
+
+static void list_copy_rows(lister *self, const copy_rows_op *op) {
+  add(self, ACCESS_READ, op->from, op->row_bytes * (op->scatters ? op->rows : op->other_rows));
+  add(self, ACCESS_WRITE, op->to, op->row_bytes * (op->scatters ? op->other_rows : op->rows));
+}
+
 static void add_logits(lister *self, const sample_op *op, size_t width) {
   add(self, ACCESS_READ_EARLY, op->outputs, op->rows * sizeof(batch_output));
   add(self, ACCESS_READ, op->slots.cursors, 1);

@@ -1,4 +1,4 @@
-// The gated delta net, as plain data and as formulas.
+// The gated delta net, and Mamba-2 as a simpler case of it, as plain data and as formulas.
 //
 // Each value head has a state S [key_size][value_size], and reads the queries and keys of one key
 // head. With the projections of a token:
@@ -7,6 +7,10 @@
 //  2. q and k get length 1, and q is then divided by sqrt(key_size).
 //  3. S = e^g S;  u = beta (v - S'k);  S += k u';  o = S'q, with g from a and beta from b.
 //  4. The result is N(o) * silu(z).
+//
+// Mamba-2 calls q, k and v its C, B and x, and a key head a group. Both b and a are its dt. It has
+// no step 2; its u is softplus(b + decay_bias) v, and its o gains skip * v. Its result is
+// N(o * silu(z)), with the norm over all value heads of a key head.
 //
 // Up to DECODE_ROW_LIMIT rows of a sequence may be rejected drafts, or be run again. So a step with
 // no more than that leaves S before its first row, and stores the rows' projections. The next step
@@ -20,7 +24,7 @@
 #include "model/weights/weights.h"
 
 enum { CONVOLUTION_TAPS = 4, DELTA_HISTORY = CONVOLUTION_TAPS - 1 };
-enum { DELTA_RECORD_TOKENS = (int)DELTA_HISTORY + DECODE_ROW_LIMIT };
+enum { DELTA_RECORD_TOKENS = +DELTA_HISTORY + DECODE_ROW_LIMIT };
 
 #define DELTA_LENGTH_EPSILON 1e-6F
 
@@ -29,10 +33,12 @@ typedef struct {
   int value_heads;
   int key_size;
   int value_size;
-  vector *convolution;  // [value_heads][CONVOLUTION_TAPS, oldest first][q, k, v]
+  vector *convolution;  // [value_heads][CONVOLUTION_TAPS, oldest first, and the bias][channels]
   vector *decay_rate;   // [value_heads]: g = decay_rate * softplus(a + decay_bias)
   vector *decay_bias;
-  vector *norm;  // [value_size]
+  vector *norm;  // [value_heads][value_size]
+  vector *skip;  // NULL, or [value_heads]
+  bool mamba;
 
   // The results of each key head's first value head come first, then those of its second, and so
   // on. Otherwise value heads keep their order.
@@ -72,29 +78,29 @@ FORMULA delta_columns delta_columns_of(const delta_net_spec *spec, int head) {
 
 // What a sequence keeps for one value head, in floats from the start of a piece:
 //
-//     S | the projections of the DELTA_HISTORY tokens before it, and of those after | its position
+//     the projections of the DELTA_HISTORY tokens before S, and of those after | its position | S
 //
-// A token's projections are q, k, v, b, a and two spare floats. The position is an int32_t.
+// A token's projections are its channels, b, a and two spare floats. The position is an int32_t.
 typedef struct {
-  int channels;  // of q, k and v
+  int channels;  // q, k and v, which is padded with zeros to the size of k
   int token_floats;
-  int tokens_at;
   int position_at;
+  int state_at;
+  int state_floats;
   int pieces;
 } delta_record;
 
 FORMULA delta_record delta_record_of(int key_size, int value_size) {
   delta_record at;
-  at.channels = 2 * key_size + value_size;
+  at.channels = 2 * key_size + (value_size > key_size ? value_size : key_size);
   at.token_floats = at.channels + 4;
-  at.tokens_at = key_size * value_size;
-  at.position_at = at.tokens_at + DELTA_RECORD_TOKENS * at.token_floats;
-  at.pieces = at.position_at / PIECE_FLOATS + 1;
+  at.position_at = DELTA_RECORD_TOKENS * at.token_floats;
+  at.state_at = (at.position_at / PIECE_FLOATS + 1) * PIECE_FLOATS;
+  at.state_floats = key_size * value_size;
+  at.pieces = (at.state_at + at.state_floats - 1) / PIECE_FLOATS + 1;
   return at;
 }
 
-// g
-FORMULA float delta_log_decay(float a, float rate, float bias) {
-  float x = a + bias;
-  return rate * (x > 20 ? x : log1pf(expf(x)));
+FORMULA float softplus(float x) {
+  return x > 20 ? x : log1pf(expf(x));
 }

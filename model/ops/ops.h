@@ -151,6 +151,35 @@ typedef struct {
   const operand *input;  // [rows][weights->length]
 } sigmoid_gate_op;
 
+// An activation apart from its product: apply_gate(gate, sums, ups), or without `ups`
+// squared_relu(sums).
+typedef struct {
+  int rows;
+  int width;
+  const float *sums;
+  operand *output;
+  gating gate;
+  const float *ups;  // [rows][up_stride]
+  int up_stride;
+} activate_op;
+
+// The comparison lets a NaN through.
+FORMULA float squared_relu(float x) {
+  return x < 0 ? 0 : x * x;
+}
+
+// to[row] = from[other], where other is pick[row], or without `pick` row / repeats.
+typedef struct {
+  int rows;
+  size_t row_bytes;  // a multiple of 4
+  void *to;
+  const void *from;
+  int other_rows;
+  const int32_t *pick;
+  int repeats;
+  bool scatters;  // to[other] = from[row] instead
+} copy_rows_op;
+
 // Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces
 // at least the sums that could decide the sample (see refine.h) by the stored head's, to the bit.
 enum { REFINE_OUTPUT_LIMIT = 8 };
@@ -215,6 +244,8 @@ typedef struct {
   X(ATTEND, attend)                   \
   X(DELTA_NET, delta_net)             \
   X(SIGMOID_GATE, sigmoid_gate)       \
+  X(ACTIVATE, activate)               \
+  X(COPY_ROWS, copy_rows)             \
   X(REFINE, refine)                   \
   X(SAMPLE, sample)                   \
   X(SHARDED_SAMPLE, sharded_sample)   \

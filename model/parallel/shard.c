@@ -13,6 +13,8 @@ static void share_tokens(shard *self) {
   index_range own = sharder_deal_round(&self->cutter, model->vocabulary, 1);
   bool tied = model->head == model->embedding;
   model->first_token = own.first;
+  sharder_cut(&self->cutter, &model->per_layer.table, (slice_bounds){0});
+  sharder_cut(&self->cutter, &model->per_layer.projection, (slice_bounds){0});
   sharder_cut(&self->cutter, &model->embedding, (slice_bounds){.rows = {own}});
   if (tied) {
     model->head = model->embedding;

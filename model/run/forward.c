@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "base/numbers.h"
-#include "model/blocks/block.h"
+#include "model/blocks/layer_input.h"
 #include "model/parallel/rank_comm.h"
 #include "model/run/drafter.h"
 
@@ -48,17 +48,62 @@ static void add_results(pass *p, block_results *results) {
   *results = (block_results){0};
 }
 
-const operand *forward_layers(pass *p) {
+static void run_layers(pass *p, int first, int end) {
   block_results results = {0};
-  block_iterator at = {0};
-  for (const layer_block *each; (each = next_block(p->model, &at));) {
+  block_iterator at = {first, 0};
+  for (const layer_block *each; (each = next_block(p->model, &at)) && at.layer < end;) {
     if (!each->parallel) add_results(p, &results);
     if (p->listener && at.index == 1) p->listener->tap(p->listener, p, at.layer);
     run_block(p, each, &results);
   }
   add_results(p, &results);
-  if (p->listener) p->listener->tap(p->listener, p, p->model->layer_count);
-  return pass_normalize(p, p->model->final_norm);
+}
+
+// Copies the rows that have an output, into room that any step's could take.
+static void *pick_outputs(pass *p, const void *from, size_t row_bytes, bool wanted) {
+  void *to = arena_take(&p->shared->arenas[ARENA_STEP], row_bytes * p->shared->sample_rows);
+  if (wanted) {
+    pass_record(p, op_copy_rows((copy_rows_op){p->work->output_count, row_bytes, to, from, p->rows,
+                                               .pick = p->work->output_rows}));
+  }
+  return to;
+}
+
+// Where few rows have an output, as in a prompt, only those go through the stateless layers, each
+// as a sequence of one row. The residual stream of the others is then of no use.
+static void run_stateless_layers(pass *p) {
+  const model_description *model = p->model;
+  const batch *work = p->work;
+  int first = model->layer_count - model->stateless_layers, count = work->output_count;
+  bool skips = !p->listener && count <= p->shared->sample_rows && 2 * count <= p->rows;
+  size_t hidden_bytes = sizeof(float) * model->hidden;
+  batch_token *tokens = pick_outputs(p, work->tokens, sizeof *tokens, skips && count);
+  float *hidden = pick_outputs(p, p->hidden, hidden_bytes, skips && count), *inputs = NULL;
+  if (p->layer_inputs) {
+    inputs = pick_outputs(p, p->layer_inputs, sizeof(float) * model->per_layer.table->columns,
+                          skips && count);
+  }
+  if (!skips) {
+    run_layers(p, first, model->layer_count);
+  } else if (count) {
+    p->shared->output_rows = (batch){count, count, .tokens = tokens, .pages = work->pages};
+    pass few = *p;
+    few.work = &p->shared->output_rows, few.rows = count, few.hidden = hidden,
+    few.layer_inputs = inputs;
+    run_layers(&few, first, model->layer_count);
+    pass_record(p, op_copy_rows((copy_rows_op){count, hidden_bytes, p->hidden, hidden, p->rows,
+                                               work->output_rows, .scatters = true}));
+    pass_add_norm(p, (add_norm_op){.rows = p->rows});
+  }
+}
+
+const operand *forward_layers(pass *p) {
+  const model_description *model = p->model;
+  if (model->per_layer.table) record_layer_inputs(p);
+  run_layers(p, 0, model->layer_count - model->stateless_layers);
+  if (model->stateless_layers) run_stateless_layers(p);
+  if (p->listener) p->listener->tap(p->listener, p, model->layer_count);
+  return pass_normalize(p, model->final_norm);
 }
 
 static void compute_logits(pass *p, const operand *input, const sample_op *sample, bool refines) {

@@ -77,6 +77,21 @@ void *pass_multiply(pass *self, const matrix *weights, const operand *input) {
   return output;
 }
 
+operand *pass_as_operands(pass *self, const float *sums, int width) {
+  operand *output = pass_operands(self, width);
+  pass_record(
+      self, op_gather((gather_op){self->rows, width, width,
+                                  .parts = {{sums, .from_rows = self->rows}}, .operands = output}));
+  return output;
+}
+
+operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width) {
+  operand *output = pass_operands(self, (size_t)fan_out * width);
+  pass_record(self,
+              op_activate((activate_op){self->rows * fan_out, width, sums, .output = output}));
+  return output;
+}
+
 add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input) {
   float *sums = pass_sums(self);
   pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = sums}));

@@ -42,6 +42,7 @@ typedef struct {
   piece_memory pieces;
   slot_tables slots;
   step_output *results;
+  batch output_rows;         // the target's rows that have an output, for its stateless layers
   int sample_rows;           // the head runs on this many outputs at a time
   struct rank_comm *others;  // NULL unless the model is one rank's share
 } recording;
@@ -56,7 +57,8 @@ typedef struct {
   const model_description *model;
   const batch *work;
   int rows;
-  float *hidden;  // [rows][model->hidden], the residual stream
+  float *hidden;        // [rows][model->hidden], the residual stream
+  float *layer_inputs;  // NULL, or [rows][layers][size] (layer_input.h)
   operand *normalized[ADD_NORM_OUTPUTS];
   struct drafter *listener;  // NULL, or a drafter that reads it between layers
   size_t add_norm_at;        // the latest in the list
@@ -80,6 +82,11 @@ float *pass_sums(pass *self);
 
 // Records a product into scratch memory, and returns its output.
 void *pass_multiply(pass *self, const matrix *weights, const operand *input);
+
+// Each records a conversion into scratch memory. `fan_out` rows of sums belong to each of the
+// pass's.
+operand *pass_as_operands(pass *self, const float *sums, int width);
+operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width);
 
 // Records the product that ends a block.
 add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input);

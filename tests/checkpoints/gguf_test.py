@@ -225,7 +225,7 @@ def test_a_supported_header_lets_the_download_go_on(tmp_path, hub, case):
     [
         ({"odd_tensor": Type.IQ2_XXS}, "tensor odd: type IQ2_XXS is not supported"),
         (GEMMA | {"tokenizer_model": "gpt2", "tokenizer_pre": "falcon"}, '"falcon" is not supp'),
-        ({"embedding_length_per_layer_input": 8}, "per-layer embeddings"),
+        ({"shared_kv_layers": 99}, "num_kv_shared_layers"),
     ],
     ids=["type", "tokenizer", "model"],
 )

@@ -1,4 +1,5 @@
-// The gated delta net and the sigmoid gate, over pages that start as NaN and lie in no order.
+// The gated delta net and Mamba-2, over pages that start as NaN and lie in no order, and the
+// elementwise operations of their families.
 #include <math.h>
 
 #include "base/numbers.h"
@@ -6,8 +7,9 @@
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
 
-// Results are within about 6. Chunks round every factor to BF16, and short steps only the result.
-static const tolerance CHUNKED = {0.04F, 4 * BF16_ROUNDING}, STEPPED = {1e-3F, BF16_ROUNDING};
+// Results are within about 6. Chunks round every factor to BF16, and short steps only o and the
+// result.
+static const tolerance CHUNKED = {0.04F, 4 * BF16_ROUNDING}, STEPPED = {5e-3F, 3 * BF16_ROUNDING};
 
 enum { SIZE = 128, FIRST_PIECE = 7, SEQUENCES = 4, STEP_TOKENS = 1000, CONTEXT = 2048 };
 
@@ -62,9 +64,10 @@ static void run_step(world *self, const step *plan) {
   op.batch = &work;
   op.projections = rig_random_sums(on, rows * delta_input_width(op.spec), 2);
   op.gates = rig_random_sums(on, rows * 2 * heads, 3);
-  op.output = rig_output(on, rows * heads * SIZE);
+  op.output = rig_output(on, rows * heads * op.spec->value_size);
   run_op(on->device, op_delta_net(op));
-  rig_show(on, op.output, OPERANDS, rows * heads * SIZE, self->asked->chunked ? CHUNKED : STEPPED);
+  rig_show(on, op.output, OPERANDS, rows * heads * op.spec->value_size,
+           self->asked->chunked ? CHUNKED : STEPPED);
 }
 
 static step_sequence rows_of(int slot, int position, int count, step_states states) {
@@ -103,7 +106,8 @@ static void resume_from_snapshots(world *self) {
 static void lay_out_states(world *self) {
   piece_memory *states = &self->op.states;
   *states = (piece_memory){.unit_bytes = 20 * PIECE_BYTES, .unit_pieces = 20, .layers = 3};
-  int pieces = FIRST_PIECE + self->op.spec->value_heads * delta_record_of(SIZE, SIZE).pieces;
+  int pieces = FIRST_PIECE +
+               self->op.spec->value_heads * delta_record_of(SIZE, self->op.spec->value_size).pieces;
   int each = self->capacity.state_pages = DIVIDE_UP(pieces, 3 * 20);
   int pages = each * SEQUENCES * TABLES;
   states->layer_bytes = (size_t)pages * states->unit_bytes;
@@ -118,17 +122,21 @@ static void lay_out_states(world *self) {
 static void delta_net(rig *on, const void *details) {
   const scene *asked = details;
   delta_net_spec spec = asked->shape;
-  spec.key_size = spec.value_size = SIZE;
-  spec.convolution = random_vector(on->made, spec.value_heads * CONVOLUTION_TAPS * 3 * SIZE, 0, 1);
+  spec.key_size = SIZE;
+  if (!spec.mamba) spec.value_size = SIZE;
+  int head_floats = (CONVOLUTION_TAPS + 1) * 3 * SIZE;
+  spec.convolution = random_vector(on->made, spec.value_heads * head_floats, 0, 1);
   for (int i = 0; i < spec.convolution->length; i++) {  // A key head has one set of taps.
-    int head_floats = CONVOLUTION_TAPS * 3 * SIZE, member = i / head_floats % delta_group(&spec);
     float *taps = spec.convolution->values;
+    int member = i / head_floats % delta_group(&spec);
     if (i % (3 * SIZE) < 2 * SIZE) taps[i] = taps[i - member * head_floats];
+    if (!spec.mamba && i % head_floats >= CONVOLUTION_TAPS * 3 * SIZE) taps[i] = 0;
   }
+  if (spec.mamba) spec.skip = random_vector(on->made, spec.value_heads, 20, 20);
   spec.decay_rate = random_vector(on->made, spec.value_heads, 0, 0);
   for (int i = 0; i < spec.value_heads; i++) spec.decay_rate->values[i] = -8 * powf(0.05F, i % 4);
   spec.decay_bias = random_vector(on->made, spec.value_heads, 0, 1);
-  spec.norm = random_vector(on->made, SIZE, 0.5F, 0.2F);
+  spec.norm = random_vector(on->made, spec.value_heads * spec.value_size, 0.5F, 0.2F);
   rig_start(on);
   world self = {
       on,
@@ -168,17 +176,51 @@ TEST(sigmoid_gates_agree) {
   for (size_t i = 0; i < COUNT_OF(widths); i++) assert_twins_agree(gate, widths[i], "gate");
 }
 
+static void activate_and_copy(rig *on, const void *details) {
+  enum { ROWS = 5, STRIDE = 2000, REPEATS = 3 };
+  static const int32_t picked[] = {4, 0, 3};
+  int width = *(const int *)details;
+  rig_start(on);
+  const float *sums = rig_random_sums(on, ROWS * width, 4);
+  activate_op op = {ROWS, width, sums, rig_output(on, ROWS * width), {.kind = GATE_GELU_TANH},
+                    NULL, STRIDE};
+  for (int gated = 0; gated < 2; gated++) {
+    if (gated) op.ups = rig_random_sums(on, ROWS * STRIDE, 2) + 8;
+    run_op(on->device, op_activate(op));
+    rig_show(on, op.output, OPERANDS, ROWS * width, (tolerance){1e-5F, BF16_ROUNDING});
+  }
+  const int32_t *pick = rig_bytes(on, picked, sizeof picked);
+  for (int way = 0; way < 6; way++) {  // repeating, picking and scattering, aligned or not
+    bool repeats = way % 3 == 0;
+    float *to = rig_output(on, ROWS * REPEATS * width);
+    run_op(on->device,
+           op_copy_rows((copy_rows_op){repeats ? ROWS * REPEATS : COUNT_OF(picked),
+                                       sizeof(float) * (width - way / 3), to, sums, ROWS,
+                                       repeats ? NULL : pick, REPEATS, way % 3 == 2}));
+    rig_show(on, to, SUMS, ROWS * REPEATS * width, (tolerance){0});
+  }
+}
+
+TEST(activations_and_copies_agree) {
+  static const int widths[] = {64, 1856};
+  for (size_t i = 0; i < COUNT_OF(widths); i++)
+    assert_twins_agree(activate_and_copy, &widths[i], "rows");
+}
+
 static const scene SCENES[] = {
     {"short steps", {2, .value_heads = 4}, false, 3},
     {"chunks", {2, .value_heads = 4}, true, 1},
+    {"Mamba, short steps", {2, 4, .value_size = 64, .mamba = true}, false, 3},
+    {"Mamba, chunks", {2, 6, .value_size = 80, .mamba = true}, true, 35},
     {"chunks, tiled", {2, 6, .tiled_output = true}, true, 35},
     {"chunks, many value heads to a key head", {1, .value_heads = 9}, true, 9},
 };
 
 int main(void) {
-  struct CMUnitTest tests[COUNT_OF(SCENES) + 1] = {cmocka_unit_test(sigmoid_gates_agree)};
+  struct CMUnitTest tests[COUNT_OF(SCENES) + 2] = {cmocka_unit_test(sigmoid_gates_agree),
+                                                   cmocka_unit_test(activations_and_copies_agree)};
   for (size_t i = 0; i < COUNT_OF(SCENES); i++) {
-    tests[i + 1] =
+    tests[i + 2] =
         (struct CMUnitTest){SCENES[i].name, twins_agree, .initial_state = (void *)&SCENES[i]};
   }
   return cmocka_run_group_tests(tests, NULL, NULL);

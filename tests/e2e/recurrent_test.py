@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.harness import (
     BEYOND_BUFFERS,
+    EXACT,
     Completion,
     Server,
     assert_same_tokens,
@@ -14,6 +15,8 @@ from tests.e2e.harness import (
     random_ids,
 )
 from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.gemma4_e4b import Gemma4E4B
+from tools.synthetic.nemotron import NemotronNvfp4
 from tools.synthetic.qwen3_5 import Qwen35
 
 PROMPT = random_ids(150, seed=1)
@@ -93,3 +96,15 @@ def test_a_preempted_stream_resumes(hybrid, plain, alone):
         resumed = Completion([first, *stalled])
         assert single.metric("preemptions_total") > 0
     assert_same_tokens(resumed.tokens, decode(plain, PROMPT, count, "long").tokens)
+
+
+@pytest.mark.parametrize("model", [NemotronNvfp4(), Gemma4E4B()], ids=["mamba", "shared_kv"])
+def test_decode_agrees_with_scoring(tmp_path, model):
+    """A prompt that is not scored skips the layers that share KV, but for its last token."""
+    write_checkpoint(tmp_path, model.tiny())
+    with Server(tmp_path, "--context", 512, "--step-tokens", 64, "--max-streams", 2) as server:
+        first, again = (decode(server, PROMPT, 20, "", logprobs=True) for _ in range(2))
+        scored = server.api.Prefill(prompt=ids(PROMPT + first.tokens), logprobs=True).logprobs
+    assert scored[-20:] == pytest.approx(first.logprobs, abs=1e-6 if EXACT else 0.25)
+    assert again.last.usage.cached_tokens == 128
+    assert_same_tokens(again.tokens, first.tokens)

@@ -79,6 +79,7 @@ def test_gemma_banks(tmp_path, layout, scheme):
 CASES = [
     "gemma4_moe",
     "gemma4_dense",
+    "gemma4_shared",
     "llama_f32",
     "mixtral",
     "qwen2",
@@ -109,15 +110,9 @@ def mlx_bits(module: str) -> int:
     return 8 if module.endswith((".gate", "router", "router.layer", "router.proj")) else 5
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_mlx(tmp_path, case):
-    """mlx-lm itself renames, regroups and quantizes. It takes gpt-oss only with MXFP4 experts."""
-    weights, config = sample.read_saved(write_family(tmp_path, case))
-    if case == "gpt_oss":
-        scheme = SCHEMES["gpt_oss_mxfp4"]
-        stored = sample.quantize_transposed_banks(weights, scheme)
-        sample.save(tmp_path, stored, config, scheme.settings)
-    model, _ = mlx_lm.utils.load_model(tmp_path, model_config=for_mlx(config))
+def convert_with_mlx(folder: Path, config: dict, for_loading: dict) -> None:
+    """Into the subfolder mlx."""
+    model, _ = mlx_lm.utils.load_model(folder, model_config=for_loading)
     model.set_dtype(mx.bfloat16)
     model, written = mlx_lm.utils.quantize_model(
         model,
@@ -126,8 +121,19 @@ def test_mlx(tmp_path, case):
         5,
         quant_predicate=lambda module, _: {"group_size": 32, "bits": mlx_bits(module)},
     )
-    mlx_lm.utils.save_model(tmp_path / "mlx", model)
-    mlx_lm.utils.save_config(written, tmp_path / "mlx" / "config.json")
+    mlx_lm.utils.save_model(folder / "mlx", model)
+    mlx_lm.utils.save_config(written, folder / "mlx" / "config.json")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_mlx(tmp_path, case):
+    """mlx-lm itself renames, regroups and quantizes. It takes gpt-oss only with MXFP4 experts."""
+    weights, config = sample.read_saved(write_family(tmp_path, case))
+    if case == "gpt_oss":
+        scheme = SCHEMES["gpt_oss_mxfp4"]
+        stored = sample.quantize_transposed_banks(weights, scheme)
+        sample.save(tmp_path, stored, config, scheme.settings)
+    convert_with_mlx(tmp_path, config, for_mlx(config))
 
     for name, weight in weights.items():
         if weight.dim() == 1 or name.endswith("bias"):

@@ -24,8 +24,13 @@ ARCHITECTURES = {
     "ministral3": ARCH.MISTRAL3,
     "mistral": ARCH.LLAMA,
     "mixtral": ARCH.LLAMA,
+    "nemotron_h": ARCH.NEMOTRON_H,
+    "nemotron_h_moe": ARCH.NEMOTRON_H_MOE,
     "qwen2": ARCH.QWEN2,
     "qwen3": ARCH.QWEN3,
+    "qwen3_5_moe_text": ARCH.QWEN35MOE,
+    "qwen3_5_text": ARCH.QWEN35,
+    "qwen3_next": ARCH.QWEN3NEXT,
     "qwen3_moe": ARCH.QWEN3MOE,
 }
 
@@ -58,7 +63,7 @@ SETTERS = {
     "final_logit_softcapping": "final_logit_softcapping",
 }
 
-PAIRS_ROWS = (ARCH.LLAMA, ARCH.MISTRAL3, ARCH.GRANITE, ARCH.GRANITE_MOE)
+PAIRS_ROWS = (ARCH.LLAMA, ARCH.MISTRAL3, ARCH.GRANITE, ARCH.GRANITE_MOE, ARCH.NEMOTRON_H)
 MIXTRAL_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 # Where each type keeps its F16 factors. The package reads these types but cannot write them.
@@ -102,9 +107,12 @@ def gemma4_keys(config: dict) -> tuple[dict, np.ndarray]:
         "rope_dimension_count": size,
         "rope_freq_base": full["rope_theta"],
         "rope_freq_base_swa": sliding["rope_theta"],
-        "shared_kv_layers": 0,
-        "embedding_length_per_layer_input": 0,
+        "shared_kv_layers": config.get("num_kv_shared_layers", 0),
+        "embedding_length_per_layer_input": config.get("hidden_size_per_layer_input", 0),
     }
+    if config.get("use_double_wide_mlp"):
+        shares = [layer >= len(slides) - keys["shared_kv_layers"] for layer in range(len(slides))]
+        keys["feed_forward_length"] = [config["intermediate_size"] << each for each in shares]
     return keys, np.where(np.arange(size // 2) < size // 2 * full["partial_rotary_factor"], 1, 1e30)
 
 
@@ -164,14 +172,18 @@ def regroup(tensors: Tensors, arch: ARCH) -> dict[str, Sequence[torch.Tensor]]:
                     :, index :: len(parts)
                 ]
         else:
-            views[name if name.endswith((".weight", ".bias")) else name + ".weight"] = tensor
+            views[
+                name
+                if name.endswith((".weight", ".bias", ".ssm_a", ".ssm_d"))
+                else name + ".weight"
+            ] = tensor
     return views
 
 
 def gguf_name(name: str, names: gguf.TensorNameMap) -> str:
     if match := re.fullmatch(r"model\.layers\.(\d+)\.router\.(per_expert_)?scale\.weight", name):
         return f"blk.{match[1]}.{'ffn_down_exps' if match[2] else 'ffn_gate_inp'}.scale"
-    found = names.get_name(name, (".weight", ".bias"))
+    found = name if name.startswith("blk.") else names.get_name(name, (".weight", ".bias"))
     assert found, name
     return found
 
@@ -190,13 +202,16 @@ def convert(
     arch = ARCHITECTURES[config["model_type"]]
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     keys, divisors = gemma4_keys(config) if arch == ARCH.GEMMA4 else rope_keys(config, head_size)
-    layers = sum(name.endswith(".input_layernorm.weight") for name in tensors)
+    layers = len({found[1] for name in tensors if (found := re.search(r"layers\.(\d+)", name))})
     if arch in (ARCH.GLM4_MOE, ARCH.MINIMAXM2):
         keys |= sigmoid_keys(config, layers)
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[arch], **options)
     common = {setter: config[key] for key, setter in SETTERS.items() if config.get(key)}
     for setter, value in (common | keys | (extra or {})).items():
-        getattr(writer, f"add_{setter}")(value)
+        if "." in setter:  # a list that the package has no call for
+            writer.add_array(f"{writer.arch}.{setter}", value)
+        else:
+            getattr(writer, f"add_{setter}")(value)
     if divisors is not None:
         writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
 

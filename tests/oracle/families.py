@@ -76,6 +76,20 @@ GLM = SIZES | {
 FULL_GLM = GLM | {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5, "use_qk_norm": True}
 EIGHT_HEADS = {"num_attention_heads": 8, "head_dim": 32}  # Each of eight ranks gets one.
 HALF_ROPE = {"rope_theta": 5000.0, "partial_rotary_factor": 0.5}
+NEMOTRON = {key: value for key, value in SIZES.items() if key != "num_hidden_layers"} | {
+    "head_dim": 32,
+    "mamba_num_heads": 6,
+    "n_groups": 2,
+    "time_step_min": 1e-12,  # This release of transformers clamps at it, unlike the model's code.
+}
+NEMOTRON_MOE = NEMOTRON | {
+    "hybrid_override_pattern": "ME*EM",
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+    "moe_shared_expert_intermediate_size": 128,
+    "routed_scaling_factor": 2.5,
+}
 TOWER = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -98,6 +112,27 @@ FAMILIES = {
         torch.bfloat16,
         gemma4_text(enable_moe_block=False, attention_k_eq_v=False),
     ),
+    "gemma4_shared": (
+        "gemma4_text",
+        torch.bfloat16,
+        gemma4_text(
+            enable_moe_block=False,
+            attention_k_eq_v=False,
+            num_hidden_layers=6,
+            layer_types=["sliding_attention", "sliding_attention", "full_attention"] * 2,
+            num_kv_shared_layers=3,
+            use_double_wide_mlp=True,
+            hidden_size_per_layer_input=64,
+            vocab_size_per_layer_input=TINY.vocab_size,
+        ),
+    ),
+    "nemotron_h": (
+        "nemotron_h",
+        torch.bfloat16,
+        NEMOTRON | {"hybrid_override_pattern": "M-M*-", "mamba_head_dim": 80},
+    ),
+    "nemotron_h_moe": ("nemotron_h", torch.bfloat16, NEMOTRON_MOE),
+    "nemotron_h_latent": ("nemotron_h", torch.bfloat16, NEMOTRON_MOE | {"moe_latent_size": 32}),
     "gemma4_unified": (
         "gemma4_unified",
         torch.bfloat16,
@@ -191,9 +226,9 @@ def randomize(name: str, weight: torch.Tensor) -> None:
         weight.normal_(0, weight.shape[-1] ** -0.5)
 
 
-def write_family(folder: Path, case: str) -> Path:
+def write_family(folder: Path, case: str, **changes: object) -> Path:
     model_type, dtype, settings = FAMILIES[case]
-    config = transformers.AutoConfig.for_model(model_type, **settings)
+    config = transformers.AutoConfig.for_model(model_type, **settings | changes)
     model = auto_model(config).from_config(config, dtype=dtype)
     torch.manual_seed(0)
     for name, weight in model.state_dict().items():

@@ -10,7 +10,7 @@ from tests.oracle.tiny import write_tiny_gemma4
 from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
-FAMILIES += ["qwen3_5_moe", "glm4_moe", "minimax_m2"]
+FAMILIES += ["qwen3_5_moe", "nemotron_h_latent", "gemma4_shared", "glm4_moe", "minimax_m2"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
 TEXT = ",".join(map(str, random_ids(100, seed=1)))

@@ -12,14 +12,14 @@ from tools.synthetic.tensors import Json
 
 # A tensor's role is the first whose pattern its name has.
 ROLES = {
-    "other": r"norm|vision|sinks|scalar",
-    "embedding": r"embed_tokens|token_embd",
+    "other": r"norm|vision|sinks|scalar|tokens_per_layer",
+    "embedding": r"embed_tokens|token_embd|embeddings",
     "head": r"^lm_head|^output",
-    "expert_down": r"experts.*(down|w2)|down_exps",
-    "expert_up": r"experts|_exps",
+    "expert_down": r"\.experts.*(down|w2)|down_exps",
+    "expert_up": r"\.experts|_exps",
     "down": r"down_proj",
     "output": r"o_proj|out_proj|attn_output",
-    "qkv": r"attn",
+    "qkv": r"attn|in_proj|mixer.[qkv]_proj",
     "up_and_router": r"",
 }
 

@@ -23,9 +23,9 @@ def dense(module: str, rows: int, columns: int, gain: float = 1, dtype: str = "B
     )
 
 
-def nvfp4(module: str, rows: int, columns: int) -> Iterator[Tensor]:
+def nvfp4(module: str, rows: int, columns: int, gain: float = 1) -> Iterator[Tensor]:
     """As ModelOpt writes it."""
-    scale = columns**-0.5 / (distributions.E2M1_DEVIATION * distributions.E4M3_SCALES_RMS)
+    scale = gain * columns**-0.5 / (distributions.E2M1_DEVIATION * distributions.E4M3_SCALES_RMS)
     yield Tensor(f"{module}.weight", (rows, columns // 2), distributions.CODE_BYTES)
     yield Tensor(f"{module}.weight_scale", (rows, columns // 16), distributions.E4M3_SCALES)
     yield Tensor(f"{module}.weight_scale_2", (), distributions.factor(scale))

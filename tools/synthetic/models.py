@@ -6,7 +6,9 @@ from pathlib import Path
 from tools.synthetic.decoders import FolderDecoder, GptOssMxfp4, MixtralFp8, Qwen3Awq
 from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gemma4 import Gemma4, Gemma4Fp8
+from tools.synthetic.gemma4_e4b import Gemma4E4B
 from tools.synthetic.gguf import GgufDecoder, GptOssGguf, Qwen3MoeQ4KM, write_gguf
+from tools.synthetic.nemotron import NemotronNvfp4
 from tools.synthetic.qwen3_5 import QWEN36_27B, Qwen35
 
 Model = Gemma4 | FolderDecoder | GgufDecoder
@@ -47,6 +49,8 @@ MODELS: dict[str, Model] = {
     "gpt-oss-20b-gguf": GptOssGguf(**vars(GPT_OSS_20B)),
     "gpt-oss-20b-mxfp4": GPT_OSS_20B,
     "gpt-oss-120b-mxfp4": replace(GPT_OSS_20B, num_hidden_layers=36, num_local_experts=128),
+    "gemma-4-e4b": Gemma4E4B(),
+    "nemotron-3-nano-nvfp4": NemotronNvfp4(),
     "qwen3.6-35b-fp8": Qwen35(),
     "qwen3.6-27b-fp8": QWEN36_27B,
     "qwen3-8b-awq": Qwen3Awq(

@@ -212,7 +212,7 @@ void kv_cache_queue(kv_cache *self, page_table *table, step_sequence *rows) {
 
 // A state stays up to DECODE_ROW_LIMIT tokens behind its sequence (model/ops/delta_net.h).
 static void publish_snapshots(kv_cache *self, page_table *table, int length) {
-  static_assert((int)PROMPT_TAIL_TOKENS >= DECODE_ROW_LIMIT, "a prompt's last step publishes it");
+  static_assert(+PROMPT_TAIL_TOKENS >= DECODE_ROW_LIMIT, "a prompt's last step publishes it");
   state_table *state = &table->state;
   state_table_release_origin(state, states_of(self));
   while (state->pending_count && state->positions[0] + DECODE_ROW_LIMIT <= length) {

@@ -1,5 +1,6 @@
-// The sigmoid gate (sigmoid_gate_op). A thread takes four columns of a row.
+// The sigmoid gate, activations and copies of rows. A thread takes four columns of a row.
 #include "cuda/plan/planner.cuh"
+#include "model/ops/gate.h"
 
 namespace {
 
@@ -56,7 +57,46 @@ __global__ __launch_bounds__(kThreads) void sigmoid_gate_kernel(const GateArgume
       pack_pair(values.z * sigmoid_affinity(gates.z), values.w * sigmoid_affinity(gates.w))};
 }
 
+__global__ __launch_bounds__(kThreads) void activate_kernel(const activate_op op) {
+  let_next_kernel_start();
+  await_inputs();
+  size_t row = blockIdx.x;
+  int column = 4 * (blockIdx.y * kThreads + threadIdx.x);
+  if (column >= op.width) return;
+  size_t own = (row * op.width + column) / 4;
+  float4 x = reinterpret_cast<const float4 *>(op.sums)[own];
+  float4 up = op.ups ? *reinterpret_cast<const float4 *>(op.ups + row * op.up_stride + column) : x;
+  auto activate = [&](float sum, float factor) {
+    return op.ups ? apply_gate(op.gate, sum, factor) : squared_relu(sum);
+  };
+  reinterpret_cast<uint2 *>(op.output)[own] = {pack_pair(activate(x.x, up.x), activate(x.y, up.y)),
+                                               pack_pair(activate(x.z, up.z), activate(x.w, up.w))};
+}
+
+// A block takes a row.
+template <class Word>
+__global__ __launch_bounds__(kThreads) void copy_rows_kernel(const copy_rows_op op) {
+  let_next_kernel_start();
+  size_t row = blockIdx.x, words = op.row_bytes / sizeof(Word);
+  await_inputs();
+  size_t other = op.pick ? op.pick[row] : blockIdx.x / op.repeats;
+  Word *to = static_cast<Word *>(op.to) + (op.scatters ? other : row) * words;
+  const Word *from = static_cast<const Word *>(op.from) + (op.scatters ? row : other) * words;
+  for (size_t i = threadIdx.x; i < words; i += kThreads) to[i] = from[i];
+}
+
 }  // namespace
+
+void plan_activate(Planner &planner, const activate_op &op) {
+  planner.launch(activate_kernel, {dim3(op.rows, DIVIDE_UP(op.width, 4 * kThreads)), kThreads}, op);
+}
+
+void plan_copy_rows(Planner &planner, const copy_rows_op &op) {
+  size_t bits =
+      op.row_bytes | reinterpret_cast<uintptr_t>(op.to) | reinterpret_cast<uintptr_t>(op.from);
+  planner.launch(bits % sizeof(uint4) ? copy_rows_kernel<uint32_t> : copy_rows_kernel<uint4>,
+                 {dim3(op.rows), kThreads}, op);
+}
 
 void plan_sigmoid_gate(Planner &planner, const sigmoid_gate_op &op) {
   int quads = op.width / 4;

@@ -1,0 +1,22 @@
+// Gemma 4's per-layer embeddings. Each layer has an input e of its own for each token:
+//
+//     e = (sqrt(size) table[token] + N(projection h0 / sqrt(hidden))) / sqrt(2)
+//
+// with h0 the token's embedding, and its block adds output(gelu(gate h) * e) to the residual
+// stream.
+#pragma once
+
+#include "model/blocks/block.h"
+
+typedef struct {
+  layer_block base;  // It has no input norm.
+  int layer;
+  gating activation;
+  matrix *gate;
+  matrix *output;
+} layer_input_block;
+
+extern const block_kind layer_input_kind;
+
+// Sets the pass's `layer_inputs`, while its residual stream is still h0.
+void record_layer_inputs(pass *p);
