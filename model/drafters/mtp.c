@@ -1,6 +1,6 @@
-// The multi-token prediction layer that Qwen3.5's checkpoints bring: one of the model's own layers
-// of full attention, with keys and values of its own. Position i takes a state g and the token x
-// that follows position i:
+// The multi-token prediction layer that Qwen3.5's and GLM's checkpoints bring: one of the model's
+// own layers of full attention, with keys and values of its own. Position i takes a state g and the
+// token x that follows position i:
 //
 //     y = N(layer(fc [N(embedding(x)) ; N(g)]));  logits = head y
 //
@@ -44,8 +44,42 @@ static void record(drafter *base, const pass *target, int count) {
   }
 }
 
+// The names of the parts around the layer.
+typedef struct {
+  const char *scope;  // NULL: the layer's, which is numbered as if it followed the model's last
+  const char *fc, *embedding_norm, *state_norm, *final_norm;
+} layout;
+
+// Qwen's, GLM's and GGUF's.
+static const layout layouts[] = {
+    {"mtp.", "fc", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"},
+    {NULL, "eh_proj", "enorm", "hnorm", "shared_head.norm"},
+    {NULL, "nextn.eh_proj", "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"},
+};
+
+enum { SCOPE_BYTES = sizeof((loader *)NULL)->scope };
+
+static void write_scope(const checkpoint *source, const layout *names, char scope[SCOPE_BYTES]) {
+  double layers = json_number_value(json_object_get(source->config.keys, "num_hidden_layers"));
+  if (names->scope) {
+    snprintf(scope, SCOPE_BYTES, "%s", names->scope);
+  } else {
+    snprintf(scope, SCOPE_BYTES, "model.layers.%g.", layers);
+  }
+}
+
+static const layout *find_layout(const checkpoint *source) {
+  for (const layout *names = layouts; names < layouts + COUNT_OF(layouts); names++) {
+    char scope[SCOPE_BYTES], key[2 * SCOPE_BYTES];
+    write_scope(source, names, scope);
+    snprintf(key, sizeof key, "%s%s.weight", scope, names->state_norm);
+    if (checkpoint_find(source, key)) return names;
+  }
+  return NULL;
+}
+
 static bool matches(const checkpoint *source) {
-  return checkpoint_find(source, "mtp.pre_fc_norm_hidden.weight");
+  return find_layout(source);
 }
 
 // A layer that the config gives full attention.
@@ -75,20 +109,22 @@ static void describe(trained *base, loader *from) {
   require_equal(from, "vocab_size", model->vocabulary, target->vocabulary);
   model->state_count = target->state_count;
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
-  snprintf(from->scope, sizeof from->scope, "mtp.layers.0.");
+  const layout *names = find_layout(base->from.source);
+  write_scope(base->from.source, names, from->scope);
+  if (names->scope) snprintf(from->scope, sizeof from->scope, "%slayers.0.", names->scope);
   kind->describe_layer(from, find_full_attention(target), model->layers);
   model->layer_count = 1;
   if (model->layers->blocks[0]->kind != &attention_kind) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "layer_types",
                   "gives the MTP layer no full attention");
   }
-  snprintf(from->scope, sizeof from->scope, "mtp.");
-  self->fc = load_linear(from, "fc", model->hidden, 2 * model->hidden, false);
-  self->embedding_norm = load_norm(from, "pre_fc_norm_embedding", model->hidden);
-  self->state_norm = load_norm(from, "pre_fc_norm_hidden", model->hidden);
-  model->final_norm = load_norm(from, "norm", model->hidden);
+  write_scope(base->from.source, names, from->scope);
+  self->fc = load_linear(from, names->fc, model->hidden, 2 * model->hidden, false);
+  self->embedding_norm = load_norm(from, names->embedding_norm, model->hidden);
+  self->state_norm = load_norm(from, names->state_norm, model->hidden);
+  model->final_norm = load_norm(from, names->final_norm, model->hidden);
 
-  // The checkpoint's other tensors are its model's.
+  // The checkpoint's other tensors are its model's, or copies of its embedding and head.
   for (size_t i = 0; i < base->from.source->tensors.count; i++) from->tensors.used[i] = true;
 }
 

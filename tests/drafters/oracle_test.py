@@ -1,5 +1,6 @@
 """Each drafter's scores against those of its authors' package, on tiny random weights."""
 
+import copy
 import json
 import os
 import subprocess
@@ -309,6 +310,43 @@ def test_mtp(tmp_path, case):
         turns = rotary(states, torch.arange(length).expand(3, 1, length))
         embedded = target.get_input_embeddings()(following)
         made = layer(states, embedded, causal_mask(length), position_embeddings=turns)
+        return target.lm_head(made), made
+
+    check(
+        tmp_path,
+        tmp_path,
+        lambda tokens, drafts: chain(tokens, drafts, streams(target, tokens)[-1], run),
+    )
+
+
+GGUF_MTP_NAMES = {name: f"nextn.{name}" for name in ["eh_proj", "enorm", "hnorm"]}
+GGUF_MTP_NAMES["shared_head.norm"] = "nextn.shared_head_norm"
+
+
+@pytest.mark.parametrize("renamed", [{}, GGUF_MTP_NAMES], ids=["published", "gguf_names"])
+def test_glm_mtp(tmp_path, renamed):
+    """transformers' own layer, joined to its inputs as in llama.cpp's src/models/glm4-moe.cpp."""
+    target = reference.load(write_family(tmp_path, "glm4_moe"))
+    config, last = target.config, target.model.layers[-1]
+    layer = randomized(type(last)(config, config.num_hidden_layers - 1))
+    fc = randomized(torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False))
+    norms = {
+        name: copy.deepcopy(last.input_layernorm) for name in ["enorm", "hnorm", "shared_head.norm"]
+    }
+    for norm in norms.values():
+        norm.weight.uniform_(0.5, 1.5)
+    own = layer.state_dict()
+    own |= {f"{renamed.get(k, k)}.weight": v.weight for k, v in (norms | {"eh_proj": fc}).items()}
+    tensors = {f"model.layers.{config.num_hidden_layers}.{k}": v for k, v in own.items()}
+    save_file(load_file(tmp_path / "model.safetensors") | tensors, tmp_path / "model.safetensors")
+
+    def run(following, states):
+        length = following.shape[1]
+        embedded = target.get_input_embeddings()(following)
+        joined = fc(torch.cat([norms["enorm"](embedded), norms["hnorm"](states)], -1))
+        turns = target.model.rotary_emb(states, torch.arange(length)[None])
+        made = layer(joined, causal_mask(length), position_embeddings=turns)
+        made = norms["shared_head.norm"](made)
         return target.lm_head(made), made
 
     check(
