@@ -1,5 +1,7 @@
 """Whole quantized models, against transformers on the weights that their producers read back."""
 
+import json
+import subprocess
 from pathlib import Path
 
 import mlx.core as mx
@@ -8,12 +10,12 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
 
-from tests.model import sample, schemes, to_gguf
+from tests.model import loading, sample, schemes, to_gguf
 from tests.model.schemes import SCHEMES, Tensors
 from tests.oracle import reference
 from tests.oracle.families import write_family
 from tests.oracle.tiny import VOCABULARY
-from tests.parity.compare import random_tokens, score
+from tests.parity.compare import BINARY, random_tokens, score
 from tools.synthetic.gemma4 import TINY
 
 TOKENS = random_tokens(100, VOCABULARY)  # twice the windows
@@ -33,6 +35,11 @@ def assert_parity(checkpoint: Path, decoded: Tensors, config: dict, scratch: Pat
         ("mixtral", "compressed_packed4_asymmetric"),
         ("mistral", "compressed_packed4_act_order"),
         ("gemma4_dense", "compressed_fp8_channel"),
+        ("glm4_moe", "compressed_fp8_channel"),
+        ("glm4_moe", "modelopt_nvfp4"),
+        ("glm4_moe_air", "awq"),
+        ("minimax_m2", "fp8_block"),
+        ("minimax_m2", "gptq_4_v2"),
     ],
 )
 def test_quantized(tmp_path, case, scheme):
@@ -88,6 +95,8 @@ CASES = [
     "granite_moe",
     "gpt_oss",
     "mistral",
+    "glm4_moe",
+    "minimax_m2",
 ]
 
 
@@ -99,6 +108,8 @@ def for_mlx(config: dict) -> dict:
         "rope_theta": text["rope_parameters"].get("rope_theta"),
         "num_experts": text.get("num_local_experts"),
     }
+    if text["model_type"] in ("glm4_moe", "minimax_m2"):
+        older |= {"rope_scaling": None, "rotary_dim": 16, "shared_intermediate_size": 0}
     older |= {
         "global_head_dim": TINY.global_head_dim,
         "num_global_key_value_heads": TINY.num_global_key_value_heads,
@@ -136,7 +147,8 @@ def test_mlx(tmp_path, case):
     convert_with_mlx(tmp_path, config, for_mlx(config))
 
     for name, weight in weights.items():
-        if weight.dim() == 1 or name.endswith("bias"):
+        is_glm_router = case == "glm4_moe" and name.endswith("mlp.gate.weight")  # never quantized
+        if weight.dim() == 1 or name.endswith("bias") or is_glm_router:
             weight.copy_(weight.bfloat16())
         elif weight.dim() == 2 or case != "gpt_oss":
             weight.copy_(
@@ -163,3 +175,44 @@ def test_gguf(tmp_path, case):
         lambda name: mix.get(name.split(".")[-2], Type.Q8_0),
     )
     assert_parity(file, weights, config, tmp_path)
+
+
+def generate(checkpoint: Path, *options: str) -> tuple[list[int], str]:
+    """Its tokens and its log."""
+    usual = ["--prompt-ids=5,6,7", "--max-tokens=12", "--seed=1", "--rank-timeout=60", "--json"]
+    command = [BINARY, "generate", checkpoint, *usual, *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return json.loads(done.stdout)["tokens"], done.stderr
+
+
+def test_glm_with_its_mtp_layer(tmp_path):
+    """transformers saves no such layer, so it is a copy of the last, as published ones resemble."""
+    weights, config = sample.read_saved(write_family(tmp_path, "glm4_moe_air"))
+    last = {name: weight for name, weight in weights.items() if ".layers.1." in name}
+    stored = weights | {name.replace("layers.1", "layers.2"): t.clone() for name, t in last.items()}
+    stored["model.layers.2.eh_proj.weight"] = torch.ones(96, 192)
+    for norm in "enorm", "hnorm", "shared_head.norm":
+        stored[f"model.layers.2.{norm}.weight"] = torch.ones(96)
+    folder = sample.save(tmp_path / "whole", stored, config)
+    file = to_gguf.convert(tmp_path / "model.gguf", stored, config, lambda _: Type.F32)
+    for checkpoint in (folder, file):
+        assert_parity(checkpoint, weights, config, tmp_path)
+        drafted, log = generate(checkpoint, "--devices=cpu,cpu,cpu")
+        assert drafted == generate(checkpoint, "--devices=cpu", "--draft=none")[0]
+        assert "MTP layer is of no use" not in log
+    del stored["model.layers.2.eh_proj.weight"]
+    file = to_gguf.convert(tmp_path / "lacking.gguf", stored, config, lambda _: Type.F32)
+    assert "nextn.eh_proj.weight is missing" in generate(file, "--devices=cpu")[1]
+    loading.edit_json(folder / "config.json", {"num_nextn_predict_layers": 0})
+    loading.assert_refused(folder, "model.layers.2.", "no use for it")
+
+
+def test_minimax_with_its_own_key_for_rope(tmp_path):
+    """Its published configs have rotary_dim, which transformers does not read."""
+    weights, config = sample.read_saved(write_family(tmp_path, "minimax_m2"))
+    published = {key: value for key, value in config.items() if key != "rope_parameters"}
+    published.pop("partial_rotary_factor", None)
+    published |= {"rope_theta": config["rope_parameters"]["rope_theta"], "rotary_dim": 16}
+    assert_parity(
+        sample.save(tmp_path / "published", weights, published), weights, config, tmp_path
+    )
