@@ -134,8 +134,9 @@ struct Fp8Multiplier {
   }
 
   // It loads one tile's weights while the tensor cores work on the other's.
-  template <int kInputs>
-  __device__ void multiply_whole(TileSums (&sums)[kTilePair]) {
+  // `started` follows the first slot.
+  template <int kInputs, class Started>
+  __device__ void multiply_whole(TileSums (&sums)[kTilePair], Started started) {
     UnitWeights operands[kTilePair] = {};
     int earlier_slot = -1;
     for (auto &tile : sums) pin(tile);
@@ -148,7 +149,10 @@ struct Fp8Multiplier {
           pin(operands[1 - tile]);
           if (tile == 0) ring.release(earlier_slot);
         },
-        [&] { earlier_slot = ring.pass(in.input_slots); });
+        [&] {
+          if (earlier_slot < 0) started();
+          earlier_slot = ring.pass(in.input_slots);
+        });
     await_products<0>();
     pin(operands[1]);
     ring.release(earlier_slot);
@@ -189,14 +193,14 @@ struct Fp8Multiplier {
 struct ScalingWriter : ItemWriter {
   float scales[kTiledInputs / kWarp];  // spread over the warp as the rows are
 
-  __device__ ScalingWriter(const Fp8Arguments &in, const Items::Item &item, int first_tile,
-                           float factor)
-      : ItemWriter(in, item, first_tile) {
+  using ItemWriter::ItemWriter;
+
+  // It waits for the rows, so it comes once the tensor cores have work.
+  __device__ void load_scales(const Fp8Arguments &in) {
 #pragma unroll
     for (int i = 0; i < kTiledInputs / kWarp; i++) {
       scales[i] = __ldcg(in.quantized.scales + input_row_of(in, rows[i]) * in.quantized.groups);
     }
-    for (RowWriter &tile : tiles) tile.factors[0] *= factor, tile.factors[1] *= factor;
   }
 
   template <Store kStore>
@@ -270,7 +274,15 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
   Fp8Multiplier<Weights, Pipeline> multiplier = {
       in, Weights(extra), reinterpret_cast<SlotScales *>(extra), pipeline, ring};
 
+  // The second warp group starts late and stays behind, so each multiplies while the other writes.
+  constexpr int kLagNanoseconds = 1000;
+  bool lags = !kByGroup && warp_index() >= kTiledWarps / 2;
   for (BandedItems items{{in}}; items.advance();) {
+    if (lags) {
+      ring.await_filled();
+      __nanosleep(kLagNanoseconds);
+      lags = false;
+    }
     const Items::Item &item = items.own;
     int count = item.inputs.count;
     if (!has_rows(item)) {
@@ -285,8 +297,13 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
       with_width(count, [&]<int kInputs> { multiplier.template multiply_by_group<kInputs>(sums); });
       write_item(in, ItemWriter(in, item, item.first_tile + own_tile), count, sums);
     } else {
-      ScalingWriter writer(in, item, item.first_tile + own_tile, Weights::kFactor);
-      with_width(count, [&]<int kInputs> { multiplier.template multiply_whole<kInputs>(sums); });
+      ScalingWriter writer(in, item, item.first_tile + own_tile);
+      with_width(count, [&]<int kInputs> {
+        multiplier.template multiply_whole<kInputs>(sums, [&] { writer.load_scales(in); });
+      });
+      for (RowWriter &tile : writer.tiles) {
+        for (float &factor : tile.factors) factor *= Weights::kFactor;
+      }
       write_item(in, writer, count, sums);
     }
   }
