@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from gguf import GGUFValueType, GGUFWriter
+from gguf import GGUFValueType, GGUFWriter, RopeScalingType
 from safetensors.torch import load_file
 
 from tests.checkpoints.folders import (
@@ -225,7 +225,7 @@ def test_a_supported_header_lets_the_download_go_on(tmp_path, hub, case):
     [
         ({"odd_tensor": Type.IQ2_XXS}, "tensor odd: type IQ2_XXS is not supported"),
         (GEMMA | {"tokenizer_model": "gpt2", "tokenizer_pre": "falcon"}, '"falcon" is not supp'),
-        ({"shared_kv_layers": 99}, "num_kv_shared_layers"),
+        ({"rope_scaling_type": RopeScalingType.LONGROPE}, "longrope"),
     ],
     ids=["type", "tokenizer", "model"],
 )

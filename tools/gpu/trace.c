@@ -88,7 +88,7 @@ static void submit(runner *loaded, step_size size) {
       states[i] =
           capacity->pools[capacity->state_pool].page_count - 1 - s * capacity->state_pages - i;
     }
-    int outputs = size.position ? size.rows : 1;
+    int outputs = size.rows <= DECODE_ROW_LIMIT && size.position ? size.rows : 1;
     sequences[s] = (step_sequence){
         .slot = s,
         .position = size.position,
@@ -115,6 +115,14 @@ static status time_steps(runner *loaded, step_size size, double *seconds) {
   const step_output *outputs;
   double start = 0;
   int steps = -WARM_UP;
+
+  // A recurrent state knows its position, so it must really be brought there.
+  for (int at = 0; runner_get_capacity(loaded)->state_pages && at < size.position;
+       at += PAGE_TOKENS) {
+    submit(loaded, (step_size){size.streams, PAGE_TOKENS, .position = at});
+    TRY(runner_collect(loaded, &outputs));
+  }
+
   // A step of one row puts the cursors at the context's end.
   submit(loaded, size.drafts ? (step_size){size.streams, 1, .position = CONTEXT} : size);
   for (; steps < 2 || (clock_seconds() < start + TIMED_SECONDS && steps < TIMED_STEP_LIMIT);
