@@ -75,11 +75,11 @@ void cpu_refine(backend *device, const refine_op *op) {
   *op->refined_rows = 0;
   for (int row = 0; row < op->sample.rows; row++) {
     float length = lengths[row] = input_length(op, row);
-    if (needs_forecast(op, row)) forecasts[row] = forecast_row(op, row, length);
-    refine_floors floors =
-        needs_forecast(op, row) ? forecasts[row].floors : find_floors(op, row, length);
+    forecasts[row] = needs_forecast(op, row)
+                         ? forecast_row(op, row, length)
+                         : (nucleus_forecast){.floors = find_floors(op, row, length)};
     for (int i = 0; i < op->head_rows; i++) {
-      if (wanted[i] || !needs_refining(op, row, i, length, floors)) continue;
+      if (wanted[i] || !needs_refining(op, row, i, length, forecasts[row].floors)) continue;
       wanted[i] = true;
       ++*op->refined_rows;
     }
