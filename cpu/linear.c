@@ -128,6 +128,10 @@ static void run_panel(const void *context, int item) {
       for (int n = 0; n < sums.width; n++) output[n] = apply_gate(weights->gate, sum[n], up[n]);
     } else if (job->op->adds) {
       for (int n = 0; n < sums.width; n++) output[n] += sum[n];
+    } else if (job->wanted) {
+      for (int n = 0; n < sums.width; n++) {
+        if (job->wanted[sums.first + n]) output[n] = sum[n];
+      }
     } else {
       memcpy(output, sum, sums.width * sizeof *sum);
     }

@@ -22,7 +22,7 @@ status cpu_place(backend *device, matrix *const *matrices, int count);
 #define DECLARE_OP(KIND, name) void cpu_##name(backend *device, const name##_op *op);
 FOR_EACH_OP(DECLARE_OP)
 
-// As `cpu_linear`, but it may skip matrix rows that are not `wanted`. The matrix has one part.
+// As `cpu_linear`, but it writes only the `wanted` rows' sums. The matrix has one part.
 void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted);
 
 // Panel `index` of one part of one matrix of a placed bank.
