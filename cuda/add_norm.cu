@@ -5,18 +5,19 @@ namespace {
 
 constexpr int kThreadLimit = 1024;
 constexpr int kWidthLimit = 4 * 4 * kThreadLimit;
-// With more rows than Hopper has multiprocessors, a block for each row already fills the card.
-constexpr int kClusterRowLimit = 128;
+// With more rows, clusters queue for an H200's multiprocessors: 128 take 7 us, and blocks take 4.
+constexpr int kClusterRowLimit = 16;
 
-template <int kQuads, int kThreads>
-__global__ __launch_bounds__(kThreads) void add_norm_kernel(
+template <int kQuads, int kAtOnce, bool kEarly, int kRegisters>
+__global__ __maxnreg__(kRegisters) void add_norm_kernel(
     const __grid_constant__ AddNormArguments in) {
   __shared__ float partials[kAddNormRounds + 1][kWarp];
   let_next_kernel_start();
-  add_norm_row<kQuads>(in, blockIdx.x, {0, in.op.width}, [&](int round, float2 own) {
-    return float2{block_sum(own.x, partials[round]),
-                  round == 0 ? block_sum(own.y, partials[kAddNormRounds]) : 0};
-  });
+  add_norm_row<kQuads, kAtOnce, kEarly>(
+      in, blockIdx.x, {0, in.op.width}, [&](int round, float2 own) {
+        return float2{block_sum(own.x, partials[round]),
+                      round == 0 ? block_sum(own.y, partials[kAddNormRounds]) : 0};
+      });
 }
 
 __global__ __maxnreg__(96) void cluster_add_norm_kernel(
@@ -30,12 +31,12 @@ __global__ __maxnreg__(96) void cluster_add_norm_kernel(
   }
 }
 
-template <int kQuads, int kThreads>
+template <int kQuads, int kAtOnce, bool kEarly, int kRegisters>
 bool launch_if_it_fits(Planner &planner, const AddNormArguments &in) {
   int threads = ROUND_UP(DIVIDE_UP(in.op.width, 4 * kQuads), kWarp);
-  if (threads > kThreads) return false;
-  planner.launch(add_norm_kernel<kQuads, kThreads>, {dim3(in.op.rows), threads, 0, !planner.hopper},
-                 in);
+  if (threads > MIN(kThreadLimit, (64 << 10) / kRegisters / kWarpGroup * kWarpGroup)) return false;
+  planner.launch(add_norm_kernel<kQuads, kAtOnce, kEarly, kRegisters>,
+                 {dim3(in.op.rows), threads, 0, !planner.hopper}, in);
   return true;
 }
 
@@ -54,7 +55,11 @@ void plan_add_norm(Planner &planner, const add_norm_op &op) {
                    {dim3(kAddNormCluster, op.rows), threads, 0, true, kAddNormCluster}, in);
     return;
   }
-  // The first two have few enough threads that their registers hold everything.
-  launch_if_it_fits<1, 768>(planner, in) || launch_if_it_fits<2, 512>(planner, in) ||
-      launch_if_it_fits<4, kThreadLimit>(planner, in);
+  // With many rows, two blocks share a multiprocessor, so that one loads while the other sums. That
+  // saves a third of the time of 8,192 rows on an H200.
+  bool few = op.rows <= planner.multiprocessors;
+  (few && launch_if_it_fits<1, 8, true, 80>(planner, in)) ||
+      (few && launch_if_it_fits<2, 4, true, 128>(planner, in)) ||
+      launch_if_it_fits<2, 4, false, 80>(planner, in) ||
+      launch_if_it_fits<4, 1, false, 64>(planner, in);
 }

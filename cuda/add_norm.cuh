@@ -93,8 +93,9 @@ struct Share {
 
 // Awaits the kernel's inputs, and returns the last output. over_row(round, two numbers) sums them
 // over the row's threads. The loads of kAtOnce addends are in flight together. With 0, the add-norm
-// must have only a first branch, and no norm of the sum.
-template <int kQuads, int kAtOnce = 8 / kQuads, class OverRow>
+// must have only a first branch, and no norm of the sum. With kEarly the norms' weights load before
+// the wait, which saves time for a few rows, and takes registers that many rows need.
+template <int kQuads, int kAtOnce, bool kEarly, class OverRow>
 __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Slice slice,
                                       OverRow over_row) {
   const add_norm_op &op = in.op;
@@ -107,7 +108,12 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
   };
   Share<kQuads> norms[in.kNorms];
 #pragma unroll
-  for (int i = 0; i < in.kNorms; i++) norms[i].load(in.norms[i] + column, has(i) ? columns : 0);
+  for (int i = 0; kEarly && i < in.kNorms; i++)
+    norms[i].load(in.norms[i] + column, has(i) ? columns : 0);
+  auto weights_of = [&](int norm) {
+    if (!kEarly) norms[norm].load(in.norms[norm] + column, columns);
+    return norms[norm];
+  };
   float *hidden_at = op.hidden + size_t(op.pick ? op.pick[row] : row) * op.width + column;
   const float *plain_at = op.branches[0].sums + own;
   const float *addend_at = weighted.sums + row * weighted.addends * op.width + column;
@@ -136,13 +142,13 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
 
   if (has(in.kBranchNorm) || has(in.kBranchNorm + 1)) {
     float2 squares = over_row(0, float2{plain.squares(), combined.squares()});
-    if (has(in.kBranchNorm)) plain = plain.normalized(in, norms[in.kBranchNorm], squares.x);
+    if (has(in.kBranchNorm)) plain = plain.normalized(in, weights_of(in.kBranchNorm), squares.x);
     if (has(in.kBranchNorm + 1))
-      combined = combined.normalized(in, norms[in.kBranchNorm + 1], squares.y);
+      combined = combined.normalized(in, weights_of(in.kBranchNorm + 1), squares.y);
   }
   plain.add(combined, 1);
   if (has(in.kSumNorm)) {
-    plain = plain.normalized(in, norms[in.kSumNorm], over_row(1, float2{plain.squares()}).x);
+    plain = plain.normalized(in, weights_of(in.kSumNorm), over_row(1, float2{plain.squares()}).x);
   }
   if (in.adds) {
     hidden.add(plain, op.branch_scale);
@@ -156,7 +162,7 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
 #pragma unroll
   for (int i = 0; i < ADD_NORM_OUTPUTS; i++) {
     if (!has(in.kOutputNorm + i)) continue;
-    output = hidden.normalized(in, norms[in.kOutputNorm + i], squares);
+    output = hidden.normalized(in, weights_of(in.kOutputNorm + i), squares);
     output.store(reinterpret_cast<bf16 *>(op.outputs[i].values) + own, columns);
   }
   return output;
@@ -207,7 +213,7 @@ template <int kAtOnce>
 __device__ Share<1> add_norm_slice(const AddNormArguments &in, ClusterSums &sums) {
   int width = in.op.width;
   int first = blockIdx.x * slice_columns(width);
-  return add_norm_row<1, kAtOnce>(
+  return add_norm_row<1, kAtOnce, true>(
       in, blockIdx.y, {first, min(first + slice_columns(width), width)},
       [&](int round, float2 own) { return sums.sum(round, own, width); });
 }

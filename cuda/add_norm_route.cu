@@ -69,9 +69,9 @@ struct RouterTile {
   }
 };
 
-// A cluster takes a token. Each block joins a slice of its row and multiplies that by the router's
-// weights, which it has fetched beforehand. The first block adds up the scores, and chooses.
-// Its registers leave room for the experts' blocks, which would otherwise start late.
+// A cluster takes a token. Each block adds and normalizes a slice of its row and multiplies that by
+// the router's weights, which it has fetched beforehand. The first block adds up the scores, and
+// chooses. Its registers leave room for the experts' blocks, which would otherwise start late.
 template <int kUnits>
 __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
     const __grid_constant__ AddNormRouteArguments in) {

@@ -55,6 +55,16 @@ __device__ void for_each_route(const RouteArguments &in, int warps, Visit visit)
   }
 }
 
+// The lanes whose value is this one's. `__match_any_sync` takes a turn for each value.
+__device__ unsigned lanes_with(int value, int highest) {
+  unsigned peers = kAllLanes;
+  for (int bit = 1; bit <= highest; bit *= 2) {
+    unsigned ones = __ballot_sync(kAllLanes, value & bit);
+    peers &= value & bit ? ones : ~ones;
+  }
+  return peers;
+}
+
 // A counting sort by expert, in one block. It is stable, since the order in which a product adds
 // may depend on a route's tile, and a step must repeat exactly.
 __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArguments in) {
@@ -85,7 +95,7 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
   }
   for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
   for_each_route(in, warps, [&](int route, int chosen) {
-    unsigned peers = __match_any_sync(kAllLanes, chosen);
+    unsigned peers = lanes_with(chosen + 1, in.experts);
     int before = __popc(peers & ((1U << lane_index()) - 1));
     if (chosen != NO_EXPERT) out.route_list[own[chosen] + before] = route;
     __syncwarp();

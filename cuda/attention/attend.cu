@@ -57,6 +57,7 @@ void plan_attend(Planner &planner, const attend_op &op) {
                          work.query_blocks,
                          work.query_block_count,
                          work.longest_query_block,
+                         work.longest_context,
                          work.decode_count,
                          work.token_count - work.decode_count,
                          planner.buffer<bf16>(Buffer::kQueries, query_count)};

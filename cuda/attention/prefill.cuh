@@ -11,6 +11,7 @@ struct PrefillArguments : AttentionArguments {
   const query_block *query_blocks;
   int query_block_count;
   int longest_query_block;
+  int longest_context;
   int first_token;       // of the first query block
   int token_count;       // of all query blocks
   bf16 *queries;         // [kv_heads][token_count][group][head_size], rotated

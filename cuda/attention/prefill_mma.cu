@@ -230,6 +230,10 @@ SplitBuffers prefill_buffers(Planner &planner, int head_size) {
 void prefill_with_mma(Planner &planner, const PrefillArguments &query_blocks,
                       SplitBuffers buffers) {
   int most_splits = MIN(kSplitLimit, query_blocks.window / PAGE_TOKENS + 2);
+  if (int context = query_blocks.longest_context) {
+    constexpr int kLeastSplitKeys = 4 * PAGE_TOKENS;  // fewer don't repay the merge
+    most_splits = MIN(most_splits, DIVIDE_UP(MIN(context, query_blocks.window), kLeastSplitKeys));
+  }
   int splits =
       MAX(1, MIN(wanted_blocks(planner) / query_blocks.full_work_tiles(kRows), most_splits));
   WarpArguments in = {query_blocks, buffers, splits};

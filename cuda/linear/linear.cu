@@ -110,8 +110,8 @@ void prepare_segment(Planner &planner, const linear_op &op, const Segment &segme
                                        : Store::kApart;
   in.dense_map = describe_dense(planner, in.weights);
   in.routes_late = op.routes.routing && !planner.overlap.routes_ready;
-  in.input_settled = !planner.overlap.waits;
-  in.settles = planner.overlap.triggers_late;
+  in.skips_wait = !planner.overlap.waits;
+  in.triggers_late = planner.overlap.triggers_late;
 }
 
 void note_residency(Launch &launch, int spare_bytes, int secondary_bytes) {

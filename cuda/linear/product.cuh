@@ -56,9 +56,9 @@ struct ProductArguments : WeightSource, ProductLayout {
   float inputs_per_route;
 
   // As in `Overlap` (plan/schedule.cuh has the rules).
-  bool routes_late;    // it must wait before it reads them
-  bool input_settled;  // it waits only before it ends
-  bool settles;        // it triggers late
+  bool routes_late;  // it must wait before it reads them
+  bool skips_wait;   // it waits only before it ends
+  bool triggers_late;
 
   Store store;
   gating gate;

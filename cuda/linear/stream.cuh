@@ -93,7 +93,7 @@ template <class Codec>
 __device__ inline void stream_block(const ProductArguments &in, uint32_t index) {
   uint8_t *shared = dynamic_shared();
   const Packed &weights = in.weights;
-  if (!in.settles) let_next_kernel_start();
+  if (!in.triggers_late) let_next_kernel_start();
   RowList list = kIsDense<Codec> ? in.list : RowList{};
   if (list.rows) await_inputs();
   uint32_t team = warp_index() * in.warp_to_team >> 16;
@@ -149,7 +149,7 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index) 
       writer.load(weights, expert, true);
     }
     if (starts) {
-      if (!in.routes_late && !in.input_settled) await();
+      if (!in.routes_late && !in.skips_wait) await();
       inputs.fetch(output_row);
       pipeline.fill();
       inputs.await(Codec::kLiftsFew || inputs.count == 1);

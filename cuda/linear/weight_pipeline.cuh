@@ -151,13 +151,14 @@ class WeightPipeline {
 
   __device__ void copy_by_lanes(int tile, uint32_t amount) const {
     const Packed &weights = source_.weights;
+    int rows =
+        kDense ? source_.list.row_at(run_.row + tile * kTileRows + lane_index() % kTileRows) : 0;
 #pragma unroll 4
     for (uint32_t at = 16 * lane_index(); at < amount * (kDense ? DenseCodec::kUnitBytes : 1);
          at += 16 * kWarp) {
       if constexpr (kDense) {
         uint32_t place = at / DenseCodec::kRowBytes;
-        size_t row =
-            source_.list.row_at(run_.row + tile * kTileRows + place % 8 * 2 + place / 8 % 2);
+        size_t row = __shfl_sync(kAllLanes, rows, place % 8 * 2 + place / 8 % 2);
         size_t unit = row * weights.units + run_.end_unit - left_ + place / kTileRows;
         copy_async(DenseCodec::swizzle(stage(tile) + at),
                    weights.bytes + unit * DenseCodec::kRowBytes + at % DenseCodec::kRowBytes, true);

@@ -71,6 +71,7 @@ static batch count(const step *plan, int vocabulary) {
     counts.decode_count += tokens == 1;
     counts.query_block_count += tokens == 1 ? 0 : DIVIDE_UP(tokens, QUERY_BLOCK_TOKENS);
     counts.longest_query_block = MAX(counts.longest_query_block, MIN(tokens, QUERY_BLOCK_TOKENS));
+    if (tokens > 1) counts.longest_context = MAX(counts.longest_context, from->position + tokens);
     counts.output_count += from->output_count;
     counts.filters |= filters_of(from, vocabulary);
     counts.needs_all_logits |= needs_all_logits(from, vocabulary);
@@ -78,6 +79,7 @@ static batch count(const step *plan, int vocabulary) {
     alike &= tokens == plan->sequences->token_count && tokens <= DECODE_ROW_LIMIT;
   }
   counts.repeats = counts.outputs_follow_rows = alike && counts.output_count == counts.token_count;
+  if (counts.repeats) counts.longest_context = 0;
   return counts;
 }
 

@@ -89,6 +89,7 @@ typedef struct {
   int decode_count;
   int query_block_count;
   int longest_query_block;
+  int longest_context;  // of the query blocks; 0 where it varies, in a batch that repeats
   int sequence_count;
   int output_count;
   int result_count;
