@@ -54,7 +54,8 @@ void interleave(std::span<Stage> run) {
 
 void order(std::vector<Stage> &stages) {
   auto may_move = [](const Stage &own) {
-    return own.op->kind == OP_LINEAR || own.op->kind == OP_ROUTE || own.op->kind == OP_SIGMOID_GATE;
+    op_kind kind = own.op->kind;
+    return kind == OP_LINEAR || kind == OP_ROUTE || kind == OP_SIGMOID_GATE || kind == OP_ACTIVATE;
   };
   for (auto first = stages.begin(); first != stages.end();) {
     auto end = std::find_if_not(first, stages.end(), may_move);

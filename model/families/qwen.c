@@ -126,15 +126,16 @@ static void add_hybrid_mixer(loader *from, int index, layer_description *layer) 
   }
 }
 
+// With the shared expert first, a GPU applies its gate while the others' `down` is being fetched.
 static void add_hybrid_experts(loader *from, layer_description *layer, bool renormalize) {
-  vector *norm = add_qwen_experts(from, layer, renormalize)->base.input_norm;
   mlp_block *shared =
       add_bare_mlp(from, layer, "mlp.shared_expert.",
                    config_size(from, "shared_expert_intermediate_size", WIDTH_LIMIT),
                    config_gate(from, "hidden_act", "silu"), false);
-  shared->base.input_norm = norm;
-  shared->base.parallel = true;
   shared->result_gate = load_flattened(from, "mlp.shared_expert_gate", from->model->hidden);
+  layer_block *experts = &add_qwen_experts(from, layer, renormalize)->base;
+  experts->parallel = true;
+  shared->base.input_norm = experts->input_norm;
 }
 
 static void describe_qwen3_5_layer(loader *from, int index, layer_description *layer) {
