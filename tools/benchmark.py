@@ -47,6 +47,16 @@ USUAL_LOADS = {
 REHEARSAL_DIVISOR = 32
 
 
+Floors = dict[tuple[int, int], float]  # by context and streams
+
+
+def with_share(result: Json, floors: dict[int, float]) -> Json:
+    floor = floors.get(result.get("streams", 1))
+    if not floor or not result["figure"]:
+        return result
+    return result | {"share_of_floor": result["figure"] / floor}
+
+
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
@@ -78,15 +88,13 @@ class Benchmark:
         figures = json.loads(output_of(self.options.ceiling))
         yield {"figure": figures["bf16_tflop_per_second"], "unit": "TFLOP/s"}
 
-    def floors(self, model: Model, loads: list[str], found: dict[int, float]) -> Iterator[Json]:
-        for context in sorted({LOADS[load].floor_context for load in loads} - {0}):
-            floor = references.floor(self.options.floor, model, context)
-            found[context] = floor["figure"]
+    def floors(self, model: Model, loads: list[str], found: Floors) -> Iterator[Json]:
+        for step in sorted({step for load in loads for step in LOADS[load].steps}):
+            floor = references.floor(self.options.floor, model, *step)
+            found[step] = floor["figure"]
             yield floor
 
-    def serve(
-        self, name: str, path: Path, loads: list[str], floors: dict[int, float]
-    ) -> Iterator[Json]:
+    def serve(self, name: str, path: Path, loads: list[str], floors: Floors) -> Iterator[Json]:
         streams = max(LOADS[load].streams for load in loads)
         # Random weights repeat themselves, so lookup would gain what it does not on real text.
         arguments = ["--draft", "none", *self.options.serve.split()]
@@ -96,10 +104,8 @@ class Benchmark:
             (model,) = server.api.ListModels().models
             client = Client(server, model.vocabulary_size, self.divisor)
             for load in loads:
-                results = LOADS[load].run(client)
-                if floor := floors.get(LOADS[load].floor_context):
-                    results = (r | {"share_of_floor": r["figure"] / floor} for r in results)
-                self.record(name, load, results)
+                own = {step[1]: floors[step] for step in LOADS[load].steps if step in floors}
+                self.record(name, load, (with_share(r, own) for r in LOADS[load].run(client)))
 
     def force_gains(self, path: Path, drafter: Path, load: str) -> Iterator[Json]:
         streams, tokens_in, tokens_out, options, key = DRAFT_LOADS[load]
@@ -135,7 +141,7 @@ class Benchmark:
                 self.measure_drafts(name, model, path, drafted)
             if not (loads := [load for load in loads if load in LOADS]):
                 return
-            floors: dict[int, float] = {}
+            floors: Floors = {}
             if options.floor:
                 self.record(name, "floor", self.floors(model, loads, floors))
             self.record(name, "server", self.serve(name, path, loads, floors))

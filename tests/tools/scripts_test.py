@@ -58,6 +58,10 @@ def test_a_floor_has_the_bytes_that_a_step_reads():
     assert head == pytest.approx(151936 * 2048 * q6)
     assert stages == pytest.approx([qkv, kv, output, router, -2 * experts * q4, experts * mixed])
 
+    # Each of two streams takes 8 of 128 experts, so they share half an expert on average.
+    _, pair = floor_stages(MODELS["qwen3-30b-gguf"], 1024, 2)
+    assert [pair[1], pair[-1]] == pytest.approx([2 * kv, 15.5 / 8 * experts * mixed])
+
 
 @pytest.fixture(scope="module")
 def chatting(tmp_path_factory):

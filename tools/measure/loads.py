@@ -20,6 +20,7 @@ from tools.synthetic.tensors import Json
 GREEDY = "--temperature 0"
 SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
 TOP_P = "--temperature 1 --top-k 0 --top-p 0.9"
+FLOOR_STREAM_LIMIT = 256  # More are bound by arithmetic.
 DEFAULT_MAX_STREAMS = 256
 SWEEP_STREAMS = [2**power for power in range(11)]
 
@@ -81,7 +82,7 @@ class Client:
 class Load:
     run: Callable[[Client], Iterator[Json]]
     streams: int = 1  # the most at once
-    floor_context: int = 0  # if it is one stream's decoding
+    steps: tuple[tuple[int, int], ...] = ()  # the context and streams of those that have a floor
 
 
 def with_figure(figures: Json, key: str, unit: str = "tokens/s") -> Json:
@@ -92,7 +93,7 @@ def one_stream(context: int, options: str) -> Load:
     def run(client: Client) -> Iterator[Json]:
         yield with_figure(client.bench(1, context, 128, options), "stream_tokens_per_second")
 
-    return Load(run, floor_context=context)
+    return Load(run, steps=((context, 1),))
 
 
 def decoding(counts: list[int], context: int) -> Load:
@@ -106,7 +107,7 @@ def decoding(counts: list[int], context: int) -> Load:
             if figures["decode_tokens_per_second"] is None:  # KV memory holds no more
                 return
 
-    return Load(run, max(counts))
+    return Load(run, max(counts), tuple((context, n) for n in counts if n <= FLOOR_STREAM_LIMIT))
 
 
 def whole_calls(streams: int, length: int) -> Load:
@@ -214,6 +215,7 @@ LOADS = {
     "16k": one_stream(16384, f"--requests 3 {GREEDY}"),
     "8-streams": decoding([8], 1024),
     "64-streams": decoding([64], 1024),
+    "steps": decoding([1, 2, 4, 8, 16, 64, 256], 1024),
     "prefill": Load(prefill),
     "100-streams": whole_calls(100, 512),
     "saturated-256": whole_calls(256, 1024),

@@ -10,6 +10,8 @@ from tools.measure.loads import output_of
 from tools.synthetic.models import Model
 from tools.synthetic.tensors import Json
 
+SCAN_STREAMS = 8  # as REFINE_OUTPUT_LIMIT
+
 # A tensor's role is the first whose pattern its name has.
 ROLES = {
     "other": r"norm|vision|sinks|scalar|tokens_per_layer",
@@ -24,19 +26,20 @@ ROLES = {
 }
 
 
-def floor_stages(model: Model, context: int) -> tuple[float, list[float]]:
+def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, list[float]]:
     """The MB that a step reads of the head, and in each stage of an average layer.
 
-    A 16-bit head counts as its 8-bit scan. A stage that waits for the router is negative.
+    Streams choose their experts evenly. A 16-bit head counts as its 8-bit scan where Sheaf scans.
+    A stage that waits for the router is negative.
     """
     size = dict.fromkeys(ROLES, 0.0)
     for tensor in model.tensors():
         role = next(role for role, pattern in ROLES.items() if re.search(pattern, tensor.name))
         scanned = role in ("embedding", "head") and tensor.distribution.dtype in ("BF16", "F16")
-        size[role] += tensor.size_bytes / (2 if scanned else 1)
-    stages = [size["qkv"], model.kv_bytes(context), size["output"], size["up_and_router"]]
+        size[role] += tensor.size_bytes / (2 if scanned and streams <= SCAN_STREAMS else 1)
+    stages = [size["qkv"], streams * model.kv_bytes(context), size["output"], size["up_and_router"]]
     if size["expert_up"]:
-        chosen = model.chosen_share
+        chosen = 1 - (1 - model.chosen_share) ** streams
         stages += [-chosen * size["expert_up"] - size["down"], chosen * size["expert_down"]]
     else:
         stages += [size["down"]]
@@ -44,14 +47,15 @@ def floor_stages(model: Model, context: int) -> tuple[float, list[float]]:
     return head / 1e6, [stage / 1e6 / model.num_hidden_layers for stage in stages]
 
 
-def floor(program: Path, model: Model, context: int) -> Json:
-    head_mb, stages_mb = floor_stages(model, context)
+def floor(program: Path, model: Model, context: int, streams: int) -> Json:
+    head_mb, stages_mb = floor_stages(model, context, streams)
     figures = json.loads(output_of(program, model.num_hidden_layers, head_mb, *stages_mb))
-    return {
-        "figure": figures["tokens_per_second"],
+    return figures | {
+        "figure": streams * figures["tokens_per_second"],
         "unit": "tokens/s",
         "context": context,
-    } | figures
+        "streams": streams,
+    }
 
 
 def llama_cpp(folder: Path, gguf: Path, loads: list[str], divisor: int) -> Iterator[Json]:
