@@ -143,6 +143,10 @@ status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens)
                    prompt_tokens, context);
   }
   self->sizes.slots = 1;
+  if (!max_tokens) {  // Nothing is generated.
+    drafter_destroy(self->files.drafter);
+    self->files.drafter = NULL;
+  }
   if (prompt_tokens + max_tokens < context) self->sizes.context = prompt_tokens + max_tokens;
   return ok();
 }

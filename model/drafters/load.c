@@ -195,7 +195,7 @@ status drafter_open(drafter_source from, drafter **out) {
   if (!kind) {
     return failure(STATUS_UNIMPLEMENTED,
                    "%s describes no supported drafter; Sheaf has Gemma 4's assistant, EAGLE-3, "
-                   "DFlash and Qwen's MTP",
+                   "DFlash and MTP",
                    from.source->config.file);
   }
   trained *self = allocate(1, kind->size_bytes);

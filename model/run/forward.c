@@ -117,9 +117,10 @@ static void compute_logits(pass *p, const operand *input, const sample_op *sampl
     pass_record(p, op_linear(product));
   }
   if (!refines) return;
+  // A step that is only being sized has no results yet.
+  int32_t *refined_rows = sample->results ? &sample->results[p->work->result_count].token : NULL;
   pass_record(p, op_refine((refine_op){*sample, model->head, model->head->rows, model->first_token,
-                                       model->head_reaches->placed, input,
-                                       &sample->results[p->work->result_count].token}));
+                                       model->head_reaches->placed, input, refined_rows}));
 }
 
 static void run_head(pass *p, const operand *input, int first, int rows, bool refines) {

@@ -178,6 +178,41 @@ TEST(drafts_change_no_token) {
   assert_true(drafted.lengths[0] > drafted.steps + 3);
 }
 
+// Returns how many of a decode step's rows stand, and appends them.
+static int run_masked(rig *self, int mask_count, transcript *out) {
+  uint32_t masks[ROWS][MASK_WORDS(RANDOM_MODEL_VOCABULARY)] = {{1}, {1}, {1}, {1}};
+  int length = out->lengths[2];
+  step_sequence rows =
+      length ? rows_of(self, 2, PROMPT + length - 1, ROWS) : prompt_of(self, 2, 0, PROMPT);
+  const step_output *outputs;
+  runner_submit(self->runner, &(step){.sequence_count = 1, &rows});
+  runner_set_masks(self->runner, 2, masks[0], mask_count);
+  assert_ok(runner_collect(self->runner, &outputs));
+  for (int i = 0; i < rows.output_count && outputs[i].token != TOKEN_REJECTED; i++) {
+    out->tokens[2][out->lengths[2]++] = outputs[i];
+  }
+  return out->lengths[2] - length;
+}
+
+// The masks allow only token 0, which is also every draft of a new cursor.
+TEST(rows_without_a_mask_commit_nothing) {
+  const int mask_counts[2][5] = {{1, 4, 4}, {1, 0, 2, 0, 4}};
+  transcript made[2] = {0};
+  for (int run = 0; run < 2; run++) {
+    rig test;
+    rig_init(&test);
+    rig_start(&test);
+    for (int i = 0; i < 5; i++) {
+      assert_int_equal(run_masked(&test, mask_counts[run][i], &made[run]), mask_counts[run][i]);
+    }
+    rig_deinit(&test);
+  }
+  for (int i = 0; i < made[1].lengths[2]; i++) {
+    float error = made[0].tokens[2][i].logprob - made[1].tokens[2][i].logprob;
+    assert_true(fabsf(error) <= (batches_are_exact ? 0 : 0.3F));
+  }
+}
+
 // The target's first block, as a model of its own. It stores the same keys and values anew, or has
 // only the queries, and reads the target's.
 static model_description *copy_first_block(rig *self, bool shares_kv) {
@@ -270,6 +305,7 @@ int run_draft_suite(backend_factory *create, bool exact) {
   batches_are_exact = exact;
   const struct CMUnitTest draft_tests[] = {
       cmocka_unit_test(drafts_change_no_token),
+      cmocka_unit_test(rows_without_a_mask_commit_nothing),
       cmocka_unit_test(a_second_pass_has_its_own_state_or_reads_the_targets),
       cmocka_unit_test(a_copied_page_continues_its_sequence),
   };

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from unittest.mock import MagicMock
 
 import pytest
@@ -71,7 +72,7 @@ def dump(target, drafter):
 def check(target, drafter, scores_of, allowed_of=None, token_map=None):
     """`scores_of` takes the tokens so far, of which the last is new, and Sheaf's own drafts."""
     steps = dump(target, drafter)
-    gains = [len(b["tokens"]) - len(a["tokens"]) for a, b in zip(steps, steps[1:], strict=False)]
+    gains = [len(b["tokens"]) - len(a["tokens"]) for a, b in pairwise(steps)]
     assert {1, 4} <= set(gains) or allowed_of  # A bias does not make a token a candidate.
     errors = []
     for step in steps:

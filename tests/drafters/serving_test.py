@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.chat.toy import TAGGED, TOKENS, write_toy
 from tests.drafters.planted import KINDS, WRITERS, write_pair
 from tests.e2e.harness import (
     DEVICE,
@@ -172,6 +171,8 @@ def test_only_a_local_bench_forces_a_gain(tmp_path):
 
 def test_a_grammar_starts_where_reasoning_ends_within_a_run(tmp_path):
     """The penalty lets the end of the reasoning overtake "a", as the drafter foresees."""
+    from tests.chat.toy import TAGGED, TOKENS, write_toy  # Only this test needs its clients.
+
     target, drafter = write_pair(tmp_path, "assistant")
     shutil.copy(write_toy(tmp_path / "toy") / "tokenizer.json", target)
     (target / "tokenizer_config.json").unlink()
