@@ -1,4 +1,4 @@
-// A gated delta net: linear attention over a recurrent state.
+// A gated delta net or Mamba-2: linear attention over a recurrent state.
 #pragma once
 
 #include "model/blocks/block.h"

@@ -15,6 +15,8 @@ from tests.cluster.conversations import Conversation, Crowd, plan, where_resumed
 from tests.drafters import planted
 from tests.e2e.harness import CONTEXT, Completion, Server, ids, random_ids, refused, wait_for
 from tests.oracle.tiny import write_tiny_gemma4
+from tools.synthetic.folder import write_checkpoint
+from tools.synthetic.qwen3_5 import Qwen35
 
 FAULTS = int(os.environ.get("FAULTS", 5))
 
@@ -135,6 +137,19 @@ def start_streams(coordinator, seeds):
 
 def tokens_of(server, seeds):
     return in_parallel(lambda seed: server.decode(**long_request(seed)).tokens, seeds)
+
+
+def test_a_failover_rebuilds_a_recurrent_state(tmp_path):
+    write_checkpoint(tmp_path, Qwen35(max_position_embeddings=CONTEXT).tiny())
+    with cluster(tmp_path, 2) as (slots, coordinator):
+        expected = tokens_of(coordinator, range(4))
+        while not coordinator.metric("failovers_total"):  # The streams may end before the kill.
+            streams = start_streams(coordinator, range(4))
+            busiest = max(slots, key=lambda slot: slot.worker.metric("requests_running"))
+            busiest.worker.kill()
+            assert [Completion(stream).tokens for stream in streams] == expected
+            busiest.restart()
+            coordinator.await_workers(2)
 
 
 def test_a_poisonous_request_fails_alone(model, quiet):

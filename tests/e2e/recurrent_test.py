@@ -66,12 +66,6 @@ def test_a_turn_without_the_last_ones_reasoning_resumes_before_it(plain, alone):
     assert_same_tokens(made.tokens, decode(plain, prompt, 10, "second").tokens)
 
 
-def test_a_worker_that_takes_over_rebuilds_the_state(plain, alone):
-    made = decode(plain, PROMPT + alone[:70], LENGTH - 70, "another worker's")
-    assert made.last.usage.cached_tokens == 0
-    assert_same_tokens(made.tokens, alone[70:])
-
-
 def test_a_stop_leaves_the_cache_right(plain, alone):
     stop = next(at for at in range(114, LENGTH) if alone[at] not in alone[:at])
     decode(plain, PROMPT, LENGTH, "stopped", stop_token_ids=[alone[stop]])
