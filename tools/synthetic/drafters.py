@@ -1,4 +1,4 @@
-"""Drafters for the imitated checkpoints, in the layouts of Google's assistant and z-lab's DFlash."""
+"""Drafters for the imitated checkpoints, laid out as Google's assistant and z-lab's DFlash."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
