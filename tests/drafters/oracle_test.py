@@ -46,6 +46,7 @@ LAYER = {
 }
 
 reference.DEVICE = "cpu"
+torch.set_num_threads(1)  # On such small tensors, more threads only wait for each other.
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
