@@ -1,5 +1,6 @@
 """Tiny random checkpoints of each family, built and saved by transformers itself."""
 
+import copy
 from pathlib import Path
 
 import torch
@@ -228,7 +229,8 @@ def randomize(name: str, weight: torch.Tensor) -> None:
 
 def write_family(folder: Path, case: str, **changes: object) -> Path:
     model_type, dtype, settings = FAMILIES[case]
-    config = transformers.AutoConfig.for_model(model_type, **settings | changes)
+    # A config writes its defaults into the dicts that it is given, which cases share.
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings | changes))
     model = auto_model(config).from_config(config, dtype=dtype)
     torch.manual_seed(0)
     for name, weight in model.state_dict().items():
