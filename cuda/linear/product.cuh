@@ -33,7 +33,8 @@ struct ProductLayout {
   uint32_t input_bytes;
   uint32_t early_bytes;  // of each ring, which fill before the wait
   BlockShares shares;
-  bool spreads;  // the kernel shares its blocks anew, among the tiles that routes have filled
+  bool pairs_stages;  // a slot holds two, for one input and codes of under 4 bits
+  bool spreads;       // the kernel shares its blocks anew, among the tiles that routes have filled
 
   // For the tiled kernel.
   int input_slots;

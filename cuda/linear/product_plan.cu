@@ -45,7 +45,11 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
   split_columns(plan.layout, weights, splits);
   int partials = splits == 1 ? 0 : MIN(rounds, 2) * warps * stream_partials(tile_size);
   plan.shape.shared_bytes = tile_size * plan.layout.input_bytes + partials * sizeof(float4);
-  add_rings(plan, warps, slot_bytes(weights, 1),
+
+  // Such a stage is too short to repay its copy and its wait: Q3_K gains a quarter on an H200.
+  plan.layout.pairs_stages =
+      tile_size == 1 && weights.scheme.code_bits < 4 && weights.stages() >= 4 * splits;
+  add_rings(plan, warps, slot_bytes(weights, 1 + plan.layout.pairs_stages),
             rounds * DIVIDE_UP(weights.stages(), splits) << weights.is_dense(), room_bytes);
   return plan;
 }
@@ -112,14 +116,20 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
   int spare_bytes = work.primary_spare_bytes;
   if (needed_bytes <= spare_bytes)
     return {Residency::kSecondary, warps, spare_bytes, spare_bytes / 2 + (3 << 10)};
+
+  // A projection's 160 kB leave room for the kernel after it, which gains Gemma 4 11% of a step on
+  // an H200. A bank's 118 are about the least that keep its second block away, and more gain
+  // nothing.
   int least_bytes = half_bytes + (3 << 10);
   if (!work.route_tiles) return {Residency::kPrimary, warps, 160 << 10, least_bytes};
   return {Residency::kPrimary, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
 }
 
-// Blocks that come in waves are small enough to even out, and large enough to repay their start.
+// Blocks that come in waves are small enough to even out, and large enough to repay their start. On
+// an H200, half the size costs Qwen3's experts 6% at 8 streams and 15% at 64, and twice the size
+// 15% at 16.
 int blocks_in_waves(const Card &card, const Packed &weights, Workload work, int input_tiles) {
-  int block_kilobytes = work.route_tiles     ? (work.tokens <= 16 ? 1024 : 512)
+  int block_kilobytes = work.route_tiles     ? (work.tokens <= kStreamInputs ? 1024 : 512)
                         : weights.is_dense() ? 384
                                              : 512;
   int tiles = std::bit_floor(std::clamp((block_kilobytes << 10) / weights.tile_bytes, 1U, 32U));

@@ -34,20 +34,25 @@ __device__ inline void add_splits(float (&sums)[4], const ProductArguments &in, 
 template <class Codec, class WeightPipeline>
 __device__ inline void multiply_run(float (&sums)[4], WeightPipeline &pipeline,
                                     const StreamInputs<Codec> &inputs, Run run) {
-  auto for_each_slot = [&](auto multiply) {
+  auto for_each_stage = [&](bool paired, auto multiply) {
     uint32_t at = run.unit / kStageUnits * inputs.kStageBytes;
 #pragma unroll 1
-    for (int units = run.end_unit - run.unit; units > 0; units -= kSlotUnits<Codec>) {
+    for (int units = run.end_unit - run.unit; units > 0;) {
       pipeline.await();
-      Codec codec = pipeline.open();
-      multiply(codec, units, at);
+#pragma unroll
+      for (int i = 0; i == 0 || (i == 1 && paired && units > 0); i++) {
+        Codec codec = pipeline.open(0, i);
+        multiply(codec, units, at);
+        at += inputs.kStageBytes * kSlotUnits<Codec> / kStageUnits;
+        units -= kSlotUnits<Codec>;
+      }
       pipeline.refill();
-      at += inputs.kStageBytes * kSlotUnits<Codec> / kStageUnits;
     }
   };
   if constexpr (!kIsDense<Codec>) {
     if (inputs.count == 1) {
-      for_each_slot([&](Codec &codec, int units, uint32_t at) {
+      bool paired = Codec::kUnitBytes < unit_bytes(4) && inputs.in.pairs_stages;
+      for_each_stage(paired, [&](Codec &codec, int units, uint32_t at) {
         codec.multiply_one(sums, units, inputs.shared + at, inputs.zeros());
       });
       for (int i = 0; i < 4; i += 2) sums[i] = lane_sum<1, 4>(sums[i]) * Codec::kLiftedFactor;
@@ -56,7 +61,7 @@ __device__ inline void multiply_run(float (&sums)[4], WeightPipeline &pipeline,
   }
   const uint8_t *lane_input = inputs[lane_index() % kStreamInputs];
   const uint8_t *lane_totals = inputs[lane_index() / 4] + kStageInputBytes;
-  for_each_slot([&](Codec &codec, int units, uint32_t at) {
+  for_each_stage(false, [&](Codec &codec, int units, uint32_t at) {
     if constexpr (Codec::kLiftsFew) codec.add_offsets(sums, lane_totals + at);
 #pragma unroll
     for (int unit = 0; unit < kSlotUnits<Codec>; unit++) {

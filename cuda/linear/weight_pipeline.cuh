@@ -36,8 +36,8 @@ struct Run {
   int end_unit;
 };
 
-// A slot holds up to kSlotUnits units of kTiles consecutive tiles. next_run() gives one run after
-// another, and then an empty one.
+// A slot holds up to kSlotUnits units of kTiles consecutive tiles, or two stages of one. next_run()
+// gives one run after another, and then an empty one.
 template <class Codec, int kTiles, class NextRun>
 class WeightPipeline {
  public:
@@ -75,8 +75,8 @@ class WeightPipeline {
     landed(at_).await(parity_);
   }
 
-  __device__ Codec open(int tile = 0) const {
-    return Codec(source_.weights, stage(tile));
+  __device__ Codec open(int tile = 0, int later_stages = 0) const {
+    return Codec(source_.weights, stage(tile) + later_stages * source_.weights.stage_bytes());
   }
 
   __device__ void refill() {

@@ -98,7 +98,8 @@ def add_scaling(config, rng):
 
 def list_layer_types(config, rng):
     kinds = ["full_attention", "sliding_attention"]
-    return {"layer_types": rng.choices(kinds, k=config["num_hidden_layers"])}
+    layers = config.get("num_hidden_layers")
+    return {"layer_types": rng.choices(kinds, k=layers)} if layers else {}
 
 
 CHANGES = [set_a_key] * 4 + [leave_to_defaults, write_rope_as_version_4] * 2
@@ -124,6 +125,9 @@ def test_random_changes(tmp_path, seed):
         # transformers makes up the weights of a layer whose type has changed.
         if "linear_num_key_heads" in config and config.get("layer_types") != HYBRID["layer_types"]:
             assert "is missing" in found or "config.json: " in found
+            return
+        # It also drops stored biases that the config no longer has.
+        if "_proj.bias: " in found and not config.get("attention_bias"):
             return
         if any(f"config.json: {key} " in found for key in causes):
             return

@@ -86,9 +86,9 @@ static float *attend_all(cpu_level level, random_weights *made, const attention_
                   .tokens = tokens + first,
                   .query_blocks = &(query_block){0, chunks[i]},
                   .pages = pages};
-    run_op(device,
-           op_attend((attend_op){&work, spec, EPSILON, 1, qkv + first * attention_input_width(spec),
-                                 cache, (operand *)(output + first * spec->heads * size), fp8}));
+    run_op(device, op_attend((attend_op){
+                       &work, spec, EPSILON, 1, qkv + first * attention_input_width(spec), cache,
+                       (operand *)(output + first * spec->heads * size), .fp8_cache = fp8}));
   }
   device->destroy(device);
   return output;

@@ -20,6 +20,7 @@ typedef struct {
   int experts;  // of which a bank may hold a part
   index_range held;
   activation_kind activations;
+  int most_tokens;  // 0: any
 } product;
 
 // Each 64 have a size of their own, so that no two inputs or groups can share a scale unnoticed.
@@ -49,6 +50,7 @@ static void multiply(rig *self, const void *details) {
   rig_start(self);
   for (size_t i = 0; i < (job->activations ? COUNT_OF(FP8_COUNTS) : COUNT_OF(TOKEN_COUNTS)); i++) {
     int tokens = job->activations ? FP8_COUNTS[i] : TOKEN_COUNTS[i];
+    if (job->most_tokens && tokens > job->most_tokens) break;
     size_t rows = routed ? tokens * TOP_K : tokens;
     route_op routes = {tokens, &routing, NULL, rig_output(self, rows), rig_output(self, rows)};
     if (routed) {
@@ -176,6 +178,15 @@ TEST(inputs_may_be_too_long_for_shared_memory) {
   check_product((matrix_recipe){4, 28672, {{20, q8}}, .biased = true}, ROUNDED_SUMS);
 }
 
+TEST(narrow_codes_pair_their_stages) {
+  for (const encoding *scheme = SAMPLE_ENCODINGS; scheme < END; scheme++) {
+    if (scheme->code_bits >= 4) continue;
+    matrix_recipe tall = {.columns = 1088, .parts = {{50000, *scheme}}};
+    assert_twins_agree(multiply, &(product){tall, ROUNDED_SUMS, .most_tokens = 2},
+                       encoding_describe(scheme).text);
+  }
+}
+
 TEST(a_tall_matrix_takes_many_rounds) {
   check_product((matrix_recipe){.columns = 64, .parts = {{65600, SAMPLE_ENCODINGS[LIKE_Q4_K]}}},
                 ROUNDED_SUMS);
@@ -260,6 +271,7 @@ int main(void) {
       cmocka_unit_test(blocks_split_the_columns_of_a_wide_matrix),
       cmocka_unit_test(two_segments_share_a_launch),
       cmocka_unit_test(inputs_may_be_too_long_for_shared_memory),
+      cmocka_unit_test(narrow_codes_pair_their_stages),
       cmocka_unit_test(a_tall_matrix_takes_many_rounds),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
       cmocka_unit_test(rarer_scales_and_groups),
