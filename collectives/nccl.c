@@ -28,6 +28,7 @@ typedef struct {
   void *communicator;
   pthread_mutex_t in_use, polled;
   pthread_t closer;
+  int failed_polls;
 } nccl_rank;
 
 static status load_library(void) {
@@ -100,15 +101,18 @@ static void gather(collectives *base, void *all, size_t size_bytes, void *queue)
 }
 
 // NCCL's own threads meet a network's failures, and a kernel then waits for ever. This has a lock
-// of its own, as an operation may be stuck too.
+// of its own, as an operation may be stuck too. Where a rank has died, the watch soon says which,
+// so NCCL's vaguer error waits for some polls.
 static void poll_for_error(collectives *base) {
+  enum { PATIENT_POLLS = 20 };
   nccl_rank *self = (nccl_rank *)base;
   int error = 0;
   pthread_mutex_lock(&self->polled);
   int result = base->aborting ? 0 : nccl.async_error(self->communicator, &error);
   pthread_mutex_unlock(&self->polled);
   if (result == 0 && error != NCCL_IN_PROGRESS) result = error;
-  if (result != 0) collectives_abort(base, nccl_status(result));
+  if (result != 0 && ++self->failed_polls > PATIENT_POLLS)
+    collectives_abort(base, nccl_status(result));
 }
 
 // An abort frees the communicator, so it lets a call end first, unless that call is stuck. It stops

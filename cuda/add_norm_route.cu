@@ -72,7 +72,7 @@ struct RouterTile {
 // A cluster takes a token. Each block adds and normalizes a slice of its row and multiplies that by
 // the router's weights, which it has fetched beforehand. The first block adds up the scores, and
 // chooses. Its registers leave room for the experts' blocks, which would otherwise start late.
-template <int kUnits>
+template <int kUnits, bool kSigmoid>
 __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
     const __grid_constant__ AddNormRouteArguments in) {
   if constexpr (kHopper) {
@@ -107,8 +107,14 @@ __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
     float score = 0;
 #pragma unroll
     for (auto &part : scores) score += reinterpret_cast<float *>(part)[threadIdx.x];
-    choose<kFusedWarps * kWarp>(in.route, blockIdx.y, score + bias, expert_scale);
+    choose<kFusedWarps * kWarp, kSigmoid>(in.route, blockIdx.y, score + bias, expert_scale);
   }
+}
+
+template <int kUnits>
+auto kernel_for(const routing_spec &routing) {
+  return routing.sigmoid ? add_norm_route_kernel<kUnits, true>
+                         : add_norm_route_kernel<kUnits, false>;
 }
 
 }  // namespace
@@ -140,7 +146,7 @@ void plan_add_norm_route(Planner &planner, const add_norm_op &add_norm, const li
                        .shared_bytes = int(warps * kFusedSlotBytes),
                        .cluster = kAddNormCluster};
   bool few = slice_columns(router.columns) <= kFewUnits * kUnitColumns;
-  planner.launch(few ? add_norm_route_kernel<kFewUnits> : add_norm_route_kernel<kUnitLimit>, shape,
+  planner.launch(few ? kernel_for<kFewUnits>(in.route) : kernel_for<kUnitLimit>(in.route), shape,
                  in);
   list_routes(planner, in.route);
 }

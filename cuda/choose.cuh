@@ -38,7 +38,7 @@ __device__ inline float sigmoid_rank_key(const RouteArguments &in, float affinit
 // A block takes a token, with a thread for each expert, whose score this is. Each counts the
 // experts that beat its own, which takes one pass where picking the best again and again would take
 // top_k.
-template <int kThreadLimit>
+template <int kThreadLimit, bool kSigmoid>
 __device__ void choose(const RouteArguments &in, int token, float score, float expert_scale) {
   __shared__ __align__(16) float scores[kThreadLimit];
   __shared__ float ranked[kThreadLimit];
@@ -46,7 +46,7 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   bool real = expert < in.experts;
   bool finite = isfinite(score);
   float affinity = score = finite ? score : 0;
-  if (in.sigmoid) score = sigmoid_rank_key(in, affinity = sigmoid_affinity(score), scores, ranked);
+  if (kSigmoid) score = sigmoid_rank_key(in, affinity = sigmoid_affinity(score), scores, ranked);
   scores[expert] = score = real ? score : -INFINITY;
   bool broken = __syncthreads_or(real && !finite);
 
@@ -79,12 +79,11 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   float total = 0;
 #pragma unroll 1
   for (int i = lane_index(); i < (in.renormalize ? in.top_k : in.experts); i += kWarp) {
-    total += in.sigmoid ? ranked[i] : __expf(ranked[i] - ranked[0]);
+    total += kSigmoid ? ranked[i] : __expf(ranked[i] - ranked[0]);
   }
   total = lane_sum(total);
   float weight = __fdividef(__expf(score - ranked[0]), total);
-  if (in.sigmoid)
-    weight = affinity / (in.renormalize ? total + LEAST_AFFINITY_TOTAL : 1) * in.scale;
+  if (kSigmoid) weight = affinity / (in.renormalize ? total + LEAST_AFFINITY_TOTAL : 1) * in.scale;
   if (chosen) in.op.weights[route] = broken ? NAN : weight * expert_scale;
   if (in.held.count && in.op.rows == 1) {
     pack_tiles(in, chosen ? held_expert(in.held, expert) : NO_EXPERT, route);

@@ -7,12 +7,13 @@ namespace {
 constexpr int kExpertLimit = 1024;  // a thread for each
 constexpr int kRoutesAtOnce = 8;
 
+template <bool kSigmoid>
 __global__ __launch_bounds__(kExpertLimit) void choose_kernel(const RouteArguments in) {
   let_next_kernel_start();
   float expert_scale = own_expert_scale(in);
   await_inputs();
   float score = in.op.scores[blockIdx.x * in.experts + min(threadIdx.x, in.experts - 1)];
-  choose<kExpertLimit>(in, blockIdx.x, score, expert_scale);
+  choose<kExpertLimit, kSigmoid>(in, blockIdx.x, score, expert_scale);
 }
 
 // The sum of `value` over the threads before this one, and over the whole block.
@@ -133,6 +134,7 @@ void list_routes(Planner &planner, const RouteArguments &in) {
 
 void plan_route(Planner &planner, const route_op &op) {
   RouteArguments in = begin_routes(planner, op);
-  planner.launch(choose_kernel, {dim3(op.rows), ROUND_UP(in.experts, kWarp)}, in);
+  planner.launch(in.sigmoid ? choose_kernel<true> : choose_kernel<false>,
+                 {dim3(op.rows), ROUND_UP(in.experts, kWarp)}, in);
   list_routes(planner, in);
 }

@@ -87,9 +87,11 @@ struct Row {
   }
 
   // Whether only its highest logit matters. Its sums then stay as they are, and few are finished.
+  // That halves the time of 256 rows on an H200, but adds up to 4 us to that of one.
   __device__ bool wants_only_best() const {
-    return output.target == SAMPLE && !draws() && !output.adjustments && !output.top_count &&
-           output.ignores_logprob && op.logit_scale > 0;
+    constexpr int kLeastRows = 8;
+    return op.rows >= kLeastRows && output.target == SAMPLE && !draws() && !output.adjustments &&
+           !output.top_count && output.ignores_logprob && op.logit_scale > 0;
   }
 
   __device__ float finished(float sum) const {
