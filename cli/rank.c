@@ -27,6 +27,13 @@ static void on_terminate(int number) {
   signal_children(number);
 }
 
+static void mask_terminate(int how) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, SIGTERM);
+  pthread_sigmask(how, &only, NULL);
+}
+
 static status start_child(const settings *asked, int index, const model_files *files) {
   rank_command_line line;
   ranks_write_command(asked, index, files, &line);
@@ -34,6 +41,7 @@ static status start_child(const settings *asked, int index, const model_files *f
   if (child < 0) return failure_from_errno("starting a rank on device %s", line.device);
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    mask_terminate(SIG_UNBLOCK);
     execv("/proc/self/exe", (char *const *)line.words);
     _exit(EXIT_FAILURE);
   }
@@ -61,8 +69,10 @@ static status await_children(status result) {
 static status supervise(const settings *asked, const model_files *files) {
   int count = ranks_list_devices(asked).count;
   status result = ok();
+  mask_terminate(SIG_BLOCK);  // until all can be told of it
   for (int i = 0; i < count && result.code == STATUS_OK; i++) result = start_child(asked, i, files);
   has_children = true;
+  mask_terminate(SIG_UNBLOCK);
   return await_children(result);
 }
 

@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -29,9 +30,12 @@ static void route_by_softmax(const routing_spec *routing, const float *scores, i
 
 static void drop_groups(const routing_spec *routing, float *ranked_by) {
   int size = routing->experts / routing->groups;
+  assert(size >= 2);
   float group_scores[routing->groups];
-  for (int i = 0; i < routing->groups; i++)
+  for (int i = 0; i < routing->groups; i++) {
+    assert((i + 1) * size <= routing->experts);
     group_scores[i] = group_score(ranked_by + i * size, size);
+  }
   for (int i = 0; i < routing->experts; i++) {
     if (group_is_kept(group_scores, routing->groups, routing->kept_groups, i / size)) continue;
     ranked_by[i] = -INFINITY;

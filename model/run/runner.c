@@ -182,10 +182,11 @@ static bool fits(const runner *self, const runner_command *command) {
 }
 
 void runner_execute(runner *self, const runner_command *command, const void *data) {
+  enum command_kind kind = command->kind;  // clang-tidy fears that the relay changes it
   assert(fits(self, command));
   if (self->relay) self->relay(self->relay_context, command, data);
   size_t size_bytes = command->data_bytes;
-  switch (command->kind) {
+  switch (kind) {
     case COMMAND_HISTORY:
       upload_history(self, command->slot, data, size_bytes / sizeof(int32_t),
                      command->generated_from);

@@ -82,7 +82,7 @@ collective_time runner_get_collective_time(const runner *self);
 void runner_narrow(runner *self, const runner_capacity *other);
 
 typedef struct {
-  enum {
+  enum command_kind {
     COMMAND_HISTORY,
     COMMAND_BIASES,
     COMMAND_MASKS,
