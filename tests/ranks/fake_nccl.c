@@ -10,7 +10,8 @@ int ncclCommInitRank(void **communicator) {
 }
 
 int ncclCommGetAsyncError(int *polls, int *error) {
-  *error = (int[]){0, IN_PROGRESS, REMOTE_ERROR}[(*polls)++];
+  int poll = (*polls)++;
+  *error = poll == 0 ? 0 : poll == 1 ? IN_PROGRESS : REMOTE_ERROR;
   return 0;
 }
 
