@@ -259,7 +259,7 @@ ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) 
 }
 
 // The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the
-// rest. All limits here are where two kernels took the same time on an H200.
+// rest. Each limit lies between two sizes at which the faster kernel differed on an H200.
 Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
                      Workload work) {
   constexpr int kMediumDenseInputs = 48;  // above which cuBLASLt is faster
