@@ -80,13 +80,18 @@ toolchain(
         "edit": "-ledit",
         "event": "-levent -levent_pthreads -levent_core",
         "event_openssl": "-levent_openssl -lssl -lcrypto",
+        "exif": "-lexif",
+        "gif": "-lgif",
         "grpc": "-lgrpc -lgpr",
         "hiredis": "-lhiredis",
         "jansson": "-ljansson",
+        "jpeg": "-ljpeg",
         "openmp": "-lgomp",
         "pcre2": "-lpcre2-8",
+        "png": "-lpng16",
         "protobuf_c": "-lprotobuf-c",
         "utf8proc": "-lutf8proc",
+        "webp": "-lwebpdemux -lwebp",
         "xxhash": "-lxxhash",
     }.items()
 ]
