@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
   int32_t first, count;
   sha256 content;
+  int32_t rows, columns;  // whose product is `count`
 } prompt_media;
 
 // Borrows its arrays.

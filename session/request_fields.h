@@ -1,6 +1,7 @@
 // What the layers below the sessions read from a stateless Prefill or Decode (rpc/inference.h).
 #pragma once
 
+#include "base/memory.h"
 #include "rpc/inference.h"
 #include "session/prompt.h"
 
@@ -23,13 +24,30 @@ static inline common_fields common_fields_of(const call *incoming) {
              : COMMON_FIELDS_OF((const prefill_request *)request);
 }
 
-// Borrows from the call. `weights` and `cache_type` are as in `scope_parts`.
+typedef ARRAY(prompt_media) media_list;
+
+static inline prompt_media media_of_image(const Sheaf__V1__PromptImage *image) {
+  prompt_media media = {.first = image->position,
+                        .count = image->rows * image->columns,
+                        .rows = image->rows,
+                        .columns = image->columns};
+  memcpy(&media.content, image->digest.data, sizeof media.content);
+  return media;
+}
+
+// Borrows from the call, and from `media`, which it fills. `weights` and `cache_type` are as in
+// `scope_parts`.
 static inline scoped_prompt prompt_of_call(const call *incoming, const char *weights,
-                                           const char *cache_type) {
+                                           const char *cache_type, media_list *media) {
   common_fields asked = common_fields_of(incoming);
   scope_parts parts = {weights, cache_type, call_get_origin(incoming)->tenant,
                        asked.cache_salt.data, asked.cache_salt.len};
-  return (scoped_prompt){prompt_scope(&parts), asked.tokens->ids, .length = asked.tokens->n_ids};
+  media->count = 0;
+  for (size_t i = 0; i < asked.tokens->n_images; i++) {
+    ARRAY_PUSH(media, media_of_image(asked.tokens->images[i]));
+  }
+  return (scoped_prompt){prompt_scope(&parts), asked.tokens->ids, asked.tokens->n_ids, media->items,
+                         media->count};
 }
 
 // The sampling fields for which a model has defaults. They have the same names in `sampling`,

@@ -1,7 +1,6 @@
 #include "worker/job.h"
 
 #include "base/clock.h"
-#include "session/request_fields.h"
 
 // Low enough to lose to any other token. Being finite, it lets a grammar that is complete end.
 static const float EARLY_END_BIAS = -1e30F;
@@ -16,6 +15,7 @@ job *job_create(call *incoming) {
 void job_finish(job *self, status result) {
   guide_destroy(self->guide);
   call_finish(self->call, result);
+  free(self->media.items);
   free(self->scores.items);
   free(self->top_scores.items);
   free(self->tokens.items);
@@ -74,7 +74,7 @@ sequence_request job_request(job *self, const job_options *shared) {
       .tenant = call_get_origin(self->call)->tenant,
       .priority = common.priority,
       .group_id = common.group_id,
-      .prompt = prompt_of_call(self->call, shared->weights, shared->cache_type),
+      .prompt = prompt_of_call(self->call, shared->weights, shared->cache_type, &self->media),
   };
   if (is_decode(self)) {
     const decode_request *asked = (const decode_request *)call_request(self->call);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "rpc/call_record.h"
 #include "rpc/inference.h"
+#include "session/request_fields.h"
 #include "worker/guide.h"
 #include "worker/scheduler/scheduler.h"
 
@@ -21,6 +22,7 @@ typedef struct job {
   call *call;
   sequence *sequence;  // NULL while the scheduler does not have it
   call_record record;
+  media_list media;
   ARRAY(float) scores, top_scores;
   ARRAY(int32_t) tokens, top_tokens;
   int top_count;

@@ -1,17 +1,17 @@
 #include "coordinator/cluster/replay.h"
 
-#include "session/request_fields.h"
-
 static bool is_decode(const replay *self) {
   return self->request->descriptor == inference_decode.request_type;
 }
 
 void replay_init(replay *self, const call *incoming) {
-  *self = (replay){.request = call_request(incoming), .prompt = prompt_of_call(incoming, "", "")};
+  *self = (replay){.request = call_request(incoming)};
+  self->prompt = prompt_of_call(incoming, "", "", &self->media);
   if (is_decode(self)) self->max_tokens = ((const decode_request *)self->request)->max_tokens;
 }
 
 void replay_deinit(replay *self) {
+  free(self->media.items);
   free(self->tokens.items);
 }
 

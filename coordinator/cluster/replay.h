@@ -5,11 +5,12 @@
 
 #include "base/memory.h"
 #include "rpc/inference.h"
-#include "session/prompt.h"
+#include "session/request_fields.h"
 
 typedef struct {
   const message *request;  // borrowed
   scoped_prompt prompt;    // its scope leaves out the weights and the cache, which are a worker's
+  media_list media;
   uint32_t max_tokens;
   ARRAY(int32_t) tokens;   // the prompt and those generated; empty before the first
   uint32_t cached_tokens;  // of the prompt, on the first worker that replied

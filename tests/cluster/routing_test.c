@@ -150,7 +150,7 @@ TEST(overload_and_absence_are_refused_at_once) {
 
 TEST(a_prefix_draws_only_calls_with_the_same_media) {
   for (int i = 0; i < 2; i++) add_worker(i, 1);
-  prompt_media image = {3, 100, {{1}}};
+  prompt_media image = {3, 100, {{1}}, 10, 10};
   route_request request = {.tenant = "a", .prompt = {.media = &image, .media_count = 1}};
   assert_ok(admit_as(0, request, 7));
   progress(0);

@@ -211,7 +211,7 @@ TEST(tenants_share_nothing) {
 
 TEST(equal_placeholders_of_unlike_media_share_no_page) {
   begin(plain(1, 64, 1, 40));
-  prompt_media media[] = {{0, 10, {{1}}}, {70, 50, {{2}}}};
+  prompt_media media[] = {{0, 10, {{1}}, 2, 5}, {70, 50, {{2}}, 5, 10}};
   static const struct {
     uint8_t first, second;
     int cached_tokens;

@@ -1,0 +1,26 @@
+// Decodes and resizes the images of the engine's calls, on threads that tenants share fairly.
+//
+// An agent sends all its screenshots again with each turn, so the engine asks only for those that
+// neither the prefix cache nor the cache of encoded images covers.
+#pragma once
+
+#include "image/pixels.h"
+#include "image/processor.h"
+#include "rpc/inference.h"
+
+typedef struct image_loader image_loader;
+
+image_loader *image_loader_create(const image_processor *processor);
+
+// Once every load has ended. Accepts NULL.
+void image_loader_destroy(image_loader *self);
+
+// Runs on one of the loader's threads. After a success the pixels are the callback's to free. A
+// failure names the image, and is the status with which its call should end.
+typedef void image_loaded(void *context, int index, const status *result, rgb_image pixels);
+
+// From any thread, without blocking. `index` counts the media of the call's prompt
+// (session/request_fields.h). The call must not finish before `done`, which comes soon after a
+// cancellation.
+void image_loader_load(image_loader *self, const call *incoming, int index, image_loaded *done,
+                       void *context);
