@@ -55,11 +55,13 @@ def auto_model(config: transformers.PreTrainedConfig) -> type:
     return transformers.AutoModelForImageTextToText
 
 
-def load(folder: Path, dtype: torch.dtype = torch.float32) -> transformers.PreTrainedModel:
+def load(
+    folder: Path, dtype: torch.dtype = torch.float32, loader: type | None = None
+) -> transformers.PreTrainedModel:
     if (folder / "hf_quant_config.json").exists():
         model = load_gemma4_nvfp4(folder, dtype)
     else:
-        loader = auto_model(transformers.AutoConfig.from_pretrained(folder))
+        loader = loader or auto_model(transformers.AutoConfig.from_pretrained(folder))
         model = loader.from_pretrained(folder, dtype=dtype, **PLAINLY)
     # Gemma was trained with this factor rounded to BF16.
     embedding = model.get_input_embeddings()
