@@ -1,12 +1,13 @@
-// What the ranks of one model do together: two operations, in place, on a backend's memory.
+// What the ranks of one model do together: sums, gathers and exchanges of a backend's memory.
 //
 // Every rank calls the same operations in the same order, from one thread at a time. Each joins
-// `queue`, the backend's own, and leaves the same bits on every rank. An operation waits for the
+// `queue`, the backend's own. A sum leaves the same bits on every rank. An operation waits for the
 // other ranks until it is aborted, so whoever owns a group must watch it.
 #pragma once
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/status.h"
 
@@ -25,8 +26,15 @@ typedef struct {
 
   void (*sum)(collectives *self, float *values, size_t count, void *queue);
 
+  // Only for GPUs, whose 16-bit numbers are BF16.
+  void (*sum_bf16)(collectives *self, uint16_t *values, size_t count, void *queue);
+
   // `all` is [ranks][size_bytes], and comes with this rank's part.
   void (*gather)(collectives *self, void *all, size_t size_bytes, void *queue);
+
+  // Both are [ranks][size_bytes]. Part r of `from` goes to rank r, and part r of `to` comes from
+  // it.
+  void (*exchange)(collectives *self, const void *from, void *to, size_t size_bytes, void *queue);
 
   // For `collectives_abort`: ends the waits under way, without waiting itself.
   void (*interrupt)(collectives *self);
@@ -39,10 +47,16 @@ typedef struct {
   void (*poll)(collectives *self);
 } collectives_kind;
 
+enum { COLLECTIVES_WINDOW_BYTES = 8 << 20 };
+
 struct collectives {
   const collectives_kind *kind;
   int rank;
   int ranks;
+
+  // NULL, or memory in which small sums take the least time. Every rank must use the same place.
+  void *window;
+
   atomic_uint meetings;  // that this rank has come to, where the host does the waiting
   atomic_bool aborting;
   atomic_bool aborted;

@@ -7,7 +7,11 @@
 #include "base/memory.h"
 #include "collectives/collectives.h"
 
-enum { NCCL_SUM = 0, NCCL_UINT8 = 1, NCCL_FLOAT32 = 7, NCCL_IN_PROGRESS = 7 };
+enum { NCCL_SUM = 0, NCCL_UINT8 = 1, NCCL_FLOAT32 = 7, NCCL_BFLOAT16 = 9, NCCL_IN_PROGRESS = 7 };
+enum { NCCL_WIN_COLL_SYMMETRIC = 1 };
+
+// Windows came in 2.27, but only from 2.29 does NCCL decline one that the GPUs can't support.
+enum { LEAST_WINDOW_VERSION = 22900 };
 
 // An ncclUniqueId is a ticket, and a result of 0 is success.
 static struct {
@@ -17,32 +21,40 @@ static struct {
                     void *communicator, void *stream);
   int (*all_gather)(const void *from, void *to, size_t count, int type, void *communicator,
                     void *stream);
+  int (*send)(const void *from, size_t count, int type, int rank, void *communicator, void *stream);
+  int (*receive)(void *to, size_t count, int type, int rank, void *communicator, void *stream);
+  int (*start_group)(void);
+  int (*end_group)(void);
+  int (*get_version)(int *version);
   int (*async_error)(void *communicator, int *error);
   int (*abort)(void *communicator);
   const char *(*error_string)(int result);
   const char *(*last_error)(void *communicator);
+
+  // NULL before LEAST_WINDOW_VERSION.
+  int (*allocate)(void **memory, size_t size_bytes);
+  int (*free)(void *memory);
+  int (*register_window)(void *communicator, void *memory, size_t size_bytes, void **window,
+                         int flags);
 } nccl;
 
 typedef struct {
   collectives base;
   void *communicator;
+  void *window_memory;  // also where NCCL has declined to make it a window
   pthread_mutex_t in_use, polled;
   pthread_t closer;
   int failed_polls;
 } nccl_rank;
 
-static status load_library(void) {
-  const struct {
-    void *pointer;
-    const char *name;
-  } functions[] = {
-      {&nccl.get_unique_id, "ncclGetUniqueId"}, {&nccl.init_rank, "ncclCommInitRank"},
-      {&nccl.all_reduce, "ncclAllReduce"},      {&nccl.all_gather, "ncclAllGather"},
-      {&nccl.abort, "ncclCommAbort"},           {&nccl.error_string, "ncclGetErrorString"},
-      {&nccl.last_error, "ncclGetLastError"},   {&nccl.async_error, "ncclCommGetAsyncError"},
-  };
+typedef struct {
+  void *pointer;
+  const char *name;
+} library_function;
+
+static status load_functions(const library_function *functions, size_t count) {
   void *library = dlopen("libnccl.so.2", RTLD_LAZY);
-  for (size_t i = 0; i < COUNT_OF(functions); i++) {
+  for (size_t i = 0; i < count; i++) {
     void *found = library ? dlsym(library, functions[i].name) : NULL;
     *(void **)functions[i].pointer = found;
     if (found) continue;
@@ -50,6 +62,33 @@ static status load_library(void) {
                    "several GPUs need NCCL on the library path (LD_LIBRARY_PATH): %s", dlerror());
   }
   return ok();
+}
+
+static status load_library(void) {
+  const library_function needed[] = {
+      {&nccl.get_unique_id, "ncclGetUniqueId"},
+      {&nccl.init_rank, "ncclCommInitRank"},
+      {&nccl.all_reduce, "ncclAllReduce"},
+      {&nccl.all_gather, "ncclAllGather"},
+      {&nccl.send, "ncclSend"},
+      {&nccl.receive, "ncclRecv"},
+      {&nccl.start_group, "ncclGroupStart"},
+      {&nccl.end_group, "ncclGroupEnd"},
+      {&nccl.abort, "ncclCommAbort"},
+      {&nccl.error_string, "ncclGetErrorString"},
+      {&nccl.last_error, "ncclGetLastError"},
+      {&nccl.async_error, "ncclCommGetAsyncError"},
+      {&nccl.get_version, "ncclGetVersion"},
+  };
+  const library_function for_windows[] = {
+      {&nccl.allocate, "ncclMemAlloc"},
+      {&nccl.free, "ncclMemFree"},
+      {&nccl.register_window, "ncclCommWindowRegister"},
+  };
+  TRY(load_functions(needed, COUNT_OF(needed)));
+  int version = 0;
+  nccl.get_version(&version);
+  return version < LEAST_WINDOW_VERSION ? ok() : load_functions(for_windows, COUNT_OF(for_windows));
 }
 
 static status nccl_status(int result) {
@@ -62,6 +101,19 @@ static status make_ticket(ticket *out) {
   return nccl_status(nccl.get_unique_id(out));
 }
 
+// In a symmetric window, ranks read and write each other's memory, with NCCL's kernels of the
+// lowest latency. Where they can't, NCCL gives no window, and its tuner picks the protocol.
+static status open_window(nccl_rank *self) {
+  if (!nccl.register_window) return ok();
+  void *window = NULL;
+  TRY(nccl_status(nccl.allocate(&self->window_memory, COLLECTIVES_WINDOW_BYTES)));
+  TRY(nccl_status(nccl.register_window(self->communicator, self->window_memory,
+                                       COLLECTIVES_WINDOW_BYTES, &window,
+                                       NCCL_WIN_COLL_SYMMETRIC)));
+  if (window) self->base.window = self->window_memory;
+  return ok();
+}
+
 static status join(const ticket *group, int rank, int ranks, collectives **out) {
   TRY(load_library());
   void *communicator;
@@ -71,8 +123,13 @@ static status join(const ticket *group, int rank, int ranks, collectives **out) 
   self->communicator = communicator;
   pthread_mutex_init(&self->in_use, NULL);
   pthread_mutex_init(&self->polled, NULL);
-  *out = &self->base;
-  return ok();
+  status result = open_window(self);
+  if (result.code == STATUS_OK) {
+    *out = &self->base;
+  } else {
+    nccl_collectives.destroy(&self->base);
+  }
+  return with_context(result, "registering a window, which NCCL_WIN_ENABLE=0 turns off");
 }
 
 // Returns NULL once the communicator is being aborted.
@@ -87,17 +144,35 @@ static void give_back(collectives *base, int result) {
   pthread_mutex_unlock(&((nccl_rank *)base)->in_use);
 }
 
-static void sum(collectives *base, float *values, size_t count, void *queue) {
+static void sum_of_type(collectives *base, void *values, size_t count, int type, void *queue) {
   void *group = take(base);
-  give_back(base, group
-                      ? nccl.all_reduce(values, values, count, NCCL_FLOAT32, NCCL_SUM, group, queue)
-                      : 0);
+  give_back(base, group ? nccl.all_reduce(values, values, count, type, NCCL_SUM, group, queue) : 0);
+}
+
+static void sum(collectives *base, float *values, size_t count, void *queue) {
+  sum_of_type(base, values, count, NCCL_FLOAT32, queue);
+}
+
+static void sum_bf16(collectives *base, uint16_t *values, size_t count, void *queue) {
+  sum_of_type(base, values, count, NCCL_BFLOAT16, queue);
 }
 
 static void gather(collectives *base, void *all, size_t size_bytes, void *queue) {
   const char *own = (char *)all + base->rank * size_bytes;
   void *group = take(base);
   give_back(base, group ? nccl.all_gather(own, all, size_bytes, NCCL_UINT8, group, queue) : 0);
+}
+
+// The end of a group returns the first error within it.
+static void exchange(collectives *base, const void *from, void *to, size_t size_bytes,
+                     void *queue) {
+  void *group = take(base);
+  nccl.start_group();
+  for (int rank = 0; group && rank < base->ranks; rank++) {
+    nccl.send((const char *)from + rank * size_bytes, size_bytes, NCCL_UINT8, rank, group, queue);
+    nccl.receive((char *)to + rank * size_bytes, size_bytes, NCCL_UINT8, rank, group, queue);
+  }
+  give_back(base, nccl.end_group());
 }
 
 // NCCL's own threads meet a network's failures, and a kernel then waits for ever. This has a lock
@@ -139,8 +214,18 @@ static void destroy(collectives *base) {
   nccl_rank *self = (nccl_rank *)base;
   collectives_abort(base, failure(STATUS_CANCELLED, "closed"));
   pthread_join(self->closer, NULL);
+  if (self->window_memory) nccl.free(self->window_memory);
   free(self);
 }
 
-const collectives_kind nccl_collectives = {make_ticket, join,    sum,           gather,
-                                           interrupt,   destroy, poll_for_error};
+const collectives_kind nccl_collectives = {
+    .make_ticket = make_ticket,
+    .join = join,
+    .sum = sum,
+    .sum_bf16 = sum_bf16,
+    .gather = gather,
+    .exchange = exchange,
+    .interrupt = interrupt,
+    .destroy = destroy,
+    .poll = poll_for_error,
+};

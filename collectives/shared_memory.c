@@ -136,6 +136,26 @@ static void gather(collectives *base, void *all, size_t size_bytes, void *queue)
   }
 }
 
+// A tray has a piece for each rank.
+static void exchange(collectives *base, const void *from, void *to, size_t size_bytes,
+                     void *queue) {
+  (void)queue;
+  shared_memory_rank *self = (shared_memory_rank *)base;
+  char pieces[sizeof(float[TRAY_FLOATS])];
+  size_t most = sizeof pieces / base->ranks;
+  for (size_t done = 0; done < size_bytes; done += most) {
+    size_t length = MIN(most, size_bytes - done);
+    for (int rank = 0; rank < base->ranks; rank++) {
+      memcpy(pieces + rank * length, (const char *)from + rank * size_bytes + done, length);
+    }
+    if (!meet(self, pieces, base->ranks * length)) return;
+    for (int rank = 0; rank < base->ranks; rank++) {
+      memcpy((char *)to + rank * size_bytes + done, (char *)tray(self, rank) + base->rank * length,
+             length);
+    }
+  }
+}
+
 static void interrupt(collectives *base) {
   syscall(SYS_futex, &((shared_memory_rank *)base)->room->arrivals, FUTEX_WAKE, INT_MAX);
 }
@@ -147,5 +167,12 @@ static void destroy(collectives *base) {
   free(self);
 }
 
-const collectives_kind shared_memory_collectives = {make_ticket, join,    sum, gather,
-                                                    interrupt,   destroy, NULL};
+const collectives_kind shared_memory_collectives = {
+    .make_ticket = make_ticket,
+    .join = join,
+    .sum = sum,
+    .gather = gather,
+    .exchange = exchange,
+    .interrupt = interrupt,
+    .destroy = destroy,
+};

@@ -22,6 +22,10 @@ void cpu_all_gather(backend *device, const all_gather_op *op) {
   queue_all_gather(op, device->queue);
 }
 
+void cpu_all_to_all(backend *device, const all_to_all_op *op) {
+  queue_all_to_all(op, device->queue);
+}
+
 void cpu_fill(backend *device, const fill_op *op) {
   device->fill(device, op->to, op->byte, op->size_bytes);
 }

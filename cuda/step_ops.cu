@@ -1,4 +1,4 @@
-// The small operations: the start and the end of a step, collectives, fills and copies.
+// The small operations: the start and the end of a step, fills and copies.
 #include "cuda/plan/planner.cuh"
 #include "model/step/cursor.h"
 
@@ -41,21 +41,6 @@ void plan_prepare(Planner &planner, const prepare_op &op) {
 
 void plan_commit(Planner &planner, const commit_op &op) {
   planner.launch(commit_kernel, for_sequences(*op.batch), {*op.batch, op});
-}
-
-// A collective reports its own failure (collectives.h).
-void plan_all_reduce(Planner &planner, const all_reduce_op &op) {
-  planner.call([op](cudaStream_t stream) {
-    queue_all_reduce(&op, stream);
-    return ok();
-  });
-}
-
-void plan_all_gather(Planner &planner, const all_gather_op &op) {
-  planner.call([op](cudaStream_t stream) {
-    queue_all_gather(&op, stream);
-    return ok();
-  });
 }
 
 void plan_fill(Planner &planner, const fill_op &op) {

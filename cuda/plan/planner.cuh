@@ -87,6 +87,9 @@ enum class Buffer {
   kRefineRows,
   kRefineFlags,
   kRefineNuclei,
+  kNarrowSums,
+  kLatentParts,
+  kIndexScores,
   kCount,
 };
 

@@ -224,6 +224,11 @@ static void list_all_gather(lister *self, const all_gather_op *op) {
   add(self, ACCESS_WRITE, op->all, op->size_bytes * op->peers->ranks);
 }
 
+static void list_all_to_all(lister *self, const all_to_all_op *op) {
+  add(self, ACCESS_READ, op->from, op->size_bytes * op->peers->ranks);
+  add(self, ACCESS_WRITE, op->to, op->size_bytes * op->peers->ranks);
+}
+
 static void list_fill(lister *self, const fill_op *op) {
   add(self, ACCESS_WRITE, op->to, op->size_bytes);
 }

@@ -203,12 +203,12 @@ typedef struct {
   float forced_gain;  // 0, or for benchmarks the mean number of rows to keep, right or not
 } commit_op;
 
-// The two collectives of collectives.h. A backend queues them with `queue_all_reduce` and
-// `queue_all_gather`.
+// The collectives of collectives.h. A backend queues them with the functions below.
 typedef struct {
   collectives *peers;
   float *values;
   size_t count;
+  bool as_operands;  // The values may travel as operands. Their count is then a multiple of 4.
 } all_reduce_op;
 
 typedef struct {
@@ -217,8 +217,17 @@ typedef struct {
   size_t size_bytes;  // of one rank's part
 } all_gather_op;
 
+typedef struct {
+  collectives *peers;
+  const void *from;
+  void *to;
+  size_t size_bytes;  // of one rank's part
+} all_to_all_op;
+
 void queue_all_reduce(const all_reduce_op *op, void *queue);
+void queue_operand_sum(const all_reduce_op *op, operand *values, void *queue);  // on a GPU
 void queue_all_gather(const all_gather_op *op, void *queue);
+void queue_all_to_all(const all_to_all_op *op, void *queue);
 
 typedef struct {
   void *to;
@@ -259,6 +268,7 @@ typedef struct {
   X(CHOOSE_DRAFT, choose_draft)       \
   X(ALL_REDUCE, all_reduce)           \
   X(ALL_GATHER, all_gather)           \
+  X(ALL_TO_ALL, all_to_all)           \
   X(FILL, fill)                       \
   X(COPY, copy)
 

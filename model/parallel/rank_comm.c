@@ -1,10 +1,11 @@
 #include "model/parallel/rank_comm.h"
 
-// A GPU's steps of up to this many rows are short, and a pulse would slow them.
+// A GPU's steps of up to this many rows are short. Their sums wait for latency and not for bytes,
+// and a pulse would slow them.
 enum { SHORT_STEP_ROWS = 64 };
 
 void rank_comm_add_up(pass *p, float *values, size_t count) {
-  pass_record(p, op_all_reduce((all_reduce_op){p->shared->others->peers, values, count}));
+  pass_record(p, op_all_reduce((all_reduce_op){p->shared->others->peers, values, .count = count}));
 }
 
 static void all_gather(pass *p, void *all, size_t size_bytes) {
@@ -13,10 +14,18 @@ static void all_gather(pass *p, void *all, size_t size_bytes) {
 
 void rank_comm_all_reduce(pass *p, float *sums, int rows) {
   rank_comm *self = p->shared->others;
-  if (rows > SHORT_STEP_ROWS) {
-    pass_record(p, op_fill((fill_op){(void *)self->pulse, ++self->queued_pulse, 1}));
-  }
-  rank_comm_add_up(p, sums, (size_t)rows * p->model->hidden);
+  bool is_long = p->rows > SHORT_STEP_ROWS;
+  if (is_long) pass_record(p, op_fill((fill_op){(void *)self->pulse, ++self->queued_pulse, 1}));
+  pass_record(p, op_all_reduce((all_reduce_op){self->peers, sums, (size_t)rows * p->model->hidden,
+                                               .as_operands = is_long}));
+}
+
+// Between two add-norms a pass takes sums for each branch, and a drafter for mixing each.
+char *rank_comm_window(const pass *p) {
+  size_t most_bytes = sizeof(float) * 2 * ADD_NORM_BRANCHES * p->rows * p->model->hidden;
+  bool suits =
+      p->shared->others && p->rows <= SHORT_STEP_ROWS && most_bytes <= COLLECTIVES_WINDOW_BYTES;
+  return suits ? p->shared->others->peers->window : NULL;
 }
 
 static void run_round(pass *p, sharded_sample_op op, sharded_round round, int digit) {

@@ -16,8 +16,12 @@ typedef struct rank_comm {
 // Replaces each value with its sum over all ranks.
 void rank_comm_add_up(pass *p, float *values, size_t count);
 
-// Replaces `rows` rows of this rank's sums, as wide as the residual stream, with all ranks'.
+// Replaces `rows` rows of this rank's sums, as wide as the residual stream, with all ranks'. In a
+// long step they travel as operands.
 void rank_comm_all_reduce(pass *p, float *sums, int rows);
+
+// NULL, or memory that takes the place of ARENA_SUMS in this pass, as ranks add it up faster.
+char *rank_comm_window(const pass *p);
 
 // Records a sample operation whose `sums` are those of this rank's tokens. `filters` is a batch's.
 void rank_comm_sample(pass *p, const sample_op *op, int filters);

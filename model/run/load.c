@@ -329,7 +329,8 @@ static status time_collectives(load *self) {
   int calls = 0;
   for (size_t i = 0; i < ops->count; i++) {
     op_kind kind = ops->items[i].kind;
-    if (kind == OP_ALL_REDUCE || kind == OP_ALL_GATHER) ops->items[calls++] = ops->items[i];
+    bool is_collective = kind == OP_ALL_REDUCE || kind == OP_ALL_GATHER || kind == OP_ALL_TO_ALL;
+    if (is_collective) ops->items[calls++] = ops->items[i];
   }
   backend *device = self->device;
   for (int i = 0; i < WARM_UP; i++) device->run(device, ops->items, calls, graph_key);

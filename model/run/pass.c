@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/numbers.h"
+#include "model/parallel/rank_comm.h"
 
 enum { ALIGNMENT_BYTES = 256 };  // cuBLASLt's fastest kernels ask for it.
 
@@ -66,8 +67,11 @@ operand *pass_operands(pass *self, size_t width) {
 }
 
 float *pass_sums(pass *self) {
-  return take_next(&self->shared->arenas[ARENA_SUMS],
-                   sizeof(float) * self->rows * self->model->hidden);
+  arena *sums = &self->shared->arenas[ARENA_SUMS];
+  size_t offset_bytes = sums->used_bytes;
+  float *taken = take_next(sums, sizeof(float) * self->rows * self->model->hidden);
+  char *window = rank_comm_window(self);
+  return window ? (float *)(window + offset_bytes) : taken;
 }
 
 void *pass_multiply(pass *self, const matrix *weights, const operand *input) {

@@ -28,7 +28,7 @@ static void check_size(backend *device, collectives *peers, size_t count, int va
   float *host = NEW_ARRAY(float, peers->ranks *count);
   float *sums = copy_in(device, host, size_bytes),
         *gathered = copy_in(device, host, peers->ranks * size_bytes);
-  const any_op ops[] = {op_all_reduce((all_reduce_op){peers, sums, count}),
+  const any_op ops[] = {op_all_reduce((all_reduce_op){peers, sums, .count = count}),
                         op_all_gather((all_gather_op){peers, gathered, size_bytes})};
   for (int round = 0; round < 2; round++) {
     for (size_t i = 0; i < count; i++) host[i] = value_at(i, peers->rank, round);
@@ -46,10 +46,47 @@ static void check_size(backend *device, collectives *peers, size_t count, int va
   free(host);
 }
 
+// Byte i of the part that one rank sends to another.
+static uint8_t byte_at(size_t i, int from, int to) {
+  return (uint8_t)(i % 251 + 16 * from + to);
+}
+
+static void check_exchange(backend *device, collectives *peers, size_t part_bytes) {
+  size_t size_bytes = part_bytes * peers->ranks;
+  uint8_t *host = NEW_ARRAY(uint8_t, size_bytes);
+  void *to = copy_in(device, host, size_bytes);
+  for (size_t i = 0; i < size_bytes; i++)
+    host[i] = byte_at(i % part_bytes, peers->rank, i / part_bytes);
+  any_op op =
+      op_all_to_all((all_to_all_op){peers, copy_in(device, host, size_bytes), to, part_bytes});
+  device->run(device, &op, 1, part_bytes);
+  copy_out(device, host, to, size_bytes);
+  for (size_t i = 0; i < size_bytes; i++) {
+    assert_int_equal(host[i], byte_at(i % part_bytes, i / part_bytes, peers->rank));
+  }
+  free(host);
+}
+
+// These numbers and their sums are exact in 16 bits too.
+static void check_operand_sums(backend *device, collectives *peers) {
+  float host[5000];
+  for (size_t i = 0; i < COUNT_OF(host); i++) host[i] = (float)(i % 7 * (peers->rank + 1));
+  float *sums = copy_in(device, host, sizeof host);
+  any_op op = op_all_reduce((all_reduce_op){peers, sums, COUNT_OF(host), .as_operands = true});
+  assert_ok(device->reserve(device, &op, 1));
+  device->run(device, &op, 1, NO_GRAPH);
+  copy_out(device, host, sums, sizeof host);
+  int triangle = peers->ranks * (peers->ranks + 1) / 2;
+  for (size_t i = 0; i < COUNT_OF(host); i++) assert_true(host[i] == (float)(i % 7 * triangle));
+}
+
 void check_collectives(const rank_rig *rig) {
   backend *device = rig->create_backend();
   const size_t counts[] = {1, 2816, 1 << 15, 100003};
   for (size_t i = 0; i < COUNT_OF(counts); i++) check_size(device, rig->peers, counts[i], i);
+  check_exchange(device, rig->peers, 1040);
+  check_exchange(device, rig->peers, 200016);
+  check_operand_sums(device, rig->peers);
   assert_ok(collectives_health(rig->peers));
   device->destroy(device);
 }

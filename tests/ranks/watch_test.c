@@ -48,6 +48,7 @@ TEST(a_failure_in_nccls_own_threads_fails_the_watch) {
   assert_non_null(dlopen("tests/ranks/fake_nccl.so", RTLD_NOW));
   collectives *peers;
   assert_ok(nccl_collectives.join(&(ticket){0}, 0, 2, &peers));
+  assert_non_null(peers->window);
   watch *lookout = watch_create(0, PATIENCE_SECONDS);
   watch_set_peers(lookout, peers);
   assert_status(await_failure(lookout), STATUS_INTERNAL, "NCCL: remote error");

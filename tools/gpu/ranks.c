@@ -46,12 +46,26 @@ static void skip_gather(collectives *self, void *all, size_t size_bytes, void *q
   count_call(size_bytes);
 }
 
+static void skip_sum_bf16(collectives *self, uint16_t *values, size_t count, void *queue) {
+  (void)self, (void)values, (void)queue;
+  count_call(count * sizeof *values);
+}
+
+static void skip_exchange(collectives *self, const void *from, void *to, size_t size_bytes,
+                          void *queue) {
+  (void)from, (void)to, (void)queue;
+  count_call(size_bytes * self->ranks);
+}
+
 static void skip_interrupt(collectives *self) {
   (void)self;
 }
 
-static const collectives_kind left_out = {
-    .sum = skip_sum, .gather = skip_gather, .interrupt = skip_interrupt};
+static const collectives_kind left_out = {.sum = skip_sum,
+                                          .sum_bf16 = skip_sum_bf16,
+                                          .gather = skip_gather,
+                                          .exchange = skip_exchange,
+                                          .interrupt = skip_interrupt};
 
 typedef struct {
   matrix_part part;
