@@ -107,22 +107,23 @@ class Benchmark:
                 own = {step[1]: floors[step] for step in LOADS[load].steps if step in floors}
                 self.record(name, load, (with_share(r, own) for r in LOADS[load].run(client)))
 
-    def force_gains(self, path: Path, drafter: Path, load: str) -> Iterator[Json]:
+    def force_gains(self, path: Path, drafter: Path, count: int, load: str) -> Iterator[Json]:
         streams, tokens_in, tokens_out, options, key = DRAFT_LOADS[load]
         sizes = -(-streams // self.divisor), tokens_in // self.divisor, tokens_out
         subject = [path, "--draft", drafter, *self.options.serve.split()]
         for gain in self.options.gains.split(","):
-            forced = f"{options} {GREEDY} --draft-tokens 4 --forced-gain {gain}"
+            forced = f"{options} {GREEDY} --draft-tokens {count} --forced-gain {gain}"
             figures = bench(self.options.sheaf, subject, sizes, forced)
             yield with_figure(figures, key, f"tokens/s at a gain of {gain}")
 
     def measure_drafts(self, name: str, model: Model, path: Path, loads: list[str]) -> None:
-        drafter = path.with_name(f"{path.name}-drafter")
+        built_in = getattr(model, "mtp_num_hidden_layers", 0)
+        drafter = path if built_in else path.with_name(f"{path.name}-drafter")
         is_new = not (drafter / "config.json").exists()
         if is_new:
             write_checkpoint(drafter, drafter_for(model, self.options.tiny))
         for load in loads:
-            self.record(name, load, self.force_gains(path, drafter, load))
+            self.record(name, load, self.force_gains(path, drafter, 3 if built_in else 4, load))
         if is_new and self.options.discard:
             shutil.rmtree(drafter)
 

@@ -13,6 +13,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import user_path
+from tools.synthetic.drafters import drafter_for
+from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gguf import GgufDecoder
 from tools.synthetic.models import MODELS, write_model
 from tools.synthetic.tokenizer import write_tokenizer
@@ -25,6 +27,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, help="in place of the model's own number")
     parser.add_argument("--tiny", action="store_true", help="a shape of a few megabytes")
     parser.add_argument("--tokenizer", action="store_true", help="add one, with a chat template")
+    parser.add_argument("--drafter", action="store_true", help="write a drafter for it instead")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     model = MODELS[options.model].tiny() if options.tiny else MODELS[options.model]
@@ -37,7 +40,10 @@ def main() -> None:
     try:
         if options.path.is_file() or any(options.path.glob("*")):
             parser.error(f"{options.path} is taken")
-        write_model(options.path, model, options.seed)
+        if options.drafter:
+            write_checkpoint(options.path, drafter_for(model, options.tiny), options.seed)
+        else:
+            write_model(options.path, model, options.seed)
         if options.tokenizer:
             write_tokenizer(options.path, model.vocab_size, chat=True)
     except OSError as error:

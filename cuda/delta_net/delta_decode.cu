@@ -3,7 +3,11 @@
 //
 // The state is read, brought up to the first row and written back before the kernel waits, since
 // that needs nothing of this step. What is left for afterwards touches only a few kilobytes.
+//
+// With many sequences the states' traffic is the cost. Then a state is written back only every few
+// tokens, and the steps between apply its record's tokens again.
 #include "cuda/delta_net/arguments.cuh"
+#include "cuda/hopper.cuh"
 
 namespace {
 
@@ -11,6 +15,11 @@ constexpr int kWarps = DECODE_ROW_LIMIT;  // Outside the delta rule, a warp take
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kTokenQuads = kTokenFloats / 4;
 constexpr int kHistoryQuads = DELTA_HISTORY * kTokenQuads;
+
+struct DecodeArguments : DeltaArguments {
+  int pending_limit;    // A record's state may stay behind its last token by so many.
+  int resident_blocks;  // of the card, at one time
+};
 
 // A record's pieces, looked up once.
 struct Record {
@@ -165,9 +174,23 @@ __device__ void shift_history(Shared &shared, int behind) {
   __syncthreads();
 }
 
+// Asks L2 for the record of the block that will start as this one ends, so that memory stays busy
+// while blocks compute. The upper half of the threads take a piece each.
+__device__ void prefetch_next_record(const DecodeArguments &in) {
+  static_assert(kPieceLimit <= kThreads / 2);
+  uint32_t next = blockIdx.y * gridDim.x + blockIdx.x + in.resident_blocks;
+  uint32_t piece = threadIdx.x - kThreads / 2, sequence = next / gridDim.x;
+  if (piece >= in.record_pieces || sequence >= gridDim.y) return;
+  if constexpr (kHopper) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                     in.piece(in.work.sequences[sequence].states.from, next % gridDim.x, piece)),
+                 "n"(int{PIECE_BYTES}));
+  }
+}
+
 template <bool kMamba>
 __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
-    const __grid_constant__ DeltaArguments in) {
+    const __grid_constant__ DecodeArguments in) {
   __shared__ Shared shared;
   let_next_kernel_start();
   int head = blockIdx.x, warp = threadIdx.x / kWarp, lane = lane_index();
@@ -175,6 +198,7 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
   int first_row = own->first_row, rows = own->row_count, start = in.position_of(first_row);
   shared.from.locate(in, own->states.from);
   shared.to.locate(in, own->states.to);
+  prefetch_next_record(in);
   for (int i = threadIdx.x; i < (CONVOLUTION_TAPS + 1) * kChannels / 4; i += kThreads) {
     shared.taps[i / (kChannels / 4)][i % (kChannels / 4)] = in.tap(head, 0, 4 * i);
   }
@@ -183,18 +207,22 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
 
   State<kMamba> state = {kMamba ? in.spec.value_size : kSize};
   int behind = load_record(shared, state, start);
+  bool stays = behind > 0 && behind + rows <= in.pending_limit &&
+               shared.from.pieces[0] == shared.to.pieces[0];
   convolve<kMamba>(shared, behind, decay_rate, decay_bias);
   for (int i = 0; i < behind; i++) {
     state.apply(shared.tokens[i], state.change(shared.tokens[i]));
     int position = start - behind + i + 1, table = snapshot_at(&own->states, position);
     if (table == NO_TABLE) continue;
+    stays = false;  // or the next step would write the snapshot again
     shared.snapshot.locate(in, table);
     __syncthreads();
     state.store(shared.snapshot, shared.projections + (i + 1) * kTokenQuads, position);
     __syncthreads();
   }
   shift_history(shared, behind);
-  state.store(shared.to, shared.projections, start);
+  if (!stays) state.store(shared.to, shared.projections, start);
+  int kept_quads = stays ? behind * kTokenQuads : 0;
 
   delta_columns at = delta_columns_of(&in.spec, head);
   float4 norm = kMamba ? float4{} : in.norm[head * kQuads + lane], z = {};
@@ -213,7 +241,7 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
     for (int i = 0; i < 4; i++) {
       int quad = first_quad + i * kQuads + lane;
       if (i == 3 && lane > 0) break;
-      shared.projections[quad] = quad_at(shared.to.at(4 * quad)) = parts[i];
+      shared.projections[quad] = quad_at(shared.to.at(4 * (kept_quads + quad))) = parts[i];
     }
   }
   convolve<kMamba>(shared, rows, decay_rate, decay_bias);
@@ -236,7 +264,12 @@ __global__ __launch_bounds__(kThreads, 2) void delta_decode_kernel(
 
 }  // namespace
 
-void delta_net_decode(Planner &planner, const DeltaArguments &in) {
+void delta_net_decode(Planner &planner, const DeltaArguments &common) {
+  int blocks = common.spec.value_heads * common.work.sequence_count;
+  DecodeArguments in = {common, 0, 2 * planner.multiprocessors};
+  if (blocks > in.resident_blocks) in.pending_limit = 4;
+  if (const char *x = getenv("X_PENDING")) in.pending_limit = atoi(x);
+  if (const char *x = getenv("X_AHEAD")) in.resident_blocks = atoi(x);
   planner.launch(in.spec.mamba ? delta_decode_kernel<true> : delta_decode_kernel<false>,
                  {dim3(in.spec.value_heads, in.work.sequence_count), kThreads}, in);
 }

@@ -209,6 +209,7 @@ TEST(activations_and_copies_agree) {
 
 static const scene SCENES[] = {
     {"short steps", {2, .value_heads = 4}, false, 3},
+    {"short steps, more blocks than a card holds", {16, .value_heads = 112}, false, 1},
     {"chunks", {2, .value_heads = 4}, true, 1},
     {"Mamba, short steps", {2, 4, .value_size = 64, .mamba = true}, false, 3},
     {"Mamba, chunks", {2, 6, .value_size = 80, .mamba = true}, true, 35},

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from itertools import pairwise
+from statistics import median_high
 from unittest.mock import MagicMock
 
 import pytest
@@ -70,23 +71,32 @@ def dump(target, drafter):
     return [json.loads(line) for line in printed.splitlines()]
 
 
+def error_of(scores, expected):
+    return ((scores - expected).abs().max() / expected.std()).item()
+
+
 def check(target, drafter, scores_of, allowed_of=None, token_map=None):
     """`scores_of` takes the tokens so far, of which the last is new, and Sheaf's own drafts."""
     steps = dump(target, drafter)
     gains = [len(b["tokens"]) - len(a["tokens"]) for a, b in pairwise(steps)]
     assert {1, 4} <= set(gains) or allowed_of  # A bias does not make a token a candidate.
-    errors = []
+    errors, usual = [], []
     for step in steps:
         tokens, drafts = torch.tensor([step["tokens"]]), torch.tensor([step["drafts"]])
         expected, actual = scores_of(tokens, drafts), torch.tensor(step["scores"])
-        errors.append(((actual - expected).abs().max() / expected.std()).item())
+        errors.append(error_of(actual, expected))
+        if DEVICE != "cpu":
+            with torch.autocast("cpu", torch.bfloat16):
+                usual.append(error_of(scores_of(tokens, drafts), expected))
         if step["biased"] or (DEVICE != "cpu" and allowed_of):
             continue
         best = (actual + allowed_of(tokens) if allowed_of else actual).argmax(-1)
         assert (best if token_map is None else token_map[best]).tolist() == step["drafts"]
-    print("errors", [f"{error:.1e}" for error in errors])
-    # On a GPU, rounding to BF16 tips a few tokens' routing in the target.
-    assert max(errors) < 1e-3 if DEVICE == "cpu" else sorted(errors)[len(errors) // 2] < 0.2
+    print("errors", *(f"{e:.1e}" for e in errors), "and in BF16", *(f"{e:.1e}" for e in usual))
+    if DEVICE == "cpu":
+        assert max(errors) < 1e-3
+    else:  # Rounding to BF16 tips a few tokens' routing in the target.
+        assert median_high(errors) < min(0.2, 2 * median_high(usual))
 
 
 def randomized(model):
@@ -243,6 +253,10 @@ def test_dflash2(tmp_path, gemma):
     model = randomized(DFlash2DraftModel(config))
     selector = model.candidate_selector
     selector.successor_codebook.weight.mul_(20)
+    # A convolution's own weights multiply what they are made from. At full size they would make
+    # the model so sensitive that its authors' code errs by a third of a deviation in BF16.
+    for name, weight in model.named_parameters():
+        weight.mul_(5 if "base_kernel" in name else 0.2 if "kernel_projection" in name else 1)
     tensors = {k.replace("codebook.weight", "codebook"): v for k, v in model.state_dict().items()}
 
     def scores_of(tokens, drafts):

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from tools.measure.loads import output_of
 from tools.synthetic.models import Model
+from tools.synthetic.nemotron import NemotronNvfp4
 from tools.synthetic.tensors import Json
 
 SCAN_STREAMS = 8  # as REFINE_OUTPUT_LIMIT
 
 # A tensor's role is the first whose pattern its name has.
 ROLES = {
-    "other": r"norm|vision|sinks|scalar|tokens_per_layer",
+    "other": r"^mtp|norm|vision|sinks|scalar|tokens_per_layer",
     "embedding": r"embed_tokens|token_embd|embeddings",
     "head": r"^lm_head|^output",
     "expert_down": r"\.experts.*(down|w2)|down_exps",
@@ -24,6 +25,11 @@ ROLES = {
     "qkv": r"attn|in_proj|mixer.[qkv]_proj",
     "up_and_router": r"",
 }
+
+
+def floor_layers(model: Model) -> int:
+    """Each is a mixer and a feed-forward block, which Nemotron counts as two layers."""
+    return model.num_hidden_layers // (2 if isinstance(model, NemotronNvfp4) else 1)
 
 
 def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, list[float]]:
@@ -44,12 +50,12 @@ def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, l
     else:
         stages += [size["down"]]
     head = size["head"] or size["embedding"]
-    return head / 1e6, [stage / 1e6 / model.num_hidden_layers for stage in stages]
+    return head / 1e6, [stage / 1e6 / floor_layers(model) for stage in stages]
 
 
 def floor(program: Path, model: Model, context: int, streams: int) -> Json:
     head_mb, stages_mb = floor_stages(model, context, streams)
-    figures = json.loads(output_of(program, model.num_hidden_layers, head_mb, *stages_mb))
+    figures = json.loads(output_of(program, floor_layers(model), head_mb, *stages_mb))
     return figures | {
         "figure": streams * figures["tokens_per_second"],
         "unit": "tokens/s",

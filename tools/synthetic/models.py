@@ -51,7 +51,7 @@ MODELS: dict[str, Model] = {
     "gpt-oss-120b-mxfp4": replace(GPT_OSS_20B, num_hidden_layers=36, num_local_experts=128),
     "gemma-4-e4b": Gemma4E4B(),
     "nemotron-3-nano-nvfp4": NemotronNvfp4(),
-    "qwen3.6-35b-fp8": Qwen35(),
+    "qwen3.6-35b-fp8": Qwen35(mtp_num_hidden_layers=1),
     "qwen3.6-27b-fp8": QWEN36_27B,
     "qwen3-8b-awq": Qwen3Awq(
         num_hidden_layers=36,

@@ -30,11 +30,15 @@ class NemotronNvfp4(FolderDecoder):
     mamba_num_heads: int = 64
     n_groups: int = 8
 
+    @property
+    def pattern(self) -> str:
+        return self.hybrid_override_pattern[: self.num_hidden_layers]
+
     def kv_bytes(self, context: int) -> int:
         """With the recurrent states, which are read and written."""
         keys = super().kv_bytes(context) // self.num_hidden_layers
         state = 2 * 4 * self.mamba_num_heads * MAMBA_HEAD_SIZE * STATE_SIZE
-        pattern = self.hybrid_override_pattern
+        pattern = self.pattern
         return pattern.count("*") * keys + pattern.count("M") * state
 
     def tiny(self) -> Self:
@@ -49,6 +53,7 @@ class NemotronNvfp4(FolderDecoder):
     def settings(self) -> Json:
         return {
             "architectures": ["NemotronHForCausalLM"],
+            "hybrid_override_pattern": self.pattern,
             "model_type": "nemotron_h",
             "moe_intermediate_size": self.intermediate_size,
             "moe_shared_expert_intermediate_size": 2 * self.intermediate_size,
@@ -88,7 +93,7 @@ class NemotronNvfp4(FolderDecoder):
     def tensors(self) -> Iterator[Tensor]:
         """Attention, and the Mamba layer before each, are not quantized."""
         vocabulary, hidden = self.vocab_size, self.hidden_size
-        pattern = self.hybrid_override_pattern
+        pattern = self.pattern
         yield dense("backbone.embeddings", vocabulary, hidden, hidden**0.5)
         for layer, kind in enumerate(pattern):
             at = f"backbone.layers.{layer}"

@@ -31,6 +31,7 @@ class Qwen35(FolderDecoder):
     num_experts_per_tok: int = 8
     linear_num_key_heads: int = 16
     linear_num_value_heads: int = 32
+    mtp_num_hidden_layers: int = 0
     quantized: bool = True
 
     def kv_bytes(self, context: int) -> int:
@@ -130,6 +131,19 @@ class Qwen35(FolderDecoder):
             yield from self.attention(f"{at}.self_attn")
         yield from self.feed_forward(f"{at}.mlp")
 
+    def tensors(self) -> Iterator[Tensor]:
+        yield from super().tensors()
+        if not self.mtp_num_hidden_layers:
+            return
+        hidden, at = self.hidden_size, "mtp.layers.0"
+        yield dense("mtp.fc", hidden, 2 * hidden)
+        for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
+            yield self.norm(f"mtp.{name}", hidden)
+        for name in ("input", "post_attention"):
+            yield self.norm(f"{at}.{name}_layernorm", hidden)
+        yield from self.attention(f"{at}.self_attn")
+        yield from self.feed_forward(f"{at}.mlp")
+
 
 QWEN36_27B = Qwen35(
     num_hidden_layers=64,
@@ -140,4 +154,5 @@ QWEN36_27B = Qwen35(
     num_local_experts=0,
     num_experts_per_tok=0,
     linear_num_value_heads=48,
+    mtp_num_hidden_layers=1,
 )
