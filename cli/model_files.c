@@ -63,6 +63,15 @@ static status open_drafter(const char *choice, model_files *self) {
   return drafter_open((drafter_source){self->draft_checkpoint, .target = target}, &self->drafter);
 }
 
+// A checkpoint whose images Sheaf can't prepare still serves text, unless an option asks for them.
+static status read_image_processor(const settings *asked, model_files *self) {
+  if (asked->no_images) return ok();
+  status result = image_processor_read(self->checkpoint, NULL, asked->image_tokens, &self->images);
+  if (asked->image_tokens) return with_context(result, "--image-tokens");
+  if (result.code != STATUS_OK) log_warning("the model takes no images: %s", result.message);
+  return ok();
+}
+
 status model_files_open(const settings *asked, model_files *out) {
   *out = (model_files){0};
   char *path;
@@ -73,6 +82,7 @@ status model_files_open(const settings *asked, model_files *out) {
   TRY(opened);
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
   TRY(model_open(out->checkpoint, &out->model));
+  TRY(read_image_processor(asked, out));
   return with_context(open_drafter(asked->draft ? asked->draft : "auto", out), "--draft");
 }
 

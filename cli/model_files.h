@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/settings.h"
+#include "image/processor.h"
 #include "model/drafters/drafters.h"
 #include "model/model.h"
 
@@ -12,6 +13,7 @@ typedef struct {
   model *model;
   checkpoint *draft_checkpoint;  // NULL unless --draft names one
   drafter *drafter;              // NULL: none
+  image_processor images;
 } model_files;
 
 // Downloads the model if need be. `out` needs closing even after a failure.

@@ -37,6 +37,8 @@ typedef struct {
   int step_tokens;
   const char *draft;
   int draft_tokens;
+  bool no_images;
+  int image_tokens;
 
   size_t expert_memory;
   int ranks, sharers;

@@ -7,6 +7,7 @@
 //
 //   - `session_id` is empty, `offset` is unset, and `prompt.tokens` is the whole list: at least one
 //     token, each in the vocabulary, within the context.
+//     Each of its `images` has all its fields, and lies over that many placeholders.
 //   - Prefill: with `logprobs`, `logprobs_from` is set, from 1 to the list's length. The one reply
 //     has `cached_tokens` and the scores from that position on.
 //   - Decode: `sampling` has every field set and in range. `max_tokens` is set, at least 1, and
@@ -25,6 +26,7 @@ typedef Sheaf__V1__PrefillRequest prefill_request;
 typedef Sheaf__V1__PrefillResponse prefill_reply;
 typedef Sheaf__V1__DecodeRequest decode_request;
 typedef Sheaf__V1__DecodeResponse decode_reply;
+typedef Sheaf__V1__PromptImage prompt_image;
 typedef Sheaf__V1__ReplyEvent reply_event;
 typedef Sheaf__V1__ReleaseRequest release_request;
 typedef Sheaf__V1__ReleaseResponse release_reply;

@@ -19,8 +19,9 @@ static const char *const OPTIONAL_FILES[] = {
     "special_tokens_map.json", "chat_template.jinja",  "chat_template.json",
 };
 // Caches that earlier releases filled lack these, and must still open.
-static const char *const TOKENIZER_EXTRAS[] = {"added_tokens.json",
-                                               "additional_chat_templates/tool_use.jinja"};
+static const char *const EXTRA_FILES[] = {"added_tokens.json", "processor_config.json",
+                                          "preprocessor_config.json",
+                                          "additional_chat_templates/tool_use.jinja"};
 // So do they these, which are needed only without tokenizer.json.
 static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model"};
 
@@ -174,9 +175,9 @@ static status name_other_files(const snapshot *self, json_t *names) {
   return name_weights(self, names);
 }
 
-static status name_tokenizer_extras(const snapshot *self, json_t *names) {
+static status name_extra_files(const snapshot *self, json_t *names) {
   if (is_gguf(self)) return ok();
-  add_present(self, TOKENIZER_EXTRAS, COUNT_OF(TOKENIZER_EXTRAS), names);
+  add_present(self, EXTRA_FILES, COUNT_OF(EXTRA_FILES), names);
   if (has_file(self, "tokenizer.json")) return ok();
   add_present(self, OLDER_TOKENIZER_FILES, COUNT_OF(OLDER_TOKENIZER_FILES), names);
   return ok();
@@ -240,7 +241,7 @@ status snapshot_check(const snapshot *self) {
 }
 
 void snapshot_warn_of_gaps(const snapshot *self) {
-  status result = with_names(self, name_tokenizer_extras, require_cached);
+  status result = with_names(self, name_extra_files, require_cached);
   if (result.code != STATUS_OK)
     log_warning("%s: %s, and goes without", self->repo->id, result.message);
 }
@@ -250,7 +251,7 @@ status snapshot_download(const snapshot *self) {
   // Not before this, since the list of a gated repository hides its hashes from strangers. And not
   // later, since only the list tells an interrupted download from a model with no tokenizer.
   save_tree(self);
-  TRY(with_names(self, name_tokenizer_extras, download_missing));
+  TRY(with_names(self, name_extra_files, download_missing));
   return with_names(self, name_other_files, download_missing);
 }
 

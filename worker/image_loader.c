@@ -1,0 +1,96 @@
+#include "worker/image_loader.h"
+
+#include <semaphore.h>
+
+#include "base/clock.h"
+#include "base/loop.h"
+#include "base/metrics.h"
+#include "base/thread_pool.h"
+#include "image/file.h"
+#include "session/request_fields.h"
+
+COUNTER(images_decoded_total, "Images decoded because no cache covered them.");
+COUNTER(image_decoding_seconds_total, "The time that decoding and resizing them took.");
+
+enum {
+  QUICK_PIXELS = 2560 * 1600,
+  // A larger image than this may take half a gigabyte to decode, so only a few do at once.
+  LARGE_PIXELS = 16 << 20,
+  LARGE_AT_ONCE = 2,
+};
+
+struct image_loader {
+  image_processor processor;
+  thread_pool *threads;
+  sem_t room_for_large;
+};
+
+typedef struct {
+  image_loader *loader;
+  const call *incoming;
+  int index;
+  image_loaded *done;
+  void *context;
+  int pixel_count;  // 0 until the header is read
+} image_load;
+
+static status decode(const image_load *self, const prompt_image *image, rgb_image *out) {
+  if (call_cancelled(self->incoming)) return failure(STATUS_CANCELLED, "cancelled");
+  double start = clock_seconds();
+  TRY(image_file_decode((image_file){image->data.data, image->data.len}, out));
+  int side = image_token_side(&self->loader->processor);
+  rgb_image_resize(out, (int)image->columns * side, (int)image->rows * side);
+  metric_add(&images_decoded_total, 1);
+  metric_add(&image_decoding_seconds_total, clock_seconds() - start);
+  return ok();
+}
+
+static void post(image_load *self, task_kind kind);
+
+static void run_load(void *context) {
+  image_load *self = context;
+  const prompt_image *image = common_fields_of(self->incoming).tokens->images[self->index];
+  int width, height;
+  image_file file = {image->data.data, image->data.len};
+  if (!self->pixel_count && image_file_measure(file, &width, &height).code == STATUS_OK) {
+    self->pixel_count = width * height;
+    if (self->pixel_count > QUICK_PIXELS) {
+      post(self, TASK_SLOW);
+      return;
+    }
+  }
+  bool is_large = self->pixel_count > LARGE_PIXELS;
+  if (is_large) await_post(&self->loader->room_for_large);
+  rgb_image pixels = {0};
+  status result = with_context(decode(self, image, &pixels), "image %u", image->number);
+  if (is_large) sem_post(&self->loader->room_for_large);
+  self->done(self->context, self->index, &result, pixels);
+  free(self);
+}
+
+static void post(image_load *self, task_kind kind) {
+  thread_pool_post(self->loader->threads, kind, call_get_origin(self->incoming)->tenant, run_load,
+                   self);
+}
+
+void image_loader_load(image_loader *self, const call *incoming, int index, image_loaded *done,
+                       void *context) {
+  image_load *load = NEW(image_load);
+  *load = (image_load){self, incoming, index, done, .context = context};
+  post(load, TASK_QUICK);
+}
+
+image_loader *image_loader_create(const image_processor *processor) {
+  image_loader *self = NEW(image_loader);
+  self->processor = *processor;
+  self->threads = thread_pool_create("images");
+  sem_init(&self->room_for_large, 0, LARGE_AT_ONCE);
+  return self;
+}
+
+void image_loader_destroy(image_loader *self) {
+  if (!self) return;
+  thread_pool_destroy(self->threads);
+  sem_destroy(&self->room_for_large);
+  free(self);
+}
