@@ -43,6 +43,10 @@ static void gather_row(const void *context, int row) {
   float *to = (op->floats ? op->floats : (float *)op->operands) + (size_t)row * op->stride;
   for (const gather_part *part = op->parts; part < op->parts + GATHER_PARTS && part->from; part++) {
     const float *from = part->from + (size_t)(part->pick ? part->pick[row] : row) * op->width;
+    if (part->inner_norm) {
+      normalize(from, op->width, op->epsilon, part->inner_norm, to + part->column);
+      from = to + part->column;
+    }
     if (part->norm) {
       normalize(from, op->width, op->epsilon, part->norm, to + part->column);
     } else {
@@ -80,9 +84,11 @@ static void choose_one(const void *context, int number) {
   if (!begin_choice(op, number, &choice)) return;
   int32_t best = 0;
   float highest = -INFINITY;
+  const float *tokens = op->token_map ? op->token_map->placed : NULL;
+  const float *clusters = op->cluster_map ? op->cluster_map->placed : NULL;
   for (int column = 0; column < op->width; column++) {
-    int32_t token = token_of_column(op->token_map ? op->token_map->placed : NULL, column);
-    float score = draft_score(op, &choice, column, token);
+    int32_t token = map_column(tokens, column);
+    float score = draft_score(op, &choice, column, token, map_column(clusters, column));
     if (!(score > highest)) continue;
     highest = score;
     best = token;

@@ -3,6 +3,7 @@
 
 #include "cuda/candidate.cuh"
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 #include "cuda/threshold.cuh"
 #include "model/step/drafts.h"
 
@@ -84,33 +85,51 @@ __global__ __launch_bounds__(kThreads) void shift_rows_kernel(
 
 struct GatherArguments {
   gather_op op;
-  const float *norms[GATHER_PARTS];
+  const float *norms[GATHER_PARTS], *inner_norms[GATHER_PARTS];
 };
 
-// A block takes one part of one row.
+// A block takes one part of one row, and a thread four columns at a time. Its first four stay in
+// registers, and their norms' weights load before the wait.
 __global__ __launch_bounds__(kLookupThreads) void gather_kernel(
     const __grid_constant__ GatherArguments in) {
-  __shared__ float partials[kWarp];
+  __shared__ float partials[2][kWarp];
   const gather_op &op = in.op;
   const gather_part &part = op.parts[blockIdx.y];
-  const float *norm = in.norms[blockIdx.y];
+  const float *norm = in.norms[blockIdx.y], *inner_norm = in.inner_norms[blockIdx.y];
+  auto quad_of = [&](const float *row, int column) {
+    return row && column < op.width ? *reinterpret_cast<const float4 *>(row + column)
+                                    : float4{1, 1, 1, 1};
+  };
   let_next_kernel_start();
+  int first = 4 * threadIdx.x;
+  float4 first_outer = quad_of(norm, first), first_inner = quad_of(inner_norm, first);
   await_inputs();
   const float *from = part.from + size_t(part.pick ? part.pick[blockIdx.x] : blockIdx.x) * op.width;
+  float4 first_values = quad_of(from, first);
+  auto for_each_quad = [&](auto visit) {
+    if (first < op.width) visit(first, first_values, first_inner, first_outer);
+    for (int i = first + 4 * blockDim.x; i < op.width; i += 4 * blockDim.x) {
+      visit(i, quad_of(from, i), quad_of(inner_norm, i), quad_of(norm, i));
+    }
+  };
+
   float factor = 1;
   if (norm) {
-    float squares = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < op.width; i += kLookupThreads) squares += from[i] * from[i];
-    factor = rsqrtf(block_sum(squares, partials) / op.width + op.epsilon);
+    float squares = 0, inner_squares = 0;
+    for_each_quad([&](int, float4 x, float4 inner, float4) {
+      inner_squares += dot(x, x), squares += dot(x * inner, x * inner);
+    });
+    auto inverse_rms = [&](float sum) { return rsqrtf(sum / op.width + op.epsilon); };
+    if (inner_norm) factor = inverse_rms(block_sum(inner_squares, partials[0]));
+    factor *= inverse_rms(factor * factor * block_sum(squares, partials[1]));
   }
-  size_t first = size_t{blockIdx.x} * op.stride + part.column;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < op.width; i += kLookupThreads) {
-    float value = norm ? from[i] * factor * norm[i] : from[i];
-    if (op.floats) op.floats[first + i] = value;
-    if (op.operands) reinterpret_cast<bf16 *>(op.operands)[first + i] = bf16(value);
-  }
+  size_t row_start = size_t{blockIdx.x} * op.stride + part.column;
+  for_each_quad([&](int column, float4 x, float4 inner, float4 outer) {
+    x = x * inner * factor * outer;
+    size_t at = (row_start + column) / 4;
+    if (op.floats) reinterpret_cast<float4 *>(op.floats)[at] = x;
+    if (op.operands) reinterpret_cast<uint2 *>(op.operands)[at] = pack_quad(x);
+  });
 }
 
 struct MixArguments {
@@ -146,7 +165,7 @@ __global__ __launch_bounds__(FLOOR_CLASSES) void find_floors_kernel(
 
 struct ChooseArguments {
   WithBatch<choose_draft_op> step;
-  const float *token_map;
+  const float *token_map, *cluster_map;
 };
 
 // Blocks along x share out a draft's columns, and the last to arrive has the best of them all.
@@ -161,8 +180,9 @@ __global__ __launch_bounds__(kThreads) void choose_draft_kernel(
   for (int i = 0; i < kThreadColumns; i++) {
     int column =
         min(int(blockIdx.x * kThreadColumns + i) * kThreads + int(threadIdx.x), op.width - 1);
-    int32_t token = token_of_column(in.token_map, column);
-    best = max(best, to_candidate(draft_score(&op, &choice, column, token), token));
+    int32_t token = map_column(in.token_map, column);
+    float score = draft_score(&op, &choice, column, token, map_column(in.cluster_map, column));
+    best = max(best, to_candidate(score, token));
   }
   best = warp_best(best);
   if (lane_index() == 0) partials[threadIdx.x / kWarp] = best;
@@ -194,8 +214,13 @@ void plan_shift_rows(Planner &planner, const shift_rows_op &op) {
 }
 
 void plan_gather(Planner &planner, const gather_op &op) {
-  planner.launch(gather_kernel, {dim3(op.rows, op.parts[1].from ? 2 : 1), kLookupThreads},
-                 {op, {placed_or_null(op.parts[0].norm), placed_or_null(op.parts[1].norm)}});
+  GatherArguments in = {op};
+  for (int i = 0; i < GATHER_PARTS; i++) {
+    in.norms[i] = placed_or_null(op.parts[i].norm);
+    in.inner_norms[i] = placed_or_null(op.parts[i].inner_norm);
+  }
+  int threads = MIN(ROUND_UP(op.width / 4, kWarp), kLookupThreads);
+  planner.launch(gather_kernel, {dim3(op.rows, op.parts[1].from ? 2 : 1), threads}, in);
 }
 
 void plan_mix_rows(Planner &planner, const mix_rows_op &op) {
@@ -210,5 +235,5 @@ void plan_find_floors(Planner &planner, const find_floors_op &op) {
 void plan_choose_draft(Planner &planner, const choose_draft_op &op) {
   dim3 grid(DIVIDE_UP(op.width, kThreads * kThreadColumns), op.sequence_count * op.drafts_each);
   planner.launch(choose_draft_kernel, {grid, kThreads},
-                 {WithBatch(op), placed_or_null(op.token_map)});
+                 {WithBatch(op), placed_or_null(op.token_map), placed_or_null(op.cluster_map)});
 }

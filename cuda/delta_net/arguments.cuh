@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 
 constexpr int kSize = 128;
 constexpr int kQuads = kSize / 4;  // A warp takes a query, a key or a value, four numbers a lane.
@@ -78,20 +79,8 @@ __device__ inline float4 &quad_at(float *first) {
   return *reinterpret_cast<float4 *>(first);
 }
 
-__device__ inline float4 operator*(float4 a, float b) {
-  return {a.x * b, a.y * b, a.z * b, a.w * b};
-}
-
-__device__ inline float4 operator*(float4 a, float4 b) {
-  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
-}
-
-__device__ inline float4 operator+(float4 a, float4 b) {
-  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
-}
-
 __device__ inline float warp_dot(float4 a, float4 b) {
-  return lane_sum(a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w);
+  return lane_sum(dot(a, b));
 }
 
 __device__ inline float fast_sigmoid(float x) {
@@ -109,14 +98,6 @@ __device__ float4 set_length(float4 x, int part) {
   constexpr float kQueryLength = 0.08838834764831845F;
   static_assert(kSize == 128);
   return x * (rsqrtf(warp_dot(x, x) + DELTA_LENGTH_EPSILON) * (part == 0 ? kQueryLength : 1));
-}
-
-__device__ inline uint2 pack_quad(float4 x) {
-  return {pack_pair(x.x, x.y), pack_pair(x.z, x.w)};
-}
-
-__device__ inline float4 widen_quad(uint2 x) {
-  return {first_of(x.x), second_of(x.x), first_of(x.y), second_of(x.y)};
 }
 
 // The delta net's step 4, by a warp.

@@ -20,7 +20,7 @@ __global__ __launch_bounds__(kGroupLimit /
   float4 norm = in.norm[(at.output + first) / 4];
   await_inputs();
   float4 x = real ? widen_quad(*own) * silu(in.projected(blockIdx.x, at.gate + first)) : float4{};
-  float squares = block_sum(x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w, partials);
+  float squares = block_sum(dot(x, x), partials);
   if (real) *own = pack_quad(x * rsqrtf(squares / count + in.epsilon) * norm);
 }
 

@@ -103,10 +103,7 @@ static void choose_in_turn(dflash *self, pass *own, const operand *normalized,
   int rank = self->predecessors->columns, rows_each = choice.rows_each;
   const float *weights = self->selector ? pass_multiply(own, self->selector, normalized) : NULL;
   if (self->selector) {
-    float *floors = pass_scratch(own, sizeof(float));
-    pass_record(own, op_find_floors((find_floors_op){own->rows, choice.width, self->candidate_count,
-                                                     choice.sums, floors}));
-    choice.floors = floors;
+    choice.floors = trained_find_floors(own, choice.sums, choice.width, self->candidate_count);
   }
   pass turn = trained_begin_single(&self->base, own);
   float *before = pass_scratch(&turn, sizeof(float) * rank);

@@ -4,8 +4,12 @@
 //     y = N(layers(pre_projection [embedding(x) ; g]));  x = choose(head y);  g = post_projection y
 //
 // All drafts see the same keys, from the position of the target's last row. Nothing is stored.
+//
+// Those of E2B and E4B choose only among the tokens of the best few clusters. Their whole head is
+// so small that it is still computed.
 #include <string.h>
 
+#include "base/numbers.h"
 #include "model/drafters/trained.h"
 
 typedef struct {
@@ -36,10 +40,14 @@ static void record(drafter *base, const pass *target, int count) {
   }
 }
 
+// GGUF gives the dimensions that don't turn a frequency just above 0.
 static bool rotates_alike(const rope_spec *a, const rope_spec *b) {
-  return a->size == b->size && a->frequencies->length == b->frequencies->length &&
-         !memcmp(a->frequencies->values, b->frequencies->values,
-                 sizeof(float) * a->frequencies->length);
+  bool alike = a->size == b->size && a->frequencies->length == b->frequencies->length;
+  for (int i = 0; alike && i < a->frequencies->length; i++) {
+    float own = a->frequencies->values[i];
+    alike = fabsf(own - b->frequencies->values[i]) <= 1e-5F * own + 1e-20F;
+  }
+  return alike;
 }
 
 // The target's last block of the same kind, sliding or global, which their rotations tell apart.
@@ -96,7 +104,30 @@ static status shard(drafter *base, const model_description *share, int rank, int
 static bool matches(const checkpoint *source) {
   const json_t *config = source->config.keys;
   const char *type = json_string_value(json_object_get(config, "model_type"));
-  return type && !strcmp(type, "gemma4_assistant");
+  return type && (!strcmp(type, "gemma4_assistant") || !strcmp(type, "gemma4_unified_assistant"));
+}
+
+// token_ordering lists the tokens cluster by cluster.
+static void describe_clusters(trained *self, loader *from) {
+  int vocabulary = self->stored.vocabulary;
+  int count = config_size_or(from, "num_centroids", vocabulary, 2048);
+  self->kept_clusters = config_size_or(from, "centroid_intermediate_top_k",
+                                       MIN(count, FLOOR_CLASSES), MIN(count, 32));
+  self->centroids =
+      load_linear(from, "masked_embedding.centroids", count, self->stored.hidden, false);
+  self->cluster_map = new_vector(from, vocabulary);
+  int64_t *tokens = read_integers(from, "masked_embedding.token_ordering", vocabulary);
+  bool is_valid = tokens && vocabulary % count == 0;
+  for (int i = 0; is_valid && i < vocabulary; i++) {
+    int cluster = i / (vocabulary / count);
+    is_valid = tokens[i] >= 0 && tokens[i] < vocabulary;
+    if (is_valid) self->cluster_map->values[tokens[i]] = (float)cluster;
+  }
+  free(tokens);
+  if (is_valid) return;
+  config_refuse(from, STATUS_INVALID_ARGUMENT, "num_centroids",
+                "is %d, so token_ordering must list the %d tokens in as many equal clusters", count,
+                vocabulary);
 }
 
 static void describe(trained *base, loader *from) {
@@ -112,10 +143,6 @@ static void describe(trained *base, loader *from) {
   from->section = base->from.source->config.keys;
   require_equal(from, "backbone_hidden_size",
                 config_size(from, "backbone_hidden_size", WIDTH_LIMIT), target->hidden);
-  if (config_flag(from, "use_ordered_embeddings")) {
-    config_refuse(from, STATUS_UNIMPLEMENTED, "use_ordered_embeddings",
-                  "asks for a head of centroids, which is not supported");
-  }
   from->section = NULL;
   require_equal(from, "vocab_size", config_size(from, "vocab_size", VOCABULARY_LIMIT),
                 target->vocabulary);
@@ -126,6 +153,9 @@ static void describe(trained *base, loader *from) {
       load_linear(from, "pre_projection", model->hidden, 2 * target->hidden, false);
   self->post_projection =
       load_linear(from, "post_projection", target->hidden, model->hidden, false);
+  from->section = base->from.source->config.keys;
+  if (config_flag(from, "use_ordered_embeddings")) describe_clusters(base, from);
+  from->section = NULL;
   model->state_count = target->state_count;
   model->embedding_scale = target->embedding_scale;
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {

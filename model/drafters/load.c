@@ -68,23 +68,39 @@ vector *load_flat(loader *from, const char *name, int length) {
   return values;
 }
 
+int64_t *read_integers(loader *from, const char *name, int count) {
+  const tensor *stored = take_tensor(from, name);
+  const char *type = stored ? stored->type->name : "";
+  size_t item_bytes = !strcmp(type, "I64") ? sizeof(int64_t) : sizeof(int32_t);
+  if (type[0] != 'I' || stored->type->block_bytes != (int)item_bytes ||
+      stored->size_bytes != count * item_bytes) {
+    return NULL;
+  }
+  int64_t *values = NEW_ARRAY(int64_t, count);
+  for (int i = 0; i < count; i++) {
+    int32_t low;
+    memcpy(&low, stored->bytes + i * item_bytes, sizeof low);
+    values[i] = low;
+    if (item_bytes > sizeof low) memcpy(&values[i], stored->bytes + i * item_bytes, item_bytes);
+  }
+  return values;
+}
+
 // Row j of the head stands for the token j + d2t[j].
 static void load_token_map(trained *self, loader *from) {
   int rows = self->stored.vocabulary, vocabulary = self->from.target->vocabulary;
-  const tensor *offsets = take_tensor(from, "d2t");
-  if (!offsets && rows == vocabulary) return;
-  bool is_valid = offsets && !strcmp(offsets->type->name, "I64") &&
-                  offsets->size_bytes == rows * sizeof(int64_t);
+  if (!take_tensor(from, "d2t") && rows == vocabulary) return;
+  int64_t *offsets = read_integers(from, "d2t", rows);
+  bool is_valid = offsets;
   self->token_map = new_vector(from, rows);
   for (int i = 0; is_valid && i < rows; i++) {
-    int64_t offset;
-    memcpy(&offset, offsets->bytes + i * sizeof offset, sizeof offset);
-    is_valid = offset >= -i && offset < vocabulary - i;
-    if (is_valid) self->token_map->values[i] = (float)(i + offset);
+    is_valid = offsets[i] >= -i && offsets[i] < vocabulary - i;
+    if (is_valid) self->token_map->values[i] = (float)(i + offsets[i]);
   }
+  free(offsets);
   if (is_valid) return;
   config_refuse(from, STATUS_INVALID_ARGUMENT, "draft_vocab_size",
-                "is %d, so d2t must give as many of the target's tokens, in I64", rows);
+                "is %d, so d2t must give as many of the target's tokens, as integers", rows);
 }
 
 void trained_describe_ends(trained *self, loader *from) {

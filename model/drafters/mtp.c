@@ -1,6 +1,6 @@
-// The multi-token prediction layer that Qwen3.5's and GLM's checkpoints bring: one of the model's
-// own layers of full attention, with keys and values of its own. Position i takes a state g and the
-// token x that follows position i:
+// The multi-token prediction layer that Qwen3.5's, GLM's and Nemotron's checkpoints bring: one of
+// the model's own layers of full attention, with keys and values of its own. Position i takes a
+// state g and the token x that follows position i:
 //
 //     y = N(layer(fc [N(embedding(x)) ; N(g)]));  logits = head y
 //
@@ -15,8 +15,10 @@ typedef struct {
   vector *embedding_norm, *state_norm;
 } mtp;
 
-static void project_inputs(mtp *self, const pass *target, pass *p, gather_part state) {
-  state.norm = self->state_norm;
+// g is the source's residual stream, under its final norm.
+static void project_inputs(mtp *self, const pass *target, pass *p, const pass *source) {
+  gather_part state = {source->hidden, source->rows, .norm = self->state_norm,
+                       .inner_norm = source->model->final_norm};
   const operand *joined = trained_join(&self->base, target, p, self->embedding_norm, state);
   pass_record(p, op_linear((linear_op){p->rows, self->fc, joined, .output = p->hidden}));
 }
@@ -26,21 +28,19 @@ static void record(drafter *base, const pass *target, int count) {
   const model_description *model = &self->base.model;
   const layer_block *attention = model->layers->blocks[0];
   pass context = trained_begin_shifted(&self->base, target);
-  gather_part state = {target->hidden, target->rows, .norm = target->model->final_norm};
-  trained_gather(&context, state, context.hidden);
-  project_inputs(self, target, &context, (gather_part){context.hidden, .from_rows = context.rows});
+  project_inputs(self, target, &context, target);
   pass_add_norm(&context, (add_norm_op){.rows = context.rows});
   attention_store((const attention_block *)attention, &context,
                   pass_normalize(&context, attention->input_norm));
   if (!count) return;
 
   pass own = trained_begin(&self->base, target, (draft_rows_op){.rows_each = 1, .idle_shift = 1});
-  state.pick = self->base.made.last_rows;
+  trained_gather(&own,
+                 (gather_part){context.hidden, context.rows, .pick = self->base.made.last_rows},
+                 own.hidden);
   for (int i = 0; i < count; i++) {
-    trained_gather(&own, state, own.hidden);
-    project_inputs(self, target, &own, (gather_part){own.hidden, .from_rows = own.rows});
+    if (i) project_inputs(self, target, &own, &own);
     trained_choose_next(&self->base, &own, forward_layers(&own), i);
-    state = (gather_part){own.hidden, own.rows, .norm = model->final_norm};
   }
 }
 
@@ -48,30 +48,38 @@ static void record(drafter *base, const pass *target, int count) {
 typedef struct {
   const char *scope;  // NULL: the layer's, which is numbered as if it followed the model's last
   const char *fc, *embedding_norm, *state_norm, *final_norm;
+  const char *layers[2];  // within the scope. Nemotron's experts are a layer of their own.
 } layout;
 
-// Qwen's, GLM's and GGUF's.
+// Qwen's, Nemotron's, GLM's and GGUF's.
 static const layout layouts[] = {
-    {"mtp.", "fc", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"},
-    {NULL, "eh_proj", "enorm", "hnorm", "shared_head.norm"},
-    {NULL, "nextn.eh_proj", "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"},
+    {"mtp.",
+     "fc",
+     "pre_fc_norm_embedding",
+     "pre_fc_norm_hidden",
+     "norm",
+     {"layers.0.", "layers.1."}},
+    {"mtp.layers.", "0.eh_proj", "0.enorm", "0.hnorm", "1.final_layernorm", {"0.", "1."}},
+    {NULL, "eh_proj", "enorm", "hnorm", "shared_head.norm", {"", ""}},
+    {NULL, "nextn.eh_proj", "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm", {"", ""}},
 };
 
 enum { SCOPE_BYTES = sizeof((loader *)NULL)->scope };
 
-static void write_scope(const checkpoint *source, const layout *names, char scope[SCOPE_BYTES]) {
+static void write_scope(const checkpoint *source, const layout *names, const char *inner,
+                        char scope[SCOPE_BYTES]) {
   double layers = json_number_value(json_object_get(source->config.keys, "num_hidden_layers"));
   if (names->scope) {
-    snprintf(scope, SCOPE_BYTES, "%s", names->scope);
+    snprintf(scope, SCOPE_BYTES, "%s%s", names->scope, inner);
   } else {
-    snprintf(scope, SCOPE_BYTES, "model.layers.%g.", layers);
+    snprintf(scope, SCOPE_BYTES, "model.layers.%g.%s", layers, inner);
   }
 }
 
 static const layout *find_layout(const checkpoint *source) {
   for (const layout *names = layouts; names < layouts + COUNT_OF(layouts); names++) {
     char scope[SCOPE_BYTES], key[2 * SCOPE_BYTES];
-    write_scope(source, names, scope);
+    write_scope(source, names, "", scope);
     snprintf(key, sizeof key, "%s%s.weight", scope, names->state_norm);
     if (checkpoint_find(source, key)) return names;
   }
@@ -82,10 +90,10 @@ static bool matches(const checkpoint *source) {
   return find_layout(source);
 }
 
-// A layer that the config gives full attention.
-static int find_full_attention(const model_description *target) {
+// The target's last layer that starts with such a block, or else its first.
+static int find_layer(const model_description *target, const block_kind *kind) {
   int layer = target->layer_count - 1;
-  while (layer && target->layers[layer].blocks[0]->kind != &attention_kind) layer--;
+  while (layer && target->layers[layer].blocks[0]->kind != kind) layer--;
   return layer;
 }
 
@@ -110,15 +118,17 @@ static void describe(trained *base, loader *from) {
   model->state_count = target->state_count;
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
   const layout *names = find_layout(base->from.source);
-  write_scope(base->from.source, names, from->scope);
-  if (names->scope) snprintf(from->scope, sizeof from->scope, "%slayers.0.", names->scope);
-  kind->describe_layer(from, find_full_attention(target), model->layers);
+  const block_kind *const starts[] = {&attention_kind, &moe_kind};
+  for (size_t i = 0; i < COUNT_OF(starts) && model->layers->block_count < 2; i++) {
+    write_scope(base->from.source, names, names->layers[i], from->scope);
+    kind->describe_layer(from, find_layer(target, starts[i]), model->layers);
+  }
   model->layer_count = 1;
   if (model->layers->blocks[0]->kind != &attention_kind) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "layer_types",
                   "gives the MTP layer no full attention");
   }
-  write_scope(base->from.source, names, from->scope);
+  write_scope(base->from.source, names, "", from->scope);
   self->fc = load_linear(from, names->fc, model->hidden, 2 * model->hidden, false);
   self->embedding_norm = load_norm(from, names->embedding_norm, model->hidden);
   self->state_norm = load_norm(from, names->state_norm, model->hidden);

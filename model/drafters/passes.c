@@ -17,7 +17,8 @@ void trained_tap(drafter *base, pass *target, int layers_done) {
   op.floats = self->joint_tap_norm ? self->tapped : NULL;
   op.operands = self->joint_tap_norm ? NULL : self->tapped;
   for (int i = 0; i < self->tap_count; i++) {
-    op.parts[0] = (gather_part){target->hidden, op.rows, NULL, self->tap_norms[i], i * width};
+    op.parts[0] =
+        (gather_part){target->hidden, op.rows, .norm = self->tap_norms[i], .column = i * width};
     if (self->taps[i] == layers_done) pass_record(target, op_gather(op));
   }
 }
@@ -137,8 +138,21 @@ choose_draft_op trained_score(trained *self, pass *own, const operand *normalize
   };
 }
 
+const float *trained_find_floors(pass *own, const float *sums, int width, int count) {
+  float *floors = pass_scratch(own, sizeof(float));
+  pass_record(own, op_find_floors((find_floors_op){own->rows, width, count, sums, floors}));
+  return floors;
+}
+
 void trained_choose_next(trained *self, pass *own, const operand *normalized, int draft) {
   choose_draft_op choice = trained_score(self, own, normalized);
+  if (self->centroids) {
+    choice.cluster_map = self->cluster_map;
+    choice.cluster_sums = pass_multiply(own, self->centroids, normalized);
+    choice.cluster_count = self->centroids->rows;
+    choice.floors =
+        trained_find_floors(own, choice.cluster_sums, choice.cluster_count, self->kept_clusters);
+  }
   choice.first_draft = draft;
   choice.draws = true;
   choice.next_rows = self->made.tokens;

@@ -23,6 +23,11 @@ typedef struct {
   void *owned;        // NULL, or memory of its kind's own to free
   vector *token_map;  // NULL: its head has a row for each of the target's tokens
 
+  // NULL, or scores clusters of tokens. Only those of the best clusters may be drafted.
+  matrix *centroids;
+  vector *cluster_map;
+  int kept_clusters;
+
   // It reads the target's residual stream after so many layers, each under a norm or not.
   int tap_count;
   int taps[TAP_LIMIT];
@@ -66,6 +71,9 @@ void trained_read_taps(trained *self, loader *from, const char *key, int offset)
 // A tensor of any shape, as a vector.
 vector *load_flat(loader *from, const char *name, int length);
 
+// A tensor of so many I32 or I64, which the caller frees; NULL if there is no such.
+int64_t *read_integers(loader *from, const char *name, int count);
+
 // Replaces a matrix of more bits by a rounded copy, which is placed in its stead.
 void trained_round(trained *self, matrix **weights, narrowing how);
 
@@ -100,6 +108,9 @@ void trained_add(pass *p, add_norm_branch result);
 
 // Records the head, and returns the start of a choice from its sums.
 choose_draft_op trained_score(trained *self, pass *own, const operand *normalized);
+
+// Records the search for each row's floor: see `find_floors_op`.
+const float *trained_find_floors(pass *own, const float *sums, int width, int count);
 
 // The head and the choice of a drafter with one row for each sequence, which takes the draft as its
 // next token.

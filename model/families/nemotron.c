@@ -71,7 +71,10 @@ static void load_banks(loader *from, moe_block *self, int columns) {
 static void add_experts(loader *from, layer_description *layer) {
   int hidden = from->model->hidden;
   moe_block *self = layer_add_block(layer, &moe_kind);
-  self->base.input_norm = load_norm(from, "norm", hidden);
+  // In GGUF, the MTP layer's experts share a block with its attention.
+  const char *folded = "post_attention_layernorm";
+  bool is_folded = has_matrix(from, (matrix_plan){.parts = {{folded}}});
+  self->base.input_norm = load_norm(from, is_folded ? folded : "norm", hidden);
   self->routing.experts = config_size(from, "n_routed_experts", EXPERT_LIMIT);
   self->routing.top_k = config_size(from, "num_experts_per_tok", self->routing.experts);
   route_by_grouped_sigmoid(from, &self->routing);

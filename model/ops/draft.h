@@ -51,13 +51,14 @@ typedef struct {
   batch_token *tokens;
 } shift_rows_op;
 
-// to[row][column + i] = N(from[pick[row]])[i]
+// to[row][column + i] = N(N_inner(from[pick[row]]))[i]
 typedef struct {
   const float *from;  // [from_rows][width]; NULL: no such part
   int from_rows;
   const int32_t *pick;  // NULL: the same row
   const vector *norm;   // NULL: none
   int column;
+  const vector *inner_norm;  // NULL: none. It needs a `norm`.
 } gather_part;
 
 enum { GATHER_PARTS = 2 };
@@ -124,6 +125,11 @@ typedef struct {
   float logit_scale;
   float logit_cap;
   const vector *token_map;  // NULL, or the token of each column
+
+  // NULL, or each column's cluster. Then its cluster's sum must reach the floor, and not its own.
+  const vector *cluster_map;
+  const float *cluster_sums;  // [rows][cluster_count]
+  int cluster_count;
 
   draft_tally *tallies;
   batch_token *next_rows;  // NULL, or a row for each sequence, which gets the draft as its token

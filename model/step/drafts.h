@@ -128,6 +128,7 @@ typedef struct {
   int index;  // among the sequence's drafts
   batch_sequence own;
   const float *sums;
+  const float *ranked;  // the sums that are held to the floor
   float floor;
   sample_op tables;
   batch_output output;  // as the next step will sample at its position, but with no mask
@@ -142,6 +143,7 @@ FORMULA bool begin_choice(const choose_draft_op *op, int number, draft_choice *o
   if (!takes_drafts(&op->sink, &out->own)) return false;
   size_t row = out->sequence * op->rows_each + op->first_row + offset;
   out->sums = op->sums + row * op->width;
+  out->ranked = op->cluster_sums ? op->cluster_sums + row * op->cluster_count : out->sums;
   out->floor = op->floors ? op->floors[row] : -INFINITY;
   out->tables.vocabulary = op->vocabulary;
   out->tables.slots = op->sink.slots;
@@ -153,13 +155,14 @@ FORMULA bool begin_choice(const choose_draft_op *op, int number, draft_choice *o
   return true;
 }
 
-FORMULA int32_t token_of_column(const float *token_map, int column) {
-  return token_map ? (int32_t)token_map[column] : column;
+// By a token map or a cluster map, as placed.
+FORMULA int32_t map_column(const float *table, int column) {
+  return table ? (int32_t)table[column] : column;
 }
 
 FORMULA float draft_score(const choose_draft_op *op, const draft_choice *choice, int column,
-                          int32_t token) {
-  if (choice->sums[column] < choice->floor) return -INFINITY;
+                          int32_t token, int cluster) {
+  if (choice->ranked[cluster] < choice->floor) return -INFINITY;
   float logit = finish_logit(choice->sums[column], op->logit_scale, op->logit_cap);
   if (op->addends) logit += op->addends[(size_t)choice->sequence * op->width + column];
   if (choice->output.adjustments)

@@ -13,6 +13,9 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from transformers.models.gemma4_assistant.modeling_gemma4_assistant import (
+    Gemma4AssistantMaskedEmbedder,
+)
 
 from tests.oracle import reference
 from tests.oracle.families import randomize, write_family
@@ -90,7 +93,7 @@ def check(target, drafter, scores_of, allowed_of=None, token_map=None):
                 usual.append(error_of(scores_of(tokens, drafts), expected))
         if step["biased"] or (DEVICE != "cpu" and allowed_of):
             continue
-        best = (actual + allowed_of(tokens) if allowed_of else actual).argmax(-1)
+        best = (actual + allowed_of(tokens, drafts) if allowed_of else actual).argmax(-1)
         assert (best if token_map is None else token_map[best]).tolist() == step["drafts"]
     print("errors", *(f"{e:.1e}" for e in errors), "and in BF16", *(f"{e:.1e}" for e in usual))
     if DEVICE == "cpu":
@@ -120,14 +123,28 @@ def streams(target, tokens):
     return target(tokens[:, :-1], output_hidden_states=True, use_cache=False).hidden_states
 
 
-def test_gemma4_assistant(tmp_path, gemma):
+@pytest.mark.parametrize("case", ["plain", "centroids"])
+def test_gemma4_assistant(tmp_path, gemma, case):
     folder, target = gemma
     write_checkpoint(tmp_path, drafter_for(TINY, tiny=True))
     assistant = transformers.Gemma4AssistantForCausalLM.from_pretrained(
         tmp_path, dtype=torch.float32
     )
 
-    def scores_of(tokens, drafts):
+    head = assistant.lm_head
+    if case == "centroids":
+        keys = {
+            "use_ordered_embeddings": True,
+            "num_centroids": 32,
+            "centroid_intermediate_top_k": 3,
+        }
+        assistant.config.update(keys)
+        assistant.masked_embedding = randomized(Gemma4AssistantMaskedEmbedder(assistant.config))
+        assistant.masked_embedding.token_ordering.copy_(torch.randperm(VOCABULARY))
+        (tmp_path := tmp_path / "centroids").mkdir()
+        save(tmp_path, assistant.config.to_dict(), assistant.state_dict())
+
+    def run(tokens, drafts):
         seen = target.model(tokens[:, :-1], use_cache=False, return_shared_kv_states=True)
         shared = dict(seen.shared_kv_states)
         shared["sliding_attention"] = [
@@ -137,12 +154,24 @@ def test_gemma4_assistant(tmp_path, gemma):
         rows = []
         for token in torch.cat([tokens[:, -1:], drafts[:, :-1]], 1).split(1, 1):
             joined = torch.cat([target.get_input_embeddings()(token), state], -1)
-            made = assistant(inputs_embeds=joined, position_ids=position, shared_kv_states=shared)
+            made = assistant(
+                inputs_embeds=joined,
+                position_ids=position,
+                shared_kv_states=shared,
+                output_hidden_states=True,
+            )
             state = made.last_hidden_state
-            rows.append(made.logits[0, 0])
-        return torch.stack(rows)
+            rows.append(torch.cat([head(made.hidden_states[-1]), made.logits], 1)[0])
+        return torch.stack(rows, 1)
 
-    check(folder, tmp_path, scores_of)
+    def allowed_of(tokens, drafts):
+        """transformers gives all other tokens one score, the lowest."""
+        masked = run(tokens, drafts)[1]
+        return torch.where(masked > masked.amin(-1, keepdim=True), 0, -torch.inf)
+
+    check(
+        folder, tmp_path, lambda *given: run(*given)[0], allowed_of if case == "centroids" else None
+    )
 
 
 def chain(tokens, drafts, states, run):
@@ -266,7 +295,7 @@ def test_dflash2(tmp_path, gemma):
         ) * selector.hidden_projection(states)
         return (target.lm_head(states) + weighed @ selector.successor_codebook.weight.T)[0]
 
-    def allowed_of(tokens):
+    def allowed_of(tokens, _):
         states = run_block(model, target, tokens, 4)[:, 1:]
         candidates = model.propose(states, tokens[:, -1], target.lm_head, 0)[1][0]
         return torch.full((3, VOCABULARY), -torch.inf).scatter(1, candidates, 0)
@@ -363,6 +392,47 @@ def test_glm_mtp(tmp_path, renamed):
         turns = target.model.rotary_emb(states, torch.arange(length)[None])
         made = layer(joined, causal_mask(length), position_embeddings=turns)
         made = norms["shared_head.norm"](made)
+        return target.lm_head(made), made
+
+    check(
+        tmp_path,
+        tmp_path,
+        lambda tokens, drafts: chain(tokens, drafts, streams(target, tokens)[-1], run),
+    )
+
+
+@pytest.mark.parametrize("folded", [False, True], ids=["published", "gguf_names"])
+def test_nemotron_mtp(tmp_path, folded):
+    """transformers' own blocks, joined as in SGLang's nemotron_h_mtp.py."""
+    target = reference.load(write_family(tmp_path, "nemotron_h_latent"))
+    config = target.config
+    by_type = {block.block_type: block for block in target.model.layers}
+    blocks = [randomized(copy.deepcopy(by_type[kind])) for kind in ("full_attention", "moe")]
+    fc = randomized(torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False))
+    norms = [copy.deepcopy(block.norm) for block in 2 * blocks[:1] + blocks[1:]]
+    for norm in [*norms, blocks[1].norm]:
+        norm.weight.uniform_(0.5, 1.5)
+    names = ["0.eh_proj", "0.enorm", "0.hnorm", "1.final_layernorm"]
+    own = {f"{name}.weight": part.weight for name, part in zip(names, [fc, *norms], strict=True)}
+    own |= {f"{i}.{k}": v for i, block in enumerate(blocks) for k, v in block.state_dict().items()}
+    tensors = {f"mtp.layers.{name}": weight for name, weight in own.items()}
+    if folded:
+        renamed = dict(zip(names, GGUF_MTP_NAMES.values(), strict=True))
+        renamed["1.norm"] = "post_attention_layernorm"
+        tensors, at = {}, f"model.layers.{config.num_hidden_layers}"
+        for name, weight in own.items():
+            module = name.removesuffix(".weight")
+            tensors[f"{at}.{name.replace(module, renamed.get(module, module[2:]))}"] = weight
+    stored = load_file(tmp_path / "model.safetensors")
+    stored = {k.replace("backbone.", "model.") if folded else k: v for k, v in stored.items()}
+    keys = json.loads((tmp_path / "config.json").read_text()) | {"num_nextn_predict_layers": 1}
+    save(tmp_path, keys | {"num_hidden_layers": config.num_hidden_layers}, stored | tensors)
+
+    def run(following, states):
+        embedded = target.get_input_embeddings()(following)
+        made = fc(torch.cat([norms[0](embedded), norms[1](states)], -1))
+        made = blocks[0](made, attention_mask=causal_mask(following.shape[1]))
+        made = norms[2](blocks[1](made))
         return target.lm_head(made), made
 
     check(

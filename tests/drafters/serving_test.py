@@ -215,7 +215,6 @@ def test_a_rank_with_another_drafter_is_named(tmp_path):
 MISFITS = {
     "assistant": [
         {"backbone_hidden_size": 64},
-        {"use_ordered_embeddings": True},
         {"text_config": {"vocab_size": 500}},
         {"text_config": {"sliding_window": 32}},
         {"text_config": {"num_key_value_heads": 4}},
@@ -249,3 +248,16 @@ def test_a_drafter_that_does_not_fit_is_refused_by_its_key(tmp_path, kind):
         named = next(iter(value)) if isinstance(value, dict) else key
         assert f"config.json: {named} " in sheaf(*generate, changed, code=1).stderr
     assert "no supported drafter" in sheaf(*generate, target, code=1).stderr
+
+
+def test_the_assistant_fits_a_target_whose_rotation_came_from_gguf(tmp_path):
+    """Its converter stops the dimensions that don't turn with a divisor of 1e30."""
+    target, drafter = write_pair(tmp_path, "assistant")
+    config = json.loads((target / "config.json").read_text())
+    pairs = config["text_config"]["global_head_dim"] // 2
+    divisors = [1 if 4 * i < pairs else 1e30 for i in range(pairs)]
+    rotation = {"rope_theta": 1e6, "frequency_divisors": divisors}
+    config["text_config"]["rope_parameters"]["full_attention"] = rotation
+    (target / "config.json").write_text(json.dumps(config))
+    generate = ["generate", target, "--prompt-ids", "2,3", "--temperature", 0, "--max-tokens", 9]
+    assert sheaf(*generate, "--draft", drafter).stdout == sheaf(*generate, "--draft", "none").stdout
