@@ -76,6 +76,12 @@ def test_the_sweep_times_every_feature_through_both_apis(chatting):
         assert re.search(rf"^{name} .* gRPC .*\d\n{name} .* HTTP .*\d$", table, re.M), table
 
 
+def test_a_drafter_is_timed_on_each_task(chatting):
+    lines = [*map(json.loads, script("drafting", *chatting, "--streams", 2).splitlines())]
+    assert [(line["task"], line["streams"]) for line in lines] == [("edit", 2), ("prose", 2)]
+    assert all(line["gain"] >= 1 and line["speedup"] > 0 for line in lines)
+
+
 def test_the_soak_passes_until_a_call_fails(chatting):
     brief = [*chatting, "--seconds", 1, "--callers", 8]
     assert script("soak", *brief, "--serve=--kv-tokens 1024").endswith("passed\n")
