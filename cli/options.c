@@ -134,6 +134,8 @@ const option_spec option_specs[] = {
      "a secret that the ranks of all hosts share"},
     {OPTIONS_ENGINE | OPTIONS_RANK, "sharers", "N", AT(sharers), read_positive, NULL,
      "the ranks on this one's device, if some are started apart"},
+    {OPTIONS_ENGINE | OPTIONS_RANK, "host-ranks", "N", AT(host_ranks), read_positive, NULL,
+     "the ranks that share --host-kv, if some are started apart"},
 
     {OPTIONS_MODEL | OPTIONS_RANK, "devices", "LIST", AT(devices), read_devices, NULL,
      "0, 0,1, all, cpu or cpu,cpu (default: GPU 0, else the CPU)"},
@@ -170,6 +172,8 @@ const option_spec option_specs[] = {
 
     {OPTIONS_BATCHING, "kv-tokens", "N", AT(kv_tokens), read_positive, NULL,
      "the most tokens in KV memory (default: what fits)"},
+    {OPTIONS_BATCHING | OPTIONS_RANK, "host-kv", "SIZE", AT(host_kv), read_size_or_0, NULL,
+     "host memory for pages that leave the GPUs, or 0 (default: half of what is left)"},
     {OPTIONS_BATCHING, "max-streams", "N", AT(max_streams), read_positive, NULL,
      "calls that run at once (default: 256 to 2048, by the device's memory)"},
     {OPTIONS_BATCHING, "token-gap", "SECONDS", AT(token_gap), read_seconds, "0.04",

@@ -89,7 +89,7 @@ static status open_and_follow(const settings *asked, char **token, model_files *
   TRY(model_files_open(asked, files));
   bool has_several = asked->devices.all || asked->devices.count > 1;
   if (address && has_several) return supervise(asked, files);
-  rank_parts parts = rank_parts_of(files);
+  rank_parts parts = rank_parts_of(asked, files);
   TRY(ranks_make_device(asked, &parts.device, &parts.sharers));
   return follow(&parts, address, *token, asked->drain_timeout);
 }

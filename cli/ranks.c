@@ -70,6 +70,12 @@ status ranks_read_token(const settings *asked, char **out) {
                  asked->rank_token, TOKEN_LEAST_BYTES);
 }
 
+static host_allowance host_allowance_of(const settings *asked) {
+  int listed = ranks_list_devices(asked).count;
+  return (host_allowance){settings_has(asked, &asked->host_kv), asked->host_kv,
+                          MAX(MAX(listed, asked->host_ranks), 1)};
+}
+
 void ranks_write_command(const settings *asked, int index, const model_files *files,
                          rank_command_line *out) {
   device_list list = ranks_list_devices(asked);
@@ -85,6 +91,11 @@ void ranks_write_command(const settings *asked, int index, const model_files *fi
   snprintf(out->sharers, sizeof out->sharers, "%d", count_sharers(asked, &list, index));
   const char **next = out->words;
   while (*next) next++;
+  host_allowance host = host_allowance_of(asked);
+  snprintf(out->host_ranks, sizeof out->host_ranks, "%d", host.ranks);
+  snprintf(out->host_kv, sizeof out->host_kv, "%.6fMB", 1e-6 * host.size_bytes);
+  *next++ = "--host-ranks", *next++ = out->host_ranks;
+  if (host.is_given) *next++ = "--host-kv", *next++ = host.size_bytes ? out->host_kv : "0";
   if (asked->join) {
     snprintf(out->drain_timeout, sizeof out->drain_timeout, "%.0f", ceil(asked->drain_timeout));
     *next++ = "--drain-timeout", *next++ = out->drain_timeout;
@@ -101,11 +112,12 @@ static status open_port(const settings *asked, leader *first) {
   return with_context(result, "--rank-listen");
 }
 
-rank_parts rank_parts_of(const model_files *files) {
+rank_parts rank_parts_of(const settings *asked, const model_files *files) {
   return (rank_parts){.source = files->checkpoint,
                       .model = &files->model->description,
                       .drafter = files->drafter,
-                      .draft_source = files->draft_checkpoint};
+                      .draft_source = files->draft_checkpoint,
+                      .host = host_allowance_of(asked)};
 }
 
 status ranks_start(const settings *asked, const model_files *files, leader **out) {

@@ -18,12 +18,12 @@ MUST_USE status ranks_make_device(const settings *asked, backend **out, int *sha
 MUST_USE status ranks_start(const settings *asked, const model_files *files, leader **out);
 
 // All but the device and its sharers.
-rank_parts rank_parts_of(const model_files *files);
+rank_parts rank_parts_of(const settings *asked, const model_files *files);
 
 // The command line of a `sheaf rank` on one of the devices. `words` points into the rest.
 typedef struct {
-  char device[16], sharers[16], drain_timeout[32];
-  const char *words[20];
+  char device[16], sharers[16], host_ranks[16], host_kv[32], drain_timeout[32];
+  const char *words[24];
 } rank_command_line;
 
 // It joins where this command does, or else its parent.

@@ -41,11 +41,12 @@ typedef struct {
   int image_tokens;
 
   size_t expert_memory;
-  int ranks, sharers;
+  int ranks, sharers, host_ranks;
   const char *rank_listen, *rank_token, *join;
   double rank_timeout;
 
   int kv_tokens;
+  size_t host_kv;
   int max_streams;
   double token_gap;
   int max_queue;

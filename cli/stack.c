@@ -25,6 +25,7 @@ struct stack {
   const settings *asked;
   stack_options options;
   runner_options sizes;
+  bool serves_one_sequence;
   double opened_at;
   stack_facts facts;
 
@@ -143,6 +144,7 @@ status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens)
                    prompt_tokens, context);
   }
   self->sizes.slots = 1;
+  self->serves_one_sequence = true;
   if (!max_tokens) {  // Nothing is generated.
     drafter_destroy(self->files.drafter);
     self->files.drafter = NULL;
@@ -187,13 +189,15 @@ static void start_services(stack *self, loop *owner) {
 }
 
 static status make_runner(stack *self) {
-  rank_parts parts = rank_parts_of(&self->files);
-  if (!self->leader) {
-    return runner_create_with(self->device, parts.model, &(runner_parts){.drafter = parts.drafter},
-                              &self->sizes, &self->runner);
-  }
+  rank_parts parts = rank_parts_of(self->asked, &self->files);
   parts.device = self->device;
   parts.sharers = self->sharers;
+  if (self->serves_one_sequence) parts.host.is_given = true;  // with no size
+  if (!self->leader) {
+    TRY(runner_create_with(self->device, parts.model, &(runner_parts){.drafter = parts.drafter},
+                           &self->sizes, &self->runner));
+    return rank_open_host_tier(&parts, self->runner);
+  }
   digest *sum = self->options.fingerprint ? &self->digest : NULL;
   return leader_load(self->leader, &parts, &self->sizes, sum, &self->runner);
 }
@@ -208,6 +212,11 @@ status stack_start(stack *self, loop *owner, service **out) {
   log_info("loaded in %.2f s, with a context of %u tokens and %.3g GB of device memory",
            self->facts.load_seconds, self->facts.served.context_length,
            1e-9 * self->device->used_bytes(self->device));
+  const runner_capacity *capacity = runner_get_capacity(self->runner);
+  if (capacity->host.block_count) {
+    log_info("the host tier may grow to %.3g GB%s", 1e-9 * capacity->host.size_bytes,
+             self->leader ? " for each rank" : "");
+  }
   *out = self->sessions;
   return ok();
 }

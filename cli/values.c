@@ -97,6 +97,11 @@ status read_size(const char *text, void *field) {
   return expected("a size in MB, GB, MiB or GiB, such as 24GB");
 }
 
+status read_size_or_0(const char *text, void *field) {
+  *(size_t *)field = 0;
+  return strcmp(text, "0") == 0 ? ok() : read_size(text, field);
+}
+
 status read_text(const char *text, void *field) {
   *(const char **)field = text;
   return *text ? ok() : expected("some text");

@@ -16,6 +16,7 @@ value_reader read_seconds;      // double, from 0
 value_reader read_timeout;      // double, above 0
 value_reader read_rate;         // double, above 0
 value_reader read_size;         // size_t
+value_reader read_size_or_0;    // size_t
 value_reader read_text;         // const char *
 value_reader read_address;      // const char *: HOST:PORT
 value_reader read_head;         // int

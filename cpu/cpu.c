@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/machine.h"
 #include "base/numbers.h"
-#include "cpu/machine.h"
 #include "cpu/operations.h"
 
 enum { ALIGNMENT = 64, STEP_TOKENS = 256 };
@@ -82,12 +82,11 @@ static void run(backend *device, const any_op *ops, int count, uint64_t graph_ke
   }
 }
 
-static void copy_aside(backend *device, const copy_op *copies, int count) {
+static status copy_aside(backend *device, copy_direction direction, const copy_op *copies,
+                         int count) {
+  (void)direction;
   for (int i = 0; i < count; i++) cpu_copy(device, &copies[i]);
-}
-
-static void await_copies(backend *device) {
-  (void)device;
+  return ok();
 }
 
 static void record_event(backend *device, int event) {
@@ -129,7 +128,6 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .download = copy,
       .fill = fill,
       .copy_aside = copy_aside,
-      .await_copies = await_copies,
       .record_event = record_event,
       .wait = wait_for_event,
   };

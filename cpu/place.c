@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/machine.h"
 #include "base/numbers.h"
-#include "cpu/machine.h"
 #include "cpu/operations.h"
 
 enum { PANELS_PER_READ = 8, SYSTEM_PAGE_BYTES = 4096 };

@@ -32,8 +32,10 @@ void destroy(backend *self) {
   for (cudaEvent_t event : gpu.events) {
     if (event) cudaEventDestroy(event);
   }
-  if (gpu.between_streams) cudaEventDestroy(gpu.between_streams);
-  for (cudaStream_t stream : {gpu.stream, gpu.copy_stream}) {
+  for (cudaEvent_t event : gpu.copy_events) {
+    if (event) cudaEventDestroy(event);
+  }
+  for (cudaStream_t stream : {gpu.stream, gpu.copy_streams[TO_HOST], gpu.copy_streams[TO_DEVICE]}) {
     if (stream) cudaStreamDestroy(stream);
   }
   delete &gpu;
@@ -101,6 +103,31 @@ void copy(backend *self, void *to, const void *from, size_t size_bytes) {
   gpu.check(cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, gpu.stream), "copying");
 }
 
+int knob(const char *name, int usual) {
+  return getenv(name) ? atoi(getenv(name)) : usual;
+}
+
+__global__ void fetch_kernel(uint32_t *to, const uint32_t *from, size_t count) {
+  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
+    to[i] = from[i];
+  }
+}
+
+// A kernel fetches a step's arrays from pinned memory itself. The DMA engine takes copies in turn,
+// and may be busy with the host tier's.
+void upload(backend *self, void *to, const void *from_host, size_t size_bytes) {
+  constexpr int kThreads = 256, kMostBlocks = 64;
+  static int by_kernel = knob("TIER_UPLOAD", 1);
+  Gpu &gpu = enter(self);
+  size_t words = size_bytes / sizeof(uint32_t);
+  if (!by_kernel || !words || size_bytes % sizeof(uint32_t) ||
+      !std::ranges::count(gpu.host_allocations, from_host)) {
+    return copy(self, to, from_host, size_bytes);
+  }
+  fetch_kernel<<<MIN(DIVIDE_UP(words, kThreads), kMostBlocks), kThreads, 0, gpu.stream>>>(
+      static_cast<uint32_t *>(to), static_cast<const uint32_t *>(from_host), words);
+}
+
 struct ReportArguments {
   uint8_t *to_host;
   const uint8_t *from;
@@ -131,31 +158,42 @@ void fill(backend *self, void *to, int byte, size_t size_bytes) {
   gpu.check(cudaMemsetAsync(to, byte, size_bytes, gpu.stream), "filling memory");
 }
 
-void order_streams(Gpu &gpu, cudaStream_t first, cudaStream_t then) {
-  gpu.check(cudaEventRecord(gpu.between_streams, first), "marking a queue");
-  gpu.check(cudaStreamWaitEvent(then, gpu.between_streams), "ordering the queues");
-}
+// These three run on other threads, so they leave `first_failure` alone.
 
-void copy_aside(backend *self, const copy_op *copies, int count) {
-  if (count == 0) return;
-  Gpu &gpu = enter(self);
+// The driver serves no other thread while it queues a call's copies, so each call has few.
+status copy_aside(backend *self, copy_direction direction, const copy_op *copies, int count) {
+  static int kCopiesInCall = knob("TIER_CALL", 64);
+  const Gpu &gpu = *static_cast<Gpu *>(self);
+  TRY(cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device"));
   std::vector<void *> to;
   std::vector<const void *> from;
   std::vector<size_t> sizes;
   for (const copy_op &own : std::span(copies, count)) {
     to.push_back(own.to), from.push_back(own.from), sizes.push_back(own.size_bytes);
   }
-  order_streams(gpu, gpu.stream, gpu.copy_stream);
-  cudaMemcpyAttributes how = {.srcAccessOrder = cudaMemcpySrcAccessOrderStream};
-  size_t first = 0;
-  gpu.check(cudaMemcpyBatchAsync(to.data(), from.data(), sizes.data(), count, &how, &first, 1,
-                                 gpu.copy_stream),
-            "copying pages");
+  // The flag keeps them on the DMA engines, off the multiprocessors.
+  cudaMemcpyAttributes how = {.srcAccessOrder = cudaMemcpySrcAccessOrderStream,
+                              .flags = cudaMemcpyFlagPreferOverlapWithCompute};
+  cudaStream_t stream = gpu.copy_streams[direction];
+  for (int at = 0; at < count; at += kCopiesInCall) {
+    size_t first = 0;
+    TRY(cuda_status(cudaMemcpyBatchAsync(&to[at], &from[at], &sizes[at],
+                                         MIN(count - at, kCopiesInCall), &how, &first, 1, stream),
+                    "copying pages"));
+  }
+  TRY(cuda_status(cudaEventRecord(gpu.copy_events[direction], stream), "marking a queue"));
+  return cuda_status(cudaEventSynchronize(gpu.copy_events[direction]), "copying pages");
 }
 
-void await_copies(backend *self) {
-  Gpu &gpu = enter(self);
-  order_streams(gpu, gpu.copy_stream, gpu.stream);
+status pin(backend *self, void *memory, size_t size_bytes) {
+  TRY(cuda_status(cudaSetDevice(static_cast<Gpu *>(self)->ordinal), "selecting the device"));
+  return cuda_status(cudaHostRegister(memory, size_bytes, cudaHostRegisterDefault),
+                     "pinning host memory");
+}
+
+void unpin(backend *self, void *memory) {
+  cudaSetDevice(static_cast<Gpu *>(self)->ordinal);
+  cudaHostUnregister(memory);
 }
 
 void record_event(backend *self, int index) {
@@ -186,11 +224,16 @@ status start(Gpu &gpu) {
   TRY(cuda_status(cudaFuncGetAttributes(&probe, probe_kernel), "loading kernels"));
   gpu.card.hopper = probe.ptxVersion >= 90;
   if (card.major == 9 && !gpu.card.hopper) gpu.card.shared_bytes = kLeastSharedBytes;
-  for (cudaStream_t *stream : {&gpu.stream, &gpu.copy_stream}) {
+  for (cudaStream_t *stream :
+       {&gpu.stream, &gpu.copy_streams[TO_HOST], &gpu.copy_streams[TO_DEVICE]}) {
     TRY(cuda_status(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream"));
   }
-  TRY(cuda_status(cudaEventCreateWithFlags(&gpu.between_streams, cudaEventDisableTiming),
-                  "making an event"));
+  for (cudaEvent_t &event :
+       gpu.copy_events) {  // Their threads sleep, and leave the cores to others.
+    TRY(cuda_status(
+        cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+        "making an event"));
+  }
   gpu.queue = gpu.stream;
   for (cudaEvent_t &event : gpu.events) {
     TRY(cuda_status(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event"));
@@ -224,11 +267,12 @@ backend gpu_table() {
       .reserve_bytes = reserve_bytes,
       .load_kernels = load_kernels,
       .run = run,
-      .upload = copy,
+      .upload = upload,
       .download = download,
       .fill = fill,
       .copy_aside = copy_aside,
-      .await_copies = await_copies,
+      .pin = pin,
+      .unpin = unpin,
       .record_event = record_event,
       .wait = wait,
   };

@@ -11,10 +11,12 @@ struct Gpu : backend {
   Card card = {};
   int ordinal = 0;  // -1 where it is simulated
   cudaStream_t stream = nullptr;
-  cudaStream_t copy_stream = nullptr;
   cudaEvent_t events[EVENT_LIMIT] = {};
-  cudaEvent_t between_streams = nullptr;
   status first_failure = ok();
+
+  // The host tier's.
+  cudaStream_t copy_streams[DIRECTION_COUNT] = {};
+  cudaEvent_t copy_events[DIRECTION_COUNT] = {};
 
   size_t allocated_bytes = 0;
   std::unordered_map<void *, size_t> allocations;  // with the bytes that each takes of the card

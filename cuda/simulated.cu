@@ -64,8 +64,6 @@ status cuda_simulated_backend_create(const cuda_card *card, size_t memory_bytes,
   };
   gpu->upload = gpu->download = [](backend *, void *, const void *, size_t) {};
   gpu->fill = [](backend *, void *, int, size_t) {};
-  gpu->copy_aside = [](backend *, const copy_op *, int) {};
-  gpu->await_copies = [](backend *) {};
   gpu->record_event = [](backend *, int) {};
   gpu->wait = [](backend *self, int) { return simulated(self).first_failure; };
   *out = gpu;

@@ -1,4 +1,4 @@
-// What a runner needs of a device: memory, two queues, and a way to run lists of operations.
+// What a runner needs of a device: memory, queues, and a way to run lists of operations.
 //
 // One thread drives a backend. Work joins its main queue in order and may run later; the first
 // failure is reported by `wait`.
@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "model/ops/ops.h"
+#include "model/state/host_layout.h"
 
 // The banks that one router chooses from.
 typedef struct {
@@ -65,10 +66,12 @@ struct backend {
   void (*download)(backend *self, void *to_host, const void *from, size_t size_bytes);
   void (*fill)(backend *self, void *to, int byte, size_t size_bytes);
 
-  // Queues copies on the second queue. They start once the main queue has done all that it holds
-  // now, and run beside its later work, until `await_copies` makes that wait for all so far.
-  void (*copy_aside)(backend *self, const copy_op *copies, int count);
-  void (*await_copies)(backend *self);
+  // For the host tier, from other threads: one at a time for each direction. `copy_aside` returns
+  // once its copies have ended. They run beside the main queue, in no order with it. `pin` makes
+  // the caller's memory fast to copy, and is NULL where all is; no copy may cross its ends.
+  status (*copy_aside)(backend *self, copy_direction direction, const copy_op *copies, int count);
+  status (*pin)(backend *self, void *memory, size_t size_bytes);
+  void (*unpin)(backend *self, void *memory);
 
   // Sets one of EVENT_LIMIT events at the end of the main queue, and blocks until one is reached.
   void (*record_event)(backend *self, int event);

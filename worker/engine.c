@@ -15,6 +15,13 @@
 COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
 COUNTER(steps_total, "Batches computed.");
 
+GAUGE(host_kv_usage_ratio,
+      "The share of the host tier that holds pages which may have left the device.");
+COUNTER(host_kv_saved_bytes_total, "Bytes of pages that rank 0 copied to host memory.");
+COUNTER(host_kv_loaded_bytes_total, "Bytes of pages that rank 0 copied back.");
+COUNTER(host_kv_restores_total, "Times that a call started or resumed from the host tier.");
+COUNTER(host_kv_evicted_pages_total, "Pages that a full host tier dropped.");
+
 COUNTER(draft_tokens_total, "Drafted tokens that a step verified.");
 COUNTER(draft_accepted_tokens_total, "Those of them that became part of a reply.");
 COUNTER(late_masks_total, "Times that a step went on without a stream whose mask was not ready.");
@@ -39,6 +46,7 @@ typedef struct {
   job_list arrivals;
   job_list guided;  // whose guides have finished a piece of work
   bool calls_changed;
+  bool copies_ended;
   bool stopping;
 
   // What it shares with others, under the same lock.
@@ -99,6 +107,13 @@ static void note_change(service *base, call *changed) {
   (void)changed;
   engine *self = (engine *)base;
   raise_flag(self, &self->calls_changed);
+}
+
+// ---- On a thread of the runner's
+
+static void on_copies_ended(void *context) {
+  engine *self = context;
+  raise_flag(self, &self->copies_ended);
 }
 
 // ---- On a guide's thread
@@ -228,7 +243,7 @@ static void settle_masks(engine *self) {
 
 static bool has_news(const engine *self) {
   return !TAILQ_EMPTY(&self->arrivals) || !TAILQ_EMPTY(&self->guided) || self->calls_changed ||
-         (self->stopping && !self->working_guides);
+         self->copies_ended || (self->stopping && !self->working_guides);
 }
 
 // With `wait`, blocks until there is news. Returns false when the engine is to stop.
@@ -243,7 +258,7 @@ static bool take_news(engine *self, bool wait) {
   TAILQ_CONCAT(&arrivals, &self->arrivals, link);
   bool calls_changed = self->calls_changed;
   bool stopping = self->stopping;
-  self->calls_changed = false;
+  self->calls_changed = self->copies_ended = false;
   pthread_mutex_unlock(&self->lock);
 
   for (job *each = TAILQ_FIRST(&arrivals), *next; each; each = next) {
@@ -277,11 +292,22 @@ static void submit(engine *self, const step_plan *plan) {
   metric_add(&steps_total, 1);
 }
 
+// Also queues the copies that come before it, or that need no step.
+static const step_plan *plan_step(engine *self) {
+  copy_progress progress = runner_get_copy_progress(self->runner);
+  scheduler_note_copies(self->scheduler, &progress, clock_seconds());
+  const step_plan *plan = scheduler_plan(self->scheduler);
+  const copy_batch *batches;
+  int count = scheduler_take_copies(self->scheduler, &batches);
+  for (int i = 0; i < count; i++) runner_copy_pages(self->runner, &batches[i]);
+  return plan;
+}
+
 // Leaves the newest step ready to draw.
 static void submit_steps(engine *self) {
   for (;;) {
     settle_masks(self);
-    const step_plan *plan = scheduler_plan(self->scheduler);
+    const step_plan *plan = plan_step(self);
     if (!plan) return;
     submit(self, plan);
   }
@@ -347,6 +373,11 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
   pthread_mutex_unlock(&self->lock);
   publish_load(stats->running, stats->waiting, stats->kv_usage);
   metric_set(&preemptions_total, stats->preemptions);
+  metric_set(&host_kv_usage_ratio, stats->host_usage);
+  metric_set(&host_kv_saved_bytes_total, stats->copied_bytes[TO_HOST]);
+  metric_set(&host_kv_loaded_bytes_total, stats->copied_bytes[TO_DEVICE]);
+  metric_set(&host_kv_restores_total, stats->restores);
+  metric_set(&host_kv_evicted_pages_total, stats->host_evicted_pages);
   metric_set(&draft_tokens_total, stats->verified_drafts);
   metric_set(&draft_accepted_tokens_total, stats->accepted_drafts);
 }
@@ -423,6 +454,7 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
   pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
   pthread_cond_init(&self->has_news, &attributes);
   pthread_condattr_destroy(&attributes);
+  runner_set_copy_listener(model_runner, on_copies_ended, self);
   pthread_create(&self->thread, NULL, run, self);
   return &self->base;
 }
@@ -432,6 +464,7 @@ void engine_destroy(service *base) {
   loop_settle(base->loop);
   raise_flag(self, &self->stopping);
   pthread_join(self->thread, NULL);
+  runner_set_copy_listener(self->runner, NULL, NULL);
   guide_maker_destroy(self->guides);
   loop_settle(base->loop);
   scheduler_destroy(self->scheduler);

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "model/run/host_copier.h"
 #include "model/run/load.h"
+#include "model/state/host_plan.h"
 
 // The host's side of one step under way.
 typedef struct {
@@ -21,6 +23,7 @@ struct runner {
   queue_entry queue[EVENT_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
+  host_copier *copier;  // NULL without a host tier
   runner_relay *relay;
   void *relay_context;
 };
@@ -57,6 +60,7 @@ status runner_create_with(backend *device, model_description *model, const runne
 
 void runner_destroy(runner *self) {
   if (!self) return;
+  host_copier_destroy(self->copier);
   loaded_model_deinit(&self->loaded);
   free(self->mask_counts);
   free(self);
@@ -114,18 +118,12 @@ static int state_count(const runner *self) {
   return (all->drafter && all->drafter->model ? all->drafter->model : all->target)->state_count;
 }
 
-static void copy_pages(runner *self, const page_copy *copies, int count) {
-  const placed_state *states = self->loaded.program.shared.states;
-  ARRAY(copy_op) units = {0};
-  for (const page_copy *copy = copies; copy < copies + count; copy++) {
-    for (const placed_state *state = states; state < states + state_count(self); state++) {
-      if (state->pool != copy->pool) continue;
-      ARRAY_PUSH(&units, (copy_op){unit_of(state, copy->to), unit_of(state, copy->from),
-                                   state->unit_bytes});
-    }
-  }
-  self->loaded.device->copy_aside(self->loaded.device, units.items, (int)units.count);
-  free(units.items);
+static void copy_pages(runner *self, const runner_command *command, const int32_t *words) {
+  assert(self->collected >= command->collected);
+  copy_batch copies = {command->direction, command->awaits,
+                       (int)(command->data_bytes / sizeof *words), words};
+  host_copier_queue(self->copier, &copies, &command->host,
+                    host_block_bytes(&self->loaded.capacity, &command->host));
 }
 
 static queue_entry *entry_of(runner *self, uint64_t step_number) {
@@ -160,7 +158,7 @@ static void queue_step(runner *self, const runner_command *command, const uint8_
   backend *device = loaded->device;
   uint8_t *pinned = next_arrays(self);
   if (arrays != pinned) memcpy(pinned, arrays, command->data_bytes);
-  if (command->awaits_copies) device->await_copies(device);
+  if (self->copier) host_copier_await(self->copier, command->awaits);
   device->upload(device, loaded->batch_arrays, pinned, command->data_bytes);
   self->submitted++;
   self->shape =
@@ -198,7 +196,7 @@ void runner_execute(runner *self, const runner_command *command, const void *dat
       upload_masks(self, command->slot, data, size_bytes);
       break;
     case COMMAND_COPY:
-      copy_pages(self, data, size_bytes / sizeof(page_copy));
+      copy_pages(self, command, data);
       break;
     case COMMAND_STEP:
       queue_step(self, command, data);
@@ -231,9 +229,14 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask) {
   runner_set_masks(self, slot, mask, 1);
 }
 
-void runner_copy_pages(runner *self, const page_copy *copies, int count) {
-  runner_execute(self, &(runner_command){COMMAND_COPY, .data_bytes = count * sizeof *copies},
-                 copies);
+void runner_copy_pages(runner *self, const copy_batch *copies) {
+  runner_command command = {COMMAND_COPY,
+                            .awaits = copies->after,
+                            .direction = copies->direction,
+                            .host = self->loaded.capacity.host,
+                            .collected = self->collected,
+                            .data_bytes = copies->word_count * sizeof *copies->words};
+  runner_execute(self, &command, copies->words);
 }
 
 static void release_outputs(runner *self) {
@@ -243,8 +246,7 @@ static void release_outputs(runner *self) {
 void runner_submit(runner *self, const step *plan) {
   release_outputs(self);
   uint8_t *arrays = next_arrays(self);
-  runner_command command = {COMMAND_STEP, .draft_count = plan->draft_count,
-                            .awaits_copies = plan->awaits_copies};
+  runner_command command = {COMMAND_STEP, .draft_count = plan->draft_count, .awaits = plan->awaits};
   command.data_bytes =
       batch_pack(plan, &self->loaded.capacity, arrays, self->loaded.batch_arrays, &command.work);
   runner_execute(self, &command, arrays);
@@ -257,6 +259,7 @@ status runner_collect(runner *self, const step_output **outputs) {
   *outputs = entry->outputs;
   status result = self->loaded.device->wait(self->loaded.device, (int)(entry - self->queue));
   self->collected++;
+  if (self->copier && result.code == STATUS_OK) result = host_copier_health(self->copier);
   if (entry->refined && result.code == STATUS_OK)
     head_report(self->loaded.head, entry->refined->token);
   collectives *peers = self->loaded.others.peers;
@@ -274,6 +277,24 @@ void runner_spoil_page(runner *self, int pool, int page) {
   }
 }
 
+status runner_open_host_tier(runner *self, size_t size_bytes) {
+  loaded_model *loaded = &self->loaded;
+  host_layout layout = host_plan(&loaded->capacity, size_bytes);
+  if (!layout.block_count) return ok();
+  TRY(host_copier_create(loaded->device, loaded->program.shared.states, state_count(self),
+                         size_bytes, &self->copier));
+  loaded->capacity.host = layout;
+  return ok();
+}
+
+copy_progress runner_get_copy_progress(const runner *self) {
+  return self->copier ? host_copier_progress(self->copier) : (copy_progress){0};
+}
+
+void runner_set_copy_listener(runner *self, copy_listener *listener, void *context) {
+  if (self->copier) host_copier_set_listener(self->copier, listener, context);
+}
+
 collective_time runner_get_collective_time(const runner *self) {
   return self->loaded.collective_time;
 }
@@ -286,6 +307,7 @@ void runner_narrow(runner *self, const runner_capacity *other) {
   for (int i = 0; i < own->pool_count; i++) {
     own->pools[i].page_count = MIN(own->pools[i].page_count, other->pools[i].page_count);
   }
+  host_layout_narrow(&own->host, other);
   own->state_pages = MAX(own->state_pages, other->state_pages);
   if (!own->state_pages) return;
   int kv_pages = own->pools[own->state_pool].page_count - LEAST_STATES * own->state_pages;

@@ -45,16 +45,6 @@ void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 // none, a decode step leaves the sequence where it was.
 void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count);
 
-typedef struct {
-  int pool;
-  int32_t from;
-  int32_t to;
-} page_copy;
-
-// Copies pages as the steps submitted so far leave them, on a second queue beside later steps. The
-// first step that reads a copy, or writes a page that is copied, must have `awaits_copies`.
-void runner_copy_pages(runner *self, const page_copy *copies, int count);
-
 // Queues a step, which is not read after the call. Steps run in order, so one may read what the
 // one before it writes.
 void runner_submit(runner *self, const step *plan);
@@ -65,6 +55,25 @@ MUST_USE status runner_collect(runner *self, const step_output **outputs);
 
 // Queues a fill of one page with NaN, which tests use to show that a free page is never read.
 void runner_spoil_page(runner *self, int pool, int page);
+
+// ---- The host tier
+
+// Lets it keep pages in up to this much host memory, which is taken as they come. At most once,
+// before any step; among several ranks, on each before `runner_narrow`.
+MUST_USE status runner_open_host_tier(runner *self, size_t size_bytes);
+
+// Queues copies, which run beside the steps. No step that is not yet collected may write their
+// pages, or read those that they fill. A later step that does must have them in its `awaits`. A
+// failure is reported by `runner_collect`.
+void runner_copy_pages(runner *self, const copy_batch *copies);
+
+// Those of other ranks may be behind, which is safe, as each rank awaits its own.
+copy_progress runner_get_copy_progress(const runner *self);
+
+// Is called on another thread whenever a batch has ended, and must not call the runner. Once it has
+// been replaced, by NULL or another, it is called no more.
+typedef void copy_listener(void *context);
+void runner_set_copy_listener(runner *self, copy_listener *listener, void *context);
 
 // ---- One model on several ranks
 //
@@ -94,7 +103,10 @@ typedef struct {
   int generated_from;
   batch work;
   int draft_count;
-  bool awaits_copies;
+  copy_marks awaits;  // of a step or of copies
+  copy_direction direction;
+  host_layout host;
+  uint64_t collected;  // for copies: the steps that must be collected first
   size_t data_bytes;
 } runner_command;
 

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "model/sampling/sampling.h"
-#include "model/state/state.h"
+#include "model/state/host_layout.h"
 
 enum { TOP_LIMIT = 20 };  // of `top_count`, which is also at most the vocabulary
 
@@ -69,8 +69,8 @@ typedef struct {
 typedef struct {
   int sequence_count;
   const step_sequence *sequences;
-  int draft_count;     // that the drafter is to leave in each cursor, for the next step
-  bool awaits_copies;  // it starts once all earlier `runner_copy_pages` have ended
+  int draft_count;    // that the drafter is to leave in each cursor, for the next step
+  copy_marks awaits;  // it starts once these batches of `runner_copy_pages` have ended
 } step;
 
 typedef struct {

@@ -273,30 +273,43 @@ TEST(a_second_pass_has_its_own_state_or_reads_the_targets) {
   free(shared);
 }
 
-// Stream 0 computes most of a prompt, and stream 1 goes on from a copy of its page.
+static float score_end_of_prompt(rig *self, int stream, copy_marks awaits) {
+  const step_output *outputs;
+  step_sequence end = prompt_of(self, stream, PROMPT - 5, 5);
+  end.targets = self->prompt;
+  runner_submit(self->runner, &(step){1, &end, .awaits = awaits});
+  assert_ok(runner_collect(self->runner, &outputs));
+  return outputs->logprob;
+}
+
+// Stream 0 computes most of a prompt, and stream 1 goes on from its page, by way of host memory.
 TEST(a_copied_page_continues_its_sequence) {
   rig test;
   rig_init(&test);
   rig_start(&test);
+  assert_ok(runner_open_host_tier(test.runner, 8 << 20));
+  const runner_capacity *capacity = runner_get_capacity(test.runner);
+  for (int pool = 0; pool < capacity->pool_count; pool++) {
+    runner_spoil_page(test.runner, pool, test.pages[1][0]);
+  }
   const step_output *outputs;
   step_sequence start = prompt_of(&test, 0, 0, PROMPT - 5);
   runner_submit(test.runner, &(step){.sequence_count = 1, &start});
-  page_copy copies[POOL_LIMIT];
-  int pools = runner_get_capacity(test.runner)->pool_count;
-  for (int pool = 0; pool < pools; pool++) {
-    runner_spoil_page(test.runner, pool, test.pages[1][0]);
-    copies[pool] = (page_copy){pool, test.pages[0][0], test.pages[1][0]};
+  assert_ok(runner_collect(test.runner, &outputs));
+  copy_marks queued = {0};
+  for (int direction = TO_HOST; direction <= TO_DEVICE; direction++) {
+    ARRAY(int32_t) words = {0};
+    for (int pool = 0, block = 0; pool < capacity->pool_count; pool++) {
+      ARRAY_PUSH(&words, pool);
+      ARRAY_PUSH(&words, test.pages[direction == TO_DEVICE][0]);
+      for (int i = 0; i < capacity->host.page_blocks[pool]; i++) ARRAY_PUSH(&words, block++);
+    }
+    runner_copy_pages(test.runner, &(copy_batch){direction, queued, words.count, words.items});
+    queued.batches[direction]++;
+    free(words.items);
   }
-  runner_copy_pages(test.runner, copies, pools);
-  step_sequence ends[2];
-  for (int s = 0; s < 2; s++) {
-    ends[s] = prompt_of(&test, s, PROMPT - 5, 5);
-    ends[s].targets = test.prompt;
-  }
-  runner_submit(test.runner, &(step){2, ends, .awaits_copies = true});
-  for (int i = 0; i < 2; i++) assert_ok(runner_collect(test.runner, &outputs));
-  assert_true(isfinite(outputs[0].logprob));
-  assert_true(fabsf(outputs[0].logprob - outputs[1].logprob) <= (batches_are_exact ? 0 : 0.01F));
+  float copied = score_end_of_prompt(&test, 1, queued);
+  assert_true(isfinite(copied) && copied == score_end_of_prompt(&test, 0, queued));
   rig_deinit(&test);
 }
 

@@ -13,6 +13,9 @@ int run_sampling_suite(backend_factory *create);
 int run_runner_suite(backend_factory *create, bool exact);
 int run_draft_suite(backend_factory *create, bool exact);
 
+// The host tier's copies.
+int run_host_suite(backend_factory *create);
+
 // Each plan for the head, against the stored head. The check is one of its tests, for any ranks.
 int run_head_suite(backend_factory *create);
 void check_refined_head(backend_factory *create, collectives *peers);

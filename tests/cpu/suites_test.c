@@ -11,7 +11,8 @@ static backend *create_in_turn(void) {
 }
 
 int main(void) {
-  int failures = run_sampling_suite(cpu_backend_create) + run_head_suite(cpu_backend_create);
+  int failures = run_sampling_suite(cpu_backend_create) + run_head_suite(cpu_backend_create) +
+                 run_host_suite(cpu_backend_create);
   for (level = CPU_BASELINE; level <= cpu_best_level(); level++) {
     failures += run_runner_suite(create_in_turn, true) + run_draft_suite(create_in_turn, true);
   }

@@ -50,6 +50,20 @@ void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count) 
   if (!count) self->newest[slot]->token = TOKEN_REJECTED;
 }
 
+void runner_copy_pages(runner *self, const copy_batch *copies) {
+  (void)self, (void)copies;
+  fail();
+}
+
+copy_progress runner_get_copy_progress(const runner *self) {
+  (void)self;
+  return (copy_progress){0};
+}
+
+void runner_set_copy_listener(runner *self, copy_listener *listener, void *context) {
+  (void)self, (void)listener, (void)context;
+}
+
 void runner_submit(runner *self, const step *plan) {
   step_output *next = self->outputs[self->submitted++ % DEPTH];
   for (int i = 0; i < plan->sequence_count; i++) {

@@ -12,9 +12,11 @@ void kv_cache_init(kv_cache *self, const runner_capacity *capacity) {
   for (int pool = 0; pool < capacity->pool_count; pool++) {
     self->pools[pool] = page_pool_create(capacity->pools[pool].page_count);
   }
+  self->tier = host_tier_create(&self->capacity, self->pools);
 }
 
 void kv_cache_deinit(kv_cache *self) {
+  host_tier_destroy(self->tier);
   for (int pool = 0; pool < self->capacity.pool_count; pool++) page_pool_destroy(self->pools[pool]);
 }
 
@@ -73,29 +75,35 @@ static int window_start(const kv_cache *self, int pool, int page_count) {
   return first_page_seen(page_count * PAGE_TOKENS, self->capacity.pools[pool].window);
 }
 
-static state_pool states_of(const kv_cache *self) {
-  return (state_pool){self->pools[self->capacity.state_pool], self->capacity.state_pages};
+static state_pool states_of(const kv_cache *self, page_table *table) {
+  int pool = self->capacity.state_pool;
+  return (state_pool){self->pools[pool], self->capacity.state_pages, self->tier, pool,
+                      &table->user};
 }
 
 static const page_key *snapshot_key(page_table *table, int position) {
   return key_of(table, position / PAGE_TOKENS - 1);
 }
 
-// Looks pages up into the table, and returns after how many of them a sequence can resume.
+// Looks pages up into the table, where those in the host tier are NO_PAGE. Returns after how many
+// of them a sequence can resume.
 static int find_prefix(const kv_cache *self, page_table *table, int page_limit) {
   int found_from[POOL_LIMIT] = {0};
   int longest = table->divergence = 0;
   for (int page = 0; page < page_limit; page++) {
     bool can_resume = true;
     for (int pool = 0; pool < self->capacity.pool_count; pool++) {
-      table->pages[pool][page] = page_pool_find(self->pools[pool], key_of(table, page));
-      if (table->pages[pool][page] == NO_PAGE) found_from[pool] = page + 1;
+      const page_key *key = key_of(table, page);
+      table->pages[pool][page] = page_pool_find(self->pools[pool], key);
+      if (table->pages[pool][page] == NO_PAGE && !host_tier_has(self->tier, pool, key)) {
+        found_from[pool] = page + 1;
+      }
       if (found_from[pool] > window_start(self, pool, page_limit)) return longest;
       can_resume &= found_from[pool] <= window_start(self, pool, page + 1);
     }
     if (!can_resume) continue;
     table->divergence = (page + 1) * PAGE_TOKENS;
-    if (snapshot_exists(states_of(self), key_of(table, page))) longest = page + 1;
+    if (snapshot_exists(states_of(self, table), key_of(table, page))) longest = page + 1;
   }
   return longest;
 }
@@ -126,7 +134,8 @@ static bool fits(const kv_cache *self, const page_table *table, int found, int l
     int needed = kept->pages[pool] + pages_to_come(self, pool, first, found, length);
     if (pool == self->capacity.state_pool) needed += LEAST_STATES * self->capacity.state_pages;
     for (int page = first; page < found; page++) {
-      needed += !page_pool_is_held(self->pools[pool], table->pages[pool][page]);
+      int32_t cached = table->pages[pool][page];
+      needed += cached == NO_PAGE || !page_pool_is_held(self->pools[pool], cached);
     }
     if (page_pool_available(self->pools[pool]) < needed) return false;
   }
@@ -140,17 +149,29 @@ bool kv_cache_has_room(const kv_cache *self, page_table *table, int limit, int l
          fits(self, table, find_prefix(self, table, limit / PAGE_TOKENS), length, &kept);
 }
 
-int kv_cache_attach(kv_cache *self, page_table *table, int limit) {
-  table->end = table->published = find_prefix(self, table, limit / PAGE_TOKENS);
+static void fetch_prefix(kv_cache *self, page_table *table) {
+  page_requests requests = {0};
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     table->first[pool] = window_start(self, pool, table->end);
     for (int page = table->first[pool]; page < table->end; page++) {
-      page_pool_retain(self->pools[pool], table->pages[pool][page]);
+      ARRAY_PUSH(&requests, (page_request){pool, *key_of(table, page), &table->pages[pool][page]});
     }
   }
+  if (self->capacity.state_pages && table->end) {
+    state_table_request_origin(&table->state, states_of(self, table), key_of(table, table->end - 1),
+                               &requests);
+  }
+  table->loaded_pages = host_tier_fetch(self->tier, &requests, &table->user);
+  table->is_loading = !host_tier_is_ready(self->tier, &table->user);
+  free(requests.items);
+}
+
+int kv_cache_attach(kv_cache *self, page_table *table, int limit) {
+  table->end = table->published = find_prefix(self, table, limit / PAGE_TOKENS);
+  fetch_prefix(self, table);
   int length = table->end * PAGE_TOKENS;
   if (!self->capacity.state_pages) return length;
-  state_table_attach(&table->state, states_of(self), length ? snapshot_key(table, length) : NULL);
+  state_table_attach(&table->state, states_of(self, table));
   table->furthest = table->latest_snapshot = length;
   *(length > table->prompt.length ? &table->reply_snapshot : &table->prompt_snapshot) = length;
   return length;
@@ -163,7 +184,7 @@ bool kv_cache_extend(kv_cache *self, page_table *table, int length) {
   }
   for (; table->end < end; table->end++) {
     for (int pool = 0; pool < self->capacity.pool_count; pool++) {
-      table->pages[pool][table->end] = page_pool_take(self->pools[pool]);
+      table->pages[pool][table->end] = host_tier_take(self->tier, pool, &table->user);
     }
   }
   return true;
@@ -194,7 +215,7 @@ static bool has_room_for_snapshot(const kv_cache *self, const page_table *table,
   const runner_capacity *capacity = &self->capacity;
   int reach = end + DECODE_ROW_LIMIT + capacity->queue_depth * capacity->step_tokens;
   int states = 2 + (table->state.origin != NULL) + table->state.pending_count;
-  return page_pool_available(states_of(self).pool) >= capacity->state_pages &&
+  return page_pool_available(self->pools[capacity->state_pool]) >= capacity->state_pages &&
          MIN(DIVIDE_UP(reach, PAGE_TOKENS), table->page_limit) + states * capacity->state_pages <=
              capacity->pools[capacity->state_pool].page_count;
 }
@@ -204,26 +225,32 @@ void kv_cache_queue(kv_cache *self, page_table *table, step_sequence *rows) {
   int end = rows->position + rows->position_slack + rows->token_count;
   for (int at = ROUND_UP(table->furthest + 1, PAGE_TOKENS); at <= end; at += PAGE_TOKENS) {
     if (!wants_snapshot(table, at, end) || !has_room_for_snapshot(self, table, end)) continue;
-    state_table_add_snapshot(&table->state, states_of(self), table->latest_snapshot = at);
+    state_table_add_snapshot(&table->state, states_of(self, table), table->latest_snapshot = at);
   }
   table->furthest = MAX(table->furthest, end);
   rows->states = state_table_queue(&table->state);
+}
+
+// Whether a snapshot at this position is one of those that the host tier does without.
+static bool is_early_periodic(const page_table *table, int position) {
+  return position % SNAPSHOT_TOKENS == 0 && position + SNAPSHOT_TOKENS < table->prompt.length;
 }
 
 // A state stays up to DECODE_ROW_LIMIT tokens behind its sequence (model/ops/delta_net.h).
 static void publish_snapshots(kv_cache *self, page_table *table, int length) {
   static_assert(+PROMPT_TAIL_TOKENS >= DECODE_ROW_LIMIT, "a prompt's last step publishes it");
   state_table *state = &table->state;
-  state_table_release_origin(state, states_of(self));
+  state_table_release_origin(state, states_of(self, table));
   while (state->pending_count && state->positions[0] + DECODE_ROW_LIMIT <= length) {
     int position = state->positions[0];
-    state_table_publish(state, states_of(self), snapshot_key(table, position));
+    state_table_publish(state, states_of(self, table), snapshot_key(table, position),
+                        position == table->divergence || !is_early_periodic(table, position));
     if (position <= table->prompt.length) {
       table->prompt_snapshot = position;
       continue;
     }
     if (table->reply_snapshot % SNAPSHOT_TOKENS) {
-      snapshot_forget(states_of(self), snapshot_key(table, table->reply_snapshot));
+      snapshot_forget(states_of(self, table), snapshot_key(table, table->reply_snapshot));
     }
     table->reply_snapshot = position;
   }
@@ -231,20 +258,32 @@ static void publish_snapshots(kv_cache *self, page_table *table, int length) {
 
 // The snapshots that a next turn may need are kept as long as the pages that go with them.
 static void detach_state(kv_cache *self, page_table *table) {
-  state_table_detach(&table->state, states_of(self));
+  state_table_detach(&table->state, states_of(self, table));
   const int positions[] = {table->reply_snapshot, table->prompt_snapshot};
   for (size_t i = 0; i < COUNT_OF(positions); i++) {
-    if (positions[i]) snapshot_refresh(states_of(self), snapshot_key(table, positions[i]));
+    if (positions[i]) snapshot_refresh(states_of(self, table), snapshot_key(table, positions[i]));
   }
 }
 
 // ---- The end of a step
 
-static bool is_in_snapshot(const kv_cache *self, const page_table *table, int pool, int page) {
+// The position of a snapshot whose window has this page, or 0.
+static int snapshot_with(const kv_cache *self, const page_table *table, int pool, int page) {
   // The prompt's last token runs again for its logits, so its own page does not count as cached.
   int prompt_pages = (table->prompt.length - 1) / PAGE_TOKENS;
-  if (page <= prompt_pages && page >= window_start(self, pool, prompt_pages)) return true;
-  return page >= window_start(self, pool, ROUND_UP(page + 1, SNAPSHOT_TOKENS / PAGE_TOKENS));
+  if (page <= prompt_pages && page >= window_start(self, pool, prompt_pages)) {
+    return table->prompt.length;
+  }
+  int end = ROUND_UP(page + 1, SNAPSHOT_TOKENS / PAGE_TOKENS);
+  return page >= window_start(self, pool, end) ? end * PAGE_TOKENS : 0;
+}
+
+static void release_passed(kv_cache *self, page_table *table, int pool, int page) {
+  int snapshot = snapshot_with(self, table, pool, page);
+  if (snapshot && !is_early_periodic(table, snapshot)) {
+    host_tier_want(self->tier, pool, table->pages[pool][page], &table->user);
+  }
+  page_pool_release(self->pools[pool], table->pages[pool][page], snapshot > 0);
 }
 
 void kv_cache_advance(kv_cache *self, page_table *table, int length) {
@@ -253,9 +292,7 @@ void kv_cache_advance(kv_cache *self, page_table *table, int length) {
     for (int pool = 0; pool < self->capacity.pool_count; pool++) {
       page_pool_publish(self->pools[pool], table->pages[pool][page], key_of(table, page));
       for (; table->first[pool] < window_start(self, pool, page + 1); table->first[pool]++) {
-        int passed = table->first[pool];
-        page_pool_release(self->pools[pool], table->pages[pool][passed],
-                          is_in_snapshot(self, table, pool, passed));
+        release_passed(self, table, pool, table->first[pool]);
       }
     }
   }
@@ -268,6 +305,7 @@ void kv_cache_detach(kv_cache *self, page_table *table) {
   // Later pages are of no use without earlier ones, so they are the first to be evicted.
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     for (int page = table->end - 1; page >= table->first[pool]; page--) {
+      host_tier_want(self->tier, pool, table->pages[pool][page], &table->user);
       page_pool_release(self->pools[pool], table->pages[pool][page], true);
     }
     table->first[pool] = 0;

@@ -17,6 +17,10 @@
 //   - where a prompt leaves the cached keys and values, as the next one may leave them there too;
 //   - at every SNAPSHOT_TOKENS;
 //   - at every REPLY_SNAPSHOT_TOKENS after the prompt, each in place of the one before.
+//
+// The host tier (host_tier.h) gets the pages of full attention, and snapshots. Of those at every
+// SNAPSHOT_TOKENS it gets only a prompt's last, and any that a sequence has resumed from: all of
+// them would take more room than the pages that they go with.
 #pragma once
 
 #include "model/state/kv_plan.h"
@@ -27,6 +31,7 @@ enum { SNAPSHOT_TOKENS = 4096, PROMPT_TAIL_TOKENS = 16, REPLY_SNAPSHOT_TOKENS = 
 typedef struct {
   runner_capacity capacity;
   page_pool *pools[POOL_LIMIT];
+  host_tier *tier;
 } kv_cache;
 
 // One sequence's pages.
@@ -37,6 +42,10 @@ typedef struct {
   int first[POOL_LIMIT];
   int end;
   int published;  // pages before this one have been published or found
+
+  tier_user user;
+  bool is_loading;   // the copies that `kv_cache_attach` needed have not all ended
+  int loaded_pages;  // that it brought from the host tier, in all pools
 
   page_key *chain;  // the scope, then the key of each page
   int key_count;
@@ -81,8 +90,8 @@ void page_table_deinit(page_table *table);
 // What `kv_cache_attach` would return now.
 int kv_cache_match(const kv_cache *self, page_table *table, int limit);
 
-// Fills an empty table with the longest cached prefix of at most `limit` tokens, and returns its
-// length.
+// Fills an empty table with the longest cached prefix of at most `limit` tokens in either tier,
+// and returns its length.
 int kv_cache_attach(kv_cache *self, page_table *table, int limit);
 
 // Gives the table pages for the first `length` tokens. Takes none and returns false if it can't.

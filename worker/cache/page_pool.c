@@ -12,6 +12,7 @@ typedef struct page_state {
   int holders;
   page_worth worth;
   page_key key;
+  bool announced;                // by `page_pool_next_to_go`
   TAILQ_ENTRY(page_state) link;  // in `unused[worth]` while nobody holds it
 } page_state;
 
@@ -20,6 +21,10 @@ struct page_pool {
   int available;
   TAILQ_HEAD(, page_state) unused[WORTH_COUNT];
   map published;
+
+  // In each list those that are announced come first. Empty pages all count as such.
+  int announced_counts[WORTH_COUNT];
+  page_state *first_unannounced[WORTH_COUNT];
 };
 
 static void add_unused(page_pool *self, page_state *page) {
@@ -28,11 +33,17 @@ static void add_unused(page_pool *self, page_state *page) {
     TAILQ_INSERT_HEAD(&self->unused[WORTH_NOTHING], page, link);
   } else {
     TAILQ_INSERT_TAIL(&self->unused[page->worth], page, link);
+    if (!self->first_unannounced[page->worth]) self->first_unannounced[page->worth] = page;
   }
+  page->announced = page->worth == WORTH_NOTHING;
+  self->announced_counts[page->worth] += page->announced;
   self->available++;
 }
 
 static void remove_unused(page_pool *self, page_state *page) {
+  page_state **first = &self->first_unannounced[page->worth];
+  if (*first == page) *first = TAILQ_NEXT(page, link);
+  self->announced_counts[page->worth] -= page->announced;
   TAILQ_REMOVE(&self->unused[page->worth], page, link);
   self->available--;
 }
@@ -99,6 +110,24 @@ void page_pool_publish(page_pool *self, int32_t page, const page_key *key) {
 
 void page_pool_unpublish(page_pool *self, int32_t page) {
   unpublish(self, &self->pages[page]);
+}
+
+const page_key *page_pool_key(const page_pool *self, int32_t page) {
+  return &self->pages[page].key;
+}
+
+int32_t page_pool_next_to_go(page_pool *self, int count) {
+  for (int worth = 0; worth < WORTH_COUNT; worth++) {
+    count -= self->announced_counts[worth];
+    if (count <= 0) break;
+    page_state *page = self->first_unannounced[worth];
+    if (!page) continue;
+    self->first_unannounced[worth] = TAILQ_NEXT(page, link);
+    self->announced_counts[worth]++;
+    page->announced = true;
+    return page - self->pages;
+  }
+  return NO_PAGE;
 }
 
 int32_t page_pool_find(const page_pool *self, const page_key *key) {

@@ -38,5 +38,12 @@ void page_pool_publish(page_pool *self, int32_t page, const page_key *key);
 // Takes a published page's key away.
 void page_pool_unpublish(page_pool *self, int32_t page);
 
+// The key of a published page.
+const page_key *page_pool_key(const page_pool *self, int32_t page);
+
+// Of the next `count` pages that would be taken, a published one that this has not returned since
+// it was last held; or NO_PAGE. They come in the order of their eviction.
+int32_t page_pool_next_to_go(page_pool *self, int count);
+
 // The page with this key, or NO_PAGE.
 int32_t page_pool_find(const page_pool *self, const page_key *key);

@@ -22,7 +22,11 @@ static int32_t find_part(state_pool states, const page_key *key, int index) {
 
 bool snapshot_exists(state_pool states, const page_key *key) {
   for (int i = 0; i < states.pages; i++) {
-    if (find_part(states, key, i) == NO_PAGE) return false;
+    page_key part = key_of_part(key, i);
+    if (page_pool_find(states.pool, &part) == NO_PAGE &&
+        !host_tier_has(states.tier, states.pool_number, &part)) {
+      return false;
+    }
   }
   return true;
 }
@@ -31,6 +35,7 @@ void snapshot_refresh(state_pool states, const page_key *key) {
   if (!snapshot_exists(states, key)) return;
   for (int i = 0; i < states.pages; i++) {
     int32_t page = find_part(states, key, i);
+    if (page == NO_PAGE) continue;
     page_pool_retain(states.pool, page);
     page_pool_release(states.pool, page, true);
   }
@@ -45,7 +50,9 @@ void snapshot_forget(state_pool states, const page_key *key) {
 
 static int32_t *take_state(state_pool states) {
   int32_t *pages = NEW_ARRAY(int32_t, states.pages);
-  for (int i = 0; i < states.pages; i++) pages[i] = page_pool_take(states.pool);
+  for (int i = 0; i < states.pages; i++) {
+    pages[i] = host_tier_take(states.tier, states.pool_number, states.user);
+  }
   return pages;
 }
 
@@ -55,11 +62,15 @@ static void release_state(state_pool states, int32_t *pages) {
   free(pages);
 }
 
-void state_table_attach(state_table *self, state_pool states, const page_key *key) {
-  if (key) self->origin = NEW_ARRAY(int32_t, states.pages);
-  for (int i = 0; key && i < states.pages; i++) {
-    page_pool_retain(states.pool, self->origin[i] = find_part(states, key, i));
+void state_table_request_origin(state_table *self, state_pool states, const page_key *key,
+                                page_requests *requests) {
+  self->origin = NEW_ARRAY(int32_t, states.pages);
+  for (int i = 0; i < states.pages; i++) {
+    ARRAY_PUSH(requests, (page_request){states.pool_number, key_of_part(key, i), &self->origin[i]});
   }
+}
+
+void state_table_attach(state_table *self, state_pool states) {
   self->own = take_state(states);
 }
 
@@ -81,10 +92,11 @@ void state_table_release_origin(state_table *self, state_pool states) {
   self->origin = NULL;
 }
 
-void state_table_publish(state_table *self, state_pool states, const page_key *key) {
+void state_table_publish(state_table *self, state_pool states, const page_key *key, bool saves) {
   for (int i = 0; i < states.pages; i++) {
     page_key part = key_of_part(key, i);
     page_pool_publish(states.pool, self->pending[0][i], &part);
+    if (saves) host_tier_want(states.tier, states.pool_number, self->pending[0][i], states.user);
   }
   release_state(states, self->pending[0]);
   self->pending_count--;

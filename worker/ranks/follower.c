@@ -53,6 +53,17 @@ static void outlast_drain(double seconds) {
   signal(SIGTERM, on_terminate);
 }
 
+// Copies don't wait for the steps, so those that have ended on rank 0 must first end here.
+static status execute(runner *share, const note *heard) {
+  const runner_command *command = (const runner_command *)heard->body;
+  const step_output *unused;
+  while (runner_get_progress(share).collected < command->collected) {
+    TRY(runner_collect(share, &unused));
+  }
+  runner_execute(share, command, heard->body + sizeof *command);
+  return ok();
+}
+
 static status execute_commands(watch *lookout, runner *share) {
   uint64_t depth = runner_get_capacity(share)->queue_depth;
   for (;;) {
@@ -60,9 +71,9 @@ static status execute_commands(watch *lookout, runner *share) {
     uint64_t under_way = progress.submitted - progress.collected - runner_awaits_command(share);
     note *next = under_way < depth ? watch_next_note(lookout, IDLE_SECONDS) : NULL;
     if (next) {
-      runner_execute(share, (const runner_command *)next->body,
-                     next->body + sizeof(runner_command));
+      status result = execute(share, next);
       free(next);
+      TRY(result);
       continue;
     }
     const step_output *unused;

@@ -45,6 +45,7 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
                                 &(runner_parts){self->peers, drafts ? parts->drafter : NULL},
                                 &options, out);
   }
+  if (result.code == STATUS_OK) result = rank_open_host_tier(parts, *out);
   if (result.code == STATUS_OK) watch_set_runner(self->watch, *out);
   return with_context(result, "rank %d", given->rank);
 }

@@ -11,6 +11,13 @@
 
 enum { RANK_COUNT_LIMIT = 64 };
 
+// The host memory that the ranks of one machine may keep pages in, all together.
+typedef struct {
+  bool is_given;  // else it is half of what is left once the model is loaded, or none on a CPU
+  size_t size_bytes;
+  int ranks;
+} host_allowance;
+
 // What a rank works with. They must outlive it.
 typedef struct {
   backend *device;
@@ -19,7 +26,11 @@ typedef struct {
   model_description *model;
   struct drafter *drafter;         // may be NULL
   const checkpoint *draft_source;  // NULL unless the drafter has a checkpoint of its own
+  host_allowance host;
 } rank_parts;
+
+// For a runner that has just loaded. Those of `leader_load` and `follow` need no such call.
+MUST_USE status rank_open_host_tier(const rank_parts *parts, runner *loaded);
 
 typedef struct leader leader;
 

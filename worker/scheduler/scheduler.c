@@ -1,6 +1,7 @@
 #include "worker/scheduler/scheduler.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -89,6 +90,10 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
   scheduler_stats stats = self->stats;
   stats.running = self->capacity->slots - self->free_slots.count;
   stats.kv_usage = kv_cache_usage(&self->cache);
+  host_tier_stats host = host_tier_get_stats(self->cache.tier);
+  stats.host_usage = host.pool.usage;
+  stats.host_evicted_pages = host.pool.evicted_pages;
+  memcpy(stats.copied_bytes, host.copied_bytes, sizeof stats.copied_bytes);
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (!each->decodes) stats.backlog_tokens += each->length - each->queued;
@@ -136,6 +141,7 @@ static void start(scheduler *self, sequence *next) {
   next->slot_bias_count = next->chunk = next->draft_count = 0;
   next->queued = kv_cache_attach(&self->cache, &next->table, sequence_cache_limit(next));
   next->computed = next->queued;
+  self->stats.restores += next->table.loaded_pages > 0;
   if (!next->was_queued) next->cached_tokens = next->computed;
   policy_note_start(&self->policy, next);
 }
@@ -162,6 +168,7 @@ sequence *scheduler_add(scheduler *self, const sequence_request *request) {
   assert(request->prompt.length > 0);
   assert(request->prompt.length + request->max_tokens <= self->capacity->context);
   sequence *added = sequence_create(request, self->capacity);
+  added->table.user = host_tier_user(self->cache.tier, request->tenant);
   policy_add(&self->policy, added, request);
   join_waiting(self, added);
   return added;
@@ -179,6 +186,21 @@ void scheduler_cancel(scheduler *self, sequence *target) {
 
 void scheduler_pause(sequence *target, bool paused) {
   target->paused = paused;
+}
+
+// ---- The host tier
+
+int scheduler_take_copies(scheduler *self, const copy_batch **batches) {
+  return host_tier_take_copies(self->cache.tier, batches);
+}
+
+void scheduler_note_copies(scheduler *self, const copy_progress *progress, double now) {
+  host_tier_note_progress(self->cache.tier, progress, now);
+  sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    page_table *table = &each->table;
+    table->is_loading = table->is_loading && !host_tier_is_ready(self->cache.tier, &table->user);
+  }
 }
 
 // ---- Masks
@@ -325,6 +347,10 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
       continue;
     }
     if (next->slot == NO_SLOT) start(self, next);
+    if (next->table.is_loading) {
+      policy_pass_over(&self->policy, next, LACKS_NOTHING);
+      continue;
+    }
     prompt_budget left = budget;
     next->chunk = pace_spend(&self->pace, &left, next->queued, sequence_prompt_tokens_ready(next));
     if (extend(self, next)) {
@@ -413,9 +439,12 @@ static const step_plan *queue_chunks(scheduler *self) {
   self->histories.count = self->tables.count = self->started.count = 0;
   record->parts.count = self->rows.count = 0;
   record->work = (step_work){0};
+  copy_marks awaits = {0};
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
-    if (each->chunk) queue_chunk(self, each, draft_count, record);
+    if (!each->chunk) continue;
+    queue_chunk(self, each, draft_count, record);
+    copy_marks_raise(&awaits, each->table.user.awaits);
   }
   if (self->rows.count == 0) return NULL;
   self->stats.steps_under_way++;
@@ -424,7 +453,7 @@ static const step_plan *queue_chunks(scheduler *self) {
       .histories = self->histories.items,
       .table_count = self->tables.count,
       .tables = self->tables.items,
-      .step = {self->rows.count, self->rows.items, draft_count},
+      .step = {self->rows.count, self->rows.items, draft_count, awaits},
       .started_count = self->started.count,
       .started = self->started.items,
   };

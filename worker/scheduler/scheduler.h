@@ -4,7 +4,8 @@
 // (draft_count.h), then as much of the prompts as there is time for
 // (pace.h), in a fair order (policy.h). A request starts when its prompt's turn comes, if there is
 // a slot and pages for the whole prompt. A preempted sequence gives up both and waits again; it
-// later resumes from what is still cached. A paused sequence is the first to give way.
+// later resumes from what is still cached, on the device or in host memory. A paused sequence is
+// the first to give way.
 //
 // A step is planned before those ahead of it have ended. Pages and slots are published or reused
 // only once every step that touches them has.
@@ -99,6 +100,11 @@ typedef struct {
   uint64_t preemptions;
   uint64_t verified_drafts, accepted_drafts;
   uint64_t stream_steps, committed_rows;  // of decode steps, once for each stream
+
+  double host_usage;                       // as in `host_pool_stats`
+  uint64_t host_evicted_pages;             // likewise
+  uint64_t copied_bytes[DIRECTION_COUNT];  // between the tiers
+  uint64_t restores;                       // starts that needed pages from host memory
 } scheduler_stats;
 
 typedef struct {
@@ -132,6 +138,18 @@ scheduler_stats scheduler_get_stats(const scheduler *self);
 
 // As many tokens as the KV pages hold.
 uint64_t scheduler_cache_tokens(const scheduler *self);
+
+// ---- The host tier
+//
+// A sequence whose prefix is in host memory takes its slot and pages at once, and joins steps once
+// its copies have ended. The other sequences run meanwhile.
+
+// The copies to queue, in order, after each `scheduler_plan` and before its step. They and that
+// plan last until the next call of any other function here.
+int scheduler_take_copies(scheduler *self, const copy_batch **batches);
+
+// Before each `scheduler_plan`. `now` is in seconds.
+void scheduler_note_copies(scheduler *self, const copy_progress *progress, double now);
 
 // ---- Masks
 //

@@ -65,7 +65,8 @@ static bool may_run_ahead(const sequence *self) {
 
 static bool may_join_step(const sequence *self) {
   return self->owner && !self->paused && !self->yielding && self->queued < self->end &&
-         !self->drops_sample && !(self->mask_pending && self->mask_was_late);
+         !self->table.is_loading && !self->drops_sample &&
+         !(self->mask_pending && self->mask_was_late);
 }
 
 int sequence_prompt_tokens_ready(const sequence *self) {

@@ -1,4 +1,4 @@
-#include "cpu/machine.h"
+#include "base/machine.h"
 
 #include <limits.h>
 #include <math.h>
@@ -53,13 +53,16 @@ static double cores_v2(const char *folder) {
   return read_number(folder, "cpu.max", "") / read_number(folder, "cpu.max", " ");
 }
 
+// Shared memory can't be reclaimed as the page cache can.
 static double bytes_v1(const char *folder) {
   return read_number(folder, "memory.limit_in_bytes", "") -
-         read_number(folder, "memory.stat", "total_rss ");
+         read_number(folder, "memory.stat", "total_rss ") -
+         fmax(read_number(folder, "memory.stat", "total_shmem "), 0);
 }
 
 static double bytes_v2(const char *folder) {
-  return read_number(folder, "memory.max", "") - read_number(folder, "memory.stat", "anon ");
+  return read_number(folder, "memory.max", "") - read_number(folder, "memory.stat", "anon ") -
+         fmax(read_number(folder, "memory.stat", "shmem "), 0);
 }
 
 int machine_cores(void) {

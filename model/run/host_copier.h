@@ -1,0 +1,31 @@
+// One rank's memory for the host tier, and the two threads that copy pages to it and back.
+//
+// A long session is tens of thousands of units, and queueing that many copies takes as long as many
+// steps, so the runner's thread only hands batches over. Memory is pinned a little at a time, by
+// the thread that saves pages, and somewhat ahead of its need.
+#pragma once
+
+#include "model/backend.h"
+#include "model/run/pass.h"
+#include "model/run/runner.h"
+
+typedef struct host_copier host_copier;
+
+// Only reserves addresses. The arguments must outlive it.
+MUST_USE status host_copier_create(backend *device, const placed_state *states, int state_count,
+                                   size_t size_bytes, host_copier **out);
+
+// Drops the batches that have not begun. Accepts NULL.
+void host_copier_destroy(host_copier *self);
+
+// `layout` is rank 0's, and `block_bytes` is the same in every call.
+void host_copier_queue(host_copier *self, const copy_batch *copies, const host_layout *layout,
+                       size_t block_bytes);
+
+void host_copier_await(host_copier *self, copy_marks wanted);
+copy_progress host_copier_progress(host_copier *self);
+
+// A batch that fails still counts as ended.
+MUST_USE status host_copier_health(host_copier *self);
+
+void host_copier_set_listener(host_copier *self, copy_listener *listener, void *context);

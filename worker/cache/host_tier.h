@@ -1,0 +1,64 @@
+// The second tier of the prefix cache: it saves pages in host memory before the device evicts
+// them, and brings them back. Pure: it only lists the copies, for the runner to carry out.
+//
+// Pages are saved when they near the front of their pool's order of eviction, so the tier holds
+// mostly what the device doesn't, and a page is seldom taken before its copy has ended.
+//
+// No page is held for a copy's sake, so the tier changes nothing about what fits. Instead each page
+// and each block remembers the last batches that touch it, and whatever uses it next comes after
+// them: a later batch by its `after`, and a step by its `awaits`. So a copy may end at any time,
+// and its sequence may be cancelled or preempted meanwhile.
+#pragma once
+
+#include "base/memory.h"
+#include "model/state/kv_plan.h"
+#include "worker/cache/host_pool.h"
+
+typedef struct host_tier host_tier;
+
+// One sequence's dealings with the tier.
+typedef struct {
+  host_account *account;
+  copy_marks awaits;  // the copies that touch the pages that it holds
+} tier_user;
+
+// Both arguments must outlive it. With no blocks in `capacity`, it saves nothing.
+host_tier *host_tier_create(const runner_capacity *capacity, page_pool *const *pools);
+void host_tier_destroy(host_tier *self);
+
+tier_user host_tier_user(host_tier *self, const char *tenant);
+
+// Whether host memory has this page.
+bool host_tier_has(const host_tier *self, int pool, const page_key *key);
+
+// As `page_pool_take`, but first saves what the page holds.
+int32_t host_tier_take(host_tier *self, int pool, tier_user *user);
+
+// If this page is published when it is evicted, it is to be saved, at the user's expense.
+void host_tier_want(host_tier *self, int pool, int32_t page, const tier_user *user);
+
+typedef struct {
+  int pool;
+  page_key key;
+  int32_t *page;  // gets the result
+} page_request;
+typedef ARRAY(page_request) page_requests;
+
+// Holds pages on the device, each of which is in one of the tiers. Returns how many were only in
+// host memory: as many must be available.
+int host_tier_fetch(host_tier *self, const page_requests *requests, tier_user *user);
+
+// Whether the user's copies are known to have ended.
+bool host_tier_is_ready(const host_tier *self, const tier_user *user);
+
+void host_tier_note_progress(host_tier *self, const copy_progress *progress, double now);
+
+// The batches since the last call, in order. They last until the next call of any function here.
+int host_tier_take_copies(host_tier *self, const copy_batch **out);
+
+typedef struct {
+  host_pool_stats pool;
+  uint64_t copied_bytes[DIRECTION_COUNT];  // by rank 0
+} host_tier_stats;
+
+host_tier_stats host_tier_get_stats(const host_tier *self);
