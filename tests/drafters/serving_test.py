@@ -138,7 +138,7 @@ def test_a_preempted_stream_resumes_with_drafts(pair, plain):
         assert single.metric("draft_accepted_tokens_total") > accepted
 
 
-@pytest.mark.parametrize("kind", ["assistant", "dflash"])
+@pytest.mark.parametrize("kind", ["assistant", "dflash", "mtp"])
 def test_ranks_draft_together(tmp_path, kind):
     """Ranks share the assistant's heads out, and each run all of any other drafter."""
     pair = write_pair(tmp_path, kind)

@@ -10,11 +10,35 @@ from tests.model import sample, to_gguf
 from tests.model.parity_test import assert_parity, convert_with_mlx, mlx_bits
 from tests.model.schemes import SCHEMES, Tensors, mlx
 from tests.oracle.families import FAMILIES, write_family
+from tests.parity.compare import as_option, sheaf
 
 FP8_PARTS = r"self_attn|in_proj_(qkv|z)|out_proj"
 MIXED = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
 # GGUF has no keys for dense layers or for weights that are not renormalized.
 GGUF_CHANGES = {"qwen3_next": {"mlp_only_layers": [], "norm_topk_prob": True, "layer_types": None}}
+GGUF_MTP_NAMES = {
+    "fc": "eh_proj",
+    "pre_fc_norm_embedding": "enorm",
+    "pre_fc_norm_hidden": "hnorm",
+    "norm": "shared_head_norm",
+}
+
+
+def make_mtp(weights: Tensors, text: dict) -> Tensors:
+    """Qwen's MTP layer, as a copy of the model's last layer of full attention."""
+    layers = (re.match(r".*layers\.\d+\.(?=self_attn)", name) for name in weights)
+    at, hidden = max(found[0] for found in layers if found), text["hidden_size"]
+    mtp = {k.replace(at, "mtp.layers.0."): v.clone() for k, v in weights.items() if at in k}
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    mtp |= {f"mtp.{name}.weight": torch.zeros(hidden) for name in norms}
+    return mtp | {"mtp.fc.weight": torch.eye(hidden, 2 * hidden)}
+
+
+def assert_drafts_for_itself(checkpoint) -> None:
+    """A drafter that is named must load, where `auto` would fall back on lookup."""
+    generate = ["generate", checkpoint, *as_option([2, 3]), "--temperature", 0, "--max-tokens", 6]
+    drafted, plain = (sheaf(*generate, "--draft", each)["tokens"] for each in (checkpoint, "none"))
+    assert drafted == plain
 
 
 @pytest.mark.parametrize(
@@ -35,9 +59,15 @@ def test_quantized_hybrid(tmp_path, case, choices):
 
     weights, config = sample.read_saved(write_family(tmp_path, case))
     stored, decoded = sample.quantize_all(weights, choose)
+    if "qwen" in case:
+        stored |= sample.quantize_all(make_mtp(weights, config.get("text_config", config)), choose)[
+            0
+        ]
     settings = MIXED if len(choices) > 1 else SCHEMES[next(iter(choices.values()))].settings
     folder = sample.save(tmp_path / "quantized", stored, config, settings)
     assert_parity(folder, decoded, config, tmp_path)
+    if "qwen" in case:
+        assert_drafts_for_itself(folder)
 
 
 @pytest.mark.parametrize("case", ["qwen3_5_moe", "qwen3_next", "nemotron_h_moe"])
@@ -123,7 +153,16 @@ def test_hybrid_gguf(tmp_path, case, joined):
     places = {name: own.view_as(weights[name]) for name, own in zip(names, places, strict=True)}
     moved = rearrange(places, text, joined)
     stored = dict(as_stored(name, numbers[own]) for name, own in moved.items())
+    layers = text["num_hidden_layers"]
+    for name, tensor in make_mtp(weights, text).items():
+        module = name.removeprefix("mtp.").removesuffix(".weight")
+        name = name.replace("mtp.layers.0", f"model.layers.{layers}")
+        if module in GGUF_MTP_NAMES:
+            name = f"blk.{layers}.nextn.{GGUF_MTP_NAMES[module]}.weight"
+        stored |= [as_stored(name, tensor)]
     keys = {
+        "block_count": layers + 1,
+        "nextn_predict_layers": 1,
         "ssm_conv_kernel": text["linear_conv_kernel_dim"],
         "ssm_state_size": text["linear_key_head_dim"],
         "ssm_group_count": text["linear_num_key_heads"],
@@ -134,7 +173,7 @@ def test_hybrid_gguf(tmp_path, case, joined):
     if "shared_expert_intermediate_size" in text:
         keys["expert_shared_feed_forward_length"] = text["shared_expert_intermediate_size"]
     if case != "qwen3_next":
-        keys["attention.recurrent_layers"] = ["linear" in kind for kind in text["layer_types"]]
+        keys["attention.recurrent_layers"] = ["linear" in k for k in [*text["layer_types"], "full"]]
     mix = {"attn_qkv": Type.Q5_1, "attn_gate": Type.Q4_0, "ssm_conv1d": Type.F32}
     file = to_gguf.convert(
         tmp_path / "model.gguf",
@@ -147,6 +186,7 @@ def test_hybrid_gguf(tmp_path, case, joined):
         if own.dim() > 1:
             numbers[own] = stored[name]
     assert_parity(file, weights | {name: numbers[places[name]] for name in names}, config, tmp_path)
+    assert_drafts_for_itself(file)
 
 
 @pytest.mark.parametrize("case", ["nemotron_h", "nemotron_h_latent"])
