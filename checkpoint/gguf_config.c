@@ -197,6 +197,63 @@ static void finish_glm4_moe(const translation *self) {
   set_flag(self, "use_qk_norm", find_stored(self, "blk.0.attn_q_norm.weight"));
 }
 
+// The converter stores a tenth of mscale_all_dim, and no mscale: every model has the two equal.
+static void translate_latent_rope(const translation *self) {
+  json_t *rope = json_object_get(self->config, "rope_parameters");
+  json_object_del(rope, "partial_rotary_factor");
+  double weight = 10 * json_number_value(json_object_get(rope, "mscale_all_dim"));
+  json_object_update_new(rope, json_pack("{sf sf}", "mscale", weight, "mscale_all_dim", weight));
+}
+
+// DeepSeek V3, Kimi K2 and GLM-4.7-Flash are all "deepseek2". So is DeepSeek V2, whose routers have
+// no bias. Older files give the heads' sizes under the keys without "mla".
+static void finish_latent(const translation *self) {
+  static const key_pair pairs[] = {
+      {"attention.indexer.head_count", "index_n_heads"},
+      {"attention.indexer.key_length", "index_head_dim"},
+      {"attention.indexer.top_k", "index_topk"},
+      {"attention.key_length_mla", "head_dim"},
+      {"attention.kv_lora_rank", "kv_lora_rank"},
+      {"attention.q_lora_rank", "q_lora_rank"},
+      {"attention.value_length", "v_head_dim"},
+      {"attention.value_length_mla", "v_head_dim"},
+      {"rope.dimension_count", "qk_rope_head_dim"},
+      {0},
+  };
+  json_object_update_new(self->config,
+                         json_pack("{si si sn}", "n_group", 1, "topk_group", 1, "q_lora_rank"));
+  translate_sigmoid_routing(self);
+  json_object_update_missing_new(self->config, json_pack("{si}", "routed_scaling_factor", 1));
+  copy_keys(self, pairs, self->config);
+  json_object_set_new(self->config, "qk_nope_head_dim",
+                      json_real(json_number_value(json_object_get(self->config, "head_dim")) -
+                                json_number_value(get(self, "rope.dimension_count"))));
+  translate_latent_rope(self);
+  bool is_biased = false;
+  for (size_t i = 0; i < self->source->tensors.count; i++) {
+    is_biased |= strstr(self->source->tensors.items[i].name, ".exp_probs_b.") != NULL;
+  }
+  if (!is_biased) json_object_set_new(self->config, "model_type", json_string("deepseek_v2"));
+}
+
+// Early files of GLM-5.2 don't say which layers have an indexer. Its context tells it from GLM-5.1.
+static void finish_glm_dsa(const translation *self) {
+  finish_latent(self);
+  const json_t *flags = get(self, "attention.indexer.types");
+  if (flags) {
+    json_t *types = json_array();
+    for (size_t i = 0; i < json_array_size(flags); i++) {
+      const json_t *flag = json_array_get(flags, i);
+      bool is_full = json_is_true(flag) || json_integer_value(flag);
+      json_array_append_new(types, json_string(is_full ? "full" : "shared"));
+    }
+    json_object_set_new(self->config, "indexer_types", types);
+  } else if (json_number_value(get(self, "context_length")) >= 1 << 20) {
+    json_object_update_new(self->config,
+                           json_pack("{si si}", "index_topk_freq", 4, "index_skip_topk_offset", 3));
+  }
+}
+
 static void finish_qwen3_next(const translation *self) {
   static const key_pair pairs[] = {
       {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"},
@@ -396,8 +453,11 @@ static const struct {
   const char *model_type;
   void (*finish)(const translation *self);
 } architectures[] = {
+    {"deepseek2", "deepseek_v3", finish_latent},
+    {"deepseek32", "deepseek_v32", finish_latent},
     {"gemma3", "gemma3_text", finish_gemma3},
     {"gemma4", "gemma4", finish_gemma4},
+    {"glm-dsa", "glm_moe_dsa", finish_glm_dsa},
     {"glm4moe", "glm4_moe", finish_glm4_moe},
     {"gpt-oss", "gpt_oss", finish_gpt_oss},
     {"granite", "granite", finish_granite},
@@ -426,6 +486,10 @@ static status check_neutral_keys(const translation *self) {
       {"attention.causal", .value = 1},
       {"attention.clamp_kqv", .value = 0},
       {"attention.max_alibi_bias", .value = 0},
+      {"attention.temperature_scale", 0, "deepseek2"},
+      {"expert_gating_func", SIGMOID_GATING, "deepseek2"},
+      {"expert_gating_func", SIGMOID_GATING, "deepseek32"},
+      {"expert_gating_func", SIGMOID_GATING, "glm-dsa"},
       {"expert_gating_func", SIGMOID_GATING, "glm4moe"},
       {"expert_gating_func", SIGMOID_GATING, "minimax-m2"},
       {"rope.scaling.attn_factor", .value = 1},

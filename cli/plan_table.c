@@ -28,7 +28,9 @@ static void add_if_new(block_matrix_list *list, block_matrix more) {
 
 static block_matrix_list list_products(const model_description *shape) {
   block_matrix_list all = list_block_matrices(shape), distinct = {0};
-  for (size_t i = 0; i < all.count; i++) add_if_new(&distinct, all.items[i]);
+  for (size_t i = 0; i < all.count; i++) {
+    if (all.items[i].name) add_if_new(&distinct, all.items[i]);
+  }
   ARRAY_PUSH(&distinct, (block_matrix){.name = "head", shape->head});
   free(all.items);
   return distinct;

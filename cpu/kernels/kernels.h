@@ -39,6 +39,17 @@ typedef struct {
   } queries[PANEL_ROW_LIMIT];
 } query_group;
 
+// At most `panel_rows` heads of one row of latent attention, and the entries that they attend to.
+typedef struct {
+  const latent_spec *spec;
+  const float *cache;
+  const int32_t *places;
+  int place_count;
+  int count;
+  const float *queries[PANEL_ROW_LIMIT];
+  float *results[PANEL_ROW_LIMIT];
+} latent_group;
+
 // One value head's inputs to the delta rule (delta_net.h).
 typedef struct {
   int key_size;
@@ -63,6 +74,7 @@ typedef struct {
   void (*multiply)(const panel *weights, const float *const *inputs, int count, float *sums);
 
   void (*attend)(const query_group *group);
+  void (*attend_latent)(const latent_group *group);
 
   // Moves a state past a token, and gives its o.
   void (*delta_rule)(const delta_token *token, float *state, float *out);

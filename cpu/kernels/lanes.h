@@ -36,6 +36,7 @@ void FOR_LEVEL(widen_panel)(const panel *weights, int first, int count, float *o
 void FOR_LEVEL(multiply_panel)(const panel *weights, const float *const *inputs, int count,
                                float *sums);
 void FOR_LEVEL(attend_group)(const query_group *group);
+void FOR_LEVEL(attend_latent)(const latent_group *group);
 void FOR_LEVEL(delta_rule)(const delta_token *token, float *state, float *out);
 bool FOR_LEVEL(finish_logits)(float *sums, int count, float scale, float cap);
 double FOR_LEVEL(sum_exponentials)(const float *values, int count, float highest);

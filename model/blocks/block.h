@@ -11,13 +11,13 @@
 
 typedef struct {
   const char *role;  // for sums of weights, such as "attention"
-  const char *name;  // such as "q, k and v"
+  const char *name;  // of its product, such as "q, k and v"; NULL: another operation reads it
   matrix *weights;
   const routing_spec *routing;  // NULL unless it is an expert bank or its router
   bool is_bank;
 } block_matrix;
 
-enum { BLOCK_MATRIX_LIMIT = 5 };
+enum { BLOCK_MATRIX_LIMIT = 6 };
 typedef struct {
   block_matrix items[BLOCK_MATRIX_LIMIT];  // the first without weights ends them
 } block_matrices;

@@ -8,13 +8,18 @@
 
 // Each is defined as NAME_family, in a file of this folder.
 #define FOR_EACH_FAMILY(X) \
+  X(deepseek_v3)           \
+  X(deepseek_v32)          \
   X(gemma3)                \
   X(gemma4)                \
   X(gemma4_unified)        \
   X(glm4_moe)              \
+  X(glm4_moe_lite)         \
+  X(glm_moe_dsa)           \
   X(gpt_oss)               \
   X(granite)               \
   X(granite_moe)           \
+  X(kimi_k2)               \
   X(llama)                 \
   X(minimax_m2)            \
   X(ministral3)            \
@@ -86,8 +91,11 @@ static bool enter_scope_of(loader *from, const char *name, const char *const *sc
 void describe_layers(loader *from, const family *kind, model_description *model) {
   size_t root_length = strlen(from->scope);
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
+  // transformers saves Kimi K2.5's layers as blocks.
+  bool are_blocks = has_matrix(from, (matrix_plan){.parts = {{"blocks.0.input_layernorm"}}});
+  const char *list = are_blocks ? "blocks" : "layers";
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
-    snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
+    snprintf(from->scope + root_length, sizeof from->scope - root_length, "%s.%d.", list, i);
     kind->describe_layer(from, i, &model->layers[i]);
   }
 
@@ -95,7 +103,7 @@ void describe_layers(loader *from, const family *kind, model_description *model)
   int extra = config_count(from, "num_nextn_predict_layers", LAYER_LIMIT);
   if (!extra) extra = config_count(from, "num_mtp_modules", LAYER_LIMIT);
   for (int i = model->layer_count; i < model->layer_count + extra; i++) {
-    snprintf(from->scope + root_length, sizeof from->scope - root_length, "layers.%d.", i);
+    snprintf(from->scope + root_length, sizeof from->scope - root_length, "%s.%d.", list, i);
     tensor_index_pass_over(&from->tensors, from->scope);
   }
 }

@@ -163,3 +163,27 @@ void route_by_grouped_sigmoid(loader *from, routing_spec *routing) {
   routing->groups = groups;
   routing->kept_groups = kept;
 }
+
+void add_mlp_or_experts(loader *from, layer_description *layer, bool dense) {
+  gating gate = config_gate(from, "hidden_act", "silu");
+  if (dense) {
+    add_mlp(from, layer, "post_attention_layernorm", gate, false);
+    return;
+  }
+  experts_plan plan = {
+      .norm = "post_attention_layernorm",
+      .top_k_key = "num_experts_per_tok",
+      .count = config_size(from, "n_routed_experts", EXPERT_LIMIT),
+      .width = config_size(from, "moe_intermediate_size", WIDTH_LIMIT),
+      .gate = gate,
+  };
+  moe_block *routed = add_moe(from, layer, plan);
+  route_by_grouped_sigmoid(from, &routed->routing);
+
+  int shared_count = config_count(from, "n_shared_experts", WIDTH_LIMIT / plan.width);
+  if (!shared_count) return;
+  mlp_block *shared =
+      add_bare_mlp(from, layer, "mlp.shared_experts.", shared_count * plan.width, gate, false);
+  shared->base.input_norm = routed->base.input_norm;
+  shared->base.parallel = true;
+}

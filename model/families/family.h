@@ -3,6 +3,7 @@
 
 #include "model/blocks/attention.h"
 #include "model/blocks/delta_net.h"
+#include "model/blocks/latent.h"
 #include "model/blocks/mlp.h"
 #include "model/blocks/moe.h"
 #include "model/families/loader.h"
@@ -56,6 +57,12 @@ typedef struct {
 // Self-attention with the usual scale.
 attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan);
 
+// Which tokens latent attention reads. EARLIER_INDEXER: those that the layer before it does.
+typedef enum { ALL_TOKENS, OWN_INDEXER, EARLIER_INDEXER } token_choice;
+
+// Latent attention after input_layernorm.
+void add_latent_attention(loader *from, layer_description *layer, token_choice choice);
+
 // A gated delta net after input_layernorm. `tiled`: all its tensors have their value heads in the
 // order of `tiled_output`.
 void add_delta_net(loader *from, layer_description *layer, bool tiled);
@@ -65,6 +72,9 @@ void add_mamba(loader *from, layer_description *layer);
 
 // The config's RoPE for heads of this size, in sliding or in global layers.
 rope_spec describe_rope(loader *from, int head_size, bool slides);
+
+// What DeepSeek's form of YaRN multiplies all attention scores by; else 1.
+double rope_score_factor(loader *from);
 
 // The key that holds the config's RoPE parameters.
 const char *rope_key(loader *from);
@@ -104,6 +114,9 @@ void route_by_sigmoid(loader *from, routing_spec *routing);
 
 // The same with DeepSeek's keys: n_group, topk_group, norm_topk_prob and routed_scaling_factor.
 void route_by_grouped_sigmoid(loader *from, routing_spec *routing);
+
+// The second half of DeepSeek's and GLM's layers: an MLP, or such experts beside shared ones.
+void add_mlp_or_experts(loader *from, layer_description *layer, bool dense);
 
 // Gemma's factor on its embedding: the root of the width, rounded to BF16 as in training.
 float gemma_embedding_scale(int hidden);

@@ -25,35 +25,11 @@ static void describe_glm(loader *from, model_description *model) {
   from->partial_rope = true;
 }
 
-static void add_experts(loader *from, layer_description *layer, gating gate) {
-  experts_plan plan = {
-      .norm = "post_attention_layernorm",
-      .top_k_key = "num_experts_per_tok",
-      .count = config_size(from, "n_routed_experts", EXPERT_LIMIT),
-      .width = config_size(from, "moe_intermediate_size", WIDTH_LIMIT),
-      .gate = gate,
-  };
-  moe_block *routed = add_moe(from, layer, plan);
-  route_by_grouped_sigmoid(from, &routed->routing);
-
-  int shared_count = config_count(from, "n_shared_experts", WIDTH_LIMIT / plan.width);
-  if (!shared_count) return;
-  mlp_block *shared =
-      add_bare_mlp(from, layer, "mlp.shared_experts.", shared_count * plan.width, gate, false);
-  shared->base.input_norm = routed->base.input_norm;
-  shared->base.parallel = true;
-}
-
 static void describe_layer(loader *from, int index, layer_description *layer) {
   add_attention(from, layer,
                 (attention_plan){.qkv_bias = config_flag(from, "attention_bias"),
                                  .head_norms = config_flag(from, "use_qk_norm")});
-  gating gate = config_gate(from, "hidden_act", "silu");
-  if (index < config_count(from, "first_k_dense_replace", LAYER_LIMIT)) {
-    add_mlp(from, layer, "post_attention_layernorm", gate, false);
-  } else {
-    add_experts(from, layer, gate);
-  }
+  add_mlp_or_experts(from, layer, index < config_count(from, "first_k_dense_replace", LAYER_LIMIT));
 }
 
 const family glm4_moe_family = {{"glm4_moe"}, defaults, describe_glm, describe_layer};

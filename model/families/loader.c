@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "model/formats/plain.h"
+
 void loader_note(loader *self, status result) {
   if (self->result.code == STATUS_OK && result.code != STATUS_OK) self->result = result;
 }
@@ -162,20 +164,8 @@ float *read_matrix(loader *self, const char *name, int rows, int columns) {
   matrix *stored = load_linear(self, name, rows, columns, false);
   if (!stored) return NULL;
   self->matrices.count--;
-  const matrix_part *part = stored->parts;
-  uint8_t *bytes = allocate(encoding_layout_bytes(&part->encoding, columns, rows), 1);
-  planes all = encoding_lay_out(&part->encoding, columns, rows, bytes);
-  loader_note(self, part->read(part, 0, 0, rows, all));
-  float *values = NEW_ARRAY(float, (size_t)rows *columns), *encoded = NEW_ARRAY(float, columns);
-  for (size_t row = 0; row < (size_t)rows; row++) {
-    encoding_decode_row(&part->encoding, columns,
-                        encoding_skip_rows(&part->encoding, columns, all, row), encoded);
-    for (int i = 0; i < columns; i++) {
-      values[row * columns + (part->order ? part->order[i] : i)] = encoded[i];
-    }
-  }
-  free(encoded);
-  free(bytes);
+  float *values = NEW_ARRAY(float, (size_t)rows *columns);
+  loader_note(self, matrix_read_floats(stored, 0, 0, rows, values));
   matrix_destroy(stored);
   return values;
 }

@@ -119,8 +119,12 @@ static const struct {
     {"yarn", scale_as_yarn},
 };
 
+static const char *scaling_type(loader *from) {
+  return config_text_or(from, "rope_type", config_text_or(from, "type", "default"));
+}
+
 static void apply_scaling(loader *from, rope_spec *rope) {
-  const char *type = config_text_or(from, "rope_type", config_text_or(from, "type", "default"));
+  const char *type = scaling_type(from);
   if (!strcmp(type, "proportional") == from->partial_rope &&
       config_number_or(from, "partial_rotary_factor", 1) != 1) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "partial_rotary_factor",
@@ -201,4 +205,15 @@ rope_spec describe_rope(loader *from, int head_size, bool slides) {
     config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_parameters",
                   "give a rotation that is not finite");
   return *rope;
+}
+
+double rope_score_factor(loader *from) {
+  const json_t *outer = from->section;
+  from->section = find_parameters(from, false);
+  double weight = json_number_value(config_get(from, "mscale_all_dim")), magnitude = 1;
+  if (weight && strcmp(scaling_type(from), "default") != 0) {
+    magnitude = yarn_magnitude(config_number(from, "factor"), weight);
+  }
+  from->section = outer;
+  return magnitude * magnitude;
 }

@@ -4,6 +4,7 @@
 
 #include "model/formats/integers.h"
 #include "model/formats/part.h"
+#include "model/formats/plain.h"
 
 static module module_of(tensor_index *tensors, const matrix_plan *plan, int part, int index) {
   const part_plan *wanted = &plan->parts[part];
@@ -98,7 +99,12 @@ status matrix_create(tensor_index *tensors, const matrix_plan *plan, matrix **ou
 
 void matrix_destroy(matrix *self) {
   for (int part = 0; part < self->part_count; part++) {
-    free(((const part_source *)self->parts[part].source)->row_map);
+    matrix *origin = plain_part_origin(&self->parts[part]);
+    if (origin) {
+      matrix_destroy(origin);
+    } else {
+      free(((const part_source *)self->parts[part].source)->row_map);
+    }
     free((void *)self->parts[part].source);
     free((void *)self->parts[part].order);
   }
@@ -108,5 +114,6 @@ void matrix_destroy(matrix *self) {
 }
 
 const char *matrix_part_format(const matrix_part *part) {
-  return ((const part_source *)part->source)->bank[0].format;
+  const matrix *origin = plain_part_origin(part);
+  return ((const part_source *)(origin ? origin->parts : part)->source)->bank[0].format;
 }

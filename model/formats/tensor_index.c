@@ -26,6 +26,7 @@ static const char *const idle_tensors[] = {
     "*visual.*",
     "*audio*",
     "*multi_modal_projector.*",
+    "*mm_projector.*",
     "mtp.*",
     NULL,
 };

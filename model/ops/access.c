@@ -90,6 +90,90 @@ static void list_attend(lister *self, const attend_op *op) {
   add(self, ACCESS_WRITE, op->output, self->operand_bytes * rows * spec->heads * spec->head_size);
 }
 
+static void add_columns(lister *self, const latent_layer *layer, column_range range, int width) {
+  add(self, ACCESS_READ, range.first,
+      sizeof(float) * ((layer->batch->token_count - 1L) * range.stride + width));
+}
+
+static void add_chosen(lister *self, access_mode mode, const latent_layer *layer,
+                       chosen_tokens chosen) {
+  size_t count_bytes = sizeof(int32_t) * layer->batch->token_count;
+  add(self, mode, chosen.places, count_bytes * layer->spec->indexer.top_k);
+  add(self, mode, chosen.counts, count_bytes);
+}
+
+// Each is of one rank.
+static size_t candidate_bytes(const latent_layer *layer) {
+  return sizeof(index_candidate) * layer->batch->token_count * layer->spec->indexer.top_k;
+}
+
+static size_t absorbed_bytes(const lister *self, const latent_layer *layer) {
+  return self->operand_bytes * layer->batch->token_count * layer->spec->head_places *
+         latent_key_size(layer->spec);
+}
+
+static void add_results(lister *self, access_mode mode, const latent_layer *layer,
+                        const void *results) {
+  const latent_spec *spec = layer->spec;
+  add(self, mode, results,
+      latent_result_bytes(spec->latent_size, self->operand_bytes) * spec->ranks *
+          layer->batch->token_count * spec->head_places);
+}
+
+static void list_latent_store(lister *self, const latent_store_op *op) {
+  const latent_layer *layer = &op->layer;
+  add_rows(self, ACCESS_READ_EARLY, layer->batch);
+  add_columns(self, layer, op->low_rank, layer->spec->query_rank);
+  add_columns(self, layer, op->keys, latent_key_size(layer->spec));
+  add_columns(self, layer, op->index_key, layer->spec->indexer.size);
+  add(self, ACCESS_WRITE, layer->cache, 1);
+  add(self, ACCESS_WRITE, op->normalized,
+      self->operand_bytes * layer->batch->token_count * layer->spec->query_rank);
+}
+
+static void list_latent_index(lister *self, const latent_index_op *op) {
+  const latent_layer *layer = &op->layer;
+  const indexer_spec *indexer = &layer->spec->indexer;
+  add_rows(self, ACCESS_READ_EARLY, layer->batch);
+  add(self, ACCESS_READ_EARLY, layer->cache, 1);
+  add_columns(self, layer, op->queries, indexer->heads * indexer->size);
+  add_columns(self, layer, op->weights, indexer->heads);
+  add(self, ACCESS_WRITE, op->candidates, candidate_bytes(layer));
+  add_chosen(self, ACCESS_WRITE, layer, op->chosen);
+}
+
+static void list_latent_absorb(lister *self, const latent_absorb_op *op) {
+  const latent_spec *spec = op->layer.spec;
+  add_rows(self, ACCESS_READ_EARLY, op->layer.batch);
+  add_columns(self, &op->layer, op->queries, spec->heads * (spec->plain_size + spec->rope.size));
+  add(self, ACCESS_WRITE, op->absorbed, absorbed_bytes(self, &op->layer));
+}
+
+static void list_latent_choose(lister *self, const latent_choose_op *op) {
+  const latent_layer *layer = &op->layer;
+  add_rows(self, ACCESS_READ_EARLY, layer->batch);
+  add(self, ACCESS_READ, op->candidates,
+      (layer->spec->ranks - 1) * op->rank_bytes + candidate_bytes(layer));
+  add_chosen(self, ACCESS_WRITE, layer, op->chosen);
+}
+
+static void list_latent_attend(lister *self, const latent_attend_op *op) {
+  const latent_layer *layer = &op->layer;
+  add_rows(self, ACCESS_READ_EARLY, layer->batch);
+  add(self, ACCESS_READ_EARLY, layer->cache, 1);
+  add(self, ACCESS_READ, op->absorbed,
+      (layer->spec->ranks - 1) * op->rank_bytes + absorbed_bytes(self, layer));
+  add_chosen(self, ACCESS_READ, layer, op->chosen);
+  add_results(self, ACCESS_WRITE, layer, op->results);
+}
+
+static void list_latent_expand(lister *self, const latent_expand_op *op) {
+  const batch *work = op->layer.batch;
+  add_rows(self, ACCESS_READ_EARLY, work);
+  add_results(self, ACCESS_READ, &op->layer, op->results);
+  add(self, ACCESS_WRITE, op->output, self->operand_bytes * work->token_count * op->value_up->rows);
+}
+
 // The block's states lie scattered over pages that no other operation touches, so its spec stands
 // for them.
 static void list_delta_net(lister *self, const delta_net_op *op) {

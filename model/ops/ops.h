@@ -8,11 +8,11 @@
 #include "model/ops/attention.h"
 #include "model/ops/delta_net.h"
 #include "model/ops/draft.h"
+#include "model/ops/latent.h"
 #include "model/ops/routing.h"
 #include "model/sampling/sharded.h"
 #include "model/step/batch.h"
 
-typedef struct operand operand;
 typedef struct collectives collectives;
 
 // Gives the decode rows of a batch their tokens and positions, from their slots' cursors.
@@ -251,6 +251,12 @@ typedef struct {
   X(COMBINE_EXPERTS, combine_experts) \
   X(QK_NORM, qk_norm)                 \
   X(ATTEND, attend)                   \
+  X(LATENT_STORE, latent_store)       \
+  X(LATENT_INDEX, latent_index)       \
+  X(LATENT_ABSORB, latent_absorb)     \
+  X(LATENT_CHOOSE, latent_choose)     \
+  X(LATENT_ATTEND, latent_attend)     \
+  X(LATENT_EXPAND, latent_expand)     \
   X(DELTA_NET, delta_net)             \
   X(SIGMOID_GATE, sigmoid_gate)       \
   X(ACTIVATE, activate)               \

@@ -8,7 +8,11 @@ void rank_comm_add_up(pass *p, float *values, size_t count) {
   pass_record(p, op_all_reduce((all_reduce_op){p->shared->others->peers, values, .count = count}));
 }
 
-static void all_gather(pass *p, void *all, size_t size_bytes) {
+void rank_comm_all_to_all(pass *p, const void *from, void *to, size_t size_bytes) {
+  pass_record(p, op_all_to_all((all_to_all_op){p->shared->others->peers, from, to, size_bytes}));
+}
+
+void rank_comm_all_gather(pass *p, void *all, size_t size_bytes) {
   pass_record(p, op_all_gather((all_gather_op){p->shared->others->peers, all, size_bytes}));
 }
 
@@ -53,10 +57,10 @@ void rank_comm_sample(pass *p, const sample_op *op, int filters) {
   sharded.cuts = arena_take(scratch, rows * sizeof(filter_cut));
 
   run_round(p, sharded, ROUND_MAXIMA, 0);
-  all_gather(p, sharded.maxima, rows * sizeof(shard_maxima));
+  rank_comm_all_gather(p, sharded.maxima, rows * sizeof(shard_maxima));
   if (filters & FILTER_TOP_K) find_cut(p, &sharded, ROUND_TOP_K);
   if (filters & FILTER_TOP_P) find_cut(p, &sharded, ROUND_TOP_P);
   run_round(p, sharded, ROUND_DRAW, 0);
-  all_gather(p, sharded.draws, rows * sizeof(shard_draw));
+  rank_comm_all_gather(p, sharded.draws, rows * sizeof(shard_draw));
   run_round(p, sharded, ROUND_DECIDE, 0);
 }

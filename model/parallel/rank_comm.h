@@ -16,6 +16,10 @@ typedef struct rank_comm {
 // Replaces each value with its sum over all ranks.
 void rank_comm_add_up(pass *p, float *values, size_t count);
 
+// As in collectives.h. `size_bytes` is that of one rank's part.
+void rank_comm_all_gather(pass *p, void *all, size_t size_bytes);
+void rank_comm_all_to_all(pass *p, const void *from, void *to, size_t size_bytes);
+
 // Replaces `rows` rows of this rank's sums, as wide as the residual stream, with all ranks'. In a
 // long step they travel as operands.
 void rank_comm_all_reduce(pass *p, float *sums, int rows);

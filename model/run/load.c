@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "model/blocks/activations.h"
 #include "model/blocks/attention.h"
+#include "model/blocks/latent.h"
 #include "model/parallel/shard.h"
 
 // Enough rows to keep the head's product efficient, at a megabyte of logits each.
@@ -345,7 +346,10 @@ static status time_collectives(load *self) {
 static status load_all(load *self, model_description *model) {
   loaded_model *loaded = self->loaded;
   backend *device = self->device;
-  if (self->options->fp8_cache) TRY(attention_check_fp8_cache(model));
+  if (self->options->fp8_cache) {
+    TRY(attention_check_fp8_cache(model));
+    TRY(latent_check_fp8_cache(model));
+  }
   choose_activations(model, self->options->activations);
   collectives *peers = loaded->others.peers;
   if (peers) {

@@ -57,8 +57,9 @@ typedef struct {
   const model_description *model;
   const batch *work;
   int rows;
-  float *hidden;        // [rows][model->hidden], the residual stream
-  float *layer_inputs;  // NULL, or [rows][layers][size] (layer_input.h)
+  float *hidden;         // [rows][model->hidden], the residual stream
+  float *layer_inputs;   // NULL, or [rows][layers][size] (layer_input.h)
+  chosen_tokens chosen;  // by the latest indexer, if there has been one
   operand *normalized[ADD_NORM_OUTPUTS];
   struct drafter *listener;  // NULL, or a drafter that reads it between layers
   size_t add_norm_at;        // the latest in the list

@@ -187,8 +187,7 @@ def test_keys_that_sheaf_lacks(tmp_path, case, key, words):
     ("case", "keys", "words"),
     [
         ("minimax_m2", {"minimax-m2.expert_gating_func": 1}, "expert_gating_func"),
-        ("llama_f16", {"general.architecture": "deepseek2"}, "Kimi K2 and GLM-4.7-Flash need"),
-        ("llama_f16", {"general.architecture": "glm-dsa"}, "GLM-5 needs multi-head latent"),
+        ("llama_f16", {"general.architecture": "glm5-next"}, "GLM-5.3-Flash needs"),
         ("llama_f16", {"general.architecture": "deepseek41"}, "DeepSeek V4 needs"),
     ],
 )

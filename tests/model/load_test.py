@@ -159,13 +159,9 @@ def test_bad_generation_config(folder, keys):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("model_type", "mamba", "is mamba; the supported ones are gemma3"),
-        ("model_type", "deepseek_v3", "DeepSeek V3 and R1 need multi-head latent attention"),
-        ("model_type", "deepseek_v32", "DeepSeek V3.2 needs multi-head latent attention"),
+        ("model_type", "mamba", "is mamba; the supported ones are deepseek_v3"),
         ("model_type", "deepseek_v4", "DeepSeek V4 needs"),
-        ("model_type", "kimi_k2", "Kimi K2 needs multi-head latent attention"),
-        ("model_type", "glm4_moe_lite", "GLM-4.7-Flash needs multi-head latent attention"),
-        ("model_type", "glm_moe_dsa", "GLM-5 needs multi-head latent attention"),
+        ("model_type", "kimi_linear", "Kimi Linear and K3 need"),
         ("model_type", "glm5_next_text", "GLM-5.3-Flash needs"),
         ("hidden_size", None, "is missing"),
         ("hidden_size", "96", 'not "96"'),

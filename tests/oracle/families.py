@@ -91,6 +91,29 @@ NEMOTRON_MOE = NEMOTRON | {
     "moe_shared_expert_intermediate_size": 128,
     "routed_scaling_factor": 2.5,
 }
+LATENT = SIZES | {
+    "num_attention_heads": 10,  # Neither three ranks nor eight divide them.
+    "num_key_value_heads": 10,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 32,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+}
+DEEPSEEK = LATENT | {
+    "first_k_dense_replace": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+KIMI = DEEPSEEK | {"n_group": 1, "topk_group": 1, "v_head_dim": 48, "qk_nope_head_dim": 24}
+KIMI_TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+# With few heads, the scores of many tokens would tie at 0.
+INDEXER = {"index_topk": 40, "index_n_heads": 16, "index_head_dim": 32}
+GLM5 = LATENT | INDEXER | {"first_k_dense_replace": 1}
 TOWER = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -184,6 +207,24 @@ FAMILIES = {
         "minimax_m2",
         torch.bfloat16,
         SIZES | EXPERTS | EIGHT_HEADS | {"intermediate_size": 64, "rope_parameters": HALF_ROPE},
+    ),
+    "deepseek_v3": ("deepseek_v3", torch.bfloat16, DEEPSEEK),
+    "deepseek_v3_plain_queries": (
+        "deepseek_v3",
+        torch.float16,
+        DEEPSEEK | {"q_lora_rank": None, "rope_interleave": False},
+    ),
+    "deepseek_v32": ("deepseek_v32", torch.bfloat16, DEEPSEEK | INDEXER),
+    "kimi_k25": (
+        "kimi_k25",
+        torch.bfloat16,
+        {"text_config": KIMI, "vision_config": KIMI_TOWER, "tie_word_embeddings": False},
+    ),
+    "glm4_moe_lite": ("glm4_moe_lite", torch.bfloat16, LATENT),
+    "glm_moe_dsa": (
+        "glm_moe_dsa",
+        torch.bfloat16,
+        GLM5 | {"num_hidden_layers": 3, "indexer_types": ["full", "shared", "full"]},
     ),
     "granite_moe": ("granitemoe", torch.bfloat16, SIZES | EXPERTS | MULTIPLIERS),
     "granite": ("granite", torch.bfloat16, SIZES | MULTIPLIERS),

@@ -11,6 +11,8 @@ from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
 FAMILIES += ["qwen3_5_moe", "nemotron_h_latent", "gemma4_shared", "glm4_moe", "minimax_m2"]
+LATENT = ["deepseek_v32", "glm_moe_dsa", "kimi_k25"]
+FAMILIES += LATENT
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
 TEXT = ",".join(map(str, random_ids(100, seed=1)))
@@ -47,9 +49,9 @@ def test_logprobs_match_to_rounding(model):
 
 
 @pytest.mark.skipif(not EXACT, reason="needs only a CPU")
-@pytest.mark.parametrize("model", ["glm4_moe", "minimax_m2"], indirect=True)
+@pytest.mark.parametrize("model", ["glm4_moe", "minimax_m2", *LATENT], indirect=True)
 def test_eight_ranks_match_to_rounding(model):
-    """Each has one query head and one expert, and four of them have the same keys."""
+    """Each has one expert, and one or two heads. Four have the same keys, or no two a latent."""
     alone, shared = (run("score", model, ranks)["logprobs"] for ranks in (1, 8))
     assert shared == pytest.approx(alone, abs=1e-4)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tools.synthetic.decoders import FolderDecoder, GptOssMxfp4, MixtralFp8, Qwen3Awq
+from tools.synthetic.deepseek import DeepseekV32Nvfp4, Glm5Nvfp4, GlmFlashFp8
 from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gemma4 import Gemma4, Gemma4Fp8
 from tools.synthetic.gemma4_e4b import Gemma4E4B
@@ -50,6 +51,9 @@ MODELS: dict[str, Model] = {
     "gpt-oss-20b-mxfp4": GPT_OSS_20B,
     "gpt-oss-120b-mxfp4": replace(GPT_OSS_20B, num_hidden_layers=36, num_local_experts=128),
     "gemma-4-e4b": Gemma4E4B(),
+    "glm-4.7-flash-fp8": GlmFlashFp8(),
+    "glm-5-nvfp4": Glm5Nvfp4(),
+    "deepseek-v3.2-nvfp4": DeepseekV32Nvfp4(),
     "nemotron-3-nano-nvfp4": NemotronNvfp4(),
     "qwen3.6-35b-fp8": Qwen35(mtp_num_hidden_layers=1),
     "qwen3.6-27b-fp8": QWEN36_27B,
