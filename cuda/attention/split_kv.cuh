@@ -36,9 +36,10 @@ struct Split {
   int first_partial;  // of the team. There are fewer than 2 * shares * teams.
 };
 
-// No context has more splits than it has runs of kKeys.
-template <int kKeys>
-__device__ Split find_split(const DecodeArguments &in) {
+// No context has more splits than it has runs of kKeys. The arguments need `count`, `teams`,
+// `shares`, `most_splits` and `keys_seen`, as above.
+template <int kKeys, class Arguments>
+__device__ Split find_split(const Arguments &in) {
   int place = blockIdx.x / in.teams;
   if (in.shares == 1) return {place, int(blockIdx.x % in.teams), 0, 1};
   int lane = lane_index();
