@@ -159,7 +159,7 @@ static void start_services(stack *self, loop *owner) {
   self->facts = (stack_facts){
       .served = {self->files.name, self->fingerprint.text, opened->description.vocabulary,
                  runner_get_capacity(self->runner)->context, opened->default_sampling,
-                 tokenizer_id_of(self->files.name, &self->text_files)},
+                 tokenizer_id_of(self->files.name, &self->text_files), self->files.images},
       .device = self->device->name,
       .has_tokenizer = self->language != NULL,
       .text_files = &self->text_files,
@@ -181,7 +181,7 @@ static void start_services(stack *self, loop *owner) {
       .logs_calls = self->options.keeper != NULL,
   };
   self->engine = self->facts.engine = engine_create(owner, self->runner, &options);
-  self->text_front = text_front_create(self->language, self->engine);
+  self->text_front = text_front_create(self->language, &self->facts.served.images, self->engine);
   const served_model *served = &self->facts.served;
   self->sessions = self->options.keeper
                        ? sessions_create_with(served, self->options.keeper, self->text_front)

@@ -8,6 +8,9 @@
 #include <stdint.h>
 
 #include "checkpoint/checkpoint.h"
+#include "image/pixels.h"
+
+enum { PATCH_SIDE_LIMIT = 256, MERGE_SIDE_LIMIT = 16 };
 
 typedef enum {
   SIZING_NONE,   // the model takes no images
@@ -37,6 +40,7 @@ static inline int image_token_side(const image_processor *self) {
 
 // No image gets more placeholders.
 static inline int image_token_limit(const image_processor *self) {
+  if (!self->sizing) return 0;
   return self->max_pixels / (image_token_side(self) * image_token_side(self));
 }
 

@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "image/pixels.h"
 #include "image/processor.h"
 
-enum { PIL_BICUBIC = 3, PATCH_SIDE_LIMIT = 256, MERGE_SIDE_LIMIT = 16 };
+enum { PIL_BICUBIC = 3 };
 
 // Keeps the first fault, so that a run of reads needs one check.
 typedef struct {

@@ -98,6 +98,7 @@ status call_start(service *callee, const call_options *options, call **out) {
   self->callee = callee;
   self->options = *options;
   if (!options->takes_request) self->options.request = message_copy(options->request);
+  message_freeze((message *)self->options.request);
   if (parent && !options->deadline) self->options.deadline = parent->options.deadline;
   if (options->origin) {
     self->origin = *options->origin;

@@ -54,3 +54,20 @@ MUST_USE status check_context(size_t length, uint32_t context_length);
 
 // The largest reply that stock clients accept.
 enum { REPLY_LIMIT_BYTES = 4 << 20 };
+
+// A request has room for both. The first is a million tokens of text, several times over.
+enum { TEXT_LIMIT_BYTES = 16 << 20, IMAGES_LIMIT_BYTES = 48 << 20 };
+enum { IMAGE_COUNT_LIMIT = 512 };
+
+typedef struct {
+  size_t count, size_bytes;
+} image_totals;
+
+// The first two accept NULL, and the last a request of any type.
+image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens);
+image_totals images_of_prompt(const Sheaf__V1__Prompt *prompt);
+image_totals images_of_request(const message *request);
+
+static inline bool part_is_image(const Sheaf__V1__ContentPart *part) {
+  return part->kind_case == SHEAF__V1__CONTENT_PART__KIND_IMAGE;
+}

@@ -26,11 +26,18 @@ static inline bool byte_string_equals(byte_string bytes, const char *text) {
 MUST_USE status message_parse(const ProtobufCMessageDescriptor *type, byte_string packed,
                               message **out);
 
+// The caller frees the bytes.
+byte_string message_pack(const message *self);
+
 // The string field of this name. Empty if the type has none.
 byte_string message_string(const message *self, const char *name);
 
-// A deep copy.
+// A deep copy, except that it shares the long strings of a frozen message, or of a copy of one.
 message *message_copy(const message *original);
+
+// Promises that the strings of a parsed or copied message will not change, or be freed but by
+// `message_free`. An image's file then passes through any number of calls and is held once.
+void message_freeze(message *self);
 
 // Moves what a parsed or copied message holds into a new one, and leaves it empty.
 message *message_take(message *original);

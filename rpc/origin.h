@@ -11,6 +11,7 @@ typedef struct {
   char request_id[NAME_LIMIT_BYTES + 1];    // the caller's own, or a random one; printable ASCII
   char traceparent[TRACEPARENT_BYTES + 1];  // W3C Trace Context, or empty
   bool relayed;                             // by a coordinator, which keeps the session itself
+  bool is_local;  // made by this program, whose prompts have their images from Tokenize
   uint64_t mux_id,
       tag;  // where that wants the replies (worker/multiplexer.h); 0: on the call itself
 } call_origin;

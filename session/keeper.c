@@ -23,6 +23,7 @@ void session_keeper_destroy(session_keeper *self) {
   self->store->destroy(self->store);
   map_deinit(&self->leases);
   tally_deinit(&self->streams);
+  image_memory_deinit(&self->image_files);
   free(self);
 }
 

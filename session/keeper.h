@@ -1,7 +1,8 @@
-// What the models of one process share: the store, the sessions that its calls hold, and the count
-// of each tenant's streams. Create and destroy it from a thread other than the loop.
+// What the models of one process share: the store, the sessions that its calls hold, and the counts
+// of each tenant's streams and images. Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "session/image_memory.h"
 #include "session/store.h"
 #include "session/tally.h"
 
@@ -11,6 +12,7 @@ typedef struct {
   session_limits limits;
   map leases;  // those that hold their session, by its key
   tally streams;
+  image_memory image_files;
 } session_keeper;
 
 // Takes over the store. NULL keeps sessions in memory.

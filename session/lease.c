@@ -17,6 +17,7 @@ struct lease {
   call *holder;      // set while it is among the keeper's leases
   loop_timer *renewal;
   token_list tokens;  // empty until they are saved
+  session_images *images;
   uint64_t worker;
 };
 
@@ -38,9 +39,17 @@ session_key session_key_new(const call *incoming, uint32_t tokenizer_id) {
   return key;
 }
 
+static void forget_found(lease *self) {
+  free(self->found.tokens.items);
+  self->found.tokens = (token_list){0};
+  message_free((message *)self->found.images);
+  self->found.images = NULL;
+}
+
 static void release_hold(lease *self) {
   if (--self->holds > 0) return;
-  free(self->found.tokens.items);
+  forget_found(self);
+  message_free((message *)self->images);
   free(self->tokens.items);
   free(self);
 }
@@ -78,7 +87,8 @@ static void on_awaited(void *context, const status *result, opened_session *open
 
 static void write_change(lease *self, call_stage stage, bool with_tokens) {
   session_change change = {self->found.claim, stage,
-                           with_tokens && self->tokens.count ? &self->tokens : NULL, self->worker};
+                           with_tokens && self->tokens.count ? &self->tokens : NULL, self->worker,
+                           self->images};
   session_store *store = self->keeper->store;
   self->holds++;
   store->write(store, &self->key, &change, stage == CALL_FINISHED ? on_awaited : on_written, self);
@@ -132,8 +142,7 @@ const char *lease_id(const lease *self) {
 }
 
 void lease_hold(lease *self, call *holder) {
-  free(self->found.tokens.items);
-  self->found.tokens = (token_list){0};
+  forget_found(self);
   const lease *running = find_holder(self->keeper, &self->key);
   if (running && running->found.claim.epoch > self->found.claim.epoch) {
     call_cancel(holder, SUPERSEDED);
@@ -147,7 +156,8 @@ void lease_hold(lease *self, call *holder) {
   renew(self);
 }
 
-void lease_save(lease *self, token_list *tokens) {
+void lease_save(lease *self, token_list *tokens, const session_images *images) {
+  self->images = session_images_copy(images);
   self->tokens = *tokens;
   *tokens = (token_list){0};
 }

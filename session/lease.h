@@ -34,8 +34,8 @@ const char *lease_id(const lease *self);
 // Ends the session's running call with ABORTED. `holder` ends so if a newer call does the same.
 void lease_hold(lease *self, call *holder);
 
-// Takes over the list that is to replace the session's.
-void lease_save(lease *self, token_list *tokens);
+// Takes over the list that is to replace the session's, and copies its images.
+void lease_save(lease *self, token_list *tokens, const session_images *images);
 void lease_append(lease *self, const int32_t *tokens, size_t count, uint64_t worker);
 
 // From here on, a newer call finds nothing to abort.

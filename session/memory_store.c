@@ -23,6 +23,7 @@ struct session {
   session_key key;
   tenant *owner;
   token_list tokens;
+  session_images *images;
   uint64_t worker;
   uint64_t last_drawn, epoch, finished;
   bool held;
@@ -60,17 +61,26 @@ static token_list copy_tokens(const token_list *tokens) {
                       count};
 }
 
-static void set_tokens(memory_store *self, session *entry, const token_list *tokens) {
-  self->total_tokens = self->total_tokens - entry->tokens.count + tokens->count;
-  entry->owner->token_count = entry->owner->token_count - entry->tokens.count + tokens->count;
-  metric_set(&session_tokens, (double)self->total_tokens);
+static size_t size_of(const session *entry) {
+  return entry->tokens.count + session_images_tokens(entry->images);
+}
+
+static void set_tokens(memory_store *self, session *entry, const token_list *tokens,
+                       const session_images *images) {
+  size_t before = size_of(entry);
   free(entry->tokens.items);
+  message_free((message *)entry->images);
   entry->tokens = copy_tokens(tokens);
+  entry->images = session_images_copy(images);
+  size_t after = size_of(entry);
+  self->total_tokens = self->total_tokens - before + after;
+  entry->owner->token_count = entry->owner->token_count - before + after;
+  metric_set(&session_tokens, (double)self->total_tokens);
 }
 
 static void drop(memory_store *self, session *entry) {
   set_held(self, entry, true);
-  set_tokens(self, entry, &(token_list){0});
+  set_tokens(self, entry, &(token_list){0}, NULL);
   map_remove(&self->by_key, &entry->key, sizeof entry->key);
   if (--entry->owner->session_count == 0) {
     free(map_remove(&self->tenants, entry->key.tenant, strlen(entry->key.tenant)));
@@ -167,8 +177,9 @@ static status read_session(memory_store *self, const session_key *key, bool crea
   *out = (opened_session){
       .claim = {++entry->last_drawn, entry->finished},
       .tokens = copy_tokens(&entry->tokens),
+      .images = session_images_copy(entry->images),
       .worker = entry->worker,
-      .room_tokens = entry->tokens.count + room_for(self, entry->owner),
+      .room_tokens = size_of(entry) + room_for(self, entry->owner),
   };
   return ok();
 }
@@ -187,7 +198,7 @@ static status apply(memory_store *self, session *entry, const session_change *ch
   entry->epoch = change->claim.epoch;
   if (change->stage == CALL_FINISHED) entry->finished = entry->epoch;
   if (change->tokens) {
-    set_tokens(self, entry, change->tokens);
+    set_tokens(self, entry, change->tokens, change->images);
     entry->worker = change->worker;
   }
   set_held(self, entry, change->stage == CALL_RUNNING);

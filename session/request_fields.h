@@ -26,13 +26,20 @@ static inline common_fields common_fields_of(const call *incoming) {
 
 typedef ARRAY(prompt_media) media_list;
 
-static inline prompt_media media_of_image(const Sheaf__V1__PromptImage *image) {
+static inline prompt_media media_of_image(const prompt_image *image) {
   prompt_media media = {.first = image->position,
                         .count = image->rows * image->columns,
                         .rows = image->rows,
                         .columns = image->columns};
   memcpy(&media.content, image->digest.data, sizeof media.content);
   return media;
+}
+
+// Accepts NULL, which has none.
+static inline void list_media(const Sheaf__V1__Tokens *tokens, media_list *out) {
+  out->count = 0;
+  for (size_t i = 0; tokens && i < tokens->n_images; i++)
+    ARRAY_PUSH(out, media_of_image(tokens->images[i]));
 }
 
 // Borrows from the call, and from `media`, which it fills. `weights` and `cache_type` are as in
@@ -42,10 +49,7 @@ static inline scoped_prompt prompt_of_call(const call *incoming, const char *wei
   common_fields asked = common_fields_of(incoming);
   scope_parts parts = {weights, cache_type, call_get_origin(incoming)->tenant,
                        asked.cache_salt.data, asked.cache_salt.len};
-  media->count = 0;
-  for (size_t i = 0; i < asked.tokens->n_images; i++) {
-    ARRAY_PUSH(media, media_of_image(asked.tokens->images[i]));
-  }
+  list_media(asked.tokens, media);
   return (scoped_prompt){prompt_scope(&parts), asked.tokens->ids, asked.tokens->n_ids, media->items,
                          media->count};
 }
@@ -67,4 +71,17 @@ static inline scoped_prompt prompt_of_call(const call *incoming, const char *wei
 #define COPY_SAMPLING(to, from)                 \
   do {                                          \
     EACH_SAMPLING_DEFAULT(COPY_FIELD, to, from) \
+  } while (0)
+
+// Copies between an `image_processor` and a sheaf.v1.ImageProcessor, either way.
+#define COPY_IMAGE_PROCESSOR(to, from)       \
+  do {                                       \
+    (to)->sizing = (from)->sizing;           \
+    (to)->patch_side = (from)->patch_side;   \
+    (to)->merge_side = (from)->merge_side;   \
+    (to)->min_pixels = (from)->min_pixels;   \
+    (to)->max_pixels = (from)->max_pixels;   \
+    (to)->placeholder = (from)->placeholder; \
+    (to)->open = (from)->open;               \
+    (to)->close = (from)->close;             \
   } while (0)

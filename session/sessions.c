@@ -25,6 +25,7 @@ Sheaf__V1__Model served_model_entry(const served_model *served) {
   entry.fingerprint = byte_string_of(served->fingerprint);
   entry.vocabulary_size = served->vocabulary_size;
   entry.context_length = served->context_length;
+  entry.image_tokens = image_token_limit(&served->images);
   return entry;
 }
 

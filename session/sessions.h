@@ -6,6 +6,7 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "image/processor.h"
 #include "model/sampling/sampling.h"
 #include "rpc/inference.h"
 #include "session/keeper.h"
@@ -18,6 +19,7 @@ typedef struct {
   uint32_t context_length;
   sampling default_sampling;
   uint32_t tokenizer_id;  // stands for the name and the tokenizer, and starts each session's id
+  image_processor images;
 } served_model;
 
 // Whether an id could be that of one of the model's sessions.

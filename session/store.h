@@ -14,6 +14,7 @@
 
 #include "base/memory.h"
 #include "rpc/call.h"
+#include "session/images.h"
 
 typedef ARRAY(int32_t) token_list;
 
@@ -34,6 +35,7 @@ typedef struct {
 typedef struct {
   session_claim claim;
   token_list tokens;
+  session_images *images;
   uint64_t worker;     // that last computed it, or 0
   size_t room_tokens;  // the most that it may come to hold
 } opened_session;
@@ -49,11 +51,12 @@ typedef enum {
 typedef struct {
   session_claim claim;
   call_stage stage;
-  const token_list *tokens;  // the whole list; NULL leaves it, and `worker`, as they are
+  const token_list *tokens;  // the whole list; NULL leaves it, and what follows, as they are
   uint64_t worker;
+  const session_images *images;
 } session_change;
 
-// Only an `open` that succeeds has `opened`, whose tokens are the callback's to free.
+// Only an `open` that succeeds has `opened`, whose tokens and images are the callback's to free.
 typedef void store_done(void *context, const status *result, opened_session *opened);
 
 typedef struct session_store session_store;
@@ -72,7 +75,7 @@ struct session_store {
 typedef struct {
   double idle_seconds;  // a session expires this long after its last call
   size_t count;         // of one tenant's sessions
-  size_t total_tokens;  // of all sessions in memory
+  size_t total_tokens;  // of all sessions in memory, where four bytes of an image count as one
   size_t streams;       // of one tenant, in this process
 } session_limits;
 

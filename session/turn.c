@@ -4,11 +4,15 @@
 #include "base/numbers.h"
 #include "session/checks.h"
 #include "session/lease.h"
-#include "session/prompt.h"
+#include "session/request_fields.h"
 
 LABELLED_COUNTER(tenant_tokens_total,
                  "Tokens of the calls that have ended: prompt, cached or generated.", "model",
                  "tenant", "kind");
+
+enum { HELD_IMAGES_LIMIT_BYTES = 1 << 30 };
+
+static const Sheaf__V1__Tokens NO_TOKENS = SHEAF__V1__TOKENS__INIT;
 
 // The fields that Prefill and Decode have in common.
 typedef struct {
@@ -32,6 +36,8 @@ typedef struct {
   size_t kept;   // of the session's tokens
   tokenize_reply *tokenized;
   token_list tokens;  // the whole list, until it is saved
+  session_images *images;
+  const session_images *charged;  // the same, once they count against the limit on memory
   Sheaf__V1__Usage usage;
   bool replied;
   message *last_reply;  // while the session is being stored
@@ -54,9 +60,11 @@ static void end(turn *self, status result) {
   const call_origin *origin = call_get_origin(self->incoming);
   lease_destroy(self->lease);
   tally_add(&shared->keeper->streams, origin->tenant, -1);
+  image_memory_release(&shared->keeper->image_files, origin->tenant, self->charged);
   shared->turn_count--;
   call_finish(self->incoming, result);
   message_free((message *)self->tokenized);
+  message_free((message *)self->images);
   free(self->tokens.items);
   free(self);
 }
@@ -82,7 +90,7 @@ static void on_stored(turn *self, const status *result) {
 static void pass_on(turn *self, const message *reply, const int32_t *generated, size_t count,
                     bool last) {
   if (self->lease) {
-    if (!self->replied) lease_save(self->lease, &self->tokens);
+    if (!self->replied) lease_save(self->lease, &self->tokens, self->images);
     lease_append(self->lease, generated, count, call_get_affinity(self->incoming)->worker);
   }
   self->replied = true;
@@ -138,7 +146,9 @@ static status call_below(turn *self, const message *request) {
 }
 
 static status check_room(const turn *self, size_t length) {
-  if (!self->lease || length <= lease_found(self->lease)->room_tokens) return ok();
+  if (!self->lease ||
+      length + session_images_tokens(self->images) <= lease_found(self->lease)->room_tokens)
+    return ok();
   return failure(STATUS_RESOURCE_EXHAUSTED,
                  "sessions may hold %zu tokens in all, and this tenant has its share: release one, "
                  "or retry later",
@@ -184,24 +194,35 @@ static status decode(turn *self, Sheaf__V1__Prompt *whole) {
 }
 
 static void note_affinity(const turn *self, const opened_session *found) {
-  scoped_prompt before = {.tokens = found->tokens.items, .length = found->tokens.count};
-  scoped_prompt now = {.tokens = self->tokens.items, .length = self->tokens.count};
+  media_list had = {0}, has = {0};
+  list_media(found->images, &had);
+  list_media(self->images, &has);
+  scoped_prompt before = {.tokens = found->tokens.items, found->tokens.count, had.items, had.count};
+  scoped_prompt now = {.tokens = self->tokens.items, self->tokens.count, has.items, has.count};
   *call_get_affinity(self->incoming) =
       (call_affinity){found->worker, prompt_common_length(&before, &now)};
+  free(had.items);
+  free(has.items);
 }
 
 // Goes on once the prompt's tokens are known.
-static status run(turn *self, const int32_t *ids, size_t count) {
-  TRY(check_prompt(&self->shared->served, self->kept, ids, count));
+static status run(turn *self, const Sheaf__V1__Tokens *added) {
+  const served_model *served = &self->shared->served;
+  TRY(check_prompt(served, self->kept, added->ids, added->n_ids));
   const opened_session *found = self->lease ? lease_found(self->lease) : NULL;
   if (found) ARRAY_APPEND(&self->tokens, found->tokens.items, self->kept);
-  ARRAY_APPEND(&self->tokens, ids, count);
-  if (found) note_affinity(self, found);
+  ARRAY_APPEND(&self->tokens, added->ids, added->n_ids);
+  TRY(session_images_join(found ? found->images : NULL, self->kept, added, &self->images));
   self->usage.prompt_tokens = self->tokens.count;
 
-  Sheaf__V1__Tokens list = SHEAF__V1__TOKENS__INIT;
+  Sheaf__V1__Tokens list = self->images ? *self->images : NO_TOKENS;
   list.ids = self->tokens.items;
   list.n_ids = self->tokens.count;
+  TRY(check_images(&served->images, &list));
+  TRY(image_memory_charge(&self->shared->keeper->image_files, HELD_IMAGES_LIMIT_BYTES,
+                          call_get_origin(self->incoming)->tenant, self->images));
+  self->charged = self->images;
+  if (found) note_affinity(self, found);
   Sheaf__V1__Prompt whole = SHEAF__V1__PROMPT__INIT;
   whole.kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
   whole.tokens = &list;
@@ -220,17 +241,29 @@ static void on_tokens(void *context, message *received) {
   ((turn *)context)->tokenized = (tokenize_reply *)message_take(received);
 }
 
+static status run_tokenized(turn *self) {
+  Sheaf__V1__Tokens added = NO_TOKENS;
+  added.ids = self->tokenized->ids;
+  added.n_ids = self->tokenized->n_ids;
+  added.images = self->tokenized->images;
+  added.n_images = self->tokenized->n_images;
+  return run(self, &added);
+}
+
 static void on_tokenized(void *context, const status *tokenized) {
   turn *self = context;
   status result = check_wanted(self, tokenized);
-  if (result.code == STATUS_OK) result = run(self, self->tokenized->ids, self->tokenized->n_ids);
+  if (result.code == STATUS_OK) result = run_tokenized(self);
   end_if_failed(self, result);
 }
 
-static status tokenize(turn *self, byte_string text, Sheaf__V1__Chat *chat) {
+static status tokenize(turn *self) {
+  const Sheaf__V1__Prompt *prompt = self->asked.prompt;
   tokenize_request request = SHEAF__V1__TOKENIZE_REQUEST__INIT;
-  request.text = text;
-  request.chat = chat;
+  if (prompt->kind_case == SHEAF__V1__PROMPT__KIND_TOKENS) request.tokens = prompt->tokens;
+  if (prompt->kind_case == SHEAF__V1__PROMPT__KIND_TEXT) request.text = prompt->text;
+  if (prompt->kind_case == SHEAF__V1__PROMPT__KIND_CHAT) request.chat = prompt->chat;
+  request.return_image_data = true;
   request.continuation = self->kept > 0;
   call_options options = {
       .method = &inference_tokenize,
@@ -243,6 +276,12 @@ static status tokenize(turn *self, byte_string text, Sheaf__V1__Chat *chat) {
   return call_start(self->shared->below, &options, NULL);
 }
 
+// A caller's own word for an image's digest is not taken: a wrong one would poison the cache.
+static bool must_measure_images(const turn *self) {
+  const call_origin *origin = call_get_origin(self->incoming);
+  return self->asked.prompt->tokens->n_images && !origin->relayed && !origin->is_local;
+}
+
 static status read_prompt(turn *self) {
   size_t length = self->lease ? lease_found(self->lease)->tokens.count : 0;
   self->kept = self->asked.has_offset ? self->asked.offset : length;
@@ -251,19 +290,19 @@ static status read_prompt(turn *self) {
                    length);
   }
   const Sheaf__V1__Prompt *prompt = self->asked.prompt;
-  if (!prompt) return run(self, NULL, 0);
+  if (!prompt) return run(self, &NO_TOKENS);
   switch (prompt->kind_case) {
     case SHEAF__V1__PROMPT__KIND_TOKENS:
-      return run(self, prompt->tokens->ids, prompt->tokens->n_ids);
+      return must_measure_images(self) ? tokenize(self) : run(self, prompt->tokens);
     case SHEAF__V1__PROMPT__KIND_TEXT:
-      return prompt->text.len > 0 ? tokenize(self, prompt->text, NULL) : run(self, NULL, 0);
+      return prompt->text.len > 0 ? tokenize(self) : run(self, &NO_TOKENS);
     case SHEAF__V1__PROMPT__KIND_CHAT:
       if (self->asked.has_offset) {
         return failure(STATUS_INVALID_ARGUMENT,
                        "a chat replaces the session, so it takes no offset");
       }
       self->kept = 0;
-      return tokenize(self, (byte_string){0}, prompt->chat);
+      return tokenize(self);
     default:
       return failure(STATUS_INVALID_ARGUMENT,
                      "the prompt is empty: it needs tokens, text or a chat");

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "session/prompt.h"
 #include "session/store.h"
 #include "session/valkey.h"
 
@@ -32,6 +33,7 @@ typedef struct {
   int count;
   uint64_t numbers[4];
   const token_list *tokens;
+  const session_images *images;  // with `tokens`
 } arguments;
 
 static status read_word(const valkey_store *self, const char *word) {
@@ -43,12 +45,31 @@ static status read_word(const valkey_store *self, const char *word) {
   return failure(STATUS_FAILED_PRECONDITION, "the session is in another version's format");
 }
 
+// A record of version 1 has no such field.
+static status read_images(const redisReply *field, session_images **out) {
+  *out = NULL;
+  if (field->type == REDIS_REPLY_NIL) return ok();
+  message *parsed;
+  TRY(message_parse(&sheaf__v1__tokens__descriptor,
+                    (byte_string){field->len, (uint8_t *)field->str}, &parsed));
+  session_images *images = (session_images *)parsed;
+  for (size_t i = 0; i < images->n_images; i++) {
+    if (images->images[i]->digest.len == sizeof(sha256)) continue;
+    message_free(parsed);
+    return failure(STATUS_DATA_LOSS, "an image has no digest");
+  }
+  message_freeze(parsed);
+  *out = images;
+  return ok();
+}
+
 static status read_record(const redisReply *reply, opened_session *out) {
   redisReply *const *fields = reply->element;
-  bool whole = reply->type == REDIS_REPLY_ARRAY && reply->elements == 4;
-  for (size_t i = 0; whole && i < reply->elements; i++)
-    whole = fields[i]->type == REDIS_REPLY_STRING;
-  if (!whole || fields[3]->len % sizeof(int32_t) != 0) {
+  bool whole = reply->type == REDIS_REPLY_ARRAY && reply->elements == 5;
+  for (size_t i = 0; whole && i < 4; i++) whole = fields[i]->type == REDIS_REPLY_STRING;
+  session_images *images;
+  if (!whole || fields[3]->len % sizeof(int32_t) != 0 ||
+      read_images(fields[4], &images).code != STATUS_OK) {
     return failure(STATUS_DATA_LOSS, "the session's record is damaged");
   }
   size_t count = fields[3]->len / sizeof(int32_t);
@@ -56,6 +77,7 @@ static status read_record(const redisReply *reply, opened_session *out) {
       .claim = {strtoull(fields[0]->str, NULL, 10), strtoull(fields[1]->str, NULL, 10)},
       .worker = strtoull(fields[2]->str, NULL, 10),
       .tokens = {duplicate(fields[3]->str, fields[3]->len), count, count},
+      .images = images,
       .room_tokens = SIZE_MAX,
   };
   return ok();
@@ -86,7 +108,7 @@ static void run(session_store *base, const char *name, const session_key *key, b
   snprintf(numbers[0], sizeof numbers[0], "%.0f", ceil(1000 * life_seconds));
 
   const char *texts[] = {"EVAL", valkey_store_script, "0", name, key->tenant, key->id, numbers[0]};
-  byte_string words[COUNT_OF(texts) + COUNT_OF(numbers)];
+  byte_string words[COUNT_OF(texts) + COUNT_OF(numbers) + 1];
   int count = 0;
   for (size_t i = 0; i < COUNT_OF(texts); i++) words[count++] = byte_string_of(texts[i]);
   for (int i = 0; i < given.count; i++) {
@@ -97,14 +119,18 @@ static void run(session_store *base, const char *name, const session_key *key, b
     words[count++] =
         (byte_string){given.tokens->count * sizeof(int32_t), (uint8_t *)given.tokens->items};
   }
+  byte_string packed =
+      given.tokens && given.images ? message_pack(&given.images->base) : (byte_string){0};
+  if (packed.len) words[count++] = packed;
   operation *started = NEW(operation);
   *started = (operation){self, done, context};
   valkey_send(self->connection, words, count, on_answer, started);
+  free(packed.data);
 }
 
 static void open_session(session_store *base, const session_key *key, bool create, store_done *done,
                          void *context) {
-  arguments given = {1, {((valkey_store *)base)->limits.count}, NULL};
+  arguments given = {1, {((valkey_store *)base)->limits.count}, NULL, NULL};
   run(base, create ? "create" : "open", key, create, given, done, context);
 }
 
@@ -112,7 +138,8 @@ static void write_session(session_store *base, const session_key *key, const ses
                           store_done *done, void *context) {
   session_claim claim = change->claim;
   uint64_t finished = change->stage == CALL_FINISHED ? claim.epoch : claim.basis;
-  arguments given = {4, {claim.epoch, claim.basis, finished, change->worker}, change->tokens};
+  arguments given = {
+      4, {claim.epoch, claim.basis, finished, change->worker}, change->tokens, change->images};
   run(base, "write", key, change->stage == CALL_RUNNING, given, done, context);
 }
 

@@ -24,7 +24,10 @@ local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
 
 ---- What each tenant holds
 
-local function measure(name) return OVERHEAD_BYTES + redis.call('HSTRLEN', name, 'tokens') end
+local function measure(name)
+  return OVERHEAD_BYTES + redis.call('HSTRLEN', name, 'tokens') +
+    redis.call('HSTRLEN', name, 'images')
+end
 
 local function counted(owner, name)
   return tonumber(redis.call('HGET', key(owner, 'sizes'), name)) or 0
@@ -81,17 +84,23 @@ if operation == 'remove' then
 end
 
 local version, epoch, finished = unpack(redis.call('HMGET', record, 'version', 'epoch', 'finished'))
-if version and version ~= '1' then return 'version' end
+if version and version ~= '1' and version ~= '2' then return 'version' end
 
 -- A call that is already running may finish in a full store. It evicts as much as it has added, for
 -- as long as another tenant holds more.
 if operation == 'write' then
-  local own_epoch, basis, new_finished, worker, tokens = unpack(ARGV, 5)
+  local own_epoch, basis, new_finished, worker, tokens, images = unpack(ARGV, 5)
   if not version then return 'released' end
   if tonumber(own_epoch) < tonumber(epoch) then return 'superseded' end
   if basis ~= finished then return 'outdated' end
   redis.call('HSET', record, 'epoch', own_epoch, 'finished', new_finished)
   if tokens then redis.call('HSET', record, 'worker', worker, 'tokens', tokens) end
+  -- Only a record with images is of version 2, so a release that knows none can open the others.
+  if images then
+    redis.call('HSET', record, 'version', 2, 'images', images)
+  elseif tokens and redis.call('HDEL', record, 'images') == 1 then
+    redis.call('HSET', record, 'version', 1)
+  end
   local owed, evicted = keep(life_ms), 0
   if owed > 0 and finished == '0' then owed = owed + OVERHEAD_BYTES end
   while full and owed > 0 do
@@ -116,4 +125,4 @@ if operation == 'create' then
 end
 redis.call('HINCRBY', record, 'drawn', 1)
 keep(math.max(life_ms, redis.call('PTTL', record)))
-return redis.call('HMGET', record, 'drawn', 'finished', 'worker', 'tokens')
+return redis.call('HMGET', record, 'drawn', 'finished', 'worker', 'tokens', 'images')

@@ -7,6 +7,7 @@
 #include "base/metrics.h"
 #include "base/thread_pool.h"
 #include "image/file.h"
+#include "session/images.h"
 #include "session/request_fields.h"
 
 COUNTER(images_decoded_total, "Images decoded because no cache covered them.");
@@ -34,10 +35,25 @@ typedef struct {
   int pixel_count;  // 0 until the header is read
 } image_load;
 
+static image_file file_of(const prompt_image *image) {
+  return (image_file){image->data.data, image->data.len};
+}
+
+static status measure(image_load *self, const prompt_image *image) {
+  int width, height;
+  TRY(image_file_measure(file_of(image), &width, &height));
+  image_grid grid;
+  TRY(image_grid_of(&self->loader->processor, width, height, &grid));
+  self->pixel_count = width * height;
+  return (uint32_t)grid.rows == image->rows && (uint32_t)grid.columns == image->columns
+             ? ok()
+             : IMAGE_MISFIT;
+}
+
 static status decode(const image_load *self, const prompt_image *image, rgb_image *out) {
   if (call_cancelled(self->incoming)) return failure(STATUS_CANCELLED, "cancelled");
   double start = clock_seconds();
-  TRY(image_file_decode((image_file){image->data.data, image->data.len}, out));
+  TRY(image_file_decode(file_of(image), out));
   int side = image_token_side(&self->loader->processor);
   rgb_image_resize(out, (int)image->columns * side, (int)image->rows * side);
   metric_add(&images_decoded_total, 1);
@@ -50,20 +66,18 @@ static void post(image_load *self, task_kind kind);
 static void run_load(void *context) {
   image_load *self = context;
   const prompt_image *image = common_fields_of(self->incoming).tokens->images[self->index];
-  int width, height;
-  image_file file = {image->data.data, image->data.len};
-  if (!self->pixel_count && image_file_measure(file, &width, &height).code == STATUS_OK) {
-    self->pixel_count = width * height;
-    if (self->pixel_count > QUICK_PIXELS) {
-      post(self, TASK_SLOW);
-      return;
-    }
+  bool was_measured = self->pixel_count;
+  status result = was_measured ? ok() : measure(self, image);
+  if (result.code == STATUS_OK && !was_measured && self->pixel_count > QUICK_PIXELS) {
+    post(self, TASK_SLOW);
+    return;
   }
-  bool is_large = self->pixel_count > LARGE_PIXELS;
+  bool is_large = result.code == STATUS_OK && self->pixel_count > LARGE_PIXELS;
   if (is_large) await_post(&self->loader->room_for_large);
   rgb_image pixels = {0};
-  status result = with_context(decode(self, image, &pixels), "image %u", image->number);
+  if (result.code == STATUS_OK) result = decode(self, image, &pixels);
   if (is_large) sem_post(&self->loader->room_for_large);
+  result = with_context(result, "image %u", image->number);
   self->done(self->context, self->index, &result, pixels);
   free(self);
 }

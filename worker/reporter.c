@@ -15,6 +15,7 @@ typedef struct {
   uint64_t instance;
   describe_reply description;
   Sheaf__V1__File *files;
+  Sheaf__V1__ImageProcessor images;
   LIST_HEAD(, multiplexer) watchers;
   loop_timer *beat;
   bool draining, was_watched;
@@ -46,9 +47,12 @@ static describe_reply describe_without_files(const served_model *served) {
 static void describe(reporter *self) {
   describe_reply *reply = &self->description;
   *reply = describe_without_files(self->options.served);
-  uint8_t *packed = NEW_ARRAY(uint8_t, protobuf_c_message_get_packed_size(&reply->base));
-  reply->model_version = XXH3_64bits(packed, protobuf_c_message_pack(&reply->base, packed));
-  free(packed);
+  sheaf__v1__image_processor__init(&self->images);
+  COPY_IMAGE_PROCESSOR(&self->images, &self->options.served->images);
+  if (self->images.sizing) reply->images = &self->images;
+  byte_string packed = message_pack(&reply->base);
+  reply->model_version = XXH3_64bits(packed.data, packed.len);
+  free(packed.data);
 
   const named_files *files = self->options.files;
   self->files = NEW_ARRAY(Sheaf__V1__File, files->count);

@@ -187,7 +187,13 @@ static status check_one_name(const catalog *self) {
   return ok();
 }
 
-static bool is_less_busy(const model_version *left, const model_version *right) {
+static bool serves_images(const model_version *model) {
+  return model->served.images.sizing && model->workers.count;
+}
+
+// Some of a model's workers may have no vision tower.
+static bool is_better(const model_version *left, const model_version *right, bool for_images) {
+  if (for_images && serves_images(left) != serves_images(right)) return serves_images(left);
   return routing_pressure(left->router.routing) < routing_pressure(right->router.routing);
 }
 
@@ -195,6 +201,7 @@ status catalog_forward(catalog *self, call *incoming) {
   byte_string name = message_string(call_request(incoming), "model");
   byte_string session_id = message_string(call_request(incoming), "session_id");
   if (!name.len && !session_id.len) TRY(check_one_name(self));
+  bool may_have_images = session_id.len || images_of_request(call_request(incoming)).count;
   const model_version *best = NULL;
   bool any = false, named = false;
   for (const entry *each = first_usable(self); each; each = next_usable(each)) {
@@ -204,7 +211,7 @@ status catalog_forward(catalog *self, call *incoming) {
     if (name.len && !byte_string_equals(name, model->served.name)) continue;
     named = true;
     if (session_id.len && !session_is_of(&model->served, session_id)) continue;
-    if (!best || is_less_busy(model, best)) best = model;
+    if (!best || is_better(model, best, may_have_images)) best = model;
   }
   if (best) return call_forward(incoming, best->sessions);
   if (!any) return failure(STATUS_UNAVAILABLE, "no worker is ready yet");

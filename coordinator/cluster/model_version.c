@@ -20,6 +20,20 @@ static status load_language(const describe_reply *description, language **out) {
   return result;
 }
 
+static bool is_within(int32_t value, int32_t least, int32_t most) {
+  return value >= least && value <= most;
+}
+
+static status check_image_processor(const Sheaf__V1__ImageProcessor *images) {
+  if (!images || (is_within(images->sizing, SIZING_FILL, SIZING_ROUND) &&
+                  is_within(images->patch_side, 1, PATCH_SIDE_LIMIT) &&
+                  is_within(images->merge_side, 1, MERGE_SIDE_LIMIT) &&
+                  is_within(images->max_pixels, 1, IMAGE_PIXEL_LIMIT))) {
+    return ok();
+  }
+  return failure(STATUS_UNIMPLEMENTED, "its image processor is of an unknown kind");
+}
+
 static served_model served_model_of(const describe_reply *description) {
   served_model served = {
       .name = duplicate(description->name.data, description->name.len),
@@ -28,18 +42,20 @@ static served_model served_model_of(const describe_reply *description) {
       .tokenizer_id = description->tokenizer_id,
   };
   COPY_SAMPLING(&served.default_sampling, description);
+  if (description->images) COPY_IMAGE_PROCESSOR(&served.images, description->images);
   return served;
 }
 
 status model_version_create(const describe_reply *description, session_keeper *keeper,
                             double failover_seconds, model_version **out) {
+  TRY(check_image_processor(description->images));
   language *lang;
   TRY(load_language(description, &lang));
   model_version *self = *out = NEW(model_version);
   self->served = served_model_of(description);
   self->language = lang;
   router_init(&self->router, keeper->loop, failover_seconds);
-  self->text_front = text_front_create(lang, &self->router.base);
+  self->text_front = text_front_create(lang, &self->served.images, &self->router.base);
   self->sessions = sessions_create_with(&self->served, keeper, self->text_front);
   return ok();
 }

@@ -2,6 +2,7 @@
 
 #include "base/json_input.h"
 #include "front/text/constraint.h"
+#include "front/text/image_tokens.h"
 #include "text/chat/custom_input.h"
 #include "text/chat/json_repair.h"
 #include "text/chat/reply_parser.h"
@@ -13,6 +14,9 @@ enum { JSON_ITEM_LIMIT = 1 << 19 };
 typedef struct {
   const Sheaf__V1__Chat *asked;
   const chat_style *style;
+  const image_processor *processor;
+  image_list images;
+  image_numbers image_order;
   size_t json_items;  // about how many, in all its texts
   conversation chat;
   reply_rules rules;
@@ -71,10 +75,45 @@ static status add_call(chat_prompt *self, const Sheaf__V1__ToolCall *given, json
   return ok();
 }
 
+static status add_text_part(json_t *parts, byte_string text) {
+  return text.len ? set_text(append(parts, json_pack("{ss}", "type", "text")), "text", text) : ok();
+}
+
+static status add_parts(chat_prompt *self, const Sheaf__V1__ChatMessage *given, json_t *parts) {
+  TRY(add_text_part(parts, given->content));
+  for (size_t i = 0; i < given->n_parts; i++) {
+    const Sheaf__V1__ContentPart *part = given->parts[i];
+    if (part_is_image(part)) {
+      uint32_t number = self->images.count + 1;
+      TRY(image_list_add(&self->images, self->processor, part->image, number));
+      append(parts, json_pack("{ss si}", "type", "image", IMAGE_NUMBER_KEY, (int)number));
+    } else {
+      TRY(add_text_part(parts, part->text));
+    }
+  }
+  return ok();
+}
+
+// A list of parts if there is an image, as every template knows a string and not all a list.
+static status set_content(chat_prompt *self, const Sheaf__V1__ChatMessage *given, json_t *added) {
+  for (size_t i = 0; i < given->n_parts; i++) {
+    if (!part_is_image(given->parts[i])) continue;
+    json_object_set_new(added, "content", json_array());
+    return add_parts(self, given, json_object_get(added, "content"));
+  }
+  if (!given->n_parts) return set_text(added, "content", given->content);
+  byte_string whole = {0};
+  byte_string_append(&whole, given->content);
+  for (size_t i = 0; i < given->n_parts; i++) byte_string_append(&whole, given->parts[i]->text);
+  status result = set_text(added, "content", whole);
+  free(whole.data);
+  return result;
+}
+
 static status add_message(chat_prompt *self, const Sheaf__V1__ChatMessage *given) {
   json_t *added = append(self->chat.messages, json_object());
   TRY(set_text(added, "role", given->role));
-  TRY(set_text(added, "content", given->content));
+  TRY(set_content(self, given, added));
   TRY(set_text_if_any(added, "name", given->name));
   TRY(set_text_if_any(added, "tool_call_id", given->tool_call_id));
   TRY(set_text_if_any(added, "reasoning_content", given->reasoning));
@@ -179,7 +218,12 @@ static block_type continued_block(const Sheaf__V1__Chat *asked) {
 static status build(chat_prompt *self) {
   const Sheaf__V1__Chat *asked = self->asked;
   for (size_t i = 0; i < asked->n_messages; i++) {
+    self->json_items += asked->messages[i]->n_parts;
+    TRY(count_items(self, (byte_string){0}));
     TRY(with_context(add_message(self, asked->messages[i]), "message %zu", i));
+  }
+  if (self->chat.continues && asked->messages[asked->n_messages - 1]->n_parts) {
+    return failure(STATUS_INVALID_ARGUMENT, "a message that has parts cannot be continued");
   }
   TRY(read_tools(self));
   TRY(read_arguments(self));
@@ -190,6 +234,8 @@ static status build(chat_prompt *self) {
   constraint.n_choices = asked->n_choices;
   TRY(constraint_to_json(&constraint, &self->rules.constraint));
   TRY(chat_encode(self->style, &self->chat, &self->tokens));
+  list_image_numbers(self->chat.messages, &self->image_order);
+  TRY(image_list_expand(&self->images, self->processor, &self->image_order, &self->tokens));
   self->grammar = reply_grammar(self->style, &self->rules, &self->tokens);
   if (!self->grammar || !self->chat.continues) return ok();
   return failure(
@@ -197,7 +243,7 @@ static status build(chat_prompt *self) {
       "continue_final_message cannot go with structured output, or a required or strict tool");
 }
 
-static void send_reply(const chat_prompt *self, call *incoming) {
+static void send_reply(chat_prompt *self, call *incoming) {
   Sheaf__V1__ReplyFormat format = SHEAF__V1__REPLY_FORMAT__INIT;
   format.tools = self->tool_names.items;
   format.n_tools = self->tool_names.count;
@@ -211,14 +257,15 @@ static void send_reply(const chat_prompt *self, call *incoming) {
   reply.ids = self->tokens.items;
   reply.n_ids = self->tokens.count;
   reply.reply_format = &format;
-  call_reply(incoming, &reply.base);
+  image_list_reply(&self->images, reply, incoming);
 }
 
-status tokenize_chat(const language *lang, call *incoming) {
+status tokenize_chat(const language *lang, const image_processor *processor, call *incoming) {
   const Sheaf__V1__Chat *asked = ((const tokenize_request *)call_request(incoming))->chat;
   chat_prompt self = {
       .asked = asked,
       .style = lang->chat,
+      .processor = processor,
       .chat = {json_array(), json_array(), .generation_prompt = !asked->omit_generation_prompt,
                .continues = continued_block(asked)},
       .rules.tools = json_array(),
@@ -233,6 +280,8 @@ status tokenize_chat(const language *lang, call *incoming) {
   free(self.tool_names.items);
   for (size_t i = 0; i < self.signatures.count; i++) free(self.signatures.items[i].data);
   free(self.signatures.items);
+  free(self.images.items);
+  free(self.image_order.items);
   free(self.tokens.items);
   free(self.grammar);
   return result;

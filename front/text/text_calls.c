@@ -1,17 +1,22 @@
 #include "front/text/text_calls.h"
 
 #include "front/text/chat_prompt.h"
+#include "front/text/image_tokens.h"
 #include "text/tokenizer/detokenizer.h"
 
 // More than any context, and than the scores that one reply can hold.
 enum { DETOKENIZE_LIMIT = 2 << 20 };
 
-status answer_tokenize(const language *lang, call *incoming) {
+status answer_tokenize(const language *lang, const image_processor *images, call *incoming) {
   const tokenize_request *request = (const tokenize_request *)call_request(incoming);
   if (request->chat && request->text.len) {
     return failure(STATUS_INVALID_ARGUMENT, "there is both a text and a chat");
   }
-  if (request->chat) return tokenize_chat(lang, incoming);
+  if (request->tokens && (request->chat || request->text.len)) {
+    return failure(STATUS_INVALID_ARGUMENT, "there are tokens beside a text or a chat");
+  }
+  if (request->tokens) return measure_images(images, incoming);
+  if (request->chat) return tokenize_chat(lang, images, incoming);
   const char *text = request->text.len > 0 ? (const char *)request->text.data : "";
   encode_options options = {.add_special = !request->continuation, .parse_special = true};
   token_array tokens = {0};

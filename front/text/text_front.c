@@ -5,9 +5,10 @@
 #include "base/thread_pool.h"
 #include "front/text/text_calls.h"
 #include "front/text/text_stream.h"
+#include "session/images.h"
 #include "session/tally.h"
 
-enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_CHAT_MESSAGES = 256 };
+enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_IMAGE_BYTES = 2 << 20, SHORT_CHAT_MESSAGES = 256 };
 
 // Once this much text of one kind waits, only a tenant that has none of it may add more.
 enum { WAITING_LIMIT_BYTES = 128 << 20 };
@@ -20,6 +21,7 @@ typedef struct {
 typedef struct {
   service base;
   const language *lang;
+  const image_processor *images;
   service *below;
   thread_pool *threads;
   pthread_mutex_t lock;
@@ -47,13 +49,17 @@ static bool try_to_wait(const text_job *job) {
   return fits;
 }
 
+static status answer(const text_front *self, call *incoming) {
+  if (call_cancelled(incoming)) return ok();
+  return call_method(incoming) == &inference_tokenize
+             ? answer_tokenize(self->lang, self->images, incoming)
+             : answer_detokenize(self->lang, incoming);
+}
+
 static void run_job(void *context) {
   text_job *job = context;
   text_front *self = job->front;
-  bool tokenizes = call_method(job->incoming) == &inference_tokenize;
-  status result = call_cancelled(job->incoming) ? ok()
-                                                : (tokenizes ? answer_tokenize : answer_detokenize)(
-                                                      self->lang, job->incoming);
+  status result = answer(self, job->incoming);
   pthread_mutex_lock(&self->lock);
   job->waiting->total_bytes -= job->size_bytes;
   tally_add(&job->waiting->tenant_bytes, call_get_origin(job->incoming)->tenant, -job->size_bytes);
@@ -71,7 +77,10 @@ static bool has_many_messages(const call *incoming) {
 
 static status queue_job(text_front *self, call *incoming) {
   size_t size_bytes = protobuf_c_message_get_packed_size(call_request(incoming));
-  bool is_short = size_bytes <= SHORT_TEXT_BYTES && !has_many_messages(incoming);
+  image_totals images = images_of_request(call_request(incoming));
+  TRY(check_image_totals(self->images, images));
+  bool is_short = size_bytes - images.size_bytes <= SHORT_TEXT_BYTES &&
+                  images.size_bytes <= SHORT_IMAGE_BYTES && !has_many_messages(incoming);
   task_kind kind = is_short ? TASK_QUICK : TASK_SLOW;
   text_job job = {self, incoming, &self->waiting[kind], (int)size_bytes + 1};
   if (!try_to_wait(&job)) {
@@ -92,7 +101,9 @@ static status start(service *base, call *incoming) {
   text_front *self = (text_front *)base;
   const method *called = call_method(incoming);
   if (called == &inference_tokenize || called == &inference_detokenize) {
-    return self->lang ? queue_job(self, incoming) : refuse("text");
+    bool has_tokens =
+        called == &inference_tokenize && ((const tokenize_request *)call_request(incoming))->tokens;
+    return self->lang || has_tokens ? queue_job(self, incoming) : refuse("text");
   }
   if (called == &inference_decode) {
     if (self->lang) return text_stream_start(self->lang, self->below, incoming);
@@ -103,10 +114,11 @@ static status start(service *base, call *incoming) {
   return call_forward(incoming, self->below);
 }
 
-service *text_front_create(const language *lang, service *below) {
+service *text_front_create(const language *lang, const image_processor *images, service *below) {
   text_front *self = NEW(text_front);
   self->base = (service){.loop = below->loop, .start = start};
   self->lang = lang;
+  self->images = images;
   self->below = below;
   self->threads = thread_pool_create("tokenizer");
   pthread_mutex_init(&self->lock, NULL);

@@ -4,12 +4,13 @@
 // replies into text. Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "image/processor.h"
 #include "rpc/inference.h"
 #include "text/language.h"
 
-// The language must outlive the layer. With NULL, as in a bare worker, replies have no text, and
-// calls that need a tokenizer are refused.
-service *text_front_create(const language *lang, service *below);
+// The language and the processor must outlive the layer. With no language, as in a bare worker,
+// replies have no text, and calls that need a tokenizer are refused.
+service *text_front_create(const language *lang, const image_processor *images, service *below);
 
 // Once its callers have seen every call end, and before the layer below.
 void text_front_destroy(service *base);

@@ -96,13 +96,16 @@ static status start(service *base, call *incoming) {
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
-service *__real_text_front_create(const language *lang, service *below);
-service *__wrap_text_front_create(const language *lang, service *below);
+service *__real_text_front_create(const language *lang, const image_processor *images,
+                                  service *below);
+service *__wrap_text_front_create(const language *lang, const image_processor *images,
+                                  service *below);
 
-service *__wrap_text_front_create(const language *lang, service *below) {
+service *__wrap_text_front_create(const language *lang, const image_processor *images,
+                                  service *below) {
   static service scripted;
   engine = below;
   scripted = (service){.loop = below->loop, .start = start};
-  return __real_text_front_create(lang, &scripted);
+  return __real_text_front_create(lang, images, &scripted);
 }
 // NOLINTEND(bugprone-reserved-identifier)

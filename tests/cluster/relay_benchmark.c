@@ -65,8 +65,8 @@ static void on_end(void *context, const status *result) {
 static void start_call(void *context) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
   request.prompt = TOKEN_PROMPT(IDS(0));
-  call_options options = {&inference_decode, &request.base, NULL,    0,
-                          on_reply,          on_end,        context, NULL};
+  call_options options = {&inference_decode, &request.base, NULL, 0, on_reply, on_end,
+                          .context = context};
   assert_ok(call_start(((stream *)context)->owner->front, &options, NULL));
 }
 
@@ -164,7 +164,7 @@ int main(int argc, char **argv) {
   use_core(&cores, 0);
 
   fake_engine *engine = fake_engine_create();
-  served_model served = {"fake", "f00d", 1, 1 << 20, {.top_p = 1, .repetition_penalty = 1}, 0};
+  served_model served = {"fake", "f00d", 1, 1 << 20, {.top_p = 1, .repetition_penalty = 1}, 0, {0}};
   named_files files = {&(named_file){"tokenizer.json", TOKENIZER, strlen(TOKENIZER)}, 1, 1};
   service *sessions = sessions_create(&served, DEFAULT_SESSION_LIMITS, fake_engine_service(engine));
   service *worker = reporter_create(&(reporter_options){&served, &files, NULL, true}, sessions);

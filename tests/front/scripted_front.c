@@ -130,9 +130,9 @@ int main(int count, char **arguments) {
   if (count != 3) return 2;
   language *lang = load(arguments[1], arguments[2]);
   static const served_model served = {
-      "scripted", "", VOCABULARY, CONTEXT, {.top_p = 1, .repetition_penalty = 1}, 0};
+      "scripted", "", VOCABULARY, CONTEXT, {.top_p = 1, .repetition_penalty = 1}, 0, {0}};
   engine = (service){.loop = loop_create(), .start = start};
-  service *text = text_front_create(lang, &engine);
+  service *text = text_front_create(lang, &served.images, &engine);
   service *front = sessions_create(&served, DEFAULT_SESSION_LIMITS, text);
   char *line = NULL;
   size_t capacity;

@@ -28,9 +28,9 @@ static char id[SESSION_ID_BYTES + 1];
 static int create_stack(void **state) {
   (void)state;
   static const served_model served = {
-      "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}, 0};
+      "tiny", "", VOCABULARY, 100, {.top_p = 1, .repetition_penalty = 1}, 0, {0}};
   engine = fake_engine_create();
-  text = text_front_create(lang, fake_engine_service(engine));
+  text = text_front_create(lang, &served.images, fake_engine_service(engine));
   front = sessions_create(&served, DEFAULT_SESSION_LIMITS, text);
   id[0] = '\0';
   return 0;

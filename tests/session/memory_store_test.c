@@ -41,7 +41,8 @@ static bool add(int tenant, size_t length) {
     store->remove(store, &key, keep_opened, NULL);
     return false;
   }
-  session_change change = {opened.claim, CALL_FINISHED, &(token_list){ids, length, length}, 0};
+  session_change change = {opened.claim, CALL_FINISHED, &(token_list){ids, length, length}, 0,
+                           NULL};
   store->write(store, &key, &change, keep_opened, NULL);
   records[record_count++].length = length;
   return true;

@@ -16,6 +16,15 @@ static status parse_template(const named_file *file, jinja_template **out) {
   return failure(STATUS_FAILED_PRECONDITION, "the chat template: %s", result.message);
 }
 
+// Takes `messages`. `out` is empty if the template refuses them.
+static void render_probe(const chat_style *self, json_t *messages, rendered_text *out) {
+  json_t *variables =
+      json_pack("{so sn sb}", "messages", messages, "tools", "add_generation_prompt", true);
+  status result = jinja_render(self->plain, self->special_tokens, variables, JINJA_FORGIVING, out);
+  if (result.code != STATUS_OK) out->size = 0;
+  json_decref(variables);
+}
+
 // Whether the template shows a first message with this role, and if asked a later one as well.
 static bool shows_role(const chat_style *self, const char *role, bool also_late) {
   const char *const turns[][2] = {
@@ -26,17 +35,28 @@ static bool shows_role(const chat_style *self, const char *role, bool also_late)
     json_array_append_new(messages,
                           json_pack("{ss ss}", "role", turns[i][0], "content", turns[i][1]));
   }
-  json_t *variables =
-      json_pack("{so sn sb}", "messages", messages, "tools", "add_generation_prompt", true);
   rendered_text text = {0};
-  status result =
-      jinja_render(self->plain, self->special_tokens, variables, JINJA_FORGIVING, &text);
+  render_probe(self, messages, &text);
   span shown = {text.bytes, text.size};
-  bool shows = result.code == STATUS_OK && span_find(shown, "ProbeFirst") &&
-               (!also_late || span_find(shown, "ProbeLate"));
+  bool shows = span_find(shown, "ProbeFirst") && (!also_late || span_find(shown, "ProbeLate"));
   rendered_text_deinit(&text);
-  json_decref(variables);
   return shows;
+}
+
+// The size of a prompt that ends with a tool's result, with or without an image.
+static size_t size_with_result(const chat_style *self, bool has_image) {
+  json_t *parts = json_pack("[{ss ss}]", "type", "text", "text", "b");
+  if (has_image) json_array_append_new(parts, json_pack("{ss}", "type", "image"));
+  json_t *call = json_pack("{ss ss s{ss s{}}}", "id", "123456789", "type", "function", "function",
+                           "name", "f", "arguments");
+  json_t *messages = json_pack("[{ss ss} {ss ss s[o]} {ss ss so}]", "role", "user", "content", "a",
+                               "role", "assistant", "content", "", "tool_calls", call, "role",
+                               "tool", "tool_call_id", "123456789", "content", parts);
+  rendered_text text = {0};
+  render_probe(self, messages, &text);
+  size_t size = text.size;
+  rendered_text_deinit(&text);
+  return size;
 }
 
 static void probe_roles(chat_style *self, span source) {
@@ -44,6 +64,7 @@ static void probe_roles(chat_style *self, span source) {
   self->loses_late_system = !shows_late_system && shows_role(self, "system", false);
   self->knows_developer =
       span_find(source, "developer") && shows_role(self, "developer", shows_late_system);
+  self->loses_tool_images = size_with_result(self, true) <= size_with_result(self, false);
 }
 
 static status load_templates(chat_style *self, const named_files *files) {

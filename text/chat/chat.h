@@ -29,6 +29,14 @@ typedef struct {
 
 MUST_USE status chat_encode(const chat_style *self, const conversation *chat, token_array *tokens);
 
+// A message's content may be a list of parts. An image's is {"type": "image"} with this key too.
+#define IMAGE_NUMBER_KEY "number"
+
+typedef ARRAY(int) image_numbers;
+
+// Appends those of the messages' images. After `chat_encode`, their order is the prompt's.
+void list_image_numbers(const json_t *messages, image_numbers *out);
+
 // Appends the tokens that end the reasoning of a model that reasons. With `opens_answer`, they also
 // keep it from reasoning again, where its format has a way to.
 MUST_USE status chat_close_reasoning(const chat_style *self, bool opens_answer,

@@ -12,6 +12,7 @@ struct chat_style {
   json_t *special_tokens;
   bool knows_tools, knows_tool_calls, knows_developer;
   bool loses_late_system;  // it drops or refuses a system message that is not the first
+  bool loses_tool_images;  // it drops or refuses the images of a tool's result
 
   reasoning_format *reasoning;  // each is NULL if the template shows none that is known
   tool_call_format *calls;

@@ -36,6 +36,11 @@ static status adapt_roles(const chat_style *style, json_t *messages) {
                      "message %zu: the role must be system, developer, user, assistant or tool",
                      index);
     }
+    if (json_is_array(json_object_get(message, "content")) && !field_is(message, "role", "user") &&
+        !field_is(message, "role", "tool")) {
+      return failure(STATUS_INVALID_ARGUMENT,
+                     "message %zu: only a user's or a tool's message may have images", index);
+    }
     if (!style->knows_developer && field_is(message, "role", "developer")) {
       json_object_set_new(message, "role", json_string("system"));
     }
@@ -146,6 +151,48 @@ static void keep_one_call_each(json_t *messages) {
   replace_items(messages, split);
 }
 
+// Leaves a result its text, and appends its images to `images`.
+static void take_images(json_t *result, json_t *images) {
+  json_t *parts = json_object_get(result, "content"), *part;
+  if (!json_is_array(parts)) return;
+  byte_array text = {0};
+  size_t index;
+  json_array_foreach(parts, index, part) {
+    span more = text_field(part, "text");
+    if (text.count && more.size) ARRAY_PUSH(&text, '\n');
+    append_span(&text, more);
+    if (field_is(part, "type", "image")) json_array_append(images, part);
+  }
+  set_text(result, "content", text);
+}
+
+// The images of a run of results go in a user's message after it.
+static void move_tool_images(json_t *messages) {
+  json_t *moved = json_array(), *images = json_array(), *message;
+  size_t index;
+  json_array_foreach(messages, index, message) {
+    json_array_append(moved, message);
+    if (field_is(message, "role", "tool")) take_images(message, images);
+    if (!json_array_size(images) || field_is(json_array_get(messages, index + 1), "role", "tool"))
+      continue;
+    json_array_append_new(moved, json_pack("{ss so}", "role", "user", "content", images));
+    images = json_array();
+  }
+  json_decref(images);
+  replace_items(messages, moved);
+}
+
+void list_image_numbers(const json_t *messages, image_numbers *out) {
+  json_t *message, *part;
+  size_t index, position;
+  json_array_foreach(messages, index, message) {
+    json_array_foreach(json_object_get(message, "content"), position, part) {
+      const json_t *number = json_object_get(part, IMAGE_NUMBER_KEY);
+      if (number) ARRAY_PUSH(out, (int)json_integer_value(number));
+    }
+  }
+}
+
 // Writes them as the model does. A message holds no control token, so `other_open` is the nearer.
 static void write_calls_as_content(const tool_call_format *format, json_t *message) {
   json_t *calls = json_object_get(message, "tool_calls"), *call;
@@ -203,6 +250,7 @@ status adapt_history(const chat_style *style, json_t *messages) {
   const tool_call_format *format = style->calls;
   link_results(format ? format->ids : CALL_IDS_ANY, messages);
   if (format && !format->between) keep_one_call_each(messages);
+  if (style->loses_tool_images) move_tool_images(messages);
   size_t index;
   json_t *message;
   json_array_foreach(messages, index, message) {
