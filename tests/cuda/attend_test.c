@@ -55,13 +55,7 @@ static batch pack(rig *self, int window, const int counts[KINDS], history *past)
                               .step_tokens = STEP_TOKENS,
                               .pool_count = 1,
                               .pools = {{.window = window}}};
-  size_t size_bytes = batch_bytes_limit(&capacity);
-  uint8_t *host = random_weights_hold(self->made, size_bytes, 1);
-  uint8_t *placed = rig_bytes(self, host, size_bytes);
-  batch work;
-  self->device->upload(self->device, placed, host,
-                       batch_pack(&plan, &capacity, host, placed, &work));
-  return work;
+  return rig_batch(self, &plan, &capacity);
 }
 
 // Gemma's kind has norms and a scale of 1; the others have sinks and a scale on the rotation.

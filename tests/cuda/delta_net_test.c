@@ -53,12 +53,7 @@ typedef struct {
 
 static void run_step(world *self, const step *plan) {
   rig *on = self->rig;
-  size_t size_bytes = batch_bytes_limit(&self->capacity);
-  uint8_t *host = random_weights_hold(on->made, size_bytes, 1);
-  uint8_t *placed = rig_bytes(on, host, size_bytes);
-  batch work;
-  on->device->upload(on->device, placed, host,
-                     batch_pack(plan, &self->capacity, host, placed, &work));
+  batch work = rig_batch(on, plan, &self->capacity);
   delta_net_op op = self->op;
   size_t rows = work.token_count, heads = op.spec->value_heads;
   op.batch = &work;

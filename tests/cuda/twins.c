@@ -44,6 +44,15 @@ operand *rig_random_operands(rig *self, size_t count) {
   return rig_bytes(self, item_bytes == sizeof(float) ? (void *)values : halves, count * item_bytes);
 }
 
+batch rig_batch(rig *self, const step *plan, const runner_capacity *capacity) {
+  size_t size_bytes = batch_bytes_limit(capacity);
+  uint8_t *host = random_weights_hold(self->made, size_bytes, 1);
+  uint8_t *placed = rig_bytes(self, host, size_bytes);
+  batch work;
+  self->device->upload(self->device, placed, host, batch_pack(plan, capacity, host, placed, &work));
+  return work;
+}
+
 void *rig_output(rig *self, size_t count) {
   void *output;
   assert_ok(self->device->allocate(self->device, count * sizeof(float), &output));

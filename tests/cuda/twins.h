@@ -39,6 +39,9 @@ void *rig_bytes(rig *self, const void *bytes, size_t size_bytes);
 float *rig_random_sums(rig *self, size_t count, float spread);
 operand *rig_random_operands(rig *self, size_t count);
 
+// A step, packed into the backend's memory.
+batch rig_batch(rig *self, const step *plan, const runner_capacity *capacity);
+
 // Room for `count` sums or operands.
 void *rig_output(rig *self, size_t count);
 
