@@ -10,9 +10,9 @@
 #include "base/map.h"
 #include "base/thread_pool.h"
 #include "front/http/origins.h"
-#include "front/http/quota.h"
 #include "front/http/server.h"
 #include "front/http/tls.h"
+#include "rpc/quota.h"
 
 enum {
   CONNECTION_LIMIT = 16384,

@@ -82,7 +82,7 @@ status http_server_create(const http_options *options, service *inference, http_
       .keys = keys,
       .tls_pace = create_tls_pace(),
       .pool = thread_pool_create("http"),
-      .memory.limit_bytes = ALL_REQUESTS_LIMIT_BYTES,
+      .memory.limit = ALL_REQUESTS_LIMIT_BYTES,
       .scratch = evbuffer_new(),
   };
   loop_invoke(inference->loop, open_port, &(opening){self, listener});

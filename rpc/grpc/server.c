@@ -18,10 +18,16 @@ GAUGE(grpc_calls_open, "gRPC calls in progress.");
 
 enum {
   REQUEST_LIMIT_BYTES = 16 << 20,  // a million tokens of text, several times over
-  BUFFER_LIMIT_BYTES = 1 << 30,    // for all connections together
+  UPLOAD_TURNS = 32,
+  UPLOADS_PER_STALL = 12,  // an upload is slow after this fraction of the stall timeout
+  UNREAD_REPLY_LIMIT_BYTES = 512 << 20,
   OPEN_CALL_LIMIT = 16384,
   ACCEPTOR_COUNT = 32,  // a burst of calls is taken this many at a time
 };
+
+// Past this, gRPC ends any tenant's calls. So it is above what the uploads and each open call's
+// window of 64 KiB can hold.
+static const size_t BUFFER_LIMIT_BYTES = (size_t)2 << 30;
 
 // A standing request for the next call.
 typedef struct {
@@ -41,7 +47,7 @@ struct server {
   int port;
   double stall_seconds;
   acceptor acceptors[ACCEPTOR_COUNT];
-  int open_calls;
+  server_limits limits;
 
   double drain_seconds;
   loop_timer *drain;  // set once the server is stopping
@@ -59,7 +65,6 @@ static void release_hold(void *context) {
 
 static void on_call_gone(void *context) {
   server *self = context;
-  self->open_calls--;
   metric_add(&grpc_calls_open, -1);
   release_hold(self);
 }
@@ -67,10 +72,6 @@ static void on_call_gone(void *context) {
 static status route(const server *self, acceptor *arrival, server_call_options *options) {
   status identified =
       server_guard_identify(&self->guard, arrival->rpc, &arrival->headers, &options->origin);
-  if (self->open_calls >= OPEN_CALL_LIMIT) {
-    return failure(STATUS_RESOURCE_EXHAUSTED, "%d calls are open: retry in a second",
-                   OPEN_CALL_LIMIT);
-  }
   const struct {
     const method *const *methods;
     service *callee;
@@ -100,15 +101,14 @@ static void serve(server *self, acceptor *arrival) {
       .loop = self->loop,
       .helper = self->helper,
       .rpc = arrival->rpc,
+      .limits = &self->limits,
       .deadline = deadline_from_wire(arrival->details.deadline),
       .stall_seconds = self->stall_seconds,
       .on_gone = on_call_gone,
       .context = self,
   };
   options.refusal = route(self, arrival, &options);
-  options.recorded |= options.refusal.code != STATUS_OK;
   self->holds++;
-  self->open_calls++;
   metric_add(&grpc_calls_open, 1);
   metric_add(&grpc_calls_total, 1);
   server_call_start(&options);
@@ -145,14 +145,16 @@ static void start_accepting(void *context) {
 }
 
 static grpc_server *create_grpc_server(void) {
-  grpc_resource_quota *quota = grpc_resource_quota_create("sheaf");
-  grpc_resource_quota_resize(quota, BUFFER_LIMIT_BYTES);
+  grpc_resource_quota *buffers = grpc_resource_quota_create("sheaf");
+  grpc_resource_quota_resize(buffers, BUFFER_LIMIT_BYTES);
   grpc_arg arguments[] = {
       KEEPALIVE_ARGS,
       INTEGER_ARG(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
       INTEGER_ARG(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000),
       INTEGER_ARG(GRPC_ARG_ALLOW_REUSEPORT, 0),
       INTEGER_ARG(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, REQUEST_LIMIT_BYTES),
+      // Otherwise the window of a call that is not being read grows to megabytes.
+      INTEGER_ARG(GRPC_ARG_HTTP2_BDP_PROBE, 0),
       // A compressed request could unpack to a thousand times the limit.
       INTEGER_ARG(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),
       // By default gRPC drops calls at random once 1,000 wait to be accepted.
@@ -160,11 +162,11 @@ static grpc_server *create_grpc_server(void) {
       INTEGER_ARG("grpc.server.max_pending_requests_hard_limit", OPEN_CALL_LIMIT),
       {.type = GRPC_ARG_POINTER,
        .key = GRPC_ARG_RESOURCE_QUOTA,
-       .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
+       .value.pointer = {buffers, grpc_resource_quota_arg_vtable()}},
   };
   grpc_server *created =
       grpc_server_create(&(grpc_channel_args){COUNT_OF(arguments), arguments}, NULL);
-  grpc_resource_quota_unref(quota);
+  grpc_resource_quota_unref(buffers);
   return created;
 }
 
@@ -182,6 +184,7 @@ static void server_free(server *self) {
   grpc_server_destroy(self->grpc);
   loop_destroy(self->helper);
   wire_destroy(self->wire);
+  uploads_destroy(self->limits.uploads);
   health_destroy(self->health);
   reflection_destroy(self->reflection);
   server_guard_deinit(&self->guard);
@@ -199,6 +202,11 @@ status server_create(const server_options *options, service *inference, server *
   self->health = health_create(self->loop);
   self->reflection = reflection_create(self->loop);
   self->stall_seconds = options->stall_seconds;
+  self->limits = (server_limits){
+      .calls.limit = OPEN_CALL_LIMIT,
+      .reply_bytes.limit = UNREAD_REPLY_LIMIT_BYTES,
+      .uploads = uploads_create(self->loop, UPLOAD_TURNS, self->stall_seconds / UPLOADS_PER_STALL),
+  };
   server_guard_init(&self->guard, options->guard, options->is_worker);
   sem_init(&self->stopped, 0, 0);
   self->wire = wire_create(self->loop);

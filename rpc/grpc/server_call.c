@@ -9,7 +9,7 @@
 COUNTER(grpc_errors_total, "gRPC calls that the server ended with an error.");
 COUNTER(grpc_stalls_total, "gRPC calls ended because the peer stopped reading or writing.");
 
-enum { LARGE_REQUEST_BYTES = 64 << 10, MODEL_LIMIT_BYTES = 1024 };
+enum { LARGE_MESSAGE_BYTES = 64 << 10, MODEL_LIMIT_BYTES = 1024 };
 
 typedef struct {
   server_call_options options;
@@ -28,6 +28,10 @@ typedef struct {
   grpc_metadata request_id, retry_hints[2];
   bool large;
   bool wants_request, sent_headers, sent_status;
+
+  upload reading;
+  quota_holder open, reply;
+  bool was_evicted;
 
   completion closing;
   int cancelled;
@@ -81,9 +85,29 @@ static void on_stall(void *context) {
                                "the client stopped reading or writing", NULL);
 }
 
+static void hold(server_call *self, quota *limit, quota_holder *holder, size_t amount) {
+  holder->owner = self;
+  quota_set(limit, holder, self->options.origin.tenant, amount);
+}
+
+static void release_limits(server_call *self) {
+  server_limits *limits = self->options.limits;
+  hold(self, &limits->calls, &self->open, 0);
+  hold(self, &limits->reply_bytes, &self->reply, 0);
+  uploads_leave(limits->uploads, &self->reading);
+}
+
+// Ends the call, whatever it is doing, to make room for another.
+static void evict(server_call *self, const char *why) {
+  release_limits(self);
+  self->was_evicted = true;
+  grpc_call_cancel_with_status(self->options.rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, why, NULL);
+}
+
 static void on_written(void *context) {
   server_call *self = context;
   end_step(self);
+  hold(self, &self->options.limits->reply_bytes, &self->reply, 0);
   grpc_byte_buffer_destroy(self->buffer);
   self->buffer = NULL;
   if (self->running && self->step.succeeded) call_pause(self->running, false);
@@ -96,12 +120,13 @@ static grpc_metadata constant_header(const char *name, const char *value) {
 }
 
 static void record(const server_call *self, status_code code) {
-  if (!self->options.recorded) return;
-  request_record_end(&(request_record){.api = "grpc",
-                                       .model = self->model,
-                                       .origin = &self->options.origin,
-                                       .arrival = self->arrival,
-                                       .code = code});
+  if (!self->options.recorded && self->options.refusal.code == STATUS_OK) return;
+  request_record_end(
+      &(request_record){.api = "grpc",
+                        .model = self->model,
+                        .origin = &self->options.origin,
+                        .arrival = self->arrival,
+                        .code = self->was_evicted ? STATUS_RESOURCE_EXHAUSTED : code});
 }
 
 static void send_status(server_call *self) {
@@ -130,8 +155,14 @@ static void pack_reply(void *context) {
 
 static void write_reply(void *context) {
   server_call *self = context;
+  size_t size_bytes = grpc_byte_buffer_length(self->buffer);  // before gRPC empties it
   start_step(self, (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {self->buffer}},
              on_written);
+  quota *replies = &self->options.limits->reply_bytes;
+  if (size_bytes > LARGE_MESSAGE_BYTES) hold(self, replies, &self->reply, size_bytes);
+  for (server_call *victim; (victim = quota_victim(replies));) {
+    evict(victim, "too many long replies are unread: retry in a second");
+  }
 }
 
 static void on_reply(void *context, message *reply) {
@@ -157,6 +188,7 @@ static void parse_request(void *context) {
 static void call_service(void *context) {
   server_call *self = context;
   end_step(self);
+  uploads_leave(self->options.limits->uploads, &self->reading);
   self->large &= self->options.method->kind != METHOD_STREAM;  // tokens never wait for the helper
   call_options options = {
       .method = self->options.method,
@@ -183,12 +215,23 @@ static void on_read(void *context) {
   bool dialogue = self->options.method->kind == METHOD_DIALOGUE;
   self->wants_request = dialogue && self->buffer;
   if (self->buffer) {
-    self->large = grpc_byte_buffer_length(self->buffer) > LARGE_REQUEST_BYTES;
+    self->large = grpc_byte_buffer_length(self->buffer) > LARGE_MESSAGE_BYTES;
     convert(self, parse_request, call_service);
     return;
   }
+  uploads_leave(self->options.limits->uploads, &self->reading);
   if (!dialogue) self->result = failure(STATUS_INVALID_ARGUMENT, "the call has no request");
   advance(self);
+}
+
+static void read_request(void *context) {
+  server_call *self = context;
+  start_step(self, (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&self->buffer}},
+             on_read);
+}
+
+static void on_slow_request(void *context) {
+  evict(context, "the request is slow to arrive, and others wait: retry in a second");
 }
 
 static void on_closed(void *context) {
@@ -201,6 +244,7 @@ static void on_closed(void *context) {
 static void server_call_free(server_call *self) {
   bool late = self->options.deadline && clock_seconds() >= self->options.deadline;
   if (!self->sent_status) record(self, late ? STATUS_DEADLINE_EXCEEDED : STATUS_CANCELLED);
+  release_limits(self);
   free(self->model.data);
   grpc_call_unref(self->options.rpc);
   grpc_slice_unref(self->request_id.value);
@@ -215,17 +259,34 @@ static void advance(server_call *self) {
   if (self->closed) {
     server_call_free(self);
   } else if (self->wants_request && self->result.code == STATUS_OK) {
-    start_step(self, (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&self->buffer}},
-               on_read);
+    uploads_join(self->options.limits->uploads, &self->reading, self->options.origin.tenant);
   } else if (!self->sent_status) {
     send_status(self);
   }
 }
 
+// Past the limit, the newest call of the tenant that has the most gives way, which may be this one.
+static status take_place(server_call *self) {
+  quota *calls = &self->options.limits->calls;
+  hold(self, calls, &self->open, 1);
+  server_call *victim = quota_victim(calls);
+  if (!victim) return ok();
+  status full =
+      failure(STATUS_RESOURCE_EXHAUSTED, "%zu calls are open: retry in a second", calls->limit);
+  if (victim == self) {
+    release_limits(self);
+    return full;
+  }
+  evict(victim, full.message);
+  return ok();
+}
+
 void server_call_start(const server_call_options *options) {
   server_call *self = NEW(server_call);
   self->options = *options;
-  self->result = options->refusal;
+  if (options->refusal.code == STATUS_OK) self->options.refusal = take_place(self);
+  self->result = self->options.refusal;
+  self->reading = (upload){.on_turn = read_request, .on_overdue = on_slow_request, .context = self};
   self->arrival = clock_seconds();
   self->request_id.key = grpc_slice_from_static_string(REQUEST_ID_HEADER);
   self->request_id.value = grpc_slice_from_copied_string(options->origin.request_id);

@@ -5,12 +5,22 @@
 #pragma once
 
 #include "rpc/call.h"
+#include "rpc/grpc/uploads.h"
 #include "rpc/grpc/wire.h"
+#include "rpc/quota.h"
+
+// What the tenants of a server share.
+typedef struct {
+  quota calls;
+  quota reply_bytes;  // of large replies that their clients have yet to take
+  uploads *uploads;
+} server_limits;
 
 typedef struct {
   loop *loop;
   loop *helper;    // parses a large request and packs its reply, which takes milliseconds
   grpc_call *rpc;  // taken over
+  server_limits *limits;
   const method *method;
   service *callee;
   call_origin origin;

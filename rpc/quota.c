@@ -1,11 +1,11 @@
-#include "front/http/quota.h"
+#include "rpc/quota.h"
 
 #include <string.h>
 
 #include "base/memory.h"
 
 struct quota_tenant {
-  size_t size_bytes;
+  size_t amount;
   LIST_HEAD(, quota_holder) holders;  // the newest first
   LIST_ENTRY(quota_tenant) link;
   char name[];
@@ -22,17 +22,17 @@ static quota_tenant *find_or_add(quota *self, const char *name) {
   return each;
 }
 
-void quota_set(quota *self, quota_holder *holder, const char *tenant, size_t size_bytes) {
-  if (size_bytes == holder->size_bytes) return;
+void quota_set(quota *self, quota_holder *holder, const char *tenant, size_t amount) {
+  if (amount == holder->amount) return;
   if (!holder->tenant) {
     holder->tenant = find_or_add(self, tenant);
     LIST_INSERT_HEAD(&holder->tenant->holders, holder, link);
   }
   quota_tenant *charged = holder->tenant;
-  charged->size_bytes += size_bytes - holder->size_bytes;
-  self->used_bytes += size_bytes - holder->size_bytes;
-  holder->size_bytes = size_bytes;
-  if (size_bytes) return;
+  charged->amount += amount - holder->amount;
+  self->used += amount - holder->amount;
+  holder->amount = amount;
+  if (amount) return;
   LIST_REMOVE(holder, link);
   holder->tenant = NULL;
   if (!LIST_EMPTY(&charged->holders)) return;
@@ -41,10 +41,10 @@ void quota_set(quota *self, quota_holder *holder, const char *tenant, size_t siz
 }
 
 void *quota_victim(const quota *self) {
-  if (self->used_bytes <= self->limit_bytes) return NULL;
+  if (self->used <= self->limit) return NULL;
   const quota_tenant *heaviest = LIST_FIRST(&self->tenants), *each;
   LIST_FOREACH(each, &self->tenants, link) {
-    if (each->size_bytes > heaviest->size_bytes) heaviest = each;
+    if (each->amount > heaviest->amount) heaviest = each;
   }
   return LIST_FIRST(&heaviest->holders)->owner;
 }
