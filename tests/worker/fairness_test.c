@@ -20,6 +20,7 @@ struct caller {
   const char *tenant;
   int open_count, length, max_tokens;
   uint64_t group_id;
+  int32_t priority, priority_step;  // each request adds the step
 
   open_request requests[OPEN_LIMIT];
   int finished;
@@ -59,8 +60,9 @@ static void send(caller *self, open_request *request) {
   scheduler_add(
       world.scheduler,
       &(sequence_request){
-          request, self->tenant, .group_id = self->group_id,
-          .prompt = {.tokens = tokens, .length = self->length}, .max_tokens = self->max_tokens,
+          request, self->tenant, .priority = self->priority += self->priority_step,
+          .group_id = self->group_id, .prompt = {.tokens = tokens, .length = self->length},
+          .max_tokens = self->max_tokens,
           .rules.sampling = {.seed = self - world.callers, .repetition_penalty = 1}});
 }
 
@@ -189,6 +191,26 @@ TEST(tenants_that_come_and_go_do_not_starve_one_that_stays) {
   assert_true(2 * 5 * slow->prompt_tokens > 1000 * STEP_TOKENS);  // half of a fifth
 }
 
+TEST(urgent_calls_go_first_but_leave_others_a_share) {
+  for (int change = 0; change >= -1; change--) {  // the second time, each is the most urgent so far
+    begin(4, 1 << 18);
+    const caller *idle = JOIN("a", 100, 50, 5, .priority = 1);
+    run_for(10);
+    const caller *urgent = JOIN("a", 8, 50, 5, .priority_step = change);
+    run_for(50);
+    run_for(2000);
+    assert_int_in_range(urgent->finished / idle->finished, 16, 20);
+  }
+}
+
+TEST(urgent_calls_pass_a_long_prompt_that_they_have_kept_waiting) {
+  begin(64, 1 << 18);
+  const caller *idle = JOIN("a", 1, 8000, 1, .priority = 1), *urgent = JOIN("a", 8, 128, 1);
+  run_for(1000);
+  assert_true(idle->finished >= 5);
+  assert_int_in_range(urgent->longest_wait, 1, 8000 / STEP_TOKENS / 2);
+}
+
 static bool any_is_as_old_as(int time) {
   for (caller *each = world.callers; each < world.callers + world.caller_count; each++) {
     for (int i = 0; i < each->open_count; i++) {
@@ -199,7 +221,7 @@ static bool any_is_as_old_as(int time) {
 }
 
 // The patience is several times what all the open requests would take, one after another, for each
-// caller.
+// caller. With priorities, a request may get one start in seventeen.
 TEST(under_endless_load_every_request_ends) {
   static const char *const names[] = {"a", "b", "c"};
   for (uint64_t seed = 1; seed <= 300; seed++) {
@@ -210,11 +232,14 @@ TEST(under_endless_load_every_request_ends) {
       const char *tenant = names[random_below(&random, COUNT_OF(names))];
       int open_count = 1 + random_below(&random, 8), max_tokens = 1 + random_below(&random, 60);
       int length = 1 + random_below(&random, (cache_tokens - 60) >> random_below(&random, 5));
-      JOIN(tenant, open_count, length, max_tokens, .group_id = random_below(&random, 2) * left);
+      caller *added =
+          JOIN(tenant, open_count, length, max_tokens, .group_id = random_below(&random, 2) * left);
+      added->priority = seed % 2 ? random_below(&random, 3) : 0;
+      added->priority_step = seed % 4 == 1 ? -random_below(&random, 2) : 0;
       serial_steps += open_count * (length / STEP_TOKENS + max_tokens + DEPTH);
     }
     run_for(100);
-    int since = world.now, patience = 20 * serial_steps * world.caller_count;
+    int since = world.now, patience = 20 * (seed % 2 ? 17 : 1) * serial_steps * world.caller_count;
     while (any_is_as_old_as(since) && world.now < since + patience) run_step();
     if (any_is_as_old_as(since)) fail_msg("a request starves in the world of seed %d", (int)seed);
   }
@@ -229,6 +254,8 @@ int main(void) {
       cmocka_unit_test(short_prompts_pass_a_long_one_but_leave_it_half),
       cmocka_unit_test(a_prompt_that_needs_the_whole_cache_gets_it_in_the_end),
       cmocka_unit_test(tenants_that_come_and_go_do_not_starve_one_that_stays),
+      cmocka_unit_test(urgent_calls_go_first_but_leave_others_a_share),
+      cmocka_unit_test(urgent_calls_pass_a_long_prompt_that_they_have_kept_waiting),
       cmocka_unit_test(under_endless_load_every_request_ends),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 
-enum { LARGE_GROUP_DIVISOR = 16 };
+enum { LARGE_GROUP_DIVISOR = 16, OVERTAKE_LIMIT = 16 };
 
 // How far short prompts may get ahead of the one that they pass: about one long step.
 static const double MOST_CREDIT_SECONDS = 0.1;
@@ -32,11 +32,12 @@ struct tenant_share {
   int wanted_tokens;      // of its latest sequence to lack pages, until one starts
   sequence *blocked;      // the earliest to lack pages at the head of the line, until it starts
   uint64_t blocked_at;    // `started_tokens` then
+  int overtakes;          // of the oldest in line by more urgent ones, since the last promotion
 
   // Counted for the step being filled. Sequences that yield count as gone.
   int running, waiting;
   int64_t running_tokens;
-  ARRAY(sequence *) prompts;  // that could be in it
+  ARRAY(sequence *) prompts;  // that could be in it, the oldest first
   bool closed;                // no more of its sequences may start in it
   sequence *stuck;            // the first in line, if it lacks pages
   sequence *first;            // in line, as of the latest choice
@@ -172,6 +173,11 @@ void policy_note_preemption(policy *self) {
 
 // ---- The line within a tenant
 
+// Lower is sooner.
+static int64_t urgency(const sequence *seq) {
+  return seq->is_promoted ? INT64_MIN : seq->priority;
+}
+
 // The slots of its group, if that is large and the sequence needs one more.
 static int group_rank(const policy *self, const sequence *seq) {
   bool is_large = seq->group->running > self->slots / LARGE_GROUP_DIVISOR;
@@ -179,7 +185,7 @@ static int group_rank(const policy *self, const sequence *seq) {
 }
 
 static bool stands_before(const policy *self, const sequence *a, const sequence *b) {
-  if (a->priority != b->priority) return a->priority < b->priority;
+  if (urgency(a) != urgency(b)) return urgency(a) < urgency(b);
   int a_rank = group_rank(self, a), b_rank = group_rank(self, b);
   return a_rank != b_rank ? a_rank < b_rank : a->arrival < b->arrival;
 }
@@ -191,7 +197,7 @@ static int tokens_left(const sequence *seq) {
 
 // Prompts of like length keep their order, so that the later can use the earlier's pages.
 static bool may_pass(const policy *self, const sequence *seq, const sequence *head) {
-  return seq->priority == head->priority && 2 * tokens_left(seq) <= tokens_left(head) &&
+  return seq->priority <= head->priority && 2 * tokens_left(seq) <= tokens_left(head) &&
          (!is_waiting(head) || group_rank(self, seq) <= group_rank(self, head));
 }
 
@@ -263,8 +269,17 @@ sequence *policy_next(policy *self, int free_slots) {
   return best;
 }
 
+// One at a time, so that a backlog of idle work never gets ahead of all that is urgent.
+static void note_overtaking(tenant_share *tenant, const sequence *started) {
+  sequence *oldest = tenant->prompts.items[0];
+  if (urgency(started) >= urgency(oldest) || ++tenant->overtakes < OVERTAKE_LIMIT) return;
+  oldest->is_promoted = true;
+  tenant->overtakes = 0;
+}
+
 void policy_note_start(policy *self, sequence *started) {
   tenant_share *tenant = started->tenant;
+  note_overtaking(tenant, started);
   count_running(started);
   tenant->waiting--;
   tenant->wanted_tokens = 0;
@@ -308,7 +323,7 @@ static bool yields_before(const sequence *a, const sequence *b, shortage lacking
   int64_t lead = lacking == LACKS_SLOT ? of_a->running - of_b->running
                                        : of_a->running_tokens - of_b->running_tokens;
   if (lead) return lead > 0;
-  if (of_a == of_b && a->priority != b->priority) return a->priority > b->priority;
+  if (of_a == of_b && urgency(a) != urgency(b)) return urgency(a) > urgency(b);
   if (a->group->running != b->group->running) return a->group->running > b->group->running;
   return a->arrival > b->arrival;
 }
@@ -319,7 +334,7 @@ static bool owes_room(const policy *self, const sequence *victim, const sequence
   const tenant_share *tenant = victim->tenant;
   if (tenant == waiting->tenant) {
     int least_kept = MAX(self->slots / LARGE_GROUP_DIVISOR, waiting->group->running);
-    return victim->priority >= waiting->priority && victim->group->running > least_kept + 1;
+    return urgency(victim) >= urgency(waiting) && victim->group->running > least_kept + 1;
   }
   return lacking == LACKS_SLOT
              ? tenant->running > waiting->tenant->running + 1
@@ -346,7 +361,7 @@ static const sequence *find_protected(const policy *self) {
     const sequence *most_urgent = NULL;
     TAILQ_FOREACH(each, &tenant->members, tenant_link) {
       if (!counts_as_running(each)) continue;
-      if (!most_urgent || each->priority < most_urgent->priority) most_urgent = each;
+      if (!most_urgent || urgency(each) < urgency(most_urgent)) most_urgent = each;
       if (!oldest || each->arrival < oldest->arrival) oldest = each;
     }
     if (oldest && oldest->tenant == tenant) chosen = most_urgent;

@@ -7,6 +7,7 @@
 //     still have as much afterwards. So a tenant's only running sequence is never taken this way.
 //
 // Within a tenant, sequences stand in line by priority, then by arrival, except that:
+//   - The oldest in line goes first once sixteen more urgent ones have started ahead of it.
 //   - A prompt at most half as long as the first in line passes it. Those that pass may take half
 //     of the tenant's time for prompts.
 //   - A large group, which is a request whose choices hold over a sixteenth of the slots, stands

@@ -62,6 +62,7 @@ struct sequence {
   tenant_share *tenant;
   request_group *group;
   int32_t priority;
+  bool is_promoted;  // it has been overtaken so often that it comes before any priority
   uint64_t arrival;
   TAILQ_ENTRY(sequence) tenant_link;
 };
