@@ -37,6 +37,10 @@ CASES = {
     "500 optional fields": ({"properties": WIDE}, dict.fromkeys(list(WIDE)[::25], "some text")),
     "an enum of 20,000": ({"enum": [f"item {i * 7919}" for i in range(20000)]}, "item 79190"),
     "a URL": (string(format="uri", maxLength=2083), "https://example.com/a/long/path?q=1&r=two"),
+    "a set of strings": (
+        {"items": string(), "uniqueItems": True},
+        [f"{word} {i}" for i, word in enumerate(WORDS.split())],
+    ),
     "maxLength": (string(maxLength=1000), PROSE),
 } | {
     pattern: (string(pattern=pattern), WORDS)

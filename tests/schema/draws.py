@@ -93,6 +93,23 @@ def draw_schema(rng, depth=2, may_refer=True):
     return schema
 
 
+def draw_set(rng):
+    """Unique scalars, mostly of so few values that a list could use them all."""
+    items = rng.choice(
+        [
+            {"enum": [draw_value(rng, 0) for _ in range(rng.randint(1, 20))]},
+            {"type": "integer", "minimum": -1, "maximum": rng.choice([1, 3, 12])},
+            {"type": "number", "minimum": 0, "maximum": 2, "multipleOf": 0.5},
+            {"type": "string", "pattern": '^[aé"]*$', "maxLength": rng.randrange(3)},
+            {"type": rng.sample(TYPES[:5], rng.randint(1, 2))},
+            {"type": TYPES[:5], "allOf": [draw_schema(rng, 1, may_refer=False)]},
+        ]
+    )
+    counts = {key: rng.randrange(6) for key in ("minItems", "maxItems") if rng.random() < 0.3}
+    schema = {"type": "array", "items": items, "uniqueItems": True} | counts
+    return {"anyOf": [schema, draw_set(rng)]} if rng.random() < 0.2 else schema
+
+
 def draw_document(rng):
     root = draw_schema(rng)
     root = root if isinstance(root, dict) else {"allOf": [root]}

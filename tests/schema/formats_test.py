@@ -143,6 +143,21 @@ def test_a_bare_value_has_the_type_of_its_schema():
     assert call_in("qwen coder", schema, reply) == {"zip": "9" * 20, "n": int("9" * 20)}
 
 
+@pytest.mark.parametrize("name", ["gemma", "gemma without tokens", "glm", "deepseek 3.2", "kimi"])
+def test_a_set_holds_in_each_notation(name):
+    items = {"enum": ["a", "a,", "", 1, 12]}
+    schema = {"properties": {"u": {"type": "array", "items": items, "uniqueItems": True}}}
+    model, sizes = Model(name), set()
+    with model.chat, model.engine:
+        for seed in range(6):
+            tools = [tool("f", schema | {"required": ["u"]})]
+            for reply, blocks in model.replies(seed, tools=tools, must_call=True):
+                for *_, text, _ in blocks:
+                    assert validator_of(schema).is_valid(parse(text)), reply
+                    sizes.add(len(parse(text)["u"]))
+    assert max(sizes) >= 3
+
+
 def test_granite_may_open_a_call_with_plain_text():
     reply = '<tool_call>[{"name": "f", "arguments": {"a": 1}}]'
     assert call_in("granite", {"type": "object"}, reply) == {"a": 1}

@@ -8,7 +8,7 @@ import random
 import time
 from collections import Counter
 
-from tests.schema.draws import draw_document, draw_pattern, draw_value
+from tests.schema.draws import draw_document, draw_pattern, draw_set, draw_value
 from tests.schema.engine import grammar_of
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
@@ -46,7 +46,11 @@ def containers(value):
 
 
 def damaged_schema(rng):
-    schema = draw_document(rng)
+    schema = (
+        draw_document(rng)
+        if rng.random() < 0.85
+        else {"properties": {"a": draw_set(rng)}, "required": ["a"]}
+    )
     for _ in range(rng.randrange(4)):
         target = rng.choice(list(containers(schema)))
         value = rng.choice(

@@ -19,6 +19,10 @@ def string(**keywords):
     return {"type": "string"} | keywords
 
 
+def set_of(items, **keywords):
+    return {"type": "array", "items": items, "uniqueItems": True} | keywords
+
+
 def tagged(kind, **more):
     return {"properties": {"kind": {"const": kind}} | more}
 
@@ -63,6 +67,29 @@ CASES = [
     ({"enum": [0.5, 1.0]}, ["1", "1.0", "0.5"], ["1.5"]),
     ({"items": [string(), {"type": "null"}], "additionalItems": False}, ['["a", null]'], ["[1]"]),
     ({"items": {"enum": [1, 2, "a"]}, "uniqueItems": True}, ['[2, "a", 1]'], ["[1, 2, 1.0]"]),
+    (
+        set_of(string()),
+        ['["a", "ab", "", "b"]', r'["a\",\"a", "a", "\\", "a\\"]', "[]"],
+        [
+            '["a", "b", "a"]',
+            r'["é", "\u00E9"]',
+            '["",""]',
+            r'["a\"" , "a\u0022"]',
+            r'["\u0000","\u0000"]',
+        ],
+    ),
+    (
+        set_of({"type": ["number", "boolean", "null"]}),
+        ["[1, 10, 1.01, -1, true, 0, false, null]", "[2.50, 2.501, 0.000001]"],
+        ["[1, 1.00]", "[2.50, 2.5]", "[10.0, 10]", "[0, -0.0]", "[100, 1e2]", "[null, null]"]
+        + ["[0.1, 0.10000000000000001]", "[0, 0." + "0" * 400 + "1]"],
+    ),
+    (set_of({"enum": list(range(40))}, minItems=40), [str(list(range(40)))], ["[0, 1]"]),
+    (
+        set_of({"type": "boolean"}, minItems=3) | {"type": ["array", "null"]},
+        ["null"],
+        ["[true, false]"],
+    ),
     ({"type": "array", "items": {"$ref": "#"}}, ["[" * 32 + "]" * 32], ["[" * 33 + "]" * 33]),
 ]
 
@@ -97,6 +124,10 @@ TYPES = [
     dict[Color, tuple[int, bool]],
     dict[Annotated[str, Field(pattern="^a")], Any],
     set[Color],
+    set[str],
+    frozenset[int | None],
+    set[float],
+    set[uuid.UUID],
     datetime.date,
     datetime.datetime,
     datetime.time,
@@ -135,7 +166,7 @@ REFUSED = [
     (string(pattern=r"(a)\1"), "pattern"),
     (string(pattern="(?<=a)b"), "pattern"),
     (string(pattern="(?i)a"), "pattern"),
-    ({"items": string(), "uniqueItems": True}, "uniqueItems"),
+    ({"items": {"type": "object"}, "uniqueItems": True}, "uniqueItems"),
     ({"not": {"multipleOf": 2}}, "multipleOf"),
     ({"minProperties": 2}, "minProperties"),
     ({"$ref": "other.json"}, r"\$ref"),

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 
-from tests.schema.draws import STRINGS, draw_document, draw_pattern, draw_value
+from tests.schema.draws import STRINGS, draw_document, draw_pattern, draw_set, draw_value
 from tests.schema.engine import Refused, parse, validator_of
 
 DRAWS = int(os.environ.get("SCHEMA_DRAWS", 400))
@@ -35,6 +35,29 @@ def test_replies_are_valid_and_valid_values_can_be_written(engine):
         counts.update(values=sum(written), replies=len(replies))
     print(counts)
     assert counts["refused"] < DRAWS / 6 and min(counts["values"], counts["replies"]) > 3 * DRAWS
+
+
+def test_no_set_repeats_a_value_or_runs_out_of_them(engine):
+    counts = Counter()
+    for seed in range(DRAWS // 4):
+        rng = random.Random(seed)
+        part = {"schema": draw_set(rng)}
+        validator = validator_of(part["schema"])
+        try:
+            replies = engine.sample(part, 12, seed) + engine.sample(part, 1, 0, 20, verify=True)
+        except Refused as refusal:
+            assert re.match(r'the schema: ("(?!unique)|nothing can match)', str(refusal))
+            continue
+        for reply in replies:
+            assert validator.is_valid(parse(reply)), (seed, part, reply)
+        items = [draw_value(rng, 0) for _ in range(2)]
+        items += [item for reply in replies for item in parse(reply)][:8]
+        lists = [rng.choices(items, k=rng.randrange(5)) for _ in range(30)]
+        lists = [each for each in lists if not re.search(r"\de", repr(each))]
+        expected = [validator.is_valid(each) for each in lists]
+        assert engine.writes(part, lists) == expected, (seed, part, lists)
+        counts.update(long=sum(len(parse(reply)) > 2 for reply in replies), valid=sum(expected))
+    assert min(counts["long"], counts["valid"]) > DRAWS / 4
 
 
 def test_a_mask_is_what_accepting_each_token_gives(engine):

@@ -22,13 +22,21 @@ static void grow_table(expr_pool *pool) {
   }
 }
 
+static bool starts_unsettled(const expr_pool *pool, expr_shape shape) {
+  if (shape.kind != KIND_CONCAT && shape.kind != KIND_OR) return shape.kind == KIND_UNSETTLED;
+  return is_unsettled(pool, shape.left) ||
+         (shape.kind == KIND_OR && is_unsettled(pool, shape.right));
+}
+
 static expr intern(expr_pool *pool, expr_shape shape, bool nullable, int64_t distance) {
   if (!pool_spend(pool, 1)) return EXPR_NOTHING;
   if (2 * pool->nodes.count >= pool->table_size) grow_table(pool);
   expr *slot = find_slot(pool, &shape);
   if (*slot) return *slot;
   bool needs_search = !nullable && (shape.kind == KIND_AND || shape.kind == KIND_EXCEPT);
+  bool unsettled = starts_unsettled(pool, shape);
   ARRAY_PUSH(&pool->nodes, (expr_node){.shape = shape,
+                                       .is_unsettled = unsettled,
                                        .is_nullable = nullable,
                                        .liveness = needs_search ? LIVENESS_UNKNOWN : LIVENESS_LIVE,
                                        .distance = MIN(distance, UINT16_MAX)});
@@ -98,6 +106,11 @@ expr expr_multiple(expr_pool *pool, int32_t divisor, int32_t remainder, int32_t 
   }
   expr_shape shape = {KIND_MULTIPLE, .divisor = divisor, .remainder = remainder, .places = places};
   return intern(pool, shape, nullable, distance);
+}
+
+expr expr_unsettled(expr_pool *pool, int32_t list, expr seen, int32_t written) {
+  expr_shape shape = {KIND_UNSETTLED, .list = list, .seen = seen, .written = written};
+  return intern(pool, shape, false, 1);
 }
 
 expr expr_sequence(expr_pool *pool, const expr *parts, size_t count) {

@@ -25,22 +25,24 @@ typedef enum {
   KIND_OR,
   KIND_AND,
   KIND_EXCEPT,
-  KIND_REPEAT,    // `left`, `min` to `max` times
-  KIND_MULTIPLE,  // see `expr_multiple`
+  KIND_REPEAT,     // `left`, `min` to `max` times
+  KIND_MULTIPLE,   // see `expr_multiple`
+  KIND_UNSETTLED,  // see text/grammar/unique_items.h
 } expr_kind;
 
 typedef struct {
   int32_t kind;
   union {
     expr left;
-    int32_t divisor;
+    int32_t divisor, list;
   };
   union {
-    expr right;
+    expr right, seen;
     int32_t min, remainder;
   };
   union {
     int32_t max, places;  // `places` is inverted bitwise once the decimal point has passed
+    int32_t written;
   };
 } expr_shape;
 
@@ -48,12 +50,13 @@ typedef enum { LIVENESS_UNKNOWN, LIVENESS_LIVE, LIVENESS_DEAD } liveness;
 
 typedef struct {
   expr_shape shape;
-  bool is_nullable;   // it matches the empty text
-  uint8_t liveness;   // whether it matches any text
-  uint16_t distance;  // about how long its shortest text is, to guide searches
-  int32_t edges;      // the first of its known derivatives, or 0
-  uint32_t visit;     // the last search that met it
-  int32_t row;        // in the table of text/grammar/masks.c, or 0
+  bool is_nullable : 1;   // it matches the empty text
+  bool is_unsettled : 1;  // it starts with a KIND_UNSETTLED
+  uint8_t liveness;       // whether it matches any text
+  uint16_t distance;      // about how long its shortest text is, to guide searches
+  int32_t edges;          // the first of its known derivatives, or 0
+  uint32_t visit;         // the last search that met it
+  int32_t row;            // in the table of text/grammar/masks.c, or 0
 } expr_node;
 
 // The derivative by each byte from `low` to `high`.
@@ -70,8 +73,14 @@ typedef struct {
 typedef ARRAY(expr) expr_list;
 
 typedef struct {
+  expr item, space;
+  int32_t min, max;
+} unique_list;
+
+typedef struct {
   ARRAY(expr_node) nodes;
   ARRAY(expr_edge) edges;
+  ARRAY(unique_list) unique_lists;
   expr *table;  // open addressing, by shape
   size_t table_size;
   uint64_t seed;
@@ -130,6 +139,10 @@ static inline bool is_nullable(const expr_pool *pool, expr id) {
   return node_of(pool, id)->is_nullable;
 }
 
+static inline bool is_unsettled(const expr_pool *pool, expr id) {
+  return node_of(pool, id)->is_unsettled;
+}
+
 // ---- Expressions. Long chains of `expr_concat` and `expr_or` must grow from right to left.
 
 expr expr_bytes(expr_pool *pool, int low, int high);
@@ -170,6 +183,10 @@ expr expr_digits(expr_pool *pool, int low, int high, int unit, int base, digit_w
 // The rest of a decimal number without a sign that, times 10^places, is a multiple of `divisor`.
 // The digits so far left `remainder`. It may stand only on the right of `expr_and`.
 expr expr_multiple(expr_pool *pool, int32_t divisor, int32_t remainder, int32_t places);
+
+// What follows a comma in one of the pool's `unique_lists`, after `written` items. `seen` matches
+// all but the last of those. It may stand only after that comma.
+expr expr_unsettled(expr_pool *pool, int32_t list, expr seen, int32_t written);
 
 // An intersection or a difference that may match nothing.
 expr expr_unchecked(expr_pool *pool, expr_kind kind, expr left, expr right);

@@ -8,6 +8,7 @@
 
 #include "text/grammar/grammar_reader.h"
 #include "text/grammar/masks.h"
+#include "text/grammar/unique_items.h"
 
 enum {
   AUTOMATON_LIMIT_BYTES = 64 << 20,
@@ -39,13 +40,19 @@ struct grammar_compiler {
   ARRAY(automaton *) cache;  // the last was used last
 };
 
+typedef struct {
+  expr state;
+  size_t reply_bytes;
+} position;
+
 struct grammar_matcher {
   grammar_compiler *compiler;
   grammar_cancel cancel;
   automaton *shared;
   bool is_crowded;  // all the automata are past their limit
   ARRAY(int32_t) tokens;
-  expr_list states;  // before each token and after the last, as far as they are known
+  ARRAY(position) states;  // before each token and after the last, as far as they are known
+  byte_array reply;        // its text, at least as far as the last of those
 };
 
 // ---- The cache. These need the compiler's lock.
@@ -146,27 +153,41 @@ static status compile(grammar_matcher *self) {
   return result;
 }
 
+static position advance(grammar_matcher *self, position from, span text) {
+  expr_pool *pool = &self->shared->pool;
+  expr state = text.size ? from.state : EXPR_NOTHING;
+  self->reply.count = from.reply_bytes;
+  for (size_t i = 0; i < text.size && state; i++) {
+    ARRAY_PUSH(&self->reply, text.bytes[i]);
+    state =
+        expr_settle(pool, expr_derive(pool, state, text.bytes[i]).target, span_of(&self->reply));
+  }
+  return (position){state, self->reply.count};
+}
+
 // Finds the state after the last token, and its mask if one is wanted.
 static status catch_up(grammar_matcher *self, uint32_t *mask) {
   automaton *shared = self->shared;
   expr_pool *pool = &shared->pool;
   const token_tries *tries = &self->compiler->tries;
   if (!shared->start) TRY(compile(self));
-  if (!self->states.count) ARRAY_PUSH(&self->states, shared->start);
+  if (!self->states.count) ARRAY_PUSH(&self->states, (position){shared->start, 0});
   begin_task(self);
   while (self->states.count <= self->tokens.count && pool_ok(pool)) {
     size_t at = self->states.count - 1;
     int32_t token = self->tokens.items[at];
     span text = token >= 0 && token < tries->token_count ? tries->texts[token] : SPAN("");
-    expr next = text.size ? expr_after(pool, self->states.items[at], text) : EXPR_NOTHING;
+    position next = advance(self, self->states.items[at], text);
     if (!pool_ok(pool)) break;
-    if (!next)
+    if (!next.state)
       return failure(STATUS_INVALID_ARGUMENT, "the grammar does not allow token %d", token);
     ARRAY_PUSH(&self->states, next);
     begin_task(self);
   }
   if (mask && pool_ok(pool)) {
-    find_mask(pool, &shared->masks, tries, self->states.items[self->tokens.count], mask);
+    position last = self->states.items[self->tokens.count];
+    self->reply.count = last.reply_bytes;
+    find_mask(pool, &shared->masks, tries, last.state, &self->reply, mask);
   }
   return pool_ok(pool) ? ok() : with_context(pool->fault, "the grammar");
 }
@@ -235,6 +256,7 @@ void grammar_matcher_destroy(grammar_matcher *self) {
   grammar_compiler_destroy(self->compiler);
   free(self->tokens.items);
   free(self->states.items);
+  free(self->reply.items);
   free(self);
 }
 

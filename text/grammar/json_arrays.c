@@ -1,9 +1,7 @@
 // Arrays: a rule for each of the first items, and one for all the others.
 #include "base/numbers.h"
 #include "text/grammar/lowering.h"
-
-// Items are unique by keeping the set of those already written, and so of few values.
-enum { UNIQUE_VALUE_LIMIT = 12 };
+#include "text/grammar/unique_items.h"
 
 static schema_list item_schemas(const schema_list *rules, size_t index) {
   schema_list schemas = {0};
@@ -41,46 +39,20 @@ static expr any_items(lowering *self, const schema_list *rules, int32_t listed, 
   return result;
 }
 
-static expr arrangements(lowering *self, const expr *values, size_t value_count,
-                         count_range count) {
-  expr_pool *pool = self->pool;
-  expr *after = NEW_ARRAY(expr, 1U << value_count);  // by the set of values that are used
-  for (unsigned used = 1U << value_count; used--;) {
-    int written = __builtin_popcount(used);
-    expr next = EXPR_NOTHING;
-    for (size_t i = 0; i < value_count && written < count.max; i++) {
-      if (used >> i & 1) continue;
-      next = expr_or(pool, expr_concat(pool, values[i], after[used | 1U << i]), next);
-    }
-    if (used) next = expr_concat(pool, self->comma, next);
-    after[used] = written >= count.min ? expr_optional(pool, next) : next;
-  }
-  expr result = after[0];
-  free(after);
-  return result;
-}
-
-// False unless the items have few values.
+// False unless the items can only be scalars.
 static bool unique_items(lowering *self, const schema_list *rules, count_range count, place where,
                          expr *out) {
-  schema_list schemas = item_schemas(rules, 0), item_rules = {0};
-  for (size_t i = 0; i < schemas.count; i++) add_conjuncts(self, &item_rules, schemas.items[i]);
-  span_list keys = {0};
-  bool has_few = list_values(self, &item_rules, &keys) && keys.count <= UNIQUE_VALUE_LIMIT;
-  expr values[UNIQUE_VALUE_LIMIT];
-  for (size_t i = 0; has_few && i < keys.count; i++) {
-    schema *only = schema_add(self->document, TYPE_SCALAR);
-    only->values = json_object();
-    json_object_setn_nocheck(only->values, keys.items[i].bytes, keys.items[i].size, json_null());
-    ARRAY_PUSH(&schemas, only);
-    values[i] = expr_concat(self->pool, lower(self, &schemas, place_within(where)), self->space);
-    schemas.count--;
+  if (!is_known_quote(self->notation->quote)) return false;
+  schema_list schemas = item_schemas(rules, 0);
+  place scalar = {TYPE_SCALAR, STRING_VALUE, 0}, other = place_within(where);
+  other.types &= ~TYPE_SCALAR;
+  bool are_scalars = !lower(self, &schemas, other);
+  if (are_scalars) {
+    expr item = lower(self, &schemas, scalar);
+    *out = expr_unique_items(self->pool, item, self->space, count.min, count.max);
   }
-  if (has_few) *out = arrangements(self, values, keys.count, count);
-  free(keys.items);
-  free(item_rules.items);
   free(schemas.items);
-  return has_few;
+  return are_scalars;
 }
 
 expr lower_array(lowering *self, const schema_list *rules, place where) {
@@ -99,7 +71,7 @@ expr lower_array(lowering *self, const schema_list *rules, place where) {
   if (!is_unique || listed || !unique_items(self, rules, count, where, &items)) {
     if (is_unique) {
       schema_refuse(self->document, "uniqueItems",
-                    "needs items of an \"enum\" of at most 12 scalars");
+                    "needs one schema for all items, which allows no array or object");
     }
     items = any_items(self, rules, listed, count, where);
   }

@@ -4,6 +4,8 @@
 #include "text/grammar/lowering.h"
 #include "text/grammar/regex.h"
 
+typedef ARRAY(span) span_list;
+
 static void list_keys(json_t *set, span_list *out) {
   for (void *at = json_object_iter(set); at; at = json_object_iter_next(set, at)) {
     ARRAY_PUSH(out, (span){json_object_iter_key(at), json_object_iter_key_len(at)});
@@ -19,7 +21,9 @@ static bool is_allowed(const schema_list *rules, span key) {
   return true;
 }
 
-bool list_values(lowering *self, const schema_list *rules, span_list *out) {
+// The keys of the scalars that every "enum" and "const" among the rules allows. False if the rules
+// have neither.
+static bool list_values(lowering *self, const schema_list *rules, span_list *out) {
   json_t *fewest = NULL;
   for (size_t i = 0; i < rules->count; i++) {
     json_t *values = rules->items[i]->values;

@@ -57,12 +57,7 @@ expr lower_scalars(lowering *self, const schema_list *rules, place where);
 expr lower_array(lowering *self, const schema_list *rules, place where);
 expr lower_object(lowering *with, const schema_list *rules, place where);
 
-// The keys of the scalars that every "enum" and "const" among the rules allows. False if the rules
-// have neither.
-typedef ARRAY(span) span_list;
-bool list_values(lowering *self, const schema_list *rules, span_list *out);
-
-// Whether two such lists have nothing in common.
+// Whether two "enum" or "const" among the rules have no value in common.
 bool lacks_values(lowering *self, const schema_list *rules);
 
 // Whether that is so for a required property, as for the tags of two branches of a union.

@@ -1,5 +1,7 @@
 #include "text/grammar/masks.h"
 
+#include "text/grammar/unique_items.h"
+
 enum {
   KEPT_ROWS = 2048,         // past these, the table starts afresh with the next mask
   PLAIN_STATE_LIMIT = 512,  // past these, a search of the tries is the quicker way
@@ -24,7 +26,8 @@ static bool takes_all(expr_pool *pool, expr state, expr character, uint32_t visi
     expr_step wanted = expr_derive(pool, character, byte), taken = wanted;
     if (wanted.target) {
       taken = expr_derive(pool, state, byte);
-      if (!taken.target || !takes_all(pool, taken.target, wanted.target, visit, out)) return false;
+      if (!taken.target || is_unsettled(pool, taken.target)) return false;
+      if (!takes_all(pool, taken.target, wanted.target, visit, out)) return false;
     }
     byte = wanted.high < taken.high ? wanted.high : taken.high;
   }
@@ -70,22 +73,33 @@ static void forget_rows(expr_pool *pool, mask_cache *cache) {
   ARRAY_PUSH(&cache->rows, (dfa_row){0});
 }
 
-static int32_t fill_row(expr_pool *pool, mask_cache *cache, int32_t row, uint8_t byte) {
-  expr_step step = expr_derive(pool, cache->rows.items[row].state, byte);
+// The row after the last byte of `text`. The table keeps it unless it depends on earlier bytes.
+static int32_t fill_row(expr_pool *pool, mask_cache *cache, int32_t row, span text) {
+  expr_step step = expr_derive(pool, cache->rows.items[row].state, text.bytes[text.size - 1]);
+  expr target = expr_settle(pool, step.target, text);
   if (!pool_ok(pool)) return -1;
-  int32_t next = step.target ? row_of(pool, cache, step.target) : -1;
+  int32_t next = target ? row_of(pool, cache, target) : -1;
+  cache->read_reply |= target != step.target;
+  if (target != step.target) return next;
   for (int each = step.low; each <= step.high; each++) cache->rows.items[row].next[each] = next;
   return next;
 }
 
-// `path[0]` is the row to start from. Returns how many nodes were visited.
+// `path[0]` is the row to start from, and `reply` has room for a token. Returns how many nodes were
+// visited.
 static size_t walk(expr_pool *pool, mask_cache *cache, const token_tries *tries,
-                   const token_slice *slice, int32_t *path, uint32_t *mask) {
+                   const token_slice *slice, int32_t *path, const byte_array *reply,
+                   uint32_t *mask) {
+  char *token_text = reply->items + reply->count;
   size_t visited = 0;
   for (size_t at = 0; at < slice->nodes.count; visited++) {
     trie_node node = slice->nodes.items[at];
     int32_t next = cache->rows.items[path[node.depth]].next[node.byte];
-    if (!next) next = fill_row(pool, cache, path[node.depth], node.byte);
+    token_text[node.depth] = (char)node.byte;
+    if (!next) {
+      next = fill_row(pool, cache, path[node.depth],
+                      (span){reply->items, reply->count + node.depth + 1});
+    }
     at = next < 0 ? (size_t)node.subtree_end : at + 1;
     if (next < 0) continue;
     path[node.depth + 1] = next;
@@ -105,7 +119,7 @@ static void keep_mask(expr_pool *pool, mask_cache *cache, expr state, const uint
 }
 
 void find_mask(expr_pool *pool, mask_cache *cache, const token_tries *tries, expr state,
-               uint32_t *mask) {
+               byte_array *reply, uint32_t *mask) {
   for (size_t i = 0; i < KEPT_MASKS && cache->kept[i].mask; i++) {
     if (cache->kept[i].state != state) continue;
     memcpy(mask, cache->kept[i].mask, tries->mask_bytes);
@@ -120,17 +134,19 @@ void find_mask(expr_pool *pool, mask_cache *cache, const token_tries *tries, exp
   int reach = plain_reach(pool, cache->plain_character, state);
   int32_t *path = NEW_ARRAY(int32_t, tries->longest_bytes + 1);
   path[0] = row_of(pool, cache, state);
+  ARRAY_RESERVE(reply, tries->longest_bytes + 1);
+  cache->read_reply = false;
   size_t visited = 0, words = tries->mask_bytes / sizeof *mask;
   for (const token_slice *slice = tries->slices; slice < tries->slices + SLICE_COUNT; slice++) {
     if (slice->characters > reach) {
-      visited += walk(pool, cache, tries, slice, path, mask);
+      visited += walk(pool, cache, tries, slice, path, reply, mask);
       continue;
     }
 #pragma omp simd
     for (size_t i = 0; i < words; i++) mask[i] |= slice->mask[i];
   }
   free(path);
-  if (pool_ok(pool) && visited + pool->work > WORTH_KEEPING) {
+  if (pool_ok(pool) && !cache->read_reply && visited + pool->work > WORTH_KEEPING) {
     keep_mask(pool, cache, state, mask, tries->mask_bytes);
   }
 }

@@ -19,10 +19,11 @@ typedef struct {
     uint32_t *mask;
   } kept[KEPT_MASKS];
   size_t next_kept;
+  bool read_reply;  // the mask in hand depends on more than its state
 } mask_cache;
 
 void mask_cache_deinit(mask_cache *cache);
 
-// Faults go to the pool.
+// `reply` is the text that led to `state`, and ends up as it was. Faults go to the pool.
 void find_mask(expr_pool *pool, mask_cache *cache, const token_tries *tries, expr state,
-               uint32_t *mask);
+               byte_array *reply, uint32_t *mask);

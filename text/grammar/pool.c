@@ -19,6 +19,7 @@ void pool_init(expr_pool *pool) {
 void pool_deinit(expr_pool *pool) {
   free(pool->nodes.items);
   free(pool->edges.items);
+  free(pool->unique_lists.items);
   free(pool->table);
   free(pool->alternatives.items);
   json_decref(pool->memo);
