@@ -1,6 +1,6 @@
-// The multi-token prediction layer that Qwen3.5's, GLM's and Nemotron's checkpoints bring: one of
-// the model's own layers of full attention, with keys and values of its own. Position i takes a
-// state g and the token x that follows position i:
+// The multi-token prediction layer that the checkpoints of Qwen3.5, DeepSeek, GLM and Nemotron
+// bring: one of the model's own layers of full or latent attention, with keys and values of its
+// own. Position i takes a state g and the token x that follows position i:
 //
 //     y = N(layer(fc [N(embedding(x)) ; N(g)]));  logits = head y
 //
@@ -14,6 +14,10 @@ typedef struct {
   matrix *fc;
   vector *embedding_norm, *state_norm;
 } mtp;
+
+static bool is_latent(const model_description *model) {
+  return model->layers->blocks[0]->kind == &latent_kind;
+}
 
 // g is the source's residual stream, under its final norm.
 static void project_inputs(mtp *self, const pass *target, pass *p, const pass *source) {
@@ -30,8 +34,12 @@ static void record(drafter *base, const pass *target, int count) {
   pass context = trained_begin_shifted(&self->base, target);
   project_inputs(self, target, &context, target);
   pass_add_norm(&context, (add_norm_op){.rows = context.rows});
-  attention_store((const attention_block *)attention, &context,
-                  pass_normalize(&context, attention->input_norm));
+  const operand *input = pass_normalize(&context, attention->input_norm);
+  if (is_latent(model)) {
+    latent_store((const latent_block *)attention, &context, input);
+  } else {
+    attention_store((const attention_block *)attention, &context, input);
+  }
   if (!count) return;
 
   pass own = trained_begin(&self->base, target, (draft_rows_op){.rows_each = 1, .idle_shift = 1});
@@ -44,6 +52,27 @@ static void record(drafter *base, const pass *target, int count) {
   }
 }
 
+// Ranks split a layer of latent attention as they split the target's. Whole, it would take up to 20
+// GB of each, and its cache as much as that of eight other layers.
+static status shard(drafter *base, const model_description *share, int rank, int ranks) {
+  (void)share;
+  trained *self = (trained *)base;
+  block_matrix_list whole = list_block_matrices(&self->model);
+  for (size_t i = 0; i < whole.count; i++) trained_drop(self, whole.items[i].weights);
+  free(whole.items);
+  sharder *cutter = &self->cutter;
+  size_t earlier = cutter->matrices.count;
+  cutter->rank = rank;
+  cutter->ranks = ranks;
+  cutter->whole_states = NEW_ARRAY(bool, self->model.state_count);
+  block_iterator at = {0};
+  for (layer_block *each; (each = next_block(&self->model, &at));) each->kind->shard(each, cutter);
+  free(cutter->whole_states);
+  ARRAY_APPEND(&self->matrices, cutter->matrices.items + earlier, cutter->matrices.count - earlier);
+  self->model.matrices = self->matrices.items;
+  return ok();
+}
+
 // The names of the parts around the layer.
 typedef struct {
   const char *scope;  // NULL: the layer's, which is numbered as if it followed the model's last
@@ -51,7 +80,7 @@ typedef struct {
   const char *layers[2];  // within the scope. Nemotron's experts are a layer of their own.
 } layout;
 
-// Qwen's, Nemotron's, GLM's and GGUF's.
+// Qwen's, Nemotron's, DeepSeek's and GLM's, and GGUF's.
 static const layout layouts[] = {
     {"mtp.",
      "fc",
@@ -90,8 +119,10 @@ static bool matches(const checkpoint *source) {
   return find_layout(source);
 }
 
-// The target's last layer that starts with such a block, or else its first.
+// The target's last layer that starts with such a block, or else its first. The families with
+// latent attention know the MTP layer by its own number.
 static int find_layer(const model_description *target, const block_kind *kind) {
+  if (is_latent(target)) return target->layer_count;
   int layer = target->layer_count - 1;
   while (layer && target->layers[layer].blocks[0]->kind != kind) layer--;
   return layer;
@@ -124,7 +155,9 @@ static void describe(trained *base, loader *from) {
     kind->describe_layer(from, find_layer(target, starts[i]), model->layers);
   }
   model->layer_count = 1;
-  if (model->layers->blocks[0]->kind != &attention_kind) {
+  if (is_latent(model)) {
+    base->base.shard = shard;
+  } else if (model->layers->blocks[0]->kind != &attention_kind) {
     config_refuse(from, STATUS_UNIMPLEMENTED, "layer_types",
                   "gives the MTP layer no full attention");
   }
@@ -138,8 +171,12 @@ static void describe(trained *base, loader *from) {
   for (size_t i = 0; i < base->from.source->tensors.count; i++) from->tensors.used[i] = true;
 }
 
-static void round_fc(trained *base) {
+static void round_own(trained *base) {
   trained_round(base, &((mtp *)base)->fc, NARROW_INT8);
+  if (!is_latent(&base->model)) return;
+  latent_block *attention = (latent_block *)base->model.layers->blocks[0];
+  trained_round(base, &attention->queries, NARROW_INT8);
+  trained_round(base, &attention->output, NARROW_INT8);
 }
 
-const trained_kind mtp_kind = {sizeof(mtp), matches, describe, round_fc};
+const trained_kind mtp_kind = {sizeof(mtp), matches, describe, round_own};

@@ -368,10 +368,14 @@ GGUF_MTP_NAMES = {name: f"nextn.{name}" for name in ["eh_proj", "enorm", "hnorm"
 GGUF_MTP_NAMES["shared_head.norm"] = "nextn.shared_head_norm"
 
 
-@pytest.mark.parametrize("renamed", [{}, GGUF_MTP_NAMES], ids=["published", "gguf_names"])
-def test_glm_mtp(tmp_path, renamed):
+@pytest.mark.parametrize(
+    ("case", "renamed"),
+    [("glm4_moe", {}), ("glm4_moe", GGUF_MTP_NAMES), ("deepseek_v3", {}), ("glm_moe_dsa", {})],
+    ids=["glm4", "gguf_names", "deepseek_v3", "glm5"],
+)
+def test_deepseek_and_glm_mtp(tmp_path, case, renamed):
     """transformers' own layer, joined to its inputs as in llama.cpp's src/models/glm4-moe.cpp."""
-    target = reference.load(write_family(tmp_path, "glm4_moe"))
+    target = reference.load(write_family(tmp_path, case))
     config, last = target.config, target.model.layers[-1]
     layer = randomized(type(last)(config, config.num_hidden_layers - 1))
     fc = randomized(torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False))
@@ -391,7 +395,7 @@ def test_glm_mtp(tmp_path, renamed):
         joined = fc(torch.cat([norms["enorm"](embedded), norms["hnorm"](states)], -1))
         turns = target.model.rotary_emb(states, torch.arange(length)[None])
         made = layer(joined, causal_mask(length), position_embeddings=turns)
-        made = norms["shared_head.norm"](made)
+        made = norms["shared_head.norm"](made[0] if case == "glm_moe_dsa" else made)
         return target.lm_head(made), made
 
     check(

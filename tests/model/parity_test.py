@@ -38,6 +38,10 @@ def assert_parity(checkpoint: Path, decoded: Tensors, config: dict, scratch: Pat
         ("glm4_moe", "compressed_fp8_channel"),
         ("glm4_moe", "modelopt_nvfp4"),
         ("glm4_moe_air", "awq"),
+        ("deepseek_v32", "fp8_block"),
+        ("deepseek_v3", "awq"),
+        ("glm_moe_dsa", "modelopt_nvfp4"),
+        ("glm4_moe_lite", "gptq_4_act_order"),
         ("minimax_m2", "fp8_block"),
         ("minimax_m2", "gptq_4_v2"),
     ],
@@ -157,7 +161,7 @@ def test_mlx(tmp_path, case):
     assert_parity(tmp_path / "mlx", weights, config, tmp_path)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, "deepseek_v32", "glm4_moe_lite", "glm_moe_dsa"])
 def test_gguf(tmp_path, case):
     weights, config = sample.read_saved(write_family(tmp_path, case))
     if case == "qwen2":  # GGUF has no keys for its window
@@ -185,9 +189,10 @@ def generate(checkpoint: Path, *options: str) -> tuple[list[int], str]:
     return json.loads(done.stdout)["tokens"], done.stderr
 
 
-def test_glm_with_its_mtp_layer(tmp_path):
+@pytest.mark.parametrize("case", ["glm4_moe_air", "deepseek_v32"])
+def test_with_an_mtp_layer(tmp_path, case):
     """transformers saves no such layer, so it is a copy of the last, as published ones resemble."""
-    weights, config = sample.read_saved(write_family(tmp_path, "glm4_moe_air"))
+    weights, config = sample.read_saved(write_family(tmp_path, case))
     last = {name: weight for name, weight in weights.items() if ".layers.1." in name}
     stored = weights | {name.replace("layers.1", "layers.2"): t.clone() for name, t in last.items()}
     stored["model.layers.2.eh_proj.weight"] = torch.ones(96, 192)

@@ -13,9 +13,13 @@ from gguf import GGMLQuantizationType as Type
 Tensors = dict[str, torch.Tensor]
 
 ARCHITECTURES = {
+    "deepseek_v3": ARCH.DEEPSEEK2,
+    "deepseek_v32": ARCH.GLM_DSA,  # whose tensors have the same names
     "gemma3_text": ARCH.GEMMA3,
     "gemma4_text": ARCH.GEMMA4,
     "glm4_moe": ARCH.GLM4_MOE,
+    "glm4_moe_lite": ARCH.DEEPSEEK2,
+    "glm_moe_dsa": ARCH.GLM_DSA,
     "gpt_oss": ARCH.GPT_OSS,
     "granite": ARCH.GRANITE,
     "granitemoe": ARCH.GRANITE_MOE,
@@ -121,6 +125,8 @@ def rope_keys(config: dict, head_size: int) -> tuple[dict, np.ndarray | None]:
     rope = rope.get("full_attention", rope)
     turning = int(head_size * rope.get("partial_rotary_factor", 1))
     keys = {"rope_freq_base": rope["rope_theta"], "rope_dimension_count": turning}
+    if "kv_lora_rank" in config and "mscale_all_dim" in rope:
+        keys["rope_scaling_yarn_log_mul"] = 0.1 * rope["mscale_all_dim"]
     if "llama_4_scaling_beta" in rope:
         keys["attn_temperature_scale"] = rope["llama_4_scaling_beta"]
         keys["rope_scaling_yarn_log_mul"] = rope.get("mscale_all_dim", 0.0)
@@ -147,6 +153,37 @@ def sigmoid_keys(config: dict, layers: int) -> dict:
     if layers > config["num_hidden_layers"]:
         keys["nextn_predict_layers"] = layers - config["num_hidden_layers"]
     return keys
+
+
+def latent_keys(config: dict, split: bool) -> dict:
+    """`split`: kv_b_proj is stored in two parts, as in all but early files."""
+    latent, turning = config["kv_lora_rank"], config["qk_rope_head_dim"]
+    sizes = {
+        "key_length": config["qk_nope_head_dim"] + turning,
+        "value_length": config["v_head_dim"],
+    }
+    keys = {"kv_lora_rank": latent, "q_lora_rank": config["q_lora_rank"]} | sizes
+    keys["leading_dense_block_count"] = config.get("first_k_dense_replace", 1)
+    if split:
+        keys |= {f"{key}_mla": size for key, size in sizes.items()}
+        keys |= {"key_length": latent + turning, "value_length": latent, "head_count_kv": 1}
+    if "index_topk" in config:
+        keys["indexer_head_count"] = config["index_n_heads"]
+        keys["indexer_key_length"] = config["index_head_dim"]
+        keys["indexer_top_k"] = config["index_topk"]
+    if "indexer_types" in config:
+        keys["attention.indexer.types"] = [kind == "full" for kind in config["indexer_types"]]
+    return keys
+
+
+def split_by_head(tensors: Tensors, config: dict) -> Tensors:
+    """With views of each kv_b_proj: its keys' half, transposed, and its values'."""
+    views = dict(tensors)
+    for name in [name for name in tensors if "kv_b_proj" in name]:
+        heads = views.pop(name).unflatten(0, (config["num_attention_heads"], -1))
+        keys, values = heads.split([config["qk_nope_head_dim"], config["v_head_dim"]], 1)
+        views |= {name.replace("kv_b", "k_b"): keys.mT, name.replace("kv_b", "v_b"): values}
+    return views
 
 
 def regroup(tensors: Tensors, arch: ARCH) -> dict[str, Sequence[torch.Tensor]]:
@@ -195,17 +232,25 @@ def convert(
     choose: Callable[[str], Type],
     *,
     extra=None,
+    split=True,
     **options,
 ) -> Path:
     """Leaves the F32 `tensors` holding the weights as the gguf package reads them back."""
     config = config.get("text_config", config)
     arch = ARCHITECTURES[config["model_type"]]
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    head_size = config.get("qk_rope_head_dim", head_size)
     keys, divisors = gemma4_keys(config) if arch == ARCH.GEMMA4 else rope_keys(config, head_size)
     layers = len({found[1] for name in tensors if (found := re.search(r"layers\.(\d+)", name))})
-    if arch in (ARCH.GLM4_MOE, ARCH.MINIMAXM2):
+    if arch in (ARCH.GLM4_MOE, ARCH.MINIMAXM2, ARCH.DEEPSEEK2, ARCH.GLM_DSA):
         keys |= sigmoid_keys(config, layers)
-    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[arch], **options)
+    if "kv_lora_rank" in config:
+        keys |= latent_keys(config, split)
+        tensors = split_by_head(tensors, config) if split else tensors
+    is_v32 = config["model_type"] == "deepseek_v32"  # newer than the package
+    writer = gguf.GGUFWriter(
+        path, "deepseek32" if is_v32 else gguf.MODEL_ARCH_NAMES[arch], **options
+    )
     common = {setter: config[key] for key, setter in SETTERS.items() if config.get(key)}
     for setter, value in (common | keys | (extra or {})).items():
         if "." in setter:  # a list that the package has no call for
