@@ -63,6 +63,17 @@ def test_a_floor_has_the_bytes_that_a_step_reads():
     assert [pair[1], pair[-1]] == pytest.approx([2 * kv, 15.5 / 8 * experts * mixed])
 
 
+def test_a_ranks_floor_has_its_share_of_latent_attention():
+    """GLM-5 on 8 ranks at 100,000 tokens, worked out from its config. Attention is BF16."""
+    _, stages = floor_stages(MODELS["glm-5-nvfp4"], 100_000, ranks=8)
+    whole = 6144 * (2048 + 576 + 128 + 32) + 2048 * 32 * 128
+    split = 64 * (2048 * 256 + 512 * (192 + 256))
+    cache, output = 2048 * 576 + 100_000 * 128, 64 * 256 * 6144
+    numbers = [whole + split / 8, cache / 8, output / 8]
+    assert stages[:3] == pytest.approx([2e-6 * count for count in numbers])
+    assert stages[5] == pytest.approx(75 / 78 * 2048 * 6144 * 4.5 / 8e6, rel=1e-4)  # one expert
+
+
 @pytest.fixture(scope="module")
 def chatting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chatting")

@@ -15,14 +15,14 @@
 #include "model/model.h"
 #include "model/run/runner.h"
 #include "model/sampling/formulas.h"
+#include "tools/gpu/lone_rank.h"
 
 enum { PROMPT = 1024, WARM_UP = 32, STEPS = 128, CONTEXT = PROMPT + WARM_UP + STEPS };
 
 typedef struct {
   size_t held_bytes;
   _Atomic size_t read_bytes;
-  size_t calls;  // to collectives, in one step
-  size_t traded_bytes;
+  lone_rank rank;        // with the collectives of one step
   size_t fetched_bytes;  // in the timed steps
   double step_seconds;
   step_output outputs[STEPS];
@@ -30,42 +30,6 @@ typedef struct {
 
 // The hooks below count into this.
 static figures found;
-
-static void count_call(size_t size_bytes) {
-  found.calls++;
-  found.traded_bytes += size_bytes;
-}
-
-static void skip_sum(collectives *self, float *values, size_t count, void *queue) {
-  (void)self, (void)values, (void)queue;
-  count_call(count * sizeof *values);
-}
-
-static void skip_gather(collectives *self, void *all, size_t size_bytes, void *queue) {
-  (void)self, (void)all, (void)queue;
-  count_call(size_bytes);
-}
-
-static void skip_sum_bf16(collectives *self, uint16_t *values, size_t count, void *queue) {
-  (void)self, (void)values, (void)queue;
-  count_call(count * sizeof *values);
-}
-
-static void skip_exchange(collectives *self, const void *from, void *to, size_t size_bytes,
-                          void *queue) {
-  (void)from, (void)to, (void)queue;
-  count_call(size_bytes * self->ranks);
-}
-
-static void skip_interrupt(collectives *self) {
-  (void)self;
-}
-
-static const collectives_kind left_out = {.sum = skip_sum,
-                                          .sum_bf16 = skip_sum_bf16,
-                                          .gather = skip_gather,
-                                          .exchange = skip_exchange,
-                                          .interrupt = skip_interrupt};
 
 typedef struct {
   matrix_part part;
@@ -97,6 +61,10 @@ static status place_counted(backend *device, matrix *const *matrices, int count)
   TRY(plain.place(device, matrices, count));
   found.held_bytes = device->used_bytes(device);
   return ok();
+}
+
+static void run_alone(backend *device, const any_op *ops, int count, uint64_t graph_key) {
+  plain.run(device, lone_rank_stand_in(ops, count), count, graph_key);
 }
 
 // The candidates of absent ranks must hold numbers.
@@ -131,7 +99,7 @@ static status time_steps(backend *device, runner *share, index_range own_tokens)
   const step_output *output;
   submit(share, 0, PROMPT, own_tokens);
   TRY(runner_collect(share, &output));
-  found.calls = found.traded_bytes = 0;  // A step is recorded once, and then replayed.
+  found.rank.calls = found.rank.traded_bytes = 0;  // A step is recorded once, and then replayed.
   for (int i = 0; i < WARM_UP; i++) {
     submit(share, PROMPT + i, 1, own_tokens);
     TRY(runner_collect(share, &output));
@@ -155,12 +123,13 @@ static status measure(model_description *whole, int rank, int ranks, size_t expe
   plain = *device;
   device->place = place_counted;
   device->allocate = allocate_zeroed;
-  found = (figures){0};
-  collectives peers = {.kind = &left_out, .rank = rank, .ranks = ranks};
+  device->run = run_alone;
+  found = (figures){.rank = lone_rank_of(rank, ranks)};
   runner_options options = {1, CONTEXT, PROMPT, .expert_bytes = expert_bytes};
   runner *share;
-  TRY(runner_create_with(device, whole, &(runner_parts){.peers = ranks > 1 ? &peers : NULL},
-                         &options, &share));
+  TRY(runner_create_with(device, whole,
+                         &(runner_parts){.peers = ranks > 1 ? &found.rank.peers : NULL}, &options,
+                         &share));
   int tokens = whole->vocabulary / ranks;
   TRY(time_steps(device, share, (index_range){rank * tokens, tokens}));
   runner_destroy(share);
@@ -174,8 +143,8 @@ static status measure_shares(model_description *whole) {
     for (int rank = 0; rank < ranks; rank++) {
       TRY(measure(whole, rank, ranks, 0));
       printf("%5d %5d %8.3f %8.3f %8.3f %6zu %10.1f\n", ranks, rank, 1e-9 * found.held_bytes,
-             1e-9 * found.read_bytes, 1e3 * found.step_seconds, found.calls,
-             1e-3 * found.traded_bytes);
+             1e-9 * found.read_bytes, 1e3 * found.step_seconds, found.rank.calls,
+             1e-3 * found.rank.traded_bytes);
       fflush(stdout);
     }
   }

@@ -213,6 +213,7 @@ LOADS = {
     "sampled": one_stream(1024, f"--requests 3 {SAMPLED}"),
     "top-p": one_stream(1024, f"--requests 8 {TOP_P}"),
     "16k": one_stream(16384, f"--requests 3 {GREEDY}"),
+    "64k": one_stream(65536, f"--requests 1 {GREEDY}"),
     "8-streams": decoding([8], 1024),
     "64-streams": decoding([64], 1024),
     "steps": decoding([1, 2, 4, 8, 16, 64, 256], 1024),

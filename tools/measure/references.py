@@ -26,13 +26,18 @@ ROLES = {
     "up_and_router": r"",
 }
 
+# Of a model with latent attention, every rank reads these whole, and its share of the rest.
+WHOLE_ON_EACH_RANK = r"_a_proj|indexer|mlp\.gate\."
+
 
 def floor_layers(model: Model) -> int:
     """Each is a mixer and a feed-forward block, which Nemotron counts as two layers."""
     return model.num_hidden_layers // (2 if isinstance(model, NemotronNvfp4) else 1)
 
 
-def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, list[float]]:
+def floor_stages(
+    model: Model, context: int, streams: int = 1, ranks: int = 1
+) -> tuple[float, list[float]]:
     """The MB that a step reads of the head, and in each stage of an average layer.
 
     Streams choose their experts evenly. A 16-bit head counts as its 8-bit scan where Sheaf scans.
@@ -42,8 +47,10 @@ def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, l
     for tensor in model.tensors():
         role = next(role for role, pattern in ROLES.items() if re.search(pattern, tensor.name))
         scanned = role in ("embedding", "head") and tensor.distribution.dtype in ("BF16", "F16")
-        size[role] += tensor.size_bytes / (2 if scanned and streams <= SCAN_STREAMS else 1)
-    stages = [size["qkv"], streams * model.kv_bytes(context), size["output"], size["up_and_router"]]
+        parts = 1 if re.search(WHOLE_ON_EACH_RANK, tensor.name) else ranks
+        size[role] += tensor.size_bytes / parts / (2 if scanned and streams <= SCAN_STREAMS else 1)
+    cache = streams * model.kv_bytes(context) / ranks
+    stages = [size["qkv"], cache, size["output"], size["up_and_router"]]
     if size["expert_up"]:
         chosen = 1 - (1 - model.chosen_share) ** streams
         stages += [-chosen * size["expert_up"] - size["down"], chosen * size["expert_down"]]
@@ -53,8 +60,8 @@ def floor_stages(model: Model, context: int, streams: int = 1) -> tuple[float, l
     return head / 1e6, [stage / 1e6 / floor_layers(model) for stage in stages]
 
 
-def floor(program: Path, model: Model, context: int, streams: int) -> Json:
-    head_mb, stages_mb = floor_stages(model, context, streams)
+def floor(program: Path, model: Model, context: int, streams: int, ranks: int = 1) -> Json:
+    head_mb, stages_mb = floor_stages(model, context, streams, ranks)
     figures = json.loads(output_of(program, floor_layers(model), head_mb, *stages_mb))
     return figures | {
         "figure": streams * figures["tokens_per_second"],
