@@ -1,5 +1,6 @@
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/numbers.h"
@@ -29,13 +30,16 @@ static json_t *printable(byte_string text) {
 static json_t *member_json(const Sheaf__V1__Member *member, const char *server) {
   static const worker_report nothing = SHEAF__V1__REPORT__INIT;
   const worker_report *report = member->report ? member->report : &nothing;
-  return json_pack("{so ss so so sI sI sI sI sf so}", "address",
-                   printable(member->address.len ? member->address : byte_string_of(server)),
-                   "state", state_of(member), "model", printable(report->model), "fingerprint",
-                   printable(report->fingerprint), "context", (json_int_t)report->context_length,
-                   "running", (json_int_t)report->running, "max_streams",
-                   (json_int_t)report->max_streams, "waiting", (json_int_t)report->waiting,
-                   "kv_usage", (double)report->kv_usage, "problem", printable(member->problem));
+  return json_pack(
+      "{so ss so so sI sI sI sI sf sI sI sf so}", "address",
+      printable(member->address.len ? member->address : byte_string_of(server)), "state",
+      state_of(member), "model", printable(report->model), "fingerprint",
+      printable(report->fingerprint), "context", (json_int_t)report->context_length, "running",
+      (json_int_t)report->running, "max_streams", (json_int_t)report->max_streams, "waiting",
+      (json_int_t)report->waiting, "kv_usage", (double)report->kv_usage, "cache_tokens",
+      (json_int_t)report->cache_tokens, "host_cache_tokens", (json_int_t)report->host_cache_tokens,
+      "prefill_tokens_per_second", isfinite(report->prefill_rate) ? report->prefill_rate : 0.0,
+      "problem", printable(member->problem));
 }
 
 static const char *text_at(const json_t *row, const char *key) {

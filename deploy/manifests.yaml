@@ -364,6 +364,7 @@ spec:
             - --tls-client-ca=/etc/sheaf/internal-tls/ca.crt
           env:
             - {name: HF_HUB_OFFLINE, value: "false"}
+            - {name: SHEAF_HOST_KV, value: "3072MiB"}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: admin, containerPort: 9090}

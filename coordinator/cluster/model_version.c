@@ -95,6 +95,7 @@ target *model_version_add_worker(model_version *self, worker_link *link,
       .weights = XXH3_64bits(link->fingerprint, strlen(link->fingerprint)) | 1,
       .context = report->context_length,
       .cache_tokens = report->cache_tokens,
+      .host_cache_tokens = report->host_cache_tokens,
       .slots = bounded(report->max_streams),
       .max_queue = bounded(report->max_queue),
   };
@@ -107,7 +108,7 @@ target *model_version_add_worker(model_version *self, worker_link *link,
 void model_version_report(model_version *self, target *worker, const worker_report *report,
                           bool draining) {
   target_load load = {draining, bounded(report->running) + bounded(report->waiting),
-                      report->backlog_tokens};
+                      report->backlog_tokens, report->prefill_rate};
   routing_report(self->router.routing, worker, load);
   router_obey(&self->router);
 }

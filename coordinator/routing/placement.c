@@ -9,6 +9,9 @@ enum { LOYALTY_TOKENS = 512 };
 
 enum { STREAM_TOLL_TOKENS = 32, CROWDING_TOLL_TOKENS = 512, QUEUE_TOLL_TOKENS = 2048 };
 
+// On an H200, Gemma 4 and Qwen3.6 load 30 to 80 tokens from host memory while they compute one.
+enum { LOADS_PER_TOKEN = 32 };
+
 #define FAIR_SHARE 1.05
 #define EXCESS_TOLL 0.2
 
@@ -28,17 +31,18 @@ bool is_open(const routing *self, const target *worker) {
 
 typedef struct {
   const route *call;
-  double fair_calls, fair_tokens;  // for each slot
+  double fair_calls, fair_tokens;  // for each unit of `target_capacity`
   placement best;
   double best_tokens;
 } search;
 
 static double wait_tokens(const search *self, const target *worker) {
   int calls = target_calls(worker), slots = worker->facts.slots;
-  double crowding = MAX(calls - self->fair_calls * slots, 0);
+  double crowding = MAX(calls - self->fair_calls * target_capacity(worker), 0);
   // Past work is no reason to avoid an idle worker, or for a session to leave one that has room.
   bool exempt = calls == 0 || (worker->facts.instance == self->call->last_instance && !crowding);
-  double excess_tokens = exempt ? 0 : worker->recent_tokens - self->fair_tokens * slots;
+  double excess_tokens =
+      exempt ? 0 : worker->recent_tokens - self->fair_tokens * target_capacity(worker);
   return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
          STREAM_TOLL_TOKENS * calls + CROWDING_TOLL_TOKENS * crowding +
          EXCESS_TOLL * MAX(excess_tokens, 0) + QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
@@ -50,18 +54,21 @@ static void consider(search *self, target *worker) {
   double uncached_cost = wait_tokens(self, worker) + call->length;
   bool is_home = worker->facts.instance == call->last_instance;
   if (is_home) uncached_cost -= LOYALTY_TOKENS;
-  double needed_tokens = MAX(uncached_cost - self->best_tokens + 1, 0);
+  double best_tokens = self->best_tokens * worker->speed;  // in this worker's own time
+  double needed_tokens = MAX(uncached_cost - best_tokens + 1, 0);
   if (needed_tokens > call->length) return;
   size_t cached = prefix_index_match(&worker->cached, &call->prefixes, (size_t)needed_tokens);
   if (is_home) cached = MAX(cached, call->session_tokens);
-  if (uncached_cost - cached >= self->best_tokens) return;
+  double cost = uncached_cost - cached;
+  if (cached) cost += (double)target_host_tokens(worker, call) / LOADS_PER_TOKEN;
+  if (cost >= best_tokens) return;
   self->best = (placement){worker, cached};
-  self->best_tokens = uncached_cost - cached;
+  self->best_tokens = cost / worker->speed;
 }
 
 static placement choose_among(routing *self, const route *call,
                               bool (*is_eligible)(const routing *, const target *)) {
-  double share = FAIR_SHARE / MAX(self->slot_count, 1);
+  double share = FAIR_SHARE / MAX(self->capacity, 1e-6);
   search found = {call, share * self->call_count, share * self->recent_tokens, {0}, INFINITY};
   size_t count = self->workers.count, next = self->turn++ % MAX(count, 1);
   for (size_t left = count; left > 0; left--, next = next + 1 < count ? next + 1 : 0) {

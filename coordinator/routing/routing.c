@@ -10,6 +10,9 @@ enum { REPORTS_TO_CLEAR_A_CRASH = 2 };
 
 enum { REPORTS_REMEMBERED = 300 };
 
+// Workers this near the mean count as equal, since their measurements differ by as much.
+static const double SPEED_TOLERANCE = 1.2;
+
 routing *routing_create(uint64_t seed) {
   routing *self = NEW(routing);
   self->seed = seed;
@@ -53,8 +56,22 @@ static void add_recent(routing *self, target *worker, double tokens) {
   self->recent_tokens += tokens;
 }
 
+static void age_caches(target *worker, size_t computed_tokens) {
+  prefix_index_age(&worker->cached, computed_tokens);
+  prefix_index_age(&worker->on_device, computed_tokens);
+}
+
+// Pages that come back push others off the device, but out of neither tier.
+static void note_prefix(target *worker, const route *call) {
+  if (worker->facts.host_cache_tokens) {
+    prefix_index_age(&worker->on_device, target_host_tokens(worker, call));
+    prefix_index_add(&worker->on_device, &call->prefixes);
+  }
+  prefix_index_add(&worker->cached, &call->prefixes);
+}
+
 static void count_work(routing *self, target *worker, size_t tokens) {
-  prefix_index_age(&worker->cached, tokens);
+  age_caches(worker, tokens);
   add_recent(self, worker, tokens);
 }
 
@@ -93,7 +110,7 @@ static bool place(routing *self, route *call, placement chosen) {
   self->call_count++;
   set_backlog(call, call->length - chosen.cached_tokens);
   count_work(self, worker, call->backlog_tokens);
-  prefix_index_add(&worker->cached, &call->prefixes);
+  note_prefix(worker, call);
   give_decision(self, call, DECISION_RUN);
   return true;
 }
@@ -139,14 +156,28 @@ static void suffer_crash(routing *self, route *call) {
 
 // ---- Workers
 
+// Other workers' speeds follow the new mean as their own reports come.
+static void set_prefill_rate(routing *self, target *worker, double rate) {
+  self->rate_sum += rate - worker->prefill_rate;
+  self->rate_count += (rate > 0) - (worker->prefill_rate > 0);
+  worker->prefill_rate = rate;
+  double speed = rate > 0 ? rate * self->rate_count / self->rate_sum : 1;
+  self->capacity -= target_capacity(worker);
+  worker->speed = MAX(speed, 1 / speed) > SPEED_TOLERANCE ? speed : 1;
+  self->capacity += target_capacity(worker);
+}
+
 target *routing_add_worker(routing *self, const target_facts *facts) {
   target *worker = NEW(target);
   worker->facts = *facts;
   worker->doubts = 1;
-  prefix_index_init(&worker->cached, facts->cache_tokens);
+  worker->speed = 1;
+  uint64_t both_tiers = (uint64_t)facts->cache_tokens + facts->host_cache_tokens;
+  prefix_index_init(&worker->cached, MIN(both_tiers, INT32_MAX));
+  prefix_index_init(&worker->on_device, facts->host_cache_tokens ? facts->cache_tokens : 0);
   TAILQ_INIT(&worker->routes);
   ARRAY_PUSH(&self->workers, worker);
-  self->slot_count += facts->slots;
+  self->capacity += target_capacity(worker);
   return worker;
 }
 
@@ -163,6 +194,7 @@ static void hand_over(routing *self, target *worker) {
 
 void routing_report(routing *self, target *worker, target_load load) {
   worker->draining = load.draining;
+  set_prefill_rate(self, worker, isfinite(load.prefill_rate) ? MAX(load.prefill_rate, 0) : 0);
   add_recent(self, worker, -worker->recent_tokens / REPORTS_REMEMBERED);
   worker->doubts = MAX(worker->doubts - 1, 0);
   set_other_calls(self, worker, MAX(load.calls - worker->own_calls, 0));
@@ -182,11 +214,13 @@ void routing_remove_worker(routing *self, target *worker, bool crashed) {
   }
   set_other_calls(self, worker, 0);
   add_recent(self, worker, -worker->recent_tokens);
-  self->slot_count -= worker->facts.slots;
+  set_prefill_rate(self, worker, 0);
+  self->capacity -= target_capacity(worker);
   size_t at = 0;
   while (self->workers.items[at] != worker) at++;
   self->workers.items[at] = self->workers.items[--self->workers.count];
   prefix_index_deinit(&worker->cached);
+  prefix_index_deinit(&worker->on_device);
   free(worker);
   serve_waiting(self, NULL);
 }
@@ -261,7 +295,7 @@ status routing_admit(routing *self, const route_request *request, route **out) {
 void routing_correct(routing *self, route *call, size_t cached_tokens) {
   if (!call->worker) return;
   double unforeseen_tokens = (double)call->length - cached_tokens - call->backlog_tokens;
-  prefix_index_age(&call->worker->cached, (size_t)MAX(unforeseen_tokens, 0));
+  age_caches(call->worker, (size_t)MAX(unforeseen_tokens, 0));
   add_recent(self, call->worker, unforeseen_tokens);
 }
 

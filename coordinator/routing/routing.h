@@ -35,6 +35,7 @@ typedef struct {
   uint32_t context;
   uint32_t cache_tokens;
   int slots, max_queue;
+  uint32_t host_cache_tokens;  // that it holds in host memory, beyond `cache_tokens`
 } target_facts;
 
 // What a worker says of itself, which includes the calls of other coordinators.
@@ -42,6 +43,7 @@ typedef struct {
   bool draining;
   int calls;
   uint32_t backlog_tokens;
+  double prefill_rate;  // in tokens a second; 0: it has not measured that yet
 } target_load;
 
 // It gets calls from its first report on.

@@ -41,14 +41,20 @@ struct target {
   int own_calls, other_calls;
   size_t own_backlog_tokens, other_backlog_tokens;
   double recent_tokens;  // computed; they fade with each report
-  prefix_index cached;
+  double prefill_rate;
+  double speed;            // as a multiple of the mean of all workers
+  prefix_index cached;     // in either tier
+  prefix_index on_device;  // only if it has two
   route_list routes;
 };
 
 struct routing {
   uint64_t seed;
   ARRAY(target *) workers;
-  long call_count, slot_count;  // of all workers
+  long call_count;  // of all workers
+  double capacity;  // the sum of their `target_capacity`
+  double rate_sum;  // of those that have a `prefill_rate`
+  int rate_count;
   double recent_tokens;
   size_t turn;  // where the next search starts, so that ties go round
   route_list waiting;
@@ -60,6 +66,19 @@ struct routing {
 
 static inline int target_calls(const target *worker) {
   return worker->own_calls + worker->other_calls;
+}
+
+// Its share of the load goes by this.
+static inline double target_capacity(const target *worker) {
+  return worker->facts.slots * worker->speed;
+}
+
+// About how many of a call's tokens it would load from host memory.
+static inline size_t target_host_tokens(const target *worker, const route *call) {
+  if (!worker->facts.host_cache_tokens) return 0;
+  size_t cached = prefix_index_match(&worker->cached, &call->prefixes, 0);
+  size_t on_device = prefix_index_match(&worker->on_device, &call->prefixes, 0);
+  return cached > on_device ? cached - on_device : 0;
 }
 
 // How many more calls it would take.

@@ -93,6 +93,9 @@ worker:
   nodes: 1
   # /dev/shm, through which NCCL joins a worker's GPUs.
   sharedMemory: 1Gi
+  # Host memory for the sessions that leave a pod's GPUs, such as 100Gi, or 0. With auto, the pod's
+  # memory request gives 2Gi to each GPU and 2Gi more to the rest, and this gets 3/4 of what is left.
+  hostKv: auto
   # How long the download and the load may take.
   startSeconds: 3600
   # With no surge, an update needs no spare GPU.

@@ -36,6 +36,7 @@ typedef struct {
   int cached_tokens, calls;
   long backlog_tokens;
   double computed_tokens, call_ticks;
+  double measured_rate;  // All are equally fast, and a little wrong about it.
 } worker;
 
 typedef struct session {
@@ -158,8 +159,9 @@ static void run_tick(world *self) {
   for (worker *each = self->workers; each < self->workers + self->worker_count; each++) {
     each->backlog_tokens = MAX(each->backlog_tokens - PREFILL_TOKENS_PER_TICK, 0);
     each->call_ticks += each->calls;
-    routing_report(self->routing, each->target,
-                   (target_load){false, each->calls, (uint32_t)each->backlog_tokens});
+    routing_report(
+        self->routing, each->target,
+        (target_load){false, each->calls, (uint32_t)each->backlog_tokens, each->measured_rate});
   }
   for (session *each = self->due[self->tick], *next; each; each = next) {
     next = each->next_due;
@@ -203,8 +205,9 @@ static figures simulate(policy chosen, int worker_count) {
   *self = (world){.policy = chosen, .worker_count = worker_count, .routing = routing_create(1)};
   self->workers = NEW_ARRAY(worker, worker_count);
   for (int i = 0; i < worker_count; i++) {
-    target_facts facts = {&self->workers[i], i + 1, 1, CONTEXT, CACHE_TOKENS, 64, 256};
+    target_facts facts = {&self->workers[i], i + 1, 1, CONTEXT, CACHE_TOKENS, 64, 256, 0};
     self->workers[i].target = routing_add_worker(self->routing, &facts);
+    self->workers[i].measured_rate = 5 * PREFILL_TOKENS_PER_TICK * (0.9 + 0.02 * (i % 11));
     TAILQ_INIT(&self->workers[i].by_use);
   }
   int session_count = worker_count * SESSIONS_PER_WORKER;

@@ -17,6 +17,8 @@ typedef struct {
 static routing *rules;
 static target *workers[WORKERS];
 static uint64_t weights[WORKERS];
+static uint32_t host_cache_tokens;
+static double prefill_rates[WORKERS];
 static known_call calls[2 * (SLOTS + QUEUE)];
 
 static void carry_out(void) {
@@ -39,13 +41,14 @@ static int calls_on(int worker) {
 
 static void report(int worker, bool draining, int other_calls) {
   routing_report(rules, workers[worker],
-                 (target_load){draining, calls_on(worker) + other_calls, 0});
+                 (target_load){draining, calls_on(worker) + other_calls, 0, prefill_rates[worker]});
   carry_out();
 }
 
 static void add_worker(int worker, uint64_t its_weights) {
   weights[worker] = its_weights;
-  target_facts facts = {&workers[worker], worker + 1, its_weights, 4096, 10000, SLOTS, QUEUE};
+  target_facts facts = {&workers[worker], worker + 1, its_weights, 4096, 10000, SLOTS, QUEUE,
+                        host_cache_tokens};
   workers[worker] = routing_add_worker(rules, &facts);
   report(worker, false, 0);
 }
@@ -92,6 +95,8 @@ static void finish(int call) {
 static int set_up(void **state) {
   (void)state;
   rules = routing_create(1);
+  host_cache_tokens = 0;
+  memset(prefill_rates, 0, sizeof prefill_rates);
   return 0;
 }
 
@@ -119,6 +124,55 @@ TEST(a_prefix_draws_calls_of_its_own_tenant_until_it_is_evicted) {
   routing_progress(rules, calls[0].route, 10000);
   assert_ok(admit(2, 7));
   assert_int_not_equal(calls[2].worker, home);
+}
+
+// Has a call with this text run on a worker, which then computes so many more tokens.
+static void cache_on(int worker, int32_t text, size_t later_tokens) {
+  route_request request = {.tenant = "a", .last_instance = worker + 1, .session_tokens = LENGTH};
+  assert_ok(admit_as(0, request, text));
+  assert_int_equal(calls[0].worker, worker);
+  routing_progress(rules, calls[0].route, later_tokens);
+  finish(0);
+}
+
+static int worker_for(int32_t text) {
+  assert_ok(admit(0, text));
+  int worker = calls[0].worker;
+  finish(0);
+  return worker;
+}
+
+TEST(a_prefix_in_host_memory_draws_calls_but_less_than_one_on_a_device) {
+  host_cache_tokens = 50000;
+  for (int i = 0; i < WORKERS; i++) add_worker(i, 1);
+  for (int home = 0; home < WORKERS; home++) {
+    int other = (home + 1) % WORKERS;
+    cache_on(home, home, 30000);
+    assert_int_equal(worker_for(home), home);
+    cache_on(home, 100, 30000);
+    cache_on(other, home, 0);
+    assert_int_equal(worker_for(home), other);
+  }
+}
+
+TEST(calls_follow_the_speeds_that_workers_report) {
+  static const struct {
+    double rates[2];
+    int least, most;  // of 20 calls, on worker 0
+  } cases[] = {{{0, 0}, 10, 10},
+               {{60000, 0}, 10, 10},
+               {{60000, 50000}, 10, 10},
+               {{60000, 20000}, 14, 16},
+               {{20000, 60000}, 4, 6}};
+  for (size_t at = 0; at < COUNT_OF(cases); at++) {
+    memcpy(prefill_rates, cases[at].rates, sizeof cases[at].rates);
+    for (int i = 0; i < 2; i++) add_worker(i, 1);
+    report(0, false, 0);
+    for (int i = 0; i < 20; i++) assert_ok(admit(i, i));
+    assert_int_in_range(calls_on(0), cases[at].least, cases[at].most);
+    for (int i = 0; i < 20; i++) finish(i);
+    for (int i = 0; i < 2; i++) remove_worker(i, false);
+  }
 }
 
 TEST(a_session_stays_with_its_pages_unless_the_wait_is_longer) {
@@ -257,6 +311,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       USUAL(a_prefix_draws_calls_of_its_own_tenant_until_it_is_evicted),
       USUAL(a_session_stays_with_its_pages_unless_the_wait_is_longer),
+      USUAL(a_prefix_in_host_memory_draws_calls_but_less_than_one_on_a_device),
+      USUAL(calls_follow_the_speeds_that_workers_report),
       USUAL(overload_and_absence_are_refused_at_once),
       USUAL(a_prefix_draws_only_calls_with_the_same_media),
       USUAL(full_workers_take_calls_up_to_a_tenants_share),

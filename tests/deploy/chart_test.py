@@ -50,6 +50,31 @@ def test_the_plain_manifests_are_current():
     assert run("deploy/render-manifests") == Path("deploy/manifests.yaml").read_text()
 
 
+def memory(kind, size):
+    return {"resources": {"requests": {"memory": None}} | {kind: {"memory": size}}}
+
+
+@pytest.mark.parametrize(
+    ("worker", "size"),
+    [
+        ({}, "3072MiB"),
+        (memory("requests", "1Ti") | {"gpus": 8, "nodes": 2}, f"{(1024 - 18) * 768}MiB"),
+        (memory("requests", 2**36), f"{60 * 768}MiB"),
+        (memory("limits", "100G"), "68453MiB"),
+        (memory("requests", "3.5Gi"), "0"),
+        ({"resources": None}, "0"),
+        ({"gpus": 0}, "0"),
+        ({"extraArgs": ["--expert-memory=20GB"]}, "0"),
+        ({"hostKv": "1.5Gi", "gpus": 0}, "1.5GiB"),
+        ({"hostKv": 0}, "0"),
+    ],
+)
+def test_the_host_tier_follows_the_pods_memory(worker, size):
+    objects = render(worker=worker, **GIVEN)
+    for role in ["worker", "ranks"][: worker.get("nodes", 1)]:
+        assert {"name": "SHEAF_HOST_KV", "value": size} in container_of(objects, role)["env"]
+
+
 @pytest.mark.parametrize(
     ("name", "values", "cause"),
     [

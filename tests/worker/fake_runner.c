@@ -17,6 +17,13 @@ typedef struct {
   int position, pending;  // whose digests are its own and those of the `pending` rows after it
 } fake_page;
 
+// Of a page in host memory, each block has a copy.
+typedef struct {
+  fake_page contents;
+  uint64_t copy_number;
+  int index;
+} fake_block;
+
 typedef struct {
   use used;
   int length;
@@ -42,6 +49,12 @@ struct fake_runner {
   uint64_t submitted, collected;
   ARRAY(undrawn_rows) undrawn;
   int draft_count;
+
+  fake_block *blocks;
+  ARRAY(copy_batch) batches[DIRECTION_COUNT];
+  copy_marks ended;
+  copy_marks *copies[POOL_LIMIT];  // the last that touch each page
+  uint64_t copy_count;
 };
 
 uint64_t fake_digest(uint64_t before, int32_t token) {
@@ -64,7 +77,9 @@ fake_runner *fake_runner_create(const runner_capacity *capacity, fake_hooks hook
   self->hooks = hooks;
   for (int pool = 0; pool < capacity->pool_count; pool++) {
     self->pages[pool] = NEW_ARRAY(fake_page, capacity->pools[pool].page_count);
+    self->copies[pool] = NEW_ARRAY(copy_marks, capacity->pools[pool].page_count);
   }
+  self->blocks = NEW_ARRAY(fake_block, capacity->host.block_count);
   self->slots = NEW_ARRAY(fake_slot, capacity->slots);
   for (int i = 0; i < FAKE_DEPTH; i++) {
     self->outputs[i] = NEW_ARRAY(step_output, capacity->step_tokens * DECODE_ROW_LIMIT);
@@ -75,10 +90,85 @@ fake_runner *fake_runner_create(const runner_capacity *capacity, fake_hooks hook
 void fake_runner_destroy(fake_runner *self) {
   for (int pool = 0; pool < POOL_LIMIT; pool++) free(self->pages[pool]);
   for (int i = 0; i < FAKE_DEPTH; i++) free(self->outputs[i]);
+  for (int pool = 0; pool < POOL_LIMIT; pool++) free(self->copies[pool]);
+  for (int i = 0; i < DIRECTION_COUNT; i++) {
+    for (size_t at = 0; at < self->batches[i].count; at++) {
+      free((void *)self->batches[i].items[at].words);
+    }
+    free(self->batches[i].items);
+  }
+  free(self->blocks);
   free(self->slots);
   free(self->undrawn.items);
   free(self);
 }
+
+// ---- Copies
+
+void fake_runner_copy(fake_runner *self, const copy_batch *copies) {
+  copy_direction direction = copies->direction;
+  copy_batch kept = *copies;
+  kept.words = duplicate(copies->words, copies->word_count * sizeof *copies->words);
+  ARRAY_PUSH(&self->batches[direction], kept);
+  for (const int32_t *words = kept.words; words < kept.words + kept.word_count;
+       words += 2 + self->capacity.host.page_blocks[words[0]]) {
+    const fake_page *page = &self->pages[words[0]][words[1]];
+    assert_true(page->written.step <= self->collected);
+    assert_true(direction == TO_HOST || page->read.step <= self->collected);
+    self->copies[words[0]][words[1]].batches[direction] = self->batches[direction].count;
+  }
+}
+
+// The last page of a batch goes first, as their order is open.
+static void copy_pages(fake_runner *self, const copy_batch *copies, int at) {
+  if (at == copies->word_count) return;
+  const int32_t *words = copies->words + at, *blocks = words + 2;
+  int block_count = self->capacity.host.page_blocks[words[0]];
+  copy_pages(self, copies, at + 2 + block_count);
+  fake_page *page = &self->pages[words[0]][words[1]];
+  self->copy_count++;
+  for (int i = 0; i < block_count; i++) {
+    assert_int_in_range(blocks[i], 0, self->capacity.host.block_count - 1);
+    fake_block *block = &self->blocks[blocks[i]];
+    if (copies->direction == TO_HOST) *block = (fake_block){*page, self->copy_count, i};
+    assert_true(block->index == i && block->copy_number == self->blocks[blocks[0]].copy_number);
+  }
+  if (copies->direction == TO_DEVICE) *page = self->blocks[blocks[0]].contents;
+}
+
+bool fake_runner_end_copy(fake_runner *self, copy_direction direction) {
+  uint64_t next = self->ended.batches[direction];
+  if (next == self->batches[direction].count) return false;
+  const copy_batch *copies = &self->batches[direction].items[next];
+  if (!copy_marks_reached(copies->after, self->ended)) return false;
+  copy_pages(self, copies, 0);
+  self->ended.batches[direction]++;
+  return true;
+}
+
+copy_marks fake_runner_ended_copies(const fake_runner *self) {
+  return self->ended;
+}
+
+// Ends no more batches than it must.
+static void await_copies(fake_runner *self, copy_marks wanted) {
+  for (int i = 0; i < DIRECTION_COUNT; i++) {
+    assert_true(wanted.batches[i] <= self->batches[i].count);
+    while (self->ended.batches[i] < wanted.batches[i]) {
+      assert_true(fake_runner_end_copy(self, i) || fake_runner_end_copy(self, !i));
+    }
+  }
+}
+
+// A page may be read while it is being saved.
+static void assert_not_copied(const fake_runner *self, int pool, const fake_page *page,
+                              bool writes) {
+  copy_marks marks = self->copies[pool][page - self->pages[pool]];
+  if (!writes) marks.batches[TO_HOST] = 0;
+  assert_true(copy_marks_reached(marks, self->ended));
+}
+
+// ---- Steps
 
 // No other sequence may have used it in a step that is still under way.
 static void assert_settled(const fake_runner *self, use last, const step_sequence *row) {
@@ -103,6 +193,7 @@ static void check_reads(fake_runner *self, const step_sequence *row, int pool, i
     assert_true(!page->part && page->digests[0] == self->hooks.prefix_digest(seed, start + 1));
     assert_true(page->digests[last] == self->hooks.prefix_digest(seed, start + last + 1));
     assert_settled(self, page->written, row);
+    assert_not_copied(self, pool, page, false);
     page->read = (use){seed, self->submitted};
   }
 }
@@ -113,6 +204,7 @@ static void write_token(fake_runner *self, const step_sequence *row, int positio
     fake_page *page = page_at(self, row, pool, position);
     assert_settled(self, page->written, row);
     assert_settled(self, page->read, row);
+    assert_not_copied(self, pool, page, true);
     page->part = 0;
     page->digests[position % PAGE_TOKENS] = digest;
     page->written = (use){row->sampling.seed, self->submitted};
@@ -132,6 +224,7 @@ static void write_state(fake_runner *self, const step_sequence *row, const int32
   for (int i = 0; i < self->capacity.state_pages; i++) {
     fake_page *page = state_page(self, row, table[i]);
     assert_settled(self, page->read, row);
+    assert_not_copied(self, self->capacity.state_pool, page, true);
     state.part = i + 1;
     *page = state;
   }
@@ -142,6 +235,7 @@ static int read_state(fake_runner *self, const step_sequence *row, int position)
   int behind = 0;
   for (int i = 0; position && i < self->capacity.state_pages; i++) {
     fake_page *page = state_page(self, row, row->states.from[i]);
+    assert_not_copied(self, self->capacity.state_pool, page, false);
     assert_int_equal(page->part, i + 1);
     behind = position - page->position;
     assert_int_in_range(behind, 0, page->pending);
@@ -245,6 +339,7 @@ void fake_runner_submit(fake_runner *self, const step_plan *plan) {
     self->slots[past->slot].generated = past->count - past->generated_from;
   }
   draw(self);
+  await_copies(self, plan->step.awaits);
   self->draft_count = plan->step.draft_count;
   assert_int_in_range(self->draft_count, 0, self->capacity.draft_limit);
   int most = self->capacity.draft_sequences;

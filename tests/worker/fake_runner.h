@@ -27,6 +27,12 @@ void fake_runner_set_mask_count(fake_runner *self, int slot, int count);
 void fake_runner_submit(fake_runner *self, const step_plan *plan);
 const step_output *fake_runner_collect(fake_runner *self);
 
+// Batches wait in their queues until a step awaits them, or until this ends the first of one.
+// It returns false if that can't begin yet, or if there is none.
+void fake_runner_copy(fake_runner *self, const copy_batch *copies);
+bool fake_runner_end_copy(fake_runner *self, copy_direction direction);
+copy_marks fake_runner_ended_copies(const fake_runner *self);
+
 // The digest after one more token. It is 0, and all outputs fail, from FAKE_POISON on.
 uint64_t fake_digest(uint64_t before, int32_t token);
 

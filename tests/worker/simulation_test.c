@@ -2,6 +2,7 @@
 //
 // The fake runner checks each page that a step touches. This file checks that every request gets
 // exactly the outputs that it would get alone, that it ends once, and that no page is lost.
+// Half of the worlds have a host tier, often a full one, whose copies end at random times.
 // fairness_test.c checks who gets how much.
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -38,6 +39,9 @@ static struct {
   uint64_t requests;
   uint32_t slot_masks[SLOT_LIMIT];
   int slot_bias_counts[SLOT_LIMIT];
+  copy_marks queued_copies;
+  copy_progress reported;
+  int copy_odds;  // against a batch ending at an event
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
@@ -46,6 +50,7 @@ static struct {
   uint64_t verified_drafts, accepted_drafts, masked_drafts;
   uint64_t ends_in_runs[OUTCOME_FAILED + 1];
   uint64_t resumed_states, outcomes[OUTCOME_FAILED + 1];
+  uint64_t restores, host_evictions, steps_beside_loads, steps_that_waited, cancels_beside_loads;
 } seen;
 
 // A cancelled request is in no new step, so its client's next one can't be mistaken for it.
@@ -97,7 +102,8 @@ static void work_out_outputs(client *self) {
 static void write_prompt(client *self, int tenant, int length) {
   const client *source = &world.clients[below(CLIENTS)];
   int shared = below(3) ? below(CONTEXT) : 0;
-  if (world.capacity.state_pages && below(2)) source = self, shared = CONTEXT;  // a next turn
+  bool has_turns = world.capacity.state_pages || world.capacity.host.block_count;
+  if (has_turns && below(2)) source = self, shared = CONTEXT;  // a next turn
   self->digests[0] = tenant + 1;
   for (int at = 0; at < length; at++) {
     int32_t token = below(5000) ? below(FAKE_VOCABULARY) : FAKE_POISON;
@@ -216,12 +222,40 @@ static void submit_tables(const step_plan *plan) {
   }
 }
 
+static bool is_loading(void) {
+  return fake_runner_ended_copies(world.runner).batches[TO_DEVICE] <
+         world.queued_copies.batches[TO_DEVICE];
+}
+
+static bool end_copy(void) {
+  copy_direction first = below(DIRECTION_COUNT);
+  return fake_runner_end_copy(world.runner, first) || fake_runner_end_copy(world.runner, !first);
+}
+
+// The runner stands for any rank, so rank 0's copies may be ahead of its own.
+static const step_plan *plan_step(void) {
+  copy_marks_raise(&world.reported.ended,
+                   below(50) ? fake_runner_ended_copies(world.runner) : world.queued_copies);
+  scheduler_note_copies(world.scheduler, &world.reported, 10.0 * world.requests);
+  const step_plan *plan = scheduler_plan(world.scheduler);
+  const copy_batch *batches;
+  int count = scheduler_take_copies(world.scheduler, &batches);
+  for (int i = 0; i < count; i++) {
+    fake_runner_copy(world.runner, &batches[i]);
+    world.queued_copies.batches[batches[i].direction]++;
+  }
+  return plan;
+}
+
 static bool submit_step(void) {
   settle_masks();
-  const step_plan *plan = scheduler_plan(world.scheduler);
+  const step_plan *plan = plan_step();
   if (!plan) return false;
+  copy_marks ended = fake_runner_ended_copies(world.runner);
+  seen.steps_that_waited += !copy_marks_reached(plan->step.awaits, ended);
   submit_tables(plan);
   fake_runner_submit(world.runner, plan);
+  seen.steps_beside_loads += is_loading();
   return true;
 }
 
@@ -250,6 +284,7 @@ static void act(client *self) {
     scheduler_cancel(world.scheduler, self->live);
     self->live = NULL;
     seen.cancels++;
+    seen.cancels_beside_loads += is_loading();
   } else {
     set_paused(self, choice < 3);
   }
@@ -285,6 +320,12 @@ static runner_capacity random_capacity(void) {
   pool_shape *shared = &capacity.pools[capacity.state_pool];
   if (!shared->window && below(3)) capacity.state_pages = 1 + below(3);
   shared->page_count += LEAST_STATES * capacity.state_pages;
+  if (below(2)) return capacity;
+  capacity.host.block_count = 1 + below(below(4) ? 1000 : 30);
+  for (int pool = 0; pool < capacity.pool_count; pool++) {
+    capacity.host.page_blocks[pool] = 1 + below(3);
+    capacity.pools[pool].page_bytes = (size_t)1 << (20 + below(8));  // so batches vary in length
+  }
   return capacity;
 }
 
@@ -299,12 +340,12 @@ static bool give_one_mask(void) {
 
 // Those that are not paused must end while the others still are.
 static void drain(void) {
-  while (submit_step() || end_step() || give_one_mask()) check_counts();
+  while (submit_step() || end_step() || give_one_mask() || end_copy()) check_counts();
   for (client *each = world.clients; each < world.clients + CLIENTS; each++) {
     assert_true(!each->live || each->paused);
     if (each->live) set_paused(each, false);
   }
-  while (submit_step() || end_step() || give_one_mask()) check_counts();
+  while (submit_step() || end_step() || give_one_mask() || end_copy()) check_counts();
   for (int i = 0; i < CLIENTS; i++) assert_null(world.clients[i].live);
 }
 
@@ -317,7 +358,9 @@ static void run_world(uint64_t seed) {
       scheduler_create(&world.capacity, &(scheduler_options){&end_token, 1, 0.01 * below(3)});
   world.runner =
       fake_runner_create(&world.capacity, (fake_hooks){prefix_digest, draft, check_sample});
+  world.copy_odds = 1 << below(7);
   for (int event = 0; event < EVENTS;) {
+    if (!below(world.copy_odds)) end_copy();
     int choice = below(8);
     if (choice == 0) act(&world.clients[below(CLIENTS)]);
     event += choice == 0 || (choice < 5 ? submit_step() : end_step());
@@ -326,6 +369,8 @@ static void run_world(uint64_t seed) {
   drain();
   scheduler_stats stats = scheduler_get_stats(world.scheduler);
   assert_true(stats.kv_usage == 0);
+  seen.restores += stats.restores;
+  seen.host_evictions += stats.host_evicted_pages;
   seen.preemptions += stats.preemptions;
   seen.verified_drafts += stats.verified_drafts;
   seen.accepted_drafts += stats.accepted_drafts;
@@ -347,6 +392,9 @@ TEST(pages_add_up_and_every_request_ends_once) {
   assert_true(seen.ends_in_runs[OUTCOME_LENGTH] > 100 &&
               seen.ends_in_runs[OUTCOME_END_TOKEN] > 100);
   assert_true(seen.masked_drafts > 500);
+  assert_true(seen.restores > 1000 && seen.host_evictions > 10000);
+  assert_true(seen.steps_beside_loads > 1000 && seen.steps_that_waited > 1000);
+  assert_true(seen.cancels_beside_loads > 100);
 }
 
 int main(void) {

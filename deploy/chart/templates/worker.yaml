@@ -1,3 +1,23 @@
+{{- /*
+The value of --host-kv. A pod often has a request and no limit, and its cgroup would then offer it
+the whole node. Each process takes about 2 GiB for itself, and experts may take all the rest.
+*/}}
+{{- define "sheaf.hostKv" -}}
+{{- $memory := dig "requests" "memory" (dig "limits" "memory" 0 (.resources | default dict)) (.resources | default dict) | toString }}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[a-zA-Z]*$" $memory }}
+{{- $mib := divf (mulf (trimSuffix $unit $memory) (get $units $unit | default 0)) 1048576 }}
+{{- $spare := subf $mib (mul 2048 (add1 .gpus)) | mulf 0.75 | int64 }}
+{{- $offloads := list .extraArgs .extraEnv | toJson | regexMatch "(?i)expert.memory" }}
+{{- if ne (toString .hostKv) "auto" }}
+{{- regexReplaceAll "([MG]i?)$" (toString .hostKv) "${1}B" }}
+{{- else if and .gpus (gt $spare 0) (not $offloads) }}
+{{- $spare }}MiB
+{{- else }}
+{{- 0 }}
+{{- end }}
+{{- end }}
+
 {{- /* The pod of a worker, or with the role of sheaf.rankRole that of its other nodes. */}}
 {{- define "sheaf.modelPod" -}}
 {{- $ := first . }}
@@ -50,6 +70,7 @@
       {{- end }}
       env:
         - {name: HF_HUB_OFFLINE, value: {{ $.Values.modelVolume | empty | not | quote }}}
+        - {name: SHEAF_HOST_KV, value: {{ include "sheaf.hostKv" $worker | quote }}}
         {{- if or $.Values.hub.token $.Values.hub.existingSecret }}
         - name: HF_TOKEN
           valueFrom:
