@@ -9,12 +9,16 @@
 #include "cli/chat_reply.h"
 #include "cli/command.h"
 #include "cli/stack.h"
+#include "image/file.h"
+
+#define IMAGE_COMMAND "/image "
 
 typedef struct {
   const settings *asked;
   service *callee;
   bool is_terminal;
   ARRAY(Sheaf__V1__ChatMessage *) messages;
+  ARRAY(Sheaf__V1__ContentPart *) images;  // for the user's next message
   prefill_reply *session;
 } chat;
 
@@ -23,6 +27,38 @@ static void add_message(chat *self, const char *role, span text) {
   said.role = byte_string_of(role);
   said.content = (byte_string){.len = text.size, .data = (uint8_t *)text.bytes};
   ARRAY_PUSH(&self->messages, (Sheaf__V1__ChatMessage *)message_copy(&said.base));
+}
+
+static status attach_image(chat *self, const char *path) {
+  mapped_file file;
+  TRY(file_map(path, &file));
+  int width, height;
+  status result = image_file_measure((image_file){file.bytes, file.size_bytes}, &width, &height);
+  Sheaf__V1__ContentPart part = SHEAF__V1__CONTENT_PART__INIT;
+  part.kind_case = SHEAF__V1__CONTENT_PART__KIND_IMAGE;
+  part.image = (byte_string){file.size_bytes, (uint8_t *)file.bytes};
+  if (result.code == STATUS_OK)
+    ARRAY_PUSH(&self->images, (Sheaf__V1__ContentPart *)message_copy(&part.base));
+  file_unmap(&file);
+  return with_context(result, "%s", path);
+}
+
+static void drop_images(chat *self) {
+  while (self->images.count) message_free(&self->images.items[--self->images.count]->base);
+}
+
+// The images come first, as the models were trained.
+static void add_question(chat *self, const char *line) {
+  add_message(self, "user", self->images.count ? SPAN("") : span_of_text(line));
+  if (!self->images.count) return;
+  Sheaf__V1__ContentPart text = SHEAF__V1__CONTENT_PART__INIT;
+  text.kind_case = SHEAF__V1__CONTENT_PART__KIND_TEXT;
+  text.text = byte_string_of(line);
+  ARRAY_PUSH(&self->images, (Sheaf__V1__ContentPart *)message_copy(&text.base));
+  Sheaf__V1__ChatMessage *question = self->messages.items[self->messages.count - 1];
+  question->parts = self->images.items;
+  question->n_parts = self->images.count;
+  memset(&self->images, 0, sizeof self->images);
 }
 
 static void keep_messages(chat *self, size_t count) {
@@ -63,7 +99,7 @@ static status ask(chat *self, byte_array *answer) {
 
 // A turn that fails leaves the conversation as it was.
 static status take_turn(chat *self, const char *line) {
-  add_message(self, "user", span_of_text(line));
+  add_question(self, line);
   byte_array answer = {0};
   status result = ask(self, &answer);
   if (result.code == STATUS_NOT_FOUND && self->session) {  // it has expired
@@ -98,11 +134,17 @@ static status converse(chat *self) {
   if (self->asked->system) add_message(self, "system", span_of_text(self->asked->system));
   size_t opening_count = self->messages.count;
   if (self->is_terminal)
-    fputs("Ctrl-C ends a reply, /clear starts afresh, and Ctrl-D leaves.\n", stderr);
+    fputs(
+        "Ctrl-C ends a reply, /image FILE shows a picture, /clear starts afresh, and Ctrl-D "
+        "leaves.\n",
+        stderr);
   status result = ok();
   for (char *line; result.code == STATUS_OK && (line = read_line(self)); free(line)) {
     if (strcmp(line, "/clear") == 0) {
       keep_messages(self, opening_count);
+      drop_images(self);
+    } else if (strncmp(line, IMAGE_COMMAND, strlen(IMAGE_COMMAND)) == 0) {
+      result = attach_image(self, line + strlen(IMAGE_COMMAND));
     } else if (*line) {
       result = take_turn(self, line);
     }
@@ -128,11 +170,16 @@ static status run_chat(const settings *asked) {
   chat self = {asked, .is_terminal = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)};
   loop *owner = loop_create();
   stack *loaded = NULL;
-  status result = asked->server ? open_client(asked, owner, asked->server, &self.callee)
-                                : load(asked, owner, &loaded, &self.callee);
+  status result = asked->image ? attach_image(&self, asked->image) : ok();
+  if (result.code == STATUS_OK) {
+    result = asked->server ? open_client(asked, owner, asked->server, &self.callee)
+                           : load(asked, owner, &loaded, &self.callee);
+  }
   if (result.code == STATUS_OK) result = converse(&self);
   if (asked->server) client_destroy(self.callee);
   stack_destroy(loaded);
+  drop_images(&self);
+  free(self.images.items);
   loop_destroy(owner);
   return result;
 }

@@ -45,6 +45,8 @@ const option_spec option_specs[] = {
     {OPTIONS_BENCH, "forced-gain", "G", AT(forced_gain), read_rate, NULL,
      "verify all drafts and keep G tokens a step, right or not; needs MODEL"},
     {OPTIONS_CHAT, "system", "TEXT", AT(system), read_text, NULL, "the system prompt"},
+    {OPTIONS_CHAT, "image", "FILE", AT(image), read_text, NULL,
+     "a picture to go with the first message"},
     {OPTIONS_CHAT, "reasoning-effort", "LEVEL", AT(reasoning_effort), read_text, NULL,
      "none, low, medium or high, for a model that reasons"},
     {OPTIONS_GENERATE, "max-tokens", "N", AT(max_tokens), read_positive, NULL,

@@ -99,6 +99,7 @@ typedef struct {
   double forced_gain;
 
   const char *system;
+  const char *image;
   const char *reasoning_effort;
 
   option_set given;  // those that did not keep their defaults

@@ -68,37 +68,30 @@ status check_context(size_t length, uint32_t context_length) {
       context_length, length);
 }
 
-static void count_image(image_totals *totals, byte_string file) {
-  totals->count++;
-  totals->size_bytes += file.len;
+image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens) {
+  image_totals totals = {tokens ? tokens->n_images : 0, 0};
+  for (size_t i = 0; i < totals.count; i++) totals.size_bytes += tokens->images[i]->data.len;
+  return totals;
 }
 
-static void count_in_tokens(image_totals *totals, const Sheaf__V1__Tokens *tokens) {
-  for (size_t i = 0; tokens && i < tokens->n_images; i++)
-    count_image(totals, tokens->images[i]->data);
-}
-
-static void count_in_chat(image_totals *totals, const Sheaf__V1__Chat *chat) {
+image_totals images_of_chat(const Sheaf__V1__Chat *chat) {
+  image_totals totals = {0};
   for (size_t i = 0; chat && i < chat->n_messages; i++) {
     const Sheaf__V1__ChatMessage *turn = chat->messages[i];
     for (size_t j = 0; j < turn->n_parts; j++) {
-      if (part_is_image(turn->parts[j])) count_image(totals, turn->parts[j]->image);
+      if (!part_is_image(turn->parts[j])) continue;
+      totals.count++;
+      totals.size_bytes += turn->parts[j]->image.len;
     }
   }
-}
-
-image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens) {
-  image_totals totals = {0};
-  count_in_tokens(&totals, tokens);
   return totals;
 }
 
 image_totals images_of_prompt(const Sheaf__V1__Prompt *prompt) {
-  image_totals totals = {0};
-  if (!prompt) return totals;
-  if (prompt->kind_case == SHEAF__V1__PROMPT__KIND_TOKENS) count_in_tokens(&totals, prompt->tokens);
-  if (prompt->kind_case == SHEAF__V1__PROMPT__KIND_CHAT) count_in_chat(&totals, prompt->chat);
-  return totals;
+  if (prompt && prompt->kind_case == SHEAF__V1__PROMPT__KIND_TOKENS)
+    return images_of_tokens(prompt->tokens);
+  return images_of_chat(prompt && prompt->kind_case == SHEAF__V1__PROMPT__KIND_CHAT ? prompt->chat
+                                                                                    : NULL);
 }
 
 image_totals images_of_request(const message *request) {
@@ -106,10 +99,7 @@ image_totals images_of_request(const message *request) {
     return images_of_prompt(((const prefill_request *)request)->prompt);
   if (request->descriptor == inference_decode.request_type)
     return images_of_prompt(((const decode_request *)request)->prompt);
-  image_totals totals = {0};
-  if (request->descriptor == inference_tokenize.request_type) {
-    count_in_tokens(&totals, ((const tokenize_request *)request)->tokens);
-    count_in_chat(&totals, ((const tokenize_request *)request)->chat);
-  }
-  return totals;
+  if (request->descriptor != inference_tokenize.request_type) return (image_totals){0};
+  const tokenize_request *asked = (const tokenize_request *)request;
+  return asked->chat ? images_of_chat(asked->chat) : images_of_tokens(asked->tokens);
 }

@@ -63,8 +63,9 @@ typedef struct {
   size_t count, size_bytes;
 } image_totals;
 
-// The first two accept NULL, and the last a request of any type.
+// The first three accept NULL, and the last a request of any type.
 image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens);
+image_totals images_of_chat(const Sheaf__V1__Chat *chat);
 image_totals images_of_prompt(const Sheaf__V1__Prompt *prompt);
 image_totals images_of_request(const message *request);
 

@@ -32,7 +32,7 @@ static void read_message(chat_request *chat, fields from) {
   chat_message *added = add_message(chat, view_string(string_field(&from, "role")));
   const json_t *reasoning = string_field(&from, "reasoning"),
                *calls = list_field(&from, "tool_calls");
-  add_content(added, "\n", &from, "content");
+  add_content(chat, added, "\n", &from, "content");
   added->reasoning =
       copy_string(is_blank(reasoning) ? string_field(&from, "reasoning_content") : reasoning);
   added->tool_call_id = copy_string(string_field(&from, "tool_call_id"));

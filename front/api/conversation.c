@@ -1,5 +1,7 @@
 #include "front/api/conversation.h"
 
+#include "front/api/image_parts.h"
+
 chat_message *add_message(chat_request *chat, byte_string role) {
   chat_message *added = NEW_MESSAGE(chat_message);
   byte_string_append(&added->role, role);
@@ -39,29 +41,61 @@ static const json_t *text_of_part(const fields *from, json_t *given) {
   if (is_word(type, "document") && is_word(any_field(&source, "type"), "text")) {
     return string_field(&source, "data");
   }
-  fields_refuse(from, "content of type \"%.40s\" is not supported: Sheaf takes only text",
+  fields_refuse(from,
+                "content of type \"%.40s\" is not supported: Sheaf takes only text and images",
                 json_string_value(type));
   return NULL;
 }
 
-void add_part(chat_message *to, const char *separator, const fields *from, json_t *part) {
-  const json_t *text = text_of_part(from, part);
-  if (!text) fields_refuse(from, "a part of a message's content has no text");
-  if (!is_billing_note(to, view_string(text))) add_text(&to->content, separator, view_string(text));
+static Sheaf__V1__ContentPart *append_part(chat_message *to,
+                                           Sheaf__V1__ContentPart__KindCase kind) {
+  Sheaf__V1__ContentPart *added = NEW_MESSAGE(content_part);
+  added->kind_case = kind;
+  APPEND_TO(to, parts, added);
+  return added;
 }
 
-void add_content(chat_message *to, const char *separator, const fields *from, const char *key) {
+// Where a message's next text goes.
+static byte_string *last_text(chat_message *in) {
+  if (!in->n_parts) return &in->content;
+  Sheaf__V1__ContentPart *last = in->parts[in->n_parts - 1];
+  return &(part_is_image(last) ? append_part(in, SHEAF__V1__CONTENT_PART__KIND_TEXT) : last)->text;
+}
+
+static void add_image(const chat_request *chat, chat_message *to, const fields *part) {
+  if (part->fault->code != STATUS_OK) return;
+  status result =
+      read_image_part(part, &append_part(to, SHEAF__V1__CONTENT_PART__KIND_IMAGE)->image);
+  if (result.code == STATUS_OK) return;
+  fields_refuse(part, "image %zu: %s", images_of_chat(chat).count, result.message);
+}
+
+void add_part(const chat_request *chat, chat_message *to, const char *separator, const fields *from,
+              json_t *part) {
+  fields members = {part, .fault = from->fault};
+  if (is_image_part(&members)) {
+    add_image(chat, to, &members);
+    return;
+  }
+  const json_t *text = text_of_part(from, part);
+  if (!text) fields_refuse(from, "a part of a message's content has no text");
+  if (!is_billing_note(to, view_string(text)))
+    add_text(last_text(to), separator, view_string(text));
+}
+
+void add_content(const chat_request *chat, chat_message *to, const char *separator,
+                 const fields *from, const char *key) {
   json_t *content = any_field(from, key);
   bool is_value = content && !json_is_array(content) && !json_is_string(content);
   if (is_value && byte_string_equals(to->role, "tool")) {  // a result that was not made text
     byte_string text = copy_as_json(content);
-    add_text(&to->content, separator, text);
+    add_text(last_text(to), separator, text);
     free(text.data);
   } else if (!json_is_array(content) && !is_blank(content)) {
-    add_text(&to->content, separator, view_string(string_field(from, key)));
+    add_text(last_text(to), separator, view_string(string_field(from, key)));
   }
   for (size_t i = 0; i < json_array_size(content); i++) {
-    add_part(to, separator, from, json_array_get(content, i));
+    add_part(chat, to, separator, from, json_array_get(content, i));
   }
 }
 

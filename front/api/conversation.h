@@ -19,11 +19,14 @@ chat_message *continue_message(chat_request *chat, const char *role);
 // Adds text to what is there, with `separator` between them.
 void add_text(byte_string *text, const char *separator, byte_string more);
 
-// Adds one part of a message's content, of any type that an API has for it.
-void add_part(chat_message *to, const char *separator, const fields *from, json_t *part);
+// Adds one part of a message's content, of any type that an API has for it. `to` is the last
+// message of `chat`, and `separator` goes only between two texts.
+void add_part(const chat_request *chat, chat_message *to, const char *separator, const fields *from,
+              json_t *part);
 
 // Adds a field that is a string or a list of parts.
-void add_content(chat_message *to, const char *separator, const fields *from, const char *key);
+void add_content(const chat_request *chat, chat_message *to, const char *separator,
+                 const fields *from, const char *key);
 
 // `arguments` is a string, or the value that it would hold.
 Sheaf__V1__ToolCall *add_call(chat_message *to, const json_t *id, const json_t *name,

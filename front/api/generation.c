@@ -32,7 +32,7 @@ typedef struct {
   status result;
   call *listing;
   uint32_t context_length;  // 0: unknown
-  size_t echoed_scores;
+  size_t echoed_scores, image_bytes;
 
   ARRAY(choice *) ready;  // in the order in which they may start
   size_t started_count, running_bytes, most_running_bytes;
@@ -274,6 +274,7 @@ static void on_tokens(void *context, message *received) {
   prompt->content->kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
   tokens->ids = reply->ids;
   tokens->n_ids = reply->n_ids;
+  MOVE_ITEMS(tokens, reply, images);
   prompt->format = reply->reply_format;
   reply->ids = NULL;
   reply->reply_format = NULL;
@@ -288,6 +289,7 @@ static void tokenize(fan_out *self, generation_prompt *prompt) {
   } else {
     request->text = prompt->content->text;
   }
+  request->return_image_data = true;
   sheaf__v1__prompt__init(prompt->content);
   call_options options = {&inference_tokenize,    &request->base,    .on_reply = on_tokens,
                           .on_end = on_tokenized, .context = prompt, .takes_request = true};
@@ -359,7 +361,8 @@ void generation_start_route(void *task, exchange *client, const status *fault) {
   call_options options = {&inference_list_models, &request.base, .on_reply = on_models,
                           .on_end = on_listed, .context = self};
   status result =
-      fault->code == STATUS_OK ? exchange_call(client, options, &self->listing) : *fault;
+      fault->code == STATUS_OK ? exchange_discount_images(client, self->image_bytes) : *fault;
+  if (result.code == STATUS_OK) result = exchange_call(client, options, &self->listing);
   if (result.code == STATUS_OK) return;
   self->held_bytes = exchange_body_bytes(client);  // to free
   end_wait(self, &result);
@@ -386,6 +389,11 @@ void *generation_read(const void *api, span body, status *fault) {
     fields_refuse(&top, "a request may ask for at most %d choices in all", CHOICE_LIMIT);
   }
   fields_finish(&top);
+  for (size_t i = 0; i < base->asked.prompts.count; i++) {
+    Sheaf__V1__Prompt *content = base->asked.prompts.items[i].content;
+    self->image_bytes += images_of_prompt(content).size_bytes;
+    message_freeze(&content->base);
+  }
   byte_string_append(&base->model, base->asked.settings->model);
   return self;
 }

@@ -52,6 +52,8 @@ void lookup_start_route(void *task, exchange *client, const status *fault) {
   self->client = client;
   exchange_set_model(client, message_string(self->request, "model"));
   status result = *fault;
+  if (result.code == STATUS_OK)
+    result = exchange_discount_images(client, images_of_request(self->request).size_bytes);
   if (result.code == STATUS_OK) {
     call_options options = {self->api->method, self->request,   .on_reply = on_reply,
                             .on_end = on_end,  .context = self, .takes_request = true};

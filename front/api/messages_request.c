@@ -10,7 +10,8 @@ static bool is_hosted_block(const json_t *type) {
          (name && (strstr(name, "_tool_use") || strstr(name, "_tool_result")));
 }
 
-static void read_assistant_block(chat_message *turn, const fields *from, json_t *given) {
+static void read_assistant_block(chat_request *chat, const fields *from, json_t *given) {
+  chat_message *turn = continue_message(chat, "assistant");
   fields block = {given, .fault = from->fault};
   const json_t *type = any_field(&block, "type");
   if (is_word(type, "thinking")) {
@@ -21,7 +22,7 @@ static void read_assistant_block(chat_message *turn, const fields *from, json_t 
   } else if (is_hosted_block(type)) {
     note_passed_over("content block", json_string_value(type));
   } else {
-    add_part(turn, "", from, given);
+    add_part(chat, turn, "", from, given);
   }
 }
 
@@ -31,11 +32,11 @@ static void read_block(chat_request *chat, const char *role, const fields *from,
   if (is_word(any_field(&block, "type"), "tool_result")) {
     chat_message *result = add_message(chat, byte_string_of("tool"));
     result->tool_call_id = copy_string(string_field(&block, "tool_use_id"));
-    add_content(result, "\n", &block, "content");
+    add_content(chat, result, "\n", &block, "content");
   } else if (strcmp(role, "assistant") == 0) {
-    read_assistant_block(continue_message(chat, role), from, given);
+    read_assistant_block(chat, from, given);
   } else {
-    add_part(continue_message(chat, role), "\n", from, given);
+    add_part(chat, continue_message(chat, role), "\n", from, given);
   }
 }
 
@@ -48,7 +49,7 @@ static void read_message(chat_request *chat, fields from) {
   }
   json_t *content = any_field(&from, "content");
   if (!json_array_size(content)) {
-    add_content(continue_message(chat, json_string_value(role)), "\n", &from, "content");
+    add_content(chat, continue_message(chat, json_string_value(role)), "\n", &from, "content");
   }
   for (size_t i = 0; i < json_array_size(content); i++) {
     read_block(chat, json_string_value(role), &from, json_array_get(content, i));
@@ -92,7 +93,7 @@ chat_request *read_messages_conversation(const fields *body) {
   fields thread = object_field(body, "thread");
   if (is_word(any_field(&thread, "type"), "continue")) fields_refuse(body, THREAD_REFUSAL);
   if (!is_blank(any_field(body, "system"))) {
-    add_content(add_message(chat, byte_string_of("system")), "\n", body, "system");
+    add_content(chat, add_message(chat, byte_string_of("system")), "\n", body, "system");
   }
   const json_t *messages = list_field(body, "messages");
   if (!json_array_size(messages)) fields_refuse(body, "messages must list at least one");

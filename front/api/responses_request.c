@@ -72,9 +72,9 @@ static void read_tool_choice(reader *self, const fields *body) {
 static void read_message(reader *self, const fields *item) {
   const json_t *role = string_field(item, "role");
   if (is_word(role, "assistant")) {
-    add_content(continue_message(self->chat, "assistant"), "", item, "content");
+    add_content(self->chat, continue_message(self->chat, "assistant"), "", item, "content");
   } else {
-    add_content(add_message(self->chat, view_string(role)), "\n", item, "content");
+    add_content(self->chat, add_message(self->chat, view_string(role)), "\n", item, "content");
   }
 }
 
@@ -107,7 +107,7 @@ static void read_item(reader *self, const fields *item) {
   } else if (is_word(type, "function_call_output") || is_word(type, "custom_tool_call_output")) {
     chat_message *result = add_message(self->chat, byte_string_of("tool"));
     result->tool_call_id = copy_string(string_field(item, "call_id"));
-    add_content(result, "\n", item, "output");
+    add_content(self->chat, result, "\n", item, "output");
   } else if (is_word(type, "additional_tools")) {
     read_tools(self, item, NULL);
   } else if (!type || is_word(type, "item_reference") || is_word(type, "compaction")) {
@@ -121,11 +121,12 @@ static void read_item(reader *self, const fields *item) {
 
 static void read_input(reader *self, const fields *body) {
   if (!is_blank(any_field(body, "instructions"))) {
-    add_content(add_message(self->chat, byte_string_of("system")), "\n", body, "instructions");
+    add_content(self->chat, add_message(self->chat, byte_string_of("system")), "\n", body,
+                "instructions");
   }
   json_t *input = any_field(body, "input");
   if (json_is_string(input)) {
-    add_content(add_message(self->chat, byte_string_of("user")), "\n", body, "input");
+    add_content(self->chat, add_message(self->chat, byte_string_of("user")), "\n", body, "input");
     return;
   }
   for (size_t i = 0; i < json_array_size(list_field(body, "input")); i++) {

@@ -91,6 +91,17 @@ void exchange_set_body_bytes(exchange *self, size_t size_bytes) {
   update_charge(self);
 }
 
+status exchange_discount_images(exchange *self, size_t size_bytes) {
+  size_t spelled_bytes = size_bytes + size_bytes * 3 / 7;  // in base64, with escapes and line ends
+  exchange_set_body_bytes(self, self->body_bytes - MIN(self->body_bytes, spelled_bytes));
+  if (self->body_bytes <= TEXT_LIMIT_BYTES) return ok();
+  status refusal =
+      failure(STATUS_INVALID_ARGUMENT, "the body is longer than %d MiB, apart from images",
+              TEXT_LIMIT_BYTES >> 20);
+  exchange_refuse(self, HTTP_ENTITYTOOLARGE, refusal);
+  return refusal;
+}
+
 void exchange_charge(exchange *self, size_t size_bytes) {
   self->held_bytes += size_bytes;
   update_charge(self);
@@ -162,6 +173,7 @@ status exchange_call(exchange *self, call_options options, call **out) {
     if (options.takes_request) message_free((message *)options.request);
     return self->refusal;
   }
+  self->origin.is_local = true;
   options.origin = &self->origin;
   TRY(call_start(self->server->inference, &options, out));
   ARRAY_PUSH(&self->calls, *out);

@@ -29,6 +29,10 @@ const char *exchange_path_rest(const exchange *self);
 
 size_t exchange_body_bytes(const exchange *self);
 
+// The body has held image files of this size. They stop counting as part of it, as the sessions
+// bound their memory. Fails if the rest is too long.
+MUST_USE status exchange_discount_images(exchange *self, size_t size_bytes);
+
 // For the metrics.
 void exchange_set_model(exchange *self, byte_string name);
 

@@ -12,12 +12,13 @@
 #include "front/http/origins.h"
 #include "front/http/server.h"
 #include "front/http/tls.h"
+#include "rpc/inference.h"
 #include "rpc/quota.h"
 
 enum {
   CONNECTION_LIMIT = 16384,
   HEAD_LIMIT_BYTES = 32 << 10,
-  BODY_LIMIT_BYTES = 16 << 20,
+  BODY_LIMIT_BYTES = TEXT_LIMIT_BYTES + IMAGES_LIMIT_BYTES,
   REQUEST_LIMIT_BYTES = 256 << 20,  // a request's body and what its route holds for the response
   ALL_REQUESTS_LIMIT_BYTES = 512 << 20,
   // A request this small is never refused for memory. The limit on connections bounds such ones.

@@ -17,7 +17,7 @@ COUNTER(grpc_calls_total, "gRPC calls received.");
 GAUGE(grpc_calls_open, "gRPC calls in progress.");
 
 enum {
-  REQUEST_LIMIT_BYTES = 16 << 20,  // a million tokens of text, several times over
+  REQUEST_LIMIT_BYTES = TEXT_LIMIT_BYTES + IMAGES_LIMIT_BYTES,
   UPLOAD_TURNS = 32,
   UPLOADS_PER_STALL = 12,  // an upload is slow after this fraction of the stall timeout
   UNREAD_REPLY_LIMIT_BYTES = 512 << 20,
@@ -27,7 +27,7 @@ enum {
 
 // Past this, gRPC ends any tenant's calls. So it is above what the uploads and each open call's
 // window of 64 KiB can hold.
-static const size_t BUFFER_LIMIT_BYTES = (size_t)2 << 30;
+static const size_t BUFFER_LIMIT_BYTES = (size_t)4 << 30;
 
 // A standing request for the next call.
 typedef struct {

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/metrics.h"
 #include "base/numbers.h"
+#include "rpc/inference.h"
 #include "rpc/request_record.h"
 
 COUNTER(grpc_errors_total, "gRPC calls that the server ended with an error.");
@@ -181,8 +182,15 @@ static void on_end(void *context, const status *result) {
 
 static void parse_request(void *context) {
   server_call *self = context;
+  size_t size_bytes = grpc_byte_buffer_length(self->buffer);
   self->result = wire_unpack(self->buffer, self->options.method->request_type, &self->unpacked);
   self->buffer = NULL;
+  if (self->result.code == STATUS_OK &&
+      size_bytes - images_of_request(self->unpacked).size_bytes > TEXT_LIMIT_BYTES) {
+    self->result =
+        failure(STATUS_RESOURCE_EXHAUSTED, "the request is larger than %d MiB, apart from images",
+                TEXT_LIMIT_BYTES >> 20);
+  }
 }
 
 static void call_service(void *context) {
@@ -198,14 +206,16 @@ static void call_service(void *context) {
       .on_end = on_end,
       .context = self,
       .origin = &self->options.origin,
+      .takes_request = true,
   };
   if (self->result.code == STATUS_OK && !self->closed) {
     byte_string model = message_string(self->unpacked, "model");
     model.len = MIN(model.len, MODEL_LIMIT_BYTES);
     byte_string_append(&self->model, model);
     self->result = call_start(self->options.callee, &options, &self->running);
+  } else {
+    message_free(self->unpacked);
   }
-  message_free(self->unpacked);
   advance(self);
 }
 

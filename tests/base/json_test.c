@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include "base/json_input.h"
 #include "base/memory.h"
 #include "tests/support/check.h"
 
@@ -20,6 +21,24 @@ TEST(reads_what_python_and_editors_write) {
   assert_true(json_real_value(json_object_get(value, "d")) == 0.1);
   assert_string_equal(json_string_value(json_object_get(value, "e\\")), "NaN \" NaN");
   json_decref(value);
+}
+
+TEST(long_strings_read_as_jansson_reads_them) {
+  char run[2001] = {0};
+  memset(run, 'a', sizeof run - 1);
+  char *text = format_string(
+      "{\"%s\" :\"1%s\",\"b\":[\"%s\\/\",\"\\\"%s\",\"%s\xc3\xa9\",{\"c\":\"2%s\"},\"\"]}", run,
+      run, run, run, run, run);
+  json_t *value = NULL, *expected = json_loads(text, 0, NULL);
+  assert_ok(json_parse_input(text, strlen(text), &value));
+  assert_true(json_equal(value, expected));
+  json_decref(value);
+  json_decref(expected);
+  char *position = format_string("at byte %zu:", strlen(text) - 1);
+  assert_status(json_parse_input(text, strlen(text) - 1, &value), STATUS_INVALID_ARGUMENT,
+                position);
+  free(position);
+  free(text);
 }
 
 TEST(refuses_bad_text_with_its_line) {
@@ -44,6 +63,7 @@ TEST(refuses_text_past_its_limits) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(reads_what_python_and_editors_write),
+      cmocka_unit_test(long_strings_read_as_jansson_reads_them),
       cmocka_unit_test(refuses_bad_text_with_its_line),
       cmocka_unit_test(refuses_text_past_its_limits),
   };

@@ -109,7 +109,7 @@ def schema(**keywords):
         pytest.param(b"[" * 10**6, "deeper than 64", id="deep"),
         pytest.param(b"[" + b"{}," * 10**6 + b"1]", "lists and objects", id="wide"),
         ({"guided_regex": "a"}, '"guided_regex" is not supported'),
-        ({"messages": user([{"type": "image_url", "image_url": {}}])}, "takes only text"),
+        ({"messages": user([{"type": "input_audio", "input_audio": {}}])}, "takes only text"),
         ({"messages": [{"role": "user<", "content": ""}]}, "the role must be"),
         ({"messages": [1]}, "must be an object"),
         ({"temperature": "hot"}, "temperature must be a number"),

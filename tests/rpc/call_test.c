@@ -235,7 +235,7 @@ TEST(bad_calls_harm_no_other) {
 
   request.model = (byte_string){17 << 20, allocate(17 << 20, 1)};
   assert_status(probe_end(probe_start(front, &inference_decode, &request, 0)),
-                STATUS_RESOURCE_EXHAUSTED, "larger than max");
+                STATUS_RESOURCE_EXHAUSTED, "larger than 16 MiB");
   free(request.model.data);
   assert_a_call_works();
 }
