@@ -1,5 +1,6 @@
 """Sparse latent attention gives the tokens that it gives alone, however it is served."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -19,11 +20,21 @@ from tests.e2e.harness import (
 from tools.synthetic.deepseek import Glm5Nvfp4
 from tools.synthetic.folder import write_checkpoint
 
-MODEL = replace(Glm5Nvfp4().tiny(), hidden_size=128, num_experts_per_tok=2, index_n_heads=8)
-PROMPT = random_ids(50, seed=1) * 3  # past the indexer's top-k, and with drafts to look up
+MODEL = replace(
+    Glm5Nvfp4().tiny(),
+    hidden_size=128,
+    intermediate_size=64,
+    num_attention_heads=8,
+    qk_nope_head_dim=32,
+    v_head_dim=32,
+    num_experts_per_tok=2,
+    index_n_heads=8,
+    num_nextn_predict_layers=1,
+)
+PROMPT = random_ids(150, seed=1)  # past the indexer's top-k
 LENGTH = 60
 SEEDED = {"temperature": 0.8, "seed": 5}
-RANKS = pytest.mark.parametrize("ranks", [1, 3] if EXACT else [1])
+RANKS = [1, 3] if EXACT else [1]
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +66,7 @@ def alone(plain):
     return decode(plain, PROMPT, LENGTH).tokens
 
 
-@RANKS
+@pytest.mark.parametrize("ranks", RANKS)
 def test_prefix_hits_batches_and_small_steps_change_nothing(model, alone, ranks):
     with serve(model, ranks, "--step-tokens", 23, "--max-streams", 3) as server:
         with ThreadPoolExecutor(4) as threads:
@@ -67,16 +78,29 @@ def test_prefix_hits_batches_and_small_steps_change_nothing(model, alone, ranks)
     assert_same_tokens(next_turn.tokens, alone[50:])
 
 
-@RANKS
-def test_drafts_change_nothing(model, plain, ranks):
-    """The bias makes the text repeat, so that some drafts are right and some are wrong."""
-    fields = {"sampling": SEEDED | {"logit_bias": dict.fromkeys([7, 8, 9], 12)}}
-    with serve(model, ranks, "--draft", "lookup") as server:
-        drafted = decode(server, PROMPT, LENGTH, **fields)
-        assert (
-            0 < server.metric("draft_accepted_tokens_total") < server.metric("draft_tokens_total")
-        )
-    assert_same_tokens(drafted.tokens, decode(plain, PROMPT, LENGTH, **fields).tokens)
+def test_drafts_change_nothing_and_ranks_make_the_same(model, plain):
+    """The bias leaves few tokens, so that some of the MTP layer's drafts are right."""
+    fields = {"sampling": SEEDED | {"logit_bias": dict.fromkeys([7, 8, 9], 14)}}
+    expected, counts = decode(plain, PROMPT, LENGTH, **fields).tokens, set()
+    for ranks in RANKS:
+        with serve(model, ranks) as server:
+            assert_same_tokens(decode(server, PROMPT, LENGTH, **fields).tokens, expected)
+            counts.add(tuple(server.metric(f"draft_{s}tokens_total") for s in ["accepted_", ""]))
+    [(accepted, made)] = counts
+    assert 0 < accepted < made
+
+
+@pytest.mark.skipif(not EXACT, reason="needs only a CPU")
+def test_eight_ranks_hold_eight_times_the_tokens(model):
+    """Each has the memory of the one. They also hold less of the weights."""
+
+    def longest_context(ranks):
+        options = "--prompt-ids 2,3 --gpu-memory 64MB --step-tokens 8 --context 200000"
+        devices = ",".join([DEVICE] * ranks)
+        refusal = sheaf("generate", model, "--devices", devices, *options.split(), code=1).stderr
+        return int(re.search(r"(\d+) does", refusal)[1])
+
+    assert 8 < longest_context(8) / longest_context(1) < 9
 
 
 def test_a_preempted_stream_resumes(model, plain, alone):

@@ -36,6 +36,7 @@ static json_t *list_values(const vector *from) {
 static json_t *list_layers(const model_description *shape) {
   json_t *layers = json_array();
   for (int i = 0; i < shape->layer_count; i++) {
+    if (shape->layers[i].blocks[0]->kind != &attention_kind) continue;
     const attention_spec *spec = &((attention_block *)shape->layers[i].blocks[0])->spec;
     json_array_append_new(
         layers, json_pack("{si sf so}", "window", spec->window, "rope_scale", spec->rope.scale,

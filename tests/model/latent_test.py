@@ -47,6 +47,18 @@ def test_early_gguf_files(tmp_path):
     loading.assert_refused(file, "DeepSeek V2 needs")
 
 
+@pytest.mark.parametrize("scheme", ["bf16", "gptq_4_act_order"])
+def test_kv_b_proj_is_decoded_and_cut_by_head(tmp_path, scheme):
+    weights, config = sample.read_saved(write_family(tmp_path, "glm4_moe_lite"))
+    chosen = schemes.SCHEMES[scheme]
+    stored, decoded = sample.quantize_all(weights, lambda _: chosen)
+    parts = loading.decode(sample.save(tmp_path / "quantized", stored, config, chosen.settings))
+    at, halves = "model.layers.1.self_attn.", to_gguf.split_by_head(decoded, config)
+    loaded = [part["weights"][0] for part in parts if part["matrix"] == at + "kv_b_proj"]
+    for actual, half in zip(loaded, "kv", strict=True):
+        sample.assert_within_one_ulp(actual, halves[f"{at}{half}_b_proj.weight"].flatten(0, 1))
+
+
 @pytest.fixture(scope="module")
 def glm5(tmp_path_factory):
     return write_family(tmp_path_factory.mktemp("glm5"), "glm_moe_dsa")

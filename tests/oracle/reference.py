@@ -33,12 +33,13 @@ def decode_nvfp4(tensors: Tensors, module: str) -> torch.Tensor:
 
 
 @torch.no_grad()
-def load_gemma4_nvfp4(folder: Path, dtype: torch.dtype) -> transformers.PreTrainedModel:
+def load_nvfp4_experts(folder: Path, dtype: torch.dtype) -> transformers.PreTrainedModel:
     config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
     with torch.device(DEVICE):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **PLAINLY)
-    tensors = read_shards(folder)
-    for name, weight in model.model.state_dict(prefix="model.language_model.").items():
+    tensors = {name.replace("language_model.", ""): it for name, it in read_shards(folder).items()}
+    tensors.setdefault("lm_head.weight", tensors["model.embed_tokens.weight"])
+    for name, weight in model.state_dict().items():
         if bank := re.fullmatch(r"(.*\.experts)\.(gate_up|down)_proj", name):
             for expert in range(len(weight)):
                 modules = [f"{bank[1]}.{expert}.{part}_proj" for part in bank[2].split("_")]
@@ -59,7 +60,7 @@ def load(
     folder: Path, dtype: torch.dtype = torch.float32, loader: type | None = None
 ) -> transformers.PreTrainedModel:
     if (folder / "hf_quant_config.json").exists():
-        model = load_gemma4_nvfp4(folder, dtype)
+        model = load_nvfp4_experts(folder, dtype)
     else:
         loader = loader or auto_model(transformers.AutoConfig.from_pretrained(folder))
         model = loader.from_pretrained(folder, dtype=dtype, **PLAINLY)

@@ -10,12 +10,13 @@ import torch
 
 from tests.oracle import reference
 from tests.parity.compare import TOKEN_BY_TOKEN, random_tokens, rms, score
+from tools.synthetic.deepseek import Glm5Nvfp4
 from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gemma4 import Gemma4
 from tools.synthetic.qwen3_5 import Qwen35
 
 
-def check_against_bf16(model: Gemma4 | Qwen35, length: int) -> None:
+def check_against_bf16(model: Gemma4 | Glm5Nvfp4 | Qwen35, length: int) -> None:
     tokens = random_tokens(length, model.vocab_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -50,3 +51,9 @@ def test_a_recurrent_state_does_not_drift(capsys):
     """With a smaller vocabulary, whose logits the oracle can hold."""
     with capsys.disabled():
         check_against_bf16(Qwen35(num_hidden_layers=8, vocab_size=32768, quantized=False), 16000)
+
+
+def test_glm5_past_its_indexers_top_k(capsys):
+    """Three dense layers, and one with all 256 experts."""
+    with capsys.disabled():
+        check_against_bf16(Glm5Nvfp4(num_hidden_layers=4, vocab_size=32768), 3500)

@@ -5,6 +5,8 @@ import pytest
 from tests.oracle.families import FAMILIES, write_family
 from tests.oracle.tiny import VOCABULARY, write_tiny_gemma4
 from tests.parity.compare import ON_CPU, TOKEN_BY_TOKEN, assert_parity, random_tokens
+from tools.synthetic.deepseek import Glm5Nvfp4
+from tools.synthetic.folder import write_checkpoint
 
 # On a GPU the few tokens whose routing tips the other way decide the error, so it takes more.
 TOKENS = random_tokens(200 if ON_CPU else 500, VOCABULARY)
@@ -13,6 +15,11 @@ TOKENS = random_tokens(200 if ON_CPU else 500, VOCABULARY)
 @pytest.mark.parametrize("options", [(), TOKEN_BY_TOKEN], ids=["in_chunks", "token_by_token"])
 def test_gemma4_nvfp4(tmp_path, options):
     assert_parity(write_tiny_gemma4(tmp_path, tokenizer=False), TOKENS, *options)
+
+
+def test_glm5_nvfp4_token_by_token(tmp_path):
+    write_checkpoint(tmp_path, Glm5Nvfp4().tiny())
+    assert_parity(tmp_path, TOKENS, *TOKEN_BY_TOKEN)
 
 
 @pytest.mark.parametrize("case", FAMILIES)

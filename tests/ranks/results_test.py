@@ -11,8 +11,7 @@ from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
 FAMILIES += ["qwen3_5_moe", "nemotron_h_latent", "gemma4_shared", "glm4_moe", "minimax_m2"]
-LATENT = ["deepseek_v32", "glm_moe_dsa", "kimi_k25"]
-FAMILIES += LATENT
+LATENT = ["deepseek_v3_plain_queries", "deepseek_v32", "kimi_k25", "glm4_moe_lite", "glm_moe_dsa"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
 TEXT = ",".join(map(str, random_ids(100, seed=1)))
@@ -39,21 +38,34 @@ def generate(model, ranks, options):
     return run("generate", model, ranks, f"--max-tokens {LENGTH} --ignore-eos {options}")["tokens"]
 
 
+def assert_match_to_rounding(shared, alone):
+    errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
+    # On a GPU, rounding to BF16 tips a few tokens' routing.
+    assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+
+
 def test_logprobs_match_to_rounding(model):
     alone = run("score", model, 1)["logprobs"]
     for ranks in RANKS:
-        shared = run("score", model, ranks)["logprobs"]
-        errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
-        # On a GPU, rounding to BF16 tips a few tokens' routing.
-        assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+        assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
 
 
 @pytest.mark.skipif(not EXACT, reason="needs only a CPU")
-@pytest.mark.parametrize("model", ["glm4_moe", "minimax_m2", *LATENT], indirect=True)
+@pytest.mark.parametrize("model", ["glm4_moe", "minimax_m2"], indirect=True)
 def test_eight_ranks_match_to_rounding(model):
-    """Each has one expert, and one or two heads. Four have the same keys, or no two a latent."""
+    """Each has one query head and one expert, and four of them have the same keys."""
     alone, shared = (run("score", model, ranks)["logprobs"] for ranks in (1, 8))
     assert shared == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", LATENT, indirect=True)
+def test_a_split_latent_cache_matches_to_rounding(model):
+    """The text is longer than the indexers' top-k. Neither 3 ranks nor 8 divide the heads."""
+    alone = run("score", model, 1)["logprobs"]
+    for ranks in [2, 3, 8] if EXACT else [2]:
+        assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
+    alone, shared = (generate(model, ranks, SEEDED) for ranks in (1, 2))
+    assert shared == alone if EXACT else shared[:2] == alone[:2]
 
 
 @pytest.mark.parametrize("options", ["--temperature 0", SEEDED], ids=["greedy", "seeded"])

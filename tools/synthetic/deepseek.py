@@ -39,6 +39,7 @@ class GlmFlashFp8(FolderDecoder):
     v_head_dim: int = 256
     index_n_heads: int = 0
     index_topk: int = 0
+    num_nextn_predict_layers: int = 0
 
     names: ClassVar = ("Glm4MoeLite", "glm4_moe_lite")
 
@@ -60,7 +61,8 @@ class GlmFlashFp8(FolderDecoder):
         )
 
     def quantization(self) -> Json:
-        routers = [f"model.layers.{i}.mlp.gate" for i in range(self.num_hidden_layers)]
+        layers = range(self.first_k_dense_replace, self.num_hidden_layers)
+        routers = [f"model.layers.{layer}.mlp.gate" for layer in layers]
         return {
             "activation_scheme": "dynamic",
             "fmt": "e4m3",
@@ -79,7 +81,7 @@ class GlmFlashFp8(FolderDecoder):
             "n_routed_experts": self.num_local_experts,
             "n_shared_experts": 1,
             "norm_topk_prob": True,
-            "num_nextn_predict_layers": 0,
+            "num_nextn_predict_layers": self.num_nextn_predict_layers,
             "qk_rope_head_dim": self.head_dim,
             "quantization_config": self.quantization(),
             "scoring_func": "sigmoid",
@@ -130,6 +132,16 @@ class GlmFlashFp8(FolderDecoder):
             gain = 1 / self.routed_scaling_factor
             yield from self.mlp(f"{at}.mlp.experts.{expert}", self.intermediate_size, gain)
 
+    def tensors(self) -> Iterator[Tensor]:
+        yield from super().tensors()
+        if not self.num_nextn_predict_layers:
+            return
+        at = f"model.layers.{self.num_hidden_layers}"
+        yield dense(f"{at}.eh_proj", self.hidden_size, 2 * self.hidden_size)
+        norms = "enorm", "hnorm", "shared_head.norm", "input_layernorm", "post_attention_layernorm"
+        yield from (self.norm(f"{at}.{name}", self.hidden_size) for name in norms)
+        yield from self.blocks(at)
+
 
 @dataclass(frozen=True)
 class Glm5Nvfp4(GlmFlashFp8):
@@ -154,6 +166,11 @@ class Glm5Nvfp4(GlmFlashFp8):
 
     def quantization(self) -> Json:
         return {"quant_algo": "NVFP4", "quant_method": "modelopt"}
+
+    def side_files(self) -> dict[str, Json]:
+        return {
+            "hf_quant_config.json": {"quantization": self.quantization()}
+        } | super().side_files()
 
     def linear(self, module: str, sizes: Linear) -> Iterator[Tensor]:
         if any(word in module for word in self.quantized):
