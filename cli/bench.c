@@ -138,7 +138,8 @@ static status run_bench(const settings *given) {
   if (given->url) return bench_url(given, given->url, NULL);
   if (given->server) return bench_server(given, given->server, NULL);
   settings asked = *given;
-  if (!asked.max_streams && asked.streams > LEAST_USUAL_SLOTS) asked.max_streams = asked.streams;
+  int streams = MAX(asked.streams, asked.agents);
+  if (!asked.max_streams && streams > LEAST_USUAL_SLOTS) asked.max_streams = streams;
   loop *server_loop = loop_create();
   stack *loaded;
   status result = stack_open(

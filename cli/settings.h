@@ -92,6 +92,8 @@ typedef struct {
   int prompt_tokens;
   int requests;
   bool prefilled;
+  int agents, turns, turn_tokens, shared_tokens;
+  double pause;
   double rate, duration;
   int first_token_ms, between_tokens_ms;
   const char *url;

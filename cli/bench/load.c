@@ -8,12 +8,21 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numbers.h"
+#include "cli/bench/conversation.h"
 #include "cli/calls.h"
 
 enum { PROGRESS_SECONDS = 2 };
 
-// All of it belongs to the loop until `done` is posted.
+typedef struct load_state load_state;
+
 typedef struct {
+  load_state *load;
+  conversation talk;
+  loop_timer *pause;
+} agent;
+
+// All of it belongs to the loop until `done` is posted.
+struct load_state {
   service *callee;
   const settings *asked;
   load_plan plan;
@@ -21,6 +30,8 @@ typedef struct {
   struct drand48_data random;
   int32_t *prompt;
   loop_timer *arrivals;
+  agent *agents;
+  int agent_count;
 
   int started, ended;
   int prefilling, decoding;  // calls before their first token, and after it
@@ -30,16 +41,17 @@ typedef struct {
   double prefilling_since, all_prefilled_at;
   status outcome;
   sem_t done;
-} load_state;
+};
 
 typedef struct {
   load_state *load;
+  agent *speaker;  // or NULL
   double started_at, first_reply_at, last_reply_at;
   int tokens;
   int first_reply_tokens;
 } timed_call;
 
-static void start_call(load_state *self);
+static void start_call(load_state *self, agent *speaker);
 
 static void note_first_reply(load_state *self, timed_call *timed, int count, double now) {
   timed->first_reply_at = now;
@@ -79,6 +91,7 @@ static void on_reply(void *context, message *received) {
     result->cached_tokens += reply->usage->cached_tokens;
   }
   if (reply->n_tokens == 0) return;
+  if (timed->speaker) ARRAY_APPEND(&timed->speaker->talk.tokens, reply->tokens, reply->n_tokens);
 
   double now = clock_seconds();
   if (timed->tokens == 0) {
@@ -99,8 +112,22 @@ static bool has_calls_to_start(const load_state *self) {
 static void finish_if_over(load_state *self) {
   if (self->ended < self->started || has_calls_to_start(self)) return;
   loop_timer_stop(self->arrivals);
+  for (int i = 0; i < self->agent_count; i++) loop_timer_stop(self->agents[i].pause);
   self->result->seconds = clock_seconds() - self->started_at;
   sem_post(&self->done);
+}
+
+static void begin_pause(agent *self) {
+  const load_plan *plan = &self->load->plan;
+  if (self->talk.turns == plan->agents.turns) return;
+  loop_timer_start(self->pause, conversation_draw_pause(&self->talk, plan));
+}
+
+static void on_pause_end(void *context) {
+  agent *self = context;
+  conversation_begin_turn(&self->talk, &self->load->plan);
+  start_call(self->load, self);
+  finish_if_over(self->load);
 }
 
 static void on_end(void *context, const status *outcome) {
@@ -112,10 +139,15 @@ static void on_end(void *context, const status *outcome) {
                later_tokens / (timed->last_reply_at - timed->first_reply_at));
   }
   self->decoding -= timed->tokens > 0;
+  agent *speaker = timed->speaker;
   free(timed);
   self->ended++;
   if (self->outcome.code == STATUS_OK) self->outcome = *outcome;
-  if (self->plan.streams) start_call(self);
+  if (speaker) {
+    begin_pause(speaker);
+  } else if (self->plan.streams) {
+    start_call(self, NULL);
+  }
   finish_if_over(self);
 }
 
@@ -125,11 +157,18 @@ static long draw(load_state *self) {
   return value;
 }
 
-static status send_request(load_state *self, timed_call *timed) {
+static Sheaf__V1__Tokens next_prompt(load_state *self, const agent *speaker) {
   Sheaf__V1__Tokens tokens = SHEAF__V1__TOKENS__INIT;
-  tokens.ids = self->prompt;
-  tokens.n_ids = self->plan.prompt_tokens;
-  for (size_t i = 0; i < tokens.n_ids; i++) tokens.ids[i] = draw(self) % self->plan.vocabulary_size;
+  tokens.ids = speaker ? speaker->talk.tokens.items : self->prompt;
+  tokens.n_ids = speaker ? speaker->talk.tokens.count : (size_t)self->plan.prompt_tokens;
+  for (size_t i = 0; !speaker && i < tokens.n_ids; i++) {
+    tokens.ids[i] = draw(self) % self->plan.vocabulary_size;
+  }
+  return tokens;
+}
+
+static status send_request(load_state *self, agent *speaker, timed_call *timed) {
+  Sheaf__V1__Tokens tokens = next_prompt(self, speaker);
   Sheaf__V1__Prompt prompt = SHEAF__V1__PROMPT__INIT;
   prompt.kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
   prompt.tokens = &tokens;
@@ -146,15 +185,15 @@ static status send_request(load_state *self, timed_call *timed) {
                           .on_reply = on_reply,
                           .on_end = on_end,
                           .context = timed};
-  *timed = (timed_call){.load = self, .started_at = clock_seconds()};
+  *timed = (timed_call){.load = self, .speaker = speaker, .started_at = clock_seconds()};
   return call_start(self->callee, &options, NULL);
 }
 
 // Unless the load is over.
-static void start_call(load_state *self) {
+static void start_call(load_state *self, agent *speaker) {
   if (!has_calls_to_start(self)) return;
   timed_call *timed = NEW(timed_call);
-  self->outcome = send_request(self, timed);
+  self->outcome = send_request(self, speaker, timed);
   if (self->outcome.code != STATUS_OK) {
     free(timed);
     return;
@@ -166,7 +205,7 @@ static void start_call(load_state *self) {
 // Each gap counts from when the last arrival was due, so a late timer does not lower the rate.
 static void on_arrival(void *context) {
   load_state *self = context;
-  start_call(self);
+  start_call(self, NULL);
   double uniform;
   drand48_r(&self->random, &uniform);
   self->next_arrival_at -= log1p(-uniform) / self->plan.rate;
@@ -183,7 +222,8 @@ static void begin(void *context) {
     on_arrival(self);
     return;
   }
-  for (int i = 0; i < self->plan.streams; i++) start_call(self);
+  for (int i = 0; i < self->agent_count; i++) begin_pause(&self->agents[i]);
+  for (int i = self->agent_count; i < self->plan.streams; i++) start_call(self, NULL);
   finish_if_over(self);
 }
 
@@ -200,6 +240,25 @@ static bool wait_briefly(sem_t *done) {
   return sem_timedwait(done, &until) == 0;
 }
 
+static void create_agents(load_state *self) {
+  self->agent_count = self->plan.agents.turns ? self->plan.streams : 0;
+  self->agents = NEW_ARRAY(agent, self->agent_count);
+  for (int i = 0; i < self->agent_count; i++) {
+    agent *each = &self->agents[i];
+    each->load = self;
+    each->pause = loop_timer_create(self->callee->loop, on_pause_end, each);
+    conversation_init(&each->talk, &self->plan, i);
+  }
+}
+
+static void destroy_agents(load_state *self) {
+  for (int i = 0; i < self->agent_count; i++) {
+    loop_timer_dispose(self->callee->loop, self->agents[i].pause);
+    conversation_deinit(&self->agents[i].talk);
+  }
+  free(self->agents);
+}
+
 status load_run(service *callee, const settings *asked, load_plan plan, load_result *out) {
   *out = (load_result){0};
   load_state self = {.callee = callee, .asked = asked, .plan = plan, .result = out};
@@ -207,9 +266,11 @@ status load_run(service *callee, const settings *asked, load_plan plan, load_res
   srand48_r(plan.seed, &self.random);
   sem_init(&self.done, 0, 0);
   self.arrivals = loop_timer_create(callee->loop, on_arrival, &self);
+  create_agents(&self);
   loop_invoke(callee->loop, begin, &self);
   while (!wait_briefly(&self.done)) loop_invoke(callee->loop, log_progress, &self);
   loop_timer_dispose(callee->loop, self.arrivals);
+  destroy_agents(&self);
   sem_destroy(&self.done);
   free(self.prompt);
   return self.outcome;

@@ -1,11 +1,19 @@
 // A load of Decode calls. In a closed loop, each stream starts a call as soon as its last one ends.
 // In an open one, calls arrive as a Poisson process, however the server fares.
+// An agent is a stream that pauses between its calls, and sends its whole conversation in each.
 //
-// Prompts are random tokens, so none is found in the cache. Times are taken where replies arrive.
+// Prompts are random tokens, so only an agent's are found in the cache. Times are taken where
+// replies arrive.
 #pragma once
 
 #include "cli/settings.h"
 #include "rpc/inference.h"
+
+typedef struct {
+  int turns;  // of each; 0: the streams are no agents
+  int shared_tokens, turn_tokens;
+  double pause_seconds;  // on average
+} agent_plan;
 
 typedef struct {
   int streams;  // 0: an open loop
@@ -13,6 +21,7 @@ typedef struct {
   int requests;
   int prompt_tokens, max_tokens;
   double patience_seconds;  // if set, no call starts once over 1% had to wait longer for a token
+  agent_plan agents;
   byte_string model;
   uint32_t vocabulary_size;
   uint64_t seed;  // of the prompts and the samples

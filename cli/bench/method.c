@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "cli/bench/conversation.h"
 
 enum { REQUESTS_PER_STREAM = 4, ARRIVAL_LIMIT = 1 << 24 };
 enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };  // over all streams; for each
@@ -13,8 +14,27 @@ enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };  // over all streams
 // A search ends once a rate that missed is at most this many times one that met.
 static const double SEARCH_PRECISION = 1.1;
 
+static status check_agent_options(const settings *asked, bool open) {
+  if (asked->agents &&
+      (open || settings_has(asked, &asked->streams) || asked->requests || asked->prefilled)) {
+    return failure(
+        STATUS_INVALID_ARGUMENT,
+        "--agents is a load of its own, with no --streams, --requests, --prefilled or rate");
+  }
+  const void *fields[] = {&asked->turns, &asked->turn_tokens, &asked->shared_tokens, &asked->pause};
+  for (size_t i = 0; !asked->agents && i < COUNT_OF(fields); i++) {
+    if (!settings_has(asked, fields[i])) continue;
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "--turns, --turn-tokens, --shared-tokens and --pause need --agents");
+  }
+  if ((int64_t)asked->agents * asked->turns <= ARRIVAL_LIMIT) return ok();
+  return failure(STATUS_INVALID_ARGUMENT, "--agents times --turns may be at most %d",
+                 ARRIVAL_LIMIT);
+}
+
 status bench_check_options(const settings *asked) {
   bool open = asked->rate || asked->first_token_ms;
+  TRY(check_agent_options(asked, open));
   if (open && (settings_has(asked, &asked->streams) || asked->requests || asked->prefilled)) {
     return failure(STATUS_INVALID_ARGUMENT,
                    "--streams, --requests and --prefilled are not for a rate; use --duration");
@@ -56,6 +76,23 @@ static status prefill(service *client, const settings *asked, load_plan plan) {
   plan.max_tokens = 1;
   log_info("prefilling");
   return run(client, asked, plan, &(load_figures){0});
+}
+
+// First has the server compute each session's opening, which is not measured.
+static status run_agents(service *client, const settings *asked, load_plan plan, uint32_t context,
+                         load_figures *out) {
+  plan.agents = (agent_plan){asked->turns, asked->shared_tokens, asked->turn_tokens, asked->pause};
+  if (conversation_final_length(&plan) > context) {
+    return failure(STATUS_OUT_OF_RANGE,
+                   "each session would reach %" PRId64 " tokens, more than the context of %u",
+                   conversation_final_length(&plan), context);
+  }
+  load_plan opening = plan;
+  opening.agents = (agent_plan){.turns = 1, .shared_tokens = asked->shared_tokens};
+  TRY(prefill(client, asked, opening));
+  log_info("measuring, with --seed %" PRIu64, plan.seed);
+  plan.requests *= asked->turns;
+  return run(client, asked, plan, out);
 }
 
 static load_plan at_rate(load_plan plan, double rate, double seconds) {
@@ -125,7 +162,9 @@ status bench_measure(service *client, const settings *asked, const Sheaf__V1__Mo
       .vocabulary_size = model->vocabulary_size,
       .seed = settings_has(asked, &asked->seed) ? asked->seed : (uint32_t)secret_bits(),
   };
+  if (asked->agents) plan.streams = plan.requests = asked->agents;
   TRY(warm_up(client, asked, plan));
+  if (asked->agents) return run_agents(client, asked, plan, model->context_length, &out->figures);
   if (asked->prefilled) TRY(prefill(client, asked, plan));
   log_info("measuring, with --seed %" PRIu64, plan.seed);
   if (asked->first_token_ms) return search(client, asked, plan, out);

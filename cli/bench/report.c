@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "cli/bench/conversation.h"
 #include "cli/calls.h"
 
 // By nearest rank, times `scale`.
@@ -24,6 +25,7 @@ load_figures load_figures_of(load_plan plan, load_result *result) {
       .seconds = result->seconds,
       .generated_tokens = result->generated_tokens,
       .cached_tokens = result->cached_tokens,
+      .computed_tokens = result->prompt_tokens - result->cached_tokens,
       .first_token_ms = spread_of(&result->first_token_seconds, 1e3),
       .between_tokens_ms = spread_of(&result->between_tokens_seconds, 1e3),
       .stream_rate = spread_of(&result->stream_rates, 1).median,
@@ -42,27 +44,40 @@ static void print_rate(const char *name, double rate) {
   if (!isnan(rate)) printf("%-19s %10.1f tokens/s\n", name, rate);
 }
 
+static void print_load(const load_plan *plan) {
+  if (plan->agents.turns) {
+    printf("%d agents take %d turns each, up to %" PRId64 " tokens", plan->streams,
+           plan->agents.turns, conversation_final_length(plan));
+    return;
+  }
+  printf("%d calls, ", plan->requests);
+  if (plan->streams) printf("%d at a time", plan->streams);
+  if (plan->rate) printf("%.4g a second", plan->rate);
+  printf(", of %d tokens in and %d out", plan->prompt_tokens, plan->max_tokens);
+}
+
 void bench_report_print(const bench_report *self) {
   const load_figures *found = &self->figures;
   const load_plan *plan = &found->plan;
   if (self->trials.count) {
     printf("The highest rate within the limits is %.4g calls a second.\n\n", plan->rate);
   }
-  printf("%.*s: %d calls, ", (int)plan->model.len, plan->model.data, plan->requests);
-  if (plan->streams) printf("%d at a time", plan->streams);
-  if (plan->rate) printf("%.4g a second", plan->rate);
-  printf(", of %d tokens in and %d out, in %.2f s\n\n", plan->prompt_tokens, plan->max_tokens,
-         found->seconds);
+  printf("%.*s: ", (int)plan->model.len, plan->model.data);
+  print_load(plan);
+  printf(", in %.2f s\n\n", found->seconds);
   printf("%30s %10s\n", "median", "p99");
   print_spread("first token", found->first_token_ms);
   print_spread("between tokens", found->between_tokens_ms);
   putchar('\n');
+  if (plan->agents.turns)
+    printf("%-19s %10.2f a second\n", "turns", plan->requests / found->seconds);
   print_rate("decode, each stream", found->stream_rate);
   print_rate("decode, all streams", found->decode_rate);
   print_rate("output, whole run", found->output_rate);
   print_rate("prefill", found->prefill_rate);
   if (!isnan(self->gain)) printf("%-19s %10.2f tokens a step\n", "gain", self->gain);
   printf("%-19s %10" PRId64 " prompt tokens\n", "cached", found->cached_tokens);
+  printf("%-19s %10" PRId64 " prompt tokens\n", "computed", found->computed_tokens);
 }
 
 static json_t *spread_json(spread value) {
@@ -87,6 +102,11 @@ static json_t *figures_json(const load_figures *found) {
   put(out, "seconds", json_real(found->seconds));
   put(out, "generated_tokens", json_integer(found->generated_tokens));
   put(out, "cached_tokens", json_integer(found->cached_tokens));
+  put(out, "computed_tokens", json_integer(found->computed_tokens));
+  if (plan->agents.turns) {
+    put(out, "turns_per_second", json_real(plan->requests / found->seconds));
+    put(out, "session_tokens", json_integer(conversation_final_length(plan)));
+  }
   put(out, "first_token_ms", spread_json(found->first_token_ms));
   put(out, "between_tokens_ms", spread_json(found->between_tokens_ms));
   put(out, "stream_tokens_per_second", json_real(found->stream_rate));

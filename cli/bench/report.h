@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
   load_plan plan;
   double seconds;
-  int64_t generated_tokens, cached_tokens;
+  int64_t generated_tokens, cached_tokens, computed_tokens;  // the last two of prompts
   spread first_token_ms, between_tokens_ms;
   double stream_rate, decode_rate, output_rate, prefill_rate;  // in tokens a second
 } load_figures;

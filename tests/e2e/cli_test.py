@@ -158,6 +158,18 @@ def test_bench_times_decoding_apart_from_prefill(server):
     assert alone["decode_tokens_per_second"] == pytest.approx(alone["stream_tokens_per_second"])
 
 
+def test_bench_runs_agents_that_keep_their_sessions_only_with_a_host_tier(model):
+    load = "--agents 6 --turns 3 --shared-tokens 64 --prompt-tokens 192 --turn-tokens 23"
+    load = [model, *load.split(), "--max-tokens", 9, "--pause", 0.001, "--kv-tokens", 512]
+    kept, lost = (as_json("bench", *load, "--host-kv", size) for size in ("50MB", "0"))
+    assert (kept["requests"], kept["session_tokens"]) == (18, 64 + 192 + 3 * 32)
+    assert kept["turns_per_second"] == pytest.approx(18 / kept["seconds"])
+    # A reply's last token has no keys yet, so later turns also compute the page that it ends.
+    assert kept["computed_tokens"] == 6 * (23 + 2 * (32 + 23))
+    assert lost["computed_tokens"] > 2 * kept["computed_tokens"]
+    assert "6 agents take 3 turns each" in sheaf("bench", *load, "--over-http").stdout
+
+
 def test_bench_has_no_steady_rate_for_streams_that_never_run_together(model):
     load = ["--streams", 3, "--requests", 3, "--prompt-tokens", 500, "--max-tokens", 8]
     assert as_json("bench", model, "--max-streams", 1, *load)["decode_tokens_per_second"] is None
@@ -192,6 +204,9 @@ def test_bench_refuses_what_it_cannot_measure(server):
 
     assert "not for a rate" in refusal("--rate 5 --streams 2", 2)
     assert "needs --first-token-ms" in refusal("--between-tokens-ms 5", 2)
+    assert "a load of its own" in refusal("--agents 2 --streams 2", 2)
+    assert "need --agents" in refusal("--turns 2", 2)
+    assert "more than the context" in refusal("--agents 2 --turns 100", 1)
     assert "above 0" in refusal("--rate 0", 2)
     hopeless = "--first-token-ms 1 --rate 1 --duration 1 --prompt-tokens 4000 --max-tokens 1"
     assert "even a lone call" in refusal(hopeless, 1)
