@@ -39,6 +39,20 @@ struct Slice {
   int end;
 };
 
+// A thread's share of a slice of BF16, which takes half the registers until it is added.
+template <int kQuads>
+struct RoundedShare {
+  uint2 quads[kQuads];
+
+  __device__ void load(const bf16 *own, int columns) {
+#pragma unroll
+    for (int q = 0; q < kQuads; q++) {
+      int at = 4 * q * blockDim.x;
+      quads[q] = at < columns ? *reinterpret_cast<const uint2 *>(own + at) : uint2{};
+    }
+  }
+};
+
 // A thread's share of a slice: kQuads runs of four columns. Those past its end hold 0.
 template <int kQuads>
 struct Share {
@@ -73,6 +87,16 @@ struct Share {
     for (int i = 0; i < 4 * kQuads; i++) values[i] += factor * other.values[i];
   }
 
+  __device__ void add(const RoundedShare<kQuads> &other, float factor) {
+    Share widened;
+#pragma unroll
+    for (int q = 0; q < kQuads; q++) {
+      float4 quad = widen_quad(other.quads[q]);
+      memcpy(widened.values + 4 * q, &quad, sizeof quad);
+    }
+    add(widened, factor);
+  }
+
   __device__ float squares() const {
     float sum = 0;
 #pragma unroll
@@ -95,7 +119,7 @@ struct Share {
 // over the row's threads. The loads of kAtOnce addends are in flight together. With 0, the add-norm
 // must have only a first branch, and no norm of the sum. With kEarly the norms' weights load before
 // the wait, which saves time for a few rows, and takes registers that many rows need.
-template <int kQuads, int kAtOnce, bool kEarly, class OverRow>
+template <int kQuads, int kAtOnce, bool kEarly, class Addend = float, class OverRow>
 __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Slice slice,
                                       OverRow over_row) {
   const add_norm_op &op = in.op;
@@ -116,7 +140,8 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
   };
   float *hidden_at = op.hidden + size_t(op.pick ? op.pick[row] : row) * op.width + column;
   const float *plain_at = op.branches[0].sums + own;
-  const float *addend_at = weighted.sums + row * weighted.addends * op.width + column;
+  auto addend_at =
+      reinterpret_cast<const Addend *>(weighted.sums) + row * weighted.addends * op.width + column;
   const float *weight_at = weighted.weights + row * weighted.addends + lane_index();
   int plain_columns = op.branches[0].sums ? columns : 0;
   int weight_count = weighted.weights ? weighted.addends - int(lane_index()) : 0;
@@ -130,7 +155,8 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
   plain.load(plain_at, plain_columns);
 #pragma unroll 1
   for (int first = 0; kAtOnce > 0 && first < weighted.addends; first += kAtOnce) {
-    Share<kQuads> addends[MAX(kAtOnce, 1)];
+    std::conditional_t<std::is_same_v<Addend, float>, Share<kQuads>, RoundedShare<kQuads>>
+        addends[MAX(kAtOnce, 1)];
     float weight = first < weight_count ? weight_at[first] : 1;
 #pragma unroll
     for (int i = 0; i != kAtOnce; i++, addend_at += op.width) {

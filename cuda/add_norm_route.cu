@@ -16,26 +16,30 @@ struct AddNormRouteArguments {
 };
 
 constexpr int kFusedWarps = 8;
-constexpr int kFusedExperts = kFusedWarps * kTileRows;
 constexpr int kFewUnits = 4, kUnitLimit = 6;  // in a slice
 constexpr uint32_t kFusedSlotBytes =
     slot_head_bytes(true) + DenseCodec::kUnits * DenseCodec::kUnitBytes;
 
-// A warp's tile of the router's weights for its block's slice, in registers.
-template <int kUnits>
-struct RouterTile {
-  UnitWeights weights[kUnits] = {};
+// A warp's tiles of the router's weights for its block's slice: kUnits of each. Up to kUnitLimit
+// units are in registers, and two more stay in their slot.
+template <int kTiles, int kUnits>
+struct RouterTiles {
+  static constexpr int kHeld = MIN(kTiles * kUnits, kUnitLimit);
+  static_assert(kTiles * kUnits <= kHeld + DenseCodec::kUnits);
+  UnitWeights weights[kHeld] = {};
+  const uint8_t *last_slot =
+      dynamic_shared() + warp_index() * kFusedSlotBytes + slot_head_bytes(true);
+  int last_units = 0;
 
   // They come through TMA, since loads that wait for memory would hold up the product
   // that shares the multiprocessor.
-  __device__ explicit RouterTile(const WeightSource &router) {
+  __device__ explicit RouterTiles(const WeightSource &router) {
     int units = slice_columns(router.weights.columns) / kUnitColumns;
-    int first = blockIdx.x * units;
-    units = warp_index() < router.weights.tiles ? min(units, router.weights.units - first) : 0;
-    auto next_run = [run = Run{warp_index() * kTileRows, first, first + units}]() mutable {
-      Run next = run;
-      run = {};
-      return next;
+    int first = blockIdx.x * units, first_tile = warp_index() * kTiles;
+    units = first_tile < router.weights.tiles ? min(units, router.weights.units - first) : 0;
+    auto next_run = [=, tile = 0]() mutable {
+      Run run = {uint32_t(first_tile + tile) * kTileRows, first, first + units};
+      return tile++ < kTiles ? run : Run{};
     };
     Rings rings = {0, kFusedSlotBytes, kFusedSlotBytes};
     WeightPipeline<DenseCodec, 1, decltype(next_run)> pipeline(router, rings, dynamic_shared(),
@@ -43,24 +47,35 @@ struct RouterTile {
     pipeline.trickle(0);
     pipeline.fill();
 #pragma unroll
-    for (int unit = 0; unit < kUnits; unit++) {
-      if (unit >= units) break;
+    for (int i = 0; i < MIN(kTiles * kUnits, kHeld + 1); i++) {
+      int unit = i % kUnits;
+      if (unit >= units) continue;
       if (unit % DenseCodec::kUnits == 0) pipeline.await();
+      if (i == kHeld) {
+        last_units = units - unit;
+        break;
+      }
       DenseCodec codec = pipeline.open();
       codec.load(unit % DenseCodec::kUnits);
-      widen_unit(codec, weights[unit]);
-      if ((unit + 1) % DenseCodec::kUnits == 0) pipeline.refill();
+      widen_unit(codec, weights[i]);
+      if ((unit + 1) % DenseCodec::kUnits == 0 || unit + 1 == units) pipeline.refill();
     }
   }
 
-  // The scores of rows 2g and 2g + 1.
-  __device__ float2 multiply(const uint4 *input) const {
+  // The scores of a tile's rows 2g and 2g + 1.
+  __device__ float2 multiply(int tile, const uint4 *input) const {
     float sums[kUnits / 2][4] = {};
 #pragma unroll
     for (int unit = 0; unit < kUnits; unit++) {
       UnitInputs columns;
       load_unit_inputs(columns, [&](int chunk) { return input + 8 * unit + chunk; });
-      multiply_unit(sums[unit / 2], weights[unit], columns);
+      if (int i = tile * kUnits + unit; i < kHeld) {
+        multiply_unit(sums[unit / 2], weights[i], columns);
+      } else if (i - kHeld < last_units) {
+        DenseCodec codec({}, last_slot);
+        codec.load(i - kHeld);
+        multiply_few(sums[unit / 2], codec, columns);
+      }
     }
     float2 total = {};
 #pragma unroll
@@ -72,8 +87,8 @@ struct RouterTile {
 // A cluster takes a token. Each block adds and normalizes a slice of its row and multiplies that by
 // the router's weights, which it has fetched beforehand. The first block adds up the scores, and
 // chooses. Its registers leave room for the experts' blocks, which would otherwise start late.
-template <int kUnits, bool kSigmoid>
-__global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
+template <int kTiles, int kUnits, bool kSigmoid>
+__global__ __maxnreg__((48 + 16 * RouterTiles<kTiles, kUnits>::kHeld)) void add_norm_route_kernel(
     const __grid_constant__ AddNormRouteArguments in) {
   if constexpr (kHopper) {
     __shared__ uint4 input[8 * kUnits];
@@ -86,13 +101,13 @@ __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
     sums.init(width);
     if (threadIdx.x == 0) {
       scored.init(1);
-      scored.arrive_expecting(kAddNormCluster * blockDim.x / 4 * sizeof(float2));
+      scored.arrive_expecting(kAddNormCluster * kTiles * blockDim.x / 4 * sizeof(float2));
     }
     for (int i = threadIdx.x; i < 8 * kUnits; i += blockDim.x) input[i] = {};
     sync_cluster();
     float bias = router.bias && threadIdx.x < router.rows ? router.bias[threadIdx.x] : 0;
     float expert_scale = own_expert_scale(in.route);
-    RouterTile<kUnits> tile(in.router);
+    RouterTiles<kTiles, kUnits> tiles(in.router);
 
     if (warp_index() < slice_warps(width)) {
       add_norm_slice<0>(in.add_norm, sums)
@@ -100,8 +115,12 @@ __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
                  slice_columns(width) - 4 * threadIdx.x);
     }
     __syncthreads();
-    float2 pair = tile.multiply(input);
-    if (threadIdx.x % 4 == 0) send_to_block(0, &scores[blockIdx.x][threadIdx.x / 4], pair, scored);
+#pragma unroll
+    for (int tile = 0; tile < kTiles; tile++) {
+      float2 pair = tiles.multiply(tile, input);
+      int at = (threadIdx.x / kWarp * kTiles + tile) * kRowPairs + lane_index() / 4;
+      if (threadIdx.x % 4 == 0) send_to_block(0, &scores[blockIdx.x][at], pair, scored);
+    }
     if (blockIdx.x > 0) return;
     scored.await(0);
     float score = 0;
@@ -111,10 +130,15 @@ __global__ __maxnreg__(48 + 16 * kUnits) void add_norm_route_kernel(
   }
 }
 
-template <int kUnits>
+template <int kTiles, int kUnits>
 auto kernel_for(const routing_spec &routing) {
-  return routing.sigmoid ? add_norm_route_kernel<kUnits, true>
-                         : add_norm_route_kernel<kUnits, false>;
+  return routing.sigmoid ? add_norm_route_kernel<kTiles, kUnits, true>
+                         : add_norm_route_kernel<kTiles, kUnits, false>;
+}
+
+// The tiles that each warp takes.
+int warp_tiles(const Packed &router) {
+  return DIVIDE_UP(router.tiles, kFusedWarps);
 }
 
 }  // namespace
@@ -122,8 +146,9 @@ auto kernel_for(const routing_spec &routing) {
 bool fuses_router(const Card &card, const placed_matrix &scores, int tokens) {
   const Packed &router = scores.segments[0].weights;
   return card.hopper && tokens <= kFusedTokenLimit && scores.segments.size() == 1 &&
-         router.is_dense() && !router.order && router.rows <= kFusedExperts &&
-         slice_columns(router.columns) <= kUnitLimit * kUnitColumns;
+         router.is_dense() && !router.order && warp_tiles(router) <= 2 &&
+         slice_columns(router.columns) <=
+             (warp_tiles(router) == 1 ? kUnitLimit : kFewUnits) * kUnitColumns;
 }
 
 // The kernel multiplies the add-norm's last output.
@@ -137,7 +162,7 @@ bool fuses_router(const Card &card, const add_norm_op &add_norm, const linear_op
 void plan_add_norm_route(Planner &planner, const add_norm_op &add_norm, const linear_op &scores,
                          const route_op &routes) {
   const Packed &router = scores.matrix->placed->segments[0].weights;
-  int warps = MAX(slice_warps(add_norm.width), router.tiles);
+  int warps = MAX(slice_warps(add_norm.width), router.tiles / warp_tiles(router));
   AddNormRouteArguments in = {{describe_dense(planner, router), router},
                               AddNormArguments(add_norm),
                               begin_routes(planner, routes)};
@@ -146,7 +171,9 @@ void plan_add_norm_route(Planner &planner, const add_norm_op &add_norm, const li
                        .shared_bytes = int(warps * kFusedSlotBytes),
                        .cluster = kAddNormCluster};
   bool few = slice_columns(router.columns) <= kFewUnits * kUnitColumns;
-  planner.launch(few ? kernel_for<kFewUnits>(in.route) : kernel_for<kUnitLimit>(in.route), shape,
-                 in);
+  planner.launch(warp_tiles(router) == 2 ? kernel_for<2, kFewUnits>(in.route)
+                 : few                   ? kernel_for<1, kFewUnits>(in.route)
+                                         : kernel_for<1, kUnitLimit>(in.route),
+                 shape, in);
   list_routes(planner, in.route);
 }

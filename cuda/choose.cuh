@@ -72,6 +72,7 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   if (real) ranked[rank] = affinity;
   if (chosen) {
     int place = in.op.experts[route] = held_expert(in.held, expert);
+    if (route < kExpertBlockRoutes) in.routing.arrivals[route] = {};
     if (in.op.rows == 1) in.routing.tiles[route] = {place, route, 1, in.top_k};
   }
   __syncthreads();

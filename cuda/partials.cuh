@@ -9,6 +9,7 @@
 
 constexpr int kEmptyByte = 0xff;
 constexpr uint32_t kEmptyWord = 0x01010101U * kEmptyByte;
+constexpr int kPollLimit = 1 << 26;  // about half a minute
 
 __device__ inline void publish(uint4 *place, uint4 partial) {
   asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(place), "r"(partial.x),
@@ -31,7 +32,6 @@ __device__ inline void peek(uint4 &partial, const uint4 *place, bool wanted) {
 template <int kCount>
 __device__ inline void take_partials(uint4 (&partials)[kCount], uint4 *places, int stride,
                                      int count) {
-  constexpr int kPollLimit = 1 << 26;  // about half a minute
   for (int poll = 0;; poll++) {
 #pragma unroll
     for (int i = 0; i < kCount; i++) peek(partials[i], places + i * stride, i < count);
@@ -44,5 +44,19 @@ __device__ inline void take_partials(uint4 (&partials)[kCount], uint4 *places, i
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
     if (i < count) publish(places + i * stride, {kEmptyWord, kEmptyWord, kEmptyWord, kEmptyWord});
+  }
+}
+
+// For results with several readers there are counters. A thread that has awaited a count sees all
+// that was written before it was counted, also by other threads before a barrier with the counter.
+__device__ inline void count_up(uint32_t *counter, uint32_t amount) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
+}
+
+__device__ inline void await_count(const uint32_t *counter, uint32_t wanted) {
+  for (uint32_t poll = 0, count;; poll++) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    if (count >= wanted) return;
+    if (poll == kPollLimit) __trap();
   }
 }

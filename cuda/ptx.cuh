@@ -82,6 +82,13 @@ __device__ inline void store_if(bool wanted, float *to, float first, float secon
                "l"(to), "f"(first), "f"(second));
 }
 
+__device__ inline void store_if(bool wanted, bf16 *to, float first, float second) {
+  asm volatile(
+      "{.reg .pred p; .reg .b32 v; setp.ne.u32 p, %0, 0; cvt.rn.bf16x2.f32 v, %3, %2;"
+      "@p st.global.b32 [%1], v;}" ::"r"(uint32_t{wanted}),
+      "l"(to), "f"(first), "f"(second));
+}
+
 // Two signed bytes of a word, as 16 bits each.
 __device__ inline uint32_t extend_signs(uint32_t word, int first, int second) {
   uint32_t result;
@@ -177,6 +184,10 @@ __device__ inline float one_of(uint32_t pair, int which) {
   return which ? second_of(pair) : first_of(pair);
 }
 
+__device__ inline float4 widen_quad(uint2 pairs) {
+  return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)};
+}
+
 // a * b + c on pairs, rounded once. Subnormals are kept.
 __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;
@@ -219,6 +230,16 @@ __device__ inline float lane_max(float value) {
 #pragma unroll
   for (int bit = kLow; bit < kHigh; bit *= 2) {
     value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, bit));
+  }
+  return value;
+}
+
+// The sum over the lanes up to and including this one.
+__device__ inline int lanes_through(int value) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) {
+    int earlier = __shfl_up_sync(kAllLanes, value, step);
+    if (lane_index() >= step) value += earlier;
   }
   return value;
 }

@@ -23,10 +23,6 @@ __device__ inline uint2 pack_quad(float4 x) {
   return {pack_pair(x.x, x.y), pack_pair(x.z, x.w)};
 }
 
-__device__ inline float4 widen_quad(uint2 x) {
-  return {first_of(x.x), second_of(x.x), first_of(x.y), second_of(x.y)};
-}
-
 __device__ inline void store_quad(bf16 *to, float4 quad) {
   *reinterpret_cast<uint2 *>(to) = pack_quad(quad);
 }

@@ -6,6 +6,7 @@ namespace {
 
 constexpr int kExpertLimit = 1024;  // a thread for each
 constexpr int kRoutesAtOnce = 8;
+constexpr int kSliceRoutes = 2048;
 
 template <bool kSigmoid>
 __global__ __launch_bounds__(kExpertLimit) void choose_kernel(const RouteArguments in) {
@@ -20,30 +21,33 @@ __global__ __launch_bounds__(kExpertLimit) void choose_kernel(const RouteArgumen
 __device__ int sum_before(int value, int (&partials)[kWarp], int *total) {
   int lane = lane_index();
   int warp = threadIdx.x / kWarp;
-  int running = value;
-  for (int step = 1; step < kWarp; step *= 2) {
-    int earlier = __shfl_up_sync(kAllLanes, running, step);
-    if (lane >= step) running += earlier;
-  }
+  int running = lanes_through(value);
   if (lane == kWarp - 1) partials[warp] = running;
   __syncthreads();
   *total = __reduce_add_sync(kAllLanes, lane < blockDim.x / kWarp ? partials[lane] : 0);
   return __reduce_add_sync(kAllLanes, lane < warp ? partials[lane] : 0) + running - value;
 }
 
-// The warps that sort, each a run of the routes, with a count for each expert.
-__host__ __device__ int sorting_warps(const RouteArguments &in, int threads) {
-  constexpr int kCountLimit = 8192;
-  return MIN(MIN(threads / kWarp, kCountLimit / in.experts),
-             DIVIDE_UP(in.op.rows * in.top_k, kWarp));
+// Each block sorts a slice of the routes.
+__host__ __device__ int slice_routes(const RouteArguments &in, int blocks) {
+  return DIVIDE_UP(in.op.rows * in.top_k, blocks);
 }
 
-// Calls visit(route, its expert) for this warp's run, in order, with all lanes together.
+// Its warps that sort, each a run of the slice, with a count for each expert.
+__host__ __device__ int sorting_warps(const RouteArguments &in, int blocks, int threads) {
+  constexpr int kCountLimit = 8192;
+  return MIN(MIN(threads / kWarp, kCountLimit / in.experts),
+             DIVIDE_UP(slice_routes(in, blocks), kWarp));
+}
+
+// Calls visit(route, its expert) for this warp's run of the routes from `start` to `end`, in order,
+// with all lanes together.
 template <class Visit>
-__device__ void for_each_route(const RouteArguments &in, int warps, Visit visit) {
-  int routes = in.op.rows * in.top_k, share = DIVIDE_UP(routes, warps);
-  int end = min(routes, int(warp_index() + 1) * share);
-  for (int first = warp_index() * share; first < end; first += kRoutesAtOnce * kWarp) {
+__device__ void for_each_route(const RouteArguments &in, int start, int end, int warps,
+                               Visit visit) {
+  int share = DIVIDE_UP(end - start, warps);
+  end = min(end, start + int(warp_index() + 1) * share);
+  for (int first = start + warp_index() * share; first < end; first += kRoutesAtOnce * kWarp) {
     int experts[kRoutesAtOnce];
 #pragma unroll
     for (int i = 0; i < kRoutesAtOnce; i++) {
@@ -66,24 +70,32 @@ __device__ unsigned lanes_with(int value, int highest) {
   return peers;
 }
 
-// A counting sort by expert, in one block. It is stable, since the order in which a product adds
-// may depend on a route's tile, and a step must repeat exactly.
+// A counting sort by expert. It is stable, since the order in which a product adds may depend on a
+// route's tile, and a step must repeat exactly. Each block counts all routes, so none awaits
+// another.
 __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArguments in) {
   __shared__ int partials[2][kWarp];
-  int *cursors = reinterpret_cast<int *>(dynamic_shared());  // [warps][experts]
-  int *own = cursors + warp_index() * in.experts;
+  int *cursors = reinterpret_cast<int *>(dynamic_shared());  // [warps + 2][experts]
+  int *own =
+      cursors + (1 + warp_index()) * in.experts;  // between the earlier and the later slices'
   const Routing &out = in.routing;
-  int expert = threadIdx.x, warps = sorting_warps(in, blockDim.x);
+  int expert = threadIdx.x, warps = sorting_warps(in, gridDim.x, blockDim.x);
+  int routes = in.op.rows * in.top_k, start = min(routes, blockIdx.x * slice_routes(in, gridDim.x));
+  int end = min(routes, start + slice_routes(in, gridDim.x));
   let_next_kernel_start();
-  for (int i = threadIdx.x; i < warps * in.experts; i += blockDim.x) cursors[i] = 0;
+  for (int i = threadIdx.x; i < (warps + 2) * in.experts; i += blockDim.x) cursors[i] = 0;
   __syncthreads();
   await_inputs();
-  for_each_route(in, warps, [&](int, int chosen) {
+  for_each_route(in, start, end, warps, [&](int, int chosen) {
     if (chosen != NO_EXPERT) atomicAdd(&own[chosen], 1);
+  });
+  for_each_route(in, 0, gridDim.x > 1 ? routes : 0, blockDim.x / kWarp, [&](int route, int chosen) {
+    if (chosen == NO_EXPERT || (route >= start && route < end)) return;
+    atomicAdd(&cursors[(route >= end) * (warps + 1) * in.experts + chosen], 1);
   });
   __syncthreads();
 
-  int counts = expert < in.experts ? warps : 0, count = 0;
+  int counts = expert < in.experts ? warps + 2 : 0, count = 0;
   for (int i = 0; i < counts; i++) count += cursors[i * in.experts + expert];
   int all_routes, all_tiles;
   int first = sum_before(count, partials[0], &all_routes);
@@ -91,11 +103,13 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
     cursors[i * in.experts + expert] = next -= cursors[i * in.experts + expert];
   }
   int tile = sum_before(DIVIDE_UP(count, out.tile_size), partials[1], &all_tiles);
-  for (int at = 0; at < count; at += out.tile_size) {
-    out.tiles[tile++] = {expert, first + at, min(out.tile_size, count - at), all_tiles};
+  if (blockIdx.x == 0) {
+    for (int at = 0; at < count; at += out.tile_size) {
+      out.tiles[tile++] = {expert, first + at, min(out.tile_size, count - at), all_tiles};
+    }
+    for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
   }
-  for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
-  for_each_route(in, warps, [&](int route, int chosen) {
+  for_each_route(in, start, end, warps, [&](int route, int chosen) {
     unsigned peers = lanes_with(chosen + 1, in.experts);
     int before = __popc(peers & ((1U << lane_index()) - 1));
     if (chosen != NO_EXPERT) out.route_list[own[chosen] + before] = route;
@@ -112,7 +126,8 @@ Routing routing_lists(Planner &planner, const route_op &op) {
   size_t routes = size_t(op.rows) * op.routing->top_k;
   return {planner.buffer<int32_t>(Buffer::kRouteList, routes),
           planner.buffer<RouteTile>(Buffer::kRouteTiles, routes), work.route_tiles,
-          work.route_tile_size};
+          work.route_tile_size,
+          planner.buffer<RouteArrivals>(Buffer::kRouteArrivals, MIN(routes, kExpertBlockRoutes))};
 }
 
 RouteArguments begin_routes(Planner &planner, const route_op &op) {
@@ -127,8 +142,10 @@ RouteArguments begin_routes(Planner &planner, const route_op &op) {
 
 void list_routes(Planner &planner, const RouteArguments &in) {
   int threads = ROUND_UP(MIN(kExpertLimit, MAX(in.experts, in.op.rows * in.top_k / 2)), kWarp);
-  int shared_bytes = sorting_warps(in, threads) * in.experts * sizeof(int);
-  if (in.op.rows > 1) planner.launch(group_kernel, {dim3(1), threads, shared_bytes}, in);
+  int blocks = MIN(DIVIDE_UP(in.op.rows * in.top_k, kSliceRoutes), planner.multiprocessors);
+  int shared_bytes = (sorting_warps(in, blocks, threads) + 2) * in.experts * sizeof(int);
+  if (in.op.rows > 1 && (planner.sorts_routes || planner.resources.offload))
+    planner.launch(group_kernel, {dim3(blocks), threads, shared_bytes}, in);
   if (planner.resources.offload) plan_fetch_experts(planner, in.op);
 }
 

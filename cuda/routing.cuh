@@ -12,12 +12,22 @@ struct alignas(16) RouteTile {
   int32_t used_tiles;  // in the first tile: all after so many are empty
 };
 
+// The most in a step that expert_block.cuh takes.
+constexpr int kExpertBlockRoutes = 256;
+
+// Its counters, which a route operation sets to 0.
+struct alignas(8) RouteArrivals {
+  uint32_t routed;
+  uint32_t shared;
+};
+
 // The latest route operation, sorted by expert. A route is a token's index * top_k + its rank.
 struct Routing {
   int32_t *route_list;
   RouteTile *tiles;
   int tile_count;
   int tile_size;
+  RouteArrivals *arrivals;  // as many as routes, up to kExpertBlockRoutes
 };
 
 // Some rows of a matrix, in any order, whose number is known only on the GPU.

@@ -65,25 +65,48 @@ status Blas::open(int device) {
 
 status Blas::multiply(const BlasProduct &asked, cudaStream_t stream) {
   TRY(opened_.get());
-  auto &[weights, input, input_count, sums, sums_width, workspace] = asked;
   const Library &lt = *library_;
-  int columns = weights.columns;
   cublasLtMatmulDescOpaque_t product;
   cublasLtMatrixLayoutOpaque_t a, b, c;
   TRY(blas_status(
       lt.MatmulDescInit_internal(&product, sizeof product, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
   TRY(lt.set(product, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
-  if (weights.bias) {
+  if (asked.bias) {
     TRY(lt.set(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, weights.bias));
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, asked.bias));
   }
-  TRY(lt.describe(a, CUDA_R_16BF, columns, weights.rows, weights.padded_columns()));
-  TRY(lt.describe(b, CUDA_R_16BF, columns, input_count, columns));
-  TRY(lt.describe(c, CUDA_R_32F, weights.rows, input_count, sums_width));
+  bool alpha = !asked.fp8 && asked.row_scales;
+  if (alpha) {
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_POINTER_MODE,
+               CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO));
+  }
+  if (asked.fp8) {
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+               CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F));
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+               CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F));
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, asked.row_scales));
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, asked.input_scales));
+    TRY(lt.set(product, CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t(knob("FAST", 1))));
+  }
+  cudaDataType type = asked.fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+  TRY(lt.describe(a, type, asked.columns, asked.rows, asked.weights_width));
+  TRY(lt.describe(b, type, asked.columns, asked.input_count, asked.input_width));
+  TRY(lt.describe(c, asked.rounds ? CUDA_R_16BF : CUDA_R_32F, asked.rows, asked.input_count,
+                  asked.sums_width));
 
-  uint32_t alignment = 1U << __builtin_ctzl(reinterpret_cast<uintptr_t>(sums) | 256);
-  std::tuple key = {weights.rows, columns,   input_count,
-                    sums_width,   alignment, weights.bias != nullptr};
+  uint32_t alignment = 1U << __builtin_ctzl(reinterpret_cast<uintptr_t>(asked.sums) | 256);
+  std::array<int, 11> key = {asked.rows,
+                             asked.columns,
+                             asked.fp8,
+                             asked.weights_width,
+                             !asked.bias,
+                             asked.input_count,
+                             asked.input_width,
+                             asked.sums_width,
+                             asked.rounds,
+                             int(alignment),
+                             alpha};
   if (!algorithms_.contains(key)) {
     // The other way to add up split sums is atomics, whose order varies.
     uint32_t fixed_order = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
@@ -102,7 +125,7 @@ status Blas::multiply(const BlasProduct &asked, cudaStream_t stream) {
   }
   const float one = 1;
   const float zero = 0;
-  return blas_status(lt.Matmul(handle_, &product, &one, weights.bytes, &a, input, &b, &zero, sums,
-                               &c, sums, &c, &algorithms_[key], workspace, kBlasWorkspaceBytes,
-                               stream));
+  return blas_status(lt.Matmul(handle_, &product, alpha ? asked.row_scales : &one, asked.weights,
+                               &a, asked.input, &b, &zero, asked.sums, &c, asked.sums, &c,
+                               &algorithms_[key], asked.workspace, kBlasWorkspaceBytes, stream));
 }

@@ -1,4 +1,4 @@
-// Dense BF16 products of many inputs, through cuBLASLt.
+// Products of row-major matrices, through cuBLASLt.
 //
 // The library is large and slow to open, so a thread opens it while the weights load.
 #pragma once
@@ -7,20 +7,28 @@
 
 #include <future>
 #include <map>
-#include <tuple>
 
 #include "cuda/linear/packed.cuh"
 #include "cuda/plan/planner.cuh"
 
 constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;  // what NVIDIA advises for Hopper
 
-// sums[input][row] = W input + bias, with `sums_width` between inputs.
+// sums[input][row] = W input + bias. A width is the distance between two rows, in numbers.
 struct BlasProduct {
-  Packed weights;
-  const bf16 *input;
+  int rows;
+  int columns;
+  bool fp8;  // Weights and inputs are E4M3, and both have scales. Otherwise they are BF16.
+  const void *weights;
+  int weights_width;
+  const float *row_scales;
+  const float *bias;  // or NULL
+  const void *input;
   int input_count;
-  float *sums;
+  int input_width;
+  const float *input_scales;
+  void *sums;
   int sums_width;
+  bool rounds;  // the sums to BF16
   void *workspace;
 };
 
@@ -40,6 +48,6 @@ class Blas {
   cublasLtHandle_t handle_ = nullptr;
   std::shared_future<status> opened_;
 
-  // By rows, columns, inputs, width of the sums, their alignment, and whether there is a bias.
-  std::map<std::tuple<int, int, int, int, uint32_t, bool>, cublasLtMatmulAlgo_t> algorithms_;
+  // By all that a product says but its addresses, and the alignment of its sums.
+  std::map<std::array<int, 11>, cublasLtMatmulAlgo_t> algorithms_;
 };

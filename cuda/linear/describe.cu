@@ -17,8 +17,12 @@ std::string describe_kernels(const matrix &source, const placed_matrix &weights,
   for (const ProductPlan &plan : plan_product(kHopperCard, weights, work, k_splits)) {
     std::string blocks = std::to_string(plan.shape.grid.x);
     text += text.empty() ? "" : " + ";
-    if (multiplies_in_fp8(kHopperCard, source, *segment++, plan, work.tokens, routing))
+    if (plan.method == Method::kBlas
+            ? library_multiplies_fp8(source, *segment)
+            : multiplies_in_fp8(kHopperCard, source, *segment, plan, work.tokens, routing)) {
       text += "FP8 ";
+    }
+    segment++;
     text += plan.method == Method::kStream       ? "stream " + blocks
             : plan.method == Method::kTwoSegment ? "two-segment " + blocks
             : plan.method == Method::kMedium     ? "medium " + blocks
@@ -34,8 +38,11 @@ status cuda_describe_product(const matrix *weights, const routing_spec *routing,
                              int tokens, cuda_choice *out) {
   placed_matrix shape;
   TRY(with_context(plan_segments(*weights, &shape), "%s", weights->name));
-  Workload work =
-      routing && !is_router ? routed_workload(kHopperCard, tokens, *routing) : Workload{tokens};
+  matrix placed = *weights;
+  placed.placed = &shape;
+  Workload work = workload_of(
+      kHopperCard,
+      {.rows = tokens, .matrix = &placed, .routes = {.routing = is_router ? nullptr : routing}});
   bool fused = is_router && fuses_router(kHopperCard, shape, tokens);
   snprintf(out->text, sizeof out->text, "%s",
            fused ? "fused"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/gpu.cuh"
+#include "cuda/linear/blas.cuh"
 #include "cuda/linear/fp8_tiled.cuh"
 
 namespace {
@@ -12,6 +13,8 @@ constexpr int kLeastTokens = 256;
 constexpr int kLeastMeanRoutes = 32;
 
 constexpr int kQuantizeWarps = 8;  // of a block, unless one input needs more
+
+using ShortScaled = ScaledCodec<Float8<4>, PlainScales<__half, false>>;
 
 struct Fp8Kernels {
   void (*quantize)(QuantizeArguments);
@@ -28,14 +31,13 @@ Fp8Kernels e4m3_kernels() {
 
 // The codecs are those that codecs/ chooses for these encodings.
 Fp8Kernels find_kernels(const encoding &scheme, bool per_group) {
-  using Short = ScaledCodec<Float8<4>, PlainScales<__half, false>>;
   if (scheme.code == NUMBER_E2M1) {
     return {quantize_kernel<Mxfp4Weights>, fp8_tiled_kernel<Mxfp4Weights, false>,
             Mxfp4Weights::kTableBytes, 0};
   }
-  if (!scheme.group && !per_group) return e4m3_kernels<Short, false>();
+  if (!scheme.group && !per_group) return e4m3_kernels<ShortScaled, false>();
   if (scheme.scale == NUMBER_E8M0) return e4m3_kernels<ExactCodec<Float8<4>, E8m0Scales>, true>();
-  if (scheme.scale != NUMBER_F32) return e4m3_kernels<Short, true>();
+  if (scheme.scale != NUMBER_F32) return e4m3_kernels<ShortScaled, true>();
   return e4m3_kernels<ScaledCodec<Float8<4>, PlainScales<float, false>>, true>();
 }
 
@@ -60,6 +62,31 @@ void make_room(const Card &card, const Fp8Kernels &kernels, LaunchShape &shape, 
   shape.shared_bytes += extra_bytes;
 }
 
+QuantizedInputs plan_quantize(Planner &planner, const linear_op &op, const bf16 *input,
+                              const Fp8Kernels &kernels, bool per_group) {
+  int columns = op.matrix->columns;
+  int rows = op.rows * (op.matrix->gate.kind == GATE_NONE ? linear_fan_out(&op) : 1);
+  uint32_t groups = DIVIDE_UP(columns, ACTIVATION_GROUP);
+  size_t group_count = size_t(rows) * groups;
+  uint8_t *codes = planner.buffer<uint8_t>(Buffer::kReorderedInput,
+                                           group_count * (ACTIVATION_GROUP + sizeof(float)));
+  auto scales = reinterpret_cast<float *>(uintptr_t(codes) + group_count * ACTIVATION_GROUP);
+  QuantizedInputs quantized = {codes, scales, groups};
+  int row_warps = DIVIDE_UP(columns, kWarp * kFp8StepColumns);
+  int block_rows = MAX(kQuantizeWarps / row_warps, 1);
+  planner.launch(
+      kernels.quantize, {dim3(DIVIDE_UP(rows, block_rows)), block_rows * row_warps * kWarp},
+      {input, quantized, rows, columns, row_warps, per_group, kernels.slot_scale_bytes > 0});
+  return quantized;
+}
+
+__global__ __launch_bounds__(kUnpackWarps *kWarp) void unpack_e4m3_kernel(
+    const __grid_constant__ UnpackArguments in) {
+  unpack_stage<ShortScaled, kUnitSteps>(in, [](const ShortScaled &codec, int half, int i) {
+    return codec.codes.words[4 * half + i];
+  });
+}
+
 }  // namespace
 
 bool cuda_multiplies_fp8(backend *device) {
@@ -77,22 +104,39 @@ bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &s
 
 Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &segment,
                          LaunchShape shape, const ProductArguments &product) {
-  int columns = op.matrix->columns;
-  int rows = op.rows * (op.matrix->gate.kind == GATE_NONE ? linear_fan_out(&op) : 1);
   bool per_group = activations_of(*op.matrix, segment) == ACTIVATIONS_FP8_PER_GROUP;
   Fp8Kernels kernels = find_kernels(segment.weights.scheme, per_group);
-
-  uint32_t groups = DIVIDE_UP(columns, ACTIVATION_GROUP);
-  size_t group_count = size_t(rows) * groups;
-  uint8_t *codes = planner.buffer<uint8_t>(Buffer::kReorderedInput,
-                                           group_count * (ACTIVATION_GROUP + sizeof(float)));
-  auto scales = reinterpret_cast<float *>(uintptr_t(codes) + group_count * ACTIVATION_GROUP);
-  Fp8Arguments in = {product, {codes, scales, groups}};
-  int row_warps = DIVIDE_UP(columns, kWarp * kFp8StepColumns);
-  int block_rows = MAX(kQuantizeWarps / row_warps, 1);
-  planner.launch(kernels.quantize,
-                 {dim3(DIVIDE_UP(rows, block_rows)), block_rows * row_warps * kWarp},
-                 {in.input, in.quantized, rows, columns, row_warps, per_group});
+  Fp8Arguments in = {product, plan_quantize(planner, op, product.input, kernels, per_group)};
   make_room(planner, kernels, shape, in);
   return planner.launch(kernels.product, shape, in);
+}
+
+// With FP8 inputs cuBLASLt takes no FP32 bias, and wants rows of sums in whole 16 bytes.
+bool library_multiplies_fp8(const matrix &weights, const Segment &segment) {
+  const Packed &own = segment.weights;
+  return activations_of(weights, segment) == ACTIVATIONS_FP8_PER_TOKEN &&
+         own.scheme.code == NUMBER_E4M3 && !own.scheme.group && !weights.bias &&
+         (weights.rows | own.rows | segment.first_row) % 16 == 0 &&
+         own.columns <= kQuantizeColumnLimit;
+}
+
+bool may_unpack(const Card &card, const matrix &weights) {
+  return !card.hopper || std::ranges::all_of(weights.placed->segments, [&](const Segment &own) {
+    return activations_of(weights, own) == ACTIVATIONS_UNQUANTIZED ||
+           library_multiplies_fp8(weights, own);
+  });
+}
+
+void plan_library_fp8_inputs(Planner &planner, const linear_op &op, BlasProduct &product) {
+  QuantizedInputs quantized = plan_quantize(planner, op, static_cast<const bf16 *>(product.input),
+                                            e4m3_kernels<ShortScaled, false>(), false);
+  product.fp8 = true;
+  product.columns = product.weights_width;  // Both sides are padded with zeros.
+  product.input = quantized.codes;
+  product.input_width = quantized.groups * ACTIVATION_GROUP;
+  product.input_scales = quantized.scales;
+}
+
+void (*e4m3_unpack_kernel())(UnpackArguments) {
+  return unpack_e4m3_kernel;
 }

@@ -11,3 +11,16 @@ bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &s
 // Queues the quantizing of the inputs, and the product. `in` is complete for the tiled kernel.
 Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &segment,
                          LaunchShape shape, const ProductArguments &in);
+
+// Whether cuBLASLt can multiply a segment by FP8 inputs, as the model asks: with a scale for each
+// row and each token.
+bool library_multiplies_fp8(const matrix &weights, const Segment &segment);
+
+// Whether a plain matrix's large products may go to cuBLASLt: unless they need our FP8 kernel.
+bool may_unpack(const Card &card, const matrix &weights);
+
+// Queues the quantizing of a product's inputs, and points it at them.
+void plan_library_fp8_inputs(Planner &planner, const linear_op &op, struct BlasProduct &product);
+
+// Writes E4M3 weights out in the order of columns that those inputs have.
+void (*e4m3_unpack_kernel())(UnpackArguments);

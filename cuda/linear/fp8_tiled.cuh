@@ -199,25 +199,14 @@ struct ScalingWriter : ItemWriter {
   __device__ void load_scales(const Fp8Arguments &in) {
 #pragma unroll
     for (int i = 0; i < kTiledInputs / kWarp; i++) {
-      scales[i] = __ldcg(in.quantized.scales + input_row_of(in, rows[i]) * in.quantized.groups);
+      scales[i] = __ldcg(in.quantized.scales + input_row_of(in, rows[i]));
     }
   }
 
-  template <Store kStore>
   __device__ void write(const ProductArguments &in, int count,
                         const TileSums (&sums)[kTilePair]) const {
-#pragma unroll
-    for (int i = 0; i < kTiledInputs / 4; i++) {
-      if (i % 4 == 0 && 4 * i >= count) break;
-      int input = i / 2 * 8 + i % 2, lane = input % kWarp + lane_index() % 4 * 2;
-      int row = __shfl_sync(kAllLanes, rows[input / kWarp], lane);
-      float scale = __shfl_sync(kAllLanes, scales[input / kWarp], lane);
-#pragma unroll
-      for (int tile = 0; tile < kTilePair; tile++) {
-        const float (&own)[4] = sums[tile][i / 2];
-        tiles[tile].write<kStore>(in, row, own[i % 2] * scale, own[2 + i % 2] * scale);
-      }
-    }
+    ItemWriter::write(in, count, sums,
+                      [&](int i, int lane) { return __shfl_sync(kAllLanes, scales[i], lane); });
   }
 };
 
@@ -232,20 +221,6 @@ __device__ inline void with_width(int count, Visit visit) {
   } else {
     visit.template operator()<32>();
   }
-}
-
-template <class Writer>
-__device__ inline void write_item(const ProductArguments &in, const Writer &writer, int count,
-                                  const TileSums (&sums)[kTilePair]) {
-  let_next_kernel_start();
-  if (in.store == Store::kGated) {
-    writer.template write<Store::kGated>(in, count, sums);
-  } else if (in.store == Store::kPaired) {
-    writer.template write<Store::kPaired>(in, count, sums);
-  } else {
-    writer.template write<Store::kApart>(in, count, sums);
-  }
-  __syncwarp();
 }
 
 template <class Weights, bool kByGroup>
@@ -295,7 +270,7 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
     TileSums sums[kTilePair] = {};
     if constexpr (kByGroup) {  // which leaves no registers for a writer meanwhile
       with_width(count, [&]<int kInputs> { multiplier.template multiply_by_group<kInputs>(sums); });
-      write_item(in, ItemWriter(in, item, item.first_tile + own_tile), count, sums);
+      ItemWriter(in, item, item.first_tile + own_tile).write(in, count, sums);
     } else {
       ScalingWriter writer(in, item, item.first_tile + own_tile);
       with_width(count, [&]<int kInputs> {
@@ -304,7 +279,7 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
       for (RowWriter &tile : writer.tiles) {
         for (float &factor : tile.factors) factor *= Weights::kFactor;
       }
-      write_item(in, writer, count, sums);
+      writer.write(in, count, sums);
     }
   }
 }

@@ -2,40 +2,58 @@
 // build side by side.
 #pragma once
 
+#include "cuda/linear/expert_block.cuh"
 #include "cuda/linear/lookup.cuh"
 #include "cuda/linear/medium.cuh"
 #include "cuda/linear/repack.cuh"
 #include "cuda/linear/stream.cuh"
 #include "cuda/linear/tiled.cuh"
+#include "cuda/linear/unpack.cuh"
 
 struct Kernels {
   void (*stream)(ProductArguments);
   void (*medium)(ProductArguments);
   void (*tiled)(ProductArguments);
   void (*lookup)(LookupArguments);
+  void (*expert_block)(ExpertBlockArguments);
   int deficit;
 
   // NULL for dense weights.
+  void (*unpack)(UnpackArguments);
   void (*repack_scales)(RepackArguments);
   uint32_t (*scale_bytes)(const Packed &);
 
-  // Where published models mix two encodings in a matrix, the first has a kernel for both.
+  // Where published models mix two encodings in a matrix or in an expert, the first has kernels
+  // for both.
   void (*two_segment)(TwoSegmentArguments);
+  void (*mixed_expert_block)(ExpertBlockArguments);
   bool is_second;
 };
+
+// The kernel is slow to compile, so integers with FP32 scales, which are rare, go without it.
+template <class Codec>
+constexpr bool kSuitsExpertBlock =
+    !Codec::kIntegers || !requires { requires !Codec::Scales::kShort; };
 
 template <class Codec, class Second = void>
 const Kernels *kernels_of() {
   static const Kernels kernels = [] {
-    Kernels all = {stream_kernel<Codec>, medium_kernel<Codec>, tiled_kernel<Codec>,
-                   lookup_kernel<Codec>, Codec::kDeficit};
+    Kernels all = {stream_kernel<Codec>,
+                   medium_kernel<Codec>,
+                   tiled_kernel<Codec>,
+                   lookup_kernel<Codec>,
+                   nullptr,
+                   Codec::kDeficit};
+    if constexpr (kSuitsExpertBlock<Codec>) all.expert_block = expert_block_kernel<Codec, Codec>;
     if constexpr (!kIsDense<Codec>) {
+      all.unpack = unpack_kernel<Codec>;
       all.repack_scales = repack_scales_kernel<typename Codec::Scales>;
       all.scale_bytes = Codec::Scales::bytes;
     }
     all.is_second = std::is_same_v<Codec, Second>;
     if constexpr (!std::is_void_v<Second> && !std::is_same_v<Codec, Second>) {
       all.two_segment = two_segment_kernel<Codec, Second>;
+      all.mixed_expert_block = expert_block_kernel<Codec, Second>;
     }
     return all;
   }();

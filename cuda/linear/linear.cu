@@ -1,16 +1,18 @@
 // Products and the embedding (linear_op, embed_op): each segment goes to the kernel of its plan.
 #include <algorithm>
 
-#include "cuda/linear/blas.cuh"
 #include "cuda/linear/fp8.cuh"
 
 namespace {
 
 constexpr int kElementThreads = 256;
 
+// With more rows, cuBLASLt leaves gates and ups as BF16, which halves their trip through memory.
+constexpr int kLeastRoundedRows = 256;
+
 // What is left to do where a product could not write the output itself.
 struct FinishArguments {
-  const float *sums;  // [k_splits][output rows][matrix rows]
+  const void *sums;  // [k_splits][output rows][matrix rows]
   int k_splits;
   int sums_width;
   gating gate;
@@ -19,6 +21,7 @@ struct FinishArguments {
 };
 
 // A thread takes four columns of the output.
+template <class Sum>
 __global__ __launch_bounds__(kElementThreads) void finish_kernel(const FinishArguments in) {
   let_next_kernel_start();
   await_inputs();
@@ -27,8 +30,9 @@ __global__ __launch_bounds__(kElementThreads) void finish_kernel(const FinishArg
   int column = 4 * (blockIdx.y * kElementThreads + threadIdx.x);
   if (column >= width) return;
   auto total = [&](int first) {
-    auto from =
-        reinterpret_cast<const float4 *>(in.sums + size_t{blockIdx.x} * in.sums_width + first);
+    auto start = static_cast<const Sum *>(in.sums) + size_t{blockIdx.x} * in.sums_width + first;
+    if (sizeof(Sum) == sizeof(bf16)) return widen_quad(*reinterpret_cast<const uint2 *>(start));
+    auto from = reinterpret_cast<const float4 *>(start);
     float4 sum = {};
 #pragma unroll
     for (int k_split = 0; k_split < kSplitKLimit; k_split++) {
@@ -106,6 +110,7 @@ void prepare_segment(Planner &planner, const linear_op &op, const Segment &segme
   bool even =
       (in.output_width | in.weights.rows | reinterpret_cast<uintptr_t>(in.output) / 4) % 2 == 0;
   in.store = in.gate.kind != GATE_NONE ? Store::kGated
+             : op.rounds               ? Store::kRounded
              : even && !in.adds        ? Store::kPaired
                                        : Store::kApart;
   in.dense_map = describe_dense(planner, in.weights);
@@ -120,23 +125,11 @@ void note_residency(Launch &launch, int spare_bytes, int secondary_bytes) {
   launch.secondary_bytes = secondary_bytes;
 }
 
-void multiply_with_blas(Planner &planner, const linear_op &op, const ProductArguments &in) {
-  BlasProduct product = {
-      in.weights,      in.input,
-      op.rows,         static_cast<float *>(in.output),
-      in.output_width, planner.buffer<uint8_t>(Buffer::kBlasWorkspace, kBlasWorkspaceBytes)};
-  auto multiply = [product, blas = planner.resources.blas,
-                   name = op.matrix->name](cudaStream_t stream) {
-    return with_context(blas->multiply(product, stream), "%s", name);
-  };
-  note_residency(planner.call(multiply), 0, 0);
-}
-
 void multiply_segment(Planner &planner, const linear_op &op, const Segment &segment,
                       const ProductPlan &plan, ProductArguments in) {
   if (plan.method == Method::kBlas) {
     prepare_input(planner, op, segment, in);
-    return multiply_with_blas(planner, op, in);
+    return plan_library_product(planner, op, segment, in, in.store == Store::kRounded);
   }
   if (plan.layout.rings.ring_bytes == 0) {
     return planner.note(failure(STATUS_UNIMPLEMENTED,
@@ -190,7 +183,7 @@ void plan_linear(Planner &planner, const linear_op &op) {
   const matrix &weights = *op.matrix;
   const std::vector<Segment> &segments = weights.placed->segments;
   const routing_spec *routing = op.routes.routing;
-  Workload work = routing ? routed_workload(planner, op.rows, *routing) : Workload{op.rows};
+  Workload work = workload_of(planner, op);
   work.primary_spare_bytes = planner.spare_bytes();
   work.secondary_bytes = latest_secondary_bytes(planner);
   work.starts_late = !planner.overlap.waits || (routing && !planner.overlap.routes_ready);
@@ -199,9 +192,11 @@ void plan_linear(Planner &planner, const linear_op &op) {
   bool gated = weights.gate.kind != GATE_NONE;
   bool gates_apart = gated && (segments.size() > 1 || plans[0].method == Method::kBlas);
   bool finishes = k_splits == 1 && !gates_apart;
+  bool rounds = gates_apart && segments.size() == 1 && !weights.bias && op.rows > kLeastRoundedRows;
 
   // Fewer rows may split the columns, so there is always room for that.
-  size_t sum_count = gates_apart ? size_t(output_rows(op)) * weights.rows : 0;
+  size_t sum_rows = rounds ? MAX(kLeastRoundedRows, DIVIDE_UP(op.rows, 2)) : output_rows(op);
+  size_t sum_count = gates_apart ? sum_rows * weights.rows : 0;
   float *unfinished =
       planner.buffer<float>(Buffer::kUnfinishedSums, MAX(sum_count, split_k_sums_limit(planner)));
   uint4 *partials = planner.buffer<uint4>(Buffer::kPartials, medium_partials_limit(planner));
@@ -210,6 +205,7 @@ void plan_linear(Planner &planner, const linear_op &op) {
     in.partials = partials;
     in.gate = finishes ? weights.gate : gating{};
     in.output = (finishes ? static_cast<float *>(op.output) : unfinished) + segments[i].first_row;
+    if (rounds) in.store = Store::kRounded;
     in.output_width = weights.rows >> (gated && finishes);
     in.adds = op.adds;
     return in;
@@ -224,7 +220,7 @@ void plan_linear(Planner &planner, const linear_op &op) {
   if (finishes) return;
   dim3 grid(output_rows(op), DIVIDE_UP(weights.rows >> gated, 4 * kElementThreads));
   planner.launch(
-      finish_kernel, {grid, kElementThreads},
+      rounds ? finish_kernel<bf16> : finish_kernel<float>, {grid, kElementThreads},
       {unfinished, k_splits, weights.rows, weights.gate, segments.size() == 1, op.output});
 }
 

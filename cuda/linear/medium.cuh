@@ -221,18 +221,6 @@ __device__ inline bool join_fragments(MediumSums &sums, const Fragments<kUnits> 
   return true;
 }
 
-template <Store kStore, int kUnits>
-__device__ inline void write_medium(const MediumSums &sums, const Fragments<kUnits> &own,
-                                    const RowWriter &writer) {
-#pragma unroll
-  for (int i = 0; i < kMediumInputs / 4; i++) {
-    if (i % 2 == 0 && 4 * i >= own.inputs.count) break;
-    int input = i / 2 * 8 + i % 2;
-    int row = __shfl_sync(kAllLanes, own.rows[input / kWarp], input % kWarp + lane_index() % 4 * 2);
-    writer.write<kStore>(own.in, row, sums[i / 2][i % 2], sums[i / 2][2 + i % 2]);
-  }
-}
-
 // A warp past the last tile multiplies whatever its slot holds, if its warp group has any rows.
 template <class Codec>
 __device__ inline void multiply_fragments(const ProductArguments &in, MediumRing ring, int warp) {
@@ -254,14 +242,7 @@ __device__ inline void multiply_fragments(const ProductArguments &in, MediumRing
       multiply_fragment<Codec, kMediumInputs / 4>(sums, ring, warp, units);
     }
     if (tile >= in.weights.tiles || !join_fragments(sums, own, warp)) continue;
-    if (in.store == Store::kGated) {
-      write_medium<Store::kGated>(sums, own, writer);
-    } else if (in.store == Store::kPaired) {
-      write_medium<Store::kPaired>(sums, own, writer);
-    } else {
-      write_medium<Store::kApart>(sums, own, writer);
-    }
-    __syncwarp();
+    write_tiles<1>(in, &writer, &sums, own.inputs.count, own.rows, Unscaled());
   }
 }
 

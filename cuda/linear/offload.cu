@@ -269,6 +269,13 @@ void plan_fetch_experts(Planner &planner, const route_op &op) {
   planner.launch(fetch_kernel, {dim3(kFetchBlocks), kThreads}, in);
 }
 
+const int32_t *offloaded_slots(const Planner &planner, const routing_spec &routing) {
+  const Offload *offload = planner.resources.offload;
+  if (!offload || !offload->layers.contains(&routing)) return nullptr;
+  const FetchArguments &layer = offload->layers.at(&routing);
+  return layer.cache.slots + layer.first_expert;
+}
+
 size_t cuda_fetched_bytes(backend *device) {
   const Gpu &gpu = *static_cast<Gpu *>(device);
   size_t size_bytes = 0;

@@ -45,8 +45,9 @@ struct ProductLayout {
   uint32_t tile_stride_bytes;
 };
 
-// What becomes of a lane's two sums: one gated BF16, one store of both, or a store of each.
-enum class Store { kGated, kPaired, kApart };
+// What becomes of a lane's two sums: one gated BF16, one store of both as BF16 or as they are, or
+// a store of each.
+enum class Store { kGated, kRounded, kPaired, kApart };
 
 struct ProductArguments : WeightSource, ProductLayout {
   const bf16 *input;
@@ -124,7 +125,7 @@ struct RowWriter {
   template <Store kStore>
   __device__ void write(const ProductArguments &in, int output_row, float first,
                         float second) const {
-    using Output = std::conditional_t<kStore == Store::kGated, bf16, float>;
+    using Output = std::conditional_t<kStore <= Store::kRounded, bf16, float>;
     auto at = [&](uint32_t column) {
       return reinterpret_cast<Output *>(
           reinterpret_cast<uint8_t *>(static_cast<Output *>(in.output) + column) +
@@ -135,11 +136,49 @@ struct RowWriter {
     second = fmaf(second, factors[1], biases[1]);
     if constexpr (kStore == Store::kGated) {
       store_if(real, at(uint32_t(rows[0]) / 2), apply_gate(in.gate, first, second));
-    } else if constexpr (kStore == Store::kPaired) {
+    } else if constexpr (kStore != Store::kApart) {
       store_if(real, at(rows[0]), first, second);
     } else if (real) {
       *at(rows[0]) = in.adds ? *at(rows[0]) + first : first;
       if (rows[1] < in.weights.rows) *at(rows[1]) = in.adds ? *at(rows[1]) + second : second;
     }
+  }
+};
+
+// Writes a warp's sums of kTiles tiles for `count` inputs, whose output rows are spread over the
+// warp. scale(i, lane) is a further factor for the input that this lane holds in `rows[i]`.
+template <int kTiles, int kOctets, class Scale>
+__device__ inline void write_tiles(const ProductArguments &in, const RowWriter *writers,
+                                   const float (*sums)[kOctets][4], int count, const int *rows,
+                                   Scale scale) {
+  auto write = [&]<Store kStore> {
+#pragma unroll
+    for (int i = 0; i < 2 * kOctets; i++) {
+      if (i % (2 * kTiles) == 0 && 4 * i >= count) break;
+      int input = i / 2 * 8 + i % 2, lane = input % kWarp + lane_index() % 4 * 2;
+      int row = __shfl_sync(kAllLanes, rows[input / kWarp], lane);
+      float factor = scale(input / kWarp, lane);
+#pragma unroll
+      for (int tile = 0; tile < kTiles; tile++) {
+        const float (&own)[4] = sums[tile][i / 2];
+        writers[tile].template write<kStore>(in, row, own[i % 2] * factor, own[2 + i % 2] * factor);
+      }
+    }
+  };
+  if (in.store == Store::kGated) {
+    write.template operator()<Store::kGated>();
+  } else if (in.store == Store::kRounded) {
+    write.template operator()<Store::kRounded>();
+  } else if (in.store == Store::kPaired) {
+    write.template operator()<Store::kPaired>();
+  } else {
+    write.template operator()<Store::kApart>();
+  }
+  __syncwarp();
+}
+
+struct Unscaled {
+  __device__ float operator()(int, int) const {
+    return 1;
   }
 };

@@ -1,18 +1,12 @@
 #include <algorithm>
 
-#include "cuda/linear/product_plan.cuh"
+#include "cuda/linear/fp8.cuh"
 
 namespace {
 
 constexpr int kDepthLimit = 16;  // of a ring
 constexpr int kNamedBarriers = 15;
 constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover the memory's latency
-
-uint32_t slot_bytes(const Packed &weights, int tiles) {
-  return slot_head_bytes(weights.is_dense()) +
-         tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes
-                                     : weights.stage_bytes());
-}
 
 // Ends a block's shared memory with rings that are as deep as its room allows, or as `wanted`.
 void add_rings(ProductPlan &plan, int warps, int slot_bytes, int wanted, int room_bytes) {
@@ -263,6 +257,8 @@ ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) 
 Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
                      Workload work) {
   constexpr int kMediumDenseInputs = 48;  // above which cuBLASLt is faster
+  constexpr int kLeastUnpackedTokens = 1024;
+  constexpr size_t kUnpackedByteLimit = size_t{512} << 20;
   bool dense = weights.is_dense();
   size_t passed_unit_limit = dense && card.hopper ? 12000 : 50000;
   size_t units = 0;
@@ -274,13 +270,20 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
                  ? work.route_tile_size <= kStreamInputs
                  : work.tokens <= kStreamInputs || units * DIVIDE_UP(work.tokens, kStreamInputs) <=
                                                        passed_unit_limit * whole.segments.size();
+  // Each block of the stream kernel must first fetch all of its inputs.
+  if (card.hopper && dense && !work.route_tiles && work.tokens > 2 &&
+      work.tokens * weights.columns * 2 > knob("MIN_IN", 1000) << 10 && units < 1000000)
+    few = false;
   if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
   bool fills_card = 2 * tiled_items(card, weights, work.tokens) > card.multiprocessors;
   bool medium = work.route_tiles ? work.route_tile_size <= kMediumInputs
                 : dense          ? work.tokens <= kMediumDenseInputs
                                  : work.tokens <= (fills_card ? 1 : 4) * kMediumInputs;
   if (card.hopper && medium) return Method::kMedium;
-  return dense && !work.route_tiles ? Method::kBlas : Method::kTiled;
+  bool unpacks =
+      work.unpacks && work.tokens >= knob("UNPACK", kLeastUnpackedTokens) &&
+      size_t(weights.tiles) * weights.units * DenseCodec::kUnitBytes <= kUnpackedByteLimit;
+  return !work.route_tiles && (dense || unpacks) ? Method::kBlas : Method::kTiled;
 }
 
 // Each segment takes its bytes' share of the multiprocessors. Empty if they make no two-segment
@@ -311,6 +314,17 @@ std::vector<ProductPlan> plan_two_segment(const Card &card, const placed_matrix 
 
 }  // namespace
 
+uint32_t slot_bytes(const Packed &weights, int tiles) {
+  return slot_head_bytes(weights.is_dense()) +
+         tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes
+                                     : weights.stage_bytes());
+}
+
+double likely_experts(int tokens, const routing_spec &routing) {
+  int held = routing.held.count ? routing.held.count : routing.experts;
+  return held * (1 - pow(1 - double(routing.top_k) / routing.experts, tokens));
+}
+
 // An expert with more routes than a tile holds is read again for each further tile, from L2. Real
 // routing is uneven, so the medium kernel's tiles hold several times the mean.
 Workload routed_workload(const Card &card, int tokens, const routing_spec &routing) {
@@ -326,10 +340,14 @@ Workload routed_workload(const Card &card, int tokens, const routing_spec &routi
   }
   int held = routing.held.count ? routing.held.count : experts;
   int most = tokens == 1 ? routes : MIN(routes, routes / size + held);
-  double chosen = held * (1 - pow(1 - double(routing.top_k) / experts, tokens));
-  int likely = MAX(ceil(chosen), DIVIDE_UP(routes * held / experts, size));
+  int likely = MAX(ceil(likely_experts(tokens, routing)), DIVIDE_UP(routes * held / experts, size));
   bool spreads = 8 * likely <= 7 * most;  // Reading how many are filled delays each block.
   return {tokens, most, size, spreads ? likely : most};
+}
+
+Workload workload_of(const Card &card, const linear_op &op) {
+  if (op.routes.routing) return routed_workload(card, op.rows, *op.routes.routing);
+  return {.tokens = op.rows, .unpacks = !op.adds && may_unpack(card, *op.matrix)};
 }
 
 int plan_k_splits(const Card &card, const placed_matrix &weights, Workload work) {
@@ -379,8 +397,7 @@ ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
 
 ProductAbilities product_abilities(const Card &card, const linear_op &op) {
   const placed_matrix &weights = *op.matrix->placed;
-  Workload work =
-      op.routes.routing ? routed_workload(card, op.rows, *op.routes.routing) : Workload{op.rows};
+  Workload work = workload_of(card, op);
   // Buffers that products share rule an overlap out: those for a column order, and for a gate
   // apart.
   ProductAbilities can = {.skip_wait =

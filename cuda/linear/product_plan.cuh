@@ -40,9 +40,17 @@ struct Workload {
   int primary_spare_bytes = 0;  // that the kernel before leaves for a secondary kernel
   int secondary_bytes = 0;      // that the product before holds, if it is a secondary kernel
   bool starts_late = false;     // its inputs are there by the time that it can fetch weights
+  bool unpacks = false;         // cuBLASLt may take quantized weights too (library_product.cu)
 };
 
 Workload routed_workload(const Card &card, int tokens, const routing_spec &routing);
+Workload workload_of(const Card &card, const linear_op &op);
+
+// How many of a rank's experts are chosen, if all are equally likely.
+double likely_experts(int tokens, const routing_spec &routing);
+
+// Of a ring, for a stage of so many tiles.
+uint32_t slot_bytes(const Packed &weights, int tiles);
 
 // A two-segment launch is the stream kernel on both of a matrix's two segments at once.
 enum class Method { kStream, kTwoSegment, kMedium, kTiled, kBlas };
@@ -69,6 +77,10 @@ size_t medium_partials_limit(const Card &card);
 // For each segment.
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int k_splits);
+
+// For Method::kBlas. `in` has its weights, input and output set, which is BF16 if it `rounds`.
+void plan_library_product(Planner &planner, const linear_op &op, const Segment &segment,
+                          const ProductArguments &in, bool rounds);
 
 // The same sums in the same order, for a few listed rows.
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens);

@@ -13,7 +13,7 @@ constexpr int kQuantizeColumnLimit = kQuantizeThreadLimit * kFp8StepColumns;
 // Rows are padded with zeros to whole groups.
 struct QuantizedInputs {
   uint8_t *codes;  // [rows][groups][ACTIVATION_GROUP]
-  float *scales;   // [rows][groups]
+  float *scales;   // [rows][groups], or else [rows]
   uint32_t groups;
 };
 
@@ -23,7 +23,8 @@ struct QuantizeArguments {
   int rows;
   int columns;
   int row_warps;
-  bool per_group;  // or else a row's scales are all the same
+  bool per_group;     // or else a row has one scale
+  bool group_scales;  // which is stored for each group all the same
 };
 
 template <class Order>
@@ -68,7 +69,8 @@ __global__ __launch_bounds__(kQuantizeThreadLimit) void quantize_kernel(
     const float *own = values + 16 * i;
     codes[i] = {e4m3_quad(own), e4m3_quad(own + 4), e4m3_quad(own + 8), e4m3_quad(own + 12)};
   }
-  if (first % ACTIVATION_GROUP == 0) {
-    in.to.scales[row * in.to.groups + first / ACTIVATION_GROUP] = peak / E4M3_GREATEST;
+  if (in.group_scales ? first % ACTIVATION_GROUP == 0 : first == 0) {
+    size_t at = in.group_scales ? row * in.to.groups + first / ACTIVATION_GROUP : row;
+    in.to.scales[at] = peak / E4M3_GREATEST;
   }
 }

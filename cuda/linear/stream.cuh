@@ -88,6 +88,8 @@ __device__ inline void write_few(const ProductArguments &in, const RowWriter &wr
     int row = __shfl_sync(kAllLanes, output_row, lane_index() % 4 * 2 + i);
     if (in.store == Store::kGated) {
       writer.write<Store::kGated>(in, row, sums[i], sums[2 + i]);
+    } else if (in.store == Store::kRounded) {
+      writer.write<Store::kRounded>(in, row, sums[i], sums[2 + i]);
     } else {
       writer.write<Store::kApart>(in, row, sums[i], sums[2 + i]);
     }

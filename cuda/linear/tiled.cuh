@@ -203,19 +203,11 @@ struct ItemWriter {
       rows[i] = own.output_row(in, i * kWarp + lane_index());
   }
 
-  template <Store kStore>
-  __device__ void write(const ProductArguments &in, int count,
-                        const TileSums (&sums)[kTilePair]) const {
-#pragma unroll
-    for (int i = 0; i < kTiledInputs / 4; i++) {
-      if (i % 4 == 0 && 4 * i >= count) break;
-      int input = i / 2 * 8 + i % 2;
-      int row = __shfl_sync(kAllLanes, rows[input / kWarp], input % kWarp + lane_index() % 4 * 2);
-#pragma unroll
-      for (int tile = 0; tile < kTilePair; tile++) {
-        tiles[tile].write<kStore>(in, row, sums[tile][i / 2][i % 2], sums[tile][i / 2][2 + i % 2]);
-      }
-    }
+  template <class Scale = Unscaled>
+  __device__ void write(const ProductArguments &in, int count, const TileSums (&sums)[kTilePair],
+                        Scale scale = {}) const {
+    let_next_kernel_start();
+    write_tiles<kTilePair>(in, tiles, sums, count, rows, scale);
   }
 };
 
@@ -263,15 +255,7 @@ __device__ inline void multiply_items(const ProductArguments &in, InputRing ring
     } else {
       multiply_item<kTiledInputs / 8, kUnits>(sums, pipeline, ring, units, in.input_slots);
     }
-    let_next_kernel_start();
-    if (in.store == Store::kGated) {
-      writer.write<Store::kGated>(in, count, sums);
-    } else if (in.store == Store::kPaired) {
-      writer.write<Store::kPaired>(in, count, sums);
-    } else {
-      writer.write<Store::kApart>(in, count, sums);
-    }
-    __syncwarp();
+    writer.write(in, count, sums);
   }
 }
 

@@ -6,8 +6,14 @@ Plan plan_ops(const Card &card, const Resources &resources, std::span<const any_
   for (const Stage &stage : schedule_ops(card, ops)) {
     const any_op &op = *(planner.op = stage.op);
     planner.overlap = stage.overlap;
-    if (stage.routes) {
-      plan_add_norm_route(planner, op.add_norm, stage.scores->linear, stage.routes->route);
+    planner.sorts_routes = stage.sorts_routes;
+    for (const any_op *other : stage.fused) planner.fused.emplace_back(other, stage.op);
+    if (stage.experts.banks[0]) {
+      plan_expert_block(planner, stage.experts);
+      continue;
+    }
+    if (!stage.fused.empty()) {
+      plan_add_norm_route(planner, op.add_norm, stage.fused[0]->linear, stage.fused[1]->route);
       continue;
     }
 #define PLAN(KIND, name)           \

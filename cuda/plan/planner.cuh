@@ -20,6 +20,10 @@ extern "C" {
 #include "model/sampling/formulas.h"
 }
 
+inline int knob(const char *n, int o) {
+  return getenv(n) ? atoi(getenv(n)) : o;
+}
+
 class Blas;
 struct Offload;
 
@@ -72,6 +76,7 @@ struct Launch {
 enum class Buffer {
   kRouteList,
   kRouteTiles,
+  kRouteArrivals,
   kQueries,
   kChunkRows,
   kPartials,  // empty between kernels (partials.cuh)
@@ -80,6 +85,7 @@ enum class Buffer {
   kUnfinishedSums,
   kReorderedInput,
   kBlasWorkspace,
+  kUnpackedWeights,
   kLogitChunks,
   kMassHistograms,
   kRefineChunks,
@@ -114,6 +120,7 @@ struct Resources {
 
 struct Plan {
   std::vector<Launch> launches;
+  std::vector<std::pair<const any_op *, const any_op *>> fused;  // an operation, and its launch's
   PerBuffer<size_t> buffer_bytes = {};  // enough for the same operations on fewer rows too
   status result = ok();
 };
@@ -125,6 +132,7 @@ struct Planner : Card, Plan {
   const Resources &resources;
   const any_op *op = nullptr;
   Overlap overlap = {};
+  bool sorts_routes = true;  // as in `Stage`
 
   // Keeps the first failure.
   void note(const status &other) {
@@ -177,6 +185,16 @@ bool fuses_router(const Card &card, const add_norm_op &add_norm, const linear_op
 void plan_add_norm_route(Planner &planner, const add_norm_op &add_norm, const linear_op &scores,
                          const route_op &routes);
 
+// An expert bank's two products as one kernel, for few tokens, and those of a shared expert too.
+struct ExpertBlock {
+  const linear_op *banks[2];    // gate and up, then down
+  const linear_op *shared[2];   // likewise, or NULL
+  const sigmoid_gate_op *gate;  // NULL, or between those
+};
+bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &down);
+bool fuses_shared_expert(const Card &card, const ExpertBlock &block);
+void plan_expert_block(Planner &planner, const ExpertBlock &block);
+
 // As `plan_linear` for a dense matrix and up to 8 inputs, to the bit, but only some rows.
 void plan_listed_rows(Planner &planner, const linear_op &op, RowList list);
 
@@ -185,6 +203,9 @@ Routing routing_lists(Planner &planner, const route_op &op);
 
 // Brings in the offloaded experts that a route operation chose, and points its lists at them.
 void plan_fetch_experts(Planner &planner, const route_op &op);
+
+// Where each expert then lies in its banks, or NULL if all stay on the GPU.
+const int32_t *offloaded_slots(const Planner &planner, const routing_spec &routing);
 
 inline const float *placed_or_null(const vector *weights) {
   return weights ? weights->placed : nullptr;

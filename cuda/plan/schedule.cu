@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "cuda/linear/product_plan.cuh"
 #include "cuda/plan/schedule.cuh"
@@ -64,24 +65,70 @@ void order(std::vector<Stage> &stages) {
   }
 }
 
-std::vector<Stage> fuse(const Card &card, std::vector<Stage> stages) {
-  std::vector<Stage> fused;
-  for (size_t i = 0; i < stages.size(); i++) {
-    Stage &own = fused.emplace_back(std::move(stages[i]));
-    if (own.op->kind != OP_ADD_NORM || i + 2 >= stages.size()) continue;
-    const any_op *scores = stages[i + 1].op, *routes = stages[i + 2].op;
-    if (scores->kind != OP_LINEAR || routes->kind != OP_ROUTE ||
-        routes->route.scores != scores->linear.output ||
-        !fuses_router(card, own.op->add_norm, scores->linear)) {
-      continue;
-    }
-    own.scores = scores, own.routes = routes;
-    for (size_t end = i + 2; i < end;) {
-      const std::vector<memory_access> &more = stages[++i].accesses;
-      own.accesses.insert(own.accesses.end(), more.begin(), more.end());
+// Moves the stages from `first` up to `end` into `own`, and leaves them without an operation.
+void absorb(Stage &own, Stage *first, const Stage *end) {
+  for (Stage *other = first; other < end; other++) {
+    own.fused.push_back(std::exchange(other->op, nullptr));
+    own.accesses.insert(own.accesses.end(), other->accesses.begin(), other->accesses.end());
+    own.sorts_routes &= other->sorts_routes;
+    other->accesses.clear();
+  }
+}
+
+bool is_kind(const Stage &own, op_kind kind) {
+  return own.op && own.op->kind == kind;
+}
+
+// Adds to an expert block the MLP that starts at `first`, if that can move to the block.
+bool fuse_shared_expert(const Card &card, Stage &own, Stage *first, const Stage *end) {
+  if (end - first < 2 || first == &own || !is_kind(*first, OP_LINEAR)) return false;
+  bool gated = is_kind(first[1], OP_SIGMOID_GATE);
+  Stage *down = first + 1 + gated;
+  if (down == end || down == &own || !is_kind(*down, OP_LINEAR)) return false;
+  ExpertBlock block = own.experts;
+  block.shared[0] = &first->op->linear, block.shared[1] = &down->op->linear;
+  block.gate = gated ? &first[1].op->sigmoid_gate : nullptr;
+  if (!fuses_shared_expert(card, block)) return false;
+  for (const Stage &passed :
+       first < &own ? std::span(down + 1, &own + 1) : std::span(&own, first)) {
+    for (const Stage &moved : std::span(first, down + 1)) {
+      if (conflicts(passed, moved)) return false;
     }
   }
-  return fused;
+  own.experts = block;
+  absorb(own, first, down + 1);
+  return true;
+}
+
+// The kernel's counters serve once, so only banks that directly follow their route are fused.
+void fuse_experts(const Card &card, std::span<Stage> stages) {
+  constexpr int kReach = 5;  // within which a layer records its shared expert
+  for (int i = 1, count = stages.size(); i + 1 < count; i++) {
+    Stage &own = stages[i], &down = stages[i + 1];
+    if (!is_kind(stages[i - 1], OP_ROUTE) || !is_kind(own, OP_LINEAR) ||
+        !is_kind(down, OP_LINEAR) || !fuses_experts(card, own.op->linear, down.op->linear)) {
+      continue;
+    }
+    auto later = std::find_if(&down + 1, stages.data() + count, [](const Stage &other) {
+      return is_kind(other, OP_ROUTE) || is_routed(*other.op);
+    });
+    stages[i - 1].sorts_routes = later < stages.data() + count && is_routed(*later->op);
+    own.experts = {{&own.op->linear, &down.op->linear}};
+    absorb(own, &down, &down + 1);
+    for (int first = MAX(0, i - kReach); first < MIN(count, i + kReach); first++) {
+      if (fuse_shared_expert(card, own, &stages[first], stages.data() + count)) break;
+    }
+  }
+}
+
+void fuse_routers(const Card &card, std::span<Stage> stages) {
+  for (Stage *own = stages.data(); own + 2 < stages.data() + stages.size(); own++) {
+    if (is_kind(*own, OP_ADD_NORM) && is_kind(own[1], OP_LINEAR) && is_kind(own[2], OP_ROUTE) &&
+        own[2].op->route.scores == own[1].op->linear.output &&
+        fuses_router(card, own->op->add_norm, own[1].op->linear)) {
+      absorb(*own, own + 1, own + 3);
+    }
+  }
 }
 
 class OverlapFinder {
@@ -93,8 +140,8 @@ class OverlapFinder {
       Stage &own = stages_[at_];
       own.overlap.fenced = at_ == 0 || !card_.hopper || !early_reads_are_safe(own);
       if (own.overlap.fenced) ended_ = at_;
-      ProductAbilities can = {.always_late = own.op->kind == OP_EMBED};
-      if (own.op->kind == OP_LINEAR)
+      ProductAbilities can = {.always_late = own.op->kind == OP_EMBED || own.experts.banks[0]};
+      if (own.op->kind == OP_LINEAR && !own.experts.banks[0])
         overlap_product(own, can = product_abilities(card_, own.op->linear));
       own.overlap.triggers_late |= can.always_late;
       if (own.overlap.triggers_late) ended_ = at_;
@@ -150,8 +197,12 @@ std::vector<Stage> schedule_ops(const Card &card, std::span<const any_op> ops) {
   std::vector<Stage> stages;
   stages.reserve(ops.size());
   for (const any_op &op : ops) stages.push_back(stage_of(op));
+  auto drop_absorbed = [&] { std::erase_if(stages, [](const Stage &own) { return !own.op; }); };
+  fuse_experts(card, stages);
+  drop_absorbed();
   order(stages);
-  stages = fuse(card, std::move(stages));
+  fuse_routers(card, stages);
+  drop_absorbed();
   OverlapFinder(card, stages).run();
   return stages;
 }

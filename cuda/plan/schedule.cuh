@@ -22,11 +22,12 @@
 
 #include "cuda/plan/planner.cuh"
 
-// An operation, or three that are fused.
+// An operation, or several that are fused.
 struct Stage {
   const any_op *op;
-  const any_op *scores = nullptr;  // with `routes`, the router's product
-  const any_op *routes = nullptr;
+  std::vector<const any_op *> fused;  // the others: after an add-norm, a router's product and route
+  ExpertBlock experts = {};           // if that is what they make
+  bool sorts_routes = true;           // A route operation need not, for an `ExpertBlock`.
   std::vector<memory_access> accesses;
   Overlap overlap;
 };

@@ -57,11 +57,14 @@ static add_norm_branch run(const layer_block *base, pass *p) {
   if (self->to_latent) input = pass_as_operands(p, pass_multiply(p, self->to_latent, input), width);
   const operand *gated = widen(self, p, routes, input);
   float *sums = pass_scratch(p, top_k * width * sizeof(float));
-  pass_record(p, op_linear((linear_op){p->rows, self->down, gated, sums, .routes = routes}));
 
   // The add-norm weighs the experts' sums as it reads them, unless ranks must add them up first.
-  if (!base->split && !self->from_latent)
-    return (add_norm_branch){sums, (int)top_k, .weights = routes.weights};
+  // In a large step they are most of what it reads, and so travel as operands.
+  bool weighs = !base->split && !self->from_latent;
+  bool rounds = weighs && p->rows >= LEAST_ROUNDED_ROWS && self->down->part_count == 1;
+  pass_record(p,
+              op_linear((linear_op){p->rows, self->down, gated, sums, routes, .rounds = rounds}));
+  if (weighs) return (add_norm_branch){sums, (int)top_k, routes.weights, .rounded = rounds};
   float *combined = self->from_latent ? pass_scratch(p, width * sizeof(float)) : pass_sums(p);
   pass_record(p, op_combine_experts((combine_experts_op){routes, width, sums, combined}));
   if (self->from_latent)

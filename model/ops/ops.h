@@ -37,6 +37,7 @@ typedef struct {
   int addends;           // 1 where `weights` is NULL
   const float *weights;  // [rows][addends]; only the last branch may have any
   const vector *norm;    // NULL: none
+  bool rounded;  // `sums` holds operands; only with `weights`, and at least LEAST_ROUNDED_ROWS
 } add_norm_branch;
 
 typedef struct {
@@ -44,7 +45,7 @@ typedef struct {
   operand *values;
 } add_norm_output;
 
-enum { ADD_NORM_BRANCHES = 2, ADD_NORM_OUTPUTS = 3 };
+enum { ADD_NORM_BRANCHES = 2, ADD_NORM_OUTPUTS = 3, LEAST_ROUNDED_ROWS = 256 };
 
 // Adds blocks' outputs to the residual stream, and normalizes it for the blocks that follow:
 //     hidden = (hidden + branch_scale * N_sum(sum of branches)) * scalar;  output = N(hidden)
@@ -85,6 +86,7 @@ typedef struct {
   void *output;
   route_op routes;  // zeroed for a plain matrix
   bool adds;        // to the sums that `output` holds; only for quantized weights
+  bool rounds;      // An ungated bank of one part gives operands, not sums.
 } linear_op;
 
 // The output rows for each token.

@@ -23,9 +23,12 @@ static void add_norm(rig *self, const void *details) {
   const vector *norms[6];
   for (int i = 0; i < 6; i++) norms[i] = random_vector(self->made, width, 1, 0.5F);
   rig_start(self);
-  add_norm_branch dense = {rig_random_sums(self, rows * width, 2), 1, NULL, norms[0]};
+  add_norm_branch dense = {rig_random_sums(self, rows * width, 2), 1, NULL, .norm = norms[0]};
   add_norm_branch experts = {rig_random_sums(self, rows * ADDENDS * width, 3), ADDENDS,
-                             rig_random_sums(self, rows * ADDENDS, 1), norms[1]};
+                             rig_random_sums(self, rows * ADDENDS, 1), norms[1],
+                             .rounded = rows >= LEAST_ROUNDED_ROWS};
+  if (experts.rounded)
+    experts.sums = (const float *)rig_random_operands(self, rows * ADDENDS * width);
   add_norm_op op = {
       .rows = rows,
       .width = width,
@@ -53,6 +56,8 @@ TEST(add_norms_agree_at_each_width) {
     assert_twins_agree(add_norm, (int[]){widths[i], 3}, "add-norm of a few rows");
     if (i % 2 == 0) assert_twins_agree(add_norm, (int[]){widths[i], 129}, "add-norm of many rows");
   }
+  assert_twins_agree(add_norm, (int[]){2816, LEAST_ROUNDED_ROWS}, "add-norm of rounded sums");
+  assert_twins_agree(add_norm, (int[]){7168, LEAST_ROUNDED_ROWS}, "add-norm of rounded sums");
 }
 
 static void qk_norm(rig *self, const void *details) {
@@ -138,7 +143,7 @@ static void add_norm_route(rig *self, const void *details) {
       .rows = ROWS,
       .width = width,
       .hidden = rig_random_sums(self, count, 1),
-      .branches = {{rig_random_sums(self, count, 2), 1, NULL, norms[0]}},
+      .branches = {{rig_random_sums(self, count, 2), 1, NULL, .norm = norms[0]}},
       .branch_scale = 1,
       .scalar = 1,
       .outputs = {{norms[1], rig_output(self, count)}, {norms[2], rig_output(self, count)}},
@@ -163,8 +168,8 @@ static void add_norm_route(rig *self, const void *details) {
 
 TEST(an_add_norm_and_its_routes_agree_when_done_at_once) {
   // The width, the experts, and whether they are chosen by sigmoid.
-  const int shapes[][3] = {{2816, 128}, {2880, 32},  {2048, 128},     {4096, 8},
-                           {72, 5},     {2048, 250}, {2048, 24, true}};
+  const int shapes[][3] = {{2816, 128}, {2880, 32},  {2048, 128}, {4096, 8},  {72, 5},
+                           {2048, 250}, {1536, 160}, {2304, 256}, {520, 200}, {2048, 24, true}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
     assert_twins_agree(add_norm_route, shapes[i], "add-norm and route");
   }

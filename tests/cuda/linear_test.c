@@ -11,7 +11,7 @@ static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
 static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 14, 28, 33, 65, 97, 150, 290};
-static const int FP8_COUNTS[] = {1040, 1210};  // more than a band of tiles
+static const int LARGE_COUNTS[] = {1000, 1211};  // more than a band of tiles, and for cuBLASLt
 enum { TOP_K = 3 };
 
 typedef struct {
@@ -21,6 +21,8 @@ typedef struct {
   index_range held;
   activation_kind activations;
   int most_tokens;  // 0: any
+  bool large;
+  bool rounds;
 } product;
 
 // Each 64 have a size of their own, so that no two inputs or groups can share a scale unnoticed.
@@ -48,8 +50,8 @@ static void multiply(rig *self, const void *details) {
     part->activations_asked = job->activations;
   }
   rig_start(self);
-  for (size_t i = 0; i < (job->activations ? COUNT_OF(FP8_COUNTS) : COUNT_OF(TOKEN_COUNTS)); i++) {
-    int tokens = job->activations ? FP8_COUNTS[i] : TOKEN_COUNTS[i];
+  for (size_t i = 0; i < (job->large ? COUNT_OF(LARGE_COUNTS) : COUNT_OF(TOKEN_COUNTS)); i++) {
+    int tokens = job->large ? LARGE_COUNTS[i] : TOKEN_COUNTS[i];
     if (job->most_tokens && tokens > job->most_tokens) break;
     size_t rows = routed ? tokens * TOP_K : tokens;
     route_op routes = {tokens, &routing, NULL, rig_output(self, rows), rig_output(self, rows)};
@@ -62,16 +64,20 @@ static void multiply(rig *self, const void *details) {
     size_t inputs = (gated ? (size_t)tokens : rows) * weights->columns;
     const operand *input =
         job->activations ? uneven_operands(self, inputs) : rig_random_operands(self, inputs);
-    linear_op op = {
-        tokens, weights, input, rig_output(self, outputs), routed ? routes : (route_op){0}, false};
+    linear_op op = {tokens,
+                    weights,
+                    input,
+                    rig_output(self, outputs),
+                    routed ? routes : (route_op){0},
+                    .rounds = job->rounds};
     // The second product finds the routes complete, and need not wait for the first.
     linear_op twin = op;
     twin.output = rig_output(self, outputs);
     any_op ops[] = {op_route(routes), op_linear(op), op_linear(twin)};
     assert_ok(self->device->reserve(self->device, ops + !routed, 2 + routed));
     self->device->run(self->device, ops + !routed, 2 + routed, NO_GRAPH);
-    rig_show(self, twin.output, gated ? OPERANDS : SUMS, outputs, job->allowed);
-    rig_show(self, op.output, gated ? OPERANDS : SUMS, outputs, job->allowed);
+    rig_show(self, twin.output, gated || job->rounds ? OPERANDS : SUMS, outputs, job->allowed);
+    rig_show(self, op.output, gated || job->rounds ? OPERANDS : SUMS, outputs, job->allowed);
   }
 }
 
@@ -209,6 +215,25 @@ TEST(parts_may_differ_in_encoding_and_in_order) {
   }
 }
 
+TEST(each_encoding_is_unpacked_for_long_prompts) {
+  for (const encoding *scheme = SAMPLE_ENCODINGS; scheme < END; scheme++) {
+    product jobs[] = {
+        {{1, 352, {{37, *scheme}}, scheme->has_zeros, .biased = true}, .allowed = ROUNDED_SUMS},
+        {{1, 2112, {{24, *scheme}, {24, *scheme}}, .gate = {GATE_SILU, 0}}, .allowed = GATED},
+    };
+    for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
+      job->large = true;
+      assert_twins_agree(multiply, job, encoding_describe(scheme).text);
+    }
+  }
+}
+
+TEST(a_bank_may_round_its_sums) {
+  matrix_recipe down = {17, 288, {{136, SAMPLE_ENCODINGS[LIKE_NVFP4]}}, .biased = true};
+  assert_twins_agree(multiply, &(product){down, {1e-4F, BF16_ROUNDING}, 17, .rounds = true},
+                     "down");
+}
+
 TEST(rarer_scales_and_groups) {
   const encoding schemes[] = {
       {NUMBER_UNSIGNED, 4, NUMBER_F32, 96, .has_zeros = true},
@@ -251,11 +276,14 @@ TEST(inputs_may_be_quantized_to_fp8) {
     encoding own = cases[i].scheme;
     product jobs[] = {
         {{1, 416, {{2000, own}, {77, own}}, .biased = true}, .allowed = sums},
+        {{1, 416, {{2000, own}, {80, own}}, .biased = false}, .allowed = sums},
+        {{1, 416, {{1104, own}, {1104, own}}, .gate = {GATE_SILU, 0}}, .allowed = gated},
         {{17, 2336, {{72, own}, {72, own}}, false, true, {GATE_SILU, 0}}, gated, .experts = 17},
         {{12, 288, {{400, own}}, .biased = true}, sums, 16, .held = {2, 12}},
     };
     for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
       job->activations = cases[i].activations;
+      job->large = true;
       assert_twins_agree(multiply, job, encoding_describe(&own).text);
     }
   }
@@ -274,6 +302,8 @@ int main(void) {
       cmocka_unit_test(narrow_codes_pair_their_stages),
       cmocka_unit_test(a_tall_matrix_takes_many_rounds),
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
+      cmocka_unit_test(each_encoding_is_unpacked_for_long_prompts),
+      cmocka_unit_test(a_bank_may_round_its_sums),
       cmocka_unit_test(rarer_scales_and_groups),
       cmocka_unit_test(inputs_may_be_quantized_to_fp8),
   };

@@ -19,18 +19,14 @@ bool conflict(const access_list &earlier, const access_list &later, bool early_r
   return false;
 }
 
-// For each operation, the first and the last launch that carries it out. One with no launch of its
-// own is fused into that of the latest add-norm.
+// For each operation, the first and the last launch that carries it out.
 std::vector<std::pair<int, int>> find_launches(const Plan &plan, std::span<const any_op> ops) {
   std::vector<std::pair<int, int>> found(ops.size(), {-1, -1});
   for (int i = 0; i < int(plan.launches.size()); i++) {
     auto &[first, last] = found[plan.launches[i].op - ops.data()];
     first = first < 0 ? i : first, last = i;
   }
-  for (size_t i = 0, add_norm = 0; i < ops.size(); i++) {
-    if (ops[i].kind == OP_ADD_NORM) add_norm = i;
-    if (found[i].first < 0) found[i] = found[add_norm];
-  }
+  for (auto [own, leader] : plan.fused) found[own - ops.data()] = found[leader - ops.data()];
   return found;
 }
 

@@ -52,8 +52,14 @@ int time_stages(backend *device, const any_op *ops, int count, stage_time *times
   cudaGraph_t graph;
   cudaGraphExec_t executable;
   gpu.check(cudaStreamBeginCapture(gpu.stream, cudaStreamCaptureModeRelaxed), "starting a graph");
-  for (const Launch &launch : gpu.plan({ops, size_t(count)}).launches) {
-    if (!stages || times[stages - 1].op != launch.op) times[stages++] = {launch.op};
+  Plan plan = gpu.plan({ops, size_t(count)});
+  for (const Launch &launch : plan.launches) {
+    if (!stages || times[stages - 1].op != launch.op) {
+      const any_op **other = (times[stages++] = {launch.op}).others;
+      for (auto [own, leader] : plan.fused) {
+        if (leader == launch.op) *other++ = own;
+      }
+    }
     gpu.queue_launch(launch);
     int before = std::exchange(kernels, launch.kernel ? kernels + 1 : captured_kernels(gpu));
     times[stages - 1].kernels += kernels - before;

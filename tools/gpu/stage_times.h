@@ -4,7 +4,8 @@
 #include "model/backend.h"
 
 typedef struct {
-  const any_op *op;  // the first of those that the stage fuses
+  const any_op *op;         // the first of those that the stage fuses
+  const any_op *others[4];  // the rest, or NULL
   int kernels;
   double seconds;  // from the end of the stage before it to its own, so that they add up
 } stage_time;

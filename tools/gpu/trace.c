@@ -160,12 +160,23 @@ static stage_kind describe(const any_op *op, step_size size) {
   return kind;
 }
 
+static stage_kind describe_stage(const stage_time *stage, step_size size) {
+  stage_kind kind = describe(stage->op, size);
+  size_t others = 0;
+  for (; others < COUNT_OF(stage->others) && stage->others[others]; others++) {
+    kind.size_bytes += describe(stage->others[others], size).size_bytes;
+  }
+  size_t length = strlen(kind.name);
+  if (others) snprintf(kind.name + length, sizeof kind.name - length, " and %zu more", others);
+  return kind;
+}
+
 static void print_stages(backend *device, step_size size) {
   stage_time *times = NEW_ARRAY(stage_time, latest_count);
   stage_kind *kinds = NEW_ARRAY(stage_kind, latest_count);
   int stages = time_stages(device, latest_ops, latest_count, times), kind_count = 0;
   for (const stage_time *stage = times; stage < times + stages; stage++) {
-    stage_kind own = describe(stage->op, size), *same = kinds;
+    stage_kind own = describe_stage(stage, size), *same = kinds;
     while (same < kinds + kind_count && strcmp(same->name, own.name) != 0) same++;
     if (same == kinds + kind_count) memcpy(kinds[kind_count++].name, own.name, sizeof own.name);
     same->count++;
