@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "cuda/cuda.h"
 #include "model/blocks/attention.h"
+#include "model/blocks/latent.h"
 #include "model/blocks/mlp.h"
 #include "model/blocks/moe.h"
 #include "model/run/runner.h"
@@ -26,6 +27,8 @@ typedef struct {
   sample_encoding plain, values, experts;  // `values` is that of v, and of the experts' down
   int mlp_width, expert_width;
   routing_spec routing;
+  latent_spec latent;  // in place of the other attention, if it has heads
+  int ranks;           // 0: one
 } model_shape;
 
 static const model_shape GEMMA = {"Gemma 4 26B NVFP4",
@@ -40,7 +43,7 @@ static const model_shape GEMMA = {"Gemma 4 26B NVFP4",
                                   LIKE_NVFP4,
                                   2112,
                                   704,
-                                  {128, .top_k = 8}};
+                                  .routing = {128, .top_k = 8}};
 static const model_shape GPT_OSS = {"gpt-oss-20b",
                                     201088,
                                     2880,
@@ -53,10 +56,11 @@ static const model_shape GPT_OSS = {"gpt-oss-20b",
                                     LIKE_MXFP4,
                                     0,
                                     2880,
-                                    {32, .top_k = 4}};
-static const model_shape QWEN = {"Qwen3-30B Q4_K_M",        151936,    2048,      48,        1, {0},
-                                 {32, 4, .head_size = 128}, LIKE_Q4_K, LIKE_Q6_K, LIKE_Q4_K, 0, 768,
-                                 {128, .top_k = 8}};
+                                    .routing = {32, .top_k = 4}};
+static const model_shape QWEN = {
+    "Qwen3-30B Q4_K_M",          151936,    2048,      48,        1, {0},
+    {32, 4, .head_size = 128},   LIKE_Q4_K, LIKE_Q6_K, LIKE_Q4_K, 0, 768,
+    .routing = {128, .top_k = 8}};
 static const model_shape MIXTRAL = {"Mixtral FP8",
                                     32000,
                                     4096,
@@ -69,7 +73,7 @@ static const model_shape MIXTRAL = {"Mixtral FP8",
                                     LIKE_FP8_ROWS,
                                     0,
                                     14336,
-                                    {8, .top_k = 2}};
+                                    .routing = {8, .top_k = 2}};
 static const model_shape SHARING = {"a dense model whose layers share KV",
                                     151936,
                                     4096,
@@ -82,7 +86,31 @@ static const model_shape SHARING = {"a dense model whose layers share KV",
                                     LIKE_AWQ,
                                     12288,
                                     0,
-                                    {0}};
+                                    .routing = {0}};
+
+static const model_shape GLM_FLASH = {
+    "GLM-4.7-Flash FP8",
+    154880,
+    2048,
+    47,
+    .plain = LIKE_FP8_BLOCKS,
+    .experts = LIKE_FP8_BLOCKS,
+    .mlp_width = 1536,
+    .expert_width = 1536,
+    .routing = {64, .top_k = 4},
+    .latent = {20, 20, 0, 1, 768, 512, 192, 256, .rope = {.size = 64}}};
+static const model_shape DEEPSEEK = {"a rank of DeepSeek V3.2 NVFP4",
+                                     129280,
+                                     7168,
+                                     61,
+                                     .plain = LIKE_BF16,
+                                     .experts = LIKE_NVFP4,
+                                     .mlp_width = 2048,
+                                     .expert_width = 2048,
+                                     .routing = {256, .top_k = 8},
+                                     .latent = {128, 128, 0, 1, 1536, 512, 128, 128,
+                                                .rope = {.size = 64}, .indexer = {64, 128, 2048}},
+                                     .ranks = 8};
 
 // A matrix with a shape and no weights.
 static matrix *shaped(random_weights *made, model_description *model, int bank, int columns,
@@ -108,8 +136,8 @@ static void *add(random_weights *made, layer_description *layer, const block_kin
   return added;
 }
 
-static void add_layer(random_weights *made, model_description *model, const model_shape *shape,
-                      int index) {
+static void add_attention(random_weights *made, model_description *model, const model_shape *shape,
+                          int index) {
   layer_description *layer = &model->layers[index];
   int hidden = shape->hidden;
   attention_block *attention = add(made, layer, &attention_kind);
@@ -122,6 +150,40 @@ static void add_layer(random_weights *made, model_description *model, const mode
       shaped(made, model, 1, hidden, ROWS(queries, keys, spec.value_from_key ? 0 : keys),
              shape->plain, shape->values);
   attention->output = shaped(made, model, 1, queries, ROWS(hidden), shape->plain, 0);
+}
+
+static void add_latent_attention(random_weights *made, model_description *model,
+                                 const model_shape *shape, layer_description *layer) {
+  latent_block *own = add(made, layer, &latent_kind);
+  latent_spec spec = own->spec = shape->latent;
+  const indexer_spec *indexer = &spec.indexer;
+  int hidden = shape->hidden, heads = spec.heads;
+  own->indexer_state = own->base.state = model->state_count++;
+  own->down =
+      shaped(made, model, 1, hidden, ROWS(spec.query_rank, latent_key_size(&spec), indexer->size),
+             shape->plain, shape->plain);
+  own->queries =
+      shaped(made, model, 1, spec.query_rank,
+             ROWS(heads * (spec.plain_size + spec.rope.size), indexer->heads * indexer->size),
+             shape->plain, 0);
+  own->key_up =
+      shaped(made, model, 1, spec.plain_size, ROWS(heads * spec.latent_size), LIKE_BF16, 0);
+  own->value_up =
+      shaped(made, model, 1, spec.latent_size, ROWS(heads * spec.value_size), LIKE_BF16, 0);
+  own->output = shaped(made, model, 1, heads * spec.value_size, ROWS(hidden), shape->plain, 0);
+  if (indexer->heads)
+    own->index_weights = shaped(made, model, 1, hidden, ROWS(indexer->heads), LIKE_BF16, 0);
+}
+
+static void add_layer(random_weights *made, model_description *model, const model_shape *shape,
+                      int index) {
+  layer_description *layer = &model->layers[index];
+  int hidden = shape->hidden;
+  if (shape->latent.heads) {
+    add_latent_attention(made, model, shape, layer);
+  } else {
+    add_attention(made, model, shape, index);
+  }
   if (shape->mlp_width) {
     mlp_block *mlp = add(made, layer, &mlp_kind);
     mlp->gate_up =
@@ -162,7 +224,7 @@ static rig rig_create(const model_shape *shape, int layers, int card, size_t mem
   model_description *model = random_weights_hold(self.made, 1, sizeof *model);
   *model = (model_description){shape->vocabulary, shape->hidden, 131072, .layer_count = layers};
   model->layers = random_weights_hold(self.made, layers, sizeof *model->layers);
-  model->matrices = random_weights_hold(self.made, 8 * layers, sizeof(matrix *));
+  model->matrices = random_weights_hold(self.made, 16 * layers, sizeof(matrix *));
   model->final_norm = random_vector(self.made, 1, 1, 0);
   model->head = model->embedding =
       shaped(self.made, model, 1, shape->hidden, ROWS(shape->vocabulary), LIKE_BF16, 0);
@@ -172,8 +234,10 @@ static rig rig_create(const model_shape *shape, int layers, int card, size_t mem
   assert_ok(cuda_simulated_backend_create(&CARDS[card].card, memory_bytes, &self.device));
   self.device->run = run_checked;
   self.device->load_kernels = note_loaded_kernels;
-  assert_ok(runner_create(self.device, model, &(runner_options){.memory_bytes = memory_bytes},
-                          &self.runner));
+  collectives *peers = shape->ranks ? random_weights_hold(self.made, 1, sizeof *peers) : NULL;
+  if (peers) peers->ranks = shape->ranks;
+  assert_ok(runner_create_with(self.device, model, &(runner_parts){.peers = peers},
+                               &(runner_options){.memory_bytes = memory_bytes}, &self.runner));
   return self;
 }
 
@@ -204,7 +268,8 @@ static void run_step(rig *self, int streams, int prompt_tokens) {
 }
 
 TEST(every_step_is_free_of_races_and_fits_every_card) {
-  const model_shape *shapes[] = {&GEMMA, &GPT_OSS, &QWEN, &MIXTRAL, &SHARING};
+  const model_shape *shapes[] = {&GEMMA,   &GPT_OSS,   &QWEN,    &MIXTRAL,
+                                 &SHARING, &GLM_FLASH, &DEEPSEEK};
   const int steps[][2] = {{1, 0},  {2, 0},   {8, 0}, {9, 0},   {16, 0},  {17, 0},  {33, 0},
                           {64, 0}, {256, 0}, {0, 2}, {5, 128}, {0, 700}, {0, 8192}};
   for (size_t i = 0; i < COUNT_OF(shapes) * COUNT_OF(CARDS); i++) {
@@ -219,6 +284,13 @@ TEST(on_hopper_gemmas_experts_overlap_its_dense_block) {
   rig test = rig_create(&GEMMA, GEMMA.layers, 0, (size_t)80e9);
   run_step(&test, 1, 0);
   assert_int_equal(latest.not_waiting, 2 * GEMMA.layers);
+  assert_int_equal(latest.fenced, 1);
+  rig_destroy(&test);
+}
+
+TEST(on_hopper_latent_attention_fetches_its_keys_with_no_fence) {
+  rig test = rig_create(&GLM_FLASH, GLM_FLASH.layers, 0, (size_t)80e9);
+  run_step(&test, 1, 0);
   assert_int_equal(latest.fenced, 1);
   rig_destroy(&test);
 }
@@ -240,6 +312,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_step_is_free_of_races_and_fits_every_card),
       cmocka_unit_test(on_hopper_gemmas_experts_overlap_its_dense_block),
+      cmocka_unit_test(on_hopper_latent_attention_fetches_its_keys_with_no_fence),
       cmocka_unit_test(small_cards_get_long_contexts),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,11 +1,15 @@
 // Times steps of a model, and lists each kind of stage's time beside the bytes that it must read.
 //
-//     trace MODEL [--draft DRAFTER] STEP...
+//     trace MODEL [--draft DRAFTER] [--ranks RANKS [--layers LAYERS]] STEP...
 //
 // A STEP is STREAMS, for a decode step at a context of 1,024; STREAMSxROWS, for one that verifies
 // drafts; tSTREAMS, for one that samples with a top-p of 0.9; dSTREAMSxROWS, for one that verifies
-// the drafter's and makes the next; or pTOKENS, for a prompt. Tokens are random, and the context's
-// keys and values are zeros. Experts count as evenly chosen.
+// the drafter's and makes the next; or pTOKENS, for a prompt. A decode step may end in @CONTEXT.
+// Tokens are random, and the context's keys and values are zeros, unless an indexer ranks them.
+// Experts count as evenly chosen.
+//
+// With RANKS it runs the first rank's share, without the collectives. LAYERS then lengthens the
+// model by repeating its last layer.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,10 +22,14 @@
 #include "model/model.h"
 #include "model/run/runner.h"
 #include "model/sampling/formulas.h"
+#include "tools/gpu/lone_rank.h"
 #include "tools/gpu/stage_times.h"
 
 enum { CONTEXT = 1024, PROMPT_LIMIT = 8192, STREAM_LIMIT = 256, WARM_UP = 3 };
-enum { STATE_PAGES = 1024 };  // the most that one stream's recurrent state may take
+enum { TOKEN_LIMIT = 1 << 20 };  // in all contexts together
+enum { STATE_PAGES = 1024 };     // the most that one stream's recurrent state may take
+static const char USAGE[] =
+    "usage: trace MODEL [--draft DRAFTER] [--ranks RANKS [--layers LAYERS]] STEP...";
 static const double TIMED_SECONDS = 0.1;
 
 // Each step that drafts moves its streams on by a token, so they need pages for so many more.
@@ -44,11 +52,12 @@ typedef struct {
 } stage_kind;
 
 static backend plain;
+static int ranks = 1;
 static const any_op *latest_ops;
 static int latest_count;
 
 static void run_and_keep(backend *device, const any_op *ops, int count, uint64_t graph_key) {
-  plain.run(device, latest_ops = ops, latest_count = count, graph_key);
+  plain.run(device, latest_ops = lone_rank_stand_in(ops, count), latest_count = count, graph_key);
 }
 
 static status allocate_zeroed(backend *device, size_t size_bytes, void **out) {
@@ -67,7 +76,7 @@ static void fill_tables(int32_t *tables, const pool_shape *pool, step_size size,
 }
 
 static void submit(runner *loaded, step_size size) {
-  static int32_t pages[POOL_LIMIT][STREAM_LIMIT * PROMPT_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
+  static int32_t pages[POOL_LIMIT][2 * TOKEN_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
   static int32_t state_tables[STREAM_LIMIT * STATE_PAGES];
   static step_sequence sequences[STREAM_LIMIT];
   static uint64_t drawn;
@@ -80,7 +89,8 @@ static void submit(runner *loaded, step_size size) {
     fill_tables(pages[i], &capacity->pools[i], size, own_pages);
   }
   for (int i = 0; i < size.streams * size.rows; i++) {
-    tokens[i] = (int32_t)(scramble(++drawn) % capacity->vocabulary);
+    tokens[i] = (int32_t)(scramble(++drawn) %
+                          (capacity->vocabulary / ranks));  // the first rank embeds them
   }
   for (int s = 0; s < size.streams; s++) {
     int32_t *states = state_tables + s * capacity->state_pages;
@@ -124,7 +134,7 @@ static status time_steps(runner *loaded, step_size size, double *seconds) {
   }
 
   // A step of one row puts the cursors at the context's end.
-  submit(loaded, size.drafts ? (step_size){size.streams, 1, .position = CONTEXT} : size);
+  submit(loaded, size.drafts ? (step_size){size.streams, 1, .position = size.position} : size);
   for (; steps < 2 || (clock_seconds() < start + TIMED_SECONDS && steps < TIMED_STEP_LIMIT);
        steps++) {
     if (steps == 0) start = clock_seconds();
@@ -156,6 +166,12 @@ static stage_kind describe(const any_op *op, step_size size) {
              spec->window ? "sliding" : "global", spec->shares_kv ? ", shared" : "");
     kind.size_bytes =
         2.0 * CUDA_OPERAND_BYTES * size.streams * keys * spec->kv_heads * spec->head_size;
+  } else if (op->kind == OP_LATENT_ATTEND) {
+    const latent_spec *spec = op->latent_attend.layer.spec;
+    int keys =
+        MIN(size.position + size.rows, spec->indexer.top_k ? spec->indexer.top_k : INT32_MAX);
+    kind.size_bytes =
+        (double)CUDA_OPERAND_BYTES * size.streams * keys * latent_key_size(spec) / spec->ranks;
   }
   return kind;
 }
@@ -201,13 +217,35 @@ static status read_size(const char *text, step_size *size) {
   bool is_prompt = *text == 'p', top_p = *text == 't', drafts = *text == 'd';
   long first = strtol(text + (is_prompt || top_p || drafts), &rest, 10),
        rows = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 1;
-  if (*rest || first < 1 || first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 ||
-      rows > DECODE_ROW_LIMIT) {
-    return failure(STATUS_INVALID_ARGUMENT, "%s is not a step such as 64, 8x5, d8x5, t1 or p8192",
-                   text);
+  long context = *rest == '@' && !is_prompt ? strtol(rest + 1, &rest, 10) : CONTEXT;
+  if (*rest || context < 1 || context > TOKEN_LIMIT / MAX(is_prompt ? 1 : first, 1) || first < 1 ||
+      first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 || rows > DECODE_ROW_LIMIT) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "%s is not a step such as 64, 8x5, d8x5, t1, 1@65536 or p8192", text);
   }
   *size = is_prompt ? (step_size){1, (int)first, .position = 0}
-                    : (step_size){(int)first, (int)rows, CONTEXT, top_p, drafts};
+                    : (step_size){(int)first, (int)rows, (int)context, top_p, drafts};
+  return ok();
+}
+
+// With zeros an indexer's scores would all be equal, and it would choose neighbouring tokens.
+static status randomize_indexed_caches(backend *device, runner *loaded) {
+  const step_output *outputs;
+  submit(loaded, (step_size){1, 1, .position = 0});
+  TRY(runner_collect(loaded, &outputs));
+  uint16_t *noise = NULL;
+  for (const any_op *op = latest_ops; op < latest_ops + latest_count; op++) {
+    if (op->kind != OP_LATENT_INDEX) continue;
+    latent_layer layer = op->latent_index.layer;
+    size_t count = (size_t)runner_get_capacity(loaded)->pools[layer.pool].page_count *
+                   latent_page_slots(layer.spec->ranks) * latent_entry_size(layer.spec);
+    if (!noise) {
+      TRY(device->allocate_host(device, count * sizeof *noise, (void **)&noise));
+      // BF16 of either sign, from 0.5 to 2.
+      for (size_t i = 0; i < count; i++) noise[i] = 0x3f00 | (scramble(i) & 0x80ff);
+    }
+    device->upload(device, layer.cache, noise, count * sizeof *noise);
+  }
   return ok();
 }
 
@@ -219,26 +257,41 @@ static status run(const char *path, char **steps, int step_count) {
   TRY(checkpoint_open(path, &source));
   TRY(model_open(source, &opened));
   runner_parts parts = {0};
-  if (step_count > 2 && !strcmp(*steps, "--draft")) {
-    TRY(checkpoint_open(steps[1], &source));
-    TRY(drafter_open((drafter_source){source, .target = &opened->description}, &parts.drafter));
-    steps += 2;
-    step_count -= 2;
+  for (; step_count > 2 && **steps == '-'; steps += 2, step_count -= 2) {
+    int number = (int)strtol(steps[1], NULL, 10);
+    if (!strcmp(*steps, "--draft")) {
+      TRY(checkpoint_open(steps[1], &source));
+      TRY(drafter_open((drafter_source){source, .target = &opened->description}, &parts.drafter));
+    } else if (!strcmp(*steps, "--ranks") && number > 1) {
+      ranks = number;
+    } else if (!strcmp(*steps, "--layers") && number > 0 && ranks > 1) {
+      repeat_last_layer(&opened->description, number);
+    } else {
+      return failure(STATUS_INVALID_ARGUMENT, "%s", USAGE);
+    }
+  }
+  lone_rank first_rank = lone_rank_of(0, ranks);
+  if (ranks > 1) parts.peers = &first_rank.peers;
+  step_size size = {0};
+  int context = PROMPT_LIMIT, kv_tokens = STREAM_LIMIT * (CONTEXT + DRAFTING_SLACK + PAGE_TOKENS);
+  for (int i = 0; i < step_count; i++) {
+    TRY(read_size(steps[i], &size));
+    int length = size.position + DRAFTING_SLACK + PAGE_TOKENS;
+    context = MAX(context, length), kv_tokens = MAX(kv_tokens, size.streams * length);
   }
   TRY(cuda_backend_create(0, &device));
   plain = *device;
   device->run = run_and_keep;
   device->allocate = allocate_zeroed;
-  runner_options options = {STREAM_LIMIT, PROMPT_LIMIT, PROMPT_LIMIT,
-                            .kv_tokens = STREAM_LIMIT * (CONTEXT + DRAFTING_SLACK + PAGE_TOKENS),
+  runner_options options = {STREAM_LIMIT, context, PROMPT_LIMIT, .kv_tokens = kv_tokens,
                             .forced_gain = parts.drafter ? 1 : 0};
   TRY(runner_create_with(device, &opened->description, &parts, &options, &loaded));
   if (runner_get_capacity(loaded)->state_pages > STATE_PAGES) {
     return failure(STATUS_UNIMPLEMENTED, "the model's recurrent state is too large to trace");
   }
+  TRY(randomize_indexed_caches(device, loaded));
 
   // CUPTI slows all later launches, so every step is timed before any is traced.
-  step_size size = {0};
   for (int i = 0; i < 2 * step_count; i++) {
     double seconds = 0;
     TRY(read_size(steps[i % step_count], &size));
@@ -259,8 +312,7 @@ static status run(const char *path, char **steps, int step_count) {
 
 int main(int argc, char **argv) {
   status result =
-      argc > 2 ? run(argv[1], argv + 2, argc - 2)
-               : failure(STATUS_INVALID_ARGUMENT, "usage: trace MODEL [--draft DRAFTER] STEP...");
+      argc > 2 ? run(argv[1], argv + 2, argc - 2) : failure(STATUS_INVALID_ARGUMENT, "%s", USAGE);
   if (result.code != STATUS_OK) log_error("%s", result.message);
   return result.code != STATUS_OK;
 }
