@@ -2,14 +2,18 @@
 model: ""
 # What guesses tokens ahead: auto, none, lookup, or a drafter, named as a model is.
 draft: auto
+# True takes no images, and leaves the vision tower's memory to the KV cache.
+noImages: false
+# The most tokens that an image becomes. 0: as the checkpoint says.
+imageTokens: 0
 # A volume that holds models, such as {persistentVolumeClaim: {claimName: models}}. It is mounted
 # read-only at /models, and the workers then have no way to the hub.
 modelVolume: {}
 # The volume for downloads. By default each worker has an emptyDir, so a new pod downloads again.
 cacheVolume: {}
 # More models behind the same coordinators, each with workers of its own. An entry has a `model`, and
-# may replace `draft`, the two volumes and any key of `worker` and `autoscaling`. It inherits all but
-# `draft` and worker.extraArgs. For example:
+# may replace the values above and any key of `worker` and `autoscaling`. It inherits all but `draft`,
+# `imageTokens` and worker.extraArgs. For example:
 # {small: {model: Qwen/Qwen3-8B, worker: {replicas: 1}}}
 extraModels: {}
 

@@ -313,3 +313,18 @@ def test_every_rank_of_a_model_gets_its_drafter_and_no_other_model_does():
     roles = ["worker", "ranks", "worker-b", "worker-c"]
     given = [container_of(objects, role)["args"][3] for role in roles]
     assert given == [f"--draft={name}" for name in ["a/b", "a/b", "auto", "none"]]
+
+
+def test_every_rank_gets_the_settings_for_images():
+    def given(role, **values):
+        extra = {"b": {"model": "c/d", "worker": {"nodes": 1}}}
+        objects = render(**GIVEN, **values, worker={"nodes": 2}, extraModels=extra)
+        return [each for each in container_of(objects, role)["args"] if "image" in each]
+
+    assert given("worker") == given("worker-b", imageTokens=560) == []
+    assert (
+        given("worker", imageTokens=560)
+        == given("ranks", imageTokens=560)
+        == ["--image-tokens=560"]
+    )
+    assert given("worker", noImages=True) == given("ranks", noImages=True) == ["--no-images"]

@@ -57,6 +57,7 @@ model's own values. Takes the root context and the template's name. */}}
 {{- $values := deepCopy $.Values }}
 {{- $_ := set $values.worker "extraArgs" list }}
 {{- $_ := unset $values "draft" }}
+{{- $_ := unset $values "imageTokens" }}
 {{- range $key, $value := $own }}
 {{- if has $key (list "worker" "autoscaling") }}
 {{- range $field, $given := $value }}{{ $_ := set (get $values $key) $field $given }}{{ end }}

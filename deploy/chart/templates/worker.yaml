@@ -24,7 +24,9 @@ the whole node. Each process takes about 2 GiB for itself, and experts may take 
 {{- $serves := last . | hasPrefix "worker" }}
 {{- $worker := $.Values.worker }}
 {{- $spansNodes := include "sheaf.spansNodes" $ }}
-{{- $draft := $.Values.draft | default "auto" | printf "--draft=%s" | quote }}
+{{- $rankArgs := $.Values.draft | default "auto" | printf "--draft=%s" | list }}
+{{- if $.Values.noImages }}{{ $rankArgs = append $rankArgs "--no-images" }}{{ end }}
+{{- with $.Values.imageTokens }}{{ $rankArgs = int . | printf "--image-tokens=%d" | append $rankArgs }}{{ end }}
 {{- $resources := deepCopy ($worker.resources | default dict) }}
 {{- if $worker.gpus }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" $worker.gpus)) }}
@@ -45,7 +47,9 @@ the whole node. Each process takes about 2 GiB for itself, and experts may take 
         - worker
         - {{ quote $.Values.model }}
         - --devices={{ $worker.gpus | empty | ternary "cpu" "all" }}
-        - {{ $draft }}
+        {{- range $rankArgs }}
+        - {{ quote . }}
+        {{- end }}
         {{- include "sheaf.serverArgs" $ | nindent 8 }}
         - --tls-cert=/etc/sheaf/internal-tls/tls.crt
         - --tls-key=/etc/sheaf/internal-tls/tls.key
@@ -62,7 +66,9 @@ the whole node. Each process takes about 2 GiB for itself, and experts may take 
         - rank
         - {{ quote $.Values.model }}
         - --devices=all
-        - {{ $draft }}
+        {{- range $rankArgs }}
+        - {{ quote . }}
+        {{- end }}
         - --join=$(LWS_LEADER_ADDRESS):50052
         - --rank-token=/etc/sheaf/rank-token/token
         - --drain-timeout={{ add $.Values.drainSeconds 5 }}
