@@ -6,7 +6,7 @@
 #include "cli/plan_table.h"
 #include "cuda/cuda.h"
 #include "model/blocks/activations.h"
-#include "model/blocks/block.h"
+#include "model/blocks/latent.h"
 #include "model/parallel/shard.h"
 #include "model/run/runner.h"
 #include "text/files.h"
@@ -25,11 +25,20 @@ static amount scaled(double value, const char *unit) {
   return result;
 }
 
+static void print_latent_attention(const layer_block *first) {
+  if (first->kind != &latent_kind) return;
+  const latent_spec *spec = &((const latent_block *)first)->spec;
+  printf("%d heads over a latent of %d", spec->heads, spec->latent_size);
+  if (spec->indexer.top_k) printf(", and an indexer that chooses %d tokens", spec->indexer.top_k);
+  putchar('\n');
+}
+
 static void print_architecture(const model_files *files) {
   const model_description *shape = &files->model->description;
   printf("%s\n%s: %d layers, width %d, vocabulary %d, context %d\n", files->name,
          files->model->family, shape->layer_count, shape->hidden, shape->vocabulary,
          shape->context);
+  print_latent_attention(shape->layers->blocks[0]);
   block_matrix_list all = list_block_matrices(shape);
   for (const block_matrix *each = all.items; each < all.items + all.count; each++) {
     if (!each->is_bank || each->weights->rows != shape->hidden || each->weights->gate.kind)
@@ -95,13 +104,30 @@ static double state_bytes(const runner_capacity *capacity) {
   return (double)capacity->state_pages * capacity->pools[capacity->state_pool].page_bytes;
 }
 
+// As they would be on a GPU. The caller frees them.
+static state_spec *states_of(const model_description *shape, const settings *asked) {
+  state_spec *states = NEW_ARRAY(state_spec, shape->state_count);
+  list_states(shape, asked->fp8_cache ? 1 : CUDA_OPERAND_BYTES, states);
+  return states;
+}
+
+// Of the layers that keep every token.
+static size_t page_bytes(const model_description *shape, const settings *asked) {
+  state_spec *states = states_of(shape, asked);
+  size_t total = 0;
+  for (const state_spec *each = states; each < states + shape->state_count; each++) {
+    if (each->kind == STATE_PAGED && !each->window) total += each->unit_bytes;
+  }
+  free(states);
+  return total;
+}
+
 // Prints the pools that a GPU would have, and leaves them in `out`.
 static status print_pools(const model_description *shape, const settings *asked,
                           runner_capacity *out) {
   *out = (runner_capacity){
       .slots = 1, .step_tokens = CUDA_STEP_TOKENS, .queue_depth = CUDA_QUEUE_DEPTH};
-  state_spec *states = NEW_ARRAY(state_spec, shape->state_count);
-  list_states(shape, asked->fp8_cache ? 1 : CUDA_OPERAND_BYTES, states);
+  state_spec *states = states_of(shape, asked);
   status result = kv_find_pools(states, shape->state_count, out);
   putchar('\n');
   for (int pool = 0; pool < out->pool_count; pool++) {
@@ -119,18 +145,24 @@ static status print_pools(const model_description *shape, const settings *asked,
   return result;
 }
 
-static status print_shares(const model_description *shape, double weight_bytes) {
+static status print_shares(const model_description *shape, double weight_bytes,
+                           const settings *asked) {
   putchar('\n');
   for (int ranks = 2; ranks <= MIN(8, shape->vocabulary); ranks *= 2) {
-    size_t most_bytes = 0;
+    size_t most_bytes = 0, most_page_bytes = 0;
     for (int rank = 0; rank < ranks; rank++) {
       model_description *share;
       TRY(shard_create(shape, rank, ranks, &share));
       most_bytes = MAX(most_bytes, model_bytes(share));
+      most_page_bytes = MAX(most_page_bytes, page_bytes(share, asked));
       shard_destroy(share);
     }
-    printf("each of %d ranks holds at most %s of the weights (%.1f%%)\n", ranks,
+    printf("each of %d ranks holds at most %s of the weights (%.1f%%)", ranks,
            scaled(most_bytes, "B").text, 100 * most_bytes / weight_bytes);
+    if (most_page_bytes) {
+      printf(", and %s of KV a token", scaled((double)most_page_bytes / PAGE_TOKENS, "B").text);
+    }
+    putchar('\n');
   }
   return ok();
 }
@@ -158,7 +190,7 @@ static status print_memory(const model_files *files, double weight_bytes, const 
   const model_description *shape = &files->model->description;
   runner_capacity pools;
   TRY(print_pools(shape, asked, &pools));
-  TRY(print_shares(shape, weight_bytes));
+  TRY(print_shares(shape, weight_bytes, asked));
   double needed = weight_bytes + LEAST_STATES * state_bytes(&pools);
   for (const pool_shape *pool = pools.pools; pool < pools.pools + pools.pool_count; pool++) {
     needed += (double)pool->page_bytes *
@@ -181,6 +213,9 @@ static status print_memory(const model_files *files, double weight_bytes, const 
 static status run_inspect(const settings *asked) {
   model_files files;
   status result = model_files_open(asked, &files);
+  if (result.code == STATUS_OK && asked->fp8_cache) {
+    result = latent_check_fp8_cache(&files.model->description);
+  }
   if (result.code == STATUS_OK) choose_activations(&files.model->description, asked->activations);
   if (result.code == STATUS_OK) {
     model_description *shape = &files.model->description;

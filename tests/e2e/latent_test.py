@@ -120,7 +120,15 @@ def test_decode_agrees_with_scoring(plain):
     assert scored[-20:] == pytest.approx(made.logprobs, abs=1e-6 if EXACT else 0.25)
 
 
-@pytest.mark.parametrize("command", [["score", "--prompt-ids", "2,3"]])
+@pytest.mark.parametrize("command", [["score", "--prompt-ids", "2,3"], ["inspect"]])
 def test_an_fp8_cache_is_refused(model, command):
     refusal = sheaf(*command, model, "--kv", "fp8", code=1).stderr
     assert "--kv fp8 is not supported with latent attention" in refusal
+
+
+def test_inspect_tells_what_each_rank_caches(model):
+    printed = sheaf("inspect", model).stdout
+    assert "8 heads over a latent of 128, and an indexer that chooses 64 tokens" in printed
+    entry_bytes = 2 * (MODEL.kv_lora_rank + MODEL.head_dim + 128)
+    assert f"keep every token: {2 * entry_bytes / 1000} kB of KV a token" in printed
+    assert re.search(rf"each of 8 ranks .* {2 * entry_bytes // 8} B of KV a token", printed)
