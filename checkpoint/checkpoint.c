@@ -1,5 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
+#include <fnmatch.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -26,7 +28,7 @@ static status read_only_gguf(checkpoint *self, const glob_t *files) {
   const char *found = NULL;
   for (size_t i = 0; i < files->gl_pathc; i++) {
     const char *path = files->gl_pathv[i];
-    if (!gguf_starts_model(basename(path))) continue;
+    if (!gguf_starts_model(path)) continue;
     if (found) {
       return failure(STATUS_INVALID_ARGUMENT, "%s holds several models: name one, such as %s",
                      self->path, found);
@@ -50,16 +52,52 @@ static status read_container(checkpoint *self) {
   return result;
 }
 
-status checkpoint_open(const char *path, checkpoint **out) {
+static status read_tower(checkpoint *self) {
+  TRY(gguf_read(self, self->path));
+  return gguf_translate_tower(self);
+}
+
+static status open_with(status (*read)(checkpoint *self), const char *path, checkpoint **out) {
   checkpoint *self = NEW(checkpoint);
   self->path = duplicate(path, strlen(path));
-  status result = read_container(self);
+  status result = read(self);
   if (result.code == STATUS_OK) result = index_tensors(self);
   if (result.code == STATUS_OK) {
     *out = self;
   } else {
     checkpoint_close(self);
   }
+  return result;
+}
+
+status checkpoint_open(const char *path, checkpoint **out) {
+  return open_with(read_container, path, out);
+}
+
+status checkpoint_open_tower(const char *path, checkpoint **out) {
+  return open_with(read_tower, path, out);
+}
+
+static status find_tower_in(const char *folder, char **out_path) {
+  glob_t files = list_files(folder, "*mmproj*.gguf");
+  const char *chosen = gguf_choose_tower((const char *const *)files.gl_pathv, files.gl_pathc);
+  if (chosen) *out_path = format_string("%s", chosen);
+  bool is_clear = chosen || !files.gl_pathc;
+  globfree(&files);
+  return is_clear ? ok()
+                  : failure(STATUS_INVALID_ARGUMENT, "%s has the mmproj files of several models",
+                            folder);
+}
+
+status checkpoint_find_tower(const checkpoint *model, char **out_path) {
+  *out_path = NULL;
+  if (!model->gguf.keys) return ok();
+  char *path = format_string("%s", model->gguf.file), *folder = dirname(path);
+  status result = find_tower_in(folder, out_path);
+  if (result.code == STATUS_OK && !*out_path && fnmatch("*/snapshots/*/*", folder, 0) == 0) {
+    result = find_tower_in(dirname(folder), out_path);
+  }
+  free(path);
   return result;
 }
 

@@ -37,6 +37,13 @@ typedef struct {
 // one GGUF model. A failure names the file, and the tensor or key.
 MUST_USE status checkpoint_open(const char *path, checkpoint **out);
 
+// Opens an mmproj file, which holds the vision tower of a GGUF model.
+MUST_USE status checkpoint_open_tower(const char *path, checkpoint **out);
+
+// The path of the mmproj file beside a GGUF model, or at the top of its snapshot in the hub's
+// cache, which the caller frees. It is NULL if there is none. Fails if several may be meant.
+MUST_USE status checkpoint_find_tower(const checkpoint *model, char **out_path);
+
 // Accepts NULL.
 void checkpoint_close(checkpoint *self);
 

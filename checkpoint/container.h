@@ -24,6 +24,12 @@ MUST_USE status gguf_read(checkpoint *self, const char *path);
 // Gives a GGUF checkpoint the config and the tensor keys that it would have on Hugging Face.
 MUST_USE status gguf_translate(checkpoint *self);
 
+// The same for an mmproj file, which holds a vision tower.
+MUST_USE status gguf_translate_tower(checkpoint *self);
+
+// The tensor with this name in its file, or NULL.
+const tensor *gguf_find_stored(const checkpoint *self, const char *name);
+
 // Their helpers: a tensor's key, and the generation config.
 char *gguf_tensor_key(const char *architecture, const char *name);
 json_t *gguf_generation(const json_t *keys);

@@ -31,11 +31,15 @@ static void copy_keys(const translation *self, const key_pair *pairs, json_t *to
   for (; pairs->gguf; pairs++) json_object_set(to, pairs->hub, get(self, pairs->gguf));
 }
 
-static const tensor *find_stored(const translation *self, const char *name) {
-  for (size_t i = 0; i < self->source->tensors.count; i++) {
-    if (!strcmp(self->source->tensors.items[i].name, name)) return &self->source->tensors.items[i];
+const tensor *gguf_find_stored(const checkpoint *self, const char *name) {
+  for (size_t i = 0; i < self->tensors.count; i++) {
+    if (!strcmp(self->tensors.items[i].name, name)) return &self->tensors.items[i];
   }
   return NULL;
+}
+
+static const tensor *find_stored(const translation *self, const char *name) {
+  return gguf_find_stored(self->source, name);
 }
 
 static void set_flag(const translation *self, const char *key, bool value) {
@@ -68,6 +72,7 @@ static double head_size(const translation *self) {
 static json_t *translate_rope(const translation *self) {
   static const key_pair pairs[] = {
       {"rope.freq_base", "rope_theta"},
+      {"rope.dimension_sections", "mrope_section"},
       {"rope.scale_linear", "factor"},
       {"rope.scaling.type", "rope_type"},
       {"rope.scaling.factor", "factor"},
@@ -400,6 +405,10 @@ static void finish_gemma4(const translation *self) {
   translate_logit_cap(self, 30);
   set_flag(self, "enable_moe_block", find_stored(self, "blk.0.ffn_gate_inp.weight"));
   set_flag(self, "attention_k_eq_v", lacks_global_values(self));
+  // No key says so, but all sizes without per-layer embeddings were trained this way.
+  if (json_number_value(get(self, "embedding_length_per_layer_input")) == 0) {
+    json_object_set_new(self->config, "use_bidirectional_attention", json_string("vision"));
+  }
   translate_gemma4_rope(self);
   translate_gemma4_layers(self);
 }

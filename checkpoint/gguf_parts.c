@@ -39,3 +39,32 @@ bool gguf_starts_model(const char *name) {
     return false;
   return gguf_part_of(name).number == 1;
 }
+
+// The length of a name before its last word, which is its type.
+static int length_before_type(const char *name) {
+  int length = gguf_part_of(name).stem_length;
+  while (length && !strchr("-.", name[length - 1])) length--;
+  return length;
+}
+
+static size_t type_rank(const char *name) {
+  static const char *const best_first[] = {"bf16.gguf", "f16.gguf", "f32.gguf"};
+  size_t rank = 0;
+  while (rank < COUNT_OF(best_first) &&
+         strcasecmp(name + length_before_type(name), best_first[rank])) {
+    rank++;
+  }
+  return rank;
+}
+
+const char *gguf_choose_tower(const char *const *names, size_t count) {
+  const char *best = NULL;
+  for (const char *const *name = names; name < names + count; name++) {
+    if (fnmatch("*mmproj*.gguf", basename(*name), 0) != 0) continue;
+    int length = length_before_type(*name);
+    if (best && (length != length_before_type(best) || strncmp(*name, best, length) != 0))
+      return NULL;
+    if (!best || type_rank(*name) < type_rank(best)) best = *name;
+  }
+  return best;
+}

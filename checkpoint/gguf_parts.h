@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 // Of a name such as "model-00002-of-00003.gguf". Any other is part 1 of 1.
 typedef struct {
@@ -17,3 +18,7 @@ char *gguf_part_name(const char *name, int number);
 
 // Whether the file is a whole language model or the first part of one.
 bool gguf_starts_model(const char *name);
+
+// Of some names, the vision tower's file with the most fitting type: 16 bits before 32, and those
+// before any other. NULL if there is none, or if their names differ in more than the type.
+const char *gguf_choose_tower(const char *const *names, size_t count);

@@ -171,8 +171,9 @@ static status print_shares(const model_description *shape, double weight_bytes,
 static status print_fit(const model_files *files, const settings *asked, backend *gpu) {
   runner_options options = {.memory_bytes = asked->gpu_memory, .fp8_cache = asked->fp8_cache};
   runner *loaded;
-  status result = runner_create_with(gpu, &files->model->description,
-                                     &(runner_parts){.drafter = files->drafter}, &options, &loaded);
+  status result = runner_create_with(
+      gpu, &files->model->description,
+      &(runner_parts){.drafter = files->drafter, .tower = files->tower}, &options, &loaded);
   printf("  %s holds a context of %d tokens", scaled(asked->gpu_memory, "B").text,
          loaded ? runner_get_capacity(loaded)->context : 0);
   if (loaded) {

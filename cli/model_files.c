@@ -63,12 +63,30 @@ static status open_drafter(const char *choice, model_files *self) {
   return drafter_open((drafter_source){self->draft_checkpoint, .target = target}, &self->drafter);
 }
 
-// A checkpoint whose images Sheaf can't prepare still serves text, unless an option asks for them.
-static status read_image_processor(const settings *asked, model_files *self) {
-  if (asked->no_images) return ok();
-  status result = image_processor_read(self->checkpoint, NULL, asked->image_tokens, &self->images);
+static status open_tower(const settings *asked, model_files *self) {
+  char *found = NULL;
+  if (!asked->mmproj) {
+    TRY(with_context(checkpoint_find_tower(self->checkpoint, &found), "--mmproj is needed"));
+  }
+  const char *path = found ? found : asked->mmproj;
+  status opened = path ? checkpoint_open_tower(path, &self->tower_checkpoint) : ok();
+  free(found);
+  TRY(opened);
+  const checkpoint *mmproj = self->tower_checkpoint;
+  TRY(image_processor_read(self->checkpoint, mmproj, asked->image_tokens, &self->images));
+  if (!self->images.sizing) return ok();
+  return tower_open(mmproj ? mmproj : self->checkpoint, self->checkpoint, &self->model->description,
+                    &self->images, &self->tower);
+}
+
+// A checkpoint whose images Sheaf can't take still serves text, unless an option asks for them.
+static status open_images(const settings *asked, model_files *self) {
+  status result = asked->no_images ? ok() : open_tower(asked, self);
+  if (result.code == STATUS_OK) return ok();
+  if (asked->mmproj) return with_context(result, "--mmproj");
   if (asked->image_tokens) return with_context(result, "--image-tokens");
-  if (result.code != STATUS_OK) log_warning("the model takes no images: %s", result.message);
+  log_warning("the model takes no images: %s", result.message);
+  self->images = (image_processor){0};
   return ok();
 }
 
@@ -82,13 +100,15 @@ status model_files_open(const settings *asked, model_files *out) {
   TRY(opened);
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
   TRY(model_open(out->checkpoint, &out->model));
-  TRY(read_image_processor(asked, out));
+  TRY(open_images(asked, out));
   return with_context(open_drafter(asked->draft ? asked->draft : "auto", out), "--draft");
 }
 
 void model_files_close(model_files *self) {
   drafter_destroy(self->drafter);
   checkpoint_close(self->draft_checkpoint);
+  tower_close(self->tower);
+  checkpoint_close(self->tower_checkpoint);
   model_close(self->model);
   checkpoint_close(self->checkpoint);
   free(self->name);

@@ -5,6 +5,7 @@
 #include "cli/settings.h"
 #include "image/processor.h"
 #include "model/drafters/drafters.h"
+#include "model/families/towers.h"
 #include "model/model.h"
 
 typedef struct {
@@ -14,6 +15,8 @@ typedef struct {
   checkpoint *draft_checkpoint;  // NULL unless --draft names one
   drafter *drafter;              // NULL: none
   image_processor images;
+  checkpoint *tower_checkpoint;  // NULL without an mmproj file
+  vision_tower *tower;           // NULL: it takes no images
 } model_files;
 
 // Downloads the model if need be. `out` needs closing even after a failure.

@@ -164,6 +164,8 @@ const option_spec option_specs[] = {
      "take no images, and leave the vision tower's memory to the KV cache"},
     {OPTIONS_MEMORY | OPTIONS_RANK, "image-tokens", "N", AT(image_tokens), read_positive, NULL,
      "the most tokens that an image becomes (default: the checkpoint's)"},
+    {OPTIONS_MEMORY | OPTIONS_RANK, "mmproj", "FILE", AT(mmproj), read_text, NULL,
+     "a GGUF model's vision tower (default: the mmproj file beside it)"},
     {OPTIONS_MODEL, "name", "NAME", AT(name), read_text, NULL,
      "the model's name in calls (default: its id or folder)"},
     {OPTIONS_MODEL, "override-generation-config", "JSON", AT(generation), read_text, NULL,

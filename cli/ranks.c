@@ -96,6 +96,10 @@ void ranks_write_command(const settings *asked, int index, const model_files *fi
   snprintf(out->host_kv, sizeof out->host_kv, "%.6fMB", 1e-6 * host.size_bytes);
   *next++ = "--host-ranks", *next++ = out->host_ranks;
   if (host.is_given) *next++ = "--host-kv", *next++ = host.size_bytes ? out->host_kv : "0";
+  snprintf(out->image_tokens, sizeof out->image_tokens, "%d", asked->image_tokens);
+  if (!files->tower) *next++ = "--no-images";
+  if (asked->image_tokens) *next++ = "--image-tokens", *next++ = out->image_tokens;
+  if (asked->mmproj) *next++ = "--mmproj", *next++ = asked->mmproj;
   if (asked->join) {
     snprintf(out->drain_timeout, sizeof out->drain_timeout, "%.0f", ceil(asked->drain_timeout));
     *next++ = "--drain-timeout", *next++ = out->drain_timeout;
@@ -117,6 +121,8 @@ rank_parts rank_parts_of(const settings *asked, const model_files *files) {
                       .model = &files->model->description,
                       .drafter = files->drafter,
                       .draft_source = files->draft_checkpoint,
+                      .tower = files->tower,
+                      .tower_source = files->tower_checkpoint,
                       .host = host_allowance_of(asked)};
 }
 

@@ -22,8 +22,8 @@ rank_parts rank_parts_of(const settings *asked, const model_files *files);
 
 // The command line of a `sheaf rank` on one of the devices. `words` points into the rest.
 typedef struct {
-  char device[16], sharers[16], host_ranks[16], host_kv[32], drain_timeout[32];
-  const char *words[24];
+  char device[16], sharers[16], host_ranks[16], host_kv[32], drain_timeout[32], image_tokens[16];
+  const char *words[32];
 } rank_command_line;
 
 // It joins where this command does, or else its parent.

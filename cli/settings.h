@@ -39,6 +39,7 @@ typedef struct {
   int draft_tokens;
   bool no_images;
   int image_tokens;
+  const char *mmproj;
 
   size_t expert_memory;
   int ranks, sharers, host_ranks;

@@ -145,6 +145,10 @@ status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens)
   }
   self->sizes.slots = 1;
   self->serves_one_sequence = true;
+  if (prompt_tokens) {  // It is all text.
+    tower_close(self->files.tower);
+    self->files.tower = NULL;
+  }
   if (!max_tokens) {  // Nothing is generated.
     drafter_destroy(self->files.drafter);
     self->files.drafter = NULL;
@@ -179,6 +183,7 @@ static void start_services(stack *self, loop *owner) {
       .vocabulary_size = opened->description.vocabulary,
       .gap_seconds = self->asked->token_gap,
       .logs_calls = self->options.keeper != NULL,
+      .images = &self->files.images,
   };
   self->engine = self->facts.engine = engine_create(owner, self->runner, &options);
   self->text_front = text_front_create(self->language, &self->facts.served.images, self->engine);
@@ -194,7 +199,8 @@ static status make_runner(stack *self) {
   parts.sharers = self->sharers;
   if (self->serves_one_sequence) parts.host.is_given = true;  // with no size
   if (!self->leader) {
-    TRY(runner_create_with(self->device, parts.model, &(runner_parts){.drafter = parts.drafter},
+    TRY(runner_create_with(self->device, parts.model,
+                           &(runner_parts){.drafter = parts.drafter, .tower = parts.tower},
                            &self->sizes, &self->runner));
     return rank_open_host_tier(&parts, self->runner);
   }
@@ -208,6 +214,8 @@ status stack_start(stack *self, loop *owner, service **out) {
   TRY(make_runner(self));
   TRY(load_task_wait(&self->making_tokenizer));
   TRY(load_task_wait(&self->making_fingerprint));
+  if (!runner_get_capacity(self->runner)->images.token_limit)
+    self->files.images = (image_processor){0};
   start_services(self, owner);
   log_info("loaded in %.2f s, with a context of %u tokens and %.3g GB of device memory",
            self->facts.load_seconds, self->facts.served.context_length,

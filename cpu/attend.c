@@ -64,7 +64,8 @@ static void prepare_token(const void *context, int index) {
   float turns[size];
   const rope_spec *rope = &spec->rope;
   for (int i = 0; i < rope->size / 2; i++) {
-    float angle = (float)token->position * rope->frequencies->placed[i];
+    float angle =
+        (float)rope_position(rope->axes, token, token->position, i) * rope->frequencies->placed[i];
     turns[i] = cosf(angle) * rope->scale;
     turns[i + rope->size / 2] = sinf(angle) * rope->scale;
   }
@@ -106,11 +107,13 @@ static void attend_range(const void *context, int item) {
       .table = op->batch->tokens[range.token].table[op->pool],
       .count = range.count,
   };
+  bool sees_ahead = op->spec->bidirectional && op->batch->sees_ahead;
   for (int i = 0; i < range.count; i++) {
     int token = range.token + (range.first_query + i) / sharing;
     int head = kv_head * sharing + (range.first_query + i) % sharing;
     group.queries[i].position =
         op->batch->tokens[op->spec->sees_block ? range.last_token : token].position;
+    group.queries[i].keys_ahead = sees_ahead ? op->batch->tokens[token].keys_ahead : 0;
     group.queries[i].head = head;
     group.queries[i].values = output_of(op, token, head);
   }

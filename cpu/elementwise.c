@@ -29,7 +29,7 @@ static void activate_row(const void *context, int row) {
   float *output = (float *)op->output + (size_t)row * op->width;
   for (int i = 0; i < op->width; i++) {
     output[i] = op->ups ? apply_gate(op->gate, sums[i], op->ups[(size_t)row * op->up_stride + i])
-                        : squared_relu(sums[i]);
+                        : apply_ungated(op->ungated, sums[i]);
   }
 }
 

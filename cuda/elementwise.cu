@@ -67,7 +67,7 @@ __global__ __launch_bounds__(kThreads) void activate_kernel(const activate_op op
   float4 x = reinterpret_cast<const float4 *>(op.sums)[own];
   float4 up = op.ups ? *reinterpret_cast<const float4 *>(op.ups + row * op.up_stride + column) : x;
   auto activate = [&](float sum, float factor) {
-    return op.ups ? apply_gate(op.gate, sum, factor) : squared_relu(sum);
+    return op.ups ? apply_gate(op.gate, sum, factor) : apply_ungated(op.ungated, sum);
   };
   reinterpret_cast<uint2 *>(op.output)[own] = {pack_pair(activate(x.x, up.x), activate(x.y, up.y)),
                                                pack_pair(activate(x.z, up.z), activate(x.w, up.w))};

@@ -208,12 +208,14 @@ __device__ inline void pin(uint32_t (&pairs)[kSteps][4]) {
 #define SUMS_16(i) SUMS_8(i), SUMS_8(i + 1)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 2)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 4)
+#define SUMS_80(i) SUMS_64(i), SUMS_16(i + 8)
 #define SUMS_96(i) SUMS_64(i), SUMS_32(i + 8)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 8)
 #define NAMES_16 "%6,%7,%8,%9,%10,%11,%12,%13"
 #define NAMES_32 NAMES_16 ",%14,%15,%16,%17,%18,%19,%20,%21"
 #define NAMES_64 NAMES_32 ",%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37"
-#define NAMES_96 NAMES_64 ",%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53"
+#define NAMES_80 NAMES_64 ",%38,%39,%40,%41,%42,%43,%44,%45"
+#define NAMES_96 NAMES_80 ",%46,%47,%48,%49,%50,%51,%52,%53"
 #define NAMES_128 NAMES_96 ",%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69"
 // Inputs are listed as outputs, and first, so that their numbers are the same at any width.
 #define WGMMA(n, transposed)                                                                     \
@@ -237,6 +239,7 @@ __device__ inline void wgmma(float (&sums)[kTiles][4], uint32_t (&a)[4], uint64_
   else WGMMA(96, 0);
   else WGMMA(128, 0);
   else WGMMA(64, 1);
+  else WGMMA(80, 1);
   else WGMMA(128, 1);
   else static_assert(kColumns == 0, "no such product");
 }

@@ -17,6 +17,7 @@ typedef struct block_kind block_kind;
 typedef struct {
   const block_kind *kind;
   vector *input_norm;
+  vector *input_bias;  // NULL, or N_input is a layer norm with this bias
   vector *output_norm;
   vector *sum_norm;
   float scalar;

@@ -18,6 +18,7 @@ from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gguf import GgufDecoder
 from tools.synthetic.models import MODELS, write_model
 from tools.synthetic.tokenizer import write_tokenizer
+from tools.synthetic.towers import with_tower
 
 
 def main() -> None:
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, help="in place of the model's own number")
     parser.add_argument("--tiny", action="store_true", help="a shape of a few megabytes")
     parser.add_argument("--tokenizer", action="store_true", help="add one, with a chat template")
+    parser.add_argument("--tower", action="store_true", help="add a vision tower, and a tokenizer")
     parser.add_argument("--drafter", action="store_true", help="write a drafter for it instead")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -37,9 +39,17 @@ def main() -> None:
         parser.error("--layers must be positive, and --seed not negative")
     if options.tokenizer and isinstance(model, GgufDecoder):
         parser.error("--tokenizer is not for GGUF files")
+    multimodal = with_tower(model, options.tiny) if options.tower else None
+    if options.tower and not multimodal:
+        parser.error("--tower is for Gemma 4 and Qwen3.6")
     try:
         if options.path.is_file() or any(options.path.glob("*")):
             parser.error(f"{options.path} is taken")
+        if multimodal:
+            write_checkpoint(options.path, multimodal, options.seed)
+            vocabulary = model.vocab_size
+            write_tokenizer(options.path, vocabulary, True, multimodal.tokens, multimodal.markup)
+            return
         if options.drafter:
             write_checkpoint(options.path, drafter_for(model, options.tiny), options.seed)
         else:

@@ -11,8 +11,10 @@
 #include "session/queue_shares.h"
 #include "session/request_fields.h"
 #include "worker/job.h"
+#include "worker/pixel_loads.h"
 
 COUNTER(preemptions_total, "Times that a call gave up its KV pages to wait again.");
+COUNTER(images_encoded_total, "Images that the vision tower has encoded.");
 COUNTER(steps_total, "Batches computed.");
 
 GAUGE(host_kv_usage_ratio,
@@ -39,6 +41,7 @@ typedef struct {
   job_options for_jobs;
   pthread_t thread;
   guide_maker *guides;
+  pixel_loads *loads;  // NULL: it takes no images
 
   // What the loop and the guides leave for the engine's thread.
   pthread_mutex_t lock;
@@ -47,6 +50,7 @@ typedef struct {
   job_list guided;  // whose guides have finished a piece of work
   bool calls_changed;
   bool copies_ended;
+  bool loads_ended;
   bool stopping;
 
   // What it shares with others, under the same lock.
@@ -116,6 +120,13 @@ static void on_copies_ended(void *context) {
   raise_flag(self, &self->copies_ended);
 }
 
+// ---- On an image loader's thread
+
+static void on_load_ended(void *context) {
+  engine *self = context;
+  raise_flag(self, &self->loads_ended);
+}
+
 // ---- On a guide's thread
 
 static void on_guide_done(void *context, const status *result) {
@@ -138,6 +149,10 @@ static void unschedule(engine *self, job *target) {
 
 static void finish(engine *self, job *done, status result) {
   unschedule(self, done);
+  if (!done->is_ending) done->ending = result;
+  done->is_ending = true;
+  if (done->loading_images) return;
+  result = done->ending;
   TAILQ_REMOVE(&self->jobs, done, link);
   pthread_mutex_lock(&self->lock);
   count_job(self, done->call, -1);
@@ -241,9 +256,19 @@ static void settle_masks(engine *self) {
   }
 }
 
+// A job whose guide is at work can't end yet. It would ask for a damaged image again.
+static void take_pixels(engine *self) {
+  status result;
+  for (job *owner; (owner = pixel_loads_take(self->loads, self->scheduler, &result));) {
+    if (owner->is_ending || (result.code != STATUS_OK && !owner->guide_is_working)) {
+      finish(self, owner, result);
+    }
+  }
+}
+
 static bool has_news(const engine *self) {
   return !TAILQ_EMPTY(&self->arrivals) || !TAILQ_EMPTY(&self->guided) || self->calls_changed ||
-         self->copies_ended || (self->stopping && !self->working_guides);
+         self->copies_ended || self->loads_ended || (self->stopping && !self->working_guides);
 }
 
 // With `wait`, blocks until there is news. Returns false when the engine is to stop.
@@ -257,8 +282,9 @@ static bool take_news(engine *self, bool wait) {
   self->busy_since = clock_seconds();
   TAILQ_CONCAT(&arrivals, &self->arrivals, link);
   bool calls_changed = self->calls_changed;
+  bool loads_ended = self->loads_ended;
   bool stopping = self->stopping;
-  self->calls_changed = self->copies_ended = false;
+  self->calls_changed = self->copies_ended = self->loads_ended = false;
   pthread_mutex_unlock(&self->lock);
 
   for (job *each = TAILQ_FIRST(&arrivals), *next; each; each = next) {
@@ -266,6 +292,7 @@ static bool take_news(engine *self, bool wait) {
     take_arrival(self, each);
   }
   take_masks(self, 0);
+  if (loads_ended) take_pixels(self);
   if (calls_changed || self->health.code != STATUS_OK) review_calls(self);
   return !stopping || self->working_guides > 0;
 }
@@ -300,6 +327,7 @@ static const step_plan *plan_step(engine *self) {
   const copy_batch *batches;
   int count = scheduler_take_copies(self->scheduler, &batches);
   for (int i = 0; i < count; i++) runner_copy_pages(self->runner, &batches[i]);
+  if (self->loads) pixel_loads_start(self->loads, self->scheduler);
   return plan;
 }
 
@@ -378,6 +406,7 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
   metric_set(&host_kv_loaded_bytes_total, stats->copied_bytes[TO_DEVICE]);
   metric_set(&host_kv_restores_total, stats->restores);
   metric_set(&host_kv_evicted_pages_total, stats->host_evicted_pages);
+  metric_set(&images_encoded_total, stats->encoded_images);
   metric_set(&draft_tokens_total, stats->verified_drafts);
   metric_set(&draft_accepted_tokens_total, stats->accepted_drafts);
 }
@@ -445,6 +474,9 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
   self->guides = guide_maker_create(&(guide_options){
       options->lang, options->text_files, options->vocabulary_size, options->end_tokens,
       options->end_token_count, options->suppressed_tokens, options->suppressed_count});
+  if (capacity->images.token_limit) {
+    self->loads = pixel_loads_create(options->images, on_load_ended, self);
+  }
   TAILQ_INIT(&self->arrivals);
   TAILQ_INIT(&self->guided);
   TAILQ_INIT(&self->jobs);
@@ -466,6 +498,7 @@ void engine_destroy(service *base) {
   pthread_join(self->thread, NULL);
   runner_set_copy_listener(self->runner, NULL, NULL);
   guide_maker_destroy(self->guides);
+  pixel_loads_destroy(self->loads);
   loop_settle(base->loop);
   scheduler_destroy(self->scheduler);
   queue_shares_deinit(&self->shares);

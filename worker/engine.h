@@ -4,6 +4,7 @@
 // Create and destroy it from a thread other than the loop.
 #pragma once
 
+#include "image/processor.h"
 #include "model/run/runner.h"
 #include "rpc/inference.h"
 #include "text/language.h"
@@ -20,6 +21,7 @@ typedef struct {
   double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
   double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;
+  const image_processor *images;  // must outlive the engine, if the runner takes images
   // For grammars, as in `guide_options`.
   const language *lang;
   const named_files *text_files;

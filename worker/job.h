@@ -35,6 +35,10 @@ typedef struct job {
   double mask_due_at, mask_made_at;
   status guide_result;
   TAILQ_ENTRY(job) guided_link;
+
+  int loading_images;  // which read its call
+  bool is_ending;      // as soon as they have ended, with this:
+  status ending;
 } job;
 
 job *job_create(call *incoming);

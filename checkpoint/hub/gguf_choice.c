@@ -79,6 +79,18 @@ status choose_gguf(json_t *files, const char *wanted, json_t *names) {
   return ok();
 }
 
+void choose_gguf_tower(json_t *files, json_t *names) {
+  ARRAY(const char *) all = {0};
+  const char *name;
+  json_t *unused;
+  json_object_foreach(files, name, unused) {
+    if (is_first_part(name)) ARRAY_PUSH(&all, name);
+  }
+  const char *chosen = gguf_choose_tower(all.items, all.count);
+  if (chosen) add_parts(chosen, names);
+  free((void *)all.items);
+}
+
 bool has_gguf(json_t *files) {
   const char *name;
   json_t *unused;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "checkpoint/gguf_parts.h"
 #include "checkpoint/hub/disk.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/gguf_choice.h"
@@ -176,7 +177,10 @@ static status name_other_files(const snapshot *self, json_t *names) {
 }
 
 static status name_extra_files(const snapshot *self, json_t *names) {
-  if (is_gguf(self)) return ok();
+  if (is_gguf(self)) {
+    choose_gguf_tower(self->files, names);
+    return ok();
+  }
   add_present(self, EXTRA_FILES, COUNT_OF(EXTRA_FILES), names);
   if (has_file(self, "tokenizer.json")) return ok();
   add_present(self, OLDER_TOKENIZER_FILES, COUNT_OF(OLDER_TOKENIZER_FILES), names);
@@ -207,7 +211,8 @@ static status download_missing(const snapshot *self, json_t *names) {
     result = describe_file(self, name, &missing[count++]);
   }
   // Once a part is cached, its model has passed the check.
-  if (result.code == STATUS_OK && is_gguf(self) && count == json_object_size(names)) {
+  if (result.code == STATUS_OK && is_gguf(self) && count && count == json_object_size(names) &&
+      gguf_starts_model(missing->name)) {
     result = check_gguf_headers(self->repo, self->commit, missing, count, self->wait);
   }
   if (result.code == STATUS_OK)

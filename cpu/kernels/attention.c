@@ -11,20 +11,20 @@
 
 typedef struct {
   const attention_spec *spec;
-  integers positions[PANEL_VECTORS];
-  panel_column highest;   // score so far
-  panel_column total;     // of e^(score - highest)
-  panel_column *queries;  // [head_size]
-  panel_column *sums;     // [head_size]: of e^(score - highest) * value
+  integers last_keys[PANEL_VECTORS];
+  words key_counts[PANEL_VECTORS];  // that a query sees, at most
+  panel_column highest;             // score so far
+  panel_column total;               // of e^(score - highest)
+  panel_column *queries;            // [head_size]
+  panel_column *sums;               // [head_size]: of e^(score - highest) * value
 } softmax;
 
 // Turns the products with keys from position `first` on into their weights.
 INLINE void weigh(softmax *state, int v, int first, int count, panel_column *scores) {
   const attention_spec *spec = state->spec;
-  uint32_t window = spec->window ? spec->window : INT32_MAX;
   floats highest = state->highest[v];
   for (int i = 0; i < count; i++) {
-    integers seen = (words)(state->positions[v] - (first + i)) < window;
+    integers seen = (words)(state->last_keys[v] - (first + i)) < state->key_counts[v];
     scores[i][v] = choose(seen, scores[i][v] * spec->scale, splat(-INFINITY));
     highest = choose(scores[i][v] > highest, scores[i][v], highest);
   }
@@ -74,7 +74,8 @@ static void attend_pages(softmax *state, const query_group *group) {
   int size = spec->head_size;
   float widened[group->fp8_cache ? 2 * PAGE_TOKENS * size : 1];
   int first = spec->window ? MAX(0, group->queries[0].position - spec->window + 1) : 0;
-  int end = group->queries[group->count - 1].position + 1;
+  int end =
+      group->queries[group->count - 1].position + group->queries[group->count - 1].keys_ahead + 1;
   while (first < end) {
     int count = MIN(PAGE_TOKENS - first % PAGE_TOKENS, end - first);
     const float *keys = read_page(group, first, widened) + first % PAGE_TOKENS * size;
@@ -96,10 +97,12 @@ void FOR_LEVEL(attend_group)(const query_group *group) {
   _Alignas(64) panel_column queries[size], sums[size];
   memset(queries, 0, sizeof queries);
   memset(sums, 0, sizeof sums);
+  uint32_t window = spec->window ? spec->window : INT32_MAX;
   softmax state = {.spec = spec, .queries = queries, .sums = sums};
   for (int i = 0; i < group->count; i++) {
     int v = i / LANES, lane = i % LANES;
-    state.positions[v][lane] = group->queries[i].position;
+    state.last_keys[v][lane] = group->queries[i].position + group->queries[i].keys_ahead;
+    state.key_counts[v][lane] = window + group->queries[i].keys_ahead;
     state.highest[v][lane] = spec->sinks ? spec->sinks->placed[group->queries[i].head] : -FLT_MAX;
     state.total[v][lane] = spec->sinks ? 1 : 0;
     for (int d = 0; d < size; d++) queries[d][v][lane] = group->queries[i].values[d];

@@ -34,6 +34,7 @@ typedef struct {
   int count;
   struct {
     int position;
+    int keys_ahead;  // that it sees
     int head;
     float *values;  // the query, which its result replaces
   } queries[PANEL_ROW_LIMIT];

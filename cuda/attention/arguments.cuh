@@ -20,6 +20,7 @@ struct AttentionArguments {
   int head_size;
   int window;       // INT32_MAX: none
   bool sees_block;  // each row of a query block sees the keys that its last row does
+  bool sees_ahead;  // each token also sees its `keys_ahead`
   const float *sinks;
   void *cache;
   bool fp8_cache;
@@ -31,6 +32,7 @@ struct AttentionArguments {
   const float *key_norm;
   const float *frequencies;
   int rope_pairs;
+  rope_axes axes;
   float rope_scale;
   float growth;
   int growth_period;
@@ -42,6 +44,10 @@ struct AttentionArguments {
 
   __device__ const int32_t *table_of(const batch_token &token) const {
     return pages + token.table[pool];
+  }
+
+  __device__ int keys_ahead(const batch_token &token) const {
+    return sees_ahead ? token.keys_ahead : 0;
   }
 
   __device__ int page_at(const batch_token &token, int position) const {

@@ -18,6 +18,7 @@ AttentionArguments arguments_of(const attend_op &op) {
                 : spec.window  ? spec.window
                                : INT32_MAX,
       .sees_block = spec.sees_block,
+      .sees_ahead = spec.bidirectional && op.batch->sees_ahead && !op.stores_only,
       .sinks = placed_or_null(spec.sinks),
       .cache = op.cache,
       .fp8_cache = op.fp8_cache,
@@ -28,6 +29,7 @@ AttentionArguments arguments_of(const attend_op &op) {
       .key_norm = placed_or_null(spec.key_norm),
       .frequencies = placed_or_null(spec.rope.frequencies),
       .rope_pairs = spec.rope.size / 2,
+      .axes = spec.rope.axes,
       .rope_scale = spec.rope.scale,
       .growth = spec.rope.growth,
       .growth_period = spec.rope.growth_period,
@@ -67,6 +69,6 @@ void plan_attend(Planner &planner, const attend_op &op) {
   if (work.decode_count) attend_decode(planner, in, work.decode_count, partials);
   if (!work.query_block_count) return;
   prefill_rope(planner, in);
-  if (op.stores_only || attend_decode_rows(planner, in, partials)) return;
+  if (op.stores_only || (!in.sees_ahead && attend_decode_rows(planner, in, partials))) return;
   if (!prefill_with_wgmma(planner, in)) prefill_with_mma(planner, in, splits);
 }

@@ -55,10 +55,10 @@ bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks);
 struct WorkTile {
   const batch_token *token;  // the query block's first
   int kv_head;
-  int first_row;  // in the query block
-  int rows;       // none if the query block is too short
-  int query_row;  // the first, among all of the KV head's
-  int first_position, last_position;
+  int first_row;                      // in the query block
+  int rows;                           // none if the query block is too short
+  int query_row;                      // the first, among all of the KV head's
+  int first_position, last_position;  // of the last keys that its first and its last row see
   int first_key;
 
   __device__ WorkTile(const PrefillArguments &in, int index, int row_limit) {
@@ -73,6 +73,9 @@ struct WorkTile {
     last_position = token->position + (first_row + rows - 1) / in.group;
     if (in.sees_block) first_position = last_position = token->position + query_rows.count - 1;
     first_key = max(0, first_position - in.window + 1);
+    if (rows <= 0) return;
+    first_position += in.keys_ahead(token[first_row / in.group]);
+    last_position += in.keys_ahead(token[(first_row + rows - 1) / in.group]);
   }
 };
 
@@ -80,6 +83,7 @@ struct WorkTile {
 struct LaneRows {
   int indices[2];    // token * heads + head, or -1 past the work tile's end
   int positions[2];  // A row sees the keys in (position - window, position].
+  unsigned windows[2];
   Softmax softmax[2];
   float decays[2];
 
@@ -92,6 +96,9 @@ struct LaneRows {
       int head = work.kv_head * in.group + (work.first_row + row) % in.group;
       indices[r] = row < work.rows ? int(work.token - in.tokens + token) * in.heads + head : -1;
       positions[r] = in.sees_block ? work.last_position : work.token->position + token;
+      int ahead = row < work.rows ? in.keys_ahead(work.token[token]) : 0;
+      positions[r] += ahead;
+      windows[r] = unsigned(in.window) + ahead;
       if (with_sinks) softmax[r].add_sink(in, head);
     }
   }
@@ -106,7 +113,7 @@ struct LaneRows {
       for (int i = 0; i < 4 * kTiles; i++) {
         int key = first_key + 2 * (threadIdx.x % 4) + i / 4 * 8 + i % 2;
         unsigned distance = positions[i / 2 % 2] - key;  // Later keys wrap around.
-        if (distance >= unsigned(in.window)) scores[i / 4][i % 4] = -INFINITY;
+        if (distance >= windows[i / 2 % 2]) scores[i / 4][i % 4] = -INFINITY;
       }
     }
 #pragma unroll

@@ -9,12 +9,17 @@
 // score the same rows.
 #include "cuda/attention/prefill_producer.cuh"
 
-template <int kSize, class Item>
+// Vision towers have heads of 72. They lie as heads of 128 do, but only so many columns are
+// multiplied.
+constexpr int kNarrowColumns = 80;
+
+template <int kSize, class Item, int kUsed = kSize>
 struct WarpGroups {
+  static constexpr int kPadded = kSize;
   static constexpr int kGroups = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2;
   static constexpr int kThreads = (1 + kGroups) * kWarpGroup;
-  static constexpr int kColumns = MIN(kSize, 256);  // of the values, for each group
-  static constexpr int kSideBySide = kSize / kColumns;
+  static constexpr int kColumns = MIN(kUsed, 256);  // of the values, for each group
+  static constexpr int kSideBySide = kUsed / kColumns;
   static constexpr int kRows = 64 * kGroups / kSideBySide;
   static constexpr int kKeys = MIN(128, 16384 / kSize);
   static constexpr int kWidth = MIN(kColumns, 128);  // of one product with the values
@@ -58,7 +63,7 @@ struct WarpGroups {
     uint64_t keys = describe_swizzled(shared.ring[key_place.slot]);
     begin_products();
 #pragma unroll
-    for (int step = 0; step < kSize / 16; step++) {
+    for (int step = 0; step < kUsed / 16; step++) {
       int panel = step / kStepsAcross, across = 2 * (step % kStepsAcross);
       wgmma_shared<kKeys>(scores, queries + panel * sizeof shared.queries[0] / 16 + across,
                           keys + panel * sizeof shared.ring[0][0] / 16 + across, step > 0);
@@ -180,7 +185,7 @@ bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
                         Shape::kRows, false);
   if (!in.fp8_cache) {
     in.cache_map = map_of(planner, in.cache, INT32_MAX, PAGE_TOKENS, in.head_size, PAGE_TOKENS,
-                          in.head_size == Shape::kSideBySide * Shape::kColumns);
+                          in.head_size == Shape::kPadded);
   }
   planner.launch(warpgroups_kernel<Shape>,
                  {MIN(in.work_tile_count, planner.multiprocessors), Shape::kThreads,
@@ -194,6 +199,11 @@ bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
 bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks) {
   bool launched = false;
   if (!planner.hopper) return false;
+  int size = query_blocks.head_size;
+  static int trial = getenv("TOWER_TRY") ? atoi(getenv("TOWER_TRY")) : 3;
+  if (trial && size > 64 && size <= kNarrowColumns && !query_blocks.fp8_cache) {
+    return launch_warpgroups<WarpGroups<128, bf16, kNarrowColumns>>(planner, query_blocks);
+  }
   with_cache_shape(query_blocks, [&]<int kSize, class Item> {
     launched = launch_warpgroups<WarpGroups<kSize, Item>>(planner, query_blocks);
   });

@@ -45,7 +45,8 @@ struct Rope {
       bool turning = column_of(i / 4, 0) < in.rope_pairs;
       float scale = turning ? in.rope_scale : 1;
       float frequency = turning ? in.frequencies[column_of(i / 4, 0) + i % 4] : 0;
-      float angle = within_half_turn(__fmul_rn(position, frequency));
+      int place = rope_position(in.axes, in.tokens + token, position, column_of(i / 4, 0) + i % 4);
+      float angle = within_half_turn(__fmul_rn(place, frequency));
       turns[i / 4][0][i % 4] = __cosf(angle) * scale;
       turns[i / 4][1][i % 4] = __sinf(angle) * scale;
     }

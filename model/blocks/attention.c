@@ -94,10 +94,10 @@ static void normalize_over_heads(const attention_block *self, pass *p, float *qk
   pass_record(p, op_qk_norm(op));
 }
 
-static operand *attend(const attention_block *self, pass *p, float *qkv, bool stores_only) {
+operand *attention_attend(const attention_block *self, pass *p, float *qkv, bool stores_only) {
   const placed_state *cache = &p->shared->states[self->base.state];
   if (self->qk_norm.weights[0]) normalize_over_heads(self, p, qkv);
-  operand *attended = pass_operands(p, self->output->columns);
+  operand *attended = pass_operands(p, (size_t)self->spec.heads * self->spec.head_size);
   pass_record(p, op_attend((attend_op){
                      .batch = p->work,
                      .spec = &self->spec,
@@ -115,14 +115,14 @@ static operand *attend(const attention_block *self, pass *p, float *qkv, bool st
 void attention_store(const attention_block *self, pass *p, const operand *input) {
   arena *scratch = &p->shared->arenas[ARENA_SCRATCH];
   size_t used_bytes = scratch->used_bytes;
-  attend(self, p, pass_multiply(p, self->qkv, input), true);
+  attention_attend(self, p, pass_multiply(p, self->qkv, input), true);
   scratch->used_bytes = used_bytes;
 }
 
 add_norm_branch attention_apply(const attention_block *self, pass *p, const operand *input) {
   float *qkv = pass_multiply(p, self->qkv, input);
   const float *gates = self->gate ? pass_multiply(p, self->gate, input) : NULL;
-  operand *attended = attend(self, p, qkv, false);
+  operand *attended = attention_attend(self, p, qkv, false);
   if (gates) {
     pass_record(
         p, op_sigmoid_gate((sigmoid_gate_op){p->rows, self->gate->rows, attended, .gates = gates}));
@@ -131,7 +131,7 @@ add_norm_branch attention_apply(const attention_block *self, pass *p, const oper
 }
 
 static add_norm_branch run(const layer_block *base, pass *p) {
-  return attention_apply((const attention_block *)base, p, pass_normalize(p, base->input_norm));
+  return attention_apply((const attention_block *)base, p, pass_block_input(p, base));
 }
 
 // From here on E4M3's numbers are 8 or more apart, which drowns what a token adds to the bias. No

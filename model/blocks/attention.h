@@ -19,6 +19,9 @@ extern const block_kind attention_kind;
 add_norm_branch attention_apply(const attention_block *self, pass *p, const operand *input);
 void attention_store(const attention_block *self, pass *p, const operand *input);
 
+// Records all that lies between the block's projections.
+operand *attention_attend(const attention_block *self, pass *p, float *qkv, bool stores_only);
+
 // Refuses a model whose keys or values E4M3 can't tell apart, such as Qwen2.5.
 MUST_USE status attention_check_fp8_cache(const model_description *model);
 

@@ -19,10 +19,10 @@ static void shard(layer_block *base, sharder *cutter) {
 
 static add_norm_branch run(const layer_block *base, pass *p) {
   const mlp_block *self = (const mlp_block *)base;
-  const operand *input = pass_normalize(p, base->input_norm);
+  const operand *input = pass_block_input(p, base);
   void *gated = pass_multiply(p, self->gate_up, input);
   if (self->gate_up->gate.kind == GATE_NONE)
-    gated = pass_squared_relu(p, gated, 1, self->down->columns);
+    gated = pass_activate(p, self->ungated, gated, 1, self->down->columns);
   if (self->result_gate) {  // `down` is linear and has no bias, and its input is the narrower.
     pass_record(p,
                 op_sigmoid_gate((sigmoid_gate_op){p->rows, self->down->columns, gated,

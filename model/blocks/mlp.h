@@ -5,7 +5,8 @@
 
 typedef struct {
   layer_block base;
-  matrix *gate_up;  // Without a gate, its activation is the square of ReLU.
+  matrix *gate_up;
+  ungated_kind ungated;  // its activation, if it has no gate
   matrix *down;
   vector *result_gate;  // NULL, or the result is multiplied by sigmoid(result_gate . input)
 } mlp_block;

@@ -77,15 +77,13 @@ static void add_defaults(json_t *config, const config_default *defaults) {
   }
 }
 
-// Moves to the first of some scopes, ended by NULL, that has this module. Failing that, to the
-// first.
-static bool enter_scope_of(loader *from, const char *name, const char *const *scopes) {
+const char *enter_scope_of(loader *from, const char *name, const char *const *scopes) {
   for (const char *const *scope = scopes; *scope; scope++) {
     snprintf(from->scope, sizeof from->scope, "%s", *scope);
-    if (has_matrix(from, (matrix_plan){.parts = {{name}}})) return true;
+    if (has_matrix(from, (matrix_plan){.parts = {{name}}})) return *scope;
   }
   snprintf(from->scope, sizeof from->scope, "%s", scopes[0]);
-  return false;
+  return NULL;
 }
 
 void describe_layers(loader *from, const family *kind, model_description *model) {

@@ -33,6 +33,10 @@ void describe_sizes(loader *from, const family *kind, model_description *model);
 void describe_layers(loader *from, const family *kind, model_description *model);
 void describe_as(loader *from, const family *kind, model_description *model);  // both, and the ends
 
+// Moves to the first of some scopes, ended by NULL, that has this module, and returns it. Failing
+// that, it moves to the first and returns NULL.
+const char *enter_scope_of(loader *from, const char *name, const char *const *scopes);
+
 // Whether the layer is of the family's one type beside full attention: from layer_types if the
 // config has them.
 bool layer_is(loader *from, int index, const char *other_type, bool without_layer_types);

@@ -123,6 +123,8 @@ static void add_gemma_attention(loader *from, int index, layer_description *laye
   if (plan.shares_kv && from->model->stateless_layers) share_keys(from, index, added);
   added->spec.scale = 1;
   added->spec.value_norm = true;
+  added->spec.bidirectional =
+      slides && !strcmp(config_text_or(from, "use_bidirectional_attention", ""), "vision");
   added->base.output_norm = load_norm(from, "post_attention_layernorm", from->model->hidden);
 }
 

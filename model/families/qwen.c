@@ -48,10 +48,11 @@ static int dense_window(loader *from, int index) {
   return window_if(from, layer_slides(from, index, late));
 }
 
-static void add_qwen3_attention(loader *from, layer_description *layer, attention_plan plan) {
+static attention_block *add_qwen3_attention(loader *from, layer_description *layer,
+                                            attention_plan plan) {
   plan.qkv_bias = plan.output_bias = config_flag(from, "attention_bias");
   plan.head_norms = true;
-  add_attention(from, layer, plan);
+  return add_attention(from, layer, plan);
 }
 
 static void add_qwen_mlp(loader *from, layer_description *layer) {
@@ -117,12 +118,31 @@ static void describe_hybrid(loader *from, model_description *model) {
   }
 }
 
+// Of each three pairs, the second turns by an image's rows and the third by its columns, until each
+// has had as many as mrope_section gives it.
+static rope_axes interleave_axes(loader *from) {
+  const json_t *counts = json_object_get(config_get(from, rope_key(from)), "mrope_section");
+  double rows = counts ? json_number_value(json_array_get(counts, 1)) : 11;
+  double columns = counts ? json_number_value(json_array_get(counts, 2)) : 10;
+  if (3 * MAX(rows, columns) > AXIS_PAIR_LIMIT) {
+    config_refuse(from, STATUS_UNIMPLEMENTED, "mrope_section", "reaches past %d pairs",
+                  AXIS_PAIR_LIMIT);
+  }
+  rope_axes axes = {0};
+  for (int i = 0; i < AXIS_PAIR_LIMIT; i++) {
+    axes.by_row |= (uint64_t)(i % 3 == 1 && i < 3 * rows) << i;
+    axes.by_column |= (uint64_t)(i % 3 == 2 && i < 3 * columns) << i;
+  }
+  return axes;
+}
+
 static void add_hybrid_mixer(loader *from, int index, layer_description *layer) {
   int interval = config_size(from, "full_attention_interval", LAYER_LIMIT);
   if (layer_is(from, index, "linear_attention", (index + 1) % interval)) {
     add_delta_net(from, layer, config_flag(from, "tiled_value_heads"));
   } else {
-    add_qwen3_attention(from, layer, (attention_plan){.gated = true});
+    add_qwen3_attention(from, layer, (attention_plan){.gated = true})->spec.rope.axes =
+        interleave_axes(from);
   }
 }
 

@@ -278,6 +278,40 @@ static void list_gather(lister *self, const gather_op *op) {
   add_floats_or_operands(self, op->floats, op->operands, (size_t)op->rows * op->stride);
 }
 
+static void add_output(lister *self, const row_output *to) {
+  add_floats_or_operands(self, to->floats, to->operands, (to->rows - 1L) * to->stride + to->width);
+}
+
+static void list_cut_patches(lister *self, const cut_patches_op *op) {
+  add_output(self, &op->to);
+}
+
+static void list_add_positions(lister *self, const add_positions_op *op) {
+  add_output(self, &op->to);
+}
+
+static void list_clamp(lister *self, const clamp_op *op) {
+  size_t count = (size_t)op->to.rows * op->to.width;
+  add(self, ACCESS_READ, op->floats, sizeof(float) * count);
+  add(self, ACCESS_READ, op->operands, self->operand_bytes * count);
+  add_output(self, &op->to);
+}
+
+static void list_pool(lister *self, const pool_op *op) {
+  add(self, ACCESS_READ, op->from, sizeof(float) * op->to.rows * op->count * op->to.width);
+  add_output(self, &op->to);
+}
+
+static void list_embed_images(lister *self, const embed_images_op *op) {
+  add(self, ACCESS_READ, op->tokens, sizeof(batch_token) * op->to.rows);
+  add_output(self, &op->to);
+}
+
+static void list_layer_norm(lister *self, const layer_norm_op *op) {
+  add(self, ACCESS_READ, op->from, sizeof(float) * op->to.rows * op->to.width);
+  add_output(self, &op->to);
+}
+
 static void list_mix_rows(lister *self, const mix_rows_op *op) {
   add(self, ACCESS_READ, op->from, sizeof(float) * op->rows * op->width);
   add(self, ACCESS_READ, op->own, sizeof(float) * op->rows * op->own_stride);

@@ -4,7 +4,24 @@
 #include <math.h>
 
 #include "model/ops/formula.h"
+#include "model/step/batch.h"
 #include "model/weights/weights.h"
+
+// Multimodal RoPE: bit i says that pair i turns by a token's row in its image, or by its column.
+typedef struct {
+  uint64_t by_row;
+  uint64_t by_column;
+} rope_axes;
+
+enum { AXIS_PAIR_LIMIT = 64 };
+
+// The position that a pair turns by.
+FORMULA int rope_position(rope_axes axes, const batch_token *token, int position, int pair) {
+  if (!(axes.by_row | axes.by_column)) return position;
+  uint64_t bit = pair < AXIS_PAIR_LIMIT ? (uint64_t)1 << pair : 0;
+  return position + token->rope_shift + (axes.by_row & bit ? token->grid_row : 0) +
+         (axes.by_column & bit ? token->grid_column : 0);
+}
 
 // The first `size` numbers of each query and key turn in pairs, i with i + size / 2, by an angle of
 // position * frequencies[i].
@@ -16,6 +33,8 @@ typedef struct {
   // Queries grow with their position, by 1 + growth * ln(1 + floor(position / growth_period)).
   float growth;
   int growth_period;
+
+  rope_axes axes;
 } rope_spec;
 
 FORMULA float query_growth(float growth, int period, int position) {
@@ -42,6 +61,9 @@ typedef struct {
 
   // Each of a sequence's few rows in a batch sees the keys that the last of them sees.
   bool sees_block;
+
+  // A token also sees its `keys_ahead`, in a batch that `sees_ahead`.
+  bool bidirectional;
 } attention_spec;
 
 // A norm over all of a token's queries, and another over all of its keys, in place of each head's.

@@ -8,8 +8,10 @@
 #include "model/ops/attention.h"
 #include "model/ops/delta_net.h"
 #include "model/ops/draft.h"
+#include "model/ops/gate.h"
 #include "model/ops/latent.h"
 #include "model/ops/routing.h"
+#include "model/ops/vision.h"
 #include "model/sampling/sharded.h"
 #include "model/step/batch.h"
 
@@ -115,8 +117,9 @@ typedef struct {
   bool scales;          // It divides by their roots, and multiplies by the weights.
 } qk_norm_op;
 
-// Normalizes and rotates queries and keys, stores keys and values, and attends causally. Places in
-// the cache that no token has written may hold anything, NaN included.
+// Normalizes and rotates queries and keys, stores keys and values, and attends causally, but for
+// a `bidirectional` spec. Places in the cache that no token has written may hold anything, NaN
+// included.
 typedef struct {
   const batch *batch;
   const attention_spec *spec;
@@ -153,8 +156,10 @@ typedef struct {
   const operand *input;  // [rows][weights->length]
 } sigmoid_gate_op;
 
+typedef enum { UNGATED_SQUARED_RELU, UNGATED_GELU_TANH, UNGATED_GELU } ungated_kind;
+
 // An activation apart from its product: apply_gate(gate, sums, ups), or without `ups`
-// squared_relu(sums).
+// apply_ungated(ungated, sums).
 typedef struct {
   int rows;
   int width;
@@ -163,11 +168,14 @@ typedef struct {
   gating gate;
   const float *ups;  // [rows][up_stride]
   int up_stride;
+  ungated_kind ungated;
 } activate_op;
 
-// The comparison lets a NaN through.
-FORMULA float squared_relu(float x) {
-  return x < 0 ? 0 : x * x;
+FORMULA float apply_ungated(ungated_kind kind, float x) {
+  const gating gelu = {GATE_GELU_TANH, 0};
+  if (kind == UNGATED_GELU_TANH) return apply_gate(gelu, x, 1);
+  if (kind == UNGATED_GELU) return 0.5F * x * (1 + erff(x * (float)M_SQRT1_2));
+  return x < 0 ? 0 : x * x;  // The comparison lets a NaN through.
 }
 
 // to[row] = from[other], where other is pick[row], or without `pick` row / repeats.
@@ -263,6 +271,8 @@ typedef struct {
   X(SIGMOID_GATE, sigmoid_gate)       \
   X(ACTIVATE, activate)               \
   X(COPY_ROWS, copy_rows)             \
+  FOR_EACH_FORMULA_OP(X)              \
+  X(LAYER_NORM, layer_norm)           \
   X(REFINE, refine)                   \
   X(SAMPLE, sample)                   \
   X(SHARDED_SAMPLE, sharded_sample)   \

@@ -20,6 +20,13 @@ void forward_embedding(pass *p) {
   if (p->shared->others) rank_comm_all_reduce(p, p->hidden, p->rows);
 }
 
+void forward_images(pass *p) {
+  if (!p->work->has_images) return;
+  row_output hidden = {p->rows, p->model->hidden, p->model->hidden, .floats = p->hidden};
+  pass_record(
+      p, op_embed_images((embed_images_op){hidden, p->work->tokens, p->shared->encoded_images}));
+}
+
 // The results of the blocks that read one residual stream, on their way into it.
 typedef struct {
   add_norm_op add;
@@ -48,7 +55,7 @@ static void add_results(pass *p, block_results *results) {
   *results = (block_results){0};
 }
 
-static void run_layers(pass *p, int first, int end) {
+void forward_layer_range(pass *p, int first, int end) {
   block_results results = {0};
   block_iterator at = {first, 0};
   for (const layer_block *each; (each = next_block(p->model, &at)) && at.layer < end;) {
@@ -75,7 +82,8 @@ static void run_stateless_layers(pass *p) {
   const model_description *model = p->model;
   const batch *work = p->work;
   int first = model->layer_count - model->stateless_layers, count = work->output_count;
-  bool skips = !p->listener && count <= p->shared->sample_rows && 2 * count <= p->rows;
+  bool skips =
+      !p->listener && !work->sees_ahead && count <= p->shared->sample_rows && 2 * count <= p->rows;
   size_t hidden_bytes = sizeof(float) * model->hidden;
   batch_token *tokens = pick_outputs(p, work->tokens, sizeof *tokens, skips && count);
   float *hidden = pick_outputs(p, p->hidden, hidden_bytes, skips && count), *inputs = NULL;
@@ -84,13 +92,13 @@ static void run_stateless_layers(pass *p) {
                           skips && count);
   }
   if (!skips) {
-    run_layers(p, first, model->layer_count);
+    forward_layer_range(p, first, model->layer_count);
   } else if (count) {
     p->shared->output_rows = (batch){count, count, .tokens = tokens, .pages = work->pages};
     pass few = *p;
     few.work = &p->shared->output_rows, few.rows = count, few.hidden = hidden,
     few.layer_inputs = inputs;
-    run_layers(&few, first, model->layer_count);
+    forward_layer_range(&few, first, model->layer_count);
     pass_record(p, op_copy_rows((copy_rows_op){count, hidden_bytes, p->hidden, hidden, p->rows,
                                                work->output_rows, .scatters = true}));
     pass_add_norm(p, (add_norm_op){.rows = p->rows});
@@ -100,7 +108,7 @@ static void run_stateless_layers(pass *p) {
 const operand *forward_layers(pass *p) {
   const model_description *model = p->model;
   if (model->per_layer.table) record_layer_inputs(p);
-  run_layers(p, 0, model->layer_count - model->stateless_layers);
+  forward_layer_range(p, 0, model->layer_count - model->stateless_layers);
   if (model->stateless_layers) run_stateless_layers(p);
   if (p->listener) p->listener->tap(p->listener, p, model->layer_count);
   return pass_normalize(p, model->final_norm);

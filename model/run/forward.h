@@ -6,6 +6,12 @@
 // Sets the residual stream to the embedding of the batch's tokens.
 void forward_embedding(pass *p);
 
+// Puts encoded images in the place of their tokens' embeddings.
+void forward_images(pass *p);
+
+// Walks the blocks of layers `first` to `end` - 1.
+void forward_layer_range(pass *p, int first, int end);
+
 // Walks the layers' blocks. Returns the residual stream under the final norm.
 const operand *forward_layers(pass *p);
 

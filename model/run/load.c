@@ -1,6 +1,7 @@
 #include "model/run/load.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/numbers.h"
 #include "model/blocks/activations.h"
 #include "model/blocks/attention.h"
@@ -12,7 +13,13 @@ enum { SAMPLE_ROW_LIMIT = 256 };
 
 // The most that each may take of the memory that the weights leave, as a divisor. With these,
 // Gemma 4 26B in NVFP4 keeps its narrow head and steps of 2,048 tokens on a card of 24 GB.
-enum { SCAN_SHARE = 5, STEP_SHARE = 4, USUAL_SLOT_SHARE = 32, LEAST_SLOT_SHARE = 8 };
+enum {
+  SCAN_SHARE = 5,
+  TOWER_SHARE = 3,
+  STEP_SHARE = 4,
+  USUAL_SLOT_SHARE = 32,
+  LEAST_SLOT_SHARE = 8
+};
 
 // In smaller steps a GPU spends most of its time on reading the experts.
 enum { LEAST_STEP_TOKENS = 512 };
@@ -195,6 +202,34 @@ static status allocate_pools(load *self) {
   return allocate_states(self);
 }
 
+// ---- The vision tower
+
+// A context that was asked for comes first. Steps and slots have yet to take their shares.
+static bool leaves_context(const load *self, size_t left_bytes) {
+  const runner_options *options = self->options;
+  runner_capacity trial = self->loaded->capacity;
+  trial.slots = 1;
+  trial.step_tokens = options->step_tokens ? options->step_tokens : LEAST_STEP_TOKENS;
+  left_bytes -= left_bytes / STEP_SHARE + left_bytes / LEAST_SLOT_SHARE;
+  return !options->context ||
+         kv_plan(self->models[0]->context, options, left_bytes, &trial).code == STATUS_OK;
+}
+
+static status load_tower(load *self, vision_tower *tower) {
+  loaded_model *loaded = self->loaded;
+  size_t left_bytes = bytes_left(self), size_bytes = image_encoder_bytes(tower, self->device);
+  if (size_bytes > left_bytes / TOWER_SHARE || !leaves_context(self, left_bytes - size_bytes)) {
+    log_warning(
+        "serving text only: images would take %.3g GB of the %.3g GB that the weights leave on %s",
+        1e-9 * size_bytes, 1e-9 * left_bytes, self->device->name);
+    return ok();
+  }
+  TRY(place_weights(self->device, &tower->model, 0));
+  TRY(image_encoder_create(tower, self->device, &loaded->encoder, &loaded->capacity.images));
+  loaded->program.shared.encoded_images = image_encoder_cache(loaded->encoder);
+  return ok();
+}
+
 // ---- Working memory
 
 static size_t slot_bytes(const runner_capacity *capacity) {
@@ -250,11 +285,11 @@ static size_t measure_step(load *self, step_shape *largest) {
 static void choose_step_tokens(load *self, step_shape *largest) {
   runner_capacity *capacity = &self->loaded->capacity;
   int asked = self->options->step_tokens;
-  capacity->step_tokens = MAX(asked ? asked : self->device->step_tokens, capacity->slots);
   size_t allowed_bytes = bytes_left(self) / STEP_SHARE;
-  while (measure_step(self, largest) > allowed_bytes && !asked &&
-         capacity->step_tokens / 2 >= MAX(LEAST_STEP_TOKENS, capacity->slots)) {
-    capacity->step_tokens /= 2;
+  for (int tokens = MAX(asked ? asked : self->device->step_tokens, capacity->slots);; tokens /= 2) {
+    capacity->step_tokens = tokens + image_reserved_tokens(&capacity->images);
+    if (measure_step(self, largest) <= allowed_bytes || asked) return;
+    if (tokens / 2 < MAX(LEAST_STEP_TOKENS, capacity->slots)) return;
   }
 }
 
@@ -286,6 +321,9 @@ static status allocate_working_memory(load *self) {
   shape = shape_of(self, 1, 1);  // Only small steps refine the head.
   program_record(&self->loaded->program, &shape);
   TRY(reserve_recorded(device, shared));
+  image_encoder *encoder = self->loaded->encoder;
+  if (encoder)
+    TRY(image_encoder_reserve(encoder, capacity->step_tokens, shared, &capacity->images));
   for (arena *each = shared->arenas; each < shared->arenas + ARENA_COUNT; each++) {
     void *memory;
     TRY(device->allocate(device, each->peak_bytes, &memory));
@@ -312,6 +350,8 @@ static void load_kernels(load *self) {
   for (int rows = 2; rows < 4 * capacity->step_tokens; rows *= 4) {
     load_kernels_of(self, 1, MIN(rows, capacity->step_tokens));
   }
+  image_encoder *encoder = self->loaded->encoder;
+  if (encoder) image_encoder_load_kernels(encoder, &self->loaded->program.shared);
 }
 
 static status finish_queued(backend *device) {
@@ -343,7 +383,7 @@ static status time_collectives(load *self) {
   return ok();
 }
 
-static status load_all(load *self, model_description *model) {
+static status load_all(load *self, model_description *model, vision_tower *tower) {
   loaded_model *loaded = self->loaded;
   backend *device = self->device;
   if (self->options->fp8_cache) {
@@ -363,6 +403,7 @@ static status load_all(load *self, model_description *model) {
   }
   TRY(place_models(self, model));
   TRY(find_pools(self));
+  if (tower) TRY(load_tower(self, tower));
   TRY(allocate_working_memory(self));
   TRY(allocate_pools(self));
   load_kernels(self);
@@ -403,12 +444,13 @@ status load_model(loaded_model *self, backend *device, model_description *model,
                    "a forced gain must be from 1 to %d, one more than the drafts", most_rows);
   }
   load work = {self, device, .options = options};
-  status result = load_all(&work, model);
+  status result = load_all(&work, model, parts->tower);
   free(work.states);
   return result;
 }
 
 void loaded_model_deinit(loaded_model *self) {
+  image_encoder_destroy(self->encoder);
   head_destroy(self->head);
   shard_destroy(self->share);
   free(self->program.shared.ops.items);

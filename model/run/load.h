@@ -2,7 +2,8 @@
 // and then the pools, which take what is left. A step allocates nothing.
 //
 // What the options leave open follows the memory that the weights leave: the head's narrow copy,
-// the slots, and the size of a step. So a small card gives up some speed for a longer context.
+// the vision tower, the slots, and the size of a step. So a small card gives up some speed for a
+// longer context.
 #pragma once
 
 #include "model/backend.h"
@@ -10,13 +11,15 @@
 #include "model/parallel/rank_comm.h"
 #include "model/run/program.h"
 #include "model/run/runner.h"
+#include "model/tower/encoder.h"
 
 typedef struct {
   backend *device;
   runner_capacity capacity;
   program program;
   head *head;
-  uint8_t *batch_arrays;  // on the device
+  image_encoder *encoder;  // NULL: it takes no images
+  uint8_t *batch_arrays;   // on the device
 
   // Among several ranks.
   model_description *share;

@@ -58,6 +58,20 @@ const operand *pass_normalize(pass *self, const vector *norm) {
   return outputs[i].values;
 }
 
+void pass_layer_norm(pass *self, const float *from, const vector *weight, const vector *bias,
+                     row_output to) {
+  pass_record(self, op_layer_norm((layer_norm_op){to, from, self->model->epsilon, weight->placed,
+                                                  bias->placed}));
+}
+
+const operand *pass_block_input(pass *self, const layer_block *block) {
+  if (!block->input_bias) return pass_normalize(self, block->input_norm);
+  int width = self->model->hidden;
+  row_output to = {self->rows, width, width, .operands = pass_operands(self, width)};
+  pass_layer_norm(self, self->hidden, block->input_norm, block->input_bias, to);
+  return to.operands;
+}
+
 void *pass_scratch(pass *self, size_t row_bytes) {
   return arena_take(&self->shared->arenas[ARENA_SCRATCH], row_bytes * self->rows);
 }
@@ -90,9 +104,13 @@ operand *pass_as_operands(pass *self, const float *sums, int width) {
 }
 
 operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width) {
+  return pass_activate(self, UNGATED_SQUARED_RELU, sums, fan_out, width);
+}
+
+operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width) {
   operand *output = pass_operands(self, (size_t)fan_out * width);
-  pass_record(self,
-              op_activate((activate_op){self->rows * fan_out, width, sums, .output = output}));
+  pass_record(
+      self, op_activate((activate_op){self->rows * fan_out, width, sums, output, .ungated = kind}));
   return output;
 }
 

@@ -42,9 +42,10 @@ typedef struct {
   piece_memory pieces;
   slot_tables slots;
   step_output *results;
-  batch output_rows;         // the target's rows that have an output, for its stateless layers
-  int sample_rows;           // the head runs on this many outputs at a time
-  struct rank_comm *others;  // NULL unless the model is one rank's share
+  const float *encoded_images;  // NULL, or the image cache
+  batch output_rows;            // the target's rows that have an output, for its stateless layers
+  int sample_rows;              // the head runs on this many outputs at a time
+  struct rank_comm *others;     // NULL unless the model is one rank's share
 } recording;
 
 // Empties the list and the arenas, for a new step.
@@ -76,6 +77,12 @@ void pass_add_norm(pass *self, add_norm_op op);
 // The residual stream under a norm. It becomes an output of the latest add-norm.
 const operand *pass_normalize(pass *self, const vector *norm);
 
+// The same under a block's input norm, which may be a layer norm.
+const operand *pass_block_input(pass *self, const layer_block *block);
+
+void pass_layer_norm(pass *self, const float *from, const vector *weight, const vector *bias,
+                     row_output to);
+
 // Each has a row for each of the pass's. `pass_sums` is as wide as the residual stream.
 void *pass_scratch(pass *self, size_t row_bytes);
 operand *pass_operands(pass *self, size_t width);
@@ -88,6 +95,7 @@ void *pass_multiply(pass *self, const matrix *weights, const operand *input);
 // pass's.
 operand *pass_as_operands(pass *self, const float *sums, int width);
 operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width);
+operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width);
 
 // Records the product that ends a block.
 add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input);

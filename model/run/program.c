@@ -11,6 +11,7 @@ void program_record(program *self, const step_shape *shape) {
   if (self->drafter && self->drafter->tap) target.listener = self->drafter;
   pass_record(&target, op_prepare((prepare_op){work, shared->slots.cursors}));
   forward_embedding(&target);
+  forward_images(&target);
   const operand *normalized = forward_layers(&target);
 
   self->outputs_at = shared->ops.count;

@@ -168,6 +168,20 @@ static void queue_step(runner *self, const runner_command *command, const uint8_
   run_part(self, command->work.masked ? PART_LAYERS : PART_WHOLE);
 }
 
+// A step without rows only marks the end of its encodings.
+static void queue_empty_step(runner *self) {
+  queue_entry *entry = entry_of(self, self->submitted++);
+  entry->refined = NULL;
+  self->loaded.device->record_event(self->loaded.device, (int)(entry - self->queue));
+}
+
+static void encode_image(runner *self, const runner_command *command, const uint8_t *pixels) {
+  step_encoding pieces = command->pieces;
+  pieces.pixels = pixels;
+  image_encoder_run(self->loaded.encoder, &self->loaded.program.shared, &pieces,
+                    command->chunk_patches);
+}
+
 // A relayed command comes from rank 0 of the same build, so a misfit is a broken invariant.
 static bool fits(const runner *self, const runner_command *command) {
   const runner_capacity *capacity = &self->loaded.capacity;
@@ -198,8 +212,11 @@ void runner_execute(runner *self, const runner_command *command, const void *dat
     case COMMAND_COPY:
       copy_pages(self, command, data);
       break;
+    case COMMAND_ENCODE:
+      encode_image(self, command, data);
+      break;
     case COMMAND_STEP:
-      queue_step(self, command, data);
+      command->work.token_count ? queue_step(self, command, data) : queue_empty_step(self);
       break;
     case COMMAND_OUTPUTS:
       run_part(self, PART_OUTPUTS);
@@ -243,12 +260,23 @@ static void release_outputs(runner *self) {
   if (self->holds_outputs) runner_execute(self, &(runner_command){.kind = COMMAND_OUTPUTS}, NULL);
 }
 
+static void submit_encoding(runner *self, const step_encoding *pieces) {
+  runner_command command = {COMMAND_ENCODE, .pieces = *pieces,
+                            .chunk_patches = self->loaded.capacity.images.chunk_patches,
+                            .data_bytes = image_encoder_pixel_bytes(self->loaded.encoder, pieces)};
+  command.pieces.pixels = NULL;
+  runner_execute(self, &command, pieces->pixels);
+}
+
 void runner_submit(runner *self, const step *plan) {
   release_outputs(self);
+  for (int i = 0; i < plan->encoding_count; i++) submit_encoding(self, &plan->encodings[i]);
   uint8_t *arrays = next_arrays(self);
   runner_command command = {COMMAND_STEP, .draft_count = plan->draft_count, .awaits = plan->awaits};
-  command.data_bytes =
-      batch_pack(plan, &self->loaded.capacity, arrays, self->loaded.batch_arrays, &command.work);
+  if (plan->sequence_count) {
+    command.data_bytes =
+        batch_pack(plan, &self->loaded.capacity, arrays, self->loaded.batch_arrays, &command.work);
+  }
   runner_execute(self, &command, arrays);
 }
 
@@ -308,6 +336,8 @@ void runner_narrow(runner *self, const runner_capacity *other) {
     own->pools[i].page_count = MIN(own->pools[i].page_count, other->pools[i].page_count);
   }
   host_layout_narrow(&own->host, other);
+  own->images.chunk_patches = MIN(own->images.chunk_patches, other->images.chunk_patches);
+  if (!other->images.token_limit) own->images = (image_capacity){0};
   own->state_pages = MAX(own->state_pages, other->state_pages);
   if (!own->state_pages) return;
   int kv_pages = own->pools[own->state_pool].page_count - LEAST_STATES * own->state_pages;

@@ -20,6 +20,7 @@ MUST_USE status runner_create(backend *device, model_description *model,
 typedef struct {
   collectives *peers;  // makes it one rank of several; their failure is the backend's
   struct drafter *drafter;
+  struct vision_tower *tower;  // left out, with a warning, where memory is short
 } runner_parts;
 MUST_USE status runner_create_with(backend *device, model_description *model,
                                    const runner_parts *parts, const runner_options *options,
@@ -96,6 +97,7 @@ typedef struct {
     COMMAND_BIASES,
     COMMAND_MASKS,
     COMMAND_COPY,
+    COMMAND_ENCODE,
     COMMAND_STEP,
     COMMAND_OUTPUTS
   } kind;
@@ -106,7 +108,9 @@ typedef struct {
   copy_marks awaits;  // of a step or of copies
   copy_direction direction;
   host_layout host;
-  uint64_t collected;  // for copies: the steps that must be collected first
+  uint64_t collected;    // for copies: the steps that must be collected first
+  step_encoding pieces;  // whose pixels are the data
+  int chunk_patches;
   size_t data_bytes;
 } runner_command;
 

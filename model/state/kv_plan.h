@@ -73,6 +73,7 @@ typedef struct {
   int state_pool;       // whose pages also hold recurrent states
   int state_pages;      // that one sequence's take; 0: the model has none
   host_layout host;
+  image_capacity images;
 } runner_capacity;
 
 // The positions past a step's rows for which a sequence needs pages, if the step makes these

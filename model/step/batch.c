@@ -61,7 +61,21 @@ static bool needs_all_logits(const step_sequence *from, int vocabulary) {
                                 !can_certify(&from->sampling, vocabulary));
 }
 
-static batch count(const step *plan, int vocabulary) {
+static int image_end(const step_image *image) {
+  return image->first + image->rows * image->columns;
+}
+
+static bool has_image_rows(const step_sequence *from) {
+  bool found = false;
+  for (int i = 0; i < from->image_count; i++) {
+    found |= from->images[i].first < from->position + from->token_count &&
+             image_end(&from->images[i]) > from->position;
+  }
+  return found;
+}
+
+static batch count(const step *plan, const runner_capacity *capacity) {
+  int vocabulary = capacity->vocabulary;
   batch counts = {.sequence_count = plan->sequence_count};
   bool alike = true;
   for (const step_sequence *from = plan->sequences; from < plan->sequences + plan->sequence_count;
@@ -76,9 +90,12 @@ static batch count(const step *plan, int vocabulary) {
     counts.filters |= filters_of(from, vocabulary);
     counts.needs_all_logits |= needs_all_logits(from, vocabulary);
     counts.masked |= from->masked && from->output_count;
+    counts.has_images |= has_image_rows(from);
     alike &= tokens == plan->sequences->token_count && tokens <= DECODE_ROW_LIMIT;
   }
-  counts.repeats = counts.outputs_follow_rows = alike && counts.output_count == counts.token_count;
+  counts.sees_ahead = counts.has_images && capacity->images.bidirectional;
+  counts.outputs_follow_rows = alike && counts.output_count == counts.token_count;
+  counts.repeats = counts.outputs_follow_rows && !counts.has_images;
   if (counts.repeats) counts.longest_context = 0;
   return counts;
 }
@@ -155,6 +172,29 @@ static void pack_outputs(packer *to, const step_sequence *from, const runner_cap
   }
 }
 
+// For multimodal RoPE, an image takes as many positions as its longer side has tokens.
+static void pack_images(const step_sequence *from, const image_capacity *capacity,
+                        batch_token *rows) {
+  int shift = 0, done = 0, end = from->position + from->token_count;
+  for (int i = 0; i < from->image_count && from->images[i].first < end; i++) {
+    const step_image *image = &from->images[i];
+    for (; from->position + done < image->first; done++) rows[done].rope_shift = shift;
+    for (; from->position + done < MIN(image_end(image), end); done++) {
+      batch_token *row = &rows[done];
+      int index = row->position - image->first;
+      row->id = capacity->row_token;
+      row->rope_shift = shift - index;
+      row->grid_row = index / image->columns;
+      row->grid_column = index % image->columns;
+      row->keys_ahead = image_end(image) - 1 - row->position;
+      row->image_row = 1 + image->cache_row + index;
+    }
+    assert(!capacity->bidirectional || image_end(image) <= end);
+    shift += MAX(image->rows, image->columns) - image->rows * image->columns;
+  }
+  for (; done < from->token_count; done++) rows[done].rope_shift = shift;
+}
+
 static void pack_sequence(packer *to, const step_sequence *from, const runner_capacity *capacity) {
   rows_kind kind = from->kind;
   int sample_count = from->targets ? 0 : from->output_count;
@@ -179,11 +219,14 @@ static void pack_sequence(packer *to, const step_sequence *from, const runner_ca
       *to->query_rows++ = (query_block){*next_row, MIN(QUERY_BLOCK_TOKENS, from->token_count - i)};
     }
   }
+  if (from->image_count) {
+    pack_images(from, &capacity->images, to->tokens + *next_row - from->token_count);
+  }
 }
 
 size_t batch_pack(const step *plan, const runner_capacity *capacity, uint8_t *host, uint8_t *device,
                   batch *out) {
-  *out = count(plan, capacity->vocabulary);
+  *out = count(plan, capacity);
   assert(out->token_count > 0 && out->token_count <= capacity->step_tokens);
   batch_locate(out, device);
 

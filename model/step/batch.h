@@ -23,6 +23,13 @@ typedef struct {
   // Position p is in page pages[table[pool] + p / PAGE_TOKENS].
   int32_t table[POOL_LIMIT];
   int32_t sequence;  // its place among the batch's
+
+  // With multimodal RoPE a token's position is `position + rope_shift`. Some pairs add its row or
+  // its column in an image to that.
+  int32_t rope_shift;
+  uint16_t grid_row, grid_column;
+  int32_t keys_ahead;  // the later tokens of its image, if it sees them
+  int32_t image_row;   // 0, or 1 + the row of the image cache that is its embedding
 } batch_token;
 
 // As `step_states`, with each table as its place in the batch's `pages`.
@@ -95,6 +102,8 @@ typedef struct {
   int result_count;
   int filters;
   bool needs_all_logits;     // so a scan of the head is of no use
+  bool has_images;           // a token has an `image_row`
+  bool sees_ahead;           // and may have `keys_ahead`
   bool masked;               // a sample keeps to a mask
   bool outputs_follow_rows;  // output i follows row i, for every row
   bool repeats;              // as in decode: batches with its counts differ only in their arrays

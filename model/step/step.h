@@ -8,6 +8,7 @@
 
 #include "model/sampling/sampling.h"
 #include "model/state/host_layout.h"
+#include "model/step/images.h"
 
 enum { TOP_LIMIT = 20 };  // of `top_count`, which is also at most the vocabulary
 
@@ -62,6 +63,9 @@ typedef struct {
   bool biased;           // the sample follows the slot's biases
   bool masked;           // the sample keeps to the slot's mask
   int top_count;  // each output is followed by this many more: the likeliest tokens, best first
+
+  const step_image *images;  // all of its own, in order
+  int image_count;
 } step_sequence;
 
 // All decode sequences of a step have the same number of rows. A sequence that samples has its
@@ -71,6 +75,10 @@ typedef struct {
   const step_sequence *sequences;
   int draft_count;    // that the drafter is to leave in each cursor, for the next step
   copy_marks awaits;  // it starts once these batches of `runner_copy_pages` have ended
+
+  // A step that has these may have no sequence.
+  int encoding_count;
+  const step_encoding *encodings;
 } step;
 
 typedef struct {

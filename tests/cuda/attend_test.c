@@ -32,8 +32,17 @@ typedef struct {
   int pages_taken;
 } history;
 
-static batch pack(rig *self, int window, const int counts[KINDS], history *past) {
+// Each lies within one step, and the longer ones pass a window or a query block.
+static const step_image IMAGES[KINDS][3] = {{{0}},
+                                            {{1, 2, 3, 0}, {9, 4, 5, 0}},
+                                            {{0, 8, 8, 0}, {70, 7, 8, 0}},
+                                            {{3, 16, 17, 0}, {276, 30, 37, 0}, {1720, 10, 33, 0}},
+                                            {{0, 1, 3, 0}}};
+static const int IMAGE_COUNTS[KINDS] = {0, 2, 2, 3, 1};
+
+static batch pack(rig *self, const attention_spec *spec, const int counts[KINDS], history *past) {
   static const int32_t tokens[STEP_TOKENS];
+  bool has_images = spec->bidirectional || spec->rope.axes.by_row;
   step_sequence sequences[SEQUENCES];
   step plan = {.sequences = sequences};
   for (int s = 0; s < SEQUENCES; s++) {
@@ -43,18 +52,22 @@ static batch pack(rig *self, int window, const int counts[KINDS], history *past)
     for (int i = DIVIDE_UP(position, PAGE_TOKENS); i * PAGE_TOKENS < position + count; i++) {
       past->tables[s][i] = past->pages_taken++ * 47 % PAGES;
     }
-    sequences[plan.sequence_count++] = (step_sequence){.slot = s,
-                                                       .position = position,
-                                                       .token_count = count,
-                                                       .tokens = tokens,
-                                                       .pages = {past->tables[s]}};
+    sequences[plan.sequence_count++] =
+        (step_sequence){.slot = s,
+                        .position = position,
+                        .token_count = count,
+                        .tokens = tokens,
+                        .pages = {past->tables[s]},
+                        .images = IMAGES[MIN(s, KINDS - 1)],
+                        .image_count = has_images * IMAGE_COUNTS[MIN(s, KINDS - 1)]};
   }
   assert_true(past->pages_taken <= PAGES);
   runner_capacity capacity = {.slots = SEQUENCES,
                               .context = SEQUENCE_PAGES * PAGE_TOKENS,
                               .step_tokens = STEP_TOKENS,
                               .pool_count = 1,
-                              .pools = {{.window = window}}};
+                              .pools = {{.window = spec->window}},
+                              .images.bidirectional = spec->bidirectional};
   return rig_batch(self, &plan, &capacity);
 }
 
@@ -84,7 +97,7 @@ static void attend(rig *self, const void *details) {
   operand *cache = rig_output(self, PAGES * attention_page_bytes(spec, 1));
   history past = {0};
   for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
-    batch work = pack(self, spec->window, STEPS[i], &past);
+    batch work = pack(self, spec, STEPS[i], &past);
     size_t count = (size_t)work.token_count * spec->heads * spec->head_size;
     attend_op op = {&work,
                     spec,
@@ -129,6 +142,14 @@ static const scene SCENES[] = {
     SCENE(false, .heads = 2, .kv_heads = 2, .head_size = 80, .window = 33, .value_norm = true),
     SCENE(false, .heads = 11, .kv_heads = 1, .head_size = 136, .window = 300),
     SCENE(false, .heads = 32, .kv_heads = 2, .head_size = 128, .window = 40, .sees_block = true),
+    // With images: Gemma's text, a tower's heads, and Qwen's text.
+    SCENE(false, .heads = 16, .kv_heads = 8, .head_size = 256, .window = 1024,
+          .bidirectional = true),
+    SCENE(true, .heads = 4, .kv_heads = 2, .head_size = 64, .window = 48, .bidirectional = true),
+    SCENE(false, .heads = 16, .kv_heads = 16, .head_size = 72, .bidirectional = true,
+          .rope = {.axes = {0x3ffff, 0xffffc0000}}),
+    SCENE(false, .heads = 16, .kv_heads = 2, .head_size = 256,
+          .rope = {.size = 64, .axes = {0x92492492, 0x24924924}}),
     // Other queries then read these caches too.
     SCENE(false, .heads = 8, .kv_heads = 2, .head_size = 256, .rope = {.size = 64},
           .value_norm = true),

@@ -307,8 +307,23 @@ COMPANIONS += ["imatrix.gguf", "m.imatrix.gguf"]
 def test_takes_one_gguf_model(user, hub, published, suffix, fetched):
     folder = user.folder / "snapshots" / hub.publish({name: name.encode() for name in published})
     assert user.resolve(REPO + suffix) == folder / fetched[0]
-    assert sorted(str(p.relative_to(folder)) for p in folder.rglob("*.*")) == fetched
+    towers = [name for name in published if "mmproj" in name]
+    assert sorted(str(p.relative_to(folder)) for p in folder.rglob("*.*")) == fetched + towers
     assert user.resolve(REPO + suffix, HF_HUB_OFFLINE="1") == folder / fetched[0]
+
+
+@pytest.mark.parametrize(
+    ("towers", "fetched"),
+    [
+        (["mmproj-F32.gguf", "mmproj-F16.gguf", "mmproj-BF16.gguf"], ["mmproj-BF16.gguf"]),
+        (["m.mmproj-Q8_0.gguf", "m.mmproj-f16.gguf"], ["m.mmproj-f16.gguf"]),
+        (["mmproj-a-f16.gguf", "mmproj-b-f16.gguf"], []),
+    ],
+)
+def test_takes_one_vision_tower(user, hub, towers, fetched):
+    commit = hub.publish({name: name.encode() for name in ["m-Q4_0.gguf", *towers]})
+    assert user.resolve() == user.folder / "snapshots" / commit / "m-Q4_0.gguf"
+    assert [each.name for each in user.resolve().parent.glob("*mmproj*")] == fetched
 
 
 def test_lists_the_gguf_files_to_choose_from(user, hub):

@@ -9,7 +9,7 @@ from gguf import GGMLQuantizationType as Type
 from tests.model import sample, to_gguf
 from tests.model.parity_test import assert_parity, convert_with_mlx, mlx_bits
 from tests.model.schemes import SCHEMES, Tensors, mlx
-from tests.oracle.families import FAMILIES, write_family
+from tests.oracle.families import FAMILIES, make_mtp, write_family
 from tests.parity.compare import as_option, sheaf
 
 FP8_PARTS = r"self_attn|in_proj_(qkv|z)|out_proj"
@@ -22,16 +22,6 @@ GGUF_MTP_NAMES = {
     "pre_fc_norm_hidden": "hnorm",
     "norm": "shared_head_norm",
 }
-
-
-def make_mtp(weights: Tensors, text: dict) -> Tensors:
-    """Qwen's MTP layer, as a copy of the model's last layer of full attention."""
-    layers = (re.match(r".*layers\.\d+\.(?=self_attn)", name) for name in weights)
-    at, hidden = max(found[0] for found in layers if found), text["hidden_size"]
-    mtp = {k.replace(at, "mtp.layers.0."): v.clone() for k, v in weights.items() if at in k}
-    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
-    mtp |= {f"mtp.{name}.weight": torch.zeros(hidden) for name in norms}
-    return mtp | {"mtp.fc.weight": torch.eye(hidden, 2 * hidden)}
 
 
 def assert_drafts_for_itself(checkpoint) -> None:
@@ -134,6 +124,17 @@ def rearrange(tensors: Tensors, config: dict, joined: bool) -> Tensors:
     return moved
 
 
+def ssm_keys(text: dict) -> dict:
+    return {
+        "ssm_conv_kernel": text["linear_conv_kernel_dim"],
+        "ssm_state_size": text["linear_key_head_dim"],
+        "ssm_group_count": text["linear_num_key_heads"],
+        "ssm_time_step_rank": text["linear_num_value_heads"],
+        "ssm_inner_size": text["linear_num_value_heads"] * text["linear_value_head_dim"],
+        "full_attention_interval": 4,
+    }
+
+
 def as_stored(name: str, tensor: torch.Tensor) -> tuple[str, torch.Tensor]:
     if match := re.search(r"(\d+)\.linear_attn\.A_log", name):
         return f"blk.{match[1]}.ssm_a", -tensor.exp()
@@ -160,16 +161,7 @@ def test_hybrid_gguf(tmp_path, case, joined):
         if module in GGUF_MTP_NAMES:
             name = f"blk.{layers}.nextn.{GGUF_MTP_NAMES[module]}.weight"
         stored |= [as_stored(name, tensor)]
-    keys = {
-        "block_count": layers + 1,
-        "nextn_predict_layers": 1,
-        "ssm_conv_kernel": text["linear_conv_kernel_dim"],
-        "ssm_state_size": text["linear_key_head_dim"],
-        "ssm_group_count": text["linear_num_key_heads"],
-        "ssm_time_step_rank": text["linear_num_value_heads"],
-        "ssm_inner_size": text["linear_num_value_heads"] * text["linear_value_head_dim"],
-        "full_attention_interval": 4,
-    }
+    keys = ssm_keys(text) | {"block_count": layers + 1, "nextn_predict_layers": 1}
     if "shared_expert_intermediate_size" in text:
         keys["expert_shared_feed_forward_length"] = text["shared_expert_intermediate_size"]
     if case != "qwen3_next":

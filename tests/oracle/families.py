@@ -1,12 +1,13 @@
 """Tiny random checkpoints of each family, built and saved by transformers itself."""
 
 import copy
+import re
 from pathlib import Path
 
 import torch
 import transformers
 
-from tests.oracle.reference import auto_model
+from tests.oracle.reference import Tensors, auto_model
 from tools.synthetic.gemma4 import TINY
 
 SIZES = {
@@ -266,6 +267,16 @@ def randomize(name: str, weight: torch.Tensor) -> None:
         weight.uniform_(0.5, 1.5)
     else:
         weight.normal_(0, weight.shape[-1] ** -0.5)
+
+
+def make_mtp(weights: Tensors, text: dict) -> Tensors:
+    """Qwen's MTP layer, as a copy of the model's last layer of full attention."""
+    layers = (re.match(r".*layers\.\d+\.(?=self_attn)", name) for name in weights)
+    at, hidden = max(found[0] for found in layers if found), text["hidden_size"]
+    mtp = {k.replace(at, "mtp.layers.0."): v.clone() for k, v in weights.items() if at in k}
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    mtp |= {f"mtp.{name}.weight": torch.zeros(hidden) for name in norms}
+    return mtp | {"mtp.fc.weight": torch.eye(hidden, 2 * hidden)}
 
 
 def write_family(folder: Path, case: str, **changes: object) -> Path:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.oracle import reference
 from tests.oracle.families import FAMILIES, HYBRID, HYBRID_MOE, SIZES, gemma4_text, randomize
-from tools.synthetic.tokenizer import write_tokenizer
+from tools.synthetic.tokenizer import IMAGE_TEMPLATE, write_tokenizer
 
 GEMMA_TOKENS = {
     "boi_token": "<|image>",
@@ -28,14 +28,6 @@ QWEN_TOKENS = {
     "video_token": "<|video_pad|>",
 }
 TEXT_TOKENS = SIZES["vocab_size"] - len(GEMMA_TOKENS)
-CHAT_TEMPLATE = (
-    "{{ bos_token }}{% for message in messages %}{{ message.role }}: "
-    "{% if message.content is string %}{{ message.content }}"
-    "{% else %}{% for part in message.content %}"
-    "{% if part.type == 'text' %}{{ part.text }}{% else %}IMAGE{% endif %}"
-    "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}"
-    "{% if add_generation_prompt %}assistant:{% endif %}"
-)
 
 # Heads of 72 and of 64 are those of the published towers.
 GEMMA_TOWER = {
@@ -98,7 +90,7 @@ def make_processor(folder: Path, model_type: str) -> transformers.ProcessorMixin
             image_mean=[0.5] * 3,
             image_std=[0.5] * 3,
         )
-        template = CHAT_TEMPLATE.replace("IMAGE", "<|vision_start|><|image_pad|><|vision_end|>")
+        template = IMAGE_TEMPLATE.replace("IMAGE", "<|vision_start|><|image_pad|><|vision_end|>")
         videos = transformers.Qwen3VLVideoProcessor()
         return transformers.Qwen3VLProcessor(images, tokenizer, videos, chat_template=template)
     name = "Gemma4Unified" if model_type == "gemma4_unified" else "Gemma4"
@@ -107,7 +99,7 @@ def make_processor(folder: Path, model_type: str) -> transformers.ProcessorMixin
         getattr(transformers, f"{name}ImageProcessor")(max_soft_tokens=70),
         tokenizer,
         getattr(transformers, f"{name}VideoProcessor")(),
-        chat_template=CHAT_TEMPLATE.replace("IMAGE", "<|image|>"),
+        chat_template=IMAGE_TEMPLATE.replace("IMAGE", "<|image|>"),
         image_seq_length=70,
     )
 

@@ -2,6 +2,7 @@
 
 import json
 import string
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools.synthetic.tensors import Json
@@ -12,6 +13,14 @@ CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
     "{{ message.role }}: {{ message.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+# IMAGE stands for a model's markup.
+IMAGE_TEMPLATE = CHAT_TEMPLATE.replace(
+    "{{ message.content }}",
+    "{% if message.content is string %}{{ message.content }}"
+    "{% else %}{% for part in message.content %}"
+    "{% if part.type == 'text' %}{{ part.text }}{% else %}IMAGE{% endif %}"
+    "{% endfor %}{% endif %}",
 )
 
 
@@ -35,8 +44,11 @@ def bpe_model(vocabulary: int) -> Json:
     }
 
 
-def write_tokenizer(folder: Path, vocabulary: int, chat: bool = False) -> None:
-    """Texts start with <bos>."""
+def write_tokenizer(
+    folder: Path, vocabulary: int, chat: bool = False, last: Sequence[str] = (), image: str = ""
+) -> None:
+    """Texts start with <bos>. The `last` tokens are special, and a chat marks an `image` so."""
+    vocabulary -= len(last)
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     pieces = [
         {"SpecialToken": {"id": "<bos>", "type_id": 0}},
@@ -48,7 +60,7 @@ def write_tokenizer(folder: Path, vocabulary: int, chat: bool = False) -> None:
         "version": "1.0",
         "added_tokens": [
             {"id": index, "content": token, "special": True} | flags
-            for index, token in enumerate(SPECIAL_TOKENS)
+            for index, token in [*enumerate(SPECIAL_TOKENS), *enumerate(last, vocabulary)]
         ],
         "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
         "post_processor": {
@@ -64,6 +76,7 @@ def write_tokenizer(folder: Path, vocabulary: int, chat: bool = False) -> None:
         "model": bpe_model(vocabulary),
     }
     config = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>"}
-    config |= {"chat_template": CHAT_TEMPLATE} if chat else {}
+    if chat:
+        config["chat_template"] = IMAGE_TEMPLATE.replace("IMAGE", image) if image else CHAT_TEMPLATE
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps(config))

@@ -19,6 +19,12 @@ typedef struct {
   digest checkpoint;
 } drafter_identity;
 
+// Zeroed, it stands for no vision tower.
+typedef struct {
+  int64_t token_limit;
+  digest mmproj;
+} tower_identity;
+
 // What rank 0 tells a rank that it admits.
 typedef struct {
   int rank;
@@ -26,6 +32,7 @@ typedef struct {
   ticket group;
   runner_options options;
   drafter_identity drafter;
+  tower_identity tower;
   double timeout_seconds;
   bool fingerprints;  // whether the ranks hash their shares of the checkpoint
 } assignment;

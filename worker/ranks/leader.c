@@ -130,6 +130,7 @@ static status load_all(leader *self, const rank_parts *parts, const runner_optio
       .ranks = self->ranks,
       .options = *options,
       .drafter = identify_drafter(parts),
+      .tower = identify_tower(parts),
       .timeout_seconds = self->timeout_seconds,
       .fingerprints = whole != NULL,
   };

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "model/run/drafter.h"
+#include "model/tower/tower.h"
 
 const collectives_kind *collectives_for(const backend *device) {
   return device->queue ? &nccl_collectives : &shared_memory_collectives;
@@ -14,6 +15,14 @@ drafter_identity identify_drafter(const rank_parts *parts) {
   drafter_identity own = {0};
   if (parts->drafter) snprintf(own.name, sizeof own.name, "%s", parts->drafter->name);
   if (parts->draft_source) own.checkpoint = checkpoint_hash_sample(parts->draft_source);
+  return own;
+}
+
+tower_identity identify_tower(const rank_parts *parts) {
+  tower_identity own = {0};
+  if (!parts->tower) return own;
+  own.token_limit = parts->tower->token_limit;
+  if (parts->tower_source) own.mmproj = checkpoint_hash_sample(parts->tower_source);
   return own;
 }
 
@@ -27,6 +36,13 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
     return failure(STATUS_FAILED_PRECONDITION,
                    "rank %d needs the same --draft as rank 0, which has %s", given->rank,
                    given->drafter.name);
+  }
+  tower_identity own_tower = identify_tower(parts);
+  bool takes_images = given->tower.token_limit;
+  if (takes_images && memcmp(&own_tower, &given->tower, sizeof own_tower) != 0) {
+    return failure(STATUS_FAILED_PRECONDITION,
+                   "rank %d needs the same --no-images, --image-tokens and mmproj file as rank 0",
+                   given->rank);
   }
 
   // Asking also makes a GPU this thread's current one. Ranks that share a device ask before any of
@@ -42,7 +58,8 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
     watch_set_peers(self->watch, self->peers);
     watch_allow(self->watch, LOAD_SECONDS, "waiting for the model to load");
     result = runner_create_with(device, parts->model,
-                                &(runner_parts){self->peers, drafts ? parts->drafter : NULL},
+                                &(runner_parts){self->peers, drafts ? parts->drafter : NULL,
+                                                takes_images ? parts->tower : NULL},
                                 &options, out);
   }
   if (result.code == STATUS_OK) result = rank_open_host_tier(parts, *out);

@@ -21,6 +21,7 @@ typedef struct {
 const collectives_kind *collectives_for(const backend *device);
 
 drafter_identity identify_drafter(const rank_parts *parts);
+tower_identity identify_tower(const rank_parts *parts);
 
 // Joins the collectives, and makes the runner. It leaves the watch with a limit on the load.
 MUST_USE status rank_process_load(rank_process *self, const rank_parts *parts,

@@ -26,6 +26,8 @@ typedef struct {
   model_description *model;
   struct drafter *drafter;         // may be NULL
   const checkpoint *draft_source;  // NULL unless the drafter has a checkpoint of its own
+  struct vision_tower *tower;      // may be NULL
+  const checkpoint *tower_source;  // NULL unless it is an mmproj file
   host_allowance host;
 } rank_parts;
 

@@ -10,6 +10,7 @@
 static const double FIRST_PRICES[WORK_KINDS] = {
     [WORK_STEP] = 2e-3,       [WORK_STREAMS] = 5e-5,       [WORK_STREAM_KEYS] = 1e-8,
     [WORK_ANY_PROMPT] = 4e-3, [WORK_PROMPT_TOKENS] = 4e-5, [WORK_PROMPT_KEYS] = 5e-9,
+    [WORK_PATCHES] = 1e-7,    [WORK_PATCH_KEYS] = 2e-11,
 };
 
 // Variances of logarithms: of a price that no step has shown, and of a step's measured time.
@@ -42,6 +43,12 @@ void step_work_add(step_work *self, rows_kind kind, int position, int token_coun
   self->amounts[is_prompt ? WORK_PROMPT_TOKENS : WORK_STREAMS] += token_count;
   self->amounts[is_prompt ? WORK_PROMPT_KEYS : WORK_STREAM_KEYS] +=
       keys_seen(position, token_count);
+}
+
+void step_work_add_patches(step_work *self, double count, int image_patches) {
+  self->amounts[WORK_STEP] = 1;
+  self->amounts[WORK_PATCHES] += count;
+  self->amounts[WORK_PATCH_KEYS] += count * image_patches;
 }
 
 void pace_init(pace *self, double gap_seconds, int step_tokens) {
@@ -119,11 +126,32 @@ int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted
   if (is_long && self->gap_seconds && isinf(budget->seconds)) {
     count = fit_long_prompt(self, budget, position, count);
   }
+  pace_pay(self, budget, position, count);
+  if (count < wanted) budget->tokens = 0;
+  return count;
+}
+
+void pace_pay(const pace *self, prompt_budget *budget, int position, int count) {
   double seconds = chunk_seconds(self, position, count);
   budget->spent_seconds += seconds + (budget->spent_seconds ? 0 : self->prices[WORK_ANY_PROMPT]);
   budget->seconds -= seconds;
   budget->owed_tokens = MAX(budget->owed_tokens - count, 0);
-  budget->tokens = count == wanted ? budget->tokens - count : 0;
+  budget->tokens = MAX(budget->tokens - count, 0);
   if (budget->seconds <= 0) budget->tokens = MIN(budget->tokens, budget->owed_tokens);
+}
+
+int pace_spend_on_pieces(const pace *self, prompt_budget *budget, const step_work *reserved,
+                         int piece_patches, int image_patches, int wanted) {
+  double left = budget->seconds;
+  if (isinf(left) && self->gap_seconds) {
+    left = MAX(LONG_STEP_SECONDS, self->gap_seconds) - budget->spent_seconds;
+  }
+  double reserved_seconds = dot(self->prices, reserved->amounts);
+  double each =
+      piece_patches * (self->prices[WORK_PATCHES] + self->prices[WORK_PATCH_KEYS] * image_patches);
+  bool is_first = !budget->spent_seconds && !reserved_seconds;
+  int count = (int)fmin(fmax((left - reserved_seconds) / each, is_first), wanted);
+  budget->spent_seconds += count * each;
+  budget->seconds -= count * each;
   return count;
 }

@@ -15,6 +15,8 @@ enum {
   WORK_ANY_PROMPT,     // 1 or 0: a first chunk has most of the experts read, however short it is
   WORK_PROMPT_TOKENS,  // prefill rows
   WORK_PROMPT_KEYS,
+  WORK_PATCHES,  // of images, once for each layer of the tower
+  WORK_PATCH_KEYS,
   WORK_KINDS,
 };
 
@@ -24,6 +26,7 @@ typedef struct {
 } step_work;
 
 void step_work_add(step_work *self, rows_kind kind, int position, int token_count);
+void step_work_add_patches(step_work *self, double count, int image_patches);
 
 typedef struct {
   double gap_seconds;
@@ -55,3 +58,11 @@ prompt_budget pace_budget(const pace *self, const step_work *streams);
 // Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. If
 // that is not all of them, the budget is now spent. A step's first prompt gets at least 1.
 int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted);
+
+// Pays for exactly so many.
+void pace_pay(const pace *self, prompt_budget *budget, int position, int count);
+
+// Pays for as many of `wanted` pieces of an image's encoding as leave time for `reserved`, and
+// returns their number. A step's first work gets at least 1.
+int pace_spend_on_pieces(const pace *self, prompt_budget *budget, const step_work *reserved,
+                         int piece_patches, int image_patches, int wanted);

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "worker/scheduler/image_planner.h"
 #include "worker/scheduler/pace.h"
 #include "worker/scheduler/policy.h"
 #include "worker/scheduler/sequence.h"
@@ -32,6 +33,7 @@ struct scheduler {
   scheduler_options options;
   pace pace;
   policy policy;
+  image_planner images;
 
   sequence_list waiting;
   sequence_list running;  // in the order in which they started
@@ -53,7 +55,9 @@ scheduler *scheduler_create(const runner_capacity *capacity, const scheduler_opt
   kv_cache_init(&self->cache, capacity);
   self->capacity = &self->cache.capacity;
   self->options = *options;
-  pace_init(&self->pace, options->gap_seconds, capacity->step_tokens);
+  pace_init(&self->pace, options->gap_seconds,
+            capacity->step_tokens - image_reserved_tokens(&capacity->images));
+  image_planner_init(&self->images, &capacity->images);
   policy_init(&self->policy, capacity);
   TAILQ_INIT(&self->waiting);
   TAILQ_INIT(&self->running);
@@ -74,6 +78,7 @@ void scheduler_destroy(scheduler *self) {
     forget(self, each);
   }
   policy_deinit(&self->policy);
+  image_planner_deinit(&self->images);
   for (int i = 0; i < self->capacity->queue_depth; i++) free(self->records[i].parts.items);
   kv_cache_deinit(&self->cache);
   free(self->records);
@@ -89,6 +94,7 @@ void scheduler_destroy(scheduler *self) {
 scheduler_stats scheduler_get_stats(const scheduler *self) {
   scheduler_stats stats = self->stats;
   stats.running = self->capacity->slots - self->free_slots.count;
+  stats.encoded_images = self->images.encoded_images;
   stats.kv_usage = kv_cache_usage(&self->cache);
   host_tier_stats host = host_tier_get_stats(self->cache.tier);
   stats.host_usage = host.pool.usage;
@@ -201,6 +207,28 @@ void scheduler_note_copies(scheduler *self, const copy_progress *progress, doubl
     page_table *table = &each->table;
     table->is_loading = table->is_loading && !host_tier_is_ready(self->cache.tier, &table->user);
   }
+}
+
+// ---- Images
+
+int scheduler_take_pixel_requests(scheduler *self, const pixel_request **requests) {
+  int count = (int)self->images.requests.count;
+  *requests = self->images.requests.items;
+  self->images.requests.count = 0;
+  return count;
+}
+
+void scheduler_give_pixels(scheduler *self, const image_key *key, uint8_t *pixels) {
+  image_planner_give_pixels(&self->images, key, pixels);
+}
+
+static void keep_images(scheduler *self) {
+  if (!self->capacity->images.token_limit) return;
+  const sequence *each;
+  TAILQ_FOREACH(each, &self->running, link) {
+    image_planner_keep(&self->images, each, self->pace.step_tokens);
+  }
+  image_planner_drop_unkept(&self->images);
 }
 
 // ---- Masks
@@ -316,7 +344,7 @@ static int count_rows(scheduler *self, bool *has_prompts) {
     most_drafts = MAX(most_drafts, drafts);
   }
   if (!most_drafts) return 1;
-  int room = self->capacity->step_tokens / (*has_prompts ? 2 : 1) / streams;
+  int room = self->pace.step_tokens / (*has_prompts ? 2 : 1) / streams;
   int drafts = count_worthwhile_drafts(self);
   return MIN(MIN(rows, MAX(room, 1)), 1 + MIN(most_drafts, drafts));
 }
@@ -334,11 +362,19 @@ static bool add_streams(scheduler *self, step_work *streams, bool *has_prompts) 
   return true;
 }
 
+static int size_prompt_chunk(scheduler *self, sequence *next, prompt_budget *budget) {
+  if (next->table.prompt.media_count && self->capacity->images.token_limit) {
+    return image_planner_spend(&self->images, &self->pace, budget, next);
+  }
+  return pace_spend(&self->pace, budget, next->queued, sequence_prompt_tokens_ready(next));
+}
+
 // Spends the budget on the prompts that the policy picks. Returns false if a running one ran out of
 // pages, which streams can cause as they grow.
 static bool add_prompts(scheduler *self, prompt_budget budget) {
   bool had_pages = true;
   policy_begin_step(&self->policy);
+  keep_images(self);
   for (sequence *next;
        budget.tokens && (next = policy_next(&self->policy, (int)self->free_slots.count));) {
     shortage lacking = next->slot == NO_SLOT ? make_room(self, next) : LACKS_NOTHING;
@@ -352,10 +388,11 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
       continue;
     }
     prompt_budget left = budget;
-    next->chunk = pace_spend(&self->pace, &left, next->queued, sequence_prompt_tokens_ready(next));
+    next->chunk = size_prompt_chunk(self, next, &left);
     if (extend(self, next)) {
       policy_charge(&self->policy, next, left.spent_seconds - budget.spent_seconds);
       budget = left;
+      if (!next->chunk) policy_pass_over(&self->policy, next, LACKS_NOTHING);
     } else {
       next->chunk = 0;
       policy_pass_over(&self->policy, next, LACKS_PAGES);
@@ -365,12 +402,12 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
   return had_pages;
 }
 
-static bool has_chunks(const scheduler *self) {
+static bool has_work(const scheduler *self) {
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (each->chunk) return true;
   }
-  return false;
+  return self->images.encodings.count > 0;
 }
 
 // Sizes every chunk. Returns false if there can be no step for lack of pages.
@@ -378,7 +415,7 @@ static bool size_chunks(scheduler *self) {
   step_work streams = {0};
   bool has_prompts = self->stats.waiting > 0;
   if (!add_streams(self, &streams, &has_prompts)) return false;
-  return !has_prompts || add_prompts(self, pace_budget(&self->pace, &streams)) || has_chunks(self);
+  return !has_prompts || add_prompts(self, pace_budget(&self->pace, &streams)) || has_work(self);
 }
 
 // Lists what the slot lacks for the sample of its next chunk.
@@ -438,7 +475,7 @@ static const step_plan *queue_chunks(scheduler *self) {
   step_record *record = record_at(self, self->stats.steps_under_way);
   self->histories.count = self->tables.count = self->started.count = 0;
   record->parts.count = self->rows.count = 0;
-  record->work = (step_work){0};
+  record->work = self->images.work;
   copy_marks awaits = {0};
   sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
@@ -446,14 +483,15 @@ static const step_plan *queue_chunks(scheduler *self) {
     queue_chunk(self, each, draft_count, record);
     copy_marks_raise(&awaits, each->table.user.awaits);
   }
-  if (self->rows.count == 0) return NULL;
+  if (!self->rows.count && !self->images.encodings.count) return NULL;
   self->stats.steps_under_way++;
   self->plan = (step_plan){
       .history_count = self->histories.count,
       .histories = self->histories.items,
       .table_count = self->tables.count,
       .tables = self->tables.items,
-      .step = {self->rows.count, self->rows.items, draft_count, awaits},
+      .step = {self->rows.count, self->rows.items, draft_count, awaits,
+               (int)self->images.encodings.count, self->images.encodings.items},
       .started_count = self->started.count,
       .started = self->started.items,
   };
@@ -476,6 +514,7 @@ static bool may_queue_step(const scheduler *self) {
 
 const step_plan *scheduler_plan(scheduler *self) {
   if (!may_queue_step(self)) return NULL;
+  image_planner_begin_step(&self->images);
   while (!size_chunks(self)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
     if (self->stats.steps_under_way > 0) return NULL;

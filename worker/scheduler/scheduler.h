@@ -13,6 +13,7 @@
 
 #include "model/state/kv_plan.h"
 #include "session/prompt.h"
+#include "worker/cache/image_cache.h"
 
 enum { NO_SLOT = -1 };
 
@@ -98,6 +99,7 @@ typedef struct {
   uint64_t backlog_tokens;  // of prompts, that no step has had yet
   double kv_usage;
   uint64_t preemptions;
+  uint64_t encoded_images;
   uint64_t verified_drafts, accepted_drafts;
   uint64_t stream_steps, committed_rows;  // of decode steps, once for each stream
 
@@ -150,6 +152,23 @@ int scheduler_take_copies(scheduler *self, const copy_batch **batches);
 
 // Before each `scheduler_plan`. `now` is in seconds.
 void scheduler_note_copies(scheduler *self, const copy_progress *progress, double now);
+
+// ---- Images
+//
+// A prompt runs up to the first image that is not encoded, and waits there for its pixels.
+
+typedef struct {
+  void *owner;
+  int index;  // among its prompt's media
+  image_key key;
+} pixel_request;
+
+// After each `scheduler_plan`. They last until the next.
+int scheduler_take_pixel_requests(scheduler *self, const pixel_request **requests);
+
+// Answers a request, even one whose sequence has gone, and takes the pixels over. With NULL, the
+// next prompt that needs the image asks again.
+void scheduler_give_pixels(scheduler *self, const image_key *key, uint8_t *pixels);
 
 // ---- Masks
 //

@@ -17,6 +17,7 @@ sequence *sequence_create(const sequence_request *request, const runner_capacity
       .top_count = request->top_count,
       .tokens = NEW_ARRAY(int32_t, length_limit),
       .media = NEW_ARRAY(prompt_media, prompt.media_count),
+      .images = NEW_ARRAY(step_image, prompt.media_count),
       .length = prompt.length,
       .generated_from = prompt.length - request->generated_count,
       .end = MAX(prompt.length, length_limit - 1),
@@ -24,7 +25,11 @@ sequence *sequence_create(const sequence_request *request, const runner_capacity
       .slot = NO_SLOT,
   };
   memcpy(self->tokens, prompt.tokens, prompt.length * sizeof(int32_t));
-  for (int i = 0; i < prompt.media_count; i++) self->media[i] = prompt.media[i];
+  for (int i = 0; i < prompt.media_count; i++) {
+    const prompt_media *each = &prompt.media[i];
+    self->media[i] = *each;
+    self->images[i] = (step_image){each->first, each->rows, .columns = each->columns};
+  }
   prompt.tokens = self->tokens;
   prompt.media = self->media;
   int drafts_past_end =
@@ -40,6 +45,7 @@ void sequence_destroy(sequence *self) {
   page_table_deinit(&self->table);
   free(self->tokens);
   free(self->media);
+  free(self->images);
   free(self);
 }
 
@@ -128,6 +134,8 @@ step_sequence sequence_queue_chunk(sequence *self) {
       .biased = sequence_bias_count(self) > 0,
       .masked = self->rules.mask != NULL,
       .top_count = self->top_count,
+      .images = self->images,
+      .image_count = self->table.prompt.media_count,
   };
   memcpy(row.pages, self->table.pages, sizeof row.pages);
   if (self->decodes) {

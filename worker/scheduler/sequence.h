@@ -28,6 +28,7 @@ struct sequence {
 
   int32_t *tokens;
   prompt_media *media;
+  step_image *images;  // one for each of those
   int length;
   int generated_from;
   int end;     // the number of tokens to run: the last that it generates never does

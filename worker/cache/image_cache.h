@@ -1,0 +1,48 @@
+// Which image has which rows of the runner's image cache (model/step/images.h).
+//
+// An image's rows are consecutive. To make room, the images that were last kept longest ago are
+// evicted, but never one that has been kept in the present round. A step may overwrite rows that an
+// earlier step under way still reads, since steps run in order.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/map.h"
+#include "session/prompt.h"
+
+// The scope keeps tenants apart. It has no padding.
+typedef struct {
+  sha256 scope;
+  sha256 content;
+  int32_t rows, columns;
+} image_key;
+
+typedef struct cached_image {
+  image_key key;
+  int first_row;
+  uint8_t *pixels;  // its own, from when they are decoded until its first piece is queued
+  int queued_pieces;
+  uint64_t kept_in;  // a round
+  TAILQ_ENTRY(cached_image) link;
+} cached_image;
+
+typedef struct {
+  int rows;
+  uint64_t round;                     // The owner advances it.
+  TAILQ_HEAD(, cached_image) images;  // by their first rows
+  map by_key;
+} image_cache;
+
+void image_cache_init(image_cache *self, int rows);
+void image_cache_deinit(image_cache *self);
+
+// NULL if it has none.
+cached_image *image_cache_find(const image_cache *self, const image_key *key);
+
+// The same, and keeps it.
+cached_image *image_cache_keep(image_cache *self, const image_key *key);
+
+// Gives rows to an image that it lacks, and keeps it. NULL if kept images leave no room.
+cached_image *image_cache_add(image_cache *self, const image_key *key);
+
+void image_cache_remove(image_cache *self, cached_image *image);
