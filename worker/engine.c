@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/numbers.h"
+#include "model/state/host_plan.h"
 #include "session/queue_shares.h"
 #include "session/request_fields.h"
 #include "worker/job.h"
@@ -397,6 +398,7 @@ static void publish_stats(engine *self, const scheduler_stats *stats) {
   self->load.running = stats->running;
   self->load.backlog_tokens = MIN(stats->backlog_tokens, UINT32_MAX);
   self->load.kv_usage = stats->kv_usage;
+  self->load.prefill_rate = stats->prefill_rate;
   self->load.gain = stats->stream_steps ? (double)stats->committed_rows / stats->stream_steps : NAN;
   pthread_mutex_unlock(&self->lock);
   publish_load(stats->running, stats->waiting, stats->kv_usage);
@@ -470,6 +472,7 @@ service *engine_create(loop *owner, runner *model_runner, const engine_options *
       .slots = capacity->slots,
       .max_queue = options->max_queue,
       .cache_tokens = MIN(scheduler_cache_tokens(self->scheduler), UINT32_MAX),
+      .host_cache_tokens = MIN(host_tokens(capacity), UINT32_MAX),
   };
   self->guides = guide_maker_create(&(guide_options){
       options->lang, options->text_files, options->vocabulary_size, options->end_tokens,

@@ -43,11 +43,12 @@ typedef enum {
 typedef struct {
   engine_health health;
   int slots, max_queue;
-  uint32_t cache_tokens;
+  uint32_t cache_tokens, host_cache_tokens;
   int running, waiting;
   uint32_t backlog_tokens;
   double kv_usage;
-  double gain;  // the rows that a decode step has committed for a stream, on average so far
+  double prefill_rate;  // in tokens a second; 0 until it is measured
+  double gain;          // the rows that a decode step has committed for a stream, on average so far
 } engine_load;
 
 // From any thread.

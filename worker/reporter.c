@@ -85,6 +85,8 @@ static worker_report report_now(const reporter *self) {
   report.waiting = load.waiting;
   report.backlog_tokens = load.backlog_tokens;
   report.kv_usage = load.kv_usage;
+  report.host_cache_tokens = load.host_cache_tokens;
+  report.prefill_rate = (float)load.prefill_rate;
   return report;
 }
 

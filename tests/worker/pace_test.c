@@ -221,12 +221,30 @@ TEST(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first) {
   }
 }
 
+// Within the fifth at which a coordinator takes workers for equally fast, whatever the prompts.
+TEST(the_prefill_rate_is_learnt) {
+  for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
+    for (int length = 300; length <= 30000; length *= 10) {
+      begin(device, length);
+      seconds_to_first_token(add(0, length, 1));
+      assert_true(scheduler_get_stats(world.scheduler).prefill_rate == 0);
+      for (int i = 1; i < 120000 / length; i++) {
+        seconds_to_first_token(add(i, length / 2 + random_below(&world.random, length), 1));
+      }
+      double seconds = 1.5e-3 + device->experts_seconds + prompt_seconds(0, 2048);
+      double ratio = scheduler_get_stats(world.scheduler).prefill_rate * seconds / 2048;
+      assert_true(ratio > 1 / 1.2 && ratio < 1.2);
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_long_prompt_neither_holds_up_streams_nor_starves),
       cmocka_unit_test(a_prompt_gets_a_share_of_steps_that_streams_alone_make_too_long),
       cmocka_unit_test(short_prompts_share_the_page_of_tokens_that_any_step_has_room_for),
       cmocka_unit_test(without_streams_a_prompt_that_fits_a_step_is_not_cut),
+      cmocka_unit_test(the_prefill_rate_is_learnt),
       cmocka_unit_test(a_short_prompt_passes_a_long_one_within_150_ms),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };

@@ -66,6 +66,7 @@ static double dot(const double *a, const double *b) {
 // A Kalman filter on the prices' logarithms, which keeps them positive and free of units. An error
 // is blamed on the prices that have a large share in the step and are least well known.
 void pace_learn(pace *self, const step_work *work, double seconds) {
+  self->prompt_tokens += work->amounts[WORK_PROMPT_TOKENS];
   double forecast = dot(self->prices, work->amounts);
   double shares[WORK_KINDS], blame[WORK_KINDS];
   for (int i = 0; i < WORK_KINDS; i++) shares[i] = self->prices[i] * work->amounts[i] / forecast;
@@ -80,6 +81,15 @@ void pace_learn(pace *self, const step_work *work, double seconds) {
       self->doubt[i][j] = (1 - FORGOTTEN) * left + (i == j) * FORGOTTEN * FIRST_DOUBT;
     }
   }
+}
+
+double pace_prefill_rate(const pace *self) {
+  enum { USUAL_TOKENS = 2048, LEAST_SEEN_TOKENS = 16 * USUAL_TOKENS };
+  if (self->prompt_tokens < LEAST_SEEN_TOKENS) return 0;
+  int count = MIN(USUAL_TOKENS, self->step_tokens);
+  step_work usual = {0};
+  step_work_add(&usual, ROWS_PREFILL, (USUAL_TOKENS - count) / 2, count);
+  return count / dot(self->prices, usual.amounts);
 }
 
 bool pace_runs_alone(const pace *self, const step_work *work) {

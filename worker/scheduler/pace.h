@@ -33,12 +33,16 @@ typedef struct {
   int step_tokens;
   double prices[WORK_KINDS];             // in seconds
   double doubt[WORK_KINDS][WORK_KINDS];  // the covariance of their logarithms
+  double prompt_tokens;                  // that it has learnt from
 } pace;
 
 // Steps with streams are to take `gap_seconds`. With 0, no step has a limit of time.
 void pace_init(pace *self, double gap_seconds, int step_tokens);
 
 void pace_learn(pace *self, const step_work *work, double seconds);
+
+// The tokens a second at which a prompt of usual length is computed, or 0 while that is a guess.
+double pace_prefill_rate(const pace *self);
 
 // Whether the next step should be planned only once this one has ended. That leaves the device idle
 // for under 1% of so long a step, and lets a request that arrives meanwhile into the very next.

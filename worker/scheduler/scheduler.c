@@ -96,6 +96,7 @@ scheduler_stats scheduler_get_stats(const scheduler *self) {
   stats.running = self->capacity->slots - self->free_slots.count;
   stats.encoded_images = self->images.encoded_images;
   stats.kv_usage = kv_cache_usage(&self->cache);
+  stats.prefill_rate = pace_prefill_rate(&self->pace);
   host_tier_stats host = host_tier_get_stats(self->cache.tier);
   stats.host_usage = host.pool.usage;
   stats.host_evicted_pages = host.pool.evicted_pages;

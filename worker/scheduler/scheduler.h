@@ -98,6 +98,7 @@ typedef struct {
   int steps_under_way;
   uint64_t backlog_tokens;  // of prompts, that no step has had yet
   double kv_usage;
+  double prefill_rate;  // as in pace.h
   uint64_t preemptions;
   uint64_t encoded_images;
   uint64_t verified_drafts, accepted_drafts;
