@@ -118,7 +118,7 @@ def main() -> None:
     def some(size: tuple[int, int], kind: str = "PNG") -> list[bytes]:
         return [screenshot(size, kind) for _ in range(options.runs)]
 
-    with Server(options.sheaf, "serve", [options.model, "--draft", "none"]) as server:
+    with Server(options.sheaf, "serve", [options.model]) as server:
         show("1920x1080 PNG, gRPC", first_tokens(server, ask_by_grpc, some((1920, 1080))))
         if options.quick:
             return
@@ -127,7 +127,7 @@ def main() -> None:
         show("640x480 PNG", first_tokens(server, ask_by_grpc, some((640, 480))))
         show("a stream beside 3840x2160", gaps_beside(server, screenshot((3840, 2160))))
         show("text", text_alone(server))
-    with Server(options.sheaf, "serve", [options.model, "--draft", "none", "--no-images"]) as plain:
+    with Server(options.sheaf, "serve", [options.model, "--no-images"]) as plain:
         show("text, with --no-images", text_alone(plain))
 
 

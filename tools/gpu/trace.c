@@ -4,9 +4,10 @@
 //
 // A STEP is STREAMS, for a decode step at a context of 1,024; STREAMSxROWS, for one that verifies
 // drafts; tSTREAMS, for one that samples with a top-p of 0.9; dSTREAMSxROWS, for one that verifies
-// the drafter's and makes the next; or pTOKENS, for a prompt. A decode step may end in @CONTEXT.
-// Tokens are random, and the context's keys and values are zeros, unless an indexer ranks them.
-// Experts count as evenly chosen.
+// the drafter's and makes the next; pTOKENS, for a prompt; or iROWSxCOLUMNS, for the vision tower
+// on an image of so many tokens. A decode step may end in @CONTEXT. Tokens are random, and the
+// context's keys and values are zeros, unless an indexer ranks them. Experts count as evenly
+// chosen.
 //
 // With RANKS it runs the first rank's share, without the collectives. LAYERS then lengthens the
 // model by repeating its last layer.
@@ -19,6 +20,7 @@
 #include "base/numbers.h"
 #include "cuda/cuda.h"
 #include "model/drafters/drafters.h"
+#include "model/families/towers.h"
 #include "model/model.h"
 #include "model/run/runner.h"
 #include "model/sampling/formulas.h"
@@ -41,6 +43,7 @@ typedef struct {
   int position;
   bool top_p;
   bool drafts;
+  step_encoding image;  // in place of all that
 } step_size;
 
 // Stages that differ only in their layer.
@@ -75,7 +78,20 @@ static void fill_tables(int32_t *tables, const pool_shape *pool, step_size size,
   }
 }
 
+static void submit_image(runner *loaded, step_encoding image) {
+  enum { MOST_TOKEN_BYTES = 3 * 48 * 48 };
+  int tokens = image.rows * image.columns;
+  image.piece_count = image_piece_count(&runner_get_capacity(loaded)->images, tokens);
+  image.pixels = allocate(tokens, MOST_TOKEN_BYTES);
+  runner_submit(loaded, &(step){.encoding_count = 1, .encodings = &image});
+  free((void *)image.pixels);
+}
+
 static void submit(runner *loaded, step_size size) {
+  if (size.image.rows) {
+    submit_image(loaded, size.image);
+    return;
+  }
   static int32_t pages[POOL_LIMIT][2 * TOKEN_LIMIT / PAGE_TOKENS], tokens[PROMPT_LIMIT];
   static int32_t state_tables[STREAM_LIMIT * STATE_PAGES];
   static step_sequence sequences[STREAM_LIMIT];
@@ -140,7 +156,8 @@ static status time_steps(runner *loaded, step_size size, double *seconds) {
     if (steps == 0) start = clock_seconds();
     submit(loaded, size);
     TRY(runner_collect(loaded, &outputs));
-    if (outputs->token == TOKEN_FAILED) return failure(STATUS_INTERNAL, "a logit is not finite");
+    if (size.streams && outputs->token == TOKEN_FAILED)
+      return failure(STATUS_INTERNAL, "a logit is not finite");
   }
   *seconds = (clock_seconds() - start) / steps;
   return runner_collect(loaded, &outputs);
@@ -214,6 +231,12 @@ static void print_stages(backend *device, step_size size) {
 
 static status read_size(const char *text, step_size *size) {
   char *rest;
+  if (*text == 'i') {
+    long rows = strtol(text + 1, &rest, 10),
+         columns = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 0;
+    *size = (step_size){.image = {(int)rows, .columns = (int)columns}};
+    if (!*rest && MIN(rows, columns) > 0 && MAX(rows, columns) <= PROMPT_LIMIT) return ok();
+  }
   bool is_prompt = *text == 'p', top_p = *text == 't', drafts = *text == 'd';
   long first = strtol(text + (is_prompt || top_p || drafts), &rest, 10),
        rows = *rest == 'x' ? strtol(rest + 1, &rest, 10) : 1;
@@ -221,10 +244,10 @@ static status read_size(const char *text, step_size *size) {
   if (*rest || context < 1 || context > TOKEN_LIMIT / MAX(is_prompt ? 1 : first, 1) || first < 1 ||
       first > (is_prompt ? PROMPT_LIMIT : STREAM_LIMIT) || rows < 1 || rows > DECODE_ROW_LIMIT) {
     return failure(STATUS_INVALID_ARGUMENT,
-                   "%s is not a step such as 64, 8x5, d8x5, t1, 1@65536 or p8192", text);
+                   "%s is not a step such as 64, 8x5, d8x5, t1, 1@65536, p8192 or i12x22", text);
   }
   *size = is_prompt ? (step_size){1, (int)first, .position = 0}
-                    : (step_size){(int)first, (int)rows, (int)context, top_p, drafts};
+                    : (step_size){(int)first, (int)rows, (int)context, top_p, .drafts = drafts};
   return ok();
 }
 
@@ -257,6 +280,10 @@ static status run(const char *path, char **steps, int step_count) {
   TRY(checkpoint_open(path, &source));
   TRY(model_open(source, &opened));
   runner_parts parts = {0};
+  image_processor images;
+  if (image_processor_read(source, NULL, 0, &images).code == STATUS_OK && images.sizing) {
+    TRY(tower_open(source, source, &opened->description, &images, &parts.tower));
+  }
   for (; step_count > 2 && **steps == '-'; steps += 2, step_count -= 2) {
     int number = (int)strtol(steps[1], NULL, 10);
     if (!strcmp(*steps, "--draft")) {
@@ -297,6 +324,9 @@ static status run(const char *path, char **steps, int step_count) {
     TRY(read_size(steps[i % step_count], &size));
     if (size.drafts && size.rows > 1 + runner_get_capacity(loaded)->draft_limit) {
       return failure(STATUS_INVALID_ARGUMENT, "%s needs a --draft that makes as many", steps[i]);
+    }
+    if (size.image.rows * size.image.columns > runner_get_capacity(loaded)->images.token_limit) {
+      return failure(STATUS_INVALID_ARGUMENT, "the model takes no image of %s", steps[i]);
     }
     TRY(time_steps(loaded, size, &seconds));
     if (i < step_count) {
