@@ -178,7 +178,7 @@ static void activate_and_copy(rig *on, const void *details) {
   rig_start(on);
   const float *sums = rig_random_sums(on, ROWS * width, 4);
   activate_op op = {ROWS, width, sums, rig_output(on, ROWS * width), {.kind = GATE_GELU_TANH},
-                    NULL, STRIDE};
+                    .up_stride = STRIDE};
   for (int gated = 0; gated < 2; gated++) {
     if (gated) op.ups = rig_random_sums(on, ROWS * STRIDE, 2) + 8;
     run_op(on->device, op_activate(op));
