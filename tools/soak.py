@@ -1,10 +1,12 @@
-"""Loads a server with calls of mixed lengths and cancels, and checks that it holds on to nothing.
+"""Loads a server with all kinds of call and cancels, and checks that it holds on to nothing.
 
 It passes if no call fails, every page and session is free after each round, memory has stopped
 growing by the middle round, and the server exits well and gives the GPU's memory back.
 """
 
 import argparse
+import contextlib
+import json
 import random
 import re
 import sys
@@ -20,6 +22,7 @@ import grpc
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import positive, served_model_parser
+from tools.measure.chats import Chat, png
 from tools.measure.loads import gpu_memory_mib
 from tools.measure.server import Server, wait_for
 from tools.measure.stub import ids
@@ -42,6 +45,15 @@ class Caller:
         self.random = random.Random(seed)
         self.shrink = shrink
         (self.model,) = self.api.ListModels().models
+        self.idle_prompt = self.prompt()
+        self.weights = {self.complete: 4, self.cancel_early: 1, self.cancel_midway: 2}
+        self.weights |= {self.converse: 2, self.come_back: 2, self.repeat_itself: 1}
+        with contextlib.suppress(grpc.RpcError):  # A model may have no chat template.
+            self.api.Tokenize(**Chat(["a"], 1).grpc()["prompt"])
+            self.weights |= {
+                self.follow_schema: 2,
+                self.show_images: 2 * bool(self.model.image_tokens),
+            }
 
     def length(self, most: int) -> int:
         """Each doubling is as likely as the next, and five fit the context."""
@@ -55,7 +67,7 @@ class Caller:
 
     def decode(self, max_tokens: int, **fields: Any) -> Any:
         sampling, logprobs = self.random.choice(SAMPLINGS), self.random.random() < 0.1
-        fields |= {"prompt": self.prompt(), "sampling": sampling, "logprobs": logprobs}
+        fields = {"prompt": self.prompt(), "sampling": sampling, "logprobs": logprobs} | fields
         return self.api.Decode(max_tokens=max_tokens, ignore_eos=True, **fields)
 
     def complete(self, **fields: Any) -> None:
@@ -64,8 +76,8 @@ class Caller:
         if given != asked:
             raise ConnectionError(f"a call gave {given} tokens, not {asked}")
 
-    def cancel_early(self) -> None:
-        stream = self.decode(LONGEST_REPLY)
+    def cancel_early(self, **fields: Any) -> None:
+        stream = self.decode(LONGEST_REPLY, **fields)
         time.sleep(self.random.uniform(0, 0.05))
         stream.cancel()
 
@@ -80,18 +92,48 @@ class Caller:
             self.complete(session_id=session.session_id, offset=offset)
         self.api.Release(session_id=session.session_id)
 
+    def come_back(self) -> None:
+        """Other calls may have pushed its prompt into the host tier. Some leave as it loads."""
+        if self.random.random() < 0.3:
+            self.cancel_early(prompt=self.idle_prompt)
+        self.complete(prompt=self.idle_prompt)
+
+    def repeat_itself(self) -> None:
+        """So that drafts stand, even under random weights."""
+        token = self.random.randrange(self.model.vocabulary_size)
+        self.complete(sampling={"logit_bias": {token: 100}})
+
+    def follow_schema(self) -> None:
+        words = [str(self.random.getrandbits(16)) for _ in range(4)]
+        count = self.length(32)
+        schema = {"type": "array", "items": {"enum": words}, "minItems": count, "maxItems": count}
+        *_, last = replies = list(
+            self.api.Decode(**Chat(words[:1], LONGEST_REPLY, schema=schema).grpc())
+        )
+        text = "".join(reply.text for reply in replies)
+        if last.usage.completion_tokens == LONGEST_REPLY:
+            return
+        items, _ = json.JSONDecoder().raw_decode(text)  # A random model's end token may be text.
+        if len(items) != count or not set(items) <= set(words):
+            raise ConnectionError(f"{text} does not match {schema}")
+
+    def show_images(self) -> None:
+        sizes = [[32 + self.length(2000) for _ in "xy"] for _ in range(self.length(3))]
+        prompt = Chat(["look"], 1, [png(*size) for size in sizes]).grpc()["prompt"]
+        self.cancel_early(prompt=prompt)
+        self.complete(prompt=prompt)
+
     def run(self, until: float) -> Counter[str]:
-        actions = [self.complete, self.cancel_early, self.cancel_midway, self.converse]
         done: Counter[str] = Counter()
         while not done or time.monotonic() < until:
-            (action,) = self.random.choices(actions, [4, 1, 2, 2])
+            (action,) = self.random.choices(list(self.weights), list(self.weights.values()))
             action()
             done[action.__name__] += 1
         return done
 
 
 class Memory(NamedTuple):
-    host_mib: int
+    host_mib: int  # beside the host tier, which grows to its limit
     gpu_mib: int
 
 
@@ -100,7 +142,8 @@ def memory_at_rest(server: Server) -> Memory:
     wait_for(lambda: not server.metric("grpc_calls_open") and not server.metric("sessions"))
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     (host_kib,) = re.findall(r"RssAnon:\s+(\d+)", status)
-    return Memory(int(host_kib) // 1024, gpu_memory_mib())
+    tier_kib = int(server.metric("host_kv_allocated_bytes")) // 1024
+    return Memory((int(host_kib) - tier_kib) // 1024, gpu_memory_mib())
 
 
 def run_rounds(
@@ -115,6 +158,7 @@ def run_rounds(
         memories.append(memory_at_rest(server))
         print(f"{dict(sorted(done.items()))}, then idle with {memories[-1]}", flush=True)
     totals = ["prompt_tokens", "cached_tokens", "generated_tokens", "preemptions"]
+    totals += ["draft_accepted_tokens", "host_kv_restores", "host_kv_evicted_pages"]
     print(", ".join(f"{name} {server.metric(f'{name}_total'):.0f}" for name in totals))
     return memories
 
@@ -142,7 +186,7 @@ def main() -> None:
     parser.add_argument("--callers", type=positive, default=64)
     try:
         faults = soak(parser.parse_args())
-    except (OSError, grpc.RpcError) as error:
+    except (OSError, ValueError, grpc.RpcError) as error:
         faults = [str(error)]
     if faults:
         sys.exit("\n".join(faults))

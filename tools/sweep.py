@@ -1,4 +1,4 @@
-"""Times each feature through gRPC, HTTP and the command line, to find the slow spots.
+"""Times each feature through gRPC, the HTTP APIs and the command line, to find the slow spots.
 
 Inputs are small, usual and ten times the usual, so a growth above 10 is faster than the input's.
 The model needs a tokenizer and a chat template.
@@ -6,29 +6,32 @@ The model needs a tokenizer and a chat template.
 
 import argparse
 import json
+import re
 import resource
 import sys
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import positive, served_model_parser
-from tools.measure.features import FEATURES, Request
+from tools.measure.features import FEATURES, Feature, Request, completion, tools
 from tools.measure.loads import output_of
 from tools.measure.server import DIRECT, Server
 from tools.measure.stub import PATIENCE
 
 STREAMS = [20, 200, 2000]
-COLUMNS = "{:11}{:31}{:9}{:>9}{:>10}{:>12}{:>8}"
+COLUMNS = "{:11}{:31}{:10}{:>9}{:>10}{:>12}{:>8}"
 
 Action = Callable[[], object]
+Send = Callable[[Server, Request], None]
 
 
 def over_grpc(server: Server, request: Request) -> None:
@@ -38,12 +41,13 @@ def over_grpc(server: Server, request: Request) -> None:
         list(reply)
 
 
-def over_http(server: Server, request: Request) -> None:
-    path, body = request.http
+def over_http(server: Server, request: Request, api: str = "") -> None:
+    path, body = request.other_apis[api] if api else request.http
     headers = {"Content-Type": "application/json"}
     post = urllib.request.Request(f"http://{server.http}{path}", json.dumps(body).encode(), headers)
     with DIRECT.open(post, timeout=PATIENCE) as reply:
-        if b'data: {"error"' in (events := reply.read()):
+        events = reply.read()
+        if b'data: {"error"' in events or re.search(rb"event: (error|response.failed)", events):
             raise ConnectionError(events[-200:])
 
 
@@ -54,6 +58,36 @@ def by_command(server: Server, request: Request) -> None:
 def at_once(send: Callable[[Request], None], requests: list[Request]) -> None:
     with ThreadPoolExecutor(len(requests)) as threads:
         list(threads.map(send, requests))
+
+
+def interfaces_of(request: Request) -> dict[str, Send]:
+    found: dict[str, Send] = {"gRPC": over_grpc, "HTTP": over_http}
+    found |= {api: partial(over_http, api=api) for api in request.other_apis}
+    return found | {"command": by_command} if request.command else found
+
+
+def report_of(server: Server) -> Any:
+    return server.connect("sheaf.v1.Cluster").Status().members[0].report
+
+
+def has(server: Server, need: str) -> bool:
+    if need == "images":
+        return bool(server.api.ListModels().models[0].image_tokens)
+    if need == "a host tier":
+        return bool(report_of(server).host_cache_tokens)
+    try:
+        if need == "tools":
+            over_grpc(server, tools(1))
+    except grpc.RpcError:
+        return False
+    return True
+
+
+def evict_all(server: Server) -> None:
+    report = report_of(server)
+    length = min(report.context_length - 1, 4096)
+    for _ in range(report.cache_tokens // length + 1):
+        over_grpc(server, completion(length, 1))
 
 
 def cpu_seconds(server: Server) -> float:
@@ -74,7 +108,7 @@ class Sweep:
         action()
         return 1e3 * (self.clock() - start)
 
-    def row(self, name: str, sizes: str, interface: str, actions: list[Action]) -> None:
+    def row(self, name: str, sizes: str, interface: str, actions: Iterable[Action]) -> None:
         try:
             times = [self.milliseconds(action) for action in actions]
         except (OSError, grpc.RpcError) as error:
@@ -91,17 +125,25 @@ class Sweep:
         small, usual = (max(size // self.options.shrink, 2) for size in sizes[:2])
         return [small, usual, 10 * usual]
 
+    def prepared(self, server: Server, feature: Feature, send: Send, size: int) -> Action:
+        crowd = [feature.request(size) for _ in range(self.options.callers)]
+        if earlier := [request.earlier for request in crowd if request.earlier]:
+            at_once(partial(send, server), earlier)
+        if feature.needs == "a host tier":
+            evict_all(server)
+        return partial(at_once, partial(send, server), crowd)
+
     def features(self, server: Server) -> None:
-        interfaces = {"gRPC": over_grpc, "HTTP": over_http, "command": by_command}
         for feature in (each for each in FEATURES if self.wants(each.name)):
+            if not has(server, feature.needs):
+                print(f"{feature.name:11}skipped: it needs {feature.needs}")
+                continue
             sizes = [feature.small, feature.usual, 10 * feature.usual]
             sizes = self.shrunk(sizes) if feature.runs_model else sizes
             label = f"{', '.join(map(str, sizes))} {feature.unit}"
-            for name, send in interfaces.items():
-                crowds = [list(map(feature.request, [n] * self.options.callers)) for n in sizes]
-                if send is not by_command or crowds[0][0].command:
-                    ask = partial(at_once, partial(send, server))
-                    self.row(feature.name, label, name, [partial(ask, crowd) for crowd in crowds])
+            for name, send in interfaces_of(feature.request(sizes[0])).items():
+                actions = map(partial(self.prepared, server, feature, send), sizes)
+                self.row(feature.name, label, name, actions)
 
     def streams(self, server: Server) -> None:
         counts = self.shrunk(STREAMS)

@@ -19,12 +19,16 @@ from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.qwen3_5 import Qwen35
 
 FAULTS = int(os.environ.get("FAULTS", 5))
+# Too few pages for a worker's streams, so some are parked in host memory when a fault comes.
+CROWDED = ["--kv-tokens", 768 if FAULTS >= 100 else 384, "--host-kv", "20MB"]
 
 
 @contextlib.contextmanager
-def cluster(model, count, *options, poison=None):
+def cluster(model, count, *options, poison=None, sizes=()):
     with contextlib.ExitStack() as stack:
-        slots = in_parallel(lambda _: stack.enter_context(Slot(model, poison=poison)), range(count))
+        slots = in_parallel(
+            lambda _: stack.enter_context(Slot(model, *sizes, poison=poison)), range(count)
+        )
         yield slots, stack.enter_context(Coordinator(slots, *options))
 
 
@@ -82,11 +86,12 @@ def inflict_faults(slots, coordinator, crowd, count):
 def test_faults_change_no_token_text_or_session(model, quiet, capsys):
     planned = plan(quiet, 60 if FAULTS >= 100 else 20)
     with (
-        cluster(model, 3, "--worker-timeout", 1.5) as (slots, coordinator),
+        cluster(model, 3, "--worker-timeout", 1.5, sizes=CROWDED) as (slots, coordinator),
         Crowd(coordinator.api, planned) as crowd,
     ):
         hits = inflict_faults(slots, coordinator, crowd, FAULTS)
         lines = [line for slot in slots for line in slot.past_calls + slot.worker.calls()]
+        wait_for(lambda: any(slot.worker.metric("host_kv_restores_total") for slot in slots))
 
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     places = [where_resumed(planned, line, tokenizer) for line in lines]

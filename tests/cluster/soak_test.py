@@ -23,6 +23,7 @@ LEAST_MODEL = {
     "intermediate_size": 32,
     "top_k_experts": 1,
 }
+SMALL_CACHES = ["--kv-tokens", 256, "--host-kv", "0.1MB"]  # Both tiers are soon full.
 KEY = [("authorization", "Bearer key-of-ann-0123456789")]
 # The sanitizer's own stores would fill all through a run, and be most of its resident memory.
 SMALL_STORES = [
@@ -133,7 +134,7 @@ def test_nothing_crashes_grows_or_stays_held(options, measures, tmp_path, capsys
     (tmp_path / "keys").write_text("ann key-of-ann-0123456789\n")
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey(tmp_path, "--appendfsync", "no"))
-        worker = stack.enter_context(Worker(model, "--kv-tokens", 1024, **sanitizer))
+        worker = stack.enter_context(Worker(model, *SMALL_CACHES, **sanitizer))
         fronts = [
             stack.enter_context(
                 Coordinator([worker], "--api-keys", tmp_path / "keys", *store, **sanitizer)

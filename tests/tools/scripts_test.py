@@ -13,6 +13,8 @@ from tools.measure.features import FEATURES
 from tools.measure.references import floor_stages
 from tools.synthetic.models import MODELS
 
+SMALL_CACHE = "--serve=--kv-tokens 1024 --host-kv 30MB"
+
 
 def script(name, *arguments, code=0, **options):
     command = [sys.executable, f"tools/{name}.py", *map(str, arguments)]
@@ -82,9 +84,11 @@ def chatting(tmp_path_factory):
 
 
 def test_the_sweep_times_every_feature_through_both_apis(chatting):
-    table = script("sweep", *chatting, "--cpu-time", "--callers", 2)
-    for name in *(feature.name for feature in FEATURES), "streams":
+    table = script("sweep", *chatting, "--cpu-time", "--callers", 2, SMALL_CACHE)
+    lacking = [feature.name for feature in FEATURES if feature.needs in ("tools", "images")]
+    for name in {feature.name for feature in FEATURES} - {*lacking} | {"streams"}:
         assert re.search(rf"^{name} .* gRPC .*\d\n{name} .* HTTP .*\d$", table, re.M), table
+    assert re.search(r"^history .* Responses .*\d\nhistory .* Messages .*\d$", table, re.M)
 
 
 def test_a_drafter_is_timed_on_each_task(chatting):
@@ -95,7 +99,8 @@ def test_a_drafter_is_timed_on_each_task(chatting):
 
 def test_the_soak_passes_until_a_call_fails(chatting):
     brief = [*chatting, "--seconds", 1, "--callers", 8]
-    assert script("soak", *brief, "--serve=--kv-tokens 1024").endswith("passed\n")
+    printed = script("soak", *brief, SMALL_CACHE)
+    assert printed.endswith("passed\n") and "host_kv_restores" in printed
     script("soak", *brief, "--serve=--max-streams 1 --max-queue 0", code=1)
 
 

@@ -1,14 +1,15 @@
 """Each feature as a request of any size, in the terms of each interface that has it.
 
-Inputs are random, so no request finds another's work in a cache.
+Inputs are random, so a request finds in a cache only what its `earlier` one has left there.
 """
 
-import json
+import math
 import random
 import string
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from tools.measure.chats import Chat, png
 from tools.measure.stub import ids
 from tools.synthetic.tensors import Json
 
@@ -21,6 +22,8 @@ class Request:
     grpc: tuple[str, Json]  # a method and its fields
     http: tuple[str, Json]  # a path and its body
     command: str = ""
+    other_apis: dict[str, tuple[str, Json]] = field(default_factory=dict)  # by name; as `http`
+    earlier: "Request | None" = None  # is sent first, and not timed
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Feature:
     small: int
     usual: int
     runs_model: bool = True  # for as long as its size says
+    needs: str = ""  # what not every server has: "tools", "images" or "a host tier"
 
 
 def word() -> str:
@@ -66,8 +70,7 @@ def template(count: int) -> Request:
     return Request(("Tokenize", {"chat": chat}), ("/tokenize", chat))
 
 
-def completion(tokens_in: int, tokens_out: int, **sampling: float) -> Request:
-    prompt = tokens(tokens_in)
+def completion_of(prompt: list[int], tokens_out: int, **sampling: float) -> Request:
     common = {"max_tokens": tokens_out, "ignore_eos": True}
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in sampling.items())
     return Request(
@@ -75,6 +78,10 @@ def completion(tokens_in: int, tokens_out: int, **sampling: float) -> Request:
         ("/v1/completions", common | sampling | {"prompt": prompt, "stream": True}),
         f"generate {listed(prompt)} --max-tokens {tokens_out} --ignore-eos {flags}",
     )
+
+
+def completion(tokens_in: int, tokens_out: int, **sampling: float) -> Request:
+    return completion_of(tokens(tokens_in), tokens_out, **sampling)
 
 
 def completion_with(tokens_out: int, fields: Json, body: Json) -> Request:
@@ -110,21 +117,72 @@ def score(count: int) -> Request:
     )
 
 
-def constrained(properties: Json, tokens_out: int) -> Request:
-    schema = {"type": "object", "properties": properties, "required": list(properties)}
-    messages = {"messages": [{"role": "user", "content": word()}]}
-    chat = messages | {"json_schema": json.dumps(schema)}
-    form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-    body = messages | {"response_format": form, "max_tokens": tokens_out, "stream": True}
+def chatting(chat: Chat) -> Request:
+    others = {"Responses": ("/v1/responses", chat.responses())}
+    others["Messages"] = "/v1/messages", chat.messages()
     return Request(
-        ("Decode", {"prompt": {"chat": chat}, "max_tokens": tokens_out}),
-        ("/v1/chat/completions", body),
+        ("Decode", chat.grpc()), ("/v1/chat/completions", chat.completions()), "", others
     )
 
 
-def schema(count: int) -> Request:
+def history(count: int) -> Request:
+    """An agent's next turn: all but the last message is cached."""
+    texts = [text(20) for _ in range(count | 1)]
+    return replace(chatting(Chat([*texts, word(), word()], 1)), earlier=chatting(Chat(texts, 1)))
+
+
+def next_turn(count: int) -> Request:
+    first = tokens(count)
+    return replace(completion_of(first + tokens(32), 1), earlier=completion_of(first, 1))
+
+
+def drafts(count: int) -> Request:
+    """Every token is the same, so a drafter that reads the prompt is always right."""
+    (token,) = tokens(1)
+    plain = completion_of(tokens(8) + [token] * 32, count)
+    bias = {"logit_bias": {token: 100}}
+    return Request(
+        ("Decode", plain.grpc[1] | {"sampling": bias}), ("/v1/completions", plain.http[1] | bias)
+    )
+
+
+def regex(count: int) -> Request:
+    pattern = f"(({'|'.join(word() for _ in range(20))}) [0-9]+, ){{{count}}}"
+    fields, ends = {"regex": pattern}, {"ignore_eos": False}
+    return completion_with(
+        count, {"constraint": fields} | ends, {"structured_outputs": fields} | ends
+    )
+
+
+def images(count: int) -> Request:
+    return chatting(Chat([word()], 1, [png(224, 224) for _ in range(count)]))
+
+
+def pixels(thousands: int) -> Request:
+    height = math.isqrt(1000 * thousands * 9 // 16)
+    return chatting(Chat([word()], 1, [png(height * 16 // 9, height)]))
+
+
+def object_of(properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def scalars(count: int) -> Json:
     kinds = [{"type": kind} for kind in ("string", "integer", "boolean")]
-    return constrained({f"{word()}{i}": random.choice(kinds) for i in range(count)}, 1)
+    return {f"{word()}{i}": random.choice(kinds) for i in range(count)}
+
+
+def constrained(properties: Json, tokens_out: int) -> Request:
+    return chatting(Chat([word()], tokens_out, schema=object_of(properties)))
+
+
+def schema(count: int) -> Request:
+    return constrained(scalars(count), 1)
+
+
+def tools(count: int) -> Request:
+    offered = {f"{word()}{i}": object_of(scalars(3)) for i in range(count)}
+    return chatting(Chat([word()], REPLY_TOKENS, tools=offered))
 
 
 def list_of(items: Json, count: int) -> Request:
@@ -156,4 +214,12 @@ FEATURES = [
     Feature("schema", "properties", schema, 1, 20, runs_model=False),
     Feature("masks", "tokens", masks, 4, 40),
     Feature("choices", "tokens", choices, 4, 40),
+    Feature("regex", "tokens", regex, 4, 40),
+    Feature("tools", "tools", tools, 1, 20, needs="tools"),
+    Feature("drafts", "tokens", drafts, 4, 40),
+    Feature("history", "messages", history, 1, 100),
+    Feature("next-turn", "tokens", next_turn, 128, 2048),
+    Feature("evicted", "tokens", next_turn, 128, 2048, needs="a host tier"),
+    Feature("images", "images", images, 1, 3, runs_model=False, needs="images"),
+    Feature("pixels", "thousand", pixels, 50, 2000, runs_model=False, needs="images"),
 ]
