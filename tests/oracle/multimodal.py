@@ -78,14 +78,23 @@ MULTIMODAL = {
 }
 
 
-def make_processor(folder: Path, model_type: str) -> transformers.ProcessorMixin:
-    """Gemma's makes up to 70 tokens of an image, and Qwen's from 4 to 256."""
+FULL_WIDTH = {
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_heads": 16,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
+}
+
+
+def make_processor(folder: Path, model_type: str, full_width: bool) -> transformers.ProcessorMixin:
+    """Gemma's makes up to 70 tokens of an image, and Qwen's from 4 to 256; or 280 and 4,096."""
     write_tokenizer(folder, TEXT_TOKENS)
     tokens = QWEN_TOKENS if model_type.startswith("qwen") else GEMMA_TOKENS
     tokenizer = transformers.TokenizersBackend.from_pretrained(folder, extra_special_tokens=tokens)
     if model_type.startswith("qwen"):
         images = transformers.Qwen2VLImageProcessor(
-            size={"shortest_edge": 4 * 32 * 32, "longest_edge": 256 * 32 * 32},
+            size={"shortest_edge": 4 * 32 * 32, "longest_edge": 1 << (22 if full_width else 18)},
             patch_size=16,
             image_mean=[0.5] * 3,
             image_std=[0.5] * 3,
@@ -96,11 +105,10 @@ def make_processor(folder: Path, model_type: str) -> transformers.ProcessorMixin
     name = "Gemma4Unified" if model_type == "gemma4_unified" else "Gemma4"
     return getattr(transformers, f"{name}Processor")(
         getattr(transformers, f"{name}AudioFeatureExtractor")(),
-        getattr(transformers, f"{name}ImageProcessor")(max_soft_tokens=70),
+        getattr(transformers, f"{name}ImageProcessor")(max_soft_tokens=280 if full_width else 70),
         tokenizer,
         getattr(transformers, f"{name}VideoProcessor")(),
         chat_template=IMAGE_TEMPLATE.replace("IMAGE", "<|image|>"),
-        image_seq_length=70,
     )
 
 
@@ -115,11 +123,12 @@ def randomize_tower(name: str, weight: torch.Tensor) -> None:
         randomize(name, weight)
 
 
-def write_multimodal(folder: Path, case: str) -> Path:
-    """The folder has a tokenizer, a chat template and a processor too."""
+def write_multimodal(folder: Path, case: str, full_width: bool = False) -> Path:
+    """With a tokenizer, a chat template and a processor. `full_width` is that of the tower."""
     folder.mkdir(exist_ok=True)
     model_type, text, vision = copy.deepcopy(MULTIMODAL[case])
-    processor = make_processor(folder, model_type)
+    vision |= {key: size for key, size in FULL_WIDTH.items() if full_width and key in vision}
+    processor = make_processor(folder, model_type, full_width)
     processor.save_pretrained(folder)
     tokens = QWEN_TOKENS if model_type.startswith("qwen") else GEMMA_TOKENS
     ids = {

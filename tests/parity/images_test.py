@@ -10,7 +10,7 @@ from tests.e2e.harness import BEYOND_BUFFERS, DEVICE, Completion, Server, refuse
 from tests.oracle import multimodal
 from tests.oracle.families import make_mtp
 from tests.parity.compare import ON_CPU
-from tests.parity.image_chats import SAMPLING, two_images
+from tests.parity.image_chats import SAMPLING, Chat, two_images
 
 TWO_RANKS = ("--devices", f"{DEVICE},{DEVICE}")
 
@@ -73,9 +73,19 @@ def test_after_a_preemption(chats, case):
     chat.assert_parity(reply.tokens, reply.logprobs)
 
 
+@pytest.mark.skipif(ON_CPU, reason="only a GPU has other kernels for large towers")
+@pytest.mark.parametrize("case", ["gemma4", "qwen3_5"])
+def test_towers_of_full_width(tmp_path, case):
+    """For Qwen, the second image has more patches than one chunk."""
+    images = [multimodal.random_image(*size) for size in [(640, 480), (1400, 1600)]]
+    chat = Chat(multimodal.write_multimodal(tmp_path, case, full_width=True), [*images, "Well?"])
+    with Server(chat.folder) as server:
+        chat.assert_scores_and_reply(server)
+
+
 def test_a_device_too_small_for_the_tower_serves_text(chats):
     chat = chats("qwen3_5")
-    small = ("--image-tokens", 30000, "--gpu-memory", "300MB" if ON_CPU else "2GB")
+    small = ("--image-tokens", 30000, "--gpu-memory", "300MB" if ON_CPU else "1.5GB")
     with Server(chat.folder, *small) as server:
         assert "serving text only" in server.log()
         assert len(server.decode(prompt={"text": "Hello"}, max_tokens=2).tokens) == 2
