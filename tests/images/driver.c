@@ -4,6 +4,7 @@
 //     error driver prepare MODEL FILE...     the same, resized by MODEL's processor driver time
 //     MODEL FILE...        prints the best times of decoding and of resizing driver mutate COUNT
 //     FILE...      decodes COUNT damaged copies of each
+#include <endian.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -60,6 +61,23 @@ static void time_stages(const image_processor *processor, image_file file, const
          1e3 * decoding, 1e3 * resizing);
 }
 
+// Gives each chunk of a PNG file its right CRC, so that damage gets past that check.
+static void repair_checksums(uint8_t *bytes, size_t size) {
+  for (size_t at = 8; at + 12 <= size;) {
+    uint32_t length, crc = ~0U;
+    memcpy(&length, bytes + at, sizeof length);
+    size_t end = at + 8 + be32toh(length);
+    if (end + 4 > size) return;
+    for (at += 4; at < end; at++) {
+      crc ^= bytes[at];
+      for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320;
+    }
+    crc = htobe32(~crc);
+    memcpy(bytes + at, &crc, sizeof crc);
+    at += sizeof crc;
+  }
+}
+
 // Prints how many of the copies were decoded.
 static void decode_mutants(image_file file, int count) {
   enum { PIXEL_LIMIT = 1 << 18 };  // Larger ones only take longer.
@@ -72,6 +90,7 @@ static void decode_mutants(image_file file, int count) {
     for (int left = random_below(&seed, 4); left >= 0; left--) {
       mutate(bytes, random_below(&seed, 2) ? size : MIN(size, 96), &seed);
     }
+    if (file.bytes[1] == 'P') repair_checksums(bytes, size);
     image_file mutant = {bytes, size};
     rgb_image image = {0};
     if (!image_file_measure(mutant, &width, &height).code && width * height <= PIXEL_LIMIT &&

@@ -139,3 +139,20 @@ def test_resizing_is_the_processor_s(tmp_path, model_type):
     resized = convert(paths, "prepare", folder_with(tmp_path, model_type, processor))
     for image, pixels in zip(images, resized, strict=True):
         assert np.array_equal(pixels, pixels_of(processor, image)), image.size
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"resample": 2}, "resample must be 3"),
+        ({"do_resize": False}, "do_resize must be true"),
+        ({"max_soft_tokens": 100}, "must be 70, 140, 280, 560 or 1120"),
+        ({"patch_size": 0}, "patch_size is out of range"),
+        ({"do_normalize": True, "image_std": [1, 0, 1]}, "image_std is 0"),
+    ],
+)
+def test_a_processor_that_would_give_other_pixels_is_refused_by_its_key(tmp_path, keys, words):
+    folder_with(tmp_path, "gemma4", transformers.Gemma4ImageProcessor())
+    (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": keys}))
+    done = subprocess.run([DRIVER, "prepare", tmp_path], capture_output=True, text=True)
+    assert done.returncode == 1 and words in done.stderr
