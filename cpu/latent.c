@@ -1,6 +1,7 @@
-// Latent attention, a row at a time. The indexer's operations are in indexer.c.
+// Latent attention. The indexer's operations are in indexer.c.
 #include "cpu/latent.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -157,85 +158,136 @@ void cpu_latent_absorb(backend *device, const latent_absorb_op *op) {
 
 // ---- Attending
 
+static size_t result_size(const latent_spec *spec) {
+  return latent_result_bytes(spec->latent_size, sizeof(float)) / sizeof(float);
+}
+
 // Of one rank: its heads' results, or its results for this rank's heads.
 static head_array results_of(const latent_layer *layer, const void *all, int rank) {
-  size_t size = latent_result_bytes(layer->spec->latent_size, sizeof(float)) / sizeof(float);
-  size_t row_stride = layer->spec->head_places * size;
+  size_t size = result_size(layer->spec), row_stride = layer->spec->head_places * size;
   return (head_array){(float *)all + row_stride * layer->batch->token_count * rank, row_stride,
                       size};
 }
 
+// Makes one result of a head's results over parts of its tokens, which lie `stride` apart.
+static void merge_results(const float *first, size_t stride, int count, int size, float *merged) {
+  float highest = -FLT_MAX, total = 0;
+  for (int i = 0; i < count; i++) highest = fmaxf(highest, first[i * stride + size]);
+  for (int i = 0; i < count; i++) total += expf(first[i * stride + size] - highest);
+  memset(merged, 0, size * sizeof *merged);
+  for (int i = 0; i < count && total != 0; i++) {
+    const float *part = first + i * stride;
+    float share = expf(part[size] - highest) / total;
+#pragma omp simd
+    for (int d = 0; d < size; d++) merged[d] += share * part[d];
+  }
+  merged[size] = highest + logf(total);
+}
+
+// A row's entries are cut into spans, so that a lone row keeps all threads busy. The cuts depend on
+// the row alone, and so do its bits. Rows go in waves of about WAVE_SPANS, which bounds the memory.
+enum { SPAN_ENTRIES = 512, WAVE_SPANS = 128 };
+
+typedef struct {
+  int row;
+  int32_t *places;
+  int count;
+  int first_span;
+  int span_count;
+} row_entries;
+
 typedef struct {
   const latent_attend_op *op;
   const kernels *kernels;
-  int groups;  // of all ranks' heads, in each row
-} attention;
+  int heads;   // of all ranks
+  int groups;  // of those
+  int row_count;
+  row_entries rows[WAVE_SPANS];
+  head_array partials;  // with a row for each span
+} wave;
 
-// The caller frees them.
-static int32_t *list_places(const latent_attend_op *op, int row, int *count) {
+// The caller frees the places.
+static row_entries list_entries(const latent_attend_op *op, int row, int first_span) {
+  row_entries own = {row, .first_span = first_span};
   if (op->chosen.places) {
-    size_t top_k = op->layer.spec->indexer.top_k;
-    *count = op->chosen.counts[row];
-    return duplicate(op->chosen.places + row * top_k, top_k * sizeof(int32_t));
+    own.count = op->chosen.counts[row];
+    own.places = duplicate(op->chosen.places + (size_t)row * op->layer.spec->indexer.top_k,
+                           own.count * sizeof(int32_t));
+  } else {
+    index_candidate *held = latent_list_held(&op->layer, row, &own.count);
+    own.places = NEW_ARRAY(int32_t, own.count);
+    for (int i = 0; i < own.count; i++) own.places[i] = place_of(&op->layer, row, held[i].position);
+    free(held);
   }
-  index_candidate *held = latent_list_held(&op->layer, row, count);
-  int32_t *places = NEW_ARRAY(int32_t, *count);
-  for (int i = 0; i < *count; i++) places[i] = place_of(&op->layer, row, held[i].position);
-  free(held);
-  return places;
+  own.span_count = MAX(DIVIDE_UP(own.count, SPAN_ENTRIES), 1);
+  return own;
 }
 
-static void attend_group(const void *context, int item) {
-  const attention *job = context;
+static void attend_span(const void *context, int item) {
+  const wave *job = context;
   const latent_attend_op *op = job->op;
   const latent_spec *spec = op->layer.spec;
-  int row = item / job->groups, first = item % job->groups * job->kernels->panel_rows;
-  latent_group group = {
-      spec, (const float *)op->layer.cache,
-      .count = MIN(job->kernels->panel_rows, spec->ranks * spec->head_places - first)};
-  int32_t *places = list_places(op, row, &group.place_count);
-  group.places = places;
-  for (int i = 0; i < group.count; i++) {
-    int rank = (first + i) / spec->head_places, head = (first + i) % spec->head_places;
-    const uint8_t *queries = (const uint8_t *)op->absorbed + rank * op->rank_bytes;
-    group.queries[i] = head_at(absorbed_of(spec, queries), row, head);
-    group.results[i] = head_at(results_of(&op->layer, op->results, rank), row, head);
+  int span = item / job->groups, first_head = item % job->groups * job->kernels->panel_rows;
+  const row_entries *own = job->rows;
+  while (span >= own->first_span + own->span_count) own++;
+  int first = (span - own->first_span) * SPAN_ENTRIES;
+  latent_group group = {spec, (const float *)op->layer.cache, own->places + first,
+                        MIN(SPAN_ENTRIES, own->count - first),
+                        .count = MIN(job->kernels->panel_rows, job->heads - first_head)};
+  for (int i = 0, head = first_head; i < group.count; i++, head++) {
+    const uint8_t *queries =
+        (const uint8_t *)op->absorbed + head / spec->head_places * op->rank_bytes;
+    group.queries[i] = head_at(absorbed_of(spec, queries), own->row, head % spec->head_places);
+    group.results[i] = head_at(job->partials, span, head);
   }
   job->kernels->attend_latent(&group);
-  free(places);
+}
+
+static void merge_spans(const void *context, int item) {
+  const wave *job = context;
+  const latent_layer *layer = &job->op->layer;
+  const row_entries *own = &job->rows[item / job->heads];
+  int head = item % job->heads, places = layer->spec->head_places;
+  head_array results = results_of(layer, job->op->results, head / places);
+  merge_results(head_at(job->partials, own->first_span, head), job->partials.row_stride,
+                own->span_count, layer->spec->latent_size,
+                head_at(results, own->row, head % places));
 }
 
 void cpu_latent_attend(backend *device, const latent_attend_op *op) {
   cpu_backend *self = cpu_of(device);
   const latent_spec *spec = op->layer.spec;
-  attention job = {op, self->kernels,
-                   DIVIDE_UP(spec->ranks * spec->head_places, self->kernels->panel_rows)};
-  team_run(self->team, op->layer.batch->token_count * job.groups, attend_group, &job);
+  int heads = spec->ranks * spec->head_places, rows = op->layer.batch->token_count;
+  size_t size = result_size(spec);
+  for (int row = 0; row < rows;) {
+    wave job = {op, self->kernels, heads, .groups = DIVIDE_UP(heads, self->kernels->panel_rows)};
+    int spans = 0;
+    for (; row < rows && spans < WAVE_SPANS; row++) {
+      job.rows[job.row_count] = list_entries(op, row, spans);
+      spans += job.rows[job.row_count++].span_count;
+    }
+    job.partials = (head_array){NEW_ARRAY(float, size * heads * spans), size * heads, size};
+    team_run(self->team, spans * job.groups, attend_span, &job);
+    team_run(self->team, job.row_count * heads, merge_spans, &job);
+    free(job.partials.first);
+    for (int i = 0; i < job.row_count; i++) free(job.rows[i].places);
+  }
 }
 
 // ---- Expanding
 
 typedef struct {
   const latent_expand_op *op;
-  head_array merged;  // starts as zeros
+  head_array merged;
 } merging;
 
-static void merge_row(const void *context, int row) {
+static void merge_ranks(const void *context, int row) {
   const merging *job = context;
   const latent_layer *layer = &job->op->layer;
-  int ranks = layer->spec->ranks, size = layer->spec->latent_size;
+  head_array first = results_of(layer, job->op->results, 0);
   for (int head = 0; head < layer->spec->heads; head++) {
-    const float *results[ranks];
-    float highest = -INFINITY, total = 0, *merged = head_at(job->merged, row, head);
-    for (int rank = 0; rank < ranks; rank++) {
-      results[rank] = head_at(results_of(layer, job->op->results, rank), row, head);
-      highest = fmaxf(highest, results[rank][size]);
-    }
-    for (int rank = 0; rank < ranks; rank++) total += expf(results[rank][size] - highest);
-    for (int rank = 0; rank < ranks; rank++) {
-      float share = expf(results[rank][size] - highest) / total;
-      for (int i = 0; i < size; i++) merged[i] += share * results[rank][i];
-    }
+    merge_results(head_at(first, row, head), first.row_stride * layer->batch->token_count,
+                  layer->spec->ranks, layer->spec->latent_size, head_at(job->merged, row, head));
   }
 }
 
@@ -243,9 +295,9 @@ void cpu_latent_expand(backend *device, const latent_expand_op *op) {
   cpu_backend *self = cpu_of(device);
   const latent_spec *spec = op->layer.spec;
   size_t rows = op->layer.batch->token_count, heads = spec->heads;
-  size_t width = heads * spec->latent_size;
-  merging job = {op, {NEW_ARRAY(float, rows *width), width, spec->latent_size}};
-  team_run(self->team, (int)rows, merge_row, &job);
+  size_t width = heads * result_size(spec);
+  merging job = {op, {NEW_ARRAY(float, rows *width), width, result_size(spec)}};
+  team_run(self->team, (int)rows, merge_ranks, &job);
   multiply_heads(self, &op->layer, op->value_up, job.merged,
                  (head_array){(float *)op->output, heads * spec->value_size, spec->value_size});
   free(job.merged.first);

@@ -85,6 +85,7 @@ def test_drafts_change_nothing_and_ranks_make_the_same(model, plain):
     for ranks in RANKS:
         with serve(model, ranks) as server:
             assert_same_tokens(decode(server, PROMPT, LENGTH, **fields).tokens, expected)
+            server.api.Prefill(prompt=ids([2]))  # A step's metrics follow its replies.
             counts.add(tuple(server.metric(f"draft_{s}tokens_total") for s in ["accepted_", ""]))
     [(accepted, made)] = counts
     assert 0 < accepted < made

@@ -22,6 +22,13 @@ def test_glm5_nvfp4_token_by_token(tmp_path):
     assert_parity(tmp_path, TOKENS, *TOKEN_BY_TOKEN)
 
 
+def test_latent_attention_over_several_spans_of_keys(tmp_path):
+    assert_parity(
+        write_family(tmp_path, "glm4_moe_lite", max_position_embeddings=2048),
+        random_tokens(1100, VOCABULARY),
+    )
+
+
 @pytest.mark.parametrize("case", FAMILIES)
 def test_family(tmp_path, case):
     assert_parity(write_family(tmp_path, case), TOKENS)
