@@ -17,6 +17,17 @@ def test_gemma4_nvfp4(tmp_path, options):
     assert_parity(write_tiny_gemma4(tmp_path, tokenizer=False), TOKENS, *options)
 
 
+def write_case(folder, case, **changes):
+    """On a GPU, models with latent attention choose all experts. Their routed scale is so large
+    that a few tipped choices would drown attention's error, and GLM-4.5 covers their router."""
+    settings = FAMILIES[case][2]
+    text = settings.get("text_config", settings)
+    if not ON_CPU and "kv_lora_rank" in text:
+        changes |= {"num_experts_per_tok": text["n_routed_experts"], "n_group": 1, "topk_group": 1}
+        changes = changes if text is settings else {"text_config": text | changes}
+    return write_family(folder, case, **changes)
+
+
 def test_glm5_nvfp4_token_by_token(tmp_path):
     write_checkpoint(tmp_path, Glm5Nvfp4().tiny())
     assert_parity(tmp_path, TOKENS, *TOKEN_BY_TOKEN)
@@ -24,11 +35,11 @@ def test_glm5_nvfp4_token_by_token(tmp_path):
 
 def test_latent_attention_over_several_spans_of_keys(tmp_path):
     assert_parity(
-        write_family(tmp_path, "glm4_moe_lite", max_position_embeddings=2048),
+        write_case(tmp_path, "glm4_moe_lite", max_position_embeddings=2048),
         random_tokens(1100, VOCABULARY),
     )
 
 
 @pytest.mark.parametrize("case", FAMILIES)
 def test_family(tmp_path, case):
-    assert_parity(write_family(tmp_path, case), TOKENS)
+    assert_parity(write_case(tmp_path, case), TOKENS)
