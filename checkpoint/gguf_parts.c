@@ -51,7 +51,7 @@ static size_t type_rank(const char *name) {
   static const char *const best_first[] = {"bf16.gguf", "f16.gguf", "f32.gguf"};
   size_t rank = 0;
   while (rank < COUNT_OF(best_first) &&
-         strcasecmp(name + length_before_type(name), best_first[rank])) {
+         strcasecmp(name + length_before_type(name), best_first[rank]) != 0) {
     rank++;
   }
   return rank;

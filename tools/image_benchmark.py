@@ -70,11 +70,14 @@ def milliseconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def first_tokens(server: Server, ask: Callable[[Server, bytes], None], images: list[bytes]) -> Json:
+    decoding_seconds = -server.metric("image_decoding_seconds_total")
     times = [milliseconds(ask, server, image) for image in images]
+    decoding_seconds += server.metric("image_decoding_seconds_total")
     return {
         "file_bytes": len(images[0]),
         "first_call_ms": times[0],
-        "median_ms": statistics.median(times),
+        "median_ms": round(statistics.median(times), 2),
+        "decoding_ms": round(1e3 * decoding_seconds / len(images), 2),
         "again_ms": milliseconds(ask, server, images[-1]),
     }
 

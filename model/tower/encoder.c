@@ -278,6 +278,7 @@ static void finish_chunk(image_encoder *self, size_t chunk) {
 // Replaces the list. A lone chunk goes through all its layers in one pass.
 static void record_pieces(image_encoder *self, int first, int end) {
   int chunks = (int)self->chunks.count, layers = self->tower->model.layer_count;
+  assert(chunks > 0);
   int stride = chunks == 1 ? end - first : 1;
   self->own.ops.count = 0;
   for (int piece = first; piece < end; piece += stride) {
