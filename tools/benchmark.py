@@ -9,6 +9,8 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -17,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import program, serving_parser, user_path
 from tools.measure import references
+from tools.measure.host_tier import TIER_LOADS
 from tools.measure.loads import (
     DEFAULT_MAX_STREAMS,
     DRAFT_LOADS,
@@ -35,6 +38,7 @@ from tools.synthetic.gguf import GgufDecoder
 from tools.synthetic.models import MODELS, Model, write_model
 from tools.synthetic.tensors import Json
 
+ALL_LOADS = [*LOADS, *DRAFT_LOADS, *TIER_LOADS]
 GGUF_LOADS = "1-stream,sampled,16k,8-streams,64-streams,prefill"
 USUAL_LOADS = {
     "gemma-4-26b-nvfp4": "1-stream,sampled,prefill,100-streams,second-turn,beside-32k,128k,sweep",
@@ -107,6 +111,14 @@ class Benchmark:
                 own = {step[1]: floors[step] for step in LOADS[load].steps if step in floors}
                 self.record(name, load, (with_share(r, own) for r in LOADS[load].run(client)))
 
+    @contextmanager
+    def serve_small(self, path: Path, tokens: int, options: list[object]) -> Iterator[Client]:
+        arguments = ["--draft", "none", "--kv-tokens", -(-tokens // self.divisor)]
+        arguments += [*self.options.serve.split(), *options]
+        with Server(self.options.sheaf, "serve", [path, *arguments]) as server:
+            (model,) = server.api.ListModels().models
+            yield Client(server, model.vocabulary_size, self.divisor)
+
     def force_gains(self, path: Path, drafter: Path, count: int, load: str) -> Iterator[Json]:
         streams, tokens_in, tokens_out, options, key = DRAFT_LOADS[load]
         sizes = -(-streams // self.divisor), tokens_in // self.divisor, tokens_out
@@ -140,6 +152,8 @@ class Benchmark:
         try:
             if drafted := [load for load in loads if load in DRAFT_LOADS]:
                 self.measure_drafts(name, model, path, drafted)
+            for load in (load for load in loads if load in TIER_LOADS):
+                self.record(name, load, TIER_LOADS[load](partial(self.serve_small, path)))
             if not (loads := [load for load in loads if load in LOADS]):
                 return
             floors: Floors = {}
@@ -163,14 +177,14 @@ class Benchmark:
 def choice(text: str) -> tuple[str, list[str]]:
     name, _, listed = text.partition(":")
     loads = (listed or USUAL_LOADS.get(name, "1-stream")).split(",")
-    if unknown := ({name} - MODELS.keys()) | (set(loads) - {*LOADS, *DRAFT_LOADS}):
+    if unknown := ({name} - MODELS.keys()) | (set(loads) - set(ALL_LOADS)):
         raise argparse.ArgumentTypeError(f"{', '.join(unknown)} is unknown; see --help")
     return name, loads
 
 
 def main() -> None:
     parser = serving_parser(__doc__)
-    parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join([*LOADS, *DRAFT_LOADS])}."
+    parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join(ALL_LOADS)}."
     parser.add_argument("folder", type=user_path, help="where checkpoints are found, or written")
     parser.add_argument("choices", nargs="*", type=choice, metavar="MODEL[:LOAD,...]")
     parser.add_argument("--floor", type=program, help="that of //tools/gpu:floor")

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import grpc
 
@@ -66,15 +65,11 @@ def interfaces_of(request: Request) -> dict[str, Send]:
     return found | {"command": by_command} if request.command else found
 
 
-def report_of(server: Server) -> Any:
-    return server.connect("sheaf.v1.Cluster").Status().members[0].report
-
-
 def has(server: Server, need: str) -> bool:
     if need == "images":
         return bool(server.api.ListModels().models[0].image_tokens)
     if need == "a host tier":
-        return bool(report_of(server).host_cache_tokens)
+        return bool(server.report().host_cache_tokens)
     try:
         if need == "tools":
             over_grpc(server, tools(1))
@@ -84,7 +79,7 @@ def has(server: Server, need: str) -> bool:
 
 
 def evict_all(server: Server) -> None:
-    report = report_of(server)
+    report = server.report()
     length = min(report.context_length - 1, 4096)
     for _ in range(report.cache_tokens // length + 1):
         over_grpc(server, completion(length, 1))

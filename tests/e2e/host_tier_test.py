@@ -38,7 +38,7 @@ def turn(server, prompt, salt="", count=8):
 
 
 def evict_all(server):
-    for seed in range(8):
+    for seed in range(server.report().cache_tokens // 400 + 7):
         server.api.Prefill(prompt=ids(random_ids(CONTEXT - 20, seed=100 + seed)))
 
 

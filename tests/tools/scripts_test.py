@@ -45,6 +45,13 @@ def test_the_benchmark_measures_each_kind_of_load(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_the_benchmark_makes_sessions_come_back_from_the_host_tier(tmp_path):
+    rows = benchmark(tmp_path, "gemma-4-26b-nvfp4:evicted-100k,agents", "--serve=--host-kv 200MB")
+    assert rows["evicted-100k"]["evicted"]["loaded_gb"] > 0
+    kept, lost = (rows["agents"][run] for run in ("with", "without"))
+    assert kept["computed_tokens"] / kept["requests"] < lost["computed_tokens"] / lost["requests"]
+
+
 def test_a_failed_row_leaves_the_others(tmp_path):
     rows = benchmark(tmp_path, "qwen3-30b-gguf:prefill,1-stream", "--serve=--context 200", code=1)
     assert "more than the context" in rows["prefill"]["error"] and rows["1-stream"]["figure"] > 0

@@ -45,9 +45,9 @@ def gpu_memory_mib() -> int:
 
 
 def bench(program: Path, subject: list[object], sizes: tuple[int, int, int], options: str) -> Json:
-    """`subject` is a model or a server, and `sizes` the streams, and the tokens in and out."""
-    arguments = "bench --streams {} --prompt-tokens {} --max-tokens {}".format(*sizes).split()
-    arguments += options.split()
+    """`subject` is a model or a server, and `sizes` any streams, and the tokens in and out."""
+    arguments = "bench --prompt-tokens {1} --max-tokens {2}".format(*sizes).split()
+    arguments += ["--streams", str(sizes[0])] * bool(sizes[0]) + options.split()
     printed = output_of(program, *arguments, *subject, "--json")
     return {"command": " ".join(["sheaf", *arguments])} | json.loads(printed)
 

@@ -111,6 +111,10 @@ class Server:
         (value,) = re.findall(rf"^sheaf_{name} (\S+)$", self.get("/metrics")[1], re.M)
         return float(value)
 
+    def report(self) -> Any:
+        """What it says of itself to a coordinator."""
+        return self.connect("sheaf.v1.Cluster").Status().members[0].report
+
     def wait_until_idle(self) -> None:
         gauges = ["requests_running", "requests_waiting", "kv_usage_ratio"]
         wait_for(lambda: not any(map(self.metric, gauges)))
