@@ -4,6 +4,7 @@ It takes 14 GB of disk and 70 GB of GPU memory.
 """
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -15,17 +16,18 @@ from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.gemma4 import Gemma4
 from tools.synthetic.qwen3_5 import Qwen35
 
+WAYS = {"in chunks": (), "token by token": TOKEN_BY_TOKEN}
+
 
 def check_against_bf16(model: Gemma4 | Glm5Nvfp4 | Qwen35, length: int) -> None:
     tokens = random_tokens(length, model.vocab_size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_checkpoint(folder, model)
-        ours = {
-            "in chunks": score(folder, tokens),
-            "token by token": score(folder, tokens, *TOKEN_BY_TOKEN),
-        }
-        usual = reference.logprobs(folder, tokens, torch.bfloat16)
+        with ThreadPoolExecutor() as threads:
+            runs = {how: threads.submit(score, folder, tokens, *it) for how, it in WAYS.items()}
+            usual = reference.logprobs(folder, tokens, torch.bfloat16)
+        ours = {how: run.result() for how, run in runs.items()}
         exact = reference.logprobs(folder, tokens)
 
     for count in (length - 1, 1000):
