@@ -17,6 +17,7 @@ from tests.e2e.harness import (
     random_ids,
     sheaf,
 )
+from tools.synthetic.deepseek import Glm5Nvfp4
 from tools.synthetic.folder import write_checkpoint
 from tools.synthetic.qwen3_5 import Qwen35
 
@@ -29,6 +30,15 @@ PROMPT = random_ids(300, seed=1)
 def hybrid(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrid")
     write_checkpoint(folder, replace(Qwen35().tiny(), hidden_size=128, num_experts_per_tok=2))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def latent(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("latent")
+    write_checkpoint(
+        folder, replace(Glm5Nvfp4().tiny(), hidden_size=64, num_hidden_layers=1, index_n_heads=8)
+    )
     return folder
 
 
@@ -56,8 +66,16 @@ def next_turn(server, salt, between):
         ("hybrid", []),
         ("model", ["--devices", "cpu,cpu"]),
         ("hybrid", ["--devices", "cpu,cpu"]),
+        ("latent", ["--devices", "cpu,cpu,cpu"]),
     ],
-    ids=["windows_and_drafts", "fp8", "recurrent", "windows_on_ranks", "recurrent_on_ranks"],
+    ids=[
+        "windows_and_drafts",
+        "fp8",
+        "recurrent",
+        "windows_on_ranks",
+        "recurrent_on_ranks",
+        "latent_on_ranks",
+    ],
 )
 def test_an_evicted_session_comes_back(request, name, options):
     with Server(request.getfixturevalue(name), *SMALL, "--host-kv", "400MB", *options) as server:

@@ -1,6 +1,7 @@
 """Sparse latent attention gives the tokens that it gives alone, however it is served."""
 
 import re
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -118,7 +119,9 @@ def test_a_preempted_stream_resumes(model, plain, alone):
 def test_decode_agrees_with_scoring(plain):
     made = decode(plain, PROMPT, 20, "scored", logprobs=True)
     scored = plain.api.Prefill(prompt=ids(PROMPT + made.tokens), logprobs=True).logprobs
-    assert scored[-20:] == pytest.approx(made.logprobs, abs=1e-6 if EXACT else 0.25)
+    errors = [abs(a - b) for a, b in zip(scored[-20:], made.logprobs, strict=True)]
+    # On a GPU, rounding tips a few of the indexer's choices.
+    assert max(errors) < 1e-6 if EXACT else statistics.median(errors) < 0.05
 
 
 @pytest.mark.parametrize("command", [["score", "--prompt-ids", "2,3"], ["inspect"]])
