@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "checkpoint/container.h"
 #include "checkpoint/weight_files.h"
 
@@ -111,24 +110,23 @@ static status refuse_redirection(const document *config) {
   return ok();
 }
 
-// A merged model often keeps the adapter that it was made from.
-static status check_adapter(const checkpoint *self) {
+// transformers applies an adapter even to a whole model beside it, if PEFT is installed. Nothing
+// shows whether those weights have it merged in already.
+static status refuse_adapter(const checkpoint *self) {
   glob_t found = list_files(self->path, "adapter_config.json");
   bool has_adapter = found.gl_pathc;
   globfree(&found);
   if (!has_adapter) return ok();
-  if (!self->config.keys) {
-    return failure(STATUS_UNIMPLEMENTED, "%s holds a PEFT adapter: merge it into its base model",
-                   self->path);
-  }
-  log_warning("%s: adapter_config.json is not applied; the weights must have it merged in",
-              self->path);
-  return ok();
+  return failure(
+      STATUS_UNIMPLEMENTED,
+      "%s holds a PEFT adapter: merge it into its base model, or if these weights have it "
+      "merged in, remove adapter_config.json",
+      self->path);
 }
 
 status folder_read(checkpoint *self) {
   TRY(read_if_present(self, "config.json", &self->config));
-  TRY(check_adapter(self));
+  TRY(refuse_adapter(self));
   if (!self->config.keys) return failure(STATUS_NOT_FOUND, "%s has no config.json", self->path);
   TRY(refuse_redirection(&self->config));
   TRY(read_if_present(self, "generation_config.json", &self->generation));

@@ -207,6 +207,8 @@ def test_routing_that_cannot_be(tmp_path, keys):
     assert f"config.json: {next(iter(keys))} " in score(folder)
 
 
-def test_an_adapter_alone_is_named(tmp_path):
+def test_an_adapter_is_refused_alone_and_beside_a_model(tmp_path):
     edit_json(tmp_path / "adapter_config.json", peft_type="LORA")
+    assert "holds a PEFT adapter" in score(tmp_path)
+    shutil.copytree(saved_model("llama_f32"), tmp_path, dirs_exist_ok=True)
     assert "holds a PEFT adapter" in score(tmp_path)

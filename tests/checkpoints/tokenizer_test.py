@@ -194,6 +194,27 @@ def test_only_a_vocabulary_and_merges(tmp_path, model_type, name, line_end, keys
     assert_as_transformers(folder, random.Random(0))
 
 
+def test_merges_may_be_padded_with_spaces(tmp_path):
+    folder = start(tmp_path, "qwen", "qwen2")
+    keep_vocabulary_and_merges(folder)
+    texts = [shapes.random_text(random.Random(seed)) for seed in range(50)]
+    expected = transformers.AutoTokenizer.from_pretrained(folder)(texts)["input_ids"]
+    merges = folder / "merges.txt"
+    merges.write_text(merges.read_text().replace("\n", "  \n"))
+    assert encode(folder, texts)["texts"] == expected
+
+
+def test_an_empty_template_file_is_no_template(tmp_path):
+    folder = start(tmp_path, "qwen", "qwen2")
+    expected = encode(folder, chats=CHATS)["chats"]
+    (folder / "chat_template.jinja").write_text("")
+    assert "has no chat template" in encode(folder, chats=CHATS)
+    edit_json(folder / CONFIG, chat_template=template("file"))
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("")
+    assert encode(folder, chats=CHATS)["chats"] == expected
+
+
 def keep_sentencepiece(folder, kind):
     rng, model = random.Random(0), io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
