@@ -13,4 +13,6 @@ python_with_packages(name = "producers")
 
 python_with_packages(name = "jsonschema")
 
+python_with_packages(name = "tiktoken")
+
 register_toolchains("@host//:toolchain")

@@ -59,7 +59,7 @@ static void print_tokenizer(const checkpoint *source) {
   } else if (named_files_find(&files, TOKENIZER_FILE)) {
     words = source->gguf.keys ? "in the GGUF file" : TOKENIZER_FILE;
   } else if (named_files_find(&files, CONVERTED_TOKENIZER_FILE)) {
-    words = "converted from vocab.json and merges.txt, or from tokenizer.model";
+    words = "converted from vocab.json, tokenizer.model, tiktoken.model or tekken.json";
   }
   printf("tokenizer: %s\n", words);
   text_files_deinit(&files);

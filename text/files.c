@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "text/tokenizer/json_fields.h"
+#include "text/tokenizer/tiktoken_files.h"
 #include "text/tokenizer/tokenizer_config.h"
 #include "text/tokenizer/vocabulary_files.h"
 
@@ -140,7 +141,7 @@ static status read_templates(reader *self, const json_t *tokenizer_config) {
 }
 
 static status warn_of_unread_tokenizer(reader *self) {
-  static const char *const names[] = {"tekken.json", "tiktoken.model", "vocab.json", "vocab.txt"};
+  static const char *const names[] = {"tiktoken.model", "vocab.json", "vocab.txt"};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     span text;
     TRY(read_file(self, names[i], &text));
@@ -151,31 +152,44 @@ static status warn_of_unread_tokenizer(reader *self) {
   return ok();
 }
 
-static status convert_older_tokenizer(reader *self) {
-  span sentencepiece, vocabulary, merges;
+static status read_tekken(reader *self) {
+  json_t *file;
+  TRY(read_json(self, "tekken.json", &file));
+  if (!file) return warn_of_unread_tokenizer(self);
+  json_object_set_new(self->overrides, "first_token", json_string("<s>"));
+  json_object_update_new(self->named_tokens,
+                         json_pack("{ss ss}", "bos_token", "<s>", "eos_token", "</s>"));
+  return convert_tekken(file, &self->converted);
+}
+
+static status convert_tokenizer(reader *self, tokenizer_files *settings) {
+  span sentencepiece, vocabulary, merges, ranks;
+  TRY(read_file(self, "tiktoken.model", &ranks));
   TRY(read_file(self, "tokenizer.model", &sentencepiece));
   TRY(read_file(self, "vocab.json", &vocabulary));
   TRY(read_file(self, "merges.txt", &merges));
   if (vocabulary.bytes && merges.bytes) {
-    TRY(convert_vocabulary_and_merges(vocabulary, merges, &self->converted));
-  } else if (sentencepiece.bytes) {
-    TRY(convert_sentencepiece(sentencepiece, &self->converted));
-  } else {
-    return warn_of_unread_tokenizer(self);
+    return convert_vocabulary_and_merges(vocabulary, merges, &self->converted);
   }
-  return put_json(self->files, CONVERTED_TOKENIZER_FILE, self->converted);
+  if (sentencepiece.bytes) return convert_sentencepiece(sentencepiece, &self->converted);
+  settings->has_tokenizer_json = true;  // Those that follow are converted whole.
+  if (ranks.bytes && field_is(settings->config, "tokenizer_class", KIMI_TOKENIZER_CLASS)) {
+    return convert_tiktoken(ranks, settings->config, &self->converted);
+  }
+  return read_tekken(self);
 }
 
 static status read_folder(reader *self) {
   const mapped_file *json = &self->source->tokenizer;
+  tokenizer_files settings = {self->source->config.keys, .has_tokenizer_json = json->bytes};
+  TRY(read_json(self, "tokenizer_config.json", &settings.config));
   if (json->bytes) {
     put(self->files, TOKENIZER_FILE, (span){(const char *)json->bytes, json->size_bytes});
   } else {
-    TRY(convert_older_tokenizer(self));
+    TRY(convert_tokenizer(self, &settings));
     if (!self->converted) return ok();
+    TRY(put_json(self->files, CONVERTED_TOKENIZER_FILE, self->converted));
   }
-  tokenizer_files settings = {self->source->config.keys, .has_tokenizer_json = json->bytes};
-  TRY(read_json(self, "tokenizer_config.json", &settings.config));
   TRY(read_json(self, "special_tokens_map.json", &settings.special_tokens_map));
   TRY(read_json(self, "added_tokens.json", &settings.added_tokens));
   TRY(with_context(read_tokenizer_config(&settings, self->overrides, self->named_tokens),

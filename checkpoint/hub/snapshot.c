@@ -24,7 +24,8 @@ static const char *const EXTRA_FILES[] = {"added_tokens.json", "processor_config
                                           "preprocessor_config.json",
                                           "additional_chat_templates/tool_use.jinja"};
 // So do they these, which are needed only without tokenizer.json.
-static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model"};
+static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model",
+                                                    "tiktoken.model", "tekken.json"};
 
 enum { TREE_FORMAT_VERSION = 1 };
 static const int64_t LARGEST_FILE_BYTES = (int64_t)1 << 40;
@@ -121,6 +122,11 @@ static status name_first_files(const snapshot *self, json_t *names) {
   if (self->files && !has_file(self, INDEX) && !has_file(self, WEIGHTS)) {
     return failure(STATUS_NOT_FOUND, "the repository has neither %s nor %s, and no GGUF file",
                    WEIGHTS, INDEX);
+  }
+  if (has_file(self, "adapter_config.json")) {
+    return failure(STATUS_UNIMPLEMENTED,
+                   "the repository holds a PEFT adapter: if its weights have that merged in, serve "
+                   "a copy without adapter_config.json");
   }
   add_name(names, CONFIG);
   if (has_file(self, INDEX)) add_name(names, INDEX);

@@ -1,39 +1,22 @@
 #include "front/api/image_parts.h"
 
-#include <ctype.h>
-#include <openssl/evp.h>
 #include <strings.h>
 
 #include "front/api/json_writer.h"
+#include "text/base64.h"
 
 bool is_image_part(const fields *part) {
   const json_t *type = any_field(part, "type");
   return is_word(type, "image_url") || is_word(type, "input_image") || is_word(type, "image");
 }
 
-// It may be broken into lines, and lack its padding.
 static status decode_base64(span text, byte_string *out) {
-  byte_array joined = {0};
-  if (text.size && memchr(text.bytes, '\n', text.size)) {
-    for (size_t i = 0; i < text.size; i++) {
-      if (!isspace((uint8_t)text.bytes[i])) ARRAY_PUSH(&joined, text.bytes[i]);
-    }
-    text = span_of(&joined);
-  }
-  while (text.size && text.bytes[text.size - 1] == '=') text.size--;
-  size_t whole = text.size / 4 * 4, size_bytes = text.size * 3 / 4;
-  uint8_t last[4] = {'A', 'A', 'A', 'A'}, *bytes = allocate(whole / 4 * 3 + 3, 1);
-  if (text.size) memcpy(last, text.bytes + whole, text.size - whole);
-  bool is_valid =
-      size_bytes &&
-      EVP_DecodeBlock(bytes, (const uint8_t *)text.bytes, (int)whole) == (int)(whole / 4 * 3) &&
-      EVP_DecodeBlock(bytes + whole / 4 * 3, last, sizeof last) == 3;
-  free(joined.items);
-  if (is_valid) {
-    *out = (byte_string){size_bytes, bytes};
+  byte_array bytes = {0};
+  if (append_base64_bytes(&bytes, text)) {
+    *out = (byte_string){bytes.count, (uint8_t *)bytes.items};
     return ok();
   }
-  free(bytes);
+  free(bytes.items);
   return failure(STATUS_INVALID_ARGUMENT, "its data is empty, or is not base64");
 }
 

@@ -9,8 +9,11 @@ from pathlib import Path
 from google.protobuf import message_factory
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
+from tests.chat.toy import TAGGED
+
 FOLDERS = ["tests/text/templates", *os.environ.get("SHEAF_TEMPLATES", "").split()]
 TEMPLATES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.jinja"))]
+CHATML = Path(TAGGED).read_text() + "{# <answer></answer> #}"
 
 # As the families' tokenizers have them: these are added tokens with text, and those special ones.
 ADDED = r"</?(?:think|answer|tool_call|minimax:tool_call|arg_key|arg_value)>"

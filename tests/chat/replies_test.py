@@ -9,17 +9,15 @@ import json
 import os
 import random
 import signal
-from pathlib import Path
 
 import pytest
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from tests.chat.front import TEMPLATES, Front, Refused
+from tests.chat.front import CHATML, TEMPLATES, Refused
 from tests.chat.toy import ENDS, TAGGED, TOKENS, tool, user
 from tests.e2e.harness import BEYOND_BUFFERS, Completion, Server, assert_same_tokens, wait_for
 
-CHATML = Path(TAGGED).read_text() + "{# <answer></answer> #}"
 HARMONY = (
     "{# tools tool_calls <|start|><|channel|><|message|><|end|><|constrain|> #}"
     "{% for m in messages %}{{ m.role }}:{{ m.content }}"
@@ -27,19 +25,6 @@ HARMONY = (
 )
 TOOLS = [tool("f", s={"type": "string"})]
 CALL = '<tool_call>\n{"name": "f", "arguments": {"s": "é"}}\n</tool_call>'
-
-
-@pytest.fixture
-def front(server, tmp_path):
-    proto, opened = server.api.ListModels().DESCRIPTOR.file, []
-
-    def start(template=CHATML):
-        opened.append(Front(proto, tmp_path, template))
-        return opened[-1]
-
-    yield start
-    for each in opened:
-        each.close()
 
 
 def called(*calls, **message):

@@ -165,6 +165,7 @@ def test_a_long_pause_is_not_taken(user, hub):
 def test_fetches_the_tokenizer_in_each_of_its_forms(user, hub):
     extras = {"added_tokens.json": b"{}", "additional_chat_templates/tool_use.jinja": b"t"}
     older = {"vocab.json": b"v", "merges.txt": b"m", "tokenizer.model": b"s"}
+    older |= {"tiktoken.model": b"k", "tekken.json": b"t"}
     hub.publish(FILES | extras | older)
     path = user.resolve()
     assert contents(path) == NEEDED | extras
@@ -173,6 +174,11 @@ def test_fetches_the_tokenizer_in_each_of_its_forms(user, hub):
     files = {name: data for name, data in NEEDED.items() if name != "tokenizer.json"} | older
     hub.publish(files)
     assert contents(user.resolve()) == files
+
+
+def test_a_repository_with_an_adapter_is_refused(user, hub):
+    hub.publish(FILES | {"adapter_config.json": b"{}"})
+    assert "holds a PEFT adapter" in user.failure()
 
 
 def test_a_token_that_cannot_be_read_is_an_error(user):

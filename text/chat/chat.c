@@ -1,5 +1,7 @@
 #include <ctype.h>
 
+#include "base/byte_order_mark.h"
+#include "text/chat/builtin_templates.h"
 #include "text/chat/chat_style.h"
 #include "text/chat/history.h"
 #include "text/chat/marked_text.h"
@@ -10,8 +12,13 @@ static span text_of_file(const named_file *file) {
   return (span){file->bytes, file->size_bytes};
 }
 
-static status parse_template(const named_file *file, jinja_template **out) {
-  status result = jinja_parse(text_of_file(file), out);
+static status parse_template(const char *prelude, span source, jinja_template **out) {
+  byte_array whole = {0};
+  append_span(&whole, span_of_text(prelude ? prelude : ""));
+  append_span(&whole,
+              span_slice(source, byte_order_mark_bytes(source.bytes, source.size), source.size));
+  status result = jinja_parse(span_of(&whole), out);
+  free(whole.items);
   if (result.code == STATUS_OK) return result;
   return failure(STATUS_FAILED_PRECONDITION, "the chat template: %s", result.message);
 }
@@ -71,19 +78,25 @@ static status load_templates(chat_style *self, const named_files *files) {
   const named_file *plain = named_files_find(files, CHAT_TEMPLATE_FILE);
   const named_file *with_tools = named_files_find(files, TOOL_TEMPLATE_FILE);
   const named_file *special_tokens = named_files_find(files, SPECIAL_TOKENS_FILE);
-  if (!plain || !special_tokens) {
+  span source =
+      plain && plain->size_bytes ? text_of_file(plain) : builtin_template(self->vocabulary);
+  if (!source.size || !special_tokens) {
     return failure(STATUS_FAILED_PRECONDITION,
                    "the model has no chat template: give the server one with --chat-template");
   }
   TRY(json_parse_object(special_tokens->bytes, special_tokens->size_bytes, &self->special_tokens));
-  TRY(parse_template(plain, &self->plain));
-  if (with_tools) TRY(parse_template(with_tools, &self->with_tools));
+  TRY(parse_template(NULL, source, &self->plain));
 
-  span source = text_of_file(with_tools ? with_tools : plain);
-  self->knows_tools = span_find(source, "tools");
+  if (with_tools) source = text_of_file(with_tools);
   self->knows_tool_calls = span_find(source, "tool_calls");
   self->reasoning = find_reasoning_format(source, self->vocabulary);
   self->calls = find_tool_call_format(source, self->vocabulary);
+  const char *prelude = tool_prelude(source, self->calls, self->special_tokens);
+  if (with_tools || prelude) TRY(parse_template(prelude, source, &self->with_tools));
+  self->knows_tools = prelude || span_find(source, "tools");
+  self->has_typescript_tools = shows_tools_as_typescript(source);
+  self->reads_thinking =
+      span_find(source, " thinking is ") && !span_find(source, "enable_thinking");
   probe_roles(self, source);
   return ok();
 }
@@ -127,7 +140,10 @@ static status render(const chat_style *self, const conversation *chat, rendered_
                    self->knows_tools ? "writes tool calls in a form that is not supported"
                                      : "has no place for tools");
   }
-  json_object_update_missing_new(chat->arguments, json_pack("{sn}", "documents"));
+  json_t *thinking =
+      self->reads_thinking ? json_object_get(chat->arguments, "enable_thinking") : NULL;
+  json_object_update_missing_new(chat->arguments,
+                                 json_pack("{sn sO*}", "documents", "thinking", thinking));
   json_object_update_new(
       chat->arguments,
       json_pack("{sO sO? sb}", "messages", chat->messages, "tools", has_tools ? chat->tools : NULL,
@@ -180,7 +196,9 @@ status chat_encode(const chat_style *self, const conversation *chat, token_array
   TRY(adapt_history(self, chat->messages));
   if (chat->continues) tag_final_message(chat);
   rendered_text text = {0};
+  if (self->has_typescript_tools) sort_keys(chat->tools);
   TRY(render(self, chat, &text));
+  if (self->has_typescript_tools) put_required_first(chat->tools);  // for a grammar to follow
   status result = chat->continues ? cut_at_tag(&text) : ok();
   if (result.code == STATUS_OK) {
     trust_roles(&text);

@@ -21,7 +21,7 @@ MUST_USE status chat_check_template(const named_file *file);
 
 typedef struct {
   json_t *messages;   // a list, as transformers takes it, which is changed to suit the template
-  json_t *tools;      // a list, which may be empty
+  json_t *tools;      // a list, which may be empty, and whose keys may be reordered
   json_t *arguments;  // an object of further variables, to which the others are added
   bool generation_prompt;
   block_type continues;  // if set, the prompt ends within the last message's text or reasoning

@@ -9,8 +9,10 @@ struct chat_style {
   const tokenizer *vocabulary;
   status fault;
   jinja_template *plain, *with_tools;  // the second may be NULL
-  json_t *special_tokens;
+  json_t *special_tokens;              // and any other trusted text that the templates need
   bool knows_tools, knows_tool_calls, knows_developer;
+  bool has_typescript_tools;
+  bool reads_thinking;     // its switch is `thinking`, where others have `enable_thinking`
   bool loses_late_system;  // it drops or refuses a system message that is not the first
   bool loses_tool_images;  // it drops or refuses the images of a tool's result
 

@@ -2,8 +2,8 @@
 
 #include "text/span.h"
 
-// SentencePiece makes none longer, and the search is quadratic in a token's length.
-enum { LONGEST_MERGED_BYTES = 256 };
+// Well above any published token's. The search is quadratic in a token's length.
+enum { LONGEST_MERGED_BYTES = 2048 };
 
 typedef struct {
   double score;

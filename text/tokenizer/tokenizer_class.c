@@ -2,6 +2,7 @@
 
 #include "text/tokenizer/json_fields.h"
 #include "text/tokenizer/pre_tokenizers.h"
+#include "text/tokenizer/tiktoken_files.h"
 
 #define END "<|endoftext|>"
 
@@ -10,6 +11,7 @@ static const tokenizer_class classes[] = {
     {.name = "PreTrainedTokenizer"},
     {.name = "PythonBackend"},
     {.name = "BloomTokenizer"},
+    {.name = KIMI_TOKENIZER_CLASS},
     {"GPT2Tokenizer", "gpt-2", BYTE_LEVEL_PARTS, END, END, .unk = END},
     {"GPTNeoXTokenizer", "olmo", BYTE_LEVEL_PARTS, END, END, END, .pad = "<|padding|>"},
     {"Qwen2Tokenizer", "qwen2", BYTE_LEVEL_PARTS, NULL, END, END, END,
