@@ -3,6 +3,7 @@
 
 #include "cuda/attention/split_kv_merge.cuh"
 #include "cuda/gpu.cuh"
+#include "cuda/linear/blas.cuh"
 
 namespace {
 
@@ -93,6 +94,7 @@ void load_kernels_of(Gpu &gpu, std::span<const any_op> ops) {
       if (launch.kernel) load_kernel(gpu, launch);
       if (launch.call && launch.is_product) gpu.queue_launch(launch);
     }
+    gpu.note(gpu.blas->load_kernels(gpu.stream));
   }));
 }
 

@@ -5,6 +5,7 @@
 
 #include <cublasLt.h>
 
+#include <climits>
 #include <future>
 #include <map>
 
@@ -40,14 +41,29 @@ class Blas {
   // The first waits for the library.
   MUST_USE status multiply(const BlasProduct &asked, cudaStream_t stream);
 
+  // Loads every kernel that the matrices multiplied so far could need, for any count of inputs up
+  // to their largest. The stream must be capturing a graph that never runs.
+  MUST_USE status load_kernels(cudaStream_t capturing);
+
  private:
   struct Library;
+
+  // cuBLASLt has hundreds of kernels, and loads each as it first launches it. So like counts of
+  // inputs share one algorithm, and few are left to load.
+  struct Shape {
+    BlasProduct example;
+    int fewest_inputs = INT_MAX;
+    std::map<int, cublasLtMatmulAlgo_t> algorithms;  // by the count of inputs, rounded up
+  };
+
+  MUST_USE status choose(const BlasProduct &asked, cublasLtMatmulAlgo_t *out) const;
   MUST_USE status open(int device);
 
   std::unique_ptr<Library> library_;
   cublasLtHandle_t handle_ = nullptr;
   std::shared_future<status> opened_;
 
-  // By all that a product says but its addresses, and the alignment of its sums.
-  std::map<std::array<int, 11>, cublasLtMatmulAlgo_t> algorithms_;
+  // By all that a product says but its addresses and count of inputs, and by the alignment of its
+  // sums.
+  std::map<std::array<int, 9>, Shape> shapes_;
 };
