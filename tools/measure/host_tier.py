@@ -22,11 +22,19 @@ OVERSUBSCRIPTION = 3
 Serve = Callable[[int, list[object]], AbstractContextManager[Client]]
 
 
+def gigabytes(client: Client) -> dict[str, float]:
+    names = {"allocated": "bytes", "saved": "bytes_total", "loaded": "bytes_total"}
+    return {f"{n}_gb": 1e-9 * client.server.metric(f"host_kv_{n}_{u}") for n, u in names.items()}
+
+
+def moved_since(client: Client, before: dict[str, float]) -> Json:
+    return {name: now - before[name] for name, now in gigabytes(client).items()}
+
+
 def take_turn(client: Client, session: str) -> Json:
-    before = client.server.metric("host_kv_loaded_bytes_total")
+    before = gigabytes(client)
     figures = client.first_token(session_id=session, prompt=client.prompt(32))
-    loaded = client.server.metric("host_kv_loaded_bytes_total") - before
-    return figures | {"loaded_gb": 1e-9 * loaded}
+    return figures | moved_since(client, before)
 
 
 def streams_beside(client: Client, prompts: list[Json], sessions: list[str]) -> Json:
@@ -38,7 +46,7 @@ def streams_beside(client: Client, prompts: list[Json], sessions: list[str]) -> 
     streams = [client.decode(prompt=prompt, max_tokens=STREAM_TOKENS) for prompt in prompts]
     for stream in streams:
         next(stream)
-    spans = []
+    spans, before = [], gigabytes(client)
     with ThreadPoolExecutor(len(streams)) as threads:
         arrivals = threads.map(follow, streams)
         start = time.monotonic()
@@ -49,7 +57,7 @@ def streams_beside(client: Client, prompts: list[Json], sessions: list[str]) -> 
             spans.append((sent, time.monotonic()))
         times = next(arrivals)
     gaps = [b - a for a, b in pairwise(times) if not spans or any(x < b < y for x, y in spans)]
-    return {
+    return moved_since(client, before) | {
         "seconds": times[-1] - start,
         "gap_ms": 1e3 * statistics.median(gaps or [0]),
         "longest_gap_ms": 1e3 * max(gaps, default=0),
@@ -60,8 +68,12 @@ def streams_beside(client: Client, prompts: list[Json], sessions: list[str]) -> 
 def time_returns(client: Client) -> Iterator[Json]:
     """The sessions are one more than the device holds, and take turns."""
     api, room = client.server.api, client.server.report().cache_tokens * client.divisor
-    count = room // SESSION_TOKENS + 1
-    sessions = [api.Prefill(prompt=client.prompt(SESSION_TOKENS)).session_id for _ in range(count)]
+    prompts = [client.prompt(128) for _ in range(STREAMS)]
+    alone = streams_beside(client, prompts, [])
+    sessions = [api.Prefill(prompt=client.prompt(SESSION_TOKENS)).session_id]
+    growing = streams_beside(client, prompts, [])  # The tier takes its first memory meanwhile.
+    for _ in range(room // SESSION_TOKENS):
+        sessions.append(api.Prefill(prompt=client.prompt(SESSION_TOKENS)).session_id)
     order = cycle(sessions)
     resident = [take_turn(client, sessions[-1]) for _ in range(2)]
     turns = []
@@ -72,13 +84,9 @@ def time_returns(client: Client) -> Iterator[Json]:
     worst_ms = max(turn["ms"] for turn in turns)
     yield {"figure": worst_ms, "unit": "ms to an evicted session's first token, at worst"} | figures
 
-    prompts = [client.prompt(128) for _ in range(STREAMS)]
-    alone = streams_beside(client, prompts, [])
     staying = streams_beside(client, prompts, [session] * TURNS)
-    before = client.server.metric("host_kv_loaded_bytes_total")
     returning = streams_beside(client, prompts, list(islice(order, TURNS)))
-    returning["loaded_gb"] = 1e-9 * (client.server.metric("host_kv_loaded_bytes_total") - before)
-    figures = {"alone": alone, "resident": staying, "evicted": returning}
+    figures = {"alone": alone, "growing": growing, "resident": staying, "evicted": returning}
     loss = 1 - staying["seconds"] / returning["seconds"]
     yield {"figure": loss, "unit": "of the streams' rate, lost to sessions' return"} | figures
 
