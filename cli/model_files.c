@@ -70,6 +70,7 @@ static status open_tower(const settings *asked, model_files *self) {
   }
   const char *path = found ? found : asked->mmproj;
   status opened = path ? checkpoint_open_tower(path, &self->tower_checkpoint) : ok();
+  if (found && opened.code == STATUS_OK) log_info("the vision tower is %s", found);
   free(found);
   TRY(opened);
   const checkpoint *mmproj = self->tower_checkpoint;
