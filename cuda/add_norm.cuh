@@ -5,6 +5,7 @@
 
 #include "cuda/hopper.cuh"
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 
 // An add-norm sums over its row at most so many times.
 constexpr int kAddNormRounds = 3;

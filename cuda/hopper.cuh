@@ -25,6 +25,11 @@ struct Barrier {
     if constexpr (kHopper) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
+  // Before its memory is put to another use. Hopper may otherwise write it back later.
+  __device__ void invalidate() {
+    asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
   __device__ void arrive() {
     asm volatile("{.reg .b64 t; mbarrier.arrive.shared.b64 t, [%0];}" ::"r"(shared_address(this))
                  : "memory");

@@ -184,10 +184,6 @@ __device__ inline float one_of(uint32_t pair, int which) {
   return which ? second_of(pair) : first_of(pair);
 }
 
-__device__ inline float4 widen_quad(uint2 pairs) {
-  return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)};
-}
-
 // a * b + c on pairs, rounded once. Subnormals are kept.
 __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;

@@ -26,3 +26,7 @@ __device__ inline uint2 pack_quad(float4 x) {
 __device__ inline void store_quad(bf16 *to, float4 quad) {
   *reinterpret_cast<uint2 *>(to) = pack_quad(quad);
 }
+
+__device__ inline float4 widen_quad(uint2 pairs) {
+  return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)};
+}

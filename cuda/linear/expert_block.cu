@@ -1,14 +1,25 @@
 // Plans the launch of expert_block.cuh.
+#include <stdio.h>
+
 #include <algorithm>
 
 #include "cuda/linear/product_plan.cuh"
 
 namespace {
 
-constexpr int kLeastSlots = kExpertBlockWarps / 2;
+constexpr int kLeastSlots = 4;
 
+int per_sm() {
+  return knob("PER", 1);
+}
+int warps() {
+  return knob("WARPS", 32) / per_sm();
+}
+int memory_bytes() {
+  return ROUND_UP(int(sizeof(ExpertBlockMemory)) - (32 - warps()) * 512, 128);
+}
 int block_room_bytes(const Card &card) {
-  return card.pair_bytes() / 2 - ROUND_UP(int(sizeof(ExpertBlockMemory)), 1024) + (2 << 10);
+  return (knob("ROOM", 227 / per_sm()) << 10) - memory_bytes();
 }
 
 const Segment &segment_of(const linear_op &op) {
@@ -43,7 +54,7 @@ ProductArguments describe(Planner &planner, const linear_op &op, bool early) {
   in.dense_map = describe_dense(planner, in.weights);
   in.rings = {.slot_bytes = slot_bytes(in.weights, 1),
               .read_once = op.routes.routing || op.rows <= kStreamInputs};
-  in.warps = kExpertBlockWarps;
+  in.warps = warps();
   in.input_bytes = stream_input_bytes(in.weights);
   in.early_bytes = early ? 0 : in.rings.slot_bytes;
   in.input = reinterpret_cast<const bf16 *>(op.input);
@@ -117,10 +128,29 @@ void plan_expert_block(Planner &planner, const ExpertBlock &block) {
     if (block.shared[i])
       in.shared[i] = describe(planner, *block.shared[i], knob("EARLY", 0) >> i & 1);
   }
-  int blocks = 2 * planner.multiprocessors;
+  int blocks = per_sm() * planner.multiprocessors;
+  if (int id = knob("STAMP", 0); id && planner.resources.blas) {
+    static uint64_t *all = [] {
+      cudaMalloc(&all, 64 * 264 * 64);
+      atexit([] {
+        static uint64_t h[64 * 264 * 8];
+        cudaMemcpy(h, all, sizeof h, cudaMemcpyDefault);
+        FILE *f = fopen(getenv("STAMPS"), "w");
+        for (int i = 0; i < 64 * 264 * 8; i++)
+          if (h[i / 8 * 8]) {
+            if (i % 8 == 0) fprintf(f, "\n%d %d", i / 8 / 264, i / 8 % 264);
+            fprintf(f, " %lu", h[i]);
+          }
+        fclose(f);
+      });
+      return all;
+    }();
+    in.stamps = all + id * 264 * 8;
+  }
+  if (knob("FENCE", 0)) planner.overlap.fenced = true;
   if (block.shared[0]) in.shared_blocks = count_shared_blocks(in, routes, blocks);
   planner
       .launch(kernel_for(*block.banks[0], *block.banks[1]),
-              {dim3(blocks), kExpertBlockWarps * kWarp, int(in.room_bytes)}, in)
+              {dim3(blocks), warps() * kWarp, int(in.room_bytes) + memory_bytes()}, in)
       .is_product = true;
 }

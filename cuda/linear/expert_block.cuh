@@ -11,8 +11,9 @@
 
 #include "cuda/linear/stream.cuh"
 #include "cuda/partials.cuh"
+#include "cuda/quads.cuh"
 
-constexpr int kExpertBlockWarps = 16;
+constexpr int kExpertBlockWarps = 32;
 constexpr int kExpertBlockExperts = 16 * kWarp;  // the most in a bank
 
 enum Projection { kGateUp, kDown, kProjections };
@@ -28,7 +29,18 @@ struct ExpertBlockArguments {
   RouteArrivals *arrivals;    // for each tile of inputs
   const float *gate_weights;  // NULL, or the shared result is scaled by sigmoid(these . input)
   uint32_t room_bytes;
+  uint64_t *stamps;
 };
+
+__device__ inline void stamp(const ExpertBlockArguments &in, int i) {
+  if (in.stamps && threadIdx.x == 0) {
+    uint64_t t;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
+    in.stamps[blockIdx.x * 8 + i] = t;
+    asm volatile("{.reg .u32 s; mov.u32 s, %%smid; cvt.u64.u32 %0, s;}" : "=l"(t));
+    in.stamps[blockIdx.x * 8 + 7] = t;
+  }
+}
 
 // A block's work on one tile of inputs.
 struct ExpertPiece {
@@ -42,10 +54,10 @@ struct ExpertPiece {
 };
 
 struct ExpertBlockMemory {
-  float4 partials[kExpertBlockWarps][kWarp];
   float gate_parts[kStreamInputs][kExpertBlockWarps];
   int stages[kExpertBlockWarps];  // in each one's share
   ExpertPiece pieces[ExpertPiece::kLimit];
+  float4 partials[kExpertBlockWarps][kWarp];
 };
 
 // Sets the tiles of weights for the block's piece number `warp_index()`, and returns its tile of
@@ -136,7 +148,7 @@ __device__ inline void find_gates(const ExpertBlockArguments &in, ExpertPiece &p
   __syncthreads();
   if (threadIdx.x >= piece.count) return;
   float sum = 0;
-  for (float part : memory.gate_parts[threadIdx.x]) sum += part;
+  for (int i = 0; i < blockDim.x / kWarp; i++) sum += memory.gate_parts[threadIdx.x][i];
   piece.gates[threadIdx.x] = 1 / (1 + __expf(-sum));
 }
 
@@ -197,7 +209,7 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
   rings.start = ROUND_UP(count * in.input_bytes, DenseCodec::kRowBytes);
   uint32_t slots = (room_bytes - rings.start) / rings.slot_bytes;
   StageShares shares = {uint32_t(tiles.y - tiles.x) * weights.stages()};
-  shares.warps = min(min(slots, shares.stages), kExpertBlockWarps);
+  shares.warps = min(min(slots, shares.stages), in.warps);
   rings.ring_bytes = warp < shares.warps ? min(slots / shares.warps, kWarp) * rings.slot_bytes : 0;
   uint32_t start = shares.start_of(warp), passed = start / weights.stages();
   StageRuns runs = {(uniform(piece.expert) * weights.tiles + tiles.x + passed) * kTileRows,
@@ -233,6 +245,7 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
       missing_stages = weights.stages() - run.end_unit / kStageUnits;
     }
   }
+  pipeline.close();
   __syncthreads();
   if (missing_stages > 0) {
 #pragma unroll 1
@@ -269,10 +282,11 @@ __device__ inline void multiply_pieces(const ExpertBlockArguments &in, ExpertBlo
 }
 
 template <class GateUp, class Down>
-__global__ __launch_bounds__(kExpertBlockWarps *kWarp, 2) void expert_block_kernel(
+__global__ __launch_bounds__(kExpertBlockWarps *kWarp, 1) void expert_block_kernel(
     const __grid_constant__ ExpertBlockArguments in) {
   if constexpr (kHopper) {
-    __shared__ ExpertBlockMemory memory;
+    auto &memory = *reinterpret_cast<ExpertBlockMemory *>(dynamic_shared() + in.room_bytes);
+    stamp(in, 0);
     bool is_shared = blockIdx.x < in.shared_blocks;
     auto await = [] {
       await_inputs();
@@ -288,17 +302,22 @@ __global__ __launch_bounds__(kExpertBlockWarps *kWarp, 2) void expert_block_kern
         find_shared_piece(in, piece);
       } else {
         await();
+        stamp(in, 1);
         find_routed_piece(in, counts, piece);
       }
     }
     __syncthreads();
+    stamp(in, 2);
     multiply_pieces<GateUp, kGateUp>(in, memory, [&](ExpertPiece &) { await(); });
+    stamp(in, 3);
     multiply_pieces<Down, kDown>(in, memory, [&](ExpertPiece &piece) {
       await();
       if (is_shared && in.gate_weights) find_gates(in, piece, memory);
       if (threadIdx.x == 0)
         await_count(piece.arrived, (is_shared ? in.shared : in.banks)[kGateUp].weights.tiles);
       __syncthreads();
+      stamp(in, 4);
     });
+    stamp(in, 5);
   }
 }

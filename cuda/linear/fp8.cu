@@ -120,10 +120,12 @@ bool library_multiplies_fp8(const matrix &weights, const Segment &segment) {
          own.columns <= kQuantizeColumnLimit;
 }
 
+// Weights that widen exactly, but for their row's scale, stay exact.
 bool may_unpack(const Card &card, const matrix &weights) {
-  return !card.hopper || std::ranges::all_of(weights.placed->segments, [&](const Segment &own) {
-    return activations_of(weights, own) == ACTIVATIONS_UNQUANTIZED ||
-           library_multiplies_fp8(weights, own);
+  return std::ranges::all_of(weights.placed->segments, [&](const Segment &own) {
+    if (card.hopper && activations_of(weights, own) != ACTIVATIONS_UNQUANTIZED)
+      return library_multiplies_fp8(weights, own);
+    return own.weights.scheme.scale != NUMBER_NONE && own.weights.scheme.scale != NUMBER_E4M3;
   });
 }
 

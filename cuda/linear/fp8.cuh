@@ -16,7 +16,7 @@ Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &s
 // row and each token.
 bool library_multiplies_fp8(const matrix &weights, const Segment &segment);
 
-// Whether a plain matrix's large products may go to cuBLASLt: unless they need our FP8 kernel.
+// Whether a plain matrix's large products may go to cuBLASLt.
 bool may_unpack(const Card &card, const matrix &weights);
 
 // Queues the quantizing of a product's inputs, and points it at them.

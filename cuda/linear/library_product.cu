@@ -22,11 +22,10 @@ void plan_library_product(Planner &planner, const linear_op &op, const Segment &
   if (!weights.is_dense()) {
     bool fp8 = planner.hopper && library_multiplies_fp8(*op.matrix, segment);
     UnpackArguments unpack = {weights, nullptr,
-                              uint32_t(weights.padded_columns() * (fp8 ? 1 : sizeof(bf16))),
-                              !fp8 && !knob("ALPHA", 0)};
+                              uint32_t(weights.padded_columns() * (fp8 ? 1 : sizeof(bf16)))};
     product.weights = unpack.rows = planner.buffer<uint8_t>(
         Buffer::kUnpackedWeights, size_t{unpack.row_bytes} * weights.tiles * kTileRows);
-    if (!unpack.scales) product.row_scales = weights.row_scales;
+    if (fp8) product.row_scales = weights.row_scales;
     if (fp8) plan_library_fp8_inputs(planner, op, product);
     planner.launch(
         fp8 ? e4m3_unpack_kernel() : segment.kernels->unpack,

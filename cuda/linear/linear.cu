@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/linear/fp8.cuh"
+#include "cuda/quads.cuh"
 
 namespace {
 

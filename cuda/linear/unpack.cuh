@@ -9,7 +9,6 @@ struct UnpackArguments {
   Packed weights;
   uint8_t *rows;  // all of its tiles'
   uint32_t row_bytes;
-  bool scales;  // by the rows' scales
 };
 
 // word(codec, half, i) is a lane's i-th word of kWords in a unit's row, of which the four lanes'
@@ -40,14 +39,12 @@ __device__ inline void unpack_stage(const UnpackArguments &in, Word word) {
   }
 }
 
-// As BF16.
+// As BF16, with the rows' scales.
 template <class Codec>
 __global__ __launch_bounds__(kUnpackWarps *kWarp) void unpack_kernel(
     const __grid_constant__ UnpackArguments in) {
-  float2 factors = {1, 1};
-  if (in.scales)
-    factors = __ldg(reinterpret_cast<const float2 *>(in.weights.row_scales) +
-                    blockIdx.x * kRowPairs + lane_index() / 4);
+  float2 factors = __ldg(reinterpret_cast<const float2 *>(in.weights.row_scales) +
+                         blockIdx.x * kRowPairs + lane_index() / 4);
   unpack_stage<Codec, 2 * kUnitSteps>(in, [&](const Codec &codec, int half, int i) {
     uint32_t pair = codec.widen(half, i);
     float factor = half ? factors.y : factors.x;

@@ -86,6 +86,12 @@ class WeightPipeline {
     if (at_ == rings_.ring_bytes) at_ = 0, parity_ ^= 1;
   }
 
+  // Frees the ring's memory, once all runs are done.
+  __device__ void close() {
+    uint32_t own = lane_index() * rings_.slot_bytes;
+    if (own < rings_.ring_bytes) landed(own).invalidate();
+  }
+
  private:
   static constexpr bool kDense = kIsDense<Codec>;
 
