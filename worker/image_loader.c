@@ -1,21 +1,22 @@
 #include "worker/image_loader.h"
 
-#include <semaphore.h>
+#include <pthread.h>
 
 #include "base/clock.h"
-#include "base/loop.h"
 #include "base/metrics.h"
 #include "base/thread_pool.h"
 #include "image/file.h"
 #include "session/images.h"
 #include "session/request_fields.h"
+#include "session/tally.h"
 
 COUNTER(images_decoded_total, "Images decoded because no cache covered them.");
 COUNTER(image_decoding_seconds_total, "The time that decoding and resizing them took.");
 
 enum {
   QUICK_PIXELS = 2560 * 1600,
-  // A larger image than this may take half a gigabyte to decode, so only a few do at once.
+  // A larger image than this may take half a gigabyte to decode, so only a few do at once,
+  // and no two of one tenant.
   LARGE_PIXELS = 16 << 20,
   LARGE_AT_ONCE = 2,
 };
@@ -23,7 +24,9 @@ enum {
 struct image_loader {
   image_processor processor;
   thread_pool *threads;
-  sem_t room_for_large;
+  pthread_mutex_t lock;
+  pthread_cond_t large_has_ended;
+  tally large;  // those being decoded, under the lock
 };
 
 typedef struct {
@@ -61,6 +64,23 @@ static status decode(const image_load *self, const prompt_image *image, rgb_imag
   return ok();
 }
 
+static status decode_large(const image_load *self, const prompt_image *image, rgb_image *out) {
+  image_loader *loader = self->loader;
+  const char *tenant = call_get_origin(self->incoming)->tenant;
+  pthread_mutex_lock(&loader->lock);
+  while (loader->large.by_tenant.count == LARGE_AT_ONCE || tally_get(&loader->large, tenant)) {
+    pthread_cond_wait(&loader->large_has_ended, &loader->lock);
+  }
+  tally_add(&loader->large, tenant, 1);
+  pthread_mutex_unlock(&loader->lock);
+  status result = decode(self, image, out);
+  pthread_mutex_lock(&loader->lock);
+  tally_add(&loader->large, tenant, -1);
+  pthread_cond_broadcast(&loader->large_has_ended);
+  pthread_mutex_unlock(&loader->lock);
+  return result;
+}
+
 static void post(image_load *self, task_kind kind);
 
 static void run_load(void *context) {
@@ -72,11 +92,10 @@ static void run_load(void *context) {
     post(self, TASK_SLOW);
     return;
   }
-  bool is_large = result.code == STATUS_OK && self->pixel_count > LARGE_PIXELS;
-  if (is_large) await_post(&self->loader->room_for_large);
   rgb_image pixels = {0};
-  if (result.code == STATUS_OK) result = decode(self, image, &pixels);
-  if (is_large) sem_post(&self->loader->room_for_large);
+  if (result.code == STATUS_OK) {
+    result = (self->pixel_count > LARGE_PIXELS ? decode_large : decode)(self, image, &pixels);
+  }
   result = with_context(result, "image %u", image->number);
   self->done(self->context, self->index, &result, pixels);
   free(self);
@@ -98,13 +117,16 @@ image_loader *image_loader_create(const image_processor *processor) {
   image_loader *self = NEW(image_loader);
   self->processor = *processor;
   self->threads = thread_pool_create("images");
-  sem_init(&self->room_for_large, 0, LARGE_AT_ONCE);
+  pthread_mutex_init(&self->lock, NULL);
+  pthread_cond_init(&self->large_has_ended, NULL);
   return self;
 }
 
 void image_loader_destroy(image_loader *self) {
   if (!self) return;
   thread_pool_destroy(self->threads);
-  sem_destroy(&self->room_for_large);
+  tally_deinit(&self->large);
+  pthread_cond_destroy(&self->large_has_ended);
+  pthread_mutex_destroy(&self->lock);
   free(self);
 }

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from transformers.image_utils import load_image
 
+from tests.cluster.cluster import in_parallel
 from tests.e2e.harness import BINARY, EXACT, Server, environment, ids, refused
 from tests.images import files
 from tests.images.calls import (
@@ -232,3 +234,9 @@ def test_sheaf_chat_takes_files(gemma, server, tmp_path):
     assert not EXACT or local.stdout == remote.stdout == expected.encode() + b"\n"
     missing = talk("What\n", gemma, "--image", tmp_path / "none.png")
     assert missing.returncode == 1 and b"none.png" in missing.stderr
+
+
+def test_large_images_take_turns_and_all_get_through(server):
+    flat = files.saved(Image.new("1", (4200, 4100)))
+    replies = in_parallel(lambda i: ask(server, CHAT, question(CHAT, flat + bytes(i)), 1), range(3))
+    assert [reply.status_code for reply in replies] == [200] * 3

@@ -2,12 +2,12 @@
 //
 //     driver decode FILE...            prints "WIDTH HEIGHT" and writes FILE.rgb, or prints an
 //     error driver prepare MODEL FILE...     the same, resized by MODEL's processor driver time
-//     MODEL FILE...        prints the best times of decoding and of resizing driver mutate COUNT
-//     FILE...      decodes COUNT damaged copies of each
+//     MODEL FILE...        prints the least CPU times of decoding and of resizing driver mutate
+//     COUNT FILE...      decodes COUNT damaged copies of each
 #include <endian.h>
 #include <stdio.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "image/file.h"
 #include "image/processor.h"
 #include "tests/support/damage.h"
@@ -34,6 +34,7 @@ static void convert(const image_processor *processor, image_file file, const cha
   if (result.code == STATUS_OK) {
     char *name = format_string("%s.rgb", path);
     FILE *out = fopen(name, "wb");
+    if (!out) abort();
     fwrite(image.bytes, 3L * image.width, image.height, out);
     fclose(out);
     free(name);
@@ -44,15 +45,19 @@ static void convert(const image_processor *processor, image_file file, const cha
   free(image.bytes);
 }
 
+static double cpu_seconds(void) {
+  return (double)clock() / CLOCKS_PER_SEC;
+}
+
 static void time_stages(const image_processor *processor, image_file file, const char *path) {
   double decoding = 1e9, resizing = 1e9;
   for (int round = 0; round < 10; round++) {
     rgb_image image;
-    double start = clock_seconds();
+    double start = cpu_seconds();
     if (image_file_decode(file, &image).code) abort();
-    double decoded = clock_seconds();
+    double decoded = cpu_seconds();
     if (resize(processor, &image).code) abort();
-    double resized = clock_seconds();
+    double resized = cpu_seconds();
     decoding = MIN(decoding, decoded - start);
     resizing = MIN(resizing, resized - decoded);
     free(image.bytes);
