@@ -87,11 +87,11 @@ static void choose_one(const void *context, int number) {
   const float *tokens = op->token_map ? op->token_map->placed : NULL;
   const float *clusters = op->cluster_map ? op->cluster_map->placed : NULL;
   for (int column = 0; column < op->width; column++) {
-    int32_t token = map_column(tokens, column);
-    float score = draft_score(op, &choice, column, token, map_column(clusters, column));
+    draft_candidate own = candidate_at(op, tokens, clusters, number, column);
+    float score = draft_score(op, &choice, own);
     if (!(score > highest)) continue;
     highest = score;
-    best = token;
+    best = own.token;
   }
   end_choice(op, &choice, best);
 }

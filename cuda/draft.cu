@@ -2,6 +2,7 @@
 #include <cfloat>
 
 #include "cuda/candidate.cuh"
+#include "cuda/partials.cuh"
 #include "cuda/plan/planner.cuh"
 #include "cuda/quads.cuh"
 #include "cuda/threshold.cuh"
@@ -166,35 +167,56 @@ __global__ __launch_bounds__(FLOOR_CLASSES) void find_floors_kernel(
 struct ChooseArguments {
   WithBatch<choose_draft_op> step;
   const float *token_map, *cluster_map;
+  uint4 *partials;  // [drafts][blocks along x]
 };
 
-// Blocks along x share out a draft's columns, and the last to arrive has the best of them all.
+// Blocks along x share out a draft's columns, and the last collects the best of each.
 __global__ __launch_bounds__(kThreads) void choose_draft_kernel(
     const __grid_constant__ ChooseArguments in) {
-  __shared__ Candidate partials[kThreads / kWarp];
+  __shared__ Candidate warps_best[kThreads / kWarp];
   choose_draft_op op = in.step.begin();
   draft_choice choice;
   if (!begin_choice(&op, blockIdx.y, &choice)) return;
-  Candidate best = 0;
+  draft_candidate columns[kThreadColumns];  // They load together.
 #pragma unroll
   for (int i = 0; i < kThreadColumns; i++) {
-    int column =
-        min(int(blockIdx.x * kThreadColumns + i) * kThreads + int(threadIdx.x), op.width - 1);
-    int32_t token = map_column(in.token_map, column);
-    float score = draft_score(&op, &choice, column, token, map_column(in.cluster_map, column));
-    best = max(best, to_candidate(score, token));
+    int column = (blockIdx.x * kThreadColumns + i) * kThreads + threadIdx.x;
+    columns[i] =
+        candidate_at(&op, in.token_map, in.cluster_map, blockIdx.y, min(column, op.width - 1));
+  }
+  Candidate best = 0;
+#pragma unroll
+  for (draft_candidate own : columns) {
+    best = max(best, to_candidate(draft_score(&op, &choice, own), own.token));
   }
   best = warp_best(best);
-  if (lane_index() == 0) partials[threadIdx.x / kWarp] = best;
+  if (lane_index() == 0) warps_best[threadIdx.x / kWarp] = best;
   __syncthreads();
-  if (threadIdx.x) return;
-  for (Candidate other : partials) best = max(best, other);
-  draft_tally &tally = op.tallies[blockIdx.y];
-  atomicMax(&tally.best, best);
-  __threadfence();
-  if (atomicInc(&tally.arrivals, gridDim.x - 1) != gridDim.x - 1) return;
-  __threadfence();
-  end_choice(&op, &choice, token_of(atomicExch(&tally.best, 0)));
+  if (threadIdx.x >= kWarp) return;
+  for (Candidate other : warps_best) best = max(best, other);
+
+  // It goes in pieces, none of which can look like an empty place.
+  uint4 *places = in.partials + blockIdx.y * gridDim.x;
+  int others = gridDim.x - 1;
+  if (blockIdx.x < others) {
+    uint32_t key = best >> 32;
+    if (threadIdx.x == 0)
+      publish(places + blockIdx.x, {key >> 1, key & 1, uint32_t(token_of(best)), 0});
+    return;
+  }
+  constexpr int kAtOnce = 4;
+  for (int first = 0; first < others; first += kAtOnce * kWarp) {
+    int own = first + kAtOnce * threadIdx.x;
+    uint4 found[kAtOnce] = {};
+    take_partials(found, places + own, 1, others - own);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      Candidate other = Candidate{found[i].x << 1 | found[i].y} << 32 | ~found[i].z;
+      if (own + i < others) best = max(best, other);
+    }
+  }
+  best = warp_best(best);
+  if (threadIdx.x == 0) end_choice(&op, &choice, token_of(best));
 }
 
 }  // namespace
@@ -235,5 +257,6 @@ void plan_find_floors(Planner &planner, const find_floors_op &op) {
 void plan_choose_draft(Planner &planner, const choose_draft_op &op) {
   dim3 grid(DIVIDE_UP(op.width, kThreads * kThreadColumns), op.sequence_count * op.drafts_each);
   planner.launch(choose_draft_kernel, {grid, kThreads},
-                 {WithBatch(op), placed_or_null(op.token_map), placed_or_null(op.cluster_map)});
+                 {WithBatch(op), placed_or_null(op.token_map), placed_or_null(op.cluster_map),
+                  planner.buffer<uint4>(Buffer::kPartials, grid.x * grid.y)});
 }

@@ -2,6 +2,7 @@
 // values, but for Mamba-2's, which may be a smaller multiple of 16.
 #pragma once
 
+#include "cuda/hopper.cuh"
 #include "cuda/plan/planner.cuh"
 #include "cuda/quads.cuh"
 
@@ -66,7 +67,7 @@ struct DeltaArguments {
   }
 
   // The last is the bias.
-  __device__ float4 tap(int head, int index, int channel) const {
+  __device__ const float4 &tap(int head, int index, int channel) const {
     return convolution[((head * (CONVOLUTION_TAPS + 1) + index) * kChannels + channel) / 4];
   }
 
@@ -74,6 +75,13 @@ struct DeltaArguments {
     return output + row * spec.value_heads * spec.value_size + at.output;
   }
 };
+
+// Asks L2 for a multiple of 16 bytes, where the card can.
+__device__ inline void prefetch_bytes(const void *first, uint32_t size_bytes) {
+  if constexpr (kHopper) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(size_bytes));
+  }
+}
 
 __device__ inline float4 &quad_at(float *first) {
   return *reinterpret_cast<float4 *>(first);

@@ -128,9 +128,10 @@ __device__ void multiply_by_keys(const QueriesAndKeys &shared, DotProducts &dots
   }
 }
 
-// A warp makes one value head's chunk rows. Lane s has token s's gates, and column s of T and P.
+// A warp makes T for one value head's chunk rows, or else all the rest of them. Lane s has token
+// s's gates, and column s of T or P.
 template <bool kMamba>
-__device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head,
+__device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head, bool inverts,
                       const DotProducts &dots) {
   int lane = lane_index();
   float2 gates = in.gates_of(chunk.first_row + min(lane, chunk.rows - 1), head);
@@ -146,22 +147,29 @@ __device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head,
   float last = __shfl_sync(kAllLanes, total, kWarp - 1);
   int heads = in.spec.value_heads;
   ChunkRow *out = in.chunk_rows + size_t(chunk.first_row) * heads + head;
-  if (real)
-    quad_at(&out[lane * heads].decay) = {expf(total), weight * expf(last - total), expf(last)};
+  auto decay_to = [&](int t) {
+    float gap = __shfl_sync(kAllLanes, total, t) - total;
+    return lane <= t ? weight * __expf(gap) : 0;
+  };
+  if (!inverts) {
+    if (real)
+      quad_at(&out[lane * heads].decay) = {expf(total), weight * expf(last - total), expf(last)};
+#pragma unroll 8
+    for (int t = 0; t < kChunk; t++) {
+      store_if(t < chunk.rows, &out[t * heads].p[lane],
+               decay_to(t) * dots[0][t][lane] + (t == lane ? skip : 0));
+    }
+    return;
+  }
 
   float inverse[kChunk];
 #pragma unroll
   for (int t = 0; t < kChunk; t++) {
-    float gap = __shfl_sync(kAllLanes, total, t) - total;
-    float decay = lane <= t ? weight * __expf(gap) : 0;
-    store_if(t < chunk.rows, &out[t * heads].p[lane],
-             decay * dots[0][t][lane] + (t == lane ? skip : 0));
-    if (kMamba) continue;
     float sum = t == lane;
 #pragma unroll
     for (int s = 0; s < t; s++) sum -= dots[1][t][s] * inverse[s];
     inverse[t] = __shfl_sync(kAllLanes, beta, t) * sum;
-    store_if(t < chunk.rows, &out[t * heads].t[lane], decay * inverse[t]);
+    store_if(t < chunk.rows, &out[t * heads].t[lane], decay_to(t) * inverse[t]);
   }
 }
 
@@ -181,14 +189,20 @@ __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
     const batch_sequence &own = in.sequence_of(row);
     Chunk chunk = {own, row,
                    min(kChunk - in.position_of(row) % kChunk, own.first_row + own.row_count - row)};
+    if (threadIdx.x < chunk.rows) {  // or each part would wait for memory in turn
+      int width = delta_key_head_width(&in.spec);
+      prefetch_bytes(
+          in.projections + size_t(row + threadIdx.x) * in.input_width + blockIdx.x * width,
+          width * sizeof(float));
+    }
     for (int i = 0; i < 2 + group; i++) {
       convolve_part<kMamba>(in, chunk, first_head + max(i - 2, 0), min(i, 2), shared);
     }
     __syncthreads();
     multiply_by_keys(shared, dots);
     __syncthreads();
-    for (int i = threadIdx.x / kWarp; i < group; i += kPrepareWarps) {
-      solve<kMamba>(in, chunk, first_head + i, dots);
+    for (int i = threadIdx.x / kWarp; i < (kMamba ? 1 : 2) * group; i += kPrepareWarps) {
+      solve<kMamba>(in, chunk, first_head + i % group, !kMamba && i >= group, dots);
     }
   }
 }
@@ -196,17 +210,57 @@ __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
 // ---- Scan: a block takes some values of one head of one sequence
 //
 // Each of two warps keeps S' for 16 values in its sums, and so works on the transposes of all the
-// formulas. Sums then have the layout of the next product's first factor, and never leave the warp.
-// Two more warps fetch chunks.
+// formulas. Sums then have the layout of the next product's first factor. The chunks wait for these
+// warps alone, so each passes S' and U' to a partner, which makes O'. Two more warps fetch chunks.
 
-constexpr int kScanWarps = 2, kScanValues = 16 * kScanWarps;
-constexpr int kFetchers = 2 * kWarp, kScanThreads = kScanWarps * kWarp + kFetchers;
+constexpr int kScanPairs = 2, kScanValues = 16 * kScanPairs;
+constexpr int kFetchers = 2 * kWarp, kScanThreads = 2 * kScanPairs * kWarp + kFetchers;
 constexpr int kStages = 3;
+
+__device__ inline int scan_pair() {
+  return threadIdx.x / kWarp % kScanPairs;
+}
 
 struct Stage {
   QueriesAndKeys queries_and_keys;
   bf16 values[kChunk][kScanValues + 8];
   ChunkRow rows[kChunk];
+
+  // That of a lane's i-th sum in a tile.
+  __device__ const ChunkRow &token(int tile, int i) const {
+    return rows[8 * tile + lane_index() % 4 * 2 + i % 2];
+  }
+};
+
+// A warp's first factors for its partner, as each lane holds them.
+template <int kSteps, int kFirstBarrier>
+struct Handoff {
+  uint4 factors[kSteps][kWarp];
+
+  __device__ void put(int step, const uint32_t (&a)[4]) {
+    factors[step][lane_index()] = {a[0], a[1], a[2], a[3]};
+  }
+  __device__ void send() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(kFirstBarrier + scan_pair()), "n"(2 * kWarp)
+                 : "memory");
+  }
+  __device__ void await() const {
+    sync_threads(kFirstBarrier + scan_pair(), 2 * kWarp);
+  }
+  __device__ void take(int step, uint32_t (&a)[4]) const {
+    uint4 own = factors[step][lane_index()];
+    a[0] = own.x, a[1] = own.y, a[2] = own.z, a[3] = own.w;
+  }
+};
+
+struct Handoffs {
+  Handoff<kSize / 16, 2> state;
+  Handoff<kChunk / 16, 2 + kScanPairs> changes;
+};
+
+struct ScanShared {
+  Stage stages[kStages];
+  Handoffs pairs[kScanPairs];
 };
 
 // Copies kWidth times 16 bytes of each of a chunk's rows, and zeros for those that it lacks.
@@ -239,10 +293,9 @@ __device__ inline int scan_head() {
   return blockIdx.x;
 }
 
-// The warp's, or for a fetching warp the block's.
+// Of a pair of warps.
 __device__ inline int first_value() {
-  return blockIdx.y * kScanValues +
-         (threadIdx.x / kWarp < kScanWarps ? threadIdx.x / kWarp * 16 : 0);
+  return blockIdx.y * kScanValues + scan_pair() * 16;
 }
 
 struct ScanState {
@@ -261,37 +314,37 @@ struct ScanState {
     }
   }
 
-  // Moves past a chunk, and leaves its O' in `out`.
+  // Moves past a chunk.
   template <bool kMamba>
-  __device__ void advance(const Stage &stage, float (&out)[kChunk / 8][4]) {
+  __device__ void advance(const Stage &stage, Handoffs &partner) {
     constexpr int kTiles = kChunk / 8;
     int row = fragment_row(), column = fragment_column();
-    auto token = [&](int tile, int i) -> const ChunkRow & {
-      return stage.rows[8 * tile + lane_index() % 4 * 2 + i % 2];
-    };
-    uint32_t a[4];
+    uint32_t a[4], state[kSize / 16][4];
+#pragma unroll
+    for (int k = 0; k < kSize / 16; k++)
+      pack_tiles(state[k], tiles + 2 * k), partner.state.put(k, state[k]);
+    partner.state.send();
     float rest[kTiles][4] = {}, u[kTiles][4] = {};
 #pragma unroll
-    for (int k = 0; k < kSize; k += 16) {
-      pack_tiles(a, tiles + k / 8);
+    for (int k = 0; k < kSize && !kMamba; k += 16) {
 #pragma unroll
       for (int t = 0; t < kChunk; t += 16) {
-        if (!kMamba)
-          multiply_by_rows(rest + t / 8, a, &stage.queries_and_keys[t + row][kSize + k + column]);
-        multiply_by_rows(out + t / 8, a, &stage.queries_and_keys[t + row][k + column]);
+        multiply_by_rows(rest + t / 8, state[k / 16],
+                         &stage.queries_and_keys[t + row][kSize + k + column]);
       }
     }
+    float chunk_decay = stage.rows[0].chunk_decay;
+#pragma unroll
+    for (int i = 0; i < kSize / 2; i++) tiles[i / 4][i % 4] *= chunk_decay;
 #pragma unroll
     for (int s = 0; s < kChunk; s += 16) {
-      load_matrices<true>(a, &stage.values[s + row][threadIdx.x / kWarp * 16 + column]);
+      load_matrices<true>(a, &stage.values[s + row][scan_pair() * 16 + column]);
 #pragma unroll
       for (int i = 0; i < 8; i++) {
         int tile = s / 8 + i / 4;
-        float decay = token(tile, i).decay;
         float value = one_of(a[i / 2], i % 2);
         if (kMamba) u[tile][i % 4] = value;
-        rest[tile][i % 4] = value - decay * rest[tile][i % 4];
-        out[tile][i % 4] *= decay;
+        rest[tile][i % 4] = value - stage.token(tile, i).decay * rest[tile][i % 4];
       }
       if (kMamba) continue;
       pack_tiles(a, rest + s / 8);
@@ -300,18 +353,14 @@ struct ScanState {
         multiply_by_rows(u + t / 8, a, &stage.rows[t + row].t[s + column]);
       }
     }
-    float chunk_decay = stage.rows[0].chunk_decay;
 #pragma unroll
-    for (int i = 0; i < kSize / 2; i++) tiles[i / 4][i % 4] *= chunk_decay;
+    for (int s = 0; s < kChunk / 16; s++) pack_tiles(a, u + 2 * s), partner.changes.put(s, a);
+    partner.changes.send();
 #pragma unroll
     for (int s = 0; s < kChunk; s += 16) {
-      pack_tiles(a, u + s / 8);
 #pragma unroll
-      for (int t = s; t < kChunk; t += 16) {
-        multiply_by_rows(out + t / 8, a, &stage.rows[t + row].p[s + column]);
-      }
-#pragma unroll
-      for (int i = 0; i < 8; i++) u[s / 8 + i / 4][i % 4] *= token(s / 8 + i / 4, i).tail_decay;
+      for (int i = 0; i < 8; i++)
+        u[s / 8 + i / 4][i % 4] *= stage.token(s / 8 + i / 4, i).tail_decay;
       pack_tiles(a, u + s / 8);
 #pragma unroll
       for (int k = 0; k < kSize; k += 16) {
@@ -323,6 +372,32 @@ struct ScanState {
     }
   }
 };
+
+// Leaves a chunk's O' in `out`, which starts as zeros.
+__device__ void read_out(const Stage &stage, const Handoffs &partner, float (&out)[kChunk / 8][4]) {
+  int row = fragment_row(), column = fragment_column();
+  uint32_t a[4];
+  partner.state.await();
+#pragma unroll
+  for (int k = 0; k < kSize; k += 16) {
+    partner.state.take(k / 16, a);
+#pragma unroll
+    for (int t = 0; t < kChunk; t += 16) {
+      multiply_by_rows(out + t / 8, a, &stage.queries_and_keys[t + row][k + column]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kChunk / 2; i++) out[i / 4][i % 4] *= stage.token(i / 4, i).decay;
+  partner.changes.await();
+#pragma unroll
+  for (int s = 0; s < kChunk; s += 16) {
+    partner.changes.take(s / 16, a);
+#pragma unroll
+    for (int t = s; t < kChunk; t += 16) {
+      multiply_by_rows(out + t / 8, a, &stage.rows[t + row].p[s + column]);
+    }
+  }
+}
 
 // A sequence's rows, in chunks.
 struct ChunkRun {
@@ -378,33 +453,40 @@ __device__ void fetch_chunks(const PrefillArguments &in, const ChunkRun &run, St
       size_t row = run.own.first_row + run.rows_before(next);
       const bf16 *mixed = in.mixed + row * in.mixed_width;
       fetch_rows<2 * kSize / 8>(stage.queries_and_keys, mixed + at.query, in.mixed_width, rows);
-      fetch_rows<kScanValues / 8>(stage.values, mixed + at.value + first_value(), in.mixed_width,
-                                  rows);
+      fetch_rows<kScanValues / 8>(stage.values, mixed + at.value + blockIdx.y * kScanValues,
+                                  in.mixed_width, rows);
       fetch_rows<sizeof(ChunkRow) / 16>(stage.rows, in.chunk_rows + row * heads + scan_head(),
                                         heads, rows);
     }
     close_copy_group();
-    if (chunk < 0 || first_value() > 0) continue;
+    if (chunk < 0 || blockIdx.y > 0) continue;
     run.store_records(
         chunk, [&](int table) { store_history(in, run, table, run.rows_before(chunk + 1)); });
   }
 }
 
 template <bool kMamba>
-__device__ void scan_chunks(const PrefillArguments &in, const ChunkRun &run, const Stage *stages) {
-  bf16 *results = in.result(run.own.first_row, delta_columns_of(&in.spec, scan_head())) +
-                  first_value() + lane_index() % 4 * 2;
-  size_t width = in.spec.value_heads * in.spec.value_size;
-  if (first_value() >= in.spec.value_size) {
-    for (int chunk = 0; chunk < run.count(); chunk++) hand_over();
-    return;
-  }
+__device__ void scan_chunks(const PrefillArguments &in, const ChunkRun &run, ScanShared &shared) {
   ScanState state;
   state.for_each(in, run.own.states.to, [](float &own, float &stored) { own = stored; });
   for (int chunk = 0; chunk < run.count(); chunk++) {
     hand_over();
+    state.advance<kMamba>(shared.stages[chunk % kStages], shared.pairs[scan_pair()]);
+    run.store_records(chunk, [&](int table) {
+      state.for_each(in, table, [](float &own, float &stored) { stored = own; });
+    });
+  }
+}
+
+__device__ void write_chunks(const PrefillArguments &in, const ChunkRun &run,
+                             const ScanShared &shared) {
+  bf16 *results = in.result(run.own.first_row, delta_columns_of(&in.spec, scan_head())) +
+                  first_value() + lane_index() % 4 * 2;
+  size_t width = in.spec.value_heads * in.spec.value_size;
+  for (int chunk = 0; chunk < run.count(); chunk++) {
+    hand_over();
     float out[kChunk / 8][4] = {};
-    state.advance<kMamba>(stages[chunk % kStages], out);
+    read_out(shared.stages[chunk % kStages], shared.pairs[scan_pair()], out);
 #pragma unroll
     for (int i = 0; i < kChunk / 4; i++) {
       uint32_t pair = transposed(pack_pair(out[i / 2][i % 2 * 2], out[i / 2][i % 2 * 2 + 1]));
@@ -412,9 +494,6 @@ __device__ void scan_chunks(const PrefillArguments &in, const ChunkRun &run, con
       if (row < run.rows_before(chunk + 1))
         *reinterpret_cast<uint32_t *>(results + row * width + i % 2 * 8) = pair;
     }
-    run.store_records(chunk, [&](int table) {
-      state.for_each(in, table, [](float &own, float &stored) { stored = own; });
-    });
   }
 }
 
@@ -422,7 +501,7 @@ template <bool kMamba>
 __global__ __launch_bounds__(kScanThreads, 2) void delta_scan_kernel(
     const __grid_constant__ PrefillArguments in) {
   __shared__ batch_sequence own;
-  Stage *stages = reinterpret_cast<Stage *>(dynamic_shared());
+  ScanShared &shared = *reinterpret_cast<ScanShared *>(dynamic_shared());
   let_next_kernel_start();
   int first_row = in.work.query_blocks[blockIdx.z].first;
   if (threadIdx.x == 0) own = in.sequence_of(first_row);
@@ -430,10 +509,16 @@ __global__ __launch_bounds__(kScanThreads, 2) void delta_scan_kernel(
   ChunkRun run = {own, in.position_of(first_row), own.row_count};
   await_inputs();
   if (own.first_row != first_row || run.rows <= DECODE_ROW_LIMIT) return;
-  if (warp_index() < kScanWarps) {
-    scan_chunks<kMamba>(in, run, stages);
+  // In this order the warps with the states have their schedulers to themselves.
+  int role = warp_index() / kScanPairs;
+  if (role == 2) {
+    fetch_chunks(in, run, shared.stages);
+  } else if (first_value() >= in.spec.value_size) {
+    for (int chunk = 0; chunk < run.count(); chunk++) hand_over();
+  } else if (role == 1) {
+    scan_chunks<kMamba>(in, run, shared);
   } else {
-    fetch_chunks(in, run, stages);
+    write_chunks(in, run, shared);
   }
 }
 
@@ -473,7 +558,7 @@ void delta_net_prefill(Planner &planner, const DeltaArguments &common) {
   planner.launch(
       spec.mamba ? delta_scan_kernel<true> : delta_scan_kernel<false>,
       {dim3(spec.value_heads, DIVIDE_UP(spec.value_size, kScanValues), work.query_block_count),
-       kScanThreads, kStages * sizeof(Stage), false},
+       kScanThreads, sizeof(ScanShared), false},
       in);
   if (spec.mamba) return;
   planner.launch(delta_finish_kernel,

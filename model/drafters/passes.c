@@ -46,7 +46,6 @@ static pass begin_rows(trained *self, recording *shared, draft_rows_op *op, batc
   op->tokens = arena_take(lasting, rows * sizeof(batch_token));
   op->query_blocks = arena_take(lasting, sequences * sizeof(query_block));
   op->last_rows = arena_take(lasting, sequences * sizeof(int32_t));
-  op->tallies = arena_take(lasting, rows * sizeof(draft_tally));
   *out = (batch){
       .token_count = rows,
       .decode_count = op->rows_each == 1 ? rows : 0,
@@ -134,7 +133,6 @@ choose_draft_op trained_score(trained *self, pass *own, const operand *normalize
       .logit_scale = model->logit_scale,
       .logit_cap = model->logit_cap,
       .token_map = self->token_map,
-      .tallies = self->made.tallies,
   };
 }
 

@@ -156,9 +156,6 @@ static void add_hybrid_experts(loader *from, layer_description *layer, bool reno
   layer_block *experts = &add_qwen_experts(from, layer, renormalize)->base;
   experts->parallel = true;
   shared->base.input_norm = experts->input_norm;
-  if (!getenv("X_EXPERTS_FIRST")) return;
-  experts->parallel = false, shared->base.parallel = true;
-  layer->blocks[1] = experts, layer->blocks[2] = &shared->base;
 }
 
 static void describe_qwen3_5_layer(loader *from, int index, layer_description *layer) {

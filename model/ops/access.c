@@ -257,7 +257,6 @@ static void list_draft_rows(lister *self, const draft_rows_op *op) {
   add(self, ACCESS_WRITE, op->tokens, sizeof(batch_token) * op->sequence_count * op->rows_each);
   add(self, ACCESS_WRITE, op->query_blocks, 1);
   add(self, ACCESS_WRITE, op->last_rows, 1);
-  add(self, ACCESS_WRITE, op->tallies, 1);
 }
 
 static void list_shift_rows(lister *self, const shift_rows_op *op) {
@@ -329,8 +328,9 @@ static void list_choose_draft(lister *self, const choose_draft_op *op) {
   add(self, ACCESS_READ, op->sink.slots.token_counts, 1);
   add(self, ACCESS_READ, op->sums, sizeof(float) * sequences * op->rows_each * op->width);
   add(self, ACCESS_READ, op->floors, sizeof(float) * sequences * op->rows_each);
+  add(self, ACCESS_READ, op->cluster_sums,
+      sizeof(float) * sequences * op->rows_each * op->cluster_count);
   add(self, ACCESS_READ, op->addends, sizeof(float) * sequences * op->width);
-  add(self, ACCESS_WRITE, op->tallies, 1);
   add(self, ACCESS_WRITE, op->next_rows, sizeof(batch_token) * sequences);
 }
 

@@ -24,12 +24,6 @@ typedef struct {
   int32_t *pages;  // [pages of the pool][PAGE_TOKENS]
 } lookup_op;
 
-// What the GPU's blocks share while they choose one draft. Zero between operations.
-typedef struct {
-  unsigned long long best;
-  uint32_t arrivals;
-} draft_tally;
-
 // Makes the rows of a drafter's own batch: `rows_each` for each of the target's first sequences.
 // The first holds the new sample, and the others `filler`.
 typedef struct {
@@ -42,7 +36,6 @@ typedef struct {
   batch_token *tokens;
   query_block *query_blocks;  // one for each sequence
   int32_t *last_rows;         // for each sequence, the target's last committed row
-  draft_tally *tallies;       // for each row
 } draft_rows_op;
 
 // Copies the target's rows, each with the token that follows it in place of its own.
@@ -131,7 +124,6 @@ typedef struct {
   const float *cluster_sums;  // [rows][cluster_count]
   int cluster_count;
 
-  draft_tally *tallies;
   batch_token *next_rows;  // NULL, or a row for each sequence, which gets the draft as its token
   int advance;             // and moves on by this many positions
 } choose_draft_op;

@@ -87,7 +87,6 @@ FORMULA void make_draft_rows(const draft_rows_op *op, int index) {
   for (int i = 0; i < op->rows_each; i++, row.position++) {
     row.id = i ? op->filler : op->sink.slots.cursors[own->slot].tokens[0];
     op->tokens[first + i] = row;
-    op->tallies[first + i].best = op->tallies[first + i].arrivals = 0;
   }
   query_block rows = {first, op->rows_each};
   op->query_blocks[index] = rows;
@@ -127,23 +126,26 @@ typedef struct {
   int sequence;
   int index;  // among the sequence's drafts
   batch_sequence own;
-  const float *sums;
   const float *ranked;  // the sums that are held to the floor
   float floor;
   sample_op tables;
   batch_output output;  // as the next step will sample at its position, but with no mask
 } draft_choice;
 
+// That of the operation's sums, for one of its drafts.
+FORMULA size_t draft_row(const choose_draft_op *op, int number) {
+  return number / op->drafts_each * op->rows_each + op->first_row + number % op->drafts_each;
+}
+
 // False if its sequence takes no drafts.
 FORMULA bool begin_choice(const choose_draft_op *op, int number, draft_choice *out) {
-  int offset = number % op->drafts_each;
   out->sequence = number / op->drafts_each;
-  out->index = op->first_draft + offset;
+  out->index = op->first_draft + number % op->drafts_each;
   out->own = op->sink.batch->sequences[out->sequence];
   if (!takes_drafts(&op->sink, &out->own)) return false;
-  size_t row = out->sequence * op->rows_each + op->first_row + offset;
-  out->sums = op->sums + row * op->width;
-  out->ranked = op->cluster_sums ? op->cluster_sums + row * op->cluster_count : out->sums;
+  size_t row = draft_row(op, number);
+  out->ranked =
+      op->cluster_sums ? op->cluster_sums + row * op->cluster_count : op->sums + row * op->width;
   out->floor = op->floors ? op->floors[row] : -INFINITY;
   out->tables.vocabulary = op->vocabulary;
   out->tables.slots = op->sink.slots;
@@ -155,19 +157,31 @@ FORMULA bool begin_choice(const choose_draft_op *op, int number, draft_choice *o
   return true;
 }
 
-// By a token map or a cluster map, as placed.
-FORMULA int32_t map_column(const float *table, int column) {
-  return table ? (int32_t)table[column] : column;
+// One of a row's sums, and what it stands for.
+typedef struct {
+  int column;
+  float sum;
+  int32_t token;
+  int cluster;  // Without clusters it is the column.
+} draft_candidate;
+
+// The maps are the operation's, as placed.
+FORMULA draft_candidate candidate_at(const choose_draft_op *op, const float *token_map,
+                                     const float *cluster_map, int number, int column) {
+  draft_candidate found = {column, op->sums[draft_row(op, number) * op->width + column],
+                           token_map ? (int32_t)token_map[column] : column,
+                           cluster_map ? (int)cluster_map[column] : column};
+  return found;
 }
 
-FORMULA float draft_score(const choose_draft_op *op, const draft_choice *choice, int column,
-                          int32_t token, int cluster) {
-  if (choice->ranked[cluster] < choice->floor) return -INFINITY;
-  float logit = finish_logit(choice->sums[column], op->logit_scale, op->logit_cap);
-  if (op->addends) logit += op->addends[(size_t)choice->sequence * op->width + column];
+FORMULA float draft_score(const choose_draft_op *op, const draft_choice *choice,
+                          draft_candidate own) {
+  if (op->floors && choice->ranked[own.cluster] < choice->floor) return -INFINITY;
+  float logit = finish_logit(own.sum, op->logit_scale, op->logit_cap);
+  if (op->addends) logit += op->addends[(size_t)choice->sequence * op->width + own.column];
   if (choice->output.adjustments)
-    logit = adjust_logit(&choice->tables, &choice->output, logit, token);
-  return choice->output.sampling.temperature > 0 ? draw_score(&choice->output, logit, token)
+    logit = adjust_logit(&choice->tables, &choice->output, logit, own.token);
+  return choice->output.sampling.temperature > 0 ? draw_score(&choice->output, logit, own.token)
                                                  : logit;
 }
 
