@@ -80,6 +80,7 @@ toolchain(
         "edit": "-ledit",
         "event": "-levent -levent_pthreads -levent_core",
         "event_openssl": "-levent_openssl -lssl -lcrypto",
+        "deflate": "-ldeflate",
         "exif": "-lexif",
         "gif": "-lgif",
         "grpc": "-lgrpc -lgpr",
