@@ -1,5 +1,5 @@
 // Linked into a copy of `sheaf`, this turns the CPU backend into a GPU that costs the host nothing:
-// it computes no step, samples at random, and takes as long as a fast GPU would.
+// it computes no step, samples at random within masks, and takes as long as a fast GPU would.
 #include <math.h>
 #include <time.h>
 
@@ -16,9 +16,19 @@ static void begin_step(const embed_op *op) {
   busy_until += STEP_SECONDS + TOKEN_SECONDS * op->batch->token_count;
 }
 
+// The first that the mask allows, from this one on and round.
+static int32_t next_allowed(const sample_op *op, const batch_output *row, int32_t token) {
+  const uint32_t *mask = op->slots.masks + (size_t)row->mask_row * MASK_WORDS(op->vocabulary);
+  for (int left = op->vocabulary; left > 0; left--, token = (token + 1) % op->vocabulary) {
+    if (mask[token / 32] >> token % 32 & 1) return token;
+  }
+  return TOKEN_FAILED;
+}
+
 static void sample_any(const sample_op *op) {
   for (const batch_output *row = op->outputs; row < op->outputs + op->rows; row++) {
     int32_t token = (int32_t)(scramble(row->sampling.seed + row->position) % op->vocabulary);
+    if (row->adjustments & ADJUST_MASK) token = next_allowed(op, row, token);
     op->results[row->result] = (step_output){token, 0};
   }
 }
