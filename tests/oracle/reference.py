@@ -72,11 +72,15 @@ def load(
 
 
 @torch.no_grad()
-def logprobs(folder: Path, tokens: list[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+def logprobs_of(model: transformers.PreTrainedModel, tokens: list[int]) -> torch.Tensor:
     """Teacher-forced, for each token after the first."""
     ids = torch.tensor([tokens], device=DEVICE)
-    logits = load(folder, dtype)(ids, use_cache=False).logits[0, :-1]
+    logits = model(ids, use_cache=False).logits[0, :-1]
     return logits.float().log_softmax(-1).gather(1, ids[0, 1:, None]).flatten().cpu()
+
+
+def logprobs(folder: Path, tokens: list[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return logprobs_of(load(folder, dtype), tokens)
 
 
 class RoutingMargins(TorchFunctionMode):

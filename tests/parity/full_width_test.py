@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
 from tests.oracle import reference
 from tests.parity.compare import TOKEN_BY_TOKEN, random_tokens, rms, score
@@ -26,9 +27,14 @@ def check_against_bf16(model: Gemma4 | Glm5Nvfp4 | Qwen35, length: int) -> None:
         write_checkpoint(folder, model)
         with ThreadPoolExecutor() as threads:
             runs = {how: threads.submit(score, folder, tokens, *it) for how, it in WAYS.items()}
-            usual = reference.logprobs(folder, tokens, torch.bfloat16)
+            oracle = reference.load(folder, torch.bfloat16)
+            usual = reference.logprobs_of(oracle, tokens)
         ours = {how: run.result() for how, run in runs.items()}
-        exact = reference.logprobs(folder, tokens)
+        if isinstance(model, Qwen35):  # It is stored in BF16, so widening it loses nothing.
+            exact = reference.logprobs_of(oracle.float(), tokens)
+        else:
+            del oracle
+            exact = reference.logprobs(folder, tokens)
 
     for count in (length - 1, 1000):
         compare({how: each[-count:] for how, each in ours.items()}, usual[-count:], exact[-count:])
@@ -49,8 +55,16 @@ def test_error_is_near_that_of_bf16(capsys):
         check_against_bf16(Gemma4(num_hidden_layers=6), 1500)
 
 
-def test_a_recurrent_state_does_not_drift(capsys):
-    """With a smaller vocabulary, whose logits the oracle can hold."""
+def test_a_recurrent_state_does_not_drift(capsys, monkeypatch):
+    """The oracle can hold only a smaller vocabulary's logits, and only some queries' scores."""
+    attend = modeling_qwen3_5_moe.eager_attention_forward
+
+    def attend_in_parts(module, queries, keys, values, mask, **options):
+        parts = zip(queries.split(1000, -2), mask.split(1000, -2), strict=True)
+        results = [attend(module, own, keys, values, seen, **options)[0] for own, seen in parts]
+        return torch.cat(results, 1), None
+
+    monkeypatch.setattr(modeling_qwen3_5_moe, "eager_attention_forward", attend_in_parts)
     with capsys.disabled():
         check_against_bf16(Qwen35(num_hidden_layers=8, vocab_size=32768, quantized=False), 16000)
 
