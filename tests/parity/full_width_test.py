@@ -34,6 +34,7 @@ def check_against_bf16(model: Gemma4 | Glm5Nvfp4 | Qwen35, length: int) -> None:
             exact = reference.logprobs_of(oracle.float(), tokens)
         else:
             del oracle
+            torch.cuda.empty_cache()
             exact = reference.logprobs(folder, tokens)
 
     for count in (length - 1, 1000):
