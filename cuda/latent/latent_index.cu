@@ -14,28 +14,34 @@ struct SelectArguments : IndexArguments {
 };
 
 __global__ __maxnreg__(40) void select_kernel(const __grid_constant__ SelectArguments in) {
+  __shared__ TopK best;
+  __shared__ uint2 kept[kTopKLimit];  // Each is a key's number, and its score's `sort_key`.
   let_next_kernel_start();
-  TopK &best = *reinterpret_cast<TopK *>(dynamic_shared());
-  int row = in.first_row + blockIdx.x, keys = in.keys_of_row(row), count = keys;
+  int row = in.first_row + blockIdx.x, keys = in.keys_of_row(row), count = 0;
+  if (in.keeps_all(row)) return await_inputs();
   const int32_t *table = in.table_of(row);
-  const float *scores = in.keeps_all(row) ? nullptr : in.scores_of(row);
+  const float *scores = in.scores_of(row);
+  best.init();
+  materialize(scores);
   await_inputs();
-  bool selects = keys > in.top_k;
-  if (selects) {
-    count = best.keep_best(
-        keys, in.top_k, {0, keys}, [&](int key) { return sort_key(__ldcg(scores + key)); },
-        [](int key) { return key; });
-  }
+  HeldKeys held(keys,
+                [=](ThreadKeys &to, int start) { load_keys(to, scores + start, keys - start); });
+  LastKept last = {sort_key(-INFINITY), uint32_t(keys - 1)};
+  if (keys > in.top_k) last = best.find_last(held, in.top_k, [](int key) { return key; });
+  held.pass([&](int start) {
+    count +=
+        best.keep<kThreadKeys>([&](int i) { return last.admits(held.keys[i], start + i * kWarp); },
+                               [&](int i, int place) {
+                                 kept[count + place] = {uint32_t(start + i * kWarp), held.keys[i]};
+                               });
+    __syncthreads();
+  });
   for (int i = threadIdx.x; i < in.top_k; i += kTopKThreads) {
-    int key = selects ? best.kept[i] : i;
     ptrdiff_t at = ptrdiff_t{row} * in.top_k + i;
     if (in.ranks == 1) {
-      if (i < count) in.chosen.places[at] = in.place_of(table, key);
+      in.chosen.places[at] = in.place_of(table, kept[i].x);
     } else if (i < count) {
-      float score = selects && key < TopK::kHeld ? from_sort_key(best.held[key])
-                    : scores                     ? __ldcg(scores + key)
-                                                 : 0;
-      in.candidates[at] = {score, in.position_of(key)};
+      in.candidates[at] = {from_sort_key(kept[i].y), in.position_of(kept[i].x)};
     } else {
       in.candidates[at] = {-INFINITY, NO_POSITION};
     }
@@ -47,43 +53,51 @@ struct ChooseArguments : LatentArguments {
   const uint8_t *candidates;
   size_t rank_bytes;
   int top_k;
-  uint32_t top_k_reciprocal;  // times 2^31, rounded up
   chosen_tokens chosen;
 };
 
-// A row that sees `top_k` tokens or more has at least as many candidates, so no filler is kept.
+// The ranks' lists count as one, in which each is filled up to kTopKLimit.
 __global__ __maxnreg__(40) void choose_kernel(const __grid_constant__ ChooseArguments in) {
+  constexpr int kOwn = kTopKLimit / kTopKThreads;
+  __shared__ TopK best;
   let_next_kernel_start();
-  TopK &best = *reinterpret_cast<TopK *>(dynamic_shared());
-  int row = blockIdx.x, count = in.keys_of_row(row);
+  int row = blockIdx.x;
+  if (in.tokens[row].position < in.top_k) return await_inputs();
   const int32_t *table = in.table_of(row);
-  bool selects = in.tokens[row].position >= in.top_k;
-  auto candidate = [&](uint32_t i) {
-    uint32_t rank = __umulhi(2 * i, in.top_k_reciprocal);
-    auto *list = reinterpret_cast<const int2 *>(in.candidates + rank * in.rank_bytes);
-    int2 words = __ldcg(list + ptrdiff_t{row} * in.top_k + (i - rank * in.top_k));
-    return index_candidate{__int_as_float(words.x), words.y};
+  auto candidate = [&](unsigned index) {
+    const uint8_t *lists = in.candidates + index / kTopKLimit * in.rank_bytes;
+    return reinterpret_cast<const index_candidate *>(lists) + ptrdiff_t{row} * in.top_k +
+           index % kTopKLimit;
   };
-  auto key_of = [&](int i) {
-    index_candidate own = candidate(i);
-    return own.position == NO_POSITION ? 0 : max(1U, sort_key(own.score));
+  auto left_from = [&](unsigned index) {
+    return index / kTopKLimit < in.ranks ? in.top_k - int(index % kTopKLimit) : 0;
   };
+  auto load = [&](auto &keys, int start) { load_keys(keys, candidate(start), left_from(start)); };
+  auto position_of = [&](int index) {
+    return left_from(index) > 0 ? __ldcg(&candidate(index)->position) : NO_POSITION;
+  };
+  best.init();
   await_inputs();
-  if (selects) {
-    count = best.keep_best(in.ranks * in.top_k, in.top_k, {in.rank * in.top_k, in.top_k}, key_of,
-                           [&](int i) { return candidate(i).position; });
-  }
-  for (int i = threadIdx.x; i < count; i += kTopKThreads) {
-    int position = selects ? candidate(best.kept[i]).position : in.position_of(i);
-    in.chosen.places[ptrdiff_t{row} * in.top_k + i] =
-        latent_place(in.ranks, table, max(position, 0));
-  }
+  uint32_t keys[kOwn];
+  int start = in.rank * kTopKLimit + own_start<kOwn>(), positions[kOwn], places[kOwn];
+#pragma unroll
+  for (int i = 0; i < kOwn; i++) positions[i] = position_of(start + i * kWarp);
+  load(keys, start);
+  HeldKeys held(in.ranks * kTopKLimit, load);
+#pragma unroll
+  for (int i = 0; i < kOwn; i++) places[i] = latent_place(in.ranks, table, max(positions[i], 0));
+  LastKept last = best.find_last(held, in.top_k, position_of);
+  int count = best.keep<kOwn>(
+      [&](int i) { return last.admits(keys[i], positions[i]); },
+      [&](int i, int at) { in.chosen.places[ptrdiff_t{row} * in.top_k + at] = places[i]; });
   if (threadIdx.x == 0) in.chosen.counts[row] = count;
 }
 
 }  // namespace
 
+void old_plan_latent_index(Planner &planner, const latent_index_op &op);
 void plan_latent_index(Planner &planner, const latent_index_op &op) {
+  if (knob("LOLD", 0)) return old_plan_latent_index(planner, op);
   const indexer_spec &indexer = op.layer.spec->indexer;
   IndexArguments in = {latent_arguments(planner, op.layer),
                        op.queries,
@@ -98,18 +112,16 @@ void plan_latent_index(Planner &planner, const latent_index_op &op) {
   for (; in.first_row < in.rows; in.first_row = in.end_row) {
     in.end_row = MIN(in.first_row + turn_rows, in.rows);
     plan_index_scores(planner, in, MAX(1, op.layer.batch->longest_query_block));
-    planner.launch(select_kernel, {in.end_row - in.first_row, kTopKThreads, sizeof(TopK)},
+    planner.launch(select_kernel, {in.end_row - in.first_row, kTopKThreads},
                    {in, op.candidates, op.chosen});
   }
 }
 
+void old_plan_latent_choose(Planner &planner, const latent_choose_op &op);
 void plan_latent_choose(Planner &planner, const latent_choose_op &op) {
-  uint32_t top_k = op.layer.spec->indexer.top_k;
+  if (knob("LOLD", 0)) return old_plan_latent_choose(planner, op);
   ChooseArguments in = {latent_arguments(planner, op.layer),
-                        reinterpret_cast<const uint8_t *>(op.candidates),
-                        op.rank_bytes,
-                        int(top_k),
-                        DIVIDE_UP(1U << 31, top_k),
-                        op.chosen};
-  planner.launch(choose_kernel, {in.rows, kTopKThreads, sizeof(TopK)}, in);
+                        reinterpret_cast<const uint8_t *>(op.candidates), op.rank_bytes,
+                        op.layer.spec->indexer.top_k, op.chosen};
+  planner.launch(choose_kernel, {in.rows, kTopKThreads}, in);
 }

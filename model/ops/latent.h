@@ -112,14 +112,14 @@ typedef struct {
 } index_candidate;
 
 // The places of the tokens that each row attends to on this rank, in order of position. They hold
-// for every layer of the pool.
+// for every layer of the pool. A row that sees no more than `top_k` tokens, on all ranks together,
+// attends to all of them, and a backend need not list them or their candidates.
 typedef struct {
   int32_t *places;  // [rows][top_k]; NULL: all that it sees
   int32_t *counts;  // [rows]
 } chosen_tokens;
 
-// Finds each row's `top_k` best among the tokens of this rank. Where a row sees no more than
-// `top_k` on all ranks together, their scores may be anything.
+// Finds each row's `top_k` best among the tokens of this rank.
 typedef struct {
   latent_layer layer;
   int context;                  // No position is this high.

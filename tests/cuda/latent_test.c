@@ -151,14 +151,20 @@ static void download(const stage *self, void *to, const void *from, size_t size_
   assert_ok(device->wait(device, 0));
 }
 
+static const batch_token *download_tokens(stage *self) {
+  batch_token *tokens =
+      random_weights_hold(self->rig->made, self->work.token_count, sizeof *tokens);
+  download(self, tokens, self->work.tokens, self->work.token_count * sizeof *tokens);
+  return tokens;
+}
+
 // Each rank has fewer tokens than it may list, so its candidates hold every score.
 static void show_scores(stage *self, const index_candidate *candidates) {
   int rows = self->work.token_count, top_k = self->ranks->spec.indexer.top_k;
   size_t count = (size_t)rows * top_k;
-  batch_token *tokens = random_weights_hold(self->rig->made, rows, sizeof *tokens);
+  const batch_token *tokens = download_tokens(self);
   index_candidate *listed = random_weights_hold(self->rig->made, count, sizeof *listed);
   float *scores = random_weights_hold(self->rig->made, count, sizeof *scores);
-  download(self, tokens, self->work.tokens, rows * sizeof *tokens);
   download(self, listed, candidates, count * sizeof *listed);
   for (size_t i = 0; i < count; i++) {
     bool counts = listed[i].position != NO_POSITION && tokens[i / top_k].position >= top_k;
@@ -171,8 +177,10 @@ static void show_chosen(stage *self, chosen_tokens chosen) {
   int rows = self->work.token_count, top_k = self->ranks->spec.indexer.top_k;
   int32_t *counts = random_weights_hold(self->rig->made, rows, sizeof *counts);
   download(self, counts, chosen.counts, rows * sizeof *counts);
-  rig_show(self->rig, chosen.counts, INTEGERS, rows, (tolerance){0});
-  for (int row = rows - 1; row >= 0; row -= 7) {
+  const batch_token *tokens = download_tokens(self);
+  for (int row = rows - 1; row >= 0; row -= rows > 50 ? 7 : 1) {
+    if (tokens[row].position < top_k) continue;
+    rig_show(self->rig, chosen.counts + row, INTEGERS, 1, (tolerance){0});
     assert_int_in_range(counts[row], 0, top_k);
     if (counts[row])
       rig_show(self->rig, chosen.places + row * top_k, INTEGERS, counts[row], (tolerance){0});
