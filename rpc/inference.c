@@ -8,7 +8,11 @@ static bool is_delta(const reply_event *event) {
 static void merge_events(decode_reply *into, decode_reply *from) {
   size_t taken = into->n_events && from->n_events && is_delta(into->events[into->n_events - 1]) &&
                  is_delta(from->events[0]);
-  if (taken) byte_string_append(&into->events[into->n_events - 1]->text, from->events[0]->text);
+  if (taken) {
+    reply_event *last = into->events[into->n_events - 1];
+    byte_string_append(&last->text, from->events[0]->text);
+    last->token_count = from->events[0]->token_count;
+  }
   if (from->n_events == taken) return;
   into->events = (reply_event **)list_join((void *)into->events, &into->n_events,
                                            (void *)(from->events + taken), from->n_events - taken,

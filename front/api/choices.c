@@ -59,6 +59,7 @@ void write_chunk(const choices_form *form, const generation *self, choice *from,
   put_json(out, "data: ");
   begin_object(form, self, from->index == 0 && is_opening(self, from), out);
   write_choice(form, self, from, reply, out);
+  score_lists_clear(&from->scores);
   end_object(self, self->asked.running_usage, out);
   put_json(out, "\n\n");
 }

@@ -126,13 +126,13 @@ static void keep_alive(void *context) {
   loop_timer_start(self->keep_alive, self->sent_at + KEEP_ALIVE_SECONDS - clock_seconds());
 }
 
-static void keep_reply(choice *self, decode_reply *reply, size_t score_bytes) {
+static void keep_reply(choice *self, decode_reply *reply) {
   while (reply->n_token_texts) free(reply->token_texts[--reply->n_token_texts].data);
   reply->n_logprobs = reply->n_top_tokens = reply->n_top_logprobs = 0;
   size_t size_bytes = 2 * reply->text.len + 2 * reply->reasoning.len + ID_BYTES * reply->n_tokens;
   if (!self->whole) self->whole = NEW_MESSAGE(decode_response);
   inference_decode.merge(&self->whole->base, &reply->base);
-  hold(owner_of(self->prompt), size_bytes + score_bytes);
+  hold(owner_of(self->prompt), size_bytes);
 }
 
 static void make_ready(fan_out *self, choice *first, size_t count);
@@ -150,14 +150,16 @@ static void on_reply(void *context, message *received) {
     base->usage.prompt += reply->length - reply->n_tokens;
     make_ready(owner, self + 1, base->asked.choices_each - 1);
   }
-  size_t score_bytes = self->scores.size_bytes;
   if (base->asked.settings->logprobs) base->api->add_scores(&self->scores, reply);
   if (base->asked.stream) {
     base->api->write_events(base, self, reply, &owner->unsent);
     send_unsent(owner);
-    score_lists_clear(&self->scores);
   } else {
-    keep_reply(self, reply, self->scores.size_bytes - score_bytes);
+    keep_reply(self, reply);
+  }
+  if (self->scores.size_bytes > self->charged_score_bytes) {
+    hold(owner, self->scores.size_bytes - self->charged_score_bytes);
+    self->charged_score_bytes = self->scores.size_bytes;
   }
   self->replies++;
 }

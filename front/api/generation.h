@@ -31,13 +31,14 @@ typedef struct {
   size_t index;
   generation_prompt *prompt;
   decode_reply *whole;  // without a stream: its replies, merged, but for their log-probabilities
-  score_lists scores;   // those that are not yet written
+  score_lists scores;   // those that are not yet written, which the writer clears
   size_t replies;       // before the one in hand
   size_t blocks;        // for the writer to count with
 
   // The fan-out's own.
   call *running;
   size_t request_bytes;
+  size_t charged_score_bytes;  // the most that `scores` has held between replies
 } choice;
 
 typedef struct {

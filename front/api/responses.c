@@ -12,6 +12,8 @@ typedef struct {
   size_t item_count, event_count;
   reply_event *start;  // of the open block
   byte_array text;     // of that
+  byte_array scores;   // its tokens' log-probabilities; in a stream, only the latest delta's
+  size_t token_count;  // as of the latest event
   bool is_cut_short;
 } response;
 
@@ -39,6 +41,14 @@ static byte_string copy_repeated(const fields *body) {
   return byte_string_of(text);
 }
 
+static bool includes_logprobs(const fields *body) {
+  const json_t *included = list_field(body, "include");
+  for (size_t i = 0; i < json_array_size(included); i++) {
+    if (is_word(json_array_get(included, i), "message.output_text.logprobs")) return true;
+  }
+  return false;
+}
+
 static void read_request(const fields *body, generation *out) {
   static const char *const stored[] = {"previous_response_id", "conversation", "prompt"};
   for (size_t i = 0; i < COUNT_OF(stored); i++) {
@@ -53,6 +63,8 @@ static void read_request(const fields *body, generation *out) {
   response *state = out->state = NEW(response);
   state->namespaces = json_object();
   read_settings(body, "max_output_tokens", "stop", &out->asked);
+  read_logprobs(body, includes_logprobs(body), "top_logprobs", out->asked.settings);
+  out->asked.settings->logprobs |= out->asked.settings->top_logprobs > 0;
   add_prompt(&out->asked, SHEAF__V1__PROMPT__KIND_CHAT)->chat =
       read_responses_conversation(body, state->namespaces);
   state->repeated = copy_repeated(body);
@@ -66,6 +78,7 @@ static void free_state(void *context) {
   free(state->repeated.data);
   free(state->output.items);
   free(state->text.items);
+  free(state->scores.items);
   free(state);
 }
 
@@ -82,7 +95,7 @@ typedef struct {
 static const item_kind *kind_of(const response *state) {
   static const item_kind kinds[] = {
       {BLOCK(TEXT), "msg", "message", "text", "output_text.delta", "output_text.done",
-       "{'type':'output_text','text':%b,'annotations':[],'logprobs':[]}"},
+       "{'type':'output_text','text':%b,'annotations':[],'logprobs':[%r]}"},
       {BLOCK(REASONING), "rs", "reasoning", "text", "reasoning_text.delta", "reasoning_text.done",
        "{'type':'reasoning_text','text':%b}"},
       {BLOCK(TOOL_CALL), "fc", "function_call", "arguments", "function_call_arguments.delta",
@@ -121,7 +134,7 @@ static void write_item(const generation *self, const char *item_status, byte_arr
   if (kind->part) {
     put_json(out, state->start->block == BLOCK(TEXT) ? ",'role':'assistant'" : ",'summary':[]");
     put_json(out, ",'content':[");
-    if (state->text.count) put_json(out, kind->part, text_so_far(state));
+    if (state->text.count) put_json(out, kind->part, text_so_far(state), span_of(&state->scores));
     put_json(out, "]}");
   } else {
     write_tool_name(state, out);
@@ -154,9 +167,9 @@ static void write_inner_event(const generation *self, const char *type, const ch
   write_item_id(self, "item_id", out);
   put_json(out, ",'output_index':%z", state->item_count);
   if (kind_of(state)->part) put_json(out, ",'content_index':0");
-  if (strstr(type, "output_text")) put_json(out, ",'logprobs':[]");
+  if (strstr(type, "output_text")) put_json(out, ",'logprobs':[%r]", span_of(&state->scores));
   put_json(out, ",%s:", key);
-  put_json(out, pattern, text);
+  put_json(out, pattern, text, span_of(&state->scores));
   put_json(out, "}\n\n");
 }
 
@@ -176,12 +189,24 @@ static void write_event(const generation *self, const reply_event *event, const 
   }
 }
 
+// Only text has log-probabilities in this API, so those of other blocks are dropped.
+static void take_scores(generation *self, const reply_event *event) {
+  response *state = self->state;
+  if (event->type == EVENT(DELTA)) {
+    size_t first = event->block == BLOCK(TEXT) ? state->token_count : event->token_count;
+    take_chat_entries(&state->scores, &self->choices->scores, first, event->token_count);
+  }
+  state->token_count = event->token_count;
+}
+
 // Builds up the output. `out` gets the stream's events, unless it is NULL.
 static void take_reply(generation *self, const decode_reply *reply, byte_array *out) {
   response *state = self->state;
   state->is_cut_short = FINISHED(reply, LENGTH);
   for (size_t i = 0; i < reply->n_events; i++) {
     const reply_event *event = reply->events[i];
+    if (out || event->type == EVENT(BLOCK_START)) state->scores.count = 0;
+    take_scores(self, event);
     if (!is_shown(self, event)) continue;
     if (event->type == EVENT(BLOCK_START)) {
       message_free((message *)state->start);
@@ -273,6 +298,7 @@ static void write_end(generation *self, const status *result, byte_array *out) {
 const generation_api responses_api = {
     .id_prefix = "resp_",
     .read = read_request,
+    .add_scores = add_chat_scores,
     .write_events = write_events,
     .write_keep_alive = write_keep_alive,
     .write_end = write_end,

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
 #include "front/api/json_writer.h"
 
 enum { PAGE_BYTES = 28 << 10 };  // so that the token that fills one seldom doubles it
@@ -13,6 +14,7 @@ enum { TOKENS, LOGPROBS, RIVALS, OFFSETS, LIST_COUNT };
 // The items of each list for some tokens, without brackets.
 struct score_page {
   byte_array lists[LIST_COUNT];
+  ARRAY(uint32_t) token_ends;  // in the first list
 };
 
 typedef struct {
@@ -38,6 +40,7 @@ static void add_tokens(score_lists *self, const decode_reply *reply, token_write
     score_page *page = &self->pages.items[self->pages.count - 1];
     self->size_bytes -= page_bytes(page);
     write(self, page->lists, reply, i);
+    ARRAY_PUSH(&page->token_ends, page->lists[TOKENS].count);
     self->size_bytes += page_bytes(page);
   }
 }
@@ -173,10 +176,36 @@ void write_completion_scores(byte_array *out, const score_lists *before, const s
   put_json(out, "}");
 }
 
-void score_lists_clear(score_lists *self) {
-  for (size_t i = 0; i < self->pages.count; i++) {
-    for (int list = 0; list < LIST_COUNT; list++) free(self->pages.items[i].lists[list].items);
+static void page_deinit(score_page *page) {
+  for (int list = 0; list < LIST_COUNT; list++) free(page->lists[list].items);
+  free(page->token_ends.items);
+}
+
+static span entry_at(const score_page *page, size_t index) {
+  size_t start = index ? page->token_ends.items[index - 1] + strlen(",") : 0;
+  return span_slice(span_of(&page->lists[TOKENS]), start, page->token_ends.items[index]);
+}
+
+void take_chat_entries(byte_array *out, score_lists *self, size_t first, size_t end) {
+  size_t spent = 0;
+  for (; spent < self->pages.count; spent++) {
+    score_page *page = &self->pages.items[spent];
+    size_t page_start = self->taken_tokens, page_end = page_start + page->token_ends.count;
+    for (size_t token = MAX(first, page_start); token < MIN(end, page_end); token++) {
+      put_json(out, ",%r", entry_at(page, token - page_start));
+    }
+    if (page_end > end) break;
+    self->taken_tokens = page_end;
+    self->size_bytes -= page_bytes(page);
+    page_deinit(page);
   }
+  if (!spent) return;
+  self->pages.count -= spent;
+  memmove(self->pages.items, self->pages.items + spent, self->pages.count * sizeof(score_page));
+}
+
+void score_lists_clear(score_lists *self) {
+  for (size_t i = 0; i < self->pages.count; i++) page_deinit(&self->pages.items[i]);
   free(self->pages.items);
   *self = (score_lists){.characters = self->characters};
 }

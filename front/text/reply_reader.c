@@ -83,6 +83,7 @@ void reply_reader_deinit(reply_reader *self) {
   reply_parser_destroy(self->parser);
   reply_events_deinit(&self->events);
   free(self->tools);
+  free(self->unshown.items);
 }
 
 static void take_piece(reply_reader *self, text_piece piece) {
@@ -107,6 +108,7 @@ static bool has_stopped(const reply_reader *self) {
 
 static void take_chat_token(reply_reader *self, int32_t token, bool is_end) {
   span name = tokenizer_control_name(self->vocabulary, token);
+  if (!name.size || !is_end) ARRAY_PUSH(&self->unshown, token);
   if (!name.size || (!is_end && tokenizer_bytes(self->vocabulary, token).size)) {
     take_piece(self, detokenizer_push(self->detokenizer, token));
   } else if (!is_end) {
@@ -115,14 +117,52 @@ static void take_chat_token(reply_reader *self, int32_t token, bool is_end) {
   }
 }
 
+// The events' last `size_bytes` come from the last of the unshown tokens. This counts the others.
+static size_t count_markers(const reply_reader *self, size_t size_bytes) {
+  size_t count = self->unshown.count;
+  for (size_t spelled = 0; count && spelled < size_bytes;) {
+    spelled += tokenizer_bytes(self->vocabulary, self->unshown.items[--count]).size;
+  }
+  return count;
+}
+
+// Sets `token_count` in the events that are new or longer since their text had `old_bytes`.
+static void count_event_tokens(reply_reader *self, size_t old_bytes) {
+  reply_events *events = &self->events;
+  if (events->text.count == old_bytes) return;
+  for (size_t i = events->list.count; i-- && events->list.items[i].text_end >= old_bytes;) {
+    block_event *event = &events->list.items[i];
+    if (event->type == EVENT_START && event->text_start >= old_bytes) {
+      event->token_count =
+          self->shown_tokens + count_markers(self, events->text.count - event->text_start);
+    } else if (event->type == EVENT_DELTA && event->text_end > old_bytes) {
+      event->token_count = self->shown_tokens + self->unshown.count;
+    }
+  }
+  self->shown_tokens += self->unshown.count;
+  self->unshown.count = 0;
+}
+
+// A grammar allows the model's end token once the reply is complete, so any text that the token has
+// would spoil the reply. It matches a caller's stop token as it does any other.
+static bool ends_grammar(const decode_request *request, int32_t token) {
+  for (size_t i = 0; i < request->n_stop_token_ids; i++) {
+    if (request->stop_token_ids[i] == token) return false;
+  }
+  return request->reply_format ? request->reply_format->grammar.len : request->constraint != NULL;
+}
+
 void reply_reader_take(reply_reader *self, int32_t token, bool is_end) {
   detokenizer_ignore_stops(self->detokenizer, self->token_count++ < self->request->min_tokens);
+  bool is_silent = is_end && ends_grammar(self->request, token);
   if (!self->parser) {
-    take_piece(self, detokenizer_push(self->detokenizer, token));
+    if (!is_silent) take_piece(self, detokenizer_push(self->detokenizer, token));
     return;
   }
   bool was_reasoning = reply_parser_in_reasoning(self->parser);
-  take_chat_token(self, token, is_end);
+  size_t old_bytes = self->events.text.count;
+  if (!is_silent) take_chat_token(self, token, is_end);
+  count_event_tokens(self, old_bytes);
   bool is_reasoning = was_reasoning || reply_parser_in_reasoning(self->parser);
   self->undecided_tokens++;
   if (is_reasoning) self->reasoning_tokens += self->undecided_tokens;
@@ -130,8 +170,10 @@ void reply_reader_take(reply_reader *self, int32_t token, bool is_end) {
 }
 
 void reply_reader_finish(reply_reader *self, bool is_cut) {
+  size_t old_bytes = self->events.text.count;
   take_piece(self, detokenizer_finish(self->detokenizer));
   if (self->parser) reply_parser_finish(self->parser, is_cut);
+  count_event_tokens(self, old_bytes);
 }
 
 bool reply_reader_has_called(const reply_reader *self) {

@@ -18,6 +18,8 @@ typedef struct {
   // From the request's `generation_start` on.
   size_t token_count, reasoning_tokens;
   size_t undecided_tokens;  // the last ones, which may be a marker of reasoning
+  token_array unshown;      // the last ones, whose text is in no event yet
+  size_t shown_tokens;      // all before those
 } reply_reader;
 
 // It borrows both, and must not move. A bad stop string is INVALID_ARGUMENT. It needs its
@@ -26,7 +28,8 @@ MUST_USE status reply_reader_init(reply_reader *self, const language *lang,
                                   const decode_request *request);
 void reply_reader_deinit(reply_reader *self);
 
-// `is_end` says that the token has ended the reply, so that it is no text if it is a control token.
+// `is_end` says that the token has ended the reply, so that it is no text if it is a control token,
+// or if a grammar has allowed it as the end.
 void reply_reader_take(reply_reader *self, int32_t token, bool is_end);
 
 // `is_cut` says that the model did not choose to end here.

@@ -62,6 +62,7 @@ static void add_event(reply_writer *self, const block_event *event, span text) {
   sent->message.type = (Sheaf__V1__EventType)event->type;
   sent->message.block = (Sheaf__V1__BlockType)event->block;
   sent->message.incomplete = event->incomplete;
+  sent->message.token_count = event->token_count;
   if (event->type == EVENT_DELTA) sent->message.text = bytes_of(text);
   if (event->type == EVENT_START && is_call(event->block)) {
     memcpy(sent->call_id, self->call_id, CALL_ID_LENGTH);

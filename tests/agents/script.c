@@ -4,7 +4,8 @@
 //
 // A prompt that holds the marker N times gets reply N, or else the last. A reply is a list of
 // steps: a list of token ids, which go out together; a number, of seconds to wait; or a string, to
-// fail with. The engine still computes each prompt, so the prefix cache is the real one.
+// fail with. Token t has the log-probability -t. The engine still computes each prompt, so the
+// prefix cache is the real one.
 #include <jansson.h>
 
 #include "base/memory.h"
@@ -36,6 +37,10 @@ static bool say(recital *self, const json_t *ids) {
   for (size_t i = 0; i < reply.n_tokens; i++) {
     reply.tokens[i] = (int32_t)json_integer_value(json_array_get(ids, i));
   }
+  reply.n_logprobs =
+      ((const decode_request *)call_request(self->incoming))->logprobs ? reply.n_tokens : 0;
+  reply.logprobs = NEW_ARRAY(float, reply.n_tokens);
+  for (size_t i = 0; i < reply.n_logprobs; i++) reply.logprobs[i] = (float)-reply.tokens[i];
   self->tokens_left -= reply.n_tokens;
   reply.usage = &self->usage;
   if (self->next == json_array_size(self->steps) && reply.n_tokens == json_array_size(ids)) {
@@ -45,6 +50,7 @@ static bool say(recital *self, const json_t *ids) {
   }
   call_reply(self->incoming, &reply.base);
   free(reply.tokens);
+  free(reply.logprobs);
   return reply.finish_reason;
 }
 

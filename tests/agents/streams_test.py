@@ -221,3 +221,19 @@ def test_a_silent_stream_is_kept_alive(server):
     assert sum_of_chunks(read_events(chat))["choices"][0]["message"]["content"] == "a"
     assert read_events(responses)[1]["type"] == "response.in_progress"
     assert read_events(responses)[-1]["response"]["output"][0]["content"][0]["text"] == "a"
+
+
+@pytest.mark.parametrize("together", [1, 7, 1000])
+def test_each_text_of_a_response_has_the_logprobs_of_its_own_tokens(server, together):
+    texts = [TEXT, AFTER + " <tool_call> <think" * 40]
+    said = f"<think>{THOUGHT}</think>\n\n{texts[0]}\n{call('g')}{texts[1]}{END}"
+    ids = server.tokenizer.encode(said).ids
+    server.say([ids[at : at + together] for at in range(0, len(ids), together)])
+    body = BODIES[RESPONSES] | {"include": ["message.output_text.logprobs"]}
+    output = server.whole(RESPONSES, body)["output"]
+    whole = [item["content"][0]["logprobs"] for item in output if item["type"] == "message"]
+    for entries, text in zip(whole, texts, strict=True):
+        assert [-entry["logprob"] for entry in entries] == server.tokenizer.encode(text).ids
+        assert bytes(byte for entry in entries for byte in entry["bytes"]).decode() == text
+    deltas = [e for e in server.events(RESPONSES, body) if e["type"].endswith("output_text.delta")]
+    assert [entry for delta in deltas for entry in delta["logprobs"]] == whole[0] + whole[1]

@@ -159,6 +159,17 @@ def test_a_constraint_holds_a_chat_or_a_completion(server, constraint, pattern):
         )
 
 
+def test_an_end_token_that_is_text_adds_none_to_a_constrained_reply(toy):
+    ends = json.dumps({"eos_token_id": [TOKENS.index(".")]})
+    options = ["--chat-template", TAGGED, "--context", 256, "--override-generation-config", ends]
+    sampling = {"logit_bias": bias(100, "."), "temperature": 0}
+    with Server(toy, *options) as server:
+        chat = {"prompt": {"chat": {"messages": user("Go"), "regex": "ab"}}}
+        for request in chat, {"prompt": {"text": "Go"}, "constraint": {"regex": "ab"}}:
+            reply = Completion(server.api.Decode(**request, sampling=sampling))
+            assert (reply.text, TOKENS[reply.tokens[-1]]) == ("ab", ".")
+
+
 def test_a_required_call_takes_bounds_and_integers_beyond_64_bits(server):
     tools = [tool("first", n={"type": "integer", "minimum": 2**63 - 1, "maximum": 2**64 - 1})]
     body = {"messages": user("Go"), "tools": tools, "tool_choice": "required"} | SAMPLING

@@ -12,7 +12,7 @@ void reply_events_clear(reply_events *self) {
 static void add_event(reply_events *self, event_type type, span text, bool incomplete) {
   size_t start = self->text.count;
   append_span(&self->text, text);
-  ARRAY_PUSH(&self->list, (block_event){type, self->open, incomplete, start, self->text.count});
+  ARRAY_PUSH(&self->list, (block_event){type, self->open, incomplete, start, self->text.count, 0});
 }
 
 void start_block(reply_events *self, block_type block, span name) {

@@ -20,6 +20,7 @@ typedef struct {
   // Its part of the list's `text`. At a call's start that is the tool's name, and at the end of an
   // incomplete call all that the model wrote for it.
   size_t text_start, text_end;
+  size_t token_count;  // as in sheaf.v1.ReplyEvent; the parser sees no tokens, and leaves it 0
 } block_event;
 
 // Starts zeroed.
