@@ -30,9 +30,12 @@ def byte_tokenizer():
 
 def add_controls(tokenizer, template):
     """Adds each control token that the template names."""
-    tokenizer.add_special_tokens(["<eos>", *sorted(set(re.findall(SPECIAL, template)))])
-    added = sorted(set(re.findall(ADDED, template)))
-    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in added])
+    special = set(re.findall(SPECIAL, template))
+    # DeepSeek's are all normalized and have text, but for those that begin and end a sentence.
+    deepseek = {token for token in special if "｜" in token and "sentence" not in token}
+    tokenizer.add_special_tokens(["<eos>", *sorted(special - deepseek)])
+    added = sorted({*re.findall(ADDED, template), *deepseek})
+    tokenizer.add_tokens([AddedToken(token, normalized=bool(deepseek)) for token in added])
     return tokenizer
 
 

@@ -11,10 +11,11 @@ import random
 import signal
 
 import pytest
+from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerFast
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from tests.chat.front import CHATML, TEMPLATES, Refused
+from tests.chat.front import CHATML, TEMPLATES, Refused, byte_tokenizer
 from tests.chat.toy import ENDS, TAGGED, TOKENS, tool, user
 from tests.e2e.harness import BEYOND_BUFFERS, Completion, Server, assert_same_tokens, wait_for
 
@@ -293,6 +294,16 @@ def test_calls_become_content_for_a_template_that_has_no_place_for_them(front):
         [called(("a", '{"s":1}'))]
     )
     assert prompt == '<tool_call>[{"name": "f", "arguments": {"s": 1}}]'
+
+
+def test_a_message_keeps_the_added_tokens_that_are_no_part_of_a_chats_structure(front):
+    """Gemma 3 has tokens for HTML, and a fine-tune's own are normalized."""
+    tokenizer, text = byte_tokenizer(), "<td>a</td> <answer>"
+    tokenizer.add_tokens([AddedToken(tag, normalized=False) for tag in ("<td>", "</td>")])
+    tokenizer.add_tokens(["<answer>"])
+    model = front("{{ messages[0].content }}", tokenizer)
+    ids = model.call("Tokenize", chat={"messages": user(text)})[0].ids
+    assert ids == model.encode(text) and len(ids) == 5
 
 
 # ---- Published templates

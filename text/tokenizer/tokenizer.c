@@ -43,9 +43,36 @@ static span normalize(builder *build, span text) {
   return (span){copy, build->normalized.count};
 }
 
+static bool is_enclosed(span text, span open, span close) {
+  return text.size > open.size + close.size && !memcmp(text.bytes, open.bytes, open.size) &&
+         !memcmp(text.bytes + text.size - close.size, close.bytes, close.size);
+}
+
+// Whether the text is <NAME> or </NAME>, for one of `names`, each of which is between spaces.
+static bool is_tag_among(span text, const char *names) {
+  if (!is_enclosed(text, SPAN("<"), SPAN(">"))) return false;
+  span name = span_slice(text, text.bytes[1] == '/' ? 2 : 1, text.size - 1);
+  char *spaced = format_string(" %.*s ", SPAN_FORMAT(name));
+  bool is_listed = strstr(names, spaced);
+  free(spaced);
+  return is_listed;
+}
+
+// Gemma 3 has added tokens for these, which are a document's text.
+#define HTML_TAGS                                                                                \
+  " a b bbox blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li " \
+  "s span strong sub sup table tbody td tfoot th thead tr u ul "
+
+// A `normalized` token is usually a word that a fine-tune has added. But DeepSeek's roles,
+// reasoning and tool calls have that flag too, so they are known by their spelling.
 static bool is_control(added_token_spec spec) {
-  return spec.special || (!spec.normalized && spec.text.bytes[0] == '<' &&
-                          spec.text.bytes[spec.text.size - 1] == '>');
+  span text = spec.text;
+  if (spec.special || is_tag_among(text, " think ") || is_enclosed(text, SPAN("<|"), SPAN("|>")) ||
+      is_enclosed(text, SPAN("<｜"), SPAN("｜>")) || is_enclosed(text, SPAN("｜"), SPAN("｜"))) {
+    return true;
+  }
+  return !spec.normalized && is_enclosed(text, SPAN("<"), SPAN(">")) &&
+         !is_tag_among(text, HTML_TAGS);
 }
 
 static void add_control(tokenizer *self, added_token token) {

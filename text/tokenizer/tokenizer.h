@@ -35,8 +35,8 @@ int32_t tokenizer_size(const tokenizer *self);
 // The bytes that a token stands for, which are none for a special one.
 span tokenizer_bytes(const tokenizer *self, int32_t id);
 
-// A control token gives a chat its structure. It is a special one, or an added one that is written
-// like a tag, such as "<think>". This is its name, and empty for any other id.
+// A control token gives a chat its structure. It is a special one, or an added one such as
+// "<think>" (docs/chat.md has the rule). This is its name, and empty for any other id.
 span tokenizer_control_name(const tokenizer *self, int32_t id);
 bool tokenizer_has_control(const tokenizer *self, span name);
 
