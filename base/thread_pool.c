@@ -1,17 +1,17 @@
 #include "base/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
-// A container may see many more cores than it is allowed to use, hence the upper bound.
+// How many tasks of a kind run at once, and the further threads for tenants that have none running.
 enum { LEAST_WIDTH = 2, MOST_WIDTH = 16, SPARE_THREADS = 16 };
 
 // Against a thread of normal priority, a slow task gets a quarter of a core.
@@ -115,9 +115,7 @@ static void *run_thread(void *context) {
 }
 
 thread_pool *thread_pool_create(const char *name) {
-  cpu_set_t allowed;
-  int cores =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST_WIDTH;
+  int cores = machine_cores();
   thread_pool *self = NEW(thread_pool);
   for (task_kind kind = 0; kind < TASK_KINDS; kind++) {
     lane *each = &self->lanes[kind];

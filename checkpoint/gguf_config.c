@@ -42,6 +42,11 @@ static const tensor *find_stored(const translation *self, const char *name) {
   return gguf_find_stored(self->source, name);
 }
 
+// Files store a flag as a boolean or as an integer.
+static bool is_set(const json_t *flag) {
+  return json_is_true(flag) || json_integer_value(flag);
+}
+
 static void set_flag(const translation *self, const char *key, bool value) {
   json_object_set_new(self->config, key, json_boolean(value));
 }
@@ -248,8 +253,7 @@ static void finish_glm_dsa(const translation *self) {
   if (flags) {
     json_t *types = json_array();
     for (size_t i = 0; i < json_array_size(flags); i++) {
-      const json_t *flag = json_array_get(flags, i);
-      bool is_full = json_is_true(flag) || json_integer_value(flag);
+      bool is_full = is_set(json_array_get(flags, i));
       json_array_append_new(types, json_string(is_full ? "full" : "shared"));
     }
     json_object_set_new(self->config, "indexer_types", types);
@@ -277,8 +281,7 @@ static void finish_qwen3_next(const translation *self) {
   json_t *types = json_array();
   double layers = json_number_value(json_object_get(self->config, "num_hidden_layers"));
   for (size_t i = 0; i < json_array_size(recurrent) && (double)i < layers; i++) {
-    const json_t *flag = json_array_get(recurrent, i);
-    bool is_linear = json_is_true(flag) || json_integer_value(flag);
+    bool is_linear = is_set(json_array_get(recurrent, i));
     json_array_append_new(types, json_string(is_linear ? "linear_attention" : "full_attention"));
   }
   json_object_set_new(self->config, "layer_types", types);
@@ -294,8 +297,7 @@ static void finish_qwen3_5(const translation *self) {
 static bool layer_slides(const json_t *pattern, size_t index) {
   json_int_t period = json_integer_value(pattern);
   if (json_is_integer(pattern)) return period <= 0 || (json_int_t)index % period < period - 1;
-  const json_t *flag = json_array_get(pattern, index);
-  return json_is_true(flag) || json_integer_value(flag);
+  return is_set(json_array_get(pattern, index));
 }
 
 static size_t count_layers(const translation *self) {

@@ -34,8 +34,8 @@ static const renaming layer_names[] = {
     {"post_norm.", "post_per_layer_input_norm.", "gemma4"},
     {"ffn_gate_inp.scale", "router.scale", "gemma4"},
     {"ffn_down_exps.scale", "router.per_expert_scale", "gemma4"},
-    {"ffn_gate_up_exps.", "ffn_gate_up_exps.",
-     "gpt-oss"},  // its gate_up_proj is laid out otherwise
+    // Kept, and so refused: gpt-oss's gate_up_proj is laid out otherwise.
+    {"ffn_gate_up_exps.", "ffn_gate_up_exps.", "gpt-oss"},
     {"attn_qkv.", "linear_attn.in_proj_qkv.", "qwen3"},
     {"attn_gate.", "linear_attn.in_proj_z.", "qwen3"},
     {"ssm_in.", "linear_attn.in_proj_qkvz.", "qwen3"},

@@ -12,8 +12,9 @@ typedef struct {
   char traceparent[TRACEPARENT_BYTES + 1];  // W3C Trace Context, or empty
   bool relayed;                             // by a coordinator, which keeps the session itself
   bool is_local;  // made by this program, whose prompts have their images from Tokenize
-  uint64_t mux_id,
-      tag;  // where that wants the replies (worker/multiplexer.h); 0: on the call itself
+  // The coordinator's Watch call that carries the replies, and this call's name on it
+  // (worker/multiplexer.h). With a `mux_id` of 0, they come on the call itself.
+  uint64_t mux_id, tag;
 } call_origin;
 
 // Header names, for gRPC and HTTP alike.

@@ -25,9 +25,8 @@ status language_load(const named_files *files, language **out) {
   if (!is_converted && !named_files_find(files, TOKENIZER_FILE)) return ok();
   span json = text_of(files, is_converted ? CONVERTED_TOKENIZER_FILE : TOKENIZER_FILE);
   tokenizer *vocabulary;
-  TRY(with_context(
-      tokenizer_from_json_with(json, text_of(files, TOKENIZER_OVERRIDES_FILE), &vocabulary), "%s",
-      is_converted ? "the tokenizer" : TOKENIZER_FILE));
+  TRY(with_context(tokenizer_from_json(json, text_of(files, TOKENIZER_OVERRIDES_FILE), &vocabulary),
+                   "%s", is_converted ? "the tokenizer" : TOKENIZER_FILE));
   malloc_trim(0);  // The parsed JSON took ten times the file's size, in small blocks.
   *out = NEW(language);
   **out = (language){vocabulary, chat_style_create(files, vocabulary),

@@ -15,3 +15,6 @@ enum {
   TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
   TYPE_SCALAR = ANY_TYPE & ~(TYPE_ARRAY | TYPE_OBJECT),
 };
+
+// For a value of "type", in any case. 0 if it names none.
+value_types type_named(const char *name);

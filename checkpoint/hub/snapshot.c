@@ -23,7 +23,7 @@ static const char *const OPTIONAL_FILES[] = {
 static const char *const EXTRA_FILES[] = {"added_tokens.json", "processor_config.json",
                                           "preprocessor_config.json",
                                           "additional_chat_templates/tool_use.jinja"};
-// So do they these, which are needed only without tokenizer.json.
+// They lack these too, which are needed only without tokenizer.json.
 static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model",
                                                     "tiktoken.model", "tekken.json"};
 

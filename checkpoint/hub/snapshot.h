@@ -22,7 +22,7 @@ void snapshot_deinit(snapshot *self);
 // Succeeds if no needed file is missing. Uses no network.
 MUST_USE status snapshot_check(const snapshot *self);
 
-// Of a snapshot that passed the check: logs a file of its tokenizer that the cache lacks.
+// Of a snapshot that passed the check: logs an optional file that the cache lacks.
 void snapshot_warn_of_gaps(const snapshot *self);
 
 // Gets the list of files from the hub, unless it is known.

@@ -1,9 +1,9 @@
 // A service of sheaf.v1.Inference in front of workers. It has no weights of its own.
 //
-//                      +-> model version: sessions -> text front -> router -+-> worker
-//     calls -> catalog |                                              +-> worker
-//                      +-> model version ...                                    ^
-//     discovery -> members: a link to each address, and its reports ------+
+//     calls -> catalog -+-> model version: sessions -> text front -> router -+-> worker
+//                       +-> model version ...                                +-> worker
+//                                                                                  ^
+//     discovery -> members: a link to each address, and its reports ---------------+
 //
 // Create and destroy it from a thread other than the loop.
 #pragma once

@@ -22,8 +22,8 @@ typedef struct {
   relay *owner;
   call *inner;
   uint64_t tag, instance, mux_id;
-  bool
-      multiplexed;  // its replies come by `router_deliver`, and those of `inner` must wait for them
+  // Its replies come by `router_deliver`, and those of `inner` must wait for them.
+  bool multiplexed;
   bool replied;
 } attempt;
 

@@ -5,15 +5,15 @@
 #include "base/numbers.h"
 
 // A session does not move to gain less than this, which may be only a report's lag.
-enum { LOYALTY_TOKENS = 512 };
+enum { STICKINESS_TOKENS = 512 };
 
-enum { STREAM_TOLL_TOKENS = 32, CROWDING_TOLL_TOKENS = 512, QUEUE_TOLL_TOKENS = 2048 };
+enum { STREAM_PENALTY_TOKENS = 32, CROWDING_PENALTY_TOKENS = 512, QUEUE_PENALTY_TOKENS = 2048 };
 
 // On an H200, Gemma 4 and Qwen3.6 load 30 to 80 tokens from host memory while they compute one.
 enum { LOADS_PER_TOKEN = 32 };
 
 #define FAIR_SHARE 1.05
-#define EXCESS_TOLL 0.2
+#define EXCESS_PENALTY 0.2
 
 bool can_serve(const target *worker, const route *call) {
   return !worker->draining && call->final_length <= worker->facts.context &&
@@ -44,8 +44,8 @@ static double wait_tokens(const search *self, const target *worker) {
   double excess_tokens =
       exempt ? 0 : worker->recent_tokens - self->fair_tokens * target_capacity(worker);
   return (double)(worker->own_backlog_tokens + worker->other_backlog_tokens) +
-         STREAM_TOLL_TOKENS * calls + CROWDING_TOLL_TOKENS * crowding +
-         EXCESS_TOLL * MAX(excess_tokens, 0) + QUEUE_TOLL_TOKENS * MAX(calls + 1 - slots, 0);
+         STREAM_PENALTY_TOKENS * calls + CROWDING_PENALTY_TOKENS * crowding +
+         EXCESS_PENALTY * MAX(excess_tokens, 0) + QUEUE_PENALTY_TOKENS * MAX(calls + 1 - slots, 0);
 }
 
 // Looks at the cache only for a prefix that is long enough to win.
@@ -53,7 +53,7 @@ static void consider(search *self, target *worker) {
   const route *call = self->call;
   double uncached_cost = wait_tokens(self, worker) + call->length;
   bool is_home = worker->facts.instance == call->last_instance;
-  if (is_home) uncached_cost -= LOYALTY_TOKENS;
+  if (is_home) uncached_cost -= STICKINESS_TOKENS;
   double best_tokens = self->best_tokens * worker->speed;  // in this worker's own time
   double needed_tokens = MAX(uncached_cost - best_tokens + 1, 0);
   if (needed_tokens > call->length) return;

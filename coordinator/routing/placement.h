@@ -1,11 +1,11 @@
 // Which worker suits a call best. The time to its first token is reckoned in tokens of prefill:
 //
-//     the prompts ahead of it + what the worker has not cached of its own + a toll for each stream
+//     the prompts ahead of it + its own prompt's uncached part + a penalty for each stream
 //
 // That is divided by the worker's speed, which also sets its share of the load. Tokens that it has
 // cached only in host memory count a little.
 //
-// The toll is higher for streams beyond the worker's share, and for those that have no slot. A
+// The penalty is higher for streams beyond the worker's share, and for those that have no slot. A
 // worker that has lately computed more than its share, and so evicts sooner, pays one too. So a
 // session stays with its pages until waiting there would cost more than computing them again.
 #pragma once

@@ -93,10 +93,10 @@ void routing_interrupt(routing *self, route *call, setback cause);
 void routing_finish(routing *self, route *call);
 
 typedef enum {
-  DECISION_RUN,     // on `worker`, and no longer where it was
-  DECISION_WAIT,    // nowhere, until another decision
-  DECISION_REFUSE,  // no worker has taken it
-  DECISION_CONVICT,
+  DECISION_RUN,      // on `worker`, and no longer where it was
+  DECISION_WAIT,     // nowhere, until another decision
+  DECISION_REFUSE,   // no worker has taken it
+  DECISION_CONVICT,  // it has crashed three workers, and must fail
 } decision_kind;
 
 typedef struct {

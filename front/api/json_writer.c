@@ -3,18 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "text/json_escape.h"
+
 void write_escaped(byte_array *out, byte_string text) {
-  size_t plain_from = 0;
-  for (size_t i = 0; i < text.len; i++) {
-    uint8_t byte = text.data[i];
-    if (byte >= ' ' && byte != '"' && byte != '\\') continue;
-    ARRAY_APPEND(out, text.data + plain_from, i - plain_from);
-    plain_from = i + 1;
-    char escape[sizeof "\\u0000"] = {'\\', (char)(byte == '\n' ? 'n' : byte)};
-    if (byte < ' ' && byte != '\n') snprintf(escape, sizeof escape, "\\u%04x", byte);
-    append_span(out, span_of_text(escape));
-  }
-  if (plain_from < text.len) ARRAY_APPEND(out, text.data + plain_from, text.len - plain_from);
+  append_json_escaped(out, span_of_bytes(text));
 }
 
 static void write_string(byte_array *out, byte_string text) {

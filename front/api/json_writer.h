@@ -3,6 +3,7 @@
 // A tree of jansson's values would take twenty times the memory of a response's text.
 #pragma once
 
+#include "front/text/spans.h"
 #include "rpc/message.h"
 #include "text/span.h"
 
@@ -18,11 +19,3 @@ void write_escaped(byte_array *out, byte_string text);
 
 // A list.
 void write_ids(byte_array *out, const int32_t *ids, size_t count);
-
-static inline span span_of_bytes(byte_string text) {
-  return (span){(const char *)text.data, text.len};
-}
-
-static inline byte_string bytes_of_span(span text) {
-  return (byte_string){.len = text.size, .data = (uint8_t *)text.bytes};
-}

@@ -20,11 +20,9 @@ static int extend_chain(SSL_CTX *context, X509 *next) {
 }
 
 static bool use_key(SSL_CTX *context, const char *text) {
-  BIO *source = BIO_new_mem_buf(text, -1);
-  EVP_PKEY *key = PEM_read_bio_PrivateKey(source, NULL, NULL, "");
+  EVP_PKEY *key = pem_read_private_key(text);
   bool fine = key && SSL_CTX_use_PrivateKey(context, key);
   EVP_PKEY_free(key);
-  BIO_free(source);
   return fine;
 }
 

@@ -3,6 +3,7 @@
 #include "base/json_input.h"
 #include "front/text/constraint.h"
 #include "front/text/image_tokens.h"
+#include "front/text/spans.h"
 #include "text/chat/custom_input.h"
 #include "text/chat/json_repair.h"
 #include "text/chat/reply_parser.h"
@@ -27,7 +28,7 @@ typedef struct {
 } chat_prompt;
 
 static status set_text(json_t *object, const char *key, byte_string text) {
-  json_t *value = json_stringn(text.len ? (const char *)text.data : "", text.len);
+  json_t *value = json_stringn(span_of_bytes(text).bytes, text.len);
   if (json_object_set_new(object, key, value) == 0) return ok();
   return failure(STATUS_INVALID_ARGUMENT, "%s is not UTF-8", key);
 }
@@ -68,7 +69,7 @@ static status add_call(chat_prompt *self, const Sheaf__V1__ToolCall *given, json
     json_object_set_new(function, "arguments", arguments);
     return set_text(arguments, CUSTOM_PARAMETER, given->arguments);
   }
-  span text = {(const char *)given->arguments.data, given->arguments.len};
+  span text = span_of_bytes(given->arguments);
   TRY(with_context(utf8_check(text), "a tool call's arguments"));
   TRY(count_items(self, given->arguments));
   json_object_set_new(function, "arguments", repair_arguments(text));

@@ -1,10 +1,11 @@
 #include "front/text/constraint.h"
 
+#include "front/text/spans.h"
 #include "text/chat/reply_rules.h"
 
 // NULL unless it is UTF-8.
 static json_t *string_of(byte_string text) {
-  return json_stringn(text.len ? (const char *)text.data : "", text.len);
+  return json_stringn(span_of_bytes(text).bytes, text.len);
 }
 
 static json_t *choices_of(const Sheaf__V1__Constraint *given) {

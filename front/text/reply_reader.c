@@ -1,8 +1,6 @@
 #include "front/text/reply_reader.h"
 
-static span span_of_bytes(byte_string text) {
-  return (span){text.len ? (const char *)text.data : "", text.len};
-}
+#include "front/text/spans.h"
 
 static status check_stops(const decode_request *request) {
   if (request->n_stop > MAX_STOP_STRINGS) {

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/random.h"
+#include "front/text/spans.h"
 
 #define SAME_NUMBER(ours, theirs) static_assert((int)(ours) == (int)SHEAF__V1__##theirs, #ours)
 SAME_NUMBER(BLOCK_TEXT, BLOCK_TYPE__BLOCK_TYPE_TEXT);
@@ -35,9 +36,9 @@ static void start_call(reply_writer *self, span tool) {
 
 static void add_whole_call(reply_writer *self, bool is_custom) {
   Sheaf__V1__ToolCall whole = SHEAF__V1__TOOL_CALL__INIT;
-  whole.id = bytes_of((span){self->call_id, CALL_ID_LENGTH});
-  whole.name = bytes_of(span_of(&self->tool));
-  whole.arguments = bytes_of(span_of(&self->arguments));
+  whole.id = bytes_of_span((span){self->call_id, CALL_ID_LENGTH});
+  whole.name = bytes_of_span(span_of(&self->tool));
+  whole.arguments = bytes_of_span(span_of(&self->arguments));
   whole.custom = is_custom;
   ARRAY_PUSH(&self->whole_calls, (Sheaf__V1__ToolCall *)message_copy(&whole.base));
 }
@@ -63,11 +64,11 @@ static void add_event(reply_writer *self, const block_event *event, span text) {
   sent->message.block = (Sheaf__V1__BlockType)event->block;
   sent->message.incomplete = event->incomplete;
   sent->message.token_count = event->token_count;
-  if (event->type == EVENT_DELTA) sent->message.text = bytes_of(text);
+  if (event->type == EVENT_DELTA) sent->message.text = bytes_of_span(text);
   if (event->type == EVENT_START && is_call(event->block)) {
     memcpy(sent->call_id, self->call_id, CALL_ID_LENGTH);
-    sent->message.call_id = bytes_of((span){sent->call_id, CALL_ID_LENGTH});
-    sent->message.tool = bytes_of(text);
+    sent->message.call_id = bytes_of_span((span){sent->call_id, CALL_ID_LENGTH});
+    sent->message.tool = bytes_of_span(text);
   }
   ARRAY_PUSH(&self->event_list, &sent->message);
 }
@@ -81,8 +82,8 @@ void send_reply(reply_writer *self, call *incoming, decode_reply reply,
     add_to_totals(self, event, event_text(events, event));
     if (event->block) add_event(self, event, event_text(events, event));
   }
-  reply.text = bytes_of(span_of(&self->text));
-  reply.reasoning = bytes_of(span_of(&self->reasoning));
+  reply.text = bytes_of_span(span_of(&self->text));
+  reply.reasoning = bytes_of_span(span_of(&self->reasoning));
   reply.events = self->event_list.items;
   reply.n_events = self->event_list.count;
   reply.tool_calls = self->whole_calls.items;

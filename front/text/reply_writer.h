@@ -28,7 +28,3 @@ typedef struct {
 void reply_writer_deinit(reply_writer *self);
 
 void send_reply(reply_writer *self, call *incoming, decode_reply reply, const reply_events *events);
-
-static inline byte_string bytes_of(span text) {
-  return (byte_string){.len = text.size, .data = (uint8_t *)text.bytes};
-}

@@ -2,6 +2,7 @@
 
 #include "front/text/chat_prompt.h"
 #include "front/text/image_tokens.h"
+#include "front/text/spans.h"
 #include "text/tokenizer/detokenizer.h"
 
 // More than any context, and than the scores that one reply can hold.
@@ -17,10 +18,10 @@ status answer_tokenize(const language *lang, const image_processor *images, call
   }
   if (request->tokens) return measure_images(images, incoming);
   if (request->chat) return tokenize_chat(lang, images, incoming);
-  const char *text = request->text.len > 0 ? (const char *)request->text.data : "";
+  span text = span_of_bytes(request->text);
   encode_options options = {.add_special = !request->continuation, .parse_special = true};
   token_array tokens = {0};
-  status result = tokenizer_encode(lang->vocabulary, text, request->text.len, options, &tokens);
+  status result = tokenizer_encode(lang->vocabulary, text.bytes, text.size, options, &tokens);
   if (result.code == STATUS_OK) {
     tokenize_reply reply = SHEAF__V1__TOKENIZE_RESPONSE__INIT;
     reply.ids = tokens.items;
@@ -34,7 +35,7 @@ status answer_tokenize(const language *lang, const image_processor *images, call
 byte_string token_text(const tokenizer *vocabulary, int32_t token) {
   span text = tokenizer_control_name(vocabulary, token);
   if (!text.size) text = tokenizer_bytes(vocabulary, token);
-  return (byte_string){.len = text.size, .data = (uint8_t *)text.bytes};
+  return bytes_of_span(text);
 }
 
 static void append_piece(byte_array *text, text_piece piece) {
@@ -67,7 +68,7 @@ status answer_detokenize(const language *lang, call *incoming) {
   byte_array text = {0};
   status result = spell(lang->vocabulary, request->ids, request->n_ids, &text);
   detokenize_reply reply = SHEAF__V1__DETOKENIZE_RESPONSE__INIT;
-  reply.text = (byte_string){.len = text.count, .data = (uint8_t *)text.items};
+  reply.text = bytes_of_span(span_of(&text));
   reply.token_texts = NEW_ARRAY(byte_string, request->n_single_ids);
   for (size_t i = 0; i < request->n_single_ids; i++) {
     reply.token_texts[reply.n_token_texts++] = token_text(lang->vocabulary, request->single_ids[i]);

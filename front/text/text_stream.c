@@ -6,6 +6,7 @@
 #include "front/text/constraint.h"
 #include "front/text/reply_reader.h"
 #include "front/text/reply_writer.h"
+#include "front/text/spans.h"
 #include "front/text/text_calls.h"
 
 // About a millisecond of the loop's time.
@@ -102,7 +103,7 @@ static void finish_reply(text_stream *self, decode_reply *reply) {
   } else if (ends_early) {
     reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_STOP;
   }
-  reply->stop_string = bytes_of(detokenizer_stop_string(reader->detokenizer));
+  reply->stop_string = bytes_of_span(detokenizer_stop_string(reader->detokenizer));
   self->usage.reasoning_tokens = reader->reasoning_tokens - self->earlier_reasoning_tokens;
   reply->usage = &self->usage;
 }

@@ -85,12 +85,17 @@ status pem_check_authority(const secret_file *authority) {
   return result;
 }
 
-static bool is_key_of(const char *text, const X509 *certificate) {
+EVP_PKEY *pem_read_private_key(const char *text) {
   BIO *source = BIO_new_mem_buf(text, -1);
   EVP_PKEY *key = PEM_read_bio_PrivateKey(source, NULL, NULL, "");
+  BIO_free(source);
+  return key;
+}
+
+static bool is_key_of(const char *text, const X509 *certificate) {
+  EVP_PKEY *key = pem_read_private_key(text);
   bool matches = key && X509_check_private_key(certificate, key);
   EVP_PKEY_free(key);
-  BIO_free(source);
   ERR_clear_error();
   return matches;
 }

@@ -17,6 +17,9 @@ void certificate_list_trust(const certificate_list *self, X509_STORE *store);
 // As PEM, for the caller to free.
 char *certificate_list_text(const certificate_list *self);
 
+// NULL unless the text holds an unencrypted key. Release it with `EVP_PKEY_free`.
+EVP_PKEY *pem_read_private_key(const char *text);
+
 // Each accepts files that have no path.
 MUST_USE status pem_check_authority(const secret_file *authority);
 MUST_USE status pem_check_pair(const secret_file *certificate, const secret_file *private_key);

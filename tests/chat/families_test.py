@@ -162,7 +162,7 @@ def test_a_constraint_holds_a_chat_or_a_completion(server, constraint, pattern):
 def test_an_end_token_that_is_text_adds_none_to_a_constrained_reply(toy):
     ends = json.dumps({"eos_token_id": [TOKENS.index(".")]})
     options = ["--chat-template", TAGGED, "--context", 256, "--override-generation-config", ends]
-    sampling = {"logit_bias": bias(100, "."), "temperature": 0}
+    sampling = {"logit_bias": bias(50, "</think>") | bias(100, "."), "temperature": 0}
     with Server(toy, *options) as server:
         chat = {"prompt": {"chat": {"messages": user("Go"), "regex": "ab"}}}
         for request in chat, {"prompt": {"text": "Go"}, "constraint": {"regex": "ab"}}:

@@ -143,6 +143,13 @@ def test_a_bare_value_has_the_type_of_its_schema():
     assert call_in("qwen coder", schema, reply) == {"zip": "9" * 20, "n": int("9" * 20)}
 
 
+def test_a_bare_value_finds_its_type_through_an_escaped_reference():
+    schema = {"properties": {"zip": {"$ref": "#/$defs/a~1b%20c"}}}
+    schema["$defs"] = {"a/b c": {"type": "string"}}
+    reply = "\1<tool_call>\n<function=f>\n<parameter=zip>\n8001\n</parameter>\n</function>\n"
+    assert call_in("qwen coder", schema, reply + "\1</tool_call>") == {"zip": "8001"}
+
+
 @pytest.mark.parametrize("name", ["gemma", "gemma without tokens", "glm", "deepseek 3.2", "kimi"])
 def test_a_set_holds_in_each_notation(name):
     items = {"enum": ["a", "a,", "", 1, 12]}

@@ -115,7 +115,7 @@ TEST(refuses_bad_stop_strings) {
 }
 
 int main(void) {
-  assert_ok(tokenizer_from_json(LLAMA_LIKE, strlen(LLAMA_LIKE), &vocabulary));
+  assert_ok(tokenizer_from_json(span_of_text(LLAMA_LIKE), SPAN(""), &vocabulary));
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(returns_only_whole_characters),
       cmocka_unit_test(leaves_out_special_and_unknown_ids),

@@ -13,7 +13,7 @@
 static status load(const char *quoted, tokenizer **out) {
   char *json = duplicate(quoted, strlen(quoted));
   for (char *at = json; (at = strchr(at, '\''));) *at = '"';
-  status result = tokenizer_from_json(json, strlen(json), out);
+  status result = tokenizer_from_json(span_of_text(json), SPAN(""), out);
   free(json);
   return result;
 }

@@ -1,6 +1,7 @@
 #include "text/chat/json_reader.h"
 
 #include "text/chat/marked_text.h"
+#include "text/json_escape.h"
 
 void json_reader_reset(json_reader *self) {
   json_scanner_reset(&self->scanner);

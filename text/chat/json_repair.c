@@ -2,6 +2,7 @@
 
 #include "base/json_input.h"
 #include "text/chat/json_scanner.h"
+#include "text/json_escape.h"
 #include "text/tokenizer/json_fields.h"
 
 typedef struct {

@@ -1,7 +1,6 @@
 #include "text/chat/json_scanner.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 #include "text/chat/reply_cursor.h"
 
@@ -112,20 +111,4 @@ bool is_json(span text) {
   bool is_value = at == text.size && json_scan(&scanner, ' ') && json_scan_is_whole(&scanner);
   json_scanner_reset(&scanner);
   return is_value;
-}
-
-void append_json_escaped(byte_array *out, span text) {
-  static const char plain[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-  for (size_t i = 0; i < text.size; i++) {
-    uint8_t byte = text.bytes[i];
-    const char *found = memchr(plain, byte, sizeof plain - 1);
-    if (!found && byte >= ' ') {
-      ARRAY_PUSH(out, (char)byte);
-      continue;
-    }
-    char escape[8];
-    int size = found ? snprintf(escape, sizeof escape, "\\%c", letters[found - plain])
-                     : snprintf(escape, sizeof escape, "\\u%04x", byte);
-    ARRAY_APPEND(out, escape, size);
-  }
 }

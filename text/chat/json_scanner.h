@@ -55,6 +55,3 @@ static inline bool json_scan_in_string(const json_scanner *self) {
 
 // Whether the text is one value.
 bool is_json(span text);
-
-// Appends bytes as they stand within a JSON string.
-void append_json_escaped(byte_array *out, span text);

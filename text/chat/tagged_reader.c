@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "text/json_escape.h"
+
 enum { KEY_LIMIT_BYTES = 1024 };
 
 void tagged_reader_deinit(tagged_reader *self) {

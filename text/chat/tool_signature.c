@@ -1,6 +1,7 @@
 #include "text/chat/tool_signature.h"
 
 #include "text/chat/chat_style.h"
+#include "text/json_pointer.h"
 #include "text/tokenizer/json_fields.h"
 
 // Past these, as in a cycle of references, a schema is taken to allow any type.
@@ -13,19 +14,9 @@ typedef struct {
 
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
-static value_types type_named(const json_t *name) {
-  static const struct {
-    const char *name;
-    value_types types;
-  } known[] = {
-      {"string", TYPE_STRING},   {"null", TYPE_NULL},   {"boolean", TYPE_BOOLEAN},
-      {"integer", TYPE_INTEGER}, {"array", TYPE_ARRAY}, {"number", TYPE_INTEGER | TYPE_FRACTION},
-      {"object", TYPE_OBJECT},   {"str", TYPE_STRING},  // as schemas made from Python hints have it
-  };
-  for (size_t i = 0; i < COUNT_OF(known); i++) {
-    if (strcasecmp(span_of_json(name).bytes, known[i].name) == 0) return known[i].types;
-  }
-  return ANY_TYPE;
+static value_types named_or_any(const json_t *name) {
+  value_types types = type_named(span_of_json(name).bytes);
+  return types ? types : ANY_TYPE;
 }
 
 static value_types type_of(const json_t *value) {
@@ -51,11 +42,7 @@ static json_t *referent(const schema_walk *walk, const json_t *schema) {
   const char *path = text_field(schema, "$ref").bytes;
   if (*path++ != '#') return NULL;
   json_t *found = walk->root;
-  for (size_t size; found && *path++ == '/'; path += size) {
-    size = strcspn(path, "/");
-    found = json_is_array(found) ? json_array_get(found, strtoul(path, NULL, 10))
-                                 : json_object_getn(found, path, size);
-  }
+  while (found && *path == '/') found = json_pointer_step(found, &path);
   return found;
 }
 
@@ -66,7 +53,7 @@ static bool may_enter(schema_walk *walk, const json_t *schema, int depth) {
 static value_types allowed_types(schema_walk *walk, const json_t *schema, int depth) {
   if (!may_enter(walk, schema, depth)) return ANY_TYPE;
   const json_t *type = json_object_get(schema, "type"), *only = json_object_get(schema, "const");
-  value_types types = json_is_array(type) ? types_in(type, type_named) : type_named(type);
+  value_types types = json_is_array(type) ? types_in(type, named_or_any) : named_or_any(type);
   types &= only ? type_of(only) : types_in(json_object_get(schema, "enum"), type_of);
   types &= allowed_types(walk, referent(walk, schema), depth + 1);
   for (size_t i = 0; i < COUNT_OF(COMBINERS); i++) {

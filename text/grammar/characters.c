@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include "base/numbers.h"
+#include "text/json_escape.h"
 
 enum {
   HIGH_SURROGATE = 0xD800,
@@ -170,13 +171,5 @@ expr expr_spellings(expr_pool *pool, span text, spelling how) {
 }
 
 void append_spelled(byte_array *out, span text, spelling how) {
-  if (how == SPELLING_RAW) {
-    append_span(out, text);
-    return;
-  }
-  json_t *string = json_stringn_nocheck(text.bytes, text.size);
-  char *quoted = json_dumps(string, JSON_ENCODE_ANY);
-  append_span(out, (span){quoted + 1, strlen(quoted) - 2});
-  free(quoted);
-  json_decref(string);
+  (how == SPELLING_RAW ? append_span : append_json_escaped)(out, text);
 }

@@ -15,8 +15,8 @@ typedef struct {
   // If set, the outermost object is (before_key KEY after_key VALUE after_value)*, in which a
   // string is bare and any other value is JSON, after `after_json_key` if that is set.
   span before_key, after_key, after_json_key, after_value;
-  json_t *
-      signature;  // the types that the reply parser gives those values (text/chat/tool_signature.h)
+  // The types that the reply parser gives those values (text/chat/tool_signature.h).
+  json_t *signature;
 } notation;
 
 expr expr_json_values(schema_document *document, schema *root, value_types types,

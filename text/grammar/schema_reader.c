@@ -1,11 +1,11 @@
 // Reads the keywords of JSON Schema 2020-12, and the spellings that drafts 4 to 7 had for them.
-#include <ctype.h>
 #include <math.h>
 
 #include "base/numbers.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema.h"
 #include "text/grammar/string_formats.h"
+#include "text/json_pointer.h"
 #include "text/tokenizer/json_fields.h"
 
 enum { HEIGHT_LIMIT = 64 };
@@ -81,24 +81,11 @@ static const char *read_list(keyword given, schema_list *out) {
 
 // ---- Any value
 
-static unsigned type_named(span name) {
-  static const struct {
-    const char *name;
-    value_types types;
-  } names[] = {{"null", TYPE_NULL},     {"boolean", TYPE_BOOLEAN}, {"integer", TYPE_INTEGER},
-               {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
-               {"object", TYPE_OBJECT}};
-  for (size_t i = 0; i < COUNT_OF(names); i++) {
-    if (spans_equal(name, span_of_text(names[i].name))) return names[i].types;
-  }
-  return 0;
-}
-
 // 0 if any name is unknown.
 static value_types types_named(const json_t *names) {
-  value_types types = type_named(span_of_json(names));
+  value_types types = type_named(span_of_json(names).bytes);
   for (size_t i = 0; i < json_array_size(names); i++) {
-    unsigned more = type_named(span_of_json(json_array_get(names, i)));
+    unsigned more = type_named(span_of_json(json_array_get(names, i)).bytes);
     if (!more) return 0;
     types |= more;
   }
@@ -346,30 +333,6 @@ static const char *read_dependencies(keyword given) {
 
 // ---- References
 
-// Takes the next step of a JSON pointer that is a URI's fragment.
-static const json_t *follow_step(const json_t *from, const char **pointer) {
-  byte_array name = {0};
-  const char *at = *pointer + 1;
-  for (; *at && *at != '/'; at++) {
-    char byte = *at;
-    if (byte == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
-      byte = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
-      at += 2;
-    } else if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
-      byte = *++at == '0' ? '~' : '/';
-    }
-    ARRAY_PUSH(&name, byte);
-  }
-  ARRAY_PUSH(&name, '\0');
-  *pointer = at;
-  const json_t *found = json_object_get(from, name.items);
-  if (!found && *name.items && !name.items[strspn(name.items, "0123456789")]) {
-    found = json_array_get(from, strtoul(name.items, NULL, 10));
-  }
-  free(name.items);
-  return found;
-}
-
 static const char *read_reference(keyword given) {
   const char *pointer = span_of_json(given.value).bytes;
   if (strcmp(pointer, "#") != 0 && strncmp(pointer, "#/", 2) != 0) {
@@ -378,7 +341,7 @@ static const char *read_reference(keyword given) {
   given.from->has_reference = true;
   const json_t *target = given.from->root;
   for (pointer++; *pointer && target;) {
-    target = follow_step(target, &pointer);
+    target = json_pointer_step(target, &pointer);
     given.from->has_inner_id |= json_is_string(json_object_get(target, "$id"));
   }
   if (!is_schema(target)) return "points to no schema";

@@ -1,4 +1,4 @@
-// Typed access to the values of a tokenizer.json. Spans borrow from the parsed document.
+// Typed access to parsed JSON, such as a tokenizer.json. Spans borrow from the parsed document.
 #pragma once
 
 #include <string.h>

@@ -111,7 +111,7 @@ static status create(json_t *root, const json_t *overrides, tokenizer **out_toke
   return result;
 }
 
-status tokenizer_from_json_with(span json, span overrides, tokenizer **out_tokenizer) {
+status tokenizer_from_json(span json, span overrides, tokenizer **out_tokenizer) {
   json_t *root, *changes = NULL;
   TRY(json_parse_object(json.bytes, json.size, &root));
   status result =
@@ -120,8 +120,4 @@ status tokenizer_from_json_with(span json, span overrides, tokenizer **out_token
   json_decref(changes);
   json_decref(root);
   return result;
-}
-
-status tokenizer_from_json(const char *json, size_t size_bytes, tokenizer **out_tokenizer) {
-  return tokenizer_from_json_with((span){json, size_bytes}, (span){0}, out_tokenizer);
 }

@@ -23,10 +23,9 @@ typedef struct {
   const bool *foreign;
 } encode_options;
 
-// Loads the contents of a tokenizer.json. `json` may be released afterwards.
-MUST_USE status tokenizer_from_json(const char *json, size_t size_bytes, tokenizer **out_tokenizer);
-// The same, with the changes of overrides.h.
-MUST_USE status tokenizer_from_json_with(span json, span overrides, tokenizer **out_tokenizer);
+// Loads the contents of a tokenizer.json, with the changes of overrides.h unless those are empty.
+// Both may be released afterwards.
+MUST_USE status tokenizer_from_json(span json, span overrides, tokenizer **out_tokenizer);
 void tokenizer_destroy(tokenizer *self);
 
 // One more than the highest id. A model's vocabulary may be padded beyond it.
