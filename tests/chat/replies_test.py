@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 
 import pytest
@@ -296,6 +297,22 @@ def test_calls_become_content_for_a_template_that_has_no_place_for_them(front):
     assert prompt == '<tool_call>[{"name": "f", "arguments": {"s": 1}}]'
 
 
+def test_a_template_that_shows_calls_only_without_content_loses_neither(front):
+    """As the first templates of DeepSeek V3 and R1 do."""
+    model = front(
+        "{% for m in messages %}{{ m.tool_calls[0].function.name if m.content is none "
+        "else m.content }};{% endfor %}"
+    )
+    history = [called(("a", "{}")), result("a", "1"), called(("b", "{}"), content="Again")]
+    assert model.prompt(history) == "f;1;Again;f;"
+
+
+def test_tools_are_refused_for_a_fine_tune_with_its_own_form_of_call(front):
+    model = front("{# tools <|start_header_id|> <function=f>{}</function> #}")
+    with pytest.raises(Refused, match="form that is not supported"):
+        model.prompt(user("a"), TOOLS)
+
+
 def test_a_message_keeps_the_added_tokens_that_are_no_part_of_a_chats_structure(front):
     """Gemma 3 has tokens for HTML, and a fine-tune's own are normalized."""
     tokenizer, text = byte_tokenizer(), "<td>a</td> <answer>"
@@ -365,7 +382,9 @@ def test_the_calls_that_a_template_writes_are_read_back(front, path):
         )
         prompt = model.encode(render(opens=True))
         said = model.spell(whole[len(os.path.commonprefix([whole, prompt])) :])
-        reply = model.reply(said, tools=[TYPED])
+        if "get_weather" not in said:
+            pytest.skip("the template shows no call beside content")
+        reply = model.reply(re.split("<sep>|<｜end▁of▁sentence｜>", said)[0], tools=[TYPED])
         assert [json.loads(call.arguments) for call in reply.calls] == list(arguments), said
         assert not reply.text.strip(), said
 

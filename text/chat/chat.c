@@ -50,28 +50,44 @@ static bool shows_role(const chat_style *self, const char *role, bool also_late)
   return shows;
 }
 
+// A chat in which the assistant calls a tool, with `content` beside the call, and gets `result`. It
+// takes both.
+static json_t *probe_with_call(json_t *content, json_t *result) {
+  json_t *call = json_pack("{ss ss s{ss s{}}}", "id", "123456789", "type", "function", "function",
+                           "name", "ProbeCall", "arguments");
+  return json_pack("[{ss ss} {ss so s[o]} {ss ss so}]", "role", "user", "content", "a", "role",
+                   "assistant", "content", content, "tool_calls", call, "role", "tool",
+                   "tool_call_id", "123456789", "content", result);
+}
+
 // The size of a prompt that ends with a tool's result, with or without an image.
 static size_t size_with_result(const chat_style *self, bool has_image) {
   json_t *parts = json_pack("[{ss ss}]", "type", "text", "text", "b");
   if (has_image) json_array_append_new(parts, json_pack("{ss}", "type", "image"));
-  json_t *call = json_pack("{ss ss s{ss s{}}}", "id", "123456789", "type", "function", "function",
-                           "name", "f", "arguments");
-  json_t *messages = json_pack("[{ss ss} {ss ss s[o]} {ss ss so}]", "role", "user", "content", "a",
-                               "role", "assistant", "content", "", "tool_calls", call, "role",
-                               "tool", "tool_call_id", "123456789", "content", parts);
   rendered_text text = {0};
-  render_probe(self, messages, &text);
+  render_probe(self, probe_with_call(json_string(""), parts), &text);
   size_t size = text.size;
   rendered_text_deinit(&text);
   return size;
 }
 
-static void probe_roles(chat_style *self, span source) {
+// Takes `content`.
+static bool shows_call_beside(const chat_style *self, json_t *content) {
+  rendered_text text = {0};
+  render_probe(self, probe_with_call(content, json_string("b")), &text);
+  bool shows = span_find((span){text.bytes, text.size}, "ProbeCall");
+  rendered_text_deinit(&text);
+  return shows;
+}
+
+static void probe_template(chat_style *self, span source) {
   bool shows_late_system = shows_role(self, "system", true);
   self->loses_late_system = !shows_late_system && shows_role(self, "system", false);
   self->knows_developer =
       span_find(source, "developer") && shows_role(self, "developer", shows_late_system);
   self->loses_tool_images = size_with_result(self, true) <= size_with_result(self, false);
+  self->loses_calls_beside_content =
+      !shows_call_beside(self, json_string("")) && shows_call_beside(self, json_null());
 }
 
 static status load_templates(chat_style *self, const named_files *files) {
@@ -97,7 +113,7 @@ static status load_templates(chat_style *self, const named_files *files) {
   self->has_typescript_tools = shows_tools_as_typescript(source);
   self->reads_thinking =
       span_find(source, " thinking is ") && !span_find(source, "enable_thinking");
-  probe_roles(self, source);
+  probe_template(self, source);
   return ok();
 }
 

@@ -12,9 +12,10 @@ struct chat_style {
   json_t *special_tokens;              // and any other trusted text that the templates need
   bool knows_tools, knows_tool_calls, knows_developer;
   bool has_typescript_tools;
-  bool reads_thinking;     // its switch is `thinking`, where others have `enable_thinking`
-  bool loses_late_system;  // it drops or refuses a system message that is not the first
-  bool loses_tool_images;  // it drops or refuses the images of a tool's result
+  bool reads_thinking;              // its switch is `thinking`, where others have `enable_thinking`
+  bool loses_late_system;           // it drops or refuses a system message that is not the first
+  bool loses_tool_images;           // it drops or refuses the images of a tool's result
+  bool loses_calls_beside_content;  // it shows a message's calls only if the content is null
 
   reasoning_format *reasoning;  // each is NULL if the template shows none that is known
   tool_call_format *calls;

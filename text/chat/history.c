@@ -151,6 +151,23 @@ static void keep_one_call_each(json_t *messages) {
   replace_items(messages, split);
 }
 
+// Any text beside calls becomes a message of its own before them.
+static void give_calls_null_content(json_t *messages) {
+  json_t *split = json_array(), *message;
+  size_t index;
+  json_array_foreach(messages, index, message) {
+    if (field_is(message, "role", "assistant") && json_object_get(message, "tool_calls")) {
+      json_t *content = json_object_get(message, "content");
+      if (json_string_length(content)) {
+        json_array_append_new(split, json_pack("{ss sO}", "role", "assistant", "content", content));
+      }
+      json_object_set_new(message, "content", json_null());
+    }
+    json_array_append(split, message);
+  }
+  replace_items(messages, split);
+}
+
 // Leaves a result its text, and appends its images to `images`.
 static void take_images(json_t *result, json_t *images) {
   json_t *parts = json_object_get(result, "content"), *part;
@@ -251,6 +268,7 @@ status adapt_history(const chat_style *style, json_t *messages) {
   link_results(format ? format->ids : CALL_IDS_ANY, messages);
   if (format && !format->between) keep_one_call_each(messages);
   if (style->loses_tool_images) move_tool_images(messages);
+  if (style->loses_calls_beside_content) give_calls_null_content(messages);
   size_t index;
   json_t *message;
   json_array_foreach(messages, index, message) {

@@ -147,6 +147,10 @@ static const tool_call_format tool_call_formats[] = {
     },
     // Formats without `open` are not supported, though their templates hold a sign further down.
     {.signs = {"<parameter="}},
+    {.signs = {"<tool_calls>["}},  // Apriel
+    {.signs = {"functools["}},     // FireFunction
+    {.signs = {"<function="}},     // Functionary 3.1
+    {.signs = {">>>all"}},         // Functionary 3.2
     {.signs = {"]<]minimax[>["}},  // MiniMax M3
     {.signs = {"[ARGS]"}},         // Mistral since Small 3.2
     {

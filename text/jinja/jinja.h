@@ -29,7 +29,8 @@ void rendered_text_deinit(rendered_text *self);
 typedef enum {
   JINJA_STRICT,
   // Added to a string, a missing member or none is empty, and other data is JSON. A member of a
-  // missing member is missing, a boolean in place of a list is an empty one, and lists can change.
+  // missing member is missing, a boolean in place of a list is an empty one, lists can change, and
+  // what `map` gives prints as a list.
   JINJA_FORGIVING,
 } jinja_mode;
 

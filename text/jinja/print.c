@@ -134,7 +134,8 @@ static void print_value(printer *print, value self) {
     print_real(print, self.real);
   } else if (self.kind == VALUE_STRING) {
     print_quoted(print, *self.text);
-  } else if (is_list(self) || self.kind == VALUE_DICT) {
+  } else if (is_list(self) || self.kind == VALUE_DICT ||
+             (self.kind == VALUE_GENERATOR && print->work->forgives)) {
     print_collection(print, self);
   } else {
     reject_value(print->work, self, "be printed");
