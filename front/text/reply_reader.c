@@ -128,8 +128,9 @@ static size_t count_markers(const reply_reader *self, size_t size_bytes) {
 static void count_event_tokens(reply_reader *self, size_t old_bytes) {
   reply_events *events = &self->events;
   if (events->text.count == old_bytes) return;
-  for (size_t i = events->list.count; i-- && events->list.items[i].text_end >= old_bytes;) {
-    block_event *event = &events->list.items[i];
+  for (size_t i = events->list.count; i > 0; i--) {
+    block_event *event = &events->list.items[i - 1];
+    if (event->text_end < old_bytes) break;
     if (event->type == EVENT_START && event->text_start >= old_bytes) {
       event->token_count =
           self->shown_tokens + count_markers(self, events->text.count - event->text_start);
