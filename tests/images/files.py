@@ -78,6 +78,8 @@ def every_kind():
         "clear palette.png": saved(colour.quantize(16), transparency=3),
         "clear colour.png": saved(colour, transparency=tuple(map(int, pixels[0, 0]))),
         "2-bit grey.png": png_of(12, 2, 2, 0, [b"\x1b\xe4\x72", b"\xff\x00\x9c"]),
+        "spare row.png": png_of(2, 1, 8, 0, [b"ab", b"cd"]),
+        "many spare rows.png": png_of(2, 1, 8, 0, [b"ab"] * 9),
         "alpha.png": saved(clear),
         "grey alpha.png": saved(clear.convert("LA")),
         "interlaced.png": interlaced_png(pixels),

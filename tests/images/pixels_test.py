@@ -52,6 +52,23 @@ def test_every_kind_of_file_reads_as_transformers_loads_it(tmp_path):
     assert not wrong
 
 
+def test_png_rows_may_end_anywhere_in_a_block_or_a_chunk(tmp_path):
+    """Rows of 255 bytes, of which 257 fill one of deflate's stored blocks."""
+    images = [files.noise(254, height, 1) for height in (256, 257, 258, 514)]
+    contents = {len(each): files.saved(Image.fromarray(each[..., 0])) for each in images}
+    for image, pixels in zip(images, convert(write(tmp_path, contents)), strict=True):
+        assert np.array_equal(pixels, image.repeat(3, 2))
+
+
+def test_a_png_with_a_wrong_crc_is_refused(tmp_path):
+    whole = files.saved(Image.fromarray(files.noise(9, 7)).quantize(4))
+    next_types = {"IHDR": b"PLTE", "PLTE": b"IDAT", "IDAT": b"IEND"}
+    places = {name: whole.index(following) - 8 for name, following in next_types.items()}
+    cases = {name: whole[:at] + bytes(4) + whole[at + 4 :] for name, at in places.items()}
+    errors = convert(write(tmp_path, cases))
+    assert errors == [f"the PNG file is damaged: {name}: CRC error" for name in cases]
+
+
 def test_deep_grey_keeps_its_high_bytes_where_pillow_clips_it_to_white(tmp_path):
     samples = files.noise(9, 7, 1, dtype=np.uint16)
     (pixels,) = convert(write(tmp_path, {"a": files.deep_png(samples)}))
