@@ -3,6 +3,8 @@
 // Each lies there in panels of 64 columns, swizzled as `describe_swizzled` has it. A work tile's
 // keys and values come in turn through one ring, in tiles of whole pages. Columns past the head
 // size and pages past the work tile's last are zeros.
+//
+// The kBlocks blocks of a cluster take the same work tiles, and kSize columns each.
 #pragma once
 
 #include "cuda/attention/cache.cuh"
@@ -13,11 +15,12 @@ constexpr int kPanelColumns = 64;
 
 struct ProducerArguments : PrefillArguments {
   int work_tile_count;
+  int trial;
   CUtensorMap query_map;  // [kv_heads][rows][head_size]
   CUtensorMap cache_map;  // [halves][PAGE_TOKENS][head_size]
 };
 
-template <int kSize, class Item, int kRows, int kKeys>
+template <int kSize, class Item, int kRows, int kKeys, int kBlocks, int kRoomBytes>
 struct Producer {
   static constexpr int kPanels = kSize / kPanelColumns;
   static constexpr int kPages = kKeys / PAGE_TOKENS;
@@ -25,7 +28,7 @@ struct Producer {
 
   using Queries = Slab<kPanelColumns, bf16, kRows>[kPanels];
   using Tile = Slab<kPanelColumns, bf16, kKeys>[kPanels];
-  static constexpr int kSlots = MIN(8, ((224 << 10) - sizeof(Queries)) / sizeof(Tile));
+  static constexpr int kSlots = MIN(8, (kRoomBytes - sizeof(Queries)) / sizeof(Tile));
 
   Queries queries;
   Tile ring[kSlots];
@@ -40,6 +43,10 @@ struct Producer {
       landed[slot].init(kWidens ? kWarpGroup : 1);
       read[slot].init(readers);
     }
+  }
+
+  __device__ static int first_column() {
+    return blockIdx.x % kBlocks * kSize;
   }
 
   __device__ static int start_of(const WorkTile &work) {
@@ -60,7 +67,8 @@ struct Producer {
     for (int i = 0; i < kPages * kPanels; i++) {
       int page = i / kPanels, panel = i % kPanels;
       copy_box(ring[place.slot][panel].row(page * PAGE_TOKENS), in.cache_map,
-               {panel * kPanelColumns, 0, halves[page] + values}, landed[place.slot]);
+               {first_column() + panel * kPanelColumns, 0, halves[page] + values},
+               landed[place.slot]);
     }
   }
 
@@ -70,11 +78,12 @@ struct Producer {
     constexpr int kPageRounds = kSize / 64;
     int key = threadIdx.x / kWarp * 8 + threadIdx.x % 8;
     int chunk = lane_index() / 8;
+    unsigned swizzle = cache_swizzle_at<kBlocks * kSize, Item>(in, key);
     uint4 bytes[kPages * kPageRounds];
 #pragma unroll
     for (int i = 0; i < kPages * kPageRounds; i++) {
       int half = halves[i / kPageRounds] + values;
-      int column = 16 * ((i % kPageRounds * 4 + chunk) ^ cache_swizzle_at<kSize, Item>(in, key));
+      int column = first_column() + 16 * ((i % kPageRounds * 4 + chunk) ^ swizzle);
       auto *from = reinterpret_cast<const uint4 *>(in.cached<Item>(half, key) + column);
       bytes[i] = half >= 0 && column < in.head_size ? __ldcg(from) : uint4{};
     }
@@ -98,7 +107,8 @@ struct Producer {
     queries_landed.arrive_expecting(sizeof(Queries));
 #pragma unroll
     for (int panel = 0; panel < kPanels; panel++) {
-      copy_box(&queries[panel], in.query_map, {panel * kPanelColumns, work.query_row, work.kv_head},
+      copy_box(&queries[panel], in.query_map,
+               {first_column() + panel * kPanelColumns, work.query_row, work.kv_head},
                queries_landed);
     }
   }
@@ -122,15 +132,16 @@ struct Producer {
     }
   }
 
-  // For the block's first warp group. Blocks deal the work tiles out back and forth, which evens
+  // For the block's first warp group. Clusters deal the work tiles out back and forth, which evens
   // out their falling lengths.
   __device__ void run(const ProducerArguments &in) {
     bool leads = threadIdx.x < kWarp && is_elected();
     if (!kWidens && !leads) return;
     RingPlace place;
     uint32_t parity = 0;
+    int clusters = gridDim.x / kBlocks, cluster = blockIdx.x / kBlocks;
     for (int round = 0;; round++) {
-      int index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+      int index = round * clusters + (round % 2 ? clusters - 1 - cluster : cluster);
       if (index >= in.work_tile_count) break;
       WorkTile work(in, index, kRows);
       if (work.rows <= 0) continue;

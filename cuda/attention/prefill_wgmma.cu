@@ -13,24 +13,83 @@
 // multiplied.
 constexpr int kNarrowColumns = 80;
 
-template <int kSize, class Item, int kUsed = kSize>
+// Where a warp gets the partial scores of its twin, the same warp of the cluster's other block.
+template <int kTiles>
+struct ScoreExchange {
+  float4 received[kTiles][kWarp];
+  Barrier landed;
+  Barrier sent_read;  // by the twin, which may then be sent more
+
+  __device__ void init() {
+    landed.init(1);
+    sent_read.init(1);
+  }
+
+  __device__ static uint32_t in_twin(const void *own_shared) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(own_shared)), "r"(~blockIdx.x % 2));
+    return address;
+  }
+
+  __device__ void send(const float (&scores)[kTiles][4], uint32_t parity) {
+    if (lane_index() == 0) landed.arrive_expecting(sizeof received);
+    sent_read.await(parity ^ 1);
+    uint32_t to = in_twin(&received[0][lane_index()]), counted = in_twin(&landed);
+#pragma unroll
+    for (int i = 0; i < kTiles; i++) {
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], "
+          "{%2, %3, %4, %5}, [%1];" ::"r"(to + i * uint32_t{sizeof received[0]}),
+          "r"(counted), "f"(scores[i][0]), "f"(scores[i][1]), "f"(scores[i][2]), "f"(scores[i][3])
+          : "memory");
+    }
+  }
+
+  __device__ void add_received(float (&scores)[kTiles][4], uint32_t parity) {
+    landed.await(parity);
+#pragma unroll
+    for (int i = 0; i < kTiles; i++) {
+      float4 part = received[i][lane_index()];
+      scores[i][0] += part.x, scores[i][1] += part.y;
+      scores[i][2] += part.z, scores[i][3] += part.w;
+    }
+    pin(scores);
+    __syncwarp();
+    if (lane_index() != 0) return;
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_twin(&sent_read))
+                 : "memory");
+  }
+};
+
+template <int kSize, class Item, int kUsed = kSize, int kClusterBlocks = 1,
+          int kWanted = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2>
 struct WarpGroups {
-  static constexpr int kPadded = kSize;
-  static constexpr int kGroups = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2;
+  static constexpr int kBlocks = kClusterBlocks;
+  static constexpr int kPadded = kBlocks * kSize;
+  static constexpr int kGroups = kWanted;
   static constexpr int kThreads = (1 + kGroups) * kWarpGroup;
   static constexpr int kColumns = MIN(kUsed, 256);  // of the values, for each group
   static constexpr int kSideBySide = kUsed / kColumns;
   static constexpr int kRows = 64 * kGroups / kSideBySide;
-  static constexpr int kKeys = MIN(128, 16384 / kSize);
+  static constexpr int kKeys = kUsed < kSize && kGroups == 3 ? 64 : MIN(128, 16384 / kSize);
   static constexpr int kWidth = MIN(kColumns, 128);  // of one product with the values
 
-  using Shared = Producer<kSize, Item, kRows, kKeys>;
+  using Exchange = ScoreExchange<kKeys / 8>;
+  static constexpr int kExchanges = kBlocks > 1 ? 4 * kGroups : 0;
+  using Shared =
+      Producer<kSize, Item, kRows, kKeys, kBlocks, (226 << 10) - kExchanges * sizeof(Exchange)>;
+  static constexpr int kExchangesOffset = ROUND_UP(sizeof(Shared), 128);
+  static constexpr int kSharedBytes = kExchangesOffset + kExchanges * sizeof(Exchange);
   static constexpr int kProducerRegisters = kGroups == 3 ? 32 : Shared::kWidens ? 72 : 40;
   static constexpr int kRegisters = kGroups == 3 ? 160 : (504 - kProducerRegisters) / 2;
 
   const ProducerArguments &in;
   Shared &shared;
+  Exchange &exchange;
   int group;
+  uint32_t exchange_parity = 0;
   RingPlace key_place = {0};
   RingPlace value_place = {1};
 
@@ -96,6 +155,11 @@ struct WarpGroups {
     release(key_place);
     bool is_last = first_key + kKeys > work.last_position;
     if (is_last) release(shared.queries_read);
+    if (kBlocks > 1 && in.trial != 2) {
+      exchange.send(scores, exchange_parity);
+      exchange.add_received(scores, exchange_parity);
+      exchange_parity ^= 1;
+    }
     rows.weigh(in, work, first_key, scores);
     // No weight is negative. Asking keeps the assembler from weighing after the values' product.
     if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
@@ -128,7 +192,7 @@ struct WarpGroups {
     }
     start_values();
     finish_values();
-    rows.store(in, group % kSideBySide * kColumns, values);
+    rows.store(in, Shared::first_column() + group % kSideBySide * kColumns, values);
   }
 
   __device__ void run() {
@@ -136,9 +200,11 @@ struct WarpGroups {
     for (uint32_t parity = 0;; parity ^= 1) {
       shared.queries_landed.await(parity);
       WorkTile work = shared.latest;
-      if (work.rows == 0) return;
+      if (work.rows == 0) break;
       attend(work);
     }
+    // A block must outlast the last write to its shared memory.
+    if (kBlocks > 1) exchange.sent_read.await(exchange_parity ^ 1);
   }
 };
 
@@ -150,9 +216,12 @@ __global__ __launch_bounds__(Shape::kThreads, 1) void warpgroups_kernel(
   if constexpr (kHopper) {
     extern __shared__ __align__(1024) uint4 shared_memory[];
     auto &shared = *reinterpret_cast<typename Shape::Shared *>(shared_memory);
+    auto *exchanges = reinterpret_cast<typename Shape::Exchange *>(
+        shared_memory + Shape::kExchangesOffset / sizeof(uint4));
     let_next_kernel_start();
     if (threadIdx.x == 0) shared.init(4 * Shape::kGroups);
-    __syncthreads();
+    if (int(threadIdx.x) < Shape::kExchanges) exchanges[threadIdx.x].init();
+    Shape::kBlocks > 1 ? sync_cluster() : __syncthreads();
     await_inputs();
     int group = __shfl_sync(kAllLanes, threadIdx.x / kWarpGroup, 0);  // known to be uniform
     if (group == 0) {
@@ -160,7 +229,7 @@ __global__ __launch_bounds__(Shape::kThreads, 1) void warpgroups_kernel(
       shared.run(in);
     } else {
       grow_registers<Shape::kRegisters>();
-      Shape{in, shared, group - 1}.run();
+      Shape{in, shared, exchanges[threadIdx.x / kWarp - 4], group - 1}.run();
     }
   }
 }
@@ -178,8 +247,10 @@ CUtensorMap map_of(Planner &planner, void *numbers, size_t blocks, size_t rows, 
 template <class Shape>
 bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
   // With fewer work tiles, splitting the contexts gains more than `wgmma` does.
-  if (3 * query_blocks.full_work_tiles(Shape::kRows) < planner.multiprocessors) return false;
+  int clusters = planner.multiprocessors / Shape::kBlocks;
+  if (3 * query_blocks.full_work_tiles(Shape::kRows) < clusters) return false;
   ProducerArguments in = {query_blocks};
+  in.trial = knob("PAIR", 0);
   in.work_tile_count = in.cut(Shape::kRows);
   in.query_map = map_of(planner, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
                         Shape::kRows, false);
@@ -188,8 +259,8 @@ bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
                           in.head_size == Shape::kPadded);
   }
   planner.launch(warpgroups_kernel<Shape>,
-                 {MIN(in.work_tile_count, planner.multiprocessors), Shape::kThreads,
-                  sizeof(typename Shape::Shared), false},
+                 {MIN(in.work_tile_count, clusters) * Shape::kBlocks, Shape::kThreads,
+                  Shape::kSharedBytes, false, Shape::kBlocks},
                  in);
   return true;
 }
@@ -200,11 +271,17 @@ bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks) 
   bool launched = false;
   if (!planner.hopper) return false;
   int size = query_blocks.head_size;
-  static int trial = getenv("TOWER_TRY") ? atoi(getenv("TOWER_TRY")) : 3;
+  int trial = knob("TOWER_TRY", 2);
   if (trial && size > 64 && size <= kNarrowColumns && !query_blocks.fp8_cache) {
+    if (trial == 3)
+      return launch_warpgroups<WarpGroups<128, bf16, kNarrowColumns, 1, 3>>(planner, query_blocks);
     return launch_warpgroups<WarpGroups<128, bf16, kNarrowColumns>>(planner, query_blocks);
   }
   with_cache_shape(query_blocks, [&]<int kSize, class Item> {
+    if (kSize == 512 && knob("PAIR", 0)) {
+      launched = launch_warpgroups<WarpGroups<256, Item, 256, 2>>(planner, query_blocks);
+      return;
+    }
     launched = launch_warpgroups<WarpGroups<kSize, Item>>(planner, query_blocks);
   });
   return launched;
