@@ -67,6 +67,7 @@ def memory(kind, size):
         ({"extraArgs": ["--expert-memory=20GB"]}, "0"),
         ({"hostKv": "1.5Gi", "gpus": 0}, "1.5GiB"),
         ({"hostKv": 0}, "0"),
+        ({"hostKv": None}, "3072MiB"),  # as after `helm upgrade --reuse-values` from 0.1.0
     ],
 )
 def test_the_host_tier_follows_the_pods_memory(worker, size):
@@ -185,6 +186,11 @@ def test_an_ingress_leads_to_the_http_port():
     assert path["backend"]["service"] == {"name": "sheaf", "port": {"number": 8000}}
     opened = open_paths(objects) - open_paths(render(**GIVEN))
     assert opened == {(who, "coordinator", 8000) for who in ["outsider", "scraper"]}
+
+
+def test_an_ingress_passes_the_largest_body_that_the_server_takes():
+    made = render(**GIVEN, ingress={"enabled": True, "host": "llm.example"})["Ingress/sheaf"]
+    assert made["metadata"]["annotations"]["nginx.ingress.kubernetes.io/proxy-body-size"] == "64m"
 
 
 def test_each_model_has_its_own_workers_behind_one_name():

@@ -1,7 +1,7 @@
 {{- with .Values.ingress }}
 {{- if .enabled }}
 {{- /* ingress-nginx would otherwise cap bodies at 1 MB and cut a long reply. Others ignore these. */}}
-{{- $nginx := dict "backend-protocol" (ternary "HTTPS" "HTTP" $.Values.tls.enabled) "proxy-body-size" "16m" "proxy-read-timeout" "3600" }}
+{{- $nginx := dict "backend-protocol" (ternary "HTTPS" "HTTP" $.Values.tls.enabled) "proxy-body-size" "64m" "proxy-read-timeout" "3600" }}
 {{- $annotations := deepCopy (.annotations | default dict) }}
 {{- range $key, $value := $nginx }}
 {{- $_ := merge $annotations (dict (print "nginx.ingress.kubernetes.io/" $key) $value) }}

@@ -9,8 +9,9 @@ the whole node. Each process takes about 2 GiB for itself, and experts may take 
 {{- $mib := divf (mulf (trimSuffix $unit $memory) (get $units $unit | default 0)) 1048576 }}
 {{- $spare := subf $mib (mul 2048 (add1 .gpus)) | mulf 0.75 | int64 }}
 {{- $offloads := list .extraArgs .extraEnv | toJson | regexMatch "(?i)expert.memory" }}
-{{- if ne (toString .hostKv) "auto" }}
-{{- regexReplaceAll "([MG]i?)$" (toString .hostKv) "${1}B" }}
+{{- $asked := dig "hostKv" "auto" . | toString }}
+{{- if ne $asked "auto" }}
+{{- regexReplaceAll "([MG]i?)$" $asked "${1}B" }}
 {{- else if and .gpus (gt $spare 0) (not $offloads) }}
 {{- $spare }}MiB
 {{- else }}
