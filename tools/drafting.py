@@ -7,7 +7,6 @@ printed as a line of JSON.
 import json
 import sys
 import time
-import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,8 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools import arguments
-from tools.measure.server import DIRECT, Server
-from tools.measure.stub import PATIENCE
+from tools.measure.server import Server
 from tools.synthetic.tensors import Json
 
 REPLY_TOKENS = 256
@@ -40,10 +38,8 @@ def prose(stream: int) -> Json:
 
 def complete(server: Server, request: Json) -> int:
     """Returns the reply's number of tokens."""
-    url, headers = f"http://{server.http}/v1/chat/completions", {"Content-Type": "application/json"}
-    call = urllib.request.Request(url, json.dumps(request).encode(), headers)
-    with DIRECT.open(call, timeout=PATIENCE) as reply:
-        return int(json.load(reply)["usage"]["completion_tokens"])
+    reply = json.loads(server.post("/v1/chat/completions", request))
+    return int(reply["usage"]["completion_tokens"])
 
 
 def run_load(server: Server, requests: list[Json]) -> Json:

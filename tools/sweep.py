@@ -5,12 +5,10 @@ The model needs a tokenizer and a chat template.
 """
 
 import argparse
-import json
 import re
 import resource
 import sys
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,8 +21,7 @@ sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 from tools.arguments import positive, served_model_parser
 from tools.measure.features import FEATURES, Feature, Request, completion, tools
 from tools.measure.loads import output_of
-from tools.measure.server import DIRECT, Server
-from tools.measure.stub import PATIENCE
+from tools.measure.server import Server
 
 STREAMS = [20, 200, 2000]
 COLUMNS = "{:11}{:31}{:10}{:>9}{:>10}{:>12}{:>8}"
@@ -41,13 +38,9 @@ def over_grpc(server: Server, request: Request) -> None:
 
 
 def over_http(server: Server, request: Request, api: str = "") -> None:
-    path, body = request.other_apis[api] if api else request.http
-    headers = {"Content-Type": "application/json"}
-    post = urllib.request.Request(f"http://{server.http}{path}", json.dumps(body).encode(), headers)
-    with DIRECT.open(post, timeout=PATIENCE) as reply:
-        events = reply.read()
-        if b'data: {"error"' in events or re.search(rb"event: (error|response.failed)", events):
-            raise ConnectionError(events[-200:])
+    events = server.post(*(request.other_apis[api] if api else request.http))
+    if re.search(rb'data: \{"error"|event: (error|response.failed)', events):
+        raise ConnectionError(events[-200:])
 
 
 def by_command(server: Server, request: Request) -> None:

@@ -211,8 +211,9 @@ static status run(const char *path, const char *mode) {
 }
 
 int main(int argc, char **argv) {
-  status result = argc == 3 ? run(argv[1], argv[2])
-                            : failure(STATUS_INVALID_ARGUMENT, "usage: ranks MODEL shares|offload");
+  bool has_mode = argc == 3 && (!strcmp(argv[2], "shares") || !strcmp(argv[2], "offload"));
+  status result = has_mode ? run(argv[1], argv[2])
+                           : failure(STATUS_INVALID_ARGUMENT, "usage: ranks MODEL shares|offload");
   if (result.code != STATUS_OK) log_error("%s", result.message);
   return result.code != STATUS_OK;
 }

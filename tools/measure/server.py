@@ -1,5 +1,6 @@
 """A `sheaf serve`, `worker` or `coordinator` on free loopback ports, for tools and tests."""
 
+import json
 import re
 import subprocess
 import tempfile
@@ -106,6 +107,13 @@ class Server:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, ""
+
+    def post(self, path: str, body: object) -> bytes:
+        """Sends JSON to the HTTP port, and reads the whole reply."""
+        url, headers = f"http://{self.http}{path}", {"Content-Type": "application/json"}
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        with DIRECT.open(request, timeout=PATIENCE) as reply:
+            return bytes(reply.read())
 
     def metric(self, name: str) -> float:
         (value,) = re.findall(rf"^sheaf_{name} (\S+)$", self.get("/metrics")[1], re.M)
