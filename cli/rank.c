@@ -35,18 +35,21 @@ static void mask_terminate(int how) {
 }
 
 static status start_child(const settings *asked, int index, const model_files *files) {
-  rank_command_line line;
-  ranks_write_command(asked, index, files, &line);
+  device_name device = device_name_of(ranks_list_devices(asked).items[index]);
+  rank_command_line line = rank_command_line_of(asked, index, files);
   pid_t child = fork();
-  if (child < 0) return failure_from_errno("starting a rank on device %s", line.device);
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     mask_terminate(SIG_UNBLOCK);
-    execv("/proc/self/exe", (char *const *)line.words);
+    execv("/proc/self/exe", line.items);
     _exit(EXIT_FAILURE);
   }
+  status result =
+      child < 0 ? failure_from_errno("starting a rank on device %s", device.text) : ok();
+  rank_command_line_deinit(&line);
+  TRY(result);
   children[index] = child;
-  log_info("the rank on device %s is process %d", line.device, child);
+  log_info("the rank on device %s is process %d", device.text, child);
   return ok();
 }
 

@@ -23,6 +23,12 @@ device_list ranks_list_devices(const settings *asked) {
   return list;
 }
 
+device_name device_name_of(int device) {
+  device_name name = {"cpu"};
+  if (device != DEVICE_CPU) snprintf(name.text, sizeof name.text, "%d", device);
+  return name;
+}
+
 static int count_sharers(const settings *asked, const device_list *list, int index) {
   int sharers = 0;
   for (int i = 0; i < list->count; i++) sharers += list->items[i] == list->items[index];
@@ -76,36 +82,51 @@ static host_allowance host_allowance_of(const settings *asked) {
                           MAX(MAX(listed, asked->host_ranks), 1)};
 }
 
-void ranks_write_command(const settings *asked, int index, const model_files *files,
-                         rank_command_line *out) {
+#define ADD_WORD(line, ...) ARRAY_PUSH(line, format_string(__VA_ARGS__))
+
+static void add_model_options(rank_command_line *line, const settings *asked,
+                              const model_files *files) {
+  const checkpoint *draft = files->draft_checkpoint;
+  ADD_WORD(line, "--draft=%s", draft ? draft->path : asked->draft);
+  if (!files->tower) ADD_WORD(line, "--no-images");
+  if (asked->image_tokens) ADD_WORD(line, "--image-tokens=%d", asked->image_tokens);
+  if (asked->mmproj) ADD_WORD(line, "--mmproj=%s", asked->mmproj);
+}
+
+static void add_machine_options(rank_command_line *line, const settings *asked, int index) {
   device_list list = ranks_list_devices(asked);
-  *out = (rank_command_line){
-      .device = "cpu",
-      .words = {"sheaf", "rank", "--join", asked->join ? asked->join : "-", "--devices",
-                out->device, "--sharers", out->sharers, "--log-format",
-                asked->json_log ? "json" : "text", "--draft",
-                files->draft_checkpoint ? files->draft_checkpoint->path : asked->draft},
-  };
-  if (list.items[index] != DEVICE_CPU)
-    snprintf(out->device, sizeof out->device, "%d", list.items[index]);
-  snprintf(out->sharers, sizeof out->sharers, "%d", count_sharers(asked, &list, index));
-  const char **next = out->words;
-  while (*next) next++;
+  ADD_WORD(line, "--devices=%s", device_name_of(list.items[index]).text);
+  ADD_WORD(line, "--sharers=%d", count_sharers(asked, &list, index));
   host_allowance host = host_allowance_of(asked);
-  snprintf(out->host_ranks, sizeof out->host_ranks, "%d", host.ranks);
-  snprintf(out->host_kv, sizeof out->host_kv, "%.6fMB", 1e-6 * host.size_bytes);
-  *next++ = "--host-ranks", *next++ = out->host_ranks;
-  if (host.is_given) *next++ = "--host-kv", *next++ = host.size_bytes ? out->host_kv : "0";
-  snprintf(out->image_tokens, sizeof out->image_tokens, "%d", asked->image_tokens);
-  if (!files->tower) *next++ = "--no-images";
-  if (asked->image_tokens) *next++ = "--image-tokens", *next++ = out->image_tokens;
-  if (asked->mmproj) *next++ = "--mmproj", *next++ = asked->mmproj;
-  if (asked->join) {
-    snprintf(out->drain_timeout, sizeof out->drain_timeout, "%.0f", ceil(asked->drain_timeout));
-    *next++ = "--drain-timeout", *next++ = out->drain_timeout;
-    *next++ = "--rank-token", *next++ = asked->rank_token;
+  ADD_WORD(line, "--host-ranks=%d", host.ranks);
+  if (host.size_bytes) {
+    ADD_WORD(line, "--host-kv=%.6fMB", 1e-6 * host.size_bytes);
+  } else if (host.is_given) {
+    ADD_WORD(line, "--host-kv=0");
   }
-  *next++ = "--", *next = files->checkpoint->path;
+}
+
+rank_command_line rank_command_line_of(const settings *asked, int index, const model_files *files) {
+  rank_command_line line = {0};
+  ADD_WORD(&line, "sheaf");
+  ADD_WORD(&line, "rank");
+  ADD_WORD(&line, "--join=%s", asked->join ? asked->join : "-");
+  ADD_WORD(&line, "--log-format=%s", asked->json_log ? "json" : "text");
+  if (asked->join) {
+    ADD_WORD(&line, "--drain-timeout=%.0f", ceil(asked->drain_timeout));
+    ADD_WORD(&line, "--rank-token=%s", asked->rank_token);
+  }
+  add_machine_options(&line, asked, index);
+  add_model_options(&line, asked, files);
+  ADD_WORD(&line, "--");
+  ADD_WORD(&line, "%s", files->checkpoint->path);
+  ARRAY_PUSH(&line, NULL);
+  return line;
+}
+
+void rank_command_line_deinit(rank_command_line *self) {
+  for (size_t i = 0; i < self->count; i++) free(self->items[i]);
+  free((void *)self->items);
 }
 
 static status open_port(const settings *asked, leader *first) {
@@ -139,9 +160,10 @@ status ranks_start(const settings *asked, const model_files *files, leader **out
   *out = leader_create(ranks, asked->rank_timeout);
   if (ranks > here) TRY(open_port(asked, *out));
   for (int i = 1; i < here; i++) {
-    rank_command_line child;
-    ranks_write_command(asked, i, files, &child);
-    TRY(leader_start_child(*out, (char *const *)child.words));
+    rank_command_line line = rank_command_line_of(asked, i, files);
+    status started = leader_start_child(*out, line.items);
+    rank_command_line_deinit(&line);
+    TRY(started);
   }
   return ok();
 }

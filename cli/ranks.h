@@ -7,6 +7,12 @@
 // The devices that were asked for, with "all" spelled out.
 device_list ranks_list_devices(const settings *asked);
 
+// As --devices takes it.
+typedef struct {
+  char text[16];
+} device_name;
+device_name device_name_of(int device);
+
 // Sets the variables that NCCL needs. Call it before the program has a second thread.
 void ranks_set_environment(const settings *asked);
 
@@ -20,15 +26,13 @@ MUST_USE status ranks_start(const settings *asked, const model_files *files, lea
 // All but the device and its sharers.
 rank_parts rank_parts_of(const settings *asked, const model_files *files);
 
-// The command line of a `sheaf rank` on one of the devices. `words` points into the rest.
-typedef struct {
-  char device[16], sharers[16], host_ranks[16], host_kv[32], drain_timeout[32], image_tokens[16];
-  const char *words[32];
-} rank_command_line;
+// The arguments of a `sheaf rank`, ended by NULL.
+typedef ARRAY(char *) rank_command_line;
 
-// It joins where this command does, or else its parent.
-void ranks_write_command(const settings *asked, int index, const model_files *files,
-                         rank_command_line *out);
+// For the device at `index` of those that were asked for. The rank joins where this command does,
+// or else its parent.
+rank_command_line rank_command_line_of(const settings *asked, int index, const model_files *files);
+void rank_command_line_deinit(rank_command_line *self);
 
 // Reads --rank-token. The caller frees it.
 MUST_USE status ranks_read_token(const settings *asked, char **out);

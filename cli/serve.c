@@ -7,7 +7,7 @@ static status run_serve(const settings *asked) {
 
 const command serve_command = {
     .name = "serve",
-    .summary = "Serve a model over gRPC and the OpenAI API",
+    .summary = "Serve a model over gRPC and the APIs of OpenAI and Anthropic",
     .example = EXAMPLE_MODEL,
     .groups = OPTIONS_LOADING | OPTIONS_BATCHING | OPTIONS_SERVER | OPTIONS_HTTP |
               OPTIONS_TEMPLATE | OPTIONS_ENGINE | OPTIONS_STORE,

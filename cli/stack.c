@@ -25,7 +25,7 @@ struct stack {
   const settings *asked;
   stack_options options;
   runner_options sizes;
-  bool serves_one_sequence;
+  bool serves_one_sequence;  // so it needs no host tier
   double opened_at;
   stack_facts facts;
 
@@ -78,8 +78,7 @@ static status make_tokenizer(stack *self) {
   }
   language *loaded;
   TRY(with_context(language_load(&self->text_files, &loaded), "%s", self->files.checkpoint->path));
-  // A fine-tune's configs often keep its base model's end token, and only its tokenizer has its
-  // own.
+  // A fine-tune often names its end token only in its tokenizer, and its base's in its configs.
   status result = loaded ? model_add_end_token(self->files.model, loaded->end_token) : ok();
   if (self->options.tokenizer) {
     self->language = loaded;
@@ -197,7 +196,7 @@ static status make_runner(stack *self) {
   rank_parts parts = rank_parts_of(self->asked, &self->files);
   parts.device = self->device;
   parts.sharers = self->sharers;
-  if (self->serves_one_sequence) parts.host.is_given = true;  // with no size
+  if (self->serves_one_sequence) parts.host = (host_allowance){.is_given = true, .ranks = 1};
   if (!self->leader) {
     TRY(runner_create_with(self->device, parts.model,
                            &(runner_parts){.drafter = parts.drafter, .tower = parts.tower},

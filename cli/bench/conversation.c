@@ -1,22 +1,16 @@
 #include "cli/bench/conversation.h"
 
-#include <math.h>
-
-static long draw(conversation *self) {
-  long value;
-  lrand48_r(&self->random, &value);
-  return value;
-}
-
 static void append_random(conversation *self, const load_plan *plan, int count) {
-  for (int i = 0; i < count; i++) ARRAY_PUSH(&self->tokens, draw(self) % plan->vocabulary_size);
+  for (int i = 0; i < count; i++) {
+    ARRAY_PUSH(&self->tokens, draw_number(&self->random) % plan->vocabulary_size);
+  }
 }
 
 void conversation_init(conversation *self, const load_plan *plan, int number) {
   *self = (conversation){0};
   srand48_r((long)plan->seed, &self->random);
   append_random(self, plan, plan->agents.shared_tokens);
-  srand48_r(draw(self) + number, &self->random);
+  srand48_r(draw_number(&self->random) + number, &self->random);
   append_random(self, plan, plan->prompt_tokens);
 }
 
@@ -30,7 +24,7 @@ void conversation_begin_turn(conversation *self, const load_plan *plan) {
 }
 
 double conversation_draw_pause(conversation *self, const load_plan *plan) {
-  return -log1p(-0x1p-31 * (double)draw(self)) * plan->agents.pause_seconds;
+  return draw_wait_seconds(&self->random, plan->agents.pause_seconds);
 }
 
 int64_t conversation_final_length(const load_plan *plan) {

@@ -2,11 +2,12 @@
 // turn's input and reply. All but the replies follow from the seed.
 #pragma once
 
+#include "cli/bench/draws.h"
 #include "cli/bench/load.h"
 
 typedef struct {
   ARRAY(int32_t) tokens;
-  struct drand48_data random;
+  generator random;
   int turns;  // that have begun
 } conversation;
 

@@ -1,7 +1,6 @@
 #include "cli/bench/load.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <semaphore.h>
 #include <time.h>
 
@@ -27,7 +26,7 @@ struct load_state {
   const settings *asked;
   load_plan plan;
   load_result *result;
-  struct drand48_data random;
+  generator random;
   int32_t *prompt;
   loop_timer *arrivals;
   agent *agents;
@@ -151,18 +150,12 @@ static void on_end(void *context, const status *outcome) {
   finish_if_over(self);
 }
 
-static long draw(load_state *self) {
-  long value;
-  lrand48_r(&self->random, &value);
-  return value;
-}
-
 static Sheaf__V1__Tokens next_prompt(load_state *self, const agent *speaker) {
   Sheaf__V1__Tokens tokens = SHEAF__V1__TOKENS__INIT;
   tokens.ids = speaker ? speaker->talk.tokens.items : self->prompt;
   tokens.n_ids = speaker ? speaker->talk.tokens.count : (size_t)self->plan.prompt_tokens;
   for (size_t i = 0; !speaker && i < tokens.n_ids; i++) {
-    tokens.ids[i] = draw(self) % self->plan.vocabulary_size;
+    tokens.ids[i] = draw_number(&self->random) % self->plan.vocabulary_size;
   }
   return tokens;
 }
@@ -174,7 +167,7 @@ static status send_request(load_state *self, agent *speaker, timed_call *timed) 
   prompt.tokens = &tokens;
   Sheaf__V1__Sampling rules = sampling_message(self->asked);
   rules.optional_seed_case = SHEAF__V1__SAMPLING__OPTIONAL_SEED_SEED;
-  rules.seed = draw(self);
+  rules.seed = draw_number(&self->random);
   decode_request request = decode_message(self->asked, &prompt, &rules);
   request.model = self->plan.model;
   request.max_tokens = self->plan.max_tokens;
@@ -206,9 +199,7 @@ static void start_call(load_state *self, agent *speaker) {
 static void on_arrival(void *context) {
   load_state *self = context;
   start_call(self, NULL);
-  double uniform;
-  drand48_r(&self->random, &uniform);
-  self->next_arrival_at -= log1p(-uniform) / self->plan.rate;
+  self->next_arrival_at += draw_wait_seconds(&self->random, 1 / self->plan.rate);
   if (has_calls_to_start(self)) {
     loop_timer_start(self->arrivals, MAX(self->next_arrival_at - clock_seconds(), 0));
   }
