@@ -1,4 +1,4 @@
-// The CPU backend's state, and its operations: each has a file of its own.
+// The CPU backend's state, and its operations.
 #pragma once
 
 #include "base/memory.h"

@@ -5,11 +5,6 @@
 #include "cpu/operations.h"
 #include "model/head/nucleus.h"
 
-static int descending(const void *a, const void *b) {
-  float first = *(const float *)a, second = *(const float *)b;
-  return (first < second) - (first > second);
-}
-
 static float input_length(const refine_op *op, int row) {
   const float *input = (const float *)op->input + (size_t)row * op->head->columns;
   double squares = 0;
@@ -21,19 +16,19 @@ static refine_floors find_floors(const refine_op *op, int row, float length) {
   const batch_output *output = &op->sample.outputs[row];
   const sampling *rules = &output->sampling;
   int chunk_count = DIVIDE_UP(op->head_rows, REFINE_CHUNK_ROWS);
-  float *chunk_lows = NEW_ARRAY(float, chunk_count);
+  double *chunk_lows = NEW_ARRAY(double, chunk_count);
   float noisy_low = -INFINITY;
   for (int i = 0; i < op->head_rows; i++) {
     bounds logit = logit_bounds(op, row, i, length);
-    float *low = &chunk_lows[i / REFINE_CHUNK_ROWS];
-    *low = fmaxf(i % REFINE_CHUNK_ROWS ? *low : -INFINITY, logit.low);
+    double *low = &chunk_lows[i / REFINE_CHUNK_ROWS];
+    *low = fmax(i % REFINE_CHUNK_ROWS ? *low : -INFINITY, logit.low);
     if (draws_freely(rules, op->sample.vocabulary)) {
       noisy_low = fmaxf(noisy_low, add_noise(output, logit, op->first_token + i).low);
     }
   }
-  qsort(chunk_lows, chunk_count, sizeof *chunk_lows, descending);
+  qsort(chunk_lows, chunk_count, sizeof *chunk_lows, compare_doubles);
   int leaders = leaders_needed(rules, op->sample.vocabulary);
-  float leaders_low = leaders <= chunk_count ? chunk_lows[leaders - 1] : -INFINITY;
+  float leaders_low = leaders <= chunk_count ? (float)chunk_lows[chunk_count - leaders] : -INFINITY;
   free(chunk_lows);
   return floors_of(rules, op->sample.vocabulary, leaders_low, noisy_low);
 }

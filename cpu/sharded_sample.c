@@ -1,5 +1,4 @@
-// Sampling across ranks (model/sampling/sharded_rounds.h), with one thread as each row's group of
-// threads.
+// Sampling across ranks (model/sampling/sharded_rounds.h), with one thread for each row.
 #include "model/sampling/sharded_rounds.h"
 
 #include "cpu/operations.h"

@@ -257,7 +257,8 @@ static void settle_masks(engine *self) {
   }
 }
 
-// A job whose guide is at work can't end yet. It would ask for a damaged image again.
+// A damaged image ends its job, unless the job's guide is at work. The scheduler then asks for the
+// image again, and that failure ends the job.
 static void take_pixels(engine *self) {
   status result;
   for (job *owner; (owner = pixel_loads_take(self->loads, self->scheduler, &result));) {

@@ -29,15 +29,16 @@ typedef struct job {
   ARRAY(token_bias) biases;
   TAILQ_ENTRY(job) link;
 
-  guide *guide;  // NULL without a grammar
-  service *engine;
+  guide *guide;     // NULL without a grammar
+  service *engine;  // for the guide's callback
   bool guide_is_working;
   double mask_due_at, mask_made_at;
   status guide_result;
   TAILQ_ENTRY(job) guided_link;
 
-  int loading_images;  // which read its call
-  bool is_ending;      // as soon as they have ended, with this:
+  // The loads of its images read its call, so the call ends only after the last of them.
+  int loading_images;
+  bool is_ending;
   status ending;
 } job;
 

@@ -1,4 +1,4 @@
-// A coordinator's Watch call, as the road for its streams' tokens. It lives on the loop.
+// Sends the replies of a coordinator's streams over its one Watch call. It lives on the loop.
 //
 // A gRPC message costs far more than the token in it, so the replies of a whole step travel in one:
 //

@@ -30,7 +30,7 @@ typedef struct {
   const uint8_t *cache;  // the KV head's keys in page 0
   bool fp8_cache;
   const int32_t *pages;  // of the pool, for the whole batch
-  int table;             // where the sequence's start
+  int table;             // where the sequence's page table starts in `pages`
   int count;
   struct {
     int position;

@@ -39,7 +39,7 @@ static const operand *widen(const moe_block *self, pass *p, route_op routes, con
   product.input = repeated;
   product.output = pass_scratch(p, sizeof(float) * top_k * bank->rows);
   pass_record(p, op_linear(product));
-  return pass_squared_relu(p, product.output, top_k, bank->rows);
+  return pass_activate(p, UNGATED_SQUARED_RELU, product.output, top_k, bank->rows);
 }
 
 static add_norm_branch run(const layer_block *base, pass *p) {

@@ -97,6 +97,11 @@ attention_block *add_attention(loader *from, layer_description *layer, attention
   return self;
 }
 
+attention_block *add_llama_attention(loader *from, layer_description *layer) {
+  bool biased = config_flag(from, "attention_bias");
+  return add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased});
+}
+
 gating config_gate(loader *from, const char *key, const char *absent) {
   const char *name = config_text_or(from, key, absent);
   if (!strcmp(name, "gelu_pytorch_tanh") || !strcmp(name, "gelu_new"))
@@ -132,4 +137,8 @@ mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gat
   mlp_block *self = add_bare_mlp(from, layer, "mlp.", width, gate, biased);
   self->base.input_norm = input_norm;
   return self;
+}
+
+void add_usual_mlp(loader *from, layer_description *layer, bool biased) {
+  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), biased);
 }

@@ -7,6 +7,7 @@
 #include "model/families/family.h"
 
 // Each is defined as NAME_family, in a file of this folder.
+// clang-format off
 #define FOR_EACH_FAMILY(X) \
   X(deepseek_v3)           \
   X(deepseek_v32)          \
@@ -24,7 +25,15 @@
   X(minimax_m2)            \
   X(ministral3)            \
   X(mistral)               \
-  X(mixtral) X(nemotron_h) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_5) X(qwen3_5_moe)
+  X(mixtral)               \
+  X(nemotron_h)            \
+  X(qwen2)                 \
+  X(qwen3)                 \
+  X(qwen3_moe)             \
+  X(qwen3_next)            \
+  X(qwen3_5)               \
+  X(qwen3_5_moe)
+// clang-format on
 
 #define DECLARE(name) extern const family name##_family;
 FOR_EACH_FAMILY(DECLARE)

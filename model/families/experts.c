@@ -165,11 +165,11 @@ void route_by_grouped_sigmoid(loader *from, routing_spec *routing) {
 }
 
 void add_mlp_or_experts(loader *from, layer_description *layer, bool dense) {
-  gating gate = config_gate(from, "hidden_act", "silu");
   if (dense) {
-    add_mlp(from, layer, "post_attention_layernorm", gate, false);
+    add_usual_mlp(from, layer, false);
     return;
   }
+  gating gate = config_gate(from, "hidden_act", "silu");
   experts_plan plan = {
       .norm = "post_attention_layernorm",
       .top_k_key = "num_experts_per_tok",

@@ -61,6 +61,9 @@ typedef struct {
 // Self-attention with the usual scale.
 attention_block *add_attention(loader *from, layer_description *layer, attention_plan plan);
 
+// The same with Llama's options: no window, and biases on all four projections or on none.
+attention_block *add_llama_attention(loader *from, layer_description *layer);
+
 // Which tokens latent attention reads. EARLIER_INDEXER: those that the layer before it does.
 typedef enum { ALL_TOKENS, OWN_INDEXER, EARLIER_INDEXER } token_choice;
 
@@ -96,6 +99,9 @@ mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scop
 // The mlp of intermediate_size, after the norm of that name.
 mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
                    bool biased);
+
+// The same with Llama's norm and hidden_act, which others share.
+void add_usual_mlp(loader *from, layer_description *layer, bool biased);
 
 typedef struct {
   const char *norm;

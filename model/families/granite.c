@@ -17,12 +17,9 @@ void describe_granite_multipliers(loader *from, model_description *model) {
 
 static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
-  bool biased = config_flag(from, "attention_bias");
-  attention_block *attention =
-      add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased});
+  attention_block *attention = add_llama_attention(from, layer);
   attention->spec.scale = (float)config_number_or(from, "attention_multiplier", 1);
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"),
-          config_flag(from, "mlp_bias"));
+  add_usual_mlp(from, layer, config_flag(from, "mlp_bias"));
 }
 
 const family granite_family = {{"granite"}, defaults, describe_granite_multipliers, describe_layer};

@@ -13,11 +13,8 @@ static const config_default defaults[] = {
 
 static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
-  bool biased = config_flag(from, "attention_bias");
-  attention_spec *spec =
-      &add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased})
-           ->spec;
-  spec->scale = (float)config_number_or(from, "attention_multiplier", 1);
+  attention_block *attention = add_llama_attention(from, layer);
+  attention->spec.scale = (float)config_number_or(from, "attention_multiplier", 1);
   add_usual_moe(from, layer, (experts_plan){.gate = config_gate(from, "hidden_act", "silu")});
 }
 

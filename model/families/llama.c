@@ -11,10 +11,8 @@ static const config_default defaults[] = {
 
 static void describe_layer(loader *from, int index, layer_description *layer) {
   (void)index;
-  bool biased = config_flag(from, "attention_bias");
-  add_attention(from, layer, (attention_plan){.qkv_bias = biased, .output_bias = biased});
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"),
-          config_flag(from, "mlp_bias"));
+  add_llama_attention(from, layer);
+  add_usual_mlp(from, layer, config_flag(from, "mlp_bias"));
 }
 
 const family llama_family = {{"llama"}, defaults, NULL, describe_layer};

@@ -28,7 +28,7 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
     rope->growth_period = rope_original_context(from);
   }
   from->section = NULL;
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
+  add_usual_mlp(from, layer, false);
 }
 
 const family ministral3_family = {{"ministral3"}, defaults, describe_model, describe_layer};

@@ -28,7 +28,7 @@ static void add_windowed_attention(loader *from, layer_description *layer, bool 
 
 static void describe_mistral_layer(loader *from, int index, layer_description *layer) {
   add_windowed_attention(from, layer, layer_slides(from, index, true));
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
+  add_usual_mlp(from, layer, false);
 }
 
 static void describe_mixtral_layer(loader *from, int index, layer_description *layer) {

@@ -55,19 +55,15 @@ static attention_block *add_qwen3_attention(loader *from, layer_description *lay
   return add_attention(from, layer, plan);
 }
 
-static void add_qwen_mlp(loader *from, layer_description *layer) {
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
-}
-
 static void describe_qwen2_layer(loader *from, int index, layer_description *layer) {
   add_attention(from, layer,
                 (attention_plan){.window = dense_window(from, index), .qkv_bias = true});
-  add_qwen_mlp(from, layer);
+  add_usual_mlp(from, layer, false);
 }
 
 static void describe_qwen3_layer(loader *from, int index, layer_description *layer) {
   add_qwen3_attention(from, layer, (attention_plan){.window = dense_window(from, index)});
-  add_qwen_mlp(from, layer);
+  add_usual_mlp(from, layer, false);
 }
 
 static bool has_experts(loader *from, int index) {
@@ -93,7 +89,7 @@ static void describe_qwen3_moe_layer(loader *from, int index, layer_description 
   if (has_experts(from, index)) {
     add_qwen_experts(from, layer, config_flag(from, "norm_topk_prob"));
   } else {
-    add_qwen_mlp(from, layer);
+    add_usual_mlp(from, layer, false);
   }
 }
 
@@ -160,7 +156,7 @@ static void add_hybrid_experts(loader *from, layer_description *layer, bool reno
 
 static void describe_qwen3_5_layer(loader *from, int index, layer_description *layer) {
   add_hybrid_mixer(from, index, layer);
-  add_qwen_mlp(from, layer);
+  add_usual_mlp(from, layer, false);
 }
 
 static void describe_qwen3_5_moe_layer(loader *from, int index, layer_description *layer) {
@@ -173,7 +169,7 @@ static void describe_qwen3_next_layer(loader *from, int index, layer_description
   if (has_experts(from, index)) {
     add_hybrid_experts(from, layer, config_flag(from, "norm_topk_prob"));
   } else {
-    add_qwen_mlp(from, layer);
+    add_usual_mlp(from, layer, false);
   }
 }
 

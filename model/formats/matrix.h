@@ -1,6 +1,5 @@
 // Builds a matrix from the modules that hold its parts. Building checks names, types and shapes,
-// and reads only biases and column orders. A part's `read` checks its scales as it
-// lowers them.
+// and reads only biases and column orders. A part's `read` checks its scales as it lowers them.
 #pragma once
 
 #include "model/formats/module.h"

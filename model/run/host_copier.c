@@ -47,7 +47,7 @@ struct host_copier {
   size_t size_bytes, reserve_bytes;
   copy_queue queues[DIRECTION_COUNT];
 
-  // Those of the thread that saves pages. Each counts from the start of `memory`.
+  // Only the thread that saves pages touches these. Each counts from the start of `memory`.
   size_t used_bytes, taken_bytes, pinned_bytes;
 
   pthread_mutex_t lock;
@@ -105,7 +105,7 @@ static size_t list_page(copy_queue *queue, size_t block_bytes, int pool, int pag
   for (const placed_state *state = self->states; state < self->states + self->state_count;
        state++) {
     if (state->pool != pool) continue;
-    uint8_t *unit = (uint8_t *)state->memory + page * state->unit_bytes;
+    uint8_t *unit = unit_of(state, page);
     for (size_t left_bytes = state->unit_bytes; left_bytes;) {
       size_t within = done_bytes % block_bytes;
       size_t at = blocks[done_bytes / block_bytes] * block_bytes + within;

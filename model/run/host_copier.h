@@ -1,6 +1,6 @@
 // One rank's memory for the host tier, and the two threads that copy pages to it and back.
 //
-// A long session is tens of thousands of units, and queueing that many copies takes as long as many
+// A long session takes tens of thousands of copies, and queueing those takes as long as many
 // steps, so the runner's thread only hands batches over. Memory is pinned a little at a time, by
 // the thread that saves pages, and somewhat ahead of its need.
 #pragma once

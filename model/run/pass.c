@@ -103,10 +103,6 @@ operand *pass_as_operands(pass *self, const float *sums, int width) {
   return output;
 }
 
-operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width) {
-  return pass_activate(self, UNGATED_SQUARED_RELU, sums, fan_out, width);
-}
-
 operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width) {
   operand *output = pass_operands(self, (size_t)fan_out * width);
   pass_record(

@@ -32,6 +32,10 @@ typedef struct {
   int first_piece;  // A recurrent state has only this, and its pool is NO_POOL.
 } placed_state;
 
+static inline uint8_t *unit_of(const placed_state *state, int page) {
+  return (uint8_t *)state->memory + page * state->unit_bytes;
+}
+
 // What the passes of a step share.
 typedef struct {
   op_list ops;
@@ -71,7 +75,7 @@ pass pass_begin(recording *shared, const model_description *model, const batch *
 void pass_record(pass *self, any_op op);
 
 // Records an add-norm, of which only the branches, `sum_norm`, `scalar`, `rows` and `pick` are
-// read. Buffers from the three functions after the next are free again once it has run.
+// read. Once it has run, the buffers of ARENA_SUMS and ARENA_SCRATCH are free again.
 void pass_add_norm(pass *self, add_norm_op op);
 
 // The residual stream under a norm. It becomes an output of the latest add-norm.
@@ -83,7 +87,7 @@ const operand *pass_block_input(pass *self, const layer_block *block);
 void pass_layer_norm(pass *self, const float *from, const vector *weight, const vector *bias,
                      row_output to);
 
-// Each has a row for each of the pass's. `pass_sums` is as wide as the residual stream.
+// Buffers with one row for each row of the pass. `pass_sums` is as wide as the residual stream.
 void *pass_scratch(pass *self, size_t row_bytes);
 operand *pass_operands(pass *self, size_t width);
 float *pass_sums(pass *self);
@@ -91,10 +95,9 @@ float *pass_sums(pass *self);
 // Records a product into scratch memory, and returns its output.
 void *pass_multiply(pass *self, const matrix *weights, const operand *input);
 
-// Each records a conversion into scratch memory. `fan_out` rows of sums belong to each of the
-// pass's.
+// Each records a conversion of sums into operands in scratch memory. `pass_activate` takes
+// `fan_out` rows of sums for each row of the pass.
 operand *pass_as_operands(pass *self, const float *sums, int width);
-operand *pass_squared_relu(pass *self, const float *sums, int fan_out, int width);
 operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width);
 
 // Records the product that ends a block.

@@ -109,10 +109,6 @@ static void upload_masks(runner *self, int slot, const uint32_t *masks, size_t s
   device->upload(device, &slots->cursors[slot].mask_count, &count, sizeof count);
 }
 
-static uint8_t *unit_of(const placed_state *state, int page) {
-  return (uint8_t *)state->memory + page * state->unit_bytes;
-}
-
 static int state_count(const runner *self) {
   const program *all = &self->loaded.program;
   return (all->drafter && all->drafter->model ? all->drafter->model : all->target)->state_count;
@@ -187,8 +183,9 @@ static bool fits(const runner *self, const runner_command *command) {
   const runner_capacity *capacity = &self->loaded.capacity;
   size_t mask_bytes = sizeof(uint32_t) * MASK_WORDS(capacity->vocabulary);
   if (command->slot < 0 || command->slot >= capacity->slots) return false;
-  if (command->kind == COMMAND_MASKS)
+  if (command->kind == COMMAND_MASKS) {
     return command->data_bytes <= (1 + capacity->draft_limit) * mask_bytes;
+  }
   return command->kind != COMMAND_STEP || (command->data_bytes <= batch_bytes_limit(capacity) &&
                                            command->work.token_count <= capacity->step_tokens);
 }

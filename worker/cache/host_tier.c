@@ -11,7 +11,7 @@ static const size_t BATCH_BYTES = 64 << 20;
 static const size_t MOST_AHEAD_BYTES = (size_t)4 << 30;
 enum { AHEAD_DIVISOR = 4 };
 
-// Of each pool, so much is saved ahead at a time. A page that is needed now waits behind it.
+// The most that a pool saves ahead at a time, since a page that is needed now queues behind it.
 static const size_t ROUND_BYTES = 256 << 20;
 
 typedef struct {
@@ -129,7 +129,7 @@ static void save(host_tier *self, int pool, int32_t page) {
   host_pool_keep(self->host, saved, account, self->now);
 }
 
-// Saves those of the next `page_count` pages to be taken that it has not yet seen to.
+// Makes sure that the next `page_count` pages to be evicted are saved, up to ROUND_BYTES of them.
 static void save_ahead(host_tier *self, int pool, int page_count) {
   uint64_t limit_bytes = self->copied_bytes[TO_HOST] + ROUND_BYTES;
   for (int32_t page; self->copied_bytes[TO_HOST] < limit_bytes &&
@@ -138,7 +138,7 @@ static void save_ahead(host_tier *self, int pool, int page_count) {
   }
 }
 
-// The caller sees to what must wait for the page's copies.
+// Whatever writes the page next must wait for its `touched` batches.
 static int32_t take(host_tier *self, int pool) {
   save_ahead(self, pool, 1);
   int32_t page = page_pool_take(self->pools[pool]);

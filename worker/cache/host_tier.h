@@ -16,7 +16,7 @@
 
 typedef struct host_tier host_tier;
 
-// One sequence's dealings with the tier.
+// What the tier keeps for one sequence.
 typedef struct {
   host_account *account;
   copy_marks awaits;  // the copies that touch the pages that it holds
@@ -34,7 +34,7 @@ bool host_tier_has(const host_tier *self, int pool, const page_key *key);
 // As `page_pool_take`, but first saves what the page holds.
 int32_t host_tier_take(host_tier *self, int pool, tier_user *user);
 
-// If this page is published when it is evicted, it is to be saved, at the user's expense.
+// Marks a page as worth saving when it is evicted. It then counts toward the user's tenant.
 void host_tier_want(host_tier *self, int pool, int32_t page, const tier_user *user);
 
 typedef struct {
@@ -44,8 +44,8 @@ typedef struct {
 } page_request;
 typedef ARRAY(page_request) page_requests;
 
-// Holds pages on the device, each of which is in one of the tiers. Returns how many were only in
-// host memory: as many must be available.
+// Takes a hold on each page, and lists a copy for those that are only in host memory. Returns how
+// many those were. Each page must be in one of the tiers, and the pools must have room.
 int host_tier_fetch(host_tier *self, const page_requests *requests, tier_user *user);
 
 // Whether the user's copies are known to have ended.

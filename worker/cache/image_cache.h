@@ -1,8 +1,9 @@
 // Which image has which rows of the runner's image cache (model/step/images.h).
 //
-// An image's rows are consecutive. To make room, the images that were last kept longest ago are
-// evicted, but never one that has been kept in the present round. A step may overwrite rows that an
-// earlier step under way still reads, since steps run in order.
+// An image's rows are consecutive. The owner counts rounds, one for each step that it plans, and
+// marks the images that it needs as kept. The least recently kept are evicted first, and never one
+// that was kept in the present round. A step may overwrite rows that an earlier step under way
+// still reads, since steps run in order.
 #pragma once
 
 #include <sys/queue.h>

@@ -12,7 +12,7 @@ typedef struct page_state {
   int holders;
   page_worth worth;
   page_key key;
-  bool announced;                // by `page_pool_next_to_go`
+  bool announced;                // `page_pool_next_to_go` has returned it
   TAILQ_ENTRY(page_state) link;  // in `unused[worth]` while nobody holds it
 } page_state;
 
@@ -22,7 +22,7 @@ struct page_pool {
   TAILQ_HEAD(, page_state) unused[WORTH_COUNT];
   map published;
 
-  // In each list those that are announced come first. Empty pages all count as such.
+  // In each list the announced pages come first. Empty pages all count as announced.
   int announced_counts[WORTH_COUNT];
   page_state *first_unannounced[WORTH_COUNT];
 };

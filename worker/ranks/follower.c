@@ -1,4 +1,4 @@
-// A rank after 0.
+// A rank other than 0: it joins, loads its share, and executes rank 0's commands.
 #include <limits.h>
 #include <math.h>
 #include <signal.h>

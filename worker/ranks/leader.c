@@ -1,4 +1,4 @@
-// Rank 0.
+// Rank 0: it starts or admits the other ranks, and relays its commands to them.
 #include <errno.h>
 #include <math.h>
 #include <netdb.h>

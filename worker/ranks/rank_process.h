@@ -1,5 +1,4 @@
-// What rank 0 and the others have in common: a watch, collectives, and a share of the model to
-// load.
+// What every rank has: a watch, collectives, and a share of the model to load.
 #pragma once
 
 #include "worker/ranks/admission.h"

@@ -31,7 +31,8 @@ typedef struct {
   host_allowance host;
 } rank_parts;
 
-// For a runner that has just loaded. Those of `leader_load` and `follow` need no such call.
+// Gives a runner that has just loaded its part of `parts->host`. `leader_load` and `follow` do this
+// themselves.
 MUST_USE status rank_open_host_tier(const rank_parts *parts, runner *loaded);
 
 typedef struct leader leader;

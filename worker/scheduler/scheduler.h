@@ -1,11 +1,10 @@
 // Decides what each step computes. A pure state machine: no clock, thread or device.
 //
 // Each step takes one token from every stream, with the drafts that are worth verifying
-// (draft_count.h), then as much of the prompts as there is time for
-// (pace.h), in a fair order (policy.h). A request starts when its prompt's turn comes, if there is
-// a slot and pages for the whole prompt. A preempted sequence gives up both and waits again; it
-// later resumes from what is still cached, on the device or in host memory. A paused sequence is
-// the first to give way.
+// (draft_count.h), then as much of the prompts as there is time for (pace.h), in a fair order
+// (policy.h). A request starts when its prompt's turn comes, if there is a slot and pages for the
+// whole prompt. A preempted sequence gives up both and waits again; it later resumes from what is
+// still cached, on the device or in host memory. A paused sequence is the first to give way.
 //
 // A step is planned before those ahead of it have ended. Pages and slots are published or reused
 // only once every step that touches them has.
@@ -139,7 +138,7 @@ int scheduler_complete(scheduler *self, const step_output *outputs, double secon
 
 scheduler_stats scheduler_get_stats(const scheduler *self);
 
-// As many tokens as the KV pages hold.
+// The tokens that the device's KV pages can hold.
 uint64_t scheduler_cache_tokens(const scheduler *self);
 
 // ---- The host tier

@@ -32,7 +32,7 @@ struct sequence {
   int length;
   int generated_from;
   int end;     // the number of tokens to run: the last that it generates never does
-  int queued;  // while it waits, what the cache had for it when it began to
+  int queued;  // while it waits: the tokens that were cached for it when it joined the line
   int slack;
   int computed;
   int next_scored;    // the position of the next token to score; INT_MAX if it scores none
@@ -40,7 +40,7 @@ struct sequence {
   bool was_queued;
 
   bool mask_pending;   // its owner is working out the mask that follows from its last token
-  bool mask_was_late;  // the last time, so it joins a step only once it has the next
+  bool mask_was_late;  // its last one was, so it joins a step only once it has the next
   bool drops_sample;   // of its step under way, which has no mask
 
   int32_t drafts[DECODE_ROW_LIMIT];  // those that follow its last token
