@@ -104,10 +104,14 @@ def test_faults_change_no_token_text_or_session(model, quiet, capsys):
     assert FAULTS < 100 or (in_character and in_stop)
 
 
-def test_streams_move_between_drafters(tmp_path, capsys):
+@pytest.mark.parametrize("family", ["gemma", "hybrid"])
+def test_streams_move_between_drafters(tmp_path, capsys, family):
     """A CPU drafts only for a few streams, so there are about as many as workers."""
-    target = planted.write_target(tmp_path / "target")
-    drafters = [write(tmp_path / kind, target) for kind, write in planted.WRITERS.items()]
+    if family == "hybrid":  # `auto` takes its MTP layer.
+        target, drafters = planted.write_hybrid(tmp_path / "target"), ["auto", "auto"]
+    else:
+        target = planted.write_target(tmp_path / "target")
+        drafters = [write(tmp_path / kind, target) for kind, write in planted.WRITERS.items()]
     with Server(target, "--draft", "none", OMP_NUM_THREADS="1") as plain:
         conversations = [Conversation(seed, 100, penalty=0.05) for seed in range(4)]
         planned = [(each, each.hold(plain.api)) for each in conversations]
