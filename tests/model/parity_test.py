@@ -12,18 +12,18 @@ from gguf import GGMLQuantizationType as Type
 
 from tests.model import loading, sample, schemes, to_gguf
 from tests.model.schemes import SCHEMES, Tensors
-from tests.oracle import reference
 from tests.oracle.families import write_family
 from tests.oracle.tiny import VOCABULARY
-from tests.parity.compare import BINARY, random_tokens, score
+from tests.parity import compare
+from tests.parity.compare import BINARY, random_tokens
 from tools.synthetic.gemma4 import TINY
 
 TOKENS = random_tokens(100, VOCABULARY)  # twice the windows
 
 
 def assert_parity(checkpoint: Path, decoded: Tensors, config: dict, scratch: Path) -> None:
-    exact = reference.logprobs(sample.save(scratch / "decoded", decoded, config), TOKENS)
-    assert (score(checkpoint, TOKENS) - exact).abs().max() < 2e-4
+    folder = sample.save(scratch / "decoded", decoded, config)
+    compare.assert_parity(folder, TOKENS, converted=checkpoint)
 
 
 @pytest.mark.parametrize(

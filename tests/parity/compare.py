@@ -7,6 +7,7 @@ import json
 import os
 import random
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -44,11 +45,16 @@ def rms(errors: torch.Tensor) -> float:
     return errors.square().mean().sqrt().item()
 
 
-def assert_parity(folder: Path, tokens: list[int], *options: str) -> None:
-    """FP32 differs by rounding alone. A GPU may err about as transformers does in BF16."""
-    with reference.RoutingMargins(len(tokens)) as margins:
+def assert_parity(
+    folder: Path, tokens: list[int], *options: str, converted: Path | None = None
+) -> None:
+    """FP32 differs by rounding alone. A GPU may err about as transformers does in BF16.
+
+    Sheaf reads `converted` in place of the folder, if there is one.
+    """
+    with nullcontext() if ON_CPU else reference.RoutingMargins(len(tokens)) as margins:
         exact = reference.logprobs(folder, tokens)
-    errors = (score(folder, tokens, *options) - exact).abs()
+    errors = (score(converted or folder, tokens, *options) - exact).abs()
     print(f"{folder.name}: RMS error {rms(errors):.2g}, largest {errors.max():.2g}")
     if ON_CPU:
         assert errors.max() < 2e-4
