@@ -143,6 +143,33 @@ def test_a_bare_value_has_the_type_of_its_schema():
     assert call_in("qwen coder", schema, reply) == {"zip": "9" * 20, "n": int("9" * 20)}
 
 
+@pytest.mark.parametrize("value", [True, False, None])
+def test_a_bare_value_may_be_spelled_as_the_template_spells_it(value):
+    """Qwen's and Nemotron's templates write it with Jinja's `string`."""
+    reply = f"\1<tool_call>\n<function=f>\n<parameter=a>\n{value}\n</parameter>\n</function>\n"
+
+    def call(schema):
+        return call_in("qwen coder", {"properties": {"a": schema}}, reply + "\1</tool_call>")
+
+    assert call({"type": ["boolean", "null"]}) == call({"const": value}) == {"a": value}
+    assert call({"type": "string"}) == {"a": str(value)}
+    assert call({"enum": [each for each in (True, False, None) if each is not value]}) is None
+
+
+def test_a_newline_after_a_call_does_not_force_another():
+    assert (
+        call_in("qwen coder", {}, "\1<tool_call>\n<function=f>\n</function>\n\1</tool_call>\n")
+        == {}
+    )
+
+
+@pytest.mark.parametrize("between", ["", "\n"])
+def test_deepseek_3_may_start_a_line_between_calls(between):
+    call = "\1<｜tool▁call▁begin｜>function\1<｜tool▁sep｜>f\n```json\n{}\n```\1<｜tool▁call▁end｜>"
+    reply = f"\1<｜tool▁calls▁begin｜>{call}{between}{call}\1<｜tool▁calls▁end｜>"
+    assert call_in("deepseek 3", {"type": "object"}, reply) == {}
+
+
 def test_a_bare_value_finds_its_type_through_an_escaped_reference():
     schema = {"properties": {"zip": {"$ref": "#/$defs/a~1b%20c"}}}
     schema["$defs"] = {"a/b c": {"type": "string"}}

@@ -136,6 +136,7 @@ static const tool_call_format tool_call_formats[] = {
         .before_name = MARK "<｜tool▁call▁begin｜>function" MARK "<｜tool▁sep｜>",
         .after_name = "\n```json\n",
         .after_arguments = "\n```" MARK "<｜tool▁call▁end｜>",
+        .other_between = "\n",
     },
     {
         // DeepSeek V3.1

@@ -8,7 +8,7 @@
 
 #include "text/tokenizer/tokenizer.h"
 
-enum { FORMAT_SIGNS = 2, REASONING_PHRASES = 7, TOOL_CALL_PHRASES = 11 };
+enum { FORMAT_SIGNS = 2, REASONING_PHRASES = 7, TOOL_CALL_PHRASES = 12 };
 
 //     open REASONING close before_answer TEXT
 typedef struct {
@@ -41,8 +41,9 @@ typedef struct {
   union {
     struct {
       const char *open, *before_name, *after_name, *after_arguments, *close;
-      const char *between;     // NULL where a reply holds one call at most
-      const char *other_open;  // what a model may write in place of `open`
+      const char *between;  // NULL where a reply holds one call at most
+      // What a model may write in place of `open`, and of `between`.
+      const char *other_open, *other_between;
       const char *before_key, *after_key, *after_value;
       // If set, `after_key` comes before a string, and this before any other value.
       const char *after_json_key;

@@ -70,10 +70,13 @@ static json_t *calls(const chat_style *style, const reply_rules *rules) {
   const tool_call_format *format = style->calls;
   json_t *list = any_call(style, rules->tools);
   if (!rules->one_call && format->between) {
-    list = json_pack("{so ss}", "list", list, "between", format->between);
+    list = json_pack("{so s{s[s s*]}}", "list", list, "between", "any_of", format->between,
+                     format->other_between);
   }
-  return json_pack("[{s[s s*]} o s]", "any_of", format->open, format->other_open, list,
-                   format->close);
+  // Nemotron ends its last call with a newline too, which must not force another call on it.
+  bool has_lines = format->between && *format->between == '\n';
+  return json_pack("[{s[s s*]} o o* s]", "any_of", format->open, format->other_open, list,
+                   has_lines ? optional(json_string("\n")) : NULL, format->close);
 }
 
 static json_t *free_text(const tool_call_format *format) {

@@ -82,11 +82,10 @@ static match_result take_value_end(const tagged_reader *self, reply_cursor *curs
 
 // ---- Values
 
-// As templates write these with Jinja's `string`.
 static span without_python(span text) {
-  static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-  for (size_t i = 0; i < COUNT_OF(words); i++) {
-    if (spans_equal(text, span_of_text(words[i][0]))) return span_of_text(words[i][1]);
+  for (size_t i = 0; i < COUNT_OF(python_words); i++) {
+    const python_word *word = &python_words[i];
+    if (spans_equal(text, span_of_text(word->python))) return span_of_text(word->json);
   }
   return text;
 }

@@ -12,6 +12,8 @@ typedef struct {
   int steps;
 } schema_walk;
 
+const python_word python_words[] = {{"true", "True"}, {"false", "False"}, {"null", "None"}};
+
 static const char *const COMBINERS[] = {"anyOf", "oneOf", "allOf"};
 
 static value_types named_or_any(const json_t *name) {

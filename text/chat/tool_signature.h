@@ -12,6 +12,12 @@
 
 #define CUSTOM_SIGNATURE "custom"
 
+// Templates write a bare value with Jinja's `string`, so models spell these as Python does.
+typedef struct {
+  const char *json, *python;
+} python_word;
+extern const python_word python_words[3];
+
 // For a function whose `parameters` are a JSON Schema, or NULL. The caller frees it.
 char *function_signature(const chat_style *style, json_t *parameters);
 

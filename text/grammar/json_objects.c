@@ -50,6 +50,15 @@ static expr read_as_strings(expr_pool *pool, expr strings, value_types types) {
   return strings;
 }
 
+static expr with_python_words(expr_pool *pool, expr values) {
+  expr words = EXPR_NOTHING;
+  for (size_t i = 0; i < COUNT_OF(python_words); i++) {
+    if (!expr_matches(pool, values, span_of_text(python_words[i].json))) continue;
+    words = expr_or(pool, expr_literal(pool, span_of_text(python_words[i].python)), words);
+  }
+  return expr_or(pool, words, values);
+}
+
 static expr tagged_member(object *self, expr key, span name, const schema_list *schemas) {
   expr_pool *pool = self->pool;
   const notation *how = self->with->notation;
@@ -62,8 +71,9 @@ static expr tagged_member(object *self, expr key, span name, const schema_list *
     where.types = types & TYPE_STRING ? types & ~TYPE_STRING : ANY_TYPE;
   }
   span after_json_key = how->after_json_key.size ? how->after_json_key : how->after_key;
-  expr others =
-      expr_concat(pool, expr_literal(pool, after_json_key), lower(self->with, schemas, where));
+  expr others = lower(self->with, schemas, where);
+  if (!how->after_json_key.size) others = with_python_words(pool, others);
+  others = expr_concat(pool, expr_literal(pool, after_json_key), others);
   expr value =
       expr_or(pool, expr_concat(pool, expr_literal(pool, how->after_key), strings), others);
   return SEQUENCE(pool, expr_literal(pool, how->before_key), key, value,
