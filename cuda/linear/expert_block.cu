@@ -10,13 +10,13 @@ namespace {
 constexpr int kLeastSlots = 4;
 
 int per_sm() {
-  return knob("PER", 1);
+  return knob("PER", 2);
 }
 int warps() {
-  return knob("WARPS", 32) / per_sm();
+  return knob("WARPS", 16);
 }
 int memory_bytes() {
-  return ROUND_UP(int(sizeof(ExpertBlockMemory)) - (32 - warps()) * 512, 128);
+  return ROUND_UP(int(sizeof(ExpertBlockMemory)) - (16 - warps()) * 512, 128);
 }
 int block_room_bytes(const Card &card) {
   return (knob("ROOM", 227 / per_sm()) << 10) - memory_bytes();
@@ -92,7 +92,8 @@ int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, 
 
 bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &down) {
   const routing_spec *routing = gate_up.routes.routing;
-  if (!card.hopper || !routing || gate_up.rows < knob("FMIN", 1)) return false;
+  if (!card.hopper || !routing || gate_up.rows < knob("FMIN", 2)) return false;
+  if (segment_of(gate_up).weights.scheme.code_bits < knob("FBITS", 8)) return false;
   int routes = gate_up.rows * routing->top_k;
   return routes <= MIN(knob("FMAX", kExpertBlockRoutes), 2 * card.multiprocessors) &&
          routes <= 4 * routing->experts && routing->experts <= kExpertBlockExperts &&
@@ -122,6 +123,8 @@ void plan_expert_block(Planner &planner, const ExpertBlock &block) {
                              .slots = offloaded_slots(planner, *routes.routing),
                              .arrivals = routing_lists(planner, routes).arrivals,
                              .gate_weights = block.gate ? block.gate->weights->placed : nullptr,
+                             .several_cost = knob("COST", 130) / 100.0F,
+                             .ring_limit = uint32_t(knob("RING", 256) << 10),
                              .room_bytes = uint32_t(block_room_bytes(planner))};
   for (int i = 0; i < kProjections; i++) {
     in.banks[i] = describe(planner, *block.banks[i], knob("EARLY", 0) >> i & 1);

@@ -13,7 +13,7 @@
 #include "cuda/partials.cuh"
 #include "cuda/quads.cuh"
 
-constexpr int kExpertBlockWarps = 32;
+constexpr int kExpertBlockWarps = 16;
 constexpr int kExpertBlockExperts = 16 * kWarp;  // the most in a bank
 
 enum Projection { kGateUp, kDown, kProjections };
@@ -28,6 +28,8 @@ struct ExpertBlockArguments {
   const int32_t *slots;       // NULL, or each expert's place in a bank that is a cache
   RouteArrivals *arrivals;    // for each tile of inputs
   const float *gate_weights;  // NULL, or the shared result is scaled by sigmoid(these . input)
+  float several_cost;         // of a tile of several inputs, as a multiple of that of one
+  uint32_t ring_limit;
   uint32_t room_bytes;
   uint64_t *stamps;
 };
@@ -104,22 +106,33 @@ __device__ inline void find_routed_piece(const ExpertBlockArguments &in, int *co
   }
   __syncwarp();
 
-  // Each lane counts the tiles of a run of experts.
-  auto tiles_of = [&](int expert) { return DIVIDE_UP(uint32_t(counts[expert]), kStreamInputs); };
+  // Tiles of one input are quicker to multiply, so they form a line of their own. Each lane counts
+  // the tiles of a run of experts: those of one input in the low half of a word, the rest above.
+  auto both_of = [&](int expert) {
+    uint32_t count = counts[expert];
+    return count == 1 ? 1 : DIVIDE_UP(count, kStreamInputs) << 16;
+  };
   uint32_t run = DIVIDE_UP(uint32_t(in.experts), kWarp), own = 0;
-  for (uint32_t i = 0; i < run; i++) own += tiles_of(lane_index() * run + i);
-  uint32_t through = lanes_through(own);
-  uint32_t tile = deal_piece(in.banks, __shfl_sync(kAllLanes, through, kWarp - 1),
-                             blockIdx.x - in.shared_blocks, gridDim.x - in.shared_blocks, piece);
-  int owner = __ffs(__ballot_sync(kAllLanes, through > tile)) - 1;
+  for (uint32_t i = 0; i < run; i++) own += both_of(lane_index() * run + i);
+  uint32_t through = lanes_through(own), all = __shfl_sync(kAllLanes, through, kWarp - 1);
+  uint32_t lone_tiles = all & 0xffff, other_tiles = all >> 16;
+  uint32_t block = blockIdx.x - in.shared_blocks, blocks = gridDim.x - in.shared_blocks;
+  uint32_t lone_blocks =
+      __float2uint_rn(__fdividef(blocks * lone_tiles, lone_tiles + other_tiles * in.several_cost));
+  lone_blocks = min(max(lone_blocks, DIVIDE_UP(lone_tiles, 2)), blocks - DIVIDE_UP(other_tiles, 2));
+  bool is_lone = block < lone_blocks;
+  auto half = [&](uint32_t both) { return is_lone ? both & 0xffff : both >> 16; };
+  uint32_t tile = deal_piece(in.banks, half(all), is_lone ? block : block - lone_blocks,
+                             is_lone ? lone_blocks : blocks - lone_blocks, piece);
+  int owner = __ffs(__ballot_sync(kAllLanes, half(through) > tile)) - 1;
   if (owner < 0) return;
-  uint32_t expert = owner * run, within = tile - __shfl_sync(kAllLanes, through - own, owner);
-  for (; within >= tiles_of(expert); expert++) within -= tiles_of(expert);
+  uint32_t expert = owner * run, within = tile - half(__shfl_sync(kAllLanes, through - own, owner));
+  for (; within >= half(both_of(expert)); expert++) within -= half(both_of(expert));
 
   int place = -within * kStreamInputs;
   piece.expert = in.slots ? __ldcg(in.slots + expert) : expert;
   piece.count = min(kStreamInputs, counts[expert] + place);
-  piece.arrived = &in.arrivals[tile].routed;
+  piece.arrived = &in.arrivals[is_lone ? tile : lone_tiles + tile].routed;
 #pragma unroll
   for (int i = 0; i < kExpertBlockRoutes / kWarp && i * kWarp < in.routes; i++) {
     uint32_t peers = __ballot_sync(kAllLanes, chosen[i] == expert);
@@ -197,7 +210,8 @@ __device__ inline void write_piece_tile(const ProductArguments &in, const Expert
 // returns when the inputs may be read.
 template <class Codec, Projection kWhich, class Await>
 __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPiece &piece,
-                                      uint32_t room_bytes, ExpertBlockMemory &memory, Await await) {
+                                      const ExpertBlockArguments &block, ExpertBlockMemory &memory,
+                                      Await await) {
   const Packed &weights = in.weights;
   uint8_t *shared = dynamic_shared();
   auto uniform = [](int value) { return __shfl_sync(kAllLanes, value, 0); };
@@ -207,7 +221,7 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
   // Where many inputs leave too few slots, some warps rest.
   Rings rings = in.rings;
   rings.start = ROUND_UP(count * in.input_bytes, DenseCodec::kRowBytes);
-  uint32_t slots = (room_bytes - rings.start) / rings.slot_bytes;
+  uint32_t slots = min(block.room_bytes - rings.start, block.ring_limit) / rings.slot_bytes;
   StageShares shares = {uint32_t(tiles.y - tiles.x) * weights.stages()};
   shares.warps = min(min(slots, shares.stages), in.warps);
   rings.ring_bytes = warp < shares.warps ? min(slots / shares.warps, kWarp) * rings.slot_bytes : 0;
@@ -271,10 +285,9 @@ __device__ inline void multiply_pieces(const ExpertBlockArguments &in, ExpertBlo
     if (tiles == 0) continue;
     auto await_piece = [&] { await(piece); };
     if (!kIsDense<Codec> && product.weights.is_dense()) {
-      multiply_piece<DenseCodec, kWhich>(in.shared[kWhich], piece, in.room_bytes, memory,
-                                         await_piece);
+      multiply_piece<DenseCodec, kWhich>(in.shared[kWhich], piece, in, memory, await_piece);
     } else {
-      multiply_piece<Codec, kWhich>(product, piece, in.room_bytes, memory, await_piece);
+      multiply_piece<Codec, kWhich>(product, piece, in, memory, await_piece);
     }
     if (kWhich == kGateUp && threadIdx.x == blockDim.x - 1)
       count_up(piece.arrived, piece.tiles[kWhich].y - piece.tiles[kWhich].x);
@@ -282,7 +295,7 @@ __device__ inline void multiply_pieces(const ExpertBlockArguments &in, ExpertBlo
 }
 
 template <class GateUp, class Down>
-__global__ __launch_bounds__(kExpertBlockWarps *kWarp, 1) void expert_block_kernel(
+__global__ __launch_bounds__(kExpertBlockWarps *kWarp, 2) void expert_block_kernel(
     const __grid_constant__ ExpertBlockArguments in) {
   if constexpr (kHopper) {
     auto &memory = *reinterpret_cast<ExpertBlockMemory *>(dynamic_shared() + in.room_bytes);

@@ -12,7 +12,7 @@ constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover th
 void add_rings(ProductPlan &plan, int warps, int slot_bytes, int wanted, int room_bytes) {
   plan.shape.shared_bytes = ROUND_UP(plan.shape.shared_bytes, DenseCodec::kRowBytes);
   int depth = std::clamp((room_bytes - plan.shape.shared_bytes) / (warps * slot_bytes), 0,
-                         MIN(wanted, kDepthLimit));
+                         MIN(wanted, knob("DEPTH", kDepthLimit)));
   plan.layout.rings = {uint32_t(plan.shape.shared_bytes), uint32_t(slot_bytes),
                        uint32_t(depth * slot_bytes)};
   plan.shape.shared_bytes += warps * depth * slot_bytes;
@@ -103,7 +103,7 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
   if (needed_bytes > half_bytes) return {Residency::kSole, 32, card.shared_bytes};
   if (is_long(card, weights, work, input_tiles) || (work.tokens > 1 && input_tiles > 1) ||
       !card.hopper)
-    return {Residency::kWaves, 16, half_bytes};
+    return {Residency::kWaves, knob("WW", 16), knob("WROOM", half_bytes >> 10) << 10};
 
   // A primary kernel's warps and a secondary kernel's must fit the registers together.
   int warps = weights.is_dense() ? 8 : 12;
@@ -202,7 +202,7 @@ ProductPlan lay_out_medium(const Packed &weights, int tile_size, int groups, int
       medium_input_bytes(tile_size, weights.is_dense() ? DenseCodec::kUnits : kStageUnits);
   uint32_t stride_bytes = slot_bytes(weights, 1) - slot_head_bytes(weights.is_dense());
   uint32_t slot = ROUND_UP(input_bytes + warps * stride_bytes, kSwizzleBytes);
-  int slots = MIN(room_bytes / int(slot + kBarrierBytes), kDepthLimit);
+  int slots = MIN(room_bytes / int(slot + kBarrierBytes), knob("MDEPTH", kDepthLimit));
   return {Method::kMedium,
           {{}, (warps + fetching_warps) * kWarp, slots * int(slot + kBarrierBytes)},
           {.rings = {input_bytes, slot, slots * slot},
@@ -272,7 +272,7 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
                                                        passed_unit_limit * whole.segments.size();
   // Each block of the stream kernel must first fetch all of its inputs.
   if (card.hopper && dense && !work.route_tiles && work.tokens > 2 &&
-      work.tokens * weights.columns * 2 > knob("MIN_IN", 1000) << 10 && units < 1000000)
+      work.tokens * weights.columns * 2 > knob("MIN_IN", 48) << 10 && units < 1000000)
     few = false;
   if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
   bool fills_card = 2 * tiled_items(card, weights, work.tokens) > card.multiprocessors;
@@ -334,7 +334,8 @@ Workload routed_workload(const Card &card, int tokens, const routing_spec &routi
   int routes = tokens * routing.top_k;
   bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
   int size = few ? kStreamInputs : tiled_inputs(card.hopper);
-  bool repays = !few || (tokens > 1 && routes >= kLeastMediumRoutes && !routing.integer_experts);
+  bool repays = !few || (tokens > 1 && routes >= knob("MROUTES", kLeastMediumRoutes) &&
+                         !routing.integer_experts);
   if (card.hopper && repays && routes <= kMediumMeanRoutes * experts) {
     size = medium_tile_size(MIN(tokens, 8 + 2 * routes / experts));
   }
@@ -389,8 +390,8 @@ std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &wei
 
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
   ProductLayout whole = plan_stream(card, weights, {tokens}).layout;
-  ProductPlan plan =
-      lay_out_stream(weights, whole.tile_size, 2, 1, whole.splits, card.shared_bytes);
+  ProductPlan plan = lay_out_stream(weights, whole.tile_size, 2 * knob("LTEAMS", 1),
+                                    knob("LTEAMS", 1), whole.splits, card.shared_bytes);
   deal_blocks(plan, card.multiprocessors * whole.input_tiles, whole.input_tiles);
   return plan;
 }
