@@ -104,7 +104,11 @@ void copy(backend *self, void *to, const void *from, size_t size_bytes) {
 }
 
 int knob(const char *name, int usual) {
-  return getenv(name) ? atoi(getenv(name)) : usual;
+  if (FILE *file = getenv(name) ? fopen(getenv(name), "r") : nullptr) {
+    if (fscanf(file, "%d", &usual) != 1) abort();
+    fclose(file);
+  }
+  return usual;
 }
 
 __global__ void fetch_kernel(uint32_t *to, const uint32_t *from, size_t count) {
@@ -117,7 +121,7 @@ __global__ void fetch_kernel(uint32_t *to, const uint32_t *from, size_t count) {
 // and may be busy with the host tier's.
 void upload(backend *self, void *to, const void *from_host, size_t size_bytes) {
   constexpr int kThreads = 256, kMostBlocks = 64;
-  static int by_kernel = knob("TIER_UPLOAD", 1);
+  int by_kernel = knob("TIER_UPLOAD", 1);
   Gpu &gpu = enter(self);
   size_t words = size_bytes / sizeof(uint32_t);
   if (!by_kernel || !words || size_bytes % sizeof(uint32_t) ||
@@ -162,7 +166,7 @@ void fill(backend *self, void *to, int byte, size_t size_bytes) {
 
 // The driver serves no other thread while it queues a call's copies, so each call has few.
 status copy_aside(backend *self, copy_direction direction, const copy_op *copies, int count) {
-  static int kCopiesInCall = knob("TIER_CALL", 64);
+  int kCopiesInCall = knob("TIER_CALL", 64);
   const Gpu &gpu = *static_cast<Gpu *>(self);
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device"));
   std::vector<void *> to;
