@@ -1,10 +1,11 @@
 // Runs image/ for the tests, and times it.
 //
-//     driver decode FILE...            prints "WIDTH HEIGHT" and writes FILE.rgb, or prints an
-//     error driver prepare MODEL FILE...     the same, resized by MODEL's processor driver time
-//     MODEL FILE...        prints the least CPU times of decoding and of resizing driver mutate
-//     COUNT FILE...      decodes COUNT damaged copies of each
+//     driver decode FILE...         writes FILE.rgb and prints "WIDTH HEIGHT", or prints an error
+//     driver prepare MODEL FILE...  the same, resized by MODEL's processor
+//     driver time MODEL FILE...     prints the least CPU times of decoding and of resizing
+//     driver mutate COUNT FILE...   decodes COUNT damaged copies of each
 #include <endian.h>
+#include <libdeflate.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -69,15 +70,12 @@ static void time_stages(const image_processor *processor, image_file file, const
 // Gives each chunk of a PNG file its right CRC, so that damage gets past that check.
 static void repair_checksums(uint8_t *bytes, size_t size) {
   for (size_t at = 8; at + 12 <= size;) {
-    uint32_t length, crc = ~0U;
+    uint32_t length;
     memcpy(&length, bytes + at, sizeof length);
-    size_t end = at + 8 + be32toh(length);
-    if (end + 4 > size) return;
-    for (at += 4; at < end; at++) {
-      crc ^= bytes[at];
-      for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320;
-    }
-    crc = htobe32(~crc);
+    size_t type = at + 4;
+    at = type + 4 + be32toh(length);
+    if (at + 4 > size) return;
+    uint32_t crc = htobe32(libdeflate_crc32(0, bytes + type, at - type));
     memcpy(bytes + at, &crc, sizeof crc);
     at += sizeof crc;
   }
