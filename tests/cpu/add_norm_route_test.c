@@ -36,8 +36,8 @@ TEST(add_norms_two_branches) {
   memcpy(hidden, before, sizeof hidden);
   add_norm_op op = {ROWS, WIDTH, EPSILON, hidden[0], .branch_scale = 0.7F, .scalar = 0.9F};
   op.branches[0] = (add_norm_branch){.sums = dense[0], .addends = 1};
-  op.branches[1] =
-      (add_norm_branch){experts[0][0], ADDENDS, weights[0], random_vector(made, WIDTH, 1, 1)};
+  op.branches[1] = (add_norm_branch){experts[0][0], ADDENDS, weights[0],
+                                     random_vector(made, WIDTH, 1, 1), false};
   op.sum_norm = random_vector(made, WIDTH, 1, 1);
   op.outputs[2] = (add_norm_output){random_vector(made, WIDTH, 1, 1), (operand *)output};
   run_add_norm(&op);
