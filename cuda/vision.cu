@@ -1,5 +1,6 @@
 // The operations of model/ops/vision.h. A thread takes four columns of a row at a time.
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 
 namespace {
 
@@ -10,8 +11,7 @@ __device__ inline void store_quad(const row_output &to, size_t row, int column, 
   if (to.floats) {
     reinterpret_cast<float4 *>(to.floats)[at] = quad;
   } else {
-    reinterpret_cast<uint2 *>(to.operands)[at] = {pack_pair(quad.x, quad.y),
-                                                  pack_pair(quad.z, quad.w)};
+    reinterpret_cast<uint2 *>(to.operands)[at] = pack_quad(quad);
   }
 }
 
@@ -41,22 +41,13 @@ __global__ __launch_bounds__(kThreads) void layer_norm_kernel(const layer_norm_o
     sum += (x.x + x.y) + (x.z + x.w);
   }
   float mean = lane_sum(sum) / op.to.width;
-  auto centered = [&](int i) {
-    float4 x = from[i];
-    return float4{x.x - mean, x.y - mean, x.z - mean, x.w - mean};
-  };
-  for (int i = lane_index(); i < quads; i += kWarp) {
-    float4 x = centered(i);
-    squares += (x.x * x.x + x.y * x.y) + (x.z * x.z + x.w * x.w);
-  }
+  auto centered = [&](int i) { return from[i] + float4{-mean, -mean, -mean, -mean}; };
+  for (int i = lane_index(); i < quads; i += kWarp) squares += dot(centered(i), centered(i));
   float factor = rsqrtf(lane_sum(squares) / op.to.width + op.epsilon);
   for (int i = lane_index(); i < quads; i += kWarp) {
-    float4 x = centered(i);
     float4 weight = reinterpret_cast<const float4 *>(op.weight)[i];
     float4 bias = reinterpret_cast<const float4 *>(op.bias)[i];
-    store_quad(op.to, row, 4 * i,
-               {x.x * factor * weight.x + bias.x, x.y * factor * weight.y + bias.y,
-                x.z * factor * weight.z + bias.z, x.w * factor * weight.w + bias.w});
+    store_quad(op.to, row, 4 * i, centered(i) * factor * weight + bias);
   }
 }
 

@@ -12,7 +12,6 @@ import statistics
 import sys
 import threading
 import time
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,8 +21,8 @@ sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import program, user_path
 from tools.measure.features import text, tokens
-from tools.measure.server import DIRECT, Server
-from tools.measure.stub import PATIENCE, ids
+from tools.measure.server import Server
+from tools.measure.stub import ids
 from tools.synthetic.tensors import Json
 
 QUESTION = "What is on this screen?"
@@ -53,14 +52,8 @@ def ask_by_grpc(server: Server, image: bytes) -> None:
 def ask_by_http(server: Server, image: bytes) -> None:
     url = f"data:image/png;base64,{base64.b64encode(image).decode()}"
     parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": QUESTION}]
-    body = json.dumps({"messages": [{"role": "user", "content": parts}], "max_tokens": 1})
-    request = urllib.request.Request(
-        f"http://{server.http}/v1/chat/completions",
-        body.encode(),
-        {"Content-Type": "application/json"},
-    )
-    with DIRECT.open(request, timeout=PATIENCE) as reply:
-        reply.read()
+    messages = [{"role": "user", "content": parts}]
+    server.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1})
 
 
 def milliseconds(work: Callable[..., object], *arguments: object) -> float:

@@ -63,6 +63,36 @@ struct ScoreExchange {
   }
 };
 
+template <int kTiles>
+__device__ void weigh_lazily(LaneRows &rows, const ProducerArguments &in, const WorkTile &work,
+                             int first_key, float (&scores)[kTiles][4]) {
+  if (first_key + 8 * kTiles - 1 > work.first_position ||
+      work.last_position - first_key >= in.window) {
+#pragma unroll
+    for (int i = 0; i < 4 * kTiles; i++) {
+      int key = first_key + 2 * (threadIdx.x % 4) + i / 4 * 8 + i % 2;
+      unsigned distance = rows.positions[i / 2 % 2] - key;
+      if (distance >= rows.windows[i / 2 % 2]) scores[i / 4][i % 4] = -INFINITY;
+    }
+  }
+#pragma unroll
+  for (int r = 0; r < 2; r++) {
+    Softmax &own = rows.softmax[r];
+    auto score = [&](int i) -> float & { return scores[i / 2][2 * r + i % 2]; };
+    float tops[2] = {own.highest, own.highest};
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; i++) tops[i % 2] = fmaxf(tops[i % 2], score(i));
+    float top = lane_max<1, 4>(fmaxf(tops[0], tops[1]));
+    if (top <= own.highest + __int_as_float(in.trial & ~15)) top = own.highest;
+    rows.decays[r] = power_of_two(own.highest - top);
+    float sums[2] = {own.weight * rows.decays[r], 0};
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; i++) sums[i % 2] += score(i) = power_of_two(score(i) - top);
+    own.highest = top;
+    own.weight = sums[0] + sums[1];
+  }
+}
+
 template <int kSize, class Item, int kUsed = kSize, int kClusterBlocks = 1,
           int kWanted = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2>
 struct WarpGroups {
@@ -155,12 +185,12 @@ struct WarpGroups {
     release(key_place);
     bool is_last = first_key + kKeys > work.last_position;
     if (is_last) release(shared.queries_read);
-    if (kBlocks > 1 && in.trial != 2) {
+    if (kBlocks > 1 && (in.trial & 15) != 2) {
       exchange.send(scores, exchange_parity);
       exchange.add_received(scores, exchange_parity);
       exchange_parity ^= 1;
     }
-    rows.weigh(in, work, first_key, scores);
+    weigh_lazily(rows, in, work, first_key, scores);
     // No weight is negative. Asking keeps the assembler from weighing after the values' product.
     if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
   }
@@ -250,7 +280,7 @@ bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
   int clusters = planner.multiprocessors / Shape::kBlocks;
   if (3 * query_blocks.full_work_tiles(Shape::kRows) < clusters) return false;
   ProducerArguments in = {query_blocks};
-  in.trial = knob("PAIR", 0);
+  in.trial = knob("PAIR", 0) | (knob("SLACK", 0) ? 0x41000000 : 0);
   in.work_tile_count = in.cut(Shape::kRows);
   in.query_map = map_of(planner, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
                         Shape::kRows, false);
