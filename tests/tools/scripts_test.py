@@ -36,9 +36,10 @@ def test_the_benchmark_forces_the_gain_of_a_drafter(tmp_path):
 
 def test_the_benchmark_measures_each_kind_of_load(tmp_path):
     loads = ["1-stream", "8-streams", "prefill", "second-turn", "beside-32k", "skewed"]
-    loads.append("behind-100k")
-    rows = benchmark(tmp_path, f"gemma-4-26b-nvfp4:{','.join(loads)}", "--discard")
-    assert list(rows) == ["checkpoint", "server", *loads]
+    loads += ["behind-100k", "full-context"]
+    rows = benchmark(tmp_path, f"gemma-4-26b-nvfp4:first-calls,{','.join(loads)}", "--discard")
+    assert list(rows) == ["checkpoint", "server", "first-calls", *loads]
+    assert len(rows.pop("first-calls")["extra_ms"]) == 12  # which noise can make negative
     assert all(row["figure"] > 0 for row in rows.values())
     assert rows["prefill"]["cached_tokens"] == 0
     assert rows["second-turn"]["first"]["cached"] == 0 < rows["second-turn"]["second"]["cached"]

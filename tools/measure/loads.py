@@ -23,6 +23,7 @@ TOP_P = "--temperature 1 --top-k 0 --top-p 0.9"
 FLOOR_STREAM_LIMIT = 256  # More are bound by arithmetic.
 DEFAULT_MAX_STREAMS = 256
 SWEEP_STREAMS = [2**power for power in range(11)]
+FIRST_CALL_LENGTHS = [20, 50, 90, 150, 270, 420, 700, 1100, 1700, 2900, 4700, 7000]
 
 
 def output_of(*command: object, **options: Any) -> str:
@@ -132,6 +133,24 @@ def longest_prompt(client: Client) -> Iterator[Json]:
     yield with_figure(figures, "prefill_tokens_per_second")
 
 
+def first_calls(client: Client) -> Iterator[Json]:
+    """What the first prompt of each length takes beyond later ones, on a server that is new."""
+    extra_ms = {}
+    for length in FIRST_CALL_LENGTHS:
+        first, *later = (client.first_token(prompt=client.prompt(length))["ms"] for _ in range(4))
+        extra_ms[length] = round(first - statistics.median(later), 2)
+    yield {"figure": max(extra_ms.values()), "unit": "ms more, at worst", "extra_ms": extra_ms}
+
+
+def full_context(client: Client) -> Iterator[Json]:
+    """The cards' memory in use after the longest prompt that fits, and then many streams."""
+    (model,) = client.server.api.ListModels().models
+    client.first_token(prompt=client.prompt(model.context_length - 1))
+    client.bench(256, 64, 32, f"--requests {client.count(256)} {SAMPLED}")
+    used_gb = gpu_memory_mib() * 2**20 / 1e9
+    yield {"figure": model.context_length, "unit": "tokens of context", "gpu_gb": used_gb}
+
+
 def second_turn(client: Client) -> Iterator[Json]:
     """Drops the last 2,000 tokens of a session of 32k, and adds 32."""
     opened = client.server.api.Prefill(prompt=client.prompt(1))
@@ -227,6 +246,8 @@ LOADS = {
     "behind-100k": Load(behind_prefill, 2),
     "skewed": Load(skewed, 64),
     "128k": Load(longest_prompt),
+    "first-calls": Load(first_calls),
+    "full-context": Load(full_context),
     "sweep-256": decoding(SWEEP_STREAMS[:9], 129),
     "sweep": decoding(SWEEP_STREAMS, 129),
     "sweep-1k": decoding(SWEEP_STREAMS, 1025),
