@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.e2e.harness import BINARY, environment
+from tools.contention import KINDS
 from tools.measure.features import FEATURES
 from tools.measure.references import floor_stages
 from tools.synthetic.models import MODELS
@@ -103,6 +104,15 @@ def test_a_drafter_is_timed_on_each_task(chatting):
     lines = [*map(json.loads, script("drafting", *chatting, "--streams", 2).splitlines())]
     assert [(line["task"], line["streams"]) for line in lines] == [("edit", 2), ("prose", 2)]
     assert all(line["gain"] >= 1 and line["speedup"] > 0 for line in lines)
+
+
+def test_no_costly_request_gets_a_short_chat_refused(chatting):
+    lines = {
+        line["kind"]: line for line in map(json.loads, script("contention", *chatting).splitlines())
+    }
+    assert list(lines) == ["quiet", *KINDS]
+    assert lines["deep-schemas"]["ended"] == {"200": 1, "400": 2}
+    assert lines["long-response"]["ended"] == {"200": 1}
 
 
 def test_the_soak_passes_until_a_call_fails(chatting):
