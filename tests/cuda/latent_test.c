@@ -26,6 +26,10 @@ typedef struct {
   latent_spec shape;  // with the heads of all ranks
   int context;        // of the third sequence
   bool rotates_index;
+
+  // Entries and absorbed queries are given in BF16, with a deviation of 1. So scores are far apart,
+  // yet no rounding moves them.
+  bool is_sharp;
 } scene;
 
 typedef struct {
@@ -103,8 +107,9 @@ static void make_ranks(stage *self) {
     own->spec.heads = (spec.heads + r) / spec.ranks;
     own->key_up = dense(self->rig, own->spec.heads * spec.latent_size, spec.plain_size);
     own->value_up = dense(self->rig, own->spec.heads * spec.value_size, spec.latent_size);
-    own->cache = rig_output(
-        self->rig, (size_t)PAGES * latent_page_slots(spec.ranks) * latent_entry_size(&spec));
+    size_t count = (size_t)PAGES * latent_page_slots(spec.ranks) * latent_entry_size(&spec);
+    own->cache = self->asked->is_sharp ? rig_random_operands(self->rig, count)
+                                       : rig_output(self->rig, count);
   }
   rig_start(self->rig);
 }
@@ -131,6 +136,7 @@ static column_range index_columns(stage *self, int width, float spread, bool as_
 }
 
 static void store(stage *self, bool shown) {
+  if (self->asked->is_sharp) return;
   const latent_spec *spec = &self->ranks->spec;
   size_t count = (size_t)self->work.token_count * spec->query_rank;
   latent_store_op op = {.low_rank = random_columns(self, spec->query_rank, 2),
@@ -218,6 +224,21 @@ static void choose(stage *self) {
   }
 }
 
+// Each rank has `count` numbers.
+static operand *absorb(stage *self, size_t count) {
+  backend *device = self->rig->device;
+  const latent_spec *spec = &self->ranks->spec;
+  if (self->asked->is_sharp) return rig_random_operands(self->rig, spec->ranks * count);
+  char *absorbed = rig_output(self->rig, spec->ranks * count);
+  for (int r = 0; r < spec->ranks; r++) {
+    int width = self->ranks[r].spec.heads * (spec->plain_size + spec->rope.size);
+    run_op(device, op_latent_absorb((latent_absorb_op){
+                       layer_of(self, r), random_columns(self, width, 0.7F), self->ranks[r].key_up,
+                       (operand *)(absorbed + r * count * device->operand_bytes)}));
+  }
+  return (operand *)absorbed;
+}
+
 static void attend(stage *self) {
   backend *device = self->rig->device;
   const latent_spec *spec = &self->ranks->spec;
@@ -225,18 +246,12 @@ static void attend(stage *self) {
   size_t rows = self->work.token_count, places = rows * spec->head_places;
   size_t query_bytes = places * latent_key_size(spec) * device->operand_bytes;
   size_t part_bytes = places * latent_result_bytes(spec->latent_size, device->operand_bytes);
-  char *absorbed = rig_output(self->rig, ranks * query_bytes / sizeof(float));
+  operand *absorbed = absorb(self, places * latent_key_size(spec));
   char *sent = rig_output(self->rig, ranks * part_bytes / sizeof(float));
   char *received = rig_output(self->rig, ranks * part_bytes / sizeof(float) * ranks);
   for (int r = 0; r < ranks; r++) {
-    int width = self->ranks[r].spec.heads * (spec->plain_size + spec->rope.size);
-    run_op(device, op_latent_absorb((latent_absorb_op){
-                       layer_of(self, r), random_columns(self, width, 0.7F), self->ranks[r].key_up,
-                       (operand *)(absorbed + r * query_bytes)}));
-  }
-  for (int r = 0; r < ranks; r++) {
-    run_op(device, op_latent_attend((latent_attend_op){layer_of(self, r), (operand *)absorbed,
-                                                       query_bytes, self->ranks[r].chosen, sent}));
+    run_op(device, op_latent_attend((latent_attend_op){layer_of(self, r), absorbed, query_bytes,
+                                                       self->ranks[r].chosen, sent}));
     for (int to = 0; to < ranks; to++) {
       run_op(device, op_copy((copy_op){received + (to * ranks + r) * part_bytes,
                                        sent + to * part_bytes, part_bytes}));
@@ -283,17 +298,19 @@ static const scene SCENES[] = {
      {70, .ranks = 3, .query_rank = 32, .latent_size = 136, .plain_size = 128, .value_size = 72,
       .rope = {.size = 48, .growth = 0.1F, .growth_period = 300}},
      .context = 2000},
+    {"a sharp softmax", {20, .ranks = 1, FULL}, .context = 6000, .is_sharp = true},
+    {"a sharp softmax on several ranks", {70, .ranks = 3, TINY}, .context = 3000, .is_sharp = true},
     {"GLM-5's indexer", {64, .ranks = 8, FULL, .indexer = {32, 128, 2048}}, .context = 20000},
     {"an indexer on one rank", {40, .ranks = 1, TINY, .indexer = {64, 128, 300}}, .context = 20000},
     {"a tiny indexer", {4, .ranks = 3, TINY, .indexer = {3, 16, 17}}, .context = 1000},
     {"an indexer that rotates halves",
      {8, .ranks = 8, FULL, .indexer = {64, 128, 200}},
      1000,
-     true},
+     .rotates_index = true},
     {"an indexer that rotates neighbours",
      {2, .ranks = 2, TINY, .indexer = {5, 24, 300, true}},
      500,
-     true},
+     .rotates_index = true},
 };
 
 int main(void) {
