@@ -1,6 +1,6 @@
 // The choice of experts (route_op), and the lists by which expert banks find their tokens.
 #include "cuda/choose.cuh"
-#include "cuda/linear/product_plan.cuh"
+#include "cuda/linear/fp8.cuh"
 
 namespace {
 
@@ -41,7 +41,7 @@ __host__ __device__ int sorting_warps(const RouteArguments &in, int blocks, int 
 }
 
 // Calls visit(route, its expert) for this warp's run of the routes from `start` to `end`, in order,
-// with all lanes together.
+// with all lanes together. Those past the end get -1 and NO_EXPERT.
 template <class Visit>
 __device__ void for_each_route(const RouteArguments &in, int start, int end, int warps,
                                Visit visit) {
@@ -55,8 +55,10 @@ __device__ void for_each_route(const RouteArguments &in, int start, int end, int
       experts[i] = route < end ? in.op.experts[route] : NO_EXPERT;
     }
 #pragma unroll
-    for (int i = 0; i < kRoutesAtOnce && first + i * kWarp < end; i++)
-      visit(first + i * kWarp + lane_index(), experts[i]);
+    for (int i = 0; i < kRoutesAtOnce && first + i * kWarp < end; i++) {
+      int route = first + i * kWarp + lane_index();
+      visit(route < end ? route : -1, experts[i]);
+    }
   }
 }
 
@@ -70,11 +72,25 @@ __device__ unsigned lanes_with(int value, int highest) {
   return peers;
 }
 
+struct SortArguments : RouteArguments {
+  Fp8Routing fp8;
+};
+
+// Cuts each thread's `count` routes from `first` into tiles of up to `size`. Returns their number.
+__device__ int cut_tiles(RouteTile *tiles, int size, int first, int count, int (&partials)[kWarp]) {
+  int all_tiles, tile = sum_before(DIVIDE_UP(count, size), partials, &all_tiles);
+  if (threadIdx.x == 0 && all_tiles == 0) tiles[0] = {};
+  for (int at = 0; at < count; at += size) {
+    tiles[tile++] = {int(threadIdx.x), first + at, min(size, count - at), all_tiles};
+  }
+  return all_tiles;
+}
+
 // A counting sort by expert. It is stable, since the order in which a product adds may depend on a
 // route's tile, and a step must repeat exactly. Each block counts all routes, so none awaits
 // another.
-__global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArguments in) {
-  __shared__ int partials[2][kWarp];
+__global__ __launch_bounds__(kExpertLimit) void group_kernel(const SortArguments in) {
+  __shared__ int partials[3][kWarp];
   int *cursors = reinterpret_cast<int *>(dynamic_shared());  // [warps + 2][experts]
   int *own =
       cursors + (1 + warp_index()) * in.experts;  // between the earlier and the later slices'
@@ -97,22 +113,22 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const RouteArgument
 
   int counts = expert < in.experts ? warps + 2 : 0, count = 0;
   for (int i = 0; i < counts; i++) count += cursors[i * in.experts + expert];
-  int all_routes, all_tiles;
+  int all_routes;
   int first = sum_before(count, partials[0], &all_routes);
   for (int i = counts - 1, next = first + count; i >= 0; i--) {
     cursors[i * in.experts + expert] = next -= cursors[i * in.experts + expert];
   }
-  int tile = sum_before(DIVIDE_UP(count, out.tile_size), partials[1], &all_tiles);
   if (blockIdx.x == 0) {
-    for (int at = 0; at < count; at += out.tile_size) {
-      out.tiles[tile++] = {expert, first + at, min(out.tile_size, count - at), all_tiles};
-    }
+    if (in.fp8.places) cut_tiles(in.fp8.tiles, 2 * out.tile_size, first, count, partials[2]);
+    int all_tiles = cut_tiles(out.tiles, out.tile_size, first, count, partials[1]);
     for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
   }
   for_each_route(in, start, end, warps, [&](int route, int chosen) {
     unsigned peers = lanes_with(chosen + 1, in.experts);
     int before = __popc(peers & ((1U << lane_index()) - 1));
-    if (chosen != NO_EXPERT) out.route_list[own[chosen] + before] = route;
+    int place = chosen == NO_EXPERT ? -1 : own[chosen] + before;
+    if (place >= 0) out.route_list[place] = route;
+    if (in.fp8.places && route >= 0) in.fp8.places[route] = place;
     __syncwarp();
     if (chosen != NO_EXPERT && before == 0) own[chosen] += __popc(peers);
     __syncwarp();
@@ -130,6 +146,15 @@ Routing routing_lists(Planner &planner, const route_op &op) {
           planner.buffer<RouteArrivals>(Buffer::kRouteArrivals, MIN(routes, kExpertBlockRoutes))};
 }
 
+// They follow the others in the same buffers.
+Fp8Routing fp8_routing_lists(Planner &planner, const route_op &op) {
+  if (routed_workload(planner, op.rows, *op.routing).route_tile_size != tiled_inputs(true))
+    return {};
+  size_t routes = size_t(op.rows) * op.routing->top_k;
+  return {planner.buffer<int32_t>(Buffer::kRouteList, 2 * routes) + routes,
+          planner.buffer<RouteTile>(Buffer::kRouteTiles, 2 * routes) + routes};
+}
+
 RouteArguments begin_routes(Planner &planner, const route_op &op) {
   const routing_spec &spec = *op.routing;
   if (spec.experts > kExpertLimit) {
@@ -145,7 +170,8 @@ void list_routes(Planner &planner, const RouteArguments &in) {
   int blocks = MIN(DIVIDE_UP(in.op.rows * in.top_k, kSliceRoutes), planner.multiprocessors);
   int shared_bytes = (sorting_warps(in, blocks, threads) + 2) * in.experts * sizeof(int);
   if (in.op.rows > 1 && (planner.sorts_routes || planner.resources.offload))
-    planner.launch(group_kernel, {dim3(blocks), threads, shared_bytes}, in);
+    planner.launch(group_kernel, {dim3(blocks), threads, shared_bytes},
+                   {in, fp8_routing_lists(planner, in.op)});
   if (planner.resources.offload) plan_fetch_experts(planner, in.op);
 }
 

@@ -13,7 +13,7 @@ int per_sm() {
   return knob("PER", 2);
 }
 int warps() {
-  return knob("WARPS", 16);
+  return knob("WARPS", 8);
 }
 int memory_bytes() {
   return ROUND_UP(int(sizeof(ExpertBlockMemory)) - (16 - warps()) * 512, 128);
@@ -93,7 +93,7 @@ int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, 
 bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &down) {
   const routing_spec *routing = gate_up.routes.routing;
   if (!card.hopper || !routing || gate_up.rows < knob("FMIN", 2)) return false;
-  if (segment_of(gate_up).weights.scheme.code_bits < knob("FBITS", 8)) return false;
+  if (segment_of(gate_up).weights.scheme.code_bits < knob("FBITS", 0)) return false;
   int routes = gate_up.rows * routing->top_k;
   return routes <= MIN(knob("FMAX", kExpertBlockRoutes), 2 * card.multiprocessors) &&
          routes <= 4 * routing->experts && routing->experts <= kExpertBlockExperts &&
@@ -124,7 +124,7 @@ void plan_expert_block(Planner &planner, const ExpertBlock &block) {
                              .arrivals = routing_lists(planner, routes).arrivals,
                              .gate_weights = block.gate ? block.gate->weights->placed : nullptr,
                              .several_cost = knob("COST", 130) / 100.0F,
-                             .ring_limit = uint32_t(knob("RING", 256) << 10),
+                             .ring_limit = uint32_t(knob("RING", 40) << 10),
                              .room_bytes = uint32_t(block_room_bytes(planner))};
   for (int i = 0; i < kProjections; i++) {
     in.banks[i] = describe(planner, *block.banks[i], knob("EARLY", 0) >> i & 1);

@@ -4,6 +4,7 @@
 
 #include "cuda/gpu.cuh"
 #include "cuda/linear/blas.cuh"
+#include "cuda/linear/fp8_product.cuh"
 #include "cuda/linear/fp8_tiled.cuh"
 
 namespace {
@@ -21,19 +22,21 @@ struct Fp8Kernels {
   void (*product)(Fp8Arguments);
   int table_bytes;
   int slot_scale_bytes;
+  void (*wide)(Fp8ProductArguments);
 };
 
 template <class Codec, bool kByGroup>
 Fp8Kernels e4m3_kernels() {
   return {quantize_kernel<E4m3Order>, fp8_tiled_kernel<E4m3Weights<Codec>, kByGroup>, 0,
-          kByGroup * tiled_inputs(true) * int(sizeof(float))};
+          kByGroup * tiled_inputs(true) * int(sizeof(float)),
+          fp8_product_kernel<E4m3Weights<Codec>, kByGroup>};
 }
 
 // The codecs are those that codecs/ chooses for these encodings.
 Fp8Kernels find_kernels(const encoding &scheme, bool per_group) {
   if (scheme.code == NUMBER_E2M1) {
     return {quantize_kernel<Mxfp4Weights>, fp8_tiled_kernel<Mxfp4Weights, false>,
-            Mxfp4Weights::kTableBytes, 0};
+            Mxfp4Weights::kTableBytes, 0, fp8_product_kernel<Mxfp4Weights, false>};
   }
   if (!scheme.group && !per_group) return e4m3_kernels<ShortScaled, false>();
   if (scheme.scale == NUMBER_E8M0) return e4m3_kernels<ExactCodec<Float8<4>, E8m0Scales>, true>();
@@ -63,20 +66,23 @@ void make_room(const Card &card, const Fp8Kernels &kernels, LaunchShape &shape, 
 }
 
 QuantizedInputs plan_quantize(Planner &planner, const linear_op &op, const bf16 *input,
-                              const Fp8Kernels &kernels, bool per_group) {
+                              const Fp8Kernels &kernels, bool per_group,
+                              const int32_t *places = nullptr) {
   int columns = op.matrix->columns;
   int rows = op.rows * (op.matrix->gate.kind == GATE_NONE ? linear_fan_out(&op) : 1);
   uint32_t groups = DIVIDE_UP(columns, ACTIVATION_GROUP);
-  size_t group_count = size_t(rows) * groups;
+  int copies = places ? op.rows * linear_fan_out(&op) / rows : 1;
+  size_t group_count = size_t(rows) * copies * groups;
   uint8_t *codes = planner.buffer<uint8_t>(Buffer::kReorderedInput,
                                            group_count * (ACTIVATION_GROUP + sizeof(float)));
   auto scales = reinterpret_cast<float *>(uintptr_t(codes) + group_count * ACTIVATION_GROUP);
   QuantizedInputs quantized = {codes, scales, groups};
   int row_warps = DIVIDE_UP(columns, kWarp * kFp8StepColumns);
   int block_rows = MAX(kQuantizeWarps / row_warps, 1);
-  planner.launch(
-      kernels.quantize, {dim3(DIVIDE_UP(rows, block_rows)), block_rows * row_warps * kWarp},
-      {input, quantized, rows, columns, row_warps, per_group, kernels.slot_scale_bytes > 0});
+  planner.launch(kernels.quantize,
+                 {dim3(DIVIDE_UP(rows, block_rows)), block_rows * row_warps * kWarp},
+                 {input, quantized, rows, columns, row_warps, per_group,
+                  kernels.slot_scale_bytes > 0, places, copies});
   return quantized;
 }
 
@@ -106,6 +112,37 @@ Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &s
                          LaunchShape shape, const ProductArguments &product) {
   bool per_group = activations_of(*op.matrix, segment) == ACTIVATIONS_FP8_PER_GROUP;
   Fp8Kernels kernels = find_kernels(segment.weights.scheme, per_group);
+  if (knob("WIDE", 0)) {
+    Fp8Routing lists = op.routes.routing ? fp8_routing_lists(planner, op.routes) : Fp8Routing{};
+    Fp8ProductArguments in = {product};
+    in.quantized = plan_quantize(planner, op, product.input, kernels, per_group, lists.places);
+    uint64_t row_bytes = in.quantized.groups * ACTIVATION_GROUP;
+    uint64_t rows = op.rows * linear_fan_out(&op);
+    in.codes_map = planner.tensor_map(in.quantized.codes, {{row_bytes / sizeof(bf16), rows, 1},
+                                                           {row_bytes, rows * row_bytes},
+                                                           {kUnitColumns, kFp8BoxInputs, 1}});
+    in.tile_size = kFp8Inputs;
+    in.input_tiles = DIVIDE_UP(op.rows, kFp8Inputs);
+    if (op.routes.routing) {
+      in.route_tiles = lists.tiles;
+      in.slots = offloaded_slots(planner, *op.routes.routing);
+    }
+    in.cluster = knob("WIDE", 0), in.band = knob("BAND", 8);
+    in.lag = knob("LAG", kernels.slot_scale_bytes ? 0 : 1000);
+    in.input_slots = knob("SLOTS", 4);
+    uint32_t slot = slot_bytes(in.weights, 1);
+    int extra_bytes = kernels.table_bytes + in.input_slots * 2 * kernels.slot_scale_bytes;
+    in.rings.start = in.input_slots * (sizeof(Fp8Ring::Slot) + 2 * sizeof(Barrier));
+    int depth = (planner.shared_bytes - in.rings.start - extra_bytes) / (kTiledWarps * slot);
+    in.rings.slot_bytes = slot, in.rings.ring_bytes = depth * slot;
+    in.extra_start = in.rings.start + kTiledWarps * in.rings.ring_bytes;
+    return planner.launch(kernels.wide,
+                          {.grid = dim3(planner.multiprocessors / in.cluster * in.cluster),
+                           .threads = kTiledThreads,
+                           .shared_bytes = int(in.extra_start) + extra_bytes,
+                           .cluster = int(in.cluster)},
+                          in);
+  }
   Fp8Arguments in = {product, plan_quantize(planner, op, product.input, kernels, per_group)};
   make_room(planner, kernels, shape, in);
   return planner.launch(kernels.product, shape, in);

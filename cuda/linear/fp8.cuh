@@ -3,6 +3,13 @@
 
 #include "cuda/linear/product_plan.cuh"
 
+// What the sort of a large step's routes leaves beside `Routing`, for products in FP8.
+struct Fp8Routing {
+  int32_t *places;   // NULL in a smaller step, or each route's place in the list, or -1
+  RouteTile *tiles;  // of twice the size, with the experts' own numbers even if they are offloaded
+};
+Fp8Routing fp8_routing_lists(Planner &planner, const route_op &op);
+
 // Whether a segment's product, which has this plan for 16-bit inputs, runs in FP8 instead.
 // `routing` is NULL for a plain matrix.
 bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &segment,

@@ -12,7 +12,7 @@ constexpr int kQuantizeColumnLimit = kQuantizeThreadLimit * kFp8StepColumns;
 
 // Rows are padded with zeros to whole groups.
 struct QuantizedInputs {
-  uint8_t *codes;  // [rows][groups][ACTIVATION_GROUP]
+  uint8_t *codes;  // [rows, or routes in their sorted order][groups][ACTIVATION_GROUP]
   float *scales;   // [rows][groups], or else [rows]
   uint32_t groups;
 };
@@ -25,6 +25,10 @@ struct QuantizeArguments {
   int row_warps;
   bool per_group;     // or else a row has one scale
   bool group_scales;  // which is stored for each group all the same
+
+  // For a bank, each of a row's routes gets a copy of the codes, so that an expert's lie together.
+  const int32_t *places;  // NULL, or as in `Fp8Routing`
+  int copies;
 };
 
 template <class Order>
@@ -62,12 +66,18 @@ __global__ __launch_bounds__(kQuantizeThreadLimit) void quantize_kernel(
     constexpr int kColumns[] = {Order::column_at(k)...};
     ((values[k] = one_of(pairs[kColumns[k] / 2], kColumns[k] % 2) * factor), ...);
   }(std::make_integer_sequence<int, kFp8StepColumns>());
-  auto codes =
-      reinterpret_cast<uint4 *>(in.to.codes + row * in.to.groups * ACTIVATION_GROUP + first);
+  uint4 codes[2];
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     const float *own = values + 16 * i;
     codes[i] = {e4m3_quad(own), e4m3_quad(own + 4), e4m3_quad(own + 8), e4m3_quad(own + 12)};
+  }
+#pragma unroll 4
+  for (int copy = 0; copy < in.copies; copy++) {
+    int place = in.places ? __ldcg(in.places + row * in.copies + copy) : row;
+    if (place < 0) continue;
+    uint8_t *to = in.to.codes + size_t(place) * in.to.groups * ACTIVATION_GROUP + first;
+    for (int i = 0; i < 2; i++) reinterpret_cast<uint4 *>(to)[i] = codes[i];
   }
   if (in.group_scales ? first % ACTIVATION_GROUP == 0 : first == 0) {
     size_t at = in.group_scales ? row * in.to.groups + first / ACTIVATION_GROUP : row;
