@@ -31,32 +31,44 @@ bool conflicts(const Stage &earlier, const Stage &later) {
                              [&](memory_access own) { return conflicts(earlier, own); });
 }
 
+bool is_elementwise(const any_op &op) {
+  return op.kind == OP_SIGMOID_GATE || op.kind == OP_ACTIVATE;
+}
+
 // Sorts a run of products and route operations by their depth, so that independent products become
-// neighbours. Routers come first, as banks can fetch no weights before the choice is made.
+// neighbours. Routers come first, as banks can fetch no weights before the choice is made, and
+// banks last. An elementwise operation directly follows its product, and so runs beside the next.
 void interleave(std::span<Stage> run) {
+  enum Turn { kRoutes, kPlain, kBank };
   struct Ranked {
-    int depth, cost;
+    std::pair<int, Turn> place;  // its depth, and its turn there
     Stage stage;
   };
   std::vector<Ranked> ranked;
   for (size_t i = 0; i < run.size(); i++) {
-    bool routes =
-        run[i].op->kind == OP_ROUTE || (i + 1 < run.size() && run[i + 1].op->kind == OP_ROUTE);
-    int depth = 0;
+    const any_op &op = *run[i].op;
+    bool routes = op.kind == OP_ROUTE || op.kind == OP_COPY_ROWS ||
+                  (i + 1 < run.size() && run[i + 1].op->kind == OP_ROUTE);
+    Turn turn = routes ? kRoutes : is_routed(op) && knob("ORDER", 2) > 1 ? kBank : kPlain;
+    std::pair place(0, turn);
     for (const Ranked &earlier : ranked) {
-      if (conflicts(earlier.stage, run[i])) depth = MAX(depth, earlier.depth + earlier.cost);
+      if (!conflicts(earlier.stage, run[i])) continue;
+      auto [depth, its_turn] = earlier.place;
+      bool follows = is_elementwise(op) && knob("ORDER", 2);
+      place =
+          std::max(place, follows ? earlier.place : std::pair(depth + (its_turn != kRoutes), turn));
     }
-    ranked.push_back({depth, !routes, std::move(run[i])});
+    ranked.push_back({place, std::move(run[i])});
   }
-  std::ranges::stable_sort(ranked, {},
-                           [](const Ranked &own) { return std::pair(own.depth, own.cost); });
+  std::ranges::stable_sort(ranked, {}, &Ranked::place);
   for (size_t i = 0; i < run.size(); i++) run[i] = std::move(ranked[i].stage);
 }
 
 void order(std::vector<Stage> &stages) {
   auto may_move = [](const Stage &own) {
     op_kind kind = own.op->kind;
-    return kind == OP_LINEAR || kind == OP_ROUTE || kind == OP_SIGMOID_GATE || kind == OP_ACTIVATE;
+    return kind == OP_LINEAR || kind == OP_ROUTE || is_elementwise(*own.op) ||
+           (kind == OP_COPY_ROWS && knob("ORDER", 2));
   };
   for (auto first = stages.begin(); first != stages.end();) {
     auto end = std::find_if_not(first, stages.end(), may_move);
