@@ -12,7 +12,7 @@ typedef struct {
   uint8_t *bytes;  // [height][width][red, green, blue], with no padding; released with `free`
 } rgb_image;
 
-// It is black. Some spare bytes follow them, so a vector may be read at any pixel.
+// A black image. Spare bytes follow its last pixel, so a vector may be loaded at any pixel.
 rgb_image rgb_image_create(int width, int height);
 
 static inline uint8_t *rgb_image_row(const rgb_image *self, int y) {
@@ -23,7 +23,7 @@ static inline bool orientation_transposes(int orientation) {
   return orientation >= 5;
 }
 
-// These replace an image that `rgb_image_create` made.
+// Both of these replace the bytes, which `rgb_image_create` must have made.
 
 // Turns or mirrors it as an EXIF orientation, 1 to 8, says.
 void rgb_image_orient(rgb_image *self, int orientation);

@@ -143,7 +143,7 @@ static void resample_columns(filter self, const rgb_image *from, const rgb_image
   }
 }
 
-// One side changes.
+// Either the width or the height is new.
 static void resample(rgb_image *self, int width, int height) {
   bool is_along_rows = width != self->width;
   filter taps =

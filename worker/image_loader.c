@@ -14,9 +14,9 @@ COUNTER(images_decoded_total, "Images decoded because no cache covered them.");
 COUNTER(image_decoding_seconds_total, "The time that decoding and resizing them took.");
 
 enum {
-  QUICK_PIXELS = 2560 * 1600,
-  // A larger image than this may take half a gigabyte to decode, so only a few do at once,
-  // and no two of one tenant.
+  QUICK_PIXELS = 2560 * 1600,  // A larger image is a slow task for the thread pool.
+  // A larger image may take half a gigabyte to decode, so only a few do at once, and no two of one
+  // tenant.
   LARGE_PIXELS = 16 << 20,
   LARGE_AT_ONCE = 2,
 };
@@ -97,7 +97,7 @@ static void run_load(void *context) {
     result = (self->pixel_count > LARGE_PIXELS ? decode_large : decode)(self, image, &pixels);
   }
   result = with_context(result, "image %u", image->number);
-  self->done(self->context, self->index, &result, pixels);
+  self->done(self->context, &result, pixels.bytes);
   free(self);
 }
 

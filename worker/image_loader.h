@@ -15,9 +15,9 @@ image_loader *image_loader_create(const image_processor *processor);
 // Once every load has ended. Accepts NULL.
 void image_loader_destroy(image_loader *self);
 
-// Runs on one of the loader's threads. After a success the pixels are the callback's to free. A
-// failure names the image, and is the status with which its call should end.
-typedef void image_loaded(void *context, int index, const status *result, rgb_image pixels);
+// Runs on one of the loader's threads. The pixels are an `rgb_image`'s, and the callback's to free.
+// After a failure they are NULL, and `result` names the image and should end its call.
+typedef void image_loaded(void *context, const status *result, uint8_t *pixels);
 
 // From any thread, without blocking. `index` counts the media of the call's prompt
 // (session/request_fields.h). The call must not finish before `done`, which comes soon after a

@@ -33,12 +33,11 @@ void pixel_loads_destroy(pixel_loads *self) {
   free(self);
 }
 
-static void on_loaded(void *context, int index, const status *result, rgb_image pixels) {
-  (void)index;
+static void on_loaded(void *context, const status *result, uint8_t *pixels) {
   load *own = context;
   pixel_loads *self = own->all;
   own->result = *result;
-  own->pixels = result->code == STATUS_OK ? pixels.bytes : NULL;
+  own->pixels = pixels;
   pthread_mutex_lock(&self->lock);
   SLIST_INSERT_HEAD(&self->ended, own, link);
   pthread_mutex_unlock(&self->lock);

@@ -1,6 +1,6 @@
 #include <setjmp.h>
 #include <stdio.h>
-// These need the one above.
+// libjpeg's headers need <stdio.h> first.
 #include <jerror.h>
 #include <jpeglib.h>
 

@@ -44,8 +44,10 @@ static status read_header(image_file file, image_header *out) {
   return ok();
 }
 
-// ---- Most of libpng's time for a screenshot goes to zlib, and libdeflate is several times as
-// fast. So libpng gets a copy of the file in which the pixels are no longer compressed.
+// ---- Inflating
+//
+// Most of libpng's time for a screenshot goes to zlib, and libdeflate is several times as fast. So
+// libpng gets a copy of the file in which the pixels are no longer compressed.
 
 enum { ZLIB_HEADER_BYTES = 2, ADLER_BYTES = 4, BLOCK_HEADER_BYTES = 5, BLOCK_BYTES = UINT16_MAX };
 

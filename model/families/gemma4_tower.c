@@ -42,6 +42,7 @@ static void load_positions(tower_loader *self, const char *name, const char *cou
   }
 }
 
+// What the tower and the 12B's projection share: the patches' layout, and all from the pooling on.
 static void describe_ends(tower_loader *self, float pool_factor) {
   loader *from = &self->from;
   vision_tower *tower = self->tower;
@@ -56,7 +57,7 @@ static void describe_ends(tower_loader *self, float pool_factor) {
                                   "model.embed_vision.multimodal_embedder.", NULL});
   tower->projection = load_linear(from, "embedding_projection", self->text->hidden, hidden, false);
 
-  // It is what an image's tokens look up among the per-layer embeddings.
+  // An image's tokens take the pad token's per-layer embeddings.
   json_int_t pad = json_integer_value(json_object_get(self->text_config, "pad_token_id"));
   tower->row_token = pad >= 0 && pad < self->text->vocabulary ? (int32_t)pad : 0;
 }

@@ -1,4 +1,4 @@
-// What the families' towers are described with. The loader's config is the vision config.
+// Helpers for describing a family's vision tower. The loader's config is the vision config.
 #pragma once
 
 #include "model/families/family.h"

@@ -17,7 +17,7 @@ typedef struct {
   int token_patches;  // the patches that make one token
   int chunk_patches;  // the most in a chunk
   int layers;         // at least 1
-  int32_t row_token;  // what an image's tokens are to the rest of the model
+  int32_t row_token;  // the id that an image's tokens have for per-layer embeddings and drafters
 
   // An image's tokens see its later ones, so one step must take all that are left of them. Of
   // `step_tokens`, `token_limit` are kept for that.

@@ -230,7 +230,8 @@ static void store_chunk(image_encoder *self, size_t chunk, int layer) {
   }
 }
 
-// Both leave the pass with a row for each token, and return the projection's input.
+// This and `pool_patches` leave the pass with a row for each token, and return the projection's
+// input.
 static const operand *join_patches(const image_encoder *self, pass *p) {
   const vision_tower *tower = self->tower;
   int width = p->model->hidden;
@@ -275,7 +276,8 @@ static void finish_chunk(image_encoder *self, size_t chunk) {
                                         .output = self->cache + row * projection->rows}));
 }
 
-// Replaces the list. A lone chunk goes through all its layers in one pass.
+// Records the pieces in [first, end) as a new list. An image of one chunk goes through all those
+// layers in one pass.
 static void record_pieces(image_encoder *self, int first, int end) {
   int chunks = (int)self->chunks.count, layers = self->tower->model.layer_count;
   assert(chunks > 0);
@@ -298,7 +300,7 @@ static void borrow_arenas(image_encoder *self, const recording *shared) {
   for (int i = 0; i < ARENA_COUNT; i++) self->own.arenas[i] = shared->arenas[i];
 }
 
-// All of an image of one row of tokens.
+// Records the whole encoding of an image that is one row of `tokens`.
 static void record_sample(image_encoder *self, int tokens) {
   begin_image(self, &(step_encoding){.rows = 1, .columns = tokens}, self->capacity.chunk_patches);
   record_pieces(self, 0, self->capacity.layers);

@@ -41,8 +41,8 @@ static index_range images_within(const sequence *seq, int tokens) {
   return (index_range){first, end - first};
 }
 
-// It keeps none after one that is missing. So a prompt that waits for room holds none that it
-// can't use, and those that do hold some get on.
+// A prompt keeps no image after the first that the cache lacks. So whatever it keeps it can use
+// without more room, and prompts can't deadlock over the cache.
 void image_planner_keep(image_planner *self, const sequence *running, int step_tokens) {
   if (!sequence_prompt_tokens_ready(running)) return;
   index_range near = images_within(running, step_tokens);
