@@ -280,7 +280,7 @@ TEST(inputs_may_be_quantized_to_fp8) {
         {{1, 416, {{1104, own}, {1104, own}}, .gate = {GATE_SILU, 0}}, .allowed = gated},
         {{17, 2336, {{72, own}, {72, own}}, false, true, {GATE_SILU, 0}}, gated, .experts = 17},
         {{12, 288, {{400, own}}, .biased = true}, sums, 16, .held = {2, 12}},
-        {{11, 704, {{272, own}}, .biased = false}, sums, 11},  // each has a second, smaller tile
+        {{11, 704, {{272, own}}, .biased = false}, sums, .experts = 11},  // two tiles each
     };
     for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
       job->activations = cases[i].activations;
