@@ -390,8 +390,11 @@ std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &wei
 
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
   ProductLayout whole = plan_stream(card, weights, {tokens}).layout;
-  ProductPlan plan = lay_out_stream(weights, whole.tile_size, 2 * knob("LTEAMS", 2),
-                                    knob("LTEAMS", 2), whole.splits, card.shared_bytes);
+  ProductPlan plan = {};
+  for (int teams = MIN(knob("LTEAMS", 2), 32 / whole.splits);
+       teams > 0 && !plan.layout.rings.ring_bytes; teams--)
+    plan =
+        lay_out_stream(weights, whole.tile_size, 2 * teams, teams, whole.splits, card.shared_bytes);
   deal_blocks(plan, card.multiprocessors * whole.input_tiles, whole.input_tiles);
   return plan;
 }

@@ -130,7 +130,7 @@ def test_a_record_that_it_cannot_read_is_left_alone(replicas, valkey):
     valkey.ask("HSET", record(key), "tokens", "odd")
     with refused("DATA_LOSS", "damaged"):
         replicas[0].decode(session_id=key)
-    valkey.ask("HSET", record(key), "version", 2)
+    valkey.ask("HSET", record(key), "version", 3)
     with refused("FAILED_PRECONDITION", "version"):
         replicas[0].decode(session_id=key)
 

@@ -213,7 +213,7 @@ def test_bench_refuses_what_it_cannot_measure(server):
 
 
 def test_inspect(model):
-    printed = sheaf("inspect", model, "--gpu-memory", "1GB").stdout
+    printed = sheaf("inspect", model, "--gpu-memory", "2GB").stdout
     assert "gemma4: 3 layers" in printed and "8 experts of width 64, 3 for each token" in printed
     # Three layers of eight experts, each three matrices of 96 by 64.
     assert re.search(r"^experts +442 k .* NVFP4 \(e2m1", printed, re.M)
