@@ -123,6 +123,7 @@ __global__ __launch_bounds__(kExpertLimit) void group_kernel(const SortArguments
     int all_tiles = cut_tiles(out.tiles, out.tile_size, first, count, partials[1]);
     for (int i = all_tiles + threadIdx.x; i < out.tile_count; i += blockDim.x) out.tiles[i] = {};
   }
+  __syncthreads();
   for_each_route(in, start, end, warps, [&](int route, int chosen) {
     unsigned peers = lanes_with(chosen + 1, in.experts);
     int before = __popc(peers & ((1U << lane_index()) - 1));
