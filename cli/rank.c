@@ -40,6 +40,7 @@ static status start_child(const settings *asked, int index, const model_files *f
   pid_t child = fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    signal(SIGTERM, SIG_DFL);
     mask_terminate(SIG_UNBLOCK);
     execv("/proc/self/exe", line.items);
     _exit(EXIT_FAILURE);
@@ -72,10 +73,11 @@ static status await_children(status result) {
 static status supervise(const settings *asked, const model_files *files) {
   int count = ranks_list_devices(asked).count;
   status result = ok();
-  mask_terminate(SIG_BLOCK);  // until all can be told of it
-  for (int i = 0; i < count && result.code == STATUS_OK; i++) result = start_child(asked, i, files);
   has_children = true;
+  mask_terminate(SIG_BLOCK);  // so that no child runs this process's handler
+  for (int i = 0; i < count && result.code == STATUS_OK; i++) result = start_child(asked, i, files);
   mask_terminate(SIG_UNBLOCK);
+  if (told_to_stop) signal_children(SIGTERM);  // Another thread may have taken it meanwhile.
   return await_children(result);
 }
 

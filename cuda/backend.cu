@@ -103,14 +103,6 @@ void copy(backend *self, void *to, const void *from, size_t size_bytes) {
   gpu.check(cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, gpu.stream), "copying");
 }
 
-int knob(const char *name, int usual) {
-  if (FILE *file = getenv(name) ? fopen(getenv(name), "r") : nullptr) {
-    if (fscanf(file, "%d", &usual) != 1) abort();
-    fclose(file);
-  }
-  return usual;
-}
-
 __global__ void fetch_kernel(uint32_t *to, const uint32_t *from, size_t count) {
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
     to[i] = from[i];
@@ -118,13 +110,12 @@ __global__ void fetch_kernel(uint32_t *to, const uint32_t *from, size_t count) {
 }
 
 // A kernel fetches a step's arrays from pinned memory itself. The DMA engine takes copies in turn,
-// and may be busy with the host tier's.
+// and may be busy with the host tier's, which cost running streams 3% on an H200.
 void upload(backend *self, void *to, const void *from_host, size_t size_bytes) {
   constexpr int kThreads = 256, kMostBlocks = 64;
-  int by_kernel = knob("TIER_UPLOAD", 1);
   Gpu &gpu = enter(self);
   size_t words = size_bytes / sizeof(uint32_t);
-  if (!by_kernel || !words || size_bytes % sizeof(uint32_t) ||
+  if (!words || size_bytes % sizeof(uint32_t) ||
       !std::ranges::count(gpu.host_allocations, from_host)) {
     return copy(self, to, from_host, size_bytes);
   }
@@ -166,7 +157,7 @@ void fill(backend *self, void *to, int byte, size_t size_bytes) {
 
 // The driver serves no other thread while it queues a call's copies, so each call has few.
 status copy_aside(backend *self, copy_direction direction, const copy_op *copies, int count) {
-  int kCopiesInCall = knob("TIER_CALL", 64);
+  constexpr int kCopiesInCall = 64;  // 4,096 bring a long session back 10 ms later on an H200.
   const Gpu &gpu = *static_cast<Gpu *>(self);
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device"));
   std::vector<void *> to;

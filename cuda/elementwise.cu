@@ -1,5 +1,6 @@
 // The sigmoid gate, activations and copies of rows. A thread takes four columns of a row.
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 #include "model/ops/gate.h"
 
 namespace {
@@ -16,10 +17,6 @@ struct GateArguments {
   const uint2 *input;
 };
 
-__device__ inline float4 widen(uint2 quad) {
-  return {first_of(quad.x), second_of(quad.x), first_of(quad.y), second_of(quad.y)};
-}
-
 __global__ __launch_bounds__(kThreads) void sigmoid_gate_kernel(const GateArguments in) {
   __shared__ float partials[kWarp];
   let_next_kernel_start();
@@ -34,12 +31,12 @@ __global__ __launch_bounds__(kThreads) void sigmoid_gate_kernel(const GateArgume
   }
   await_inputs();
 
-  float4 values = widen(in.values[own]), gates;
+  float4 values = widen_quad(in.values[own]), gates;
   if (in.gates) {
     gates = in.gates[own];
   } else {
     auto times_input = [&](float4 weights, int at) {
-      float4 x = widen(at < in.input_quads ? in.input[row * in.input_quads + at] : uint2{});
+      float4 x = widen_quad(at < in.input_quads ? in.input[row * in.input_quads + at] : uint2{});
       return weights.x * x.x + weights.y * x.y + weights.z * x.z + weights.w * x.w;
     };
     float sum = 0;

@@ -5,8 +5,6 @@
 #include "cuda/group.cuh"
 #include "cuda/linear/product_plan.cuh"
 #include "cuda/threshold.cuh"
-__shared__ float x_share;
-#define NUCLEUS_SHARE x_share
 #include "model/head/nucleus.h"
 
 struct RefineOutput {
@@ -56,7 +54,6 @@ struct RefineArguments {
   int columns;
   int chunk_count;
   Refinement work;
-  float share;
 };
 
 __device__ void clear(ScanHistogram &histogram, int bin) {
@@ -198,7 +195,6 @@ __global__ __launch_bounds__(kGroupThreads) void floor_kernel(
   let_next_kernel_start();
   int row = blockIdx.x, vocabulary = in.op.sample.vocabulary;
   const sampling rules = in.op.sample.outputs[row].sampling;
-  x_share = in.share;
   await_inputs();
   refine_floors floors;
   if (uses_top_p_alone(&rules, vocabulary)) {
@@ -304,7 +300,6 @@ void plan_refine(Planner &planner, const refine_op &op) {
        planner.buffer<int32_t>(Buffer::kRefineRows, op.head_rows),
        planner.buffer<bool>(Buffer::kRefineFlags, op.head_rows),
        planner.buffer<Nuclei>(Buffer::kRefineNuclei, 1)}};
-  in.share = knob("SHARE", 60) / 100.0F;
   LaunchShape groups = {dim3(DIVIDE_UP(op.head_rows, kGroupRows), outputs), kGroupThreads};
   planner.launch(bound_kernel,
                  {dim3(DIVIDE_UP(in.chunk_count * kWarp, kThreads), outputs), kThreads}, in);

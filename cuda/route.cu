@@ -149,8 +149,7 @@ Routing routing_lists(Planner &planner, const route_op &op) {
 
 // They follow the others in the same buffers.
 Fp8Routing fp8_routing_lists(Planner &planner, const route_op &op) {
-  if (routed_workload(planner, op.rows, *op.routing).route_tile_size != tiled_inputs(true))
-    return {};
+  if (!planner.hopper || !takes_clusters(op.rows, op.routing)) return {};
   size_t routes = size_t(op.rows) * op.routing->top_k;
   return {planner.buffer<int32_t>(Buffer::kRouteList, 2 * routes) + routes,
           planner.buffer<RouteTile>(Buffer::kRouteTiles, 2 * routes) + routes};

@@ -68,8 +68,7 @@ void plan_attend(Planner &planner, const attend_op &op) {
   SplitBuffers splits = prefill_buffers(planner, spec.head_size);
   if (work.decode_count) attend_decode(planner, in, work.decode_count, partials);
   if (!work.query_block_count) return;
-  if (!op.stores_only && !in.sees_ahead && attend_decode_rows(planner, in, partials)) return;
   prefill_rope(planner, in);
-  if (op.stores_only) return;
+  if (op.stores_only || (!in.sees_ahead && attend_decode_rows(planner, in, partials))) return;
   if (!prefill_with_wgmma(planner, in)) prefill_with_mma(planner, in, splits);
 }

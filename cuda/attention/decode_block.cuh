@@ -227,8 +227,6 @@ void launch_decode(Planner &planner, void (*kernel)(DecodeArguments), DecodeArgu
     room_bytes = MIN(room_bytes, planner.spare_bytes() - int(sizeof(typename Shape::Shared)));
   int most_slots = MIN(Shape::Stages::kSlotLimit, 2 * most_stages);
   in.slots = MIN(MAX(room_bytes, kLeastRingBytes) / half_bytes, most_slots);
-  if (blocks > 2 * planner.multiprocessors)
-    in.slots = MIN(in.slots, MAX(2, (knob("ARING", 96) << 10) / half_bytes));
   int shared_bytes = sizeof(typename Shape::Shared) + in.slots * half_bytes;
   planner.launch(kernel, {blocks, kDecodeThreads, shared_bytes}, in);
 }

@@ -15,7 +15,6 @@ constexpr int kPanelColumns = 64;
 
 struct ProducerArguments : PrefillArguments {
   int work_tile_count;
-  int trial;
   CUtensorMap query_map;  // [kv_heads][rows][head_size]
   CUtensorMap cache_map;  // [halves][PAGE_TOKENS][head_size]
 };

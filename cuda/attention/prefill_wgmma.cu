@@ -5,8 +5,9 @@
 // cores idle, so a group weighs one tile's scores while its product with the last tile's values
 // runs, and groups take turns to start their products.
 //
-// At a head size of 512 a group has registers for only half of the columns, so two groups each
-// score the same rows.
+// At a head size of 512 a group has registers for only half of the columns. So two blocks of a
+// cluster take half each, and add up their scores. On an H200 that takes 27% less time than two
+// groups that each score all columns.
 #include "cuda/attention/prefill_producer.cuh"
 
 // Vision towers have heads of 72. They lie as heads of 128 do, but only so many columns are
@@ -63,48 +64,18 @@ struct ScoreExchange {
   }
 };
 
-template <int kTiles>
-__device__ void weigh_lazily(LaneRows &rows, const ProducerArguments &in, const WorkTile &work,
-                             int first_key, float (&scores)[kTiles][4]) {
-  if (first_key + 8 * kTiles - 1 > work.first_position ||
-      work.last_position - first_key >= in.window) {
-#pragma unroll
-    for (int i = 0; i < 4 * kTiles; i++) {
-      int key = first_key + 2 * (threadIdx.x % 4) + i / 4 * 8 + i % 2;
-      unsigned distance = rows.positions[i / 2 % 2] - key;
-      if (distance >= rows.windows[i / 2 % 2]) scores[i / 4][i % 4] = -INFINITY;
-    }
-  }
-#pragma unroll
-  for (int r = 0; r < 2; r++) {
-    Softmax &own = rows.softmax[r];
-    auto score = [&](int i) -> float & { return scores[i / 2][2 * r + i % 2]; };
-    float tops[2] = {own.highest, own.highest};
-#pragma unroll
-    for (int i = 0; i < 2 * kTiles; i++) tops[i % 2] = fmaxf(tops[i % 2], score(i));
-    float top = lane_max<1, 4>(fmaxf(tops[0], tops[1]));
-    if (top <= own.highest + __int_as_float(in.trial & ~15)) top = own.highest;
-    rows.decays[r] = power_of_two(own.highest - top);
-    float sums[2] = {own.weight * rows.decays[r], 0};
-#pragma unroll
-    for (int i = 0; i < 2 * kTiles; i++) sums[i % 2] += score(i) = power_of_two(score(i) - top);
-    own.highest = top;
-    own.weight = sums[0] + sums[1];
-  }
-}
-
-template <int kSize, class Item, int kUsed = kSize, int kClusterBlocks = 1,
-          int kWanted = kSize == 64 && sizeof(Item) == sizeof(bf16) ? 3 : 2>
+// Each of kClusterBlocks blocks holds kSize columns, and multiplies kUsed of them.
+template <int kSize, class Item, int kUsed = kSize, int kClusterBlocks = 1>
 struct WarpGroups {
   static constexpr int kBlocks = kClusterBlocks;
   static constexpr int kPadded = kBlocks * kSize;
-  static constexpr int kGroups = kWanted;
+
+  // Narrow heads spend more on exponentials. A third group gains a tower 13% on an H200.
+  static constexpr int kGroups = kUsed <= kNarrowColumns && sizeof(Item) == sizeof(bf16) ? 3 : 2;
   static constexpr int kThreads = (1 + kGroups) * kWarpGroup;
-  static constexpr int kColumns = MIN(kUsed, 256);  // of the values, for each group
-  static constexpr int kSideBySide = kUsed / kColumns;
-  static constexpr int kRows = 64 * kGroups / kSideBySide;
-  static constexpr int kKeys = kUsed < kSize && kGroups == 3 ? 64 : MIN(128, 16384 / kSize);
-  static constexpr int kWidth = MIN(kColumns, 128);  // of one product with the values
+  static constexpr int kRows = 64 * kGroups;
+  static constexpr int kKeys = kUsed < kSize ? 64 : MIN(128, 16384 / kSize);
+  static constexpr int kWidth = MIN(kUsed, 128);  // of one product with the values
 
   using Exchange = ScoreExchange<kKeys / 8>;
   static constexpr int kExchanges = kBlocks > 1 ? 4 * kGroups : 0;
@@ -125,7 +96,7 @@ struct WarpGroups {
 
   float scores[kKeys / 8][4];
   uint32_t weights[kKeys / 16][4];
-  float values[kColumns / 8][4];
+  float values[kUsed / 8][4];
 
   __device__ void await_turn() const {
     sync_threads(1 + group, 2 * kWarpGroup);
@@ -148,7 +119,7 @@ struct WarpGroups {
 
   __device__ void start_scores() {
     constexpr int kStepsAcross = kPanelColumns / 16;
-    uint64_t queries = describe_swizzled(shared.queries[0].row(group / kSideBySide * 64));
+    uint64_t queries = describe_swizzled(shared.queries[0].row(group * 64));
     uint64_t keys = describe_swizzled(shared.ring[key_place.slot]);
     begin_products();
 #pragma unroll
@@ -162,15 +133,13 @@ struct WarpGroups {
 
   __device__ void start_values() {
     constexpr int kPanelBytes = sizeof shared.ring[0][0];
-    uint64_t cached = describe_swizzled(
-        &shared.ring[value_place.slot][group % kSideBySide * kColumns / kPanelColumns],
-        kPanelBytes);
+    uint64_t cached = describe_swizzled(&shared.ring[value_place.slot][0], kPanelBytes);
     shared.landed[value_place.slot].await(value_place.parity);
     pin(values);
     begin_products();
 #pragma unroll
-    for (int i = 0; i < kKeys / 16 * kColumns / kWidth; i++) {
-      int step = i / (kColumns / kWidth), column = i % (kColumns / kWidth) * kWidth;
+    for (int i = 0; i < kKeys / 16 * kUsed / kWidth; i++) {
+      int step = i / (kUsed / kWidth), column = i % (kUsed / kWidth) * kWidth;
       int offset_bytes = column / kPanelColumns * kPanelBytes + step * 16 * 128;
       wgmma<kWidth, 1>(reinterpret_cast<float (&)[kWidth / 8][4]>(values[column / 8]),
                        weights[step], cached + offset_bytes / 16);
@@ -185,12 +154,12 @@ struct WarpGroups {
     release(key_place);
     bool is_last = first_key + kKeys > work.last_position;
     if (is_last) release(shared.queries_read);
-    if (kBlocks > 1 && (in.trial & 15) != 2) {
+    if (kBlocks > 1) {
       exchange.send(scores, exchange_parity);
       exchange.add_received(scores, exchange_parity);
       exchange_parity ^= 1;
     }
-    weigh_lazily(rows, in, work, first_key, scores);
+    rows.weigh(in, work, first_key, scores);
     // No weight is negative. Asking keeps the assembler from weighing after the values' product.
     if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
   }
@@ -206,7 +175,7 @@ struct WarpGroups {
     int first_key = Shared::start_of(work);
     await_keys();
     start_scores();
-    LaneRows rows(in, work, group / kSideBySide * 64 + warp * 16, true);
+    LaneRows rows(in, work, group * 64 + warp * 16, true);
     finish_scores<0>(rows, work, first_key);
     pack_weights(weights, scores);
     memset(values, 0, sizeof values);
@@ -222,7 +191,7 @@ struct WarpGroups {
     }
     start_values();
     finish_values();
-    rows.store(in, Shared::first_column() + group % kSideBySide * kColumns, values);
+    rows.store(in, Shared::first_column(), values);
   }
 
   __device__ void run() {
@@ -280,7 +249,6 @@ bool launch_warpgroups(Planner &planner, const PrefillArguments &query_blocks) {
   int clusters = planner.multiprocessors / Shape::kBlocks;
   if (3 * query_blocks.full_work_tiles(Shape::kRows) < clusters) return false;
   ProducerArguments in = {query_blocks};
-  in.trial = knob("PAIR", 0) | (knob("SLACK", 0) ? 0x41000000 : 0);
   in.work_tile_count = in.cut(Shape::kRows);
   in.query_map = map_of(planner, in.queries, in.kv_heads, in.token_count * in.group, in.head_size,
                         Shape::kRows, false);
@@ -301,18 +269,11 @@ bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks) 
   bool launched = false;
   if (!planner.hopper) return false;
   int size = query_blocks.head_size;
-  int trial = knob("TOWER_TRY", 2);
-  if (trial && size > 64 && size <= kNarrowColumns && !query_blocks.fp8_cache) {
-    if (trial == 3)
-      return launch_warpgroups<WarpGroups<128, bf16, kNarrowColumns, 1, 3>>(planner, query_blocks);
+  if (size > 64 && size <= kNarrowColumns && !query_blocks.fp8_cache)
     return launch_warpgroups<WarpGroups<128, bf16, kNarrowColumns>>(planner, query_blocks);
-  }
   with_cache_shape(query_blocks, [&]<int kSize, class Item> {
-    if (kSize == 512 && knob("PAIR", 0)) {
-      launched = launch_warpgroups<WarpGroups<256, Item, 256, 2>>(planner, query_blocks);
-      return;
-    }
-    launched = launch_warpgroups<WarpGroups<kSize, Item>>(planner, query_blocks);
+    constexpr int kOwn = MIN(kSize, 256);
+    launched = launch_warpgroups<WarpGroups<kOwn, Item, kOwn, kSize / kOwn>>(planner, query_blocks);
   });
   return launched;
 }

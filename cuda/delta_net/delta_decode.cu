@@ -18,7 +18,6 @@ constexpr int kHistoryQuads = DELTA_HISTORY * kTokenQuads;
 
 struct DecodeArguments : DeltaArguments {
   int pending_limit;  // A record's state may stay behind its last token by so many.
-  bool prefetches;
 };
 
 // A record's pieces, looked up once.
@@ -318,7 +317,7 @@ struct HeadBlock {
       if (i == turns) break;
 
       await_copies();
-      if (in.prefetches && i + 1 < turns) shared.turns[i + 1].prefetch(in);
+      if (i + 1 < turns) shared.turns[i + 1].prefetch(in);
       convolve(shared.projections, turn.behind + (together ? turn.rows : 0));
       catch_up(turn);
       if (!together) await_inputs(), fetch_rows(turn);
@@ -346,8 +345,7 @@ void delta_net_decode(Planner &planner, const DeltaArguments &common) {
   int at_once = MAX(2 * planner.multiprocessors / heads, 1);
   int blocks = MIN(sequences, at_once * DIVIDE_UP(sequences, at_once * kTurnLimit));
   int turns = DIVIDE_UP(sequences, blocks);
-  DecodeArguments in = {common, turns > 1 ? 4 : 0, !getenv("X_NO_PREFETCH")};
-  if (const char *x = getenv("X_PENDING"); x && *x) in.pending_limit = atoi(x);
+  DecodeArguments in = {common, turns > 1 ? 4 : 0};
   planner.launch(
       in.spec.mamba ? delta_decode_kernel<true> : delta_decode_kernel<false>,
       {dim3(heads, blocks), kThreads, int(sizeof(Shared) - (kTurnLimit - turns) * sizeof(Turn))},

@@ -95,9 +95,7 @@ __global__ __maxnreg__(40) void choose_kernel(const __grid_constant__ ChooseArgu
 
 }  // namespace
 
-void old_plan_latent_index(Planner &planner, const latent_index_op &op);
 void plan_latent_index(Planner &planner, const latent_index_op &op) {
-  if (knob("LOLD", 0)) return old_plan_latent_index(planner, op);
   const indexer_spec &indexer = op.layer.spec->indexer;
   IndexArguments in = {latent_arguments(planner, op.layer),
                        op.queries,
@@ -117,9 +115,7 @@ void plan_latent_index(Planner &planner, const latent_index_op &op) {
   }
 }
 
-void old_plan_latent_choose(Planner &planner, const latent_choose_op &op);
 void plan_latent_choose(Planner &planner, const latent_choose_op &op) {
-  if (knob("LOLD", 0)) return old_plan_latent_choose(planner, op);
   ChooseArguments in = {latent_arguments(planner, op.layer),
                         reinterpret_cast<const uint8_t *>(op.candidates), op.rank_bytes,
                         op.layer.spec->indexer.top_k, op.chosen};

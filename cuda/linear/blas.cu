@@ -19,7 +19,6 @@ constexpr int kLoadedStepRatio = 4;
 
 // Up to one of eight counts between two powers of two.
 int round_inputs(int count) {
-  if (knob("BLAS_EXACT", 0)) return count;
   int unit = std::max(int(std::bit_floor(unsigned(count))) / 8, 16);
   return (count + unit - 1) / unit * unit;
 }
@@ -161,7 +160,6 @@ status Blas::multiply(const BlasProduct &asked, cudaStream_t stream) {
 }
 
 status Blas::load_kernels(cudaStream_t capturing) {
-  if (knob("BLAS_EXACT", 0)) return ok();
   for (auto &[key, shape] : shapes_) {
     if (shape.algorithms.empty()) continue;
     BlasProduct product = shape.example;

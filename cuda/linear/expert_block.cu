@@ -1,6 +1,4 @@
 // Plans the launch of expert_block.cuh.
-#include <stdio.h>
-
 #include <algorithm>
 
 #include "cuda/linear/product_plan.cuh"
@@ -8,18 +6,14 @@
 namespace {
 
 constexpr int kLeastSlots = 4;
+constexpr int kMemoryBytes = ROUND_UP(int(sizeof(ExpertBlockMemory)), 128);
 
-int per_sm() {
-  return knob("PER", 2);
-}
-int warps() {
-  return knob("WARPS", 8);
-}
-int memory_bytes() {
-  return ROUND_UP(int(sizeof(ExpertBlockMemory)) - (16 - warps()) * 512, 128);
-}
+// On an H200, one block of 32 warps is slower than separate kernels, and two of 16 gain nothing.
+constexpr int kBlocksPerMultiprocessor = 2;
+
+// A block's inputs and rings.
 int block_room_bytes(const Card &card) {
-  return (knob("ROOM", 227 / per_sm()) << 10) - memory_bytes();
+  return card.shared_bytes / kBlocksPerMultiprocessor / 1024 * 1024 - kMemoryBytes;
 }
 
 const Segment &segment_of(const linear_op &op) {
@@ -48,15 +42,15 @@ auto kernel_for(const linear_op &gate_up, const linear_op &down) {
                              : nullptr;
 }
 
-ProductArguments describe(Planner &planner, const linear_op &op, bool early) {
+ProductArguments describe(Planner &planner, const linear_op &op) {
   ProductArguments in = {};
   in.weights = segment_of(op).weights;
   in.dense_map = describe_dense(planner, in.weights);
   in.rings = {.slot_bytes = slot_bytes(in.weights, 1),
               .read_once = op.routes.routing || op.rows <= kStreamInputs};
-  in.warps = warps();
+  in.warps = kExpertBlockWarps;
   in.input_bytes = stream_input_bytes(in.weights);
-  in.early_bytes = early ? 0 : in.rings.slot_bytes;
+  in.early_bytes = in.rings.slot_bytes;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
   in.gate = op.matrix->gate;
@@ -77,12 +71,11 @@ double pair_bytes(const ProductArguments (&products)[kProjections]) {
 }
 
 // The shared expert's blocks, by its share of the bytes. BF16 needs no widening, so fewer blocks
-// keep up with it.
+// keep up with it, but 0.5 in place of 0.7 costs Gemma 4 2% on an H200.
 int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, int blocks) {
   int input_tiles = DIVIDE_UP(routes.rows, kStreamInputs);
   double shared = pair_bytes(in.shared) * input_tiles;
-  if (in.shared[kGateUp].weights.is_dense() && !in.banks[kGateUp].weights.is_dense())
-    shared *= knob("DENSE", 70) / 100.0;
+  if (in.shared[kGateUp].weights.is_dense() && !in.banks[kGateUp].weights.is_dense()) shared *= 0.7;
   double routed = pair_bytes(in.banks) * likely_experts(routes.rows, *routes.routing);
   return std::clamp<int>(lround(blocks * shared / (shared + routed)), input_tiles,
                          MAX(input_tiles, blocks - DIVIDE_UP(in.routes, 2)));
@@ -92,18 +85,19 @@ int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, 
 
 bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &down) {
   const routing_spec *routing = gate_up.routes.routing;
-  if (!card.hopper || !routing || gate_up.rows < knob("FMIN", 2)) return false;
-  if (segment_of(gate_up).weights.scheme.code_bits < knob("FBITS", 0)) return false;
+  // For one token, separate kernels overlap better: on an H200 GLM-5's share would lose 3%.
+  if (!card.hopper || !routing || gate_up.rows == 1) return false;
   int routes = gate_up.rows * routing->top_k;
-  return routes <= MIN(knob("FMAX", kExpertBlockRoutes), 2 * card.multiprocessors) &&
+  return routes <= MIN(kExpertBlockRoutes, kBlocksPerMultiprocessor * card.multiprocessors) &&
          routes <= 4 * routing->experts && routing->experts <= kExpertBlockExperts &&
          is_mlp(card, gate_up, down) && kernel_for(gate_up, down);
 }
 
 bool fuses_shared_expert(const Card &card, const ExpertBlock &block) {
+  constexpr int kSharedTokenLimit = 32;  // It is read again for each 8.
   auto [gate_up, down] = block.shared;
   if (gate_up->routes.routing || gate_up->rows != block.banks[0]->rows ||
-      !is_mlp(card, *gate_up, *down) || gate_up->rows > knob("SMAX", 32)) {
+      !is_mlp(card, *gate_up, *down) || gate_up->rows > kSharedTokenLimit) {
     return false;
   }
   for (int i = 0; i < kProjections; i++) {
@@ -123,37 +117,15 @@ void plan_expert_block(Planner &planner, const ExpertBlock &block) {
                              .slots = offloaded_slots(planner, *routes.routing),
                              .arrivals = routing_lists(planner, routes).arrivals,
                              .gate_weights = block.gate ? block.gate->weights->placed : nullptr,
-                             .several_cost = knob("COST", 130) / 100.0F,
-                             .ring_limit = uint32_t(knob("RING", 40) << 10),
                              .room_bytes = uint32_t(block_room_bytes(planner))};
   for (int i = 0; i < kProjections; i++) {
-    in.banks[i] = describe(planner, *block.banks[i], knob("EARLY", 0) >> i & 1);
-    if (block.shared[i])
-      in.shared[i] = describe(planner, *block.shared[i], knob("EARLY", 0) >> i & 1);
+    in.banks[i] = describe(planner, *block.banks[i]);
+    if (block.shared[i]) in.shared[i] = describe(planner, *block.shared[i]);
   }
-  int blocks = per_sm() * planner.multiprocessors;
-  if (int id = knob("STAMP", 0); id && planner.resources.blas) {
-    static uint64_t *all = [] {
-      cudaMalloc(&all, 64 * 264 * 64);
-      atexit([] {
-        static uint64_t h[64 * 264 * 8];
-        cudaMemcpy(h, all, sizeof h, cudaMemcpyDefault);
-        FILE *f = fopen(getenv("STAMPS"), "w");
-        for (int i = 0; i < 64 * 264 * 8; i++)
-          if (h[i / 8 * 8]) {
-            if (i % 8 == 0) fprintf(f, "\n%d %d", i / 8 / 264, i / 8 % 264);
-            fprintf(f, " %lu", h[i]);
-          }
-        fclose(f);
-      });
-      return all;
-    }();
-    in.stamps = all + id * 264 * 8;
-  }
-  if (knob("FENCE", 0)) planner.overlap.fenced = true;
+  int blocks = kBlocksPerMultiprocessor * planner.multiprocessors;
   if (block.shared[0]) in.shared_blocks = count_shared_blocks(in, routes, blocks);
   planner
       .launch(kernel_for(*block.banks[0], *block.banks[1]),
-              {dim3(blocks), warps() * kWarp, int(in.room_bytes) + memory_bytes()}, in)
+              {dim3(blocks), kExpertBlockWarps * kWarp, int(in.room_bytes) + kMemoryBytes}, in)
       .is_product = true;
 }

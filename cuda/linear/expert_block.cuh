@@ -13,8 +13,14 @@
 #include "cuda/partials.cuh"
 #include "cuda/quads.cuh"
 
-constexpr int kExpertBlockWarps = 16;
+constexpr int kExpertBlockWarps = 8;
 constexpr int kExpertBlockExperts = 16 * kWarp;  // the most in a bank
+
+// What a tile of several inputs costs on an H200, as a multiple of a tile of one.
+constexpr float kSeveralCost = 1.3F;
+
+// Of a block's rings. On an H200, 24 kB cost 4 to 10% of a step of 8.
+constexpr uint32_t kRingByteLimit = 40 << 10;
 
 enum Projection { kGateUp, kDown, kProjections };
 
@@ -28,21 +34,8 @@ struct ExpertBlockArguments {
   const int32_t *slots;       // NULL, or each expert's place in a bank that is a cache
   RouteArrivals *arrivals;    // for each tile of inputs
   const float *gate_weights;  // NULL, or the shared result is scaled by sigmoid(these . input)
-  float several_cost;         // of a tile of several inputs, as a multiple of that of one
-  uint32_t ring_limit;
   uint32_t room_bytes;
-  uint64_t *stamps;
 };
-
-__device__ inline void stamp(const ExpertBlockArguments &in, int i) {
-  if (in.stamps && threadIdx.x == 0) {
-    uint64_t t;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
-    in.stamps[blockIdx.x * 8 + i] = t;
-    asm volatile("{.reg .u32 s; mov.u32 s, %%smid; cvt.u64.u32 %0, s;}" : "=l"(t));
-    in.stamps[blockIdx.x * 8 + 7] = t;
-  }
-}
 
 // A block's work on one tile of inputs.
 struct ExpertPiece {
@@ -118,7 +111,7 @@ __device__ inline void find_routed_piece(const ExpertBlockArguments &in, int *co
   uint32_t lone_tiles = all & 0xffff, other_tiles = all >> 16;
   uint32_t block = blockIdx.x - in.shared_blocks, blocks = gridDim.x - in.shared_blocks;
   uint32_t lone_blocks =
-      __float2uint_rn(__fdividef(blocks * lone_tiles, lone_tiles + other_tiles * in.several_cost));
+      __float2uint_rn(__fdividef(blocks * lone_tiles, lone_tiles + other_tiles * kSeveralCost));
   lone_blocks = min(max(lone_blocks, DIVIDE_UP(lone_tiles, 2)), blocks - DIVIDE_UP(other_tiles, 2));
   bool is_lone = block < lone_blocks;
   auto half = [&](uint32_t both) { return is_lone ? both & 0xffff : both >> 16; };
@@ -221,7 +214,7 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
   // Where many inputs leave too few slots, some warps rest.
   Rings rings = in.rings;
   rings.start = ROUND_UP(count * in.input_bytes, DenseCodec::kRowBytes);
-  uint32_t slots = min(block.room_bytes - rings.start, block.ring_limit) / rings.slot_bytes;
+  uint32_t slots = min(block.room_bytes - rings.start, kRingByteLimit) / rings.slot_bytes;
   StageShares shares = {uint32_t(tiles.y - tiles.x) * weights.stages()};
   shares.warps = min(min(slots, shares.stages), in.warps);
   rings.ring_bytes = warp < shares.warps ? min(slots / shares.warps, kWarp) * rings.slot_bytes : 0;
@@ -233,10 +226,9 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
   WeightPipeline<Codec, 1, decltype(next_run)> pipeline(in, rings, shared, next_run);
   StreamInputs<Codec> inputs{in, shared, warp, count};
   pipeline.trickle(min(in.early_bytes, rings.ring_bytes));
-  if (!in.early_bytes) pipeline.fill();
   await();
   inputs.fetch(piece.output_rows[lane_index() % kStreamInputs]);
-  if (in.early_bytes) pipeline.fill();
+  pipeline.fill();
   inputs.await(Codec::kLiftsFew || count == 1);
 
   // The warp with a tile's first stage writes it. Later ones leave their sums for that one.
@@ -294,12 +286,12 @@ __device__ inline void multiply_pieces(const ExpertBlockArguments &in, ExpertBlo
   }
 }
 
+// Its registers leave room for the kernels before and after it.
 template <class GateUp, class Down>
-__global__ __launch_bounds__(kExpertBlockWarps *kWarp, 2) void expert_block_kernel(
+__global__ __maxnreg__(64) void expert_block_kernel(
     const __grid_constant__ ExpertBlockArguments in) {
   if constexpr (kHopper) {
     auto &memory = *reinterpret_cast<ExpertBlockMemory *>(dynamic_shared() + in.room_bytes);
-    stamp(in, 0);
     bool is_shared = blockIdx.x < in.shared_blocks;
     auto await = [] {
       await_inputs();
@@ -315,22 +307,17 @@ __global__ __launch_bounds__(kExpertBlockWarps *kWarp, 2) void expert_block_kern
         find_shared_piece(in, piece);
       } else {
         await();
-        stamp(in, 1);
         find_routed_piece(in, counts, piece);
       }
     }
     __syncthreads();
-    stamp(in, 2);
     multiply_pieces<GateUp, kGateUp>(in, memory, [&](ExpertPiece &) { await(); });
-    stamp(in, 3);
     multiply_pieces<Down, kDown>(in, memory, [&](ExpertPiece &piece) {
       await();
       if (is_shared && in.gate_weights) find_gates(in, piece, memory);
       if (threadIdx.x == 0)
         await_count(piece.arrived, (is_shared ? in.shared : in.banks)[kGateUp].weights.tiles);
       __syncthreads();
-      stamp(in, 4);
     });
-    stamp(in, 5);
   }
 }

@@ -4,7 +4,7 @@
 
 #include "cuda/gpu.cuh"
 #include "cuda/linear/blas.cuh"
-#include "cuda/linear/fp8_product.cuh"
+#include "cuda/linear/fp8_cluster.cuh"
 #include "cuda/linear/fp8_tiled.cuh"
 
 namespace {
@@ -19,24 +19,24 @@ using ShortScaled = ScaledCodec<Float8<4>, PlainScales<__half, false>>;
 
 struct Fp8Kernels {
   void (*quantize)(QuantizeArguments);
-  void (*product)(Fp8Arguments);
+  void (*tiled)(Fp8Arguments);
   int table_bytes;
-  int slot_scale_bytes;
-  void (*wide)(Fp8ProductArguments);
+  int slot_scale_bytes;  // in the tiled kernel
+  void (*cluster)(Fp8ClusterArguments);
 };
 
 template <class Codec, bool kByGroup>
 Fp8Kernels e4m3_kernels() {
   return {quantize_kernel<E4m3Order>, fp8_tiled_kernel<E4m3Weights<Codec>, kByGroup>, 0,
           kByGroup * tiled_inputs(true) * int(sizeof(float)),
-          fp8_product_kernel<E4m3Weights<Codec>, kByGroup>};
+          fp8_cluster_kernel<E4m3Weights<Codec>, kByGroup>};
 }
 
 // The codecs are those that codecs/ chooses for these encodings.
 Fp8Kernels find_kernels(const encoding &scheme, bool per_group) {
   if (scheme.code == NUMBER_E2M1) {
     return {quantize_kernel<Mxfp4Weights>, fp8_tiled_kernel<Mxfp4Weights, false>,
-            Mxfp4Weights::kTableBytes, 0, fp8_product_kernel<Mxfp4Weights, false>};
+            Mxfp4Weights::kTableBytes, 0, fp8_cluster_kernel<Mxfp4Weights, false>};
   }
   if (!scheme.group && !per_group) return e4m3_kernels<ShortScaled, false>();
   if (scheme.scale == NUMBER_E8M0) return e4m3_kernels<ExactCodec<Float8<4>, E8m0Scales>, true>();
@@ -86,6 +86,38 @@ QuantizedInputs plan_quantize(Planner &planner, const linear_op &op, const bf16 
   return quantized;
 }
 
+Launch &plan_cluster_product(Planner &planner, const linear_op &op, const Fp8Kernels &kernels,
+                             bool per_group, const ProductArguments &product) {
+  constexpr int kInputSlots = 4;  // Three cost Mixtral 6% on an H200, and five gain nothing.
+  Fp8Routing lists = op.routes.routing ? fp8_routing_lists(planner, op.routes) : Fp8Routing{};
+  Fp8ClusterArguments in = {
+      {product, plan_quantize(planner, op, product.input, kernels, per_group, lists.places)}};
+  uint64_t row_bytes = in.quantized.groups * ACTIVATION_GROUP;
+  uint64_t rows = op.rows * linear_fan_out(&op);
+  in.codes_map = planner.tensor_map(in.quantized.codes, {{row_bytes / sizeof(bf16), rows, 1},
+                                                         {row_bytes, rows * row_bytes},
+                                                         {kUnitColumns, kFp8BoxInputs, 1}});
+  in.tile_size = kFp8Inputs;
+  in.input_tiles = DIVIDE_UP(op.rows, kFp8Inputs);
+  if (op.routes.routing) {
+    in.route_tiles = lists.tiles;
+    in.slots = offloaded_slots(planner, *op.routes.routing);
+  }
+  in.input_slots = kInputSlots;
+  uint32_t slot = slot_bytes(in.weights, 1);
+  int extra_bytes = kernels.table_bytes + kInputSlots * 2 * kernels.slot_scale_bytes;
+  in.rings.start = kInputSlots * (sizeof(Fp8Ring::Slot) + 2 * sizeof(Barrier));
+  int depth = (planner.shared_bytes - in.rings.start - extra_bytes) / (kTiledWarps * slot);
+  in.rings.slot_bytes = slot, in.rings.ring_bytes = depth * slot;
+  in.extra_start = in.rings.start + kTiledWarps * in.rings.ring_bytes;
+  return planner.launch(kernels.cluster,
+                        {.grid = dim3(planner.multiprocessors / kFp8Cluster * kFp8Cluster),
+                         .threads = kTiledThreads,
+                         .shared_bytes = int(in.extra_start) + extra_bytes,
+                         .cluster = kFp8Cluster},
+                        in);
+}
+
 __global__ __launch_bounds__(kUnpackWarps *kWarp) void unpack_e4m3_kernel(
     const __grid_constant__ UnpackArguments in) {
   unpack_stage<ShortScaled, kUnitSteps>(in, [](const ShortScaled &codec, int half, int i) {
@@ -97,6 +129,14 @@ __global__ __launch_bounds__(kUnpackWarps *kWarp) void unpack_e4m3_kernel(
 
 bool cuda_multiplies_fp8(backend *device) {
   return static_cast<Gpu *>(device)->card.hopper;
+}
+
+// On an H200 that kernel gains 14% with 1,024 inputs for each expert and 23% with 2,048. With 256
+// it loses 12%, as its tiles are ragged and it copies each input for each of its experts.
+bool takes_clusters(int tokens, const routing_spec *routing) {
+  constexpr int kLeastInputs = 1024;
+  return routing ? tokens * routing->top_k >= kLeastInputs * routing->experts
+                 : tokens >= kLeastInputs;
 }
 
 bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &segment,
@@ -112,40 +152,11 @@ Launch &plan_fp8_product(Planner &planner, const linear_op &op, const Segment &s
                          LaunchShape shape, const ProductArguments &product) {
   bool per_group = activations_of(*op.matrix, segment) == ACTIVATIONS_FP8_PER_GROUP;
   Fp8Kernels kernels = find_kernels(segment.weights.scheme, per_group);
-  if (knob("WIDE", 0)) {
-    Fp8Routing lists = op.routes.routing ? fp8_routing_lists(planner, op.routes) : Fp8Routing{};
-    Fp8ProductArguments in = {product};
-    in.quantized = plan_quantize(planner, op, product.input, kernels, per_group, lists.places);
-    uint64_t row_bytes = in.quantized.groups * ACTIVATION_GROUP;
-    uint64_t rows = op.rows * linear_fan_out(&op);
-    in.codes_map = planner.tensor_map(in.quantized.codes, {{row_bytes / sizeof(bf16), rows, 1},
-                                                           {row_bytes, rows * row_bytes},
-                                                           {kUnitColumns, kFp8BoxInputs, 1}});
-    in.tile_size = kFp8Inputs;
-    in.input_tiles = DIVIDE_UP(op.rows, kFp8Inputs);
-    if (op.routes.routing) {
-      in.route_tiles = lists.tiles;
-      in.slots = offloaded_slots(planner, *op.routes.routing);
-    }
-    in.cluster = knob("WIDE", 0), in.band = knob("BAND", 8);
-    in.lag = knob("LAG", kernels.slot_scale_bytes ? 0 : 1000);
-    in.input_slots = knob("SLOTS", 4);
-    uint32_t slot = slot_bytes(in.weights, 1);
-    int extra_bytes = kernels.table_bytes + in.input_slots * 2 * kernels.slot_scale_bytes;
-    in.rings.start = in.input_slots * (sizeof(Fp8Ring::Slot) + 2 * sizeof(Barrier));
-    int depth = (planner.shared_bytes - in.rings.start - extra_bytes) / (kTiledWarps * slot);
-    in.rings.slot_bytes = slot, in.rings.ring_bytes = depth * slot;
-    in.extra_start = in.rings.start + kTiledWarps * in.rings.ring_bytes;
-    return planner.launch(kernels.wide,
-                          {.grid = dim3(planner.multiprocessors / in.cluster * in.cluster),
-                           .threads = kTiledThreads,
-                           .shared_bytes = int(in.extra_start) + extra_bytes,
-                           .cluster = int(in.cluster)},
-                          in);
-  }
+  if (takes_clusters(op.rows, op.routes.routing))
+    return plan_cluster_product(planner, op, kernels, per_group, product);
   Fp8Arguments in = {product, plan_quantize(planner, op, product.input, kernels, per_group)};
   make_room(planner, kernels, shape, in);
-  return planner.launch(kernels.product, shape, in);
+  return planner.launch(kernels.tiled, shape, in);
 }
 
 // With FP8 inputs cuBLASLt takes no FP32 bias, and wants rows of sums in whole 16 bytes.

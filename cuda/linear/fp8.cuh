@@ -1,9 +1,13 @@
-// Large products whose inputs the model quantizes to FP8 (fp8_tiled.cuh).
+// Large products whose inputs the model quantizes to FP8 (fp8_wgmma.cuh).
 #pragma once
 
 #include "cuda/linear/product_plan.cuh"
 
-// What the sort of a large step's routes leaves beside `Routing`, for products in FP8.
+// Whether such a product would go to fp8_cluster.cuh, and not fp8_tiled.cuh. `routing` is NULL for
+// a plain matrix.
+bool takes_clusters(int tokens, const routing_spec *routing);
+
+// What the sort of the routes leaves beside `Routing` for that kernel.
 struct Fp8Routing {
   int32_t *places;   // NULL in a smaller step, or each route's place in the list, or -1
   RouteTile *tiles;  // of twice the size, with the experts' own numbers even if they are offloaded
@@ -11,7 +15,6 @@ struct Fp8Routing {
 Fp8Routing fp8_routing_lists(Planner &planner, const route_op &op);
 
 // Whether a segment's product, which has this plan for 16-bit inputs, runs in FP8 instead.
-// `routing` is NULL for a plain matrix.
 bool multiplies_in_fp8(const Card &card, const matrix &weights, const Segment &segment,
                        const ProductPlan &plan, int tokens, const routing_spec *routing);
 

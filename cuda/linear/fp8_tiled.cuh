@@ -1,63 +1,18 @@
 // The tiled product (tiled.cuh) on Hopper's FP8 tensor cores, for inputs that quantize.cuh has
 // made.
 //
-// A slot of the inputs' ring holds 128 columns, and no block splits the columns. Scales for whole
-// rows and tokens apply to the finished sums. With kByGroup the tensor cores start anew at each
-// slot, and its sums are scaled and added in FP32.
-//
 // Shared memory: | as in tiled.cuh | the weights' tables, or each slot's scales |
 #pragma once
 
-#include "cuda/linear/quantize.cuh"
-#include "cuda/linear/tiled.cuh"
+#include "cuda/linear/fp8_wgmma.cuh"
 
-struct Fp8Arguments : ProductArguments {
-  QuantizedInputs quantized;
-  uint32_t extra_start;  // in shared memory
-};
-
-// clang-format off
-#define WGMMA_FP8(n)                                                                             \
-  if constexpr (kInputs == n)                                                                    \
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0;"                                          \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" NAMES_##n "}, "    \
-                 "{%0,%1,%2,%3}, %4, p, 1, 1;}"                                                  \
-                 : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]), "+l"(b),                      \
-                   "+r"(adds), SUMS_##n(0))
-// clang-format on
-
-// Starts the product of a tile with the first kInputs inputs of the ring's slot.
-template <int kInputs, int kTiles>
-__device__ inline void start_fp8_product(float (&sums)[kTiles][4], UnitWeights &weights,
-                                         const InputRing &ring, bool anew) {
-  uint64_t inputs = describe_swizzled(ring.slots + ring.place.slot);
-  pin(weights);
-  begin_products();
-#pragma unroll
-  for (int step = 0; step < kFp8SlotColumns / kFp8StepColumns; step++) {
-    uint32_t (&a)[4] = weights[step];
-    uint64_t b = inputs + 2 * step;
-    uint32_t adds = step > 0 || !anew;
-    WGMMA_FP8(32);
-    WGMMA_FP8(64);
-    WGMMA_FP8(128);
-  }
-  close_products();
-}
-
-// Items in bands of a few tiles of inputs. Blocks side by side then share both inputs and weights
-// in L2: at this rate memory could not bring an expert once for each tile.
 struct BandedItems : Items {
-  static constexpr uint32_t kBandTiles = 8;
-
   __device__ bool advance() {
     while (next < row_blocks * input_tiles) {
-      uint32_t first_tile = next / (row_blocks * kBandTiles) * kBandTiles;
-      uint32_t within = next - first_tile * row_blocks;
-      uint32_t width = min(kBandTiles, input_tiles - first_tile);
+      BandedItem item(next, row_blocks, input_tiles);
       next += gridDim.x;
-      own = {InputTile(in, first_tile + within % width),
-             int(within / width) * kItemTiles,
+      own = {InputTile(in, item.input_tile),
+             int(item.row_block) * kItemTiles,
              0,
              {0, 0, in.weights.units}};
       if (own.inputs.count > 0) return true;
@@ -66,12 +21,11 @@ struct BandedItems : Items {
   }
 };
 
-// A slot's scales lie so that each lane reads those of 16 inputs' sums in one load.
-using SlotScales = float[kTiledInputs / 16][4][4];
+using TiledScales = SlotScales<kTiledInputs>;
 
 template <bool kByGroup>
 __device__ inline void gather_fp8_inputs(const Fp8Arguments &in, InputRing ring,
-                                         SlotScales *scales) {
+                                         TiledScales *scales) {
   constexpr int kAtOnce = kGatherWarps * kWarp / 8;
   constexpr int kCopies = kTiledInputs / kAtOnce;
   const QuantizedInputs &from = in.quantized;
@@ -92,12 +46,7 @@ __device__ inline void gather_fp8_inputs(const Fp8Arguments &in, InputRing ring,
         if (i * kAtOnce >= tile.count) break;
         copy_async(to + 8 * kAtOnce * i, codes + size_t{starts[i]} * kFp8SlotColumns, true);
       }
-      if (kByGroup) {
-        float *scale = &scales[ring.place.slot][own / 16][own % 8 / 2][own % 16 / 8 * 2 + own % 2];
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(scale)),
-                     "l"(from.scales + own_start + group)
-                     : "memory");
-      }
+      if (kByGroup) scales[ring.place.slot].fetch(own, from.scales + own_start + group);
       ring.filled[ring.place.slot].arrive_after_copies();
       ring.place.advance(in.input_slots);
     }
@@ -111,7 +60,7 @@ template <class Weights, class Pipeline>
 struct Fp8Multiplier {
   const Fp8Arguments &in;
   Weights weights;
-  const SlotScales *scales;
+  const TiledScales *scales;
   Pipeline &pipeline;
   InputRing &ring;
 
@@ -144,7 +93,8 @@ struct Fp8Multiplier {
         [&](int tile, auto &codec, int unit, int units) {
           weights.load(codec, unit, units, operands[tile]);
           if (tile == 0) ring.await_filled();
-          start_fp8_product<kInputs>(sums[tile], operands[tile], ring, false);
+          start_fp8_product<kInputs>(sums[tile], operands[tile], ring.slots + ring.place.slot,
+                                     false);
           await_products<1>();
           pin(operands[1 - tile]);
           if (tile == 0) ring.release(earlier_slot);
@@ -169,21 +119,12 @@ struct Fp8Multiplier {
           weights.load(codec, unit, units, operand);
           if (tile == 0) ring.await_filled();
           pin(products);
-          start_fp8_product<kInputs>(products, operand, ring, true);
+          start_fp8_product<kInputs>(products, operand, ring.slots + ring.place.slot, true);
           float2 row_scales = Weights::scales(codec, unit);
           await_products<0>();
           pin(operand);
           pin(products);
-#pragma unroll
-          for (int first = 0; first < kInputs / 8; first += 2) {
-            float own[4];
-            load_words<4>(own, scales[ring.place.slot][first / 2][lane_index() % 4]);
-#pragma unroll
-            for (int i = 0; i < 8; i++) {
-              float scale = own[i / 4 * 2 + i % 2] * (i % 4 < 2 ? row_scales.x : row_scales.y);
-              sums[tile][first + i / 4][i % 4] += products[first + i / 4][i % 4] * scale;
-            }
-          }
+          scales[ring.place.slot].add_scaled(sums[tile], 0, products, row_scales);
         },
         [&] { ring.release(ring.pass(in.input_slots)); });
   }
@@ -210,19 +151,6 @@ struct ScalingWriter : ItemWriter {
   }
 };
 
-// Calls visit.operator()<kInputs>() for the narrowest product that holds `count` inputs. Each width
-// costs registers: with a fourth, ptxas would make each product wait for the last (its note C7512).
-template <class Visit>
-__device__ inline void with_width(int count, Visit visit) {
-  if (count > 64) {
-    visit.template operator()<128>();
-  } else if (count > 32) {
-    visit.template operator()<64>();
-  } else {
-    visit.template operator()<32>();
-  }
-}
-
 template <class Weights, bool kByGroup>
 __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring, uint8_t *shared) {
   int own_tile = warp_index() * kTilePair, tiles = in.weights.tiles;
@@ -247,10 +175,8 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
   await_inputs();
   uint8_t *extra = shared + in.extra_start;
   Fp8Multiplier<Weights, Pipeline> multiplier = {
-      in, Weights(extra), reinterpret_cast<SlotScales *>(extra), pipeline, ring};
+      in, Weights(extra), reinterpret_cast<TiledScales *>(extra), pipeline, ring};
 
-  // The second warp group starts late and stays behind, so each multiplies while the other writes.
-  constexpr int kLagNanoseconds = 1000;
   bool lags = !kByGroup && warp_index() >= kTiledWarps / 2;
   for (BandedItems items{{in}}; items.advance();) {
     if (lags) {
@@ -269,11 +195,12 @@ __device__ inline void multiply_fp8_items(const Fp8Arguments &in, InputRing ring
     }
     TileSums sums[kTilePair] = {};
     if constexpr (kByGroup) {  // which leaves no registers for a writer meanwhile
-      with_width(count, [&]<int kInputs> { multiplier.template multiply_by_group<kInputs>(sums); });
+      with_width<kTiledInputs>(
+          count, [&]<int kInputs> { multiplier.template multiply_by_group<kInputs>(sums); });
       ItemWriter(in, item, item.first_tile + own_tile).write(in, count, sums);
     } else {
       ScalingWriter writer(in, item, item.first_tile + own_tile);
-      with_width(count, [&]<int kInputs> {
+      with_width<kTiledInputs>(count, [&]<int kInputs> {
         multiplier.template multiply_whole<kInputs>(sums, [&] { writer.load_scales(in); });
       });
       for (RowWriter &tile : writer.tiles) {
@@ -302,7 +229,7 @@ __global__ __launch_bounds__(kTiledThreads,
       await_inputs();
       let_next_kernel_start();
       gather_fp8_inputs<kByGroup>(in, ring,
-                                  reinterpret_cast<SlotScales *>(shared + in.extra_start));
+                                  reinterpret_cast<TiledScales *>(shared + in.extra_start));
     } else {
       grow_registers<232>();
       multiply_fp8_items<Weights, kByGroup>(in, ring, shared);

@@ -12,7 +12,7 @@ constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover th
 void add_rings(ProductPlan &plan, int warps, int slot_bytes, int wanted, int room_bytes) {
   plan.shape.shared_bytes = ROUND_UP(plan.shape.shared_bytes, DenseCodec::kRowBytes);
   int depth = std::clamp((room_bytes - plan.shape.shared_bytes) / (warps * slot_bytes), 0,
-                         MIN(wanted, knob("DEPTH", kDepthLimit)));
+                         MIN(wanted, kDepthLimit));
   plan.layout.rings = {uint32_t(plan.shape.shared_bytes), uint32_t(slot_bytes),
                        uint32_t(depth * slot_bytes)};
   plan.shape.shared_bytes += warps * depth * slot_bytes;
@@ -103,7 +103,7 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
   if (needed_bytes > half_bytes) return {Residency::kSole, 32, card.shared_bytes};
   if (is_long(card, weights, work, input_tiles) || (work.tokens > 1 && input_tiles > 1) ||
       !card.hopper)
-    return {Residency::kWaves, knob("WW", 16), knob("WROOM", half_bytes >> 10) << 10};
+    return {Residency::kWaves, 16, half_bytes};
 
   // A primary kernel's warps and a secondary kernel's must fit the registers together.
   int warps = weights.is_dense() ? 8 : 12;
@@ -202,7 +202,7 @@ ProductPlan lay_out_medium(const Packed &weights, int tile_size, int groups, int
       medium_input_bytes(tile_size, weights.is_dense() ? DenseCodec::kUnits : kStageUnits);
   uint32_t stride_bytes = slot_bytes(weights, 1) - slot_head_bytes(weights.is_dense());
   uint32_t slot = ROUND_UP(input_bytes + warps * stride_bytes, kSwizzleBytes);
-  int slots = MIN(room_bytes / int(slot + kBarrierBytes), knob("MDEPTH", kDepthLimit));
+  int slots = MIN(room_bytes / int(slot + kBarrierBytes), kDepthLimit);
   return {Method::kMedium,
           {{}, (warps + fetching_warps) * kWarp, slots * int(slot + kBarrierBytes)},
           {.rings = {input_bytes, slot, slots * slot},
@@ -252,6 +252,18 @@ ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) 
   return plan;
 }
 
+// For a plain matrix and few inputs. The stream kernel's blocks must each fetch all of the inputs
+// first, which costs Gemma 4 3% at 8 streams on an H200. They also take whole tiles, so that with
+// a few long ones much of the card idles.
+bool medium_is_faster(const Card &card, const Packed &weights, int tokens, size_t units) {
+  constexpr size_t kManyInputBytes = 48 << 10, kLongBytes = 48 << 20, kHeadUnits = 1000000;
+  bool has_many_inputs = weights.is_dense() && tokens > 2 && units < kHeadUnits &&
+                         tokens * weights.columns * sizeof(bf16) > kManyInputBytes;
+  bool has_few_tiles = weights.tiles < 3 * card.multiprocessors &&
+                       size_t(weights.tiles) * weights.tile_bytes > kLongBytes;
+  return has_many_inputs || (has_few_tiles && knob("FEW", 0));
+}
+
 // The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the
 // rest. Each limit lies between two sizes at which the faster kernel differed on an H200.
 Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
@@ -270,10 +282,7 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
                  ? work.route_tile_size <= kStreamInputs
                  : work.tokens <= kStreamInputs || units * DIVIDE_UP(work.tokens, kStreamInputs) <=
                                                        passed_unit_limit * whole.segments.size();
-  // Each block of the stream kernel must first fetch all of its inputs.
-  if (card.hopper && dense && !work.route_tiles && work.tokens > 2 &&
-      work.tokens * weights.columns * 2 > knob("MIN_IN", 48) << 10 && units < 1000000)
-    few = false;
+  if (card.hopper && !work.route_tiles) few &= !medium_is_faster(card, weights, work.tokens, units);
   if (few && plan_stream(card, weights, work).layout.rings.ring_bytes > 0) return Method::kStream;
   bool fills_card = 2 * tiled_items(card, weights, work.tokens) > card.multiprocessors;
   bool medium = work.route_tiles ? work.route_tile_size <= kMediumInputs
@@ -281,7 +290,7 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
                                  : work.tokens <= (fills_card ? 1 : 4) * kMediumInputs;
   if (card.hopper && medium) return Method::kMedium;
   bool unpacks =
-      work.unpacks && work.tokens >= knob("UNPACK", kLeastUnpackedTokens) &&
+      work.unpacks && work.tokens >= kLeastUnpackedTokens &&
       size_t(weights.tiles) * weights.units * DenseCodec::kUnitBytes <= kUnpackedByteLimit;
   return !work.route_tiles && (dense || unpacks) ? Method::kBlas : Method::kTiled;
 }
@@ -334,8 +343,7 @@ Workload routed_workload(const Card &card, int tokens, const routing_spec &routi
   int routes = tokens * routing.top_k;
   bool few = tokens <= kStreamInputs || routes <= kFewMeanRoutes * experts;
   int size = few ? kStreamInputs : tiled_inputs(card.hopper);
-  bool repays = !few || (tokens > 1 && routes >= knob("MROUTES", kLeastMediumRoutes) &&
-                         !routing.integer_experts);
+  bool repays = !few || (tokens > 1 && routes >= kLeastMediumRoutes && !routing.integer_experts);
   if (card.hopper && repays && routes <= kMediumMeanRoutes * experts) {
     size = medium_tile_size(MIN(tokens, 8 + 2 * routes / experts));
   }
@@ -389,10 +397,11 @@ std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &wei
 }
 
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
+  constexpr int kTeams = 2;  // The second saves top-p 25 us a step on an H200, and more nothing.
   ProductLayout whole = plan_stream(card, weights, {tokens}).layout;
   ProductPlan plan = {};
-  for (int teams = MIN(knob("LTEAMS", 2), 32 / whole.splits);
-       teams > 0 && !plan.layout.rings.ring_bytes; teams--)
+  for (int teams = MIN(kTeams, 32 / whole.splits); teams > 0 && !plan.layout.rings.ring_bytes;
+       teams--)
     plan =
         lay_out_stream(weights, whole.tile_size, 2 * teams, teams, whole.splits, card.shared_bytes);
   deal_blocks(plan, card.multiprocessors * whole.input_tiles, whole.input_tiles);

@@ -49,14 +49,13 @@ void interleave(std::span<Stage> run) {
     const any_op &op = *run[i].op;
     bool routes = op.kind == OP_ROUTE || op.kind == OP_COPY_ROWS ||
                   (i + 1 < run.size() && run[i + 1].op->kind == OP_ROUTE);
-    Turn turn = routes ? kRoutes : is_routed(op) && knob("ORDER", 2) > 1 ? kBank : kPlain;
+    Turn turn = routes ? kRoutes : is_routed(op) ? kBank : kPlain;
     std::pair place(0, turn);
     for (const Ranked &earlier : ranked) {
       if (!conflicts(earlier.stage, run[i])) continue;
       auto [depth, its_turn] = earlier.place;
-      bool follows = is_elementwise(op) && knob("ORDER", 2);
-      place =
-          std::max(place, follows ? earlier.place : std::pair(depth + (its_turn != kRoutes), turn));
+      place = std::max(place, is_elementwise(op) ? earlier.place
+                                                 : std::pair(depth + (its_turn != kRoutes), turn));
     }
     ranked.push_back({place, std::move(run[i])});
   }
@@ -67,8 +66,7 @@ void interleave(std::span<Stage> run) {
 void order(std::vector<Stage> &stages) {
   auto may_move = [](const Stage &own) {
     op_kind kind = own.op->kind;
-    return kind == OP_LINEAR || kind == OP_ROUTE || is_elementwise(*own.op) ||
-           (kind == OP_COPY_ROWS && knob("ORDER", 2));
+    return kind == OP_LINEAR || kind == OP_ROUTE || is_elementwise(*own.op) || kind == OP_COPY_ROWS;
   };
   for (auto first = stages.begin(); first != stages.end();) {
     auto end = std::find_if_not(first, stages.end(), may_move);

@@ -124,10 +124,7 @@ COOPERATIVE nucleus_forecast forecast_nucleus(const refine_op *op, int row, floa
 
   // Rows left alone may use up this much of a witness's distance from the edge. The rest is for the
   // forecast's own error.
-#ifndef NUCLEUS_SHARE
-#define NUCLEUS_SHARE 0.6F
-#endif
-  const float share = NUCLEUS_SHARE;
+  const float share = 0.6F;
   accumulate_bins(masses->deficit);
   int last_bin = last_bin_over(masses->deficit, share * (masses->scanned[kept_bin] - outside));
   int dropped_bin = edge + 1 < SCORE_BINS

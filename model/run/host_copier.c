@@ -13,7 +13,7 @@
 GAUGE(host_kv_allocated_bytes, "Host memory that this rank has taken for KV pages.");
 
 // The driver serves no other thread while it pins, so it gets little at a time.
-static size_t CHUNK_BYTES = 32 << 20;
+static const size_t CHUNK_BYTES = 32 << 20;
 enum { HUGE_PAGE_BYTES = 2 << 20, SMALL_PAGE_BYTES = 4 << 10 };
 
 // An idle thread pins as much again as is in use, up to this, so that a long session that pushes
@@ -178,7 +178,6 @@ static void *serve_queue(void *context) {
 
 status host_copier_create(backend *device, const placed_state *states, int state_count,
                           size_t size_bytes, host_copier **out) {
-  if (getenv("TIER_CHUNK")) CHUNK_BYTES = strtoul(getenv("TIER_CHUNK"), NULL, 10) << 20;
   uint8_t *mapping = mmap(NULL, size_bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) {

@@ -8,10 +8,9 @@
 //  3. `top_k` keeps the k highest, `top_p` the fewest of those that hold that share of their
 //     probability, and `min_p` those at least that share as likely as the best. Equal logits are
 //     kept or dropped together.
-//  4. The highest of logit + temperature * Gumbel noise wins, with the logit of step 1. The noise
-//  is
-//     a pure function of the seed, the new token's position and the candidate's id, so a stream
-//     draws the same on any worker, and with or without drafts.
+//  4. The highest of logit + temperature * Gumbel noise wins, with the logit of step 1. The
+//     noise is a pure function of the seed, the new token's position and the candidate's id, so a
+//     stream draws the same on any worker, and with or without drafts.
 //
 // Ties go to the lowest id.
 #pragma once

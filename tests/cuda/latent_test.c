@@ -1,7 +1,6 @@
 // Latent attention and its indexer, over pages that start as NaN and lie in no order. One backend
 // plays every rank in turn.
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "tests/backend/run_op.h"
@@ -89,7 +88,7 @@ static void make_ranks(stage *self) {
   latent_spec spec = self->asked->shape;
   float spread = is_exact(self->asked) ? 0 : 0.5F;
   spec.head_places = DIVIDE_UP(spec.heads, spec.ranks);
-  spec.scale = (getenv("LSPREAD") ? 4 : 2.5F) / sqrtf((float)(spec.plain_size + spec.rope.size));
+  spec.scale = 2.5F / sqrtf((float)(spec.plain_size + spec.rope.size));
   spec.epsilon = 1e-3F;
   spec.rope.frequencies = random_vector(made, spec.rope.size / 2, spread, spread);
   spec.rope.scale = 1 + spread / 5;

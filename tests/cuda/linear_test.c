@@ -11,7 +11,9 @@ static const tolerance GATED = {0.02F, BF16_ROUNDING};
 
 // Either side of each kernel's tile of inputs, and of each change of kernel.
 static const int TOKEN_COUNTS[] = {1, 2, 8, 9, 14, 28, 33, 65, 97, 150, 290};
-static const int LARGE_COUNTS[] = {1000, 1211};  // more than a band of tiles, and for cuBLASLt
+
+// Either side of where cuBLASLt and the FP8 kernel with clusters take over.
+static const int LARGE_COUNTS[] = {1000, 1211};
 enum { TOP_K = 3 };
 
 typedef struct {
@@ -167,6 +169,19 @@ TEST(blocks_split_the_columns_of_a_wide_matrix) {
   check_product((matrix_recipe){1, 4352, {{600, q4}, {600, q4}}, .gate = {GATE_SILU, 0}}, GATED);
 }
 
+// As in the down projection of a large dense model.
+TEST(few_long_tiles_are_shared_evenly) {
+  product jobs[] = {
+      {{1, 10240, {{2560, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = false}, .allowed = ROUNDED_SUMS},
+      {{1, 17408, {{3072, SAMPLE_ENCODINGS[LIKE_FP8_BLOCKS]}}, .biased = false},
+       .allowed = ROUNDED_SUMS},
+  };
+  for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
+    job->most_tokens = 8;
+    assert_twins_agree(multiply, job, "a long product");
+  }
+}
+
 TEST(two_segments_share_a_launch) {
   encoding q6 = SAMPLE_ENCODINGS[LIKE_Q6_K];
   for (int first = LIKE_Q4_K; first <= LIKE_Q5_K; first++) {
@@ -280,7 +295,8 @@ TEST(inputs_may_be_quantized_to_fp8) {
         {{1, 416, {{1104, own}, {1104, own}}, .gate = {GATE_SILU, 0}}, .allowed = gated},
         {{17, 2336, {{72, own}, {72, own}}, false, true, {GATE_SILU, 0}}, gated, .experts = 17},
         {{12, 288, {{400, own}}, .biased = true}, sums, 16, .held = {2, 12}},
-        {{11, 704, {{272, own}}, .biased = false}, sums, .experts = 11},  // two tiles each
+        {{3, 704, {{136, own}, {136, own}}, .gate = {GATE_SILU, 0}}, gated, .experts = 3},
+        {{2, 288, {{272, own}}, .biased = true}, sums, 3, .held = {1, 2}},
     };
     for (product *job = jobs; job < jobs + COUNT_OF(jobs); job++) {
       job->activations = cases[i].activations;
@@ -298,6 +314,7 @@ int main(void) {
       cmocka_unit_test(gemma_shapes),
       cmocka_unit_test(a_bank_may_hold_some_of_the_experts),
       cmocka_unit_test(blocks_split_the_columns_of_a_wide_matrix),
+      cmocka_unit_test(few_long_tiles_are_shared_evenly),
       cmocka_unit_test(two_segments_share_a_launch),
       cmocka_unit_test(inputs_may_be_too_long_for_shared_memory),
       cmocka_unit_test(narrow_codes_pair_their_stages),

@@ -1,7 +1,6 @@
 #include "tests/cuda/twins.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
@@ -83,20 +82,6 @@ void rig_show(rig *self, const void *output, element_kind kind, size_t count, to
 static void compare(const rig *cpu, const rig *gpu, const char *name) {
   assert_true(cpu->shown.count > 0);
   assert_int_equal(cpu->shown.count, gpu->shown.count);
-  if (getenv("TWINS_SPREAD")) {
-    size_t over[5] = {0};
-    double worst = 0, squares = 0, sizes = 0;
-    for (size_t i = 0; i < cpu->shown.count; i++) {
-      shown_value own = cpu->shown.items[i];
-      double error = fabsf(gpu->shown.items[i].value - own.value);
-      double share = error / (own.allowed.absolute + own.allowed.relative * fabsf(own.value));
-      if (own.allowed.absolute < 0.02F) continue;
-      worst = fmax(worst, share), squares += error * error, sizes += own.value * own.value;
-      over[share < 0.25 ? 0 : share < 0.5 ? 1 : share < 1 ? 2 : share < 2 ? 3 : 4]++;
-    }
-    print_message("relative error %.4f, worst %.2f of allowed; %zu %zu %zu | %zu %zu\n",
-                  sqrt(squares / sizes), worst, over[0], over[1], over[2], over[3], over[4]);
-  }
   for (size_t i = 0, start = 0; i < cpu->shown.count; i++) {
     shown_value expected = cpu->shown.items[i];
     float got = gpu->shown.items[i].value;

@@ -3,8 +3,6 @@
 #include <cupti_activity.h>
 
 #include <algorithm>
-#include <map>
-#include <string>
 
 #include "cuda/gpu.cuh"
 
@@ -17,7 +15,6 @@ namespace {
 constexpr int kRuns = 4;  // The first only warms up.
 
 std::vector<std::pair<uint64_t, uint64_t>> kernel_spans;
-std::map<uint64_t, std::string> kernel_names;  // TIMELINE
 
 void CUPTIAPI give_buffer(uint8_t **buffer, size_t *size_bytes, size_t *record_limit) {
   *buffer = static_cast<uint8_t *>(aligned_alloc(8, *size_bytes = 8 << 20));
@@ -29,13 +26,6 @@ void CUPTIAPI take_buffer(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t u
   while (cuptiActivityGetNextRecord(buffer, used_bytes, &record) == CUPTI_SUCCESS) {
     auto kernel = reinterpret_cast<const CUpti_ActivityKernel11 *>(record);
     kernel_spans.emplace_back(kernel->start, kernel->end);
-    std::string name = kernel->name;
-    size_t at = name.find("_kernel");
-    kernel_names[kernel->start] =
-        name.substr(at == name.npos || at < 14 ? 0 : at - 14, 50) + " " +
-        std::to_string(kernel->gridX * kernel->gridY * kernel->gridZ) + "x" +
-        std::to_string(kernel->blockX) + " r" + std::to_string(kernel->registersPerThread) + " " +
-        std::to_string((kernel->dynamicSharedMemory + kernel->staticSharedMemory) >> 10) + "k";
   }
   free(buffer);
 }
@@ -90,13 +80,6 @@ int time_stages(backend *device, const any_op *ops, int count, stage_time *times
   if (kernel_spans.size() != size_t(kRuns * kernels)) return 0;
 
   std::ranges::sort(kernel_spans);
-  for (int i = 0, first = (kRuns - 1) * kernels + kernels * 5 / 8;
-       i < MIN(knob("TIMELINE", 0), kernels / 3); i++) {
-    auto [start, end] = kernel_spans[first + i];
-    int64_t origin = kernel_spans[first].first;
-    printf("    %7.1f %7.1f %s\n", 1e-3 * int64_t(start - origin), 1e-3 * int64_t(end - origin),
-           kernel_names[start].c_str());
-  }
   for (auto span = kernel_spans.begin() + kernels; span != kernel_spans.end();) {
     uint64_t reached = span->first;
     for (stage_time &stage : std::span(times, stages)) {

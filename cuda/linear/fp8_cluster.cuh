@@ -1,69 +1,30 @@
-// The product on Hopper's FP8 tensor cores, for inputs that quantize.cuh has made.
+// The product on Hopper's FP8 tensor cores for many inputs to each matrix, which quantize.cuh has
+// made and, for a bank, sorted by expert.
 //
 // A block stays for the whole product, and takes item after item: 128 rows and a tile of up to 256
 // inputs. Each of its eight multiplying warps turns a tile of weights into the tensor cores'
 // operand, in registers. At their rate L2 could not bring each block its own inputs, so the blocks
-// of a cluster take the same inputs and neighbouring rows, and TMA multicasts the inputs to all.
-//
-// A slot of the inputs' ring holds 128 columns. Scales for whole rows and tokens apply to the
-// finished sums. With kByGroup the tensor cores start anew at each slot, and its sums are scaled
-// and added in FP32.
+// of a cluster take the same inputs and neighbouring rows, and TMA multicasts the inputs to both.
 //
 // Shared memory: | slots of inputs | their barriers | rings of weights | tables, or slots' scales |
 #pragma once
 
 #include "cuda/cluster.cuh"
-#include "cuda/linear/quantize.cuh"
-#include "cuda/linear/tiled.cuh"
+#include "cuda/linear/fp8_wgmma.cuh"
 
+constexpr int kFp8Cluster = 2;     // blocks, which gain Mixtral 6% of a prompt's time on an H200
 constexpr int kFp8Inputs = 256;    // the most in a tile
 constexpr int kFp8BoxInputs = 32;  // that TMA copies at once
 
-struct Fp8ProductArguments : ProductArguments {
+struct Fp8ClusterArguments : Fp8Arguments {
   CUtensorMap codes_map;
-  QuantizedInputs quantized;
   const int32_t *slots;  // NULL, or each expert's place in a bank that is a cache
-  uint32_t extra_start;  // in shared memory
-  uint32_t cluster, band, lag;
 };
-
-// clang-format off
-#define SUMS_256(i) SUMS_128(i), SUMS_128(i + 16)
-#define NAMES_TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
-#define NAMES_256 NAMES_128 NAMES_TEN(7) NAMES_TEN(8) NAMES_TEN(9) NAMES_TEN(10) NAMES_TEN(11)   \
-                  NAMES_TEN(12) ",%130,%131,%132,%133"
-#define WGMMA_E4M3(n)                                                                            \
-  if constexpr (kInputs == n)                                                                    \
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0;"                                          \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" NAMES_##n "}, "    \
-                 "{%0,%1,%2,%3}, %4, p, 1, 1;}"                                                  \
-                 : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]), "+l"(b),                      \
-                   "+r"(adds), SUMS_##n(0))
-// clang-format on
-
-// Starts the product of a slot's columns of a tile with kInputs inputs.
-template <int kInputs, int kOctets>
-__device__ inline void start_e4m3_product(float (&sums)[kOctets][4], UnitWeights &weights,
-                                          const void *inputs_shared, bool anew) {
-  uint64_t inputs = describe_swizzled(inputs_shared);
-  pin(weights);
-  begin_products();
-#pragma unroll
-  for (int step = 0; step < kFp8SlotColumns / kFp8StepColumns; step++) {
-    uint32_t (&a)[4] = weights[step];
-    uint64_t b = inputs + 2 * step;
-    uint32_t adds = step > 0 || !anew;
-    WGMMA_E4M3(32);
-    WGMMA_E4M3(128);
-    WGMMA_E4M3(256);
-  }
-  close_products();
-}
 
 // A slot is empty once the warps of all the cluster's blocks have released it.
 struct Fp8Ring {
   using Slot = uint8_t[kFp8Inputs][kFp8SlotColumns];
-  const Fp8ProductArguments &in;
+  const Fp8ClusterArguments &in;
   Slot *slots;
   Barrier *filled = reinterpret_cast<Barrier *>(slots + in.input_slots);
   Barrier *emptied = filled + in.input_slots;
@@ -82,18 +43,17 @@ struct Fp8Ring {
 
   __device__ void release(int slot) {
     __syncwarp();
-    arrive_in_block_if(slot >= 0 && lane_index() < in.cluster, lane_index() & (in.cluster - 1),
+    arrive_in_block_if(slot >= 0 && lane_index() < kFp8Cluster, lane_index() & (kFp8Cluster - 1),
                        emptied[slot]);
   }
 };
 
-// A block's items, in bands of a few tiles of inputs. Clusters side by side then share both inputs
-// and weights in L2: at this rate memory could not bring an expert once for each tile.
+// A block's items.
 struct Fp8Items {
-  const Fp8ProductArguments &in;
-  uint32_t row_blocks = DIVIDE_UP(uint32_t(in.weights.tiles), kTiledWarps *in.cluster);
+  const Fp8ClusterArguments &in;
+  uint32_t row_blocks = DIVIDE_UP(uint32_t(in.weights.tiles), kTiledWarps *kFp8Cluster);
   uint32_t input_tiles = InputTile(in, 0).used_tiles;
-  uint32_t next = blockIdx.x / in.cluster;
+  uint32_t next = blockIdx.x / kFp8Cluster;
 
   // The current item.
   InputTile inputs;
@@ -102,13 +62,11 @@ struct Fp8Items {
   // False if there is none left.
   __device__ bool advance() {
     if (next >= row_blocks * input_tiles) return false;
-    uint32_t band_start = next / (row_blocks * in.band) * in.band;
-    uint32_t within = next - band_start * row_blocks;
-    uint32_t width = min(in.band, input_tiles - band_start);
-    next += gridDim.x / in.cluster;
-    inputs = InputTile(in, band_start + within % width);
+    BandedItem item(next, row_blocks, input_tiles);
+    next += gridDim.x / kFp8Cluster;
+    inputs = InputTile(in, item.input_tile);
     if (in.slots) inputs.expert = __shfl_sync(kAllLanes, __ldcg(in.slots + inputs.expert), 0);
-    first_tile = (within / width * in.cluster + blockIdx.x % in.cluster) * kTiledWarps;
+    first_tile = (item.row_block * kFp8Cluster + blockIdx.x % kFp8Cluster) * kTiledWarps;
     return true;
   }
 
@@ -118,12 +76,11 @@ struct Fp8Items {
   }
 };
 
-// A slot's scales lie so that each lane reads those of 16 inputs' sums in one load.
-using Fp8SlotScales = float[kFp8Inputs / 16][4][4];
+using Fp8SlotScales = SlotScales<kFp8Inputs>;
 
 // One warp copies this block's share of the codes. With kByGroup all four copy the scales.
 template <bool kByGroup>
-__device__ inline void fetch_fp8_inputs(const Fp8ProductArguments &in, Fp8Ring ring,
+__device__ inline void fetch_fp8_inputs(const Fp8ClusterArguments &in, Fp8Ring ring,
                                         Fp8SlotScales *scales) {
   constexpr int kThreads = kGatherWarps * kWarp, kCopies = kFp8Inputs / kThreads;
   const QuantizedInputs &from = in.quantized;
@@ -141,23 +98,18 @@ __device__ inline void fetch_fp8_inputs(const Fp8ProductArguments &in, Fp8Ring r
       if (warp_index() == kTiledWarps && is_elected()) {
         ring.filled[slot].arrive_expecting(boxes * kFp8BoxInputs * kFp8SlotColumns);
 #pragma unroll 1
-        for (uint32_t box = blockIdx.x % in.cluster; box < boxes; box += in.cluster) {
+        for (uint32_t box = blockIdx.x % kFp8Cluster; box < boxes; box += kFp8Cluster) {
           int first = box * kFp8BoxInputs;
           multicast_box(ring.slots[slot][first], in.codes_map,
                         {int(group) * kUnitColumns, tile.first + first, 0}, ring.filled[slot],
-                        in.cluster);
+                        kFp8Cluster);
         }
       }
       __syncwarp();
       if constexpr (kByGroup) {
 #pragma unroll
-        for (int i = 0; i < kCopies; i++) {
-          uint32_t at = own + i * kThreads;
-          float *scale = &scales[slot][at / 16][at % 8 / 2][at % 16 / 8 * 2 + at % 2];
-          asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(scale)),
-                       "l"(from.scales + starts[i] + group)
-                       : "memory");
-        }
+        for (int i = 0; i < kCopies; i++)
+          scales[slot].fetch(own + i * kThreads, from.scales + starts[i] + group);
         ring.filled[slot].arrive_after_copies();
       }
     }
@@ -170,7 +122,7 @@ __device__ inline void fetch_fp8_inputs(const Fp8ProductArguments &in, Fp8Ring r
 template <class Weights, class Pipeline>
 struct Fp8Warp {
   static_assert(kStageUnits == 2 * kFp8SlotUnits);
-  const Fp8ProductArguments &in;
+  const Fp8ClusterArguments &in;
   Weights weights;
   const Fp8SlotScales *scales;
   Pipeline &pipeline;
@@ -185,7 +137,7 @@ struct Fp8Warp {
     auto multiply_slot = [&](typename Weights::Codec &codec, int i, bool ends_stage) {
       weights.load(codec, i * kFp8SlotUnits, units, operands[i]);
       ring.await_filled();
-      start_e4m3_product<kInputs>(sums, operands[i], ring.slots[ring.place.slot], false);
+      start_fp8_product<kInputs>(sums, operands[i], ring.slots[ring.place.slot], false);
       await_products<1>();
       pin(operands[1 - i]);
       ring.release(earlier_slot);
@@ -235,21 +187,11 @@ struct Fp8Warp {
 #pragma unroll
         for (int start = 0; start < kInputs; start += kAtOnce) {
           pin(products);
-          start_e4m3_product<kAtOnce>(products, operand, ring.slots[slot][start], true);
+          start_fp8_product<kAtOnce>(products, operand, ring.slots[slot][start], true);
           await_products<0>();
           pin(operand);
           pin(products);
-#pragma unroll
-          for (int first = 0; first < kAtOnce; first += 16) {
-            float own[4];
-            load_words<4>(own, scales[slot][(start + first) / 16][lane_index() % 4]);
-#pragma unroll
-            for (int i = 0; i < 8; i++) {
-              float scale = own[i / 4 * 2 + i % 2] * (i % 4 < 2 ? row_scales.x : row_scales.y);
-              sums[(start + first) / 8 + i / 4][i % 4] +=
-                  products[first / 8 + i / 4][i % 4] * scale;
-            }
-          }
+          scales[slot].add_scaled(sums, start, products, row_scales);
         }
         ring.release(slot);
       }
@@ -275,7 +217,7 @@ struct Fp8Writer {
     for (int i = 0; i < kRows; i++) rows[i] = item.inputs.output_row(in, i * kWarp + lane_index());
   }
 
-  __device__ void load_scales(const Fp8ProductArguments &in) {
+  __device__ void load_scales(const Fp8ClusterArguments &in) {
 #pragma unroll
     for (int i = 0; i < kRows; i++)
       scales[i] = __ldcg(in.quantized.scales + input_row_of(in, rows[i]));
@@ -289,22 +231,9 @@ struct Fp8Writer {
   }
 };
 
-// Calls visit.operator()<kInputs>() for the narrowest product that holds `count` inputs. Each width
-// costs registers: with a fourth, ptxas would make each product wait for the last (its note C7512).
-template <class Visit>
-__device__ inline void with_fp8_width(int count, Visit visit) {
-  if (count > 128) {
-    visit.template operator()<256>();
-  } else if (count > 32) {
-    visit.template operator()<128>();
-  } else {
-    visit.template operator()<32>();
-  }
-}
-
 template <class Weights, bool kByGroup>
-__device__ inline void multiply_e4m3_items(const Fp8ProductArguments &in, Fp8Ring ring,
-                                           uint8_t *shared) {
+__device__ inline void multiply_cluster_items(const Fp8ClusterArguments &in, Fp8Ring ring,
+                                              uint8_t *shared) {
   auto next_run = [&in, items = Fp8Items{in}]() mutable {
     while (items.advance()) {
       int tile = min(items.first_tile + int(warp_index()), in.weights.tiles - 1);
@@ -322,12 +251,11 @@ __device__ inline void multiply_e4m3_items(const Fp8ProductArguments &in, Fp8Rin
   Fp8Warp<Weights, Pipeline> warp = {in, Weights(extra), reinterpret_cast<Fp8SlotScales *>(extra),
                                      pipeline, ring};
 
-  // The second warp group starts late and stays behind, so each multiplies while the other writes.
-  bool lags = in.lag && warp_index() >= kTiledWarps / 2;
+  bool lags = !kByGroup && warp_index() >= kTiledWarps / 2;
   for (Fp8Items items{in}; items.advance();) {
     if (lags) {
       ring.await_filled();
-      __nanosleep(in.lag);
+      __nanosleep(kLagNanoseconds);
       lags = false;
     }
     int count = items.inputs.count;
@@ -338,7 +266,7 @@ __device__ inline void multiply_e4m3_items(const Fp8ProductArguments &in, Fp8Rin
       }
       continue;
     }
-    with_fp8_width(count, [&]<int kInputs> {
+    with_width<kFp8Inputs>(count, [&]<int kInputs> {
       float sums[kInputs / 8][4] = {};
       if constexpr (kByGroup) {  // which leaves no registers for a writer meanwhile
         warp.template multiply_by_group<kInputs>(sums);
@@ -356,14 +284,14 @@ __device__ inline void multiply_e4m3_items(const Fp8ProductArguments &in, Fp8Rin
 }
 
 template <class Weights, bool kByGroup>
-__global__ __launch_bounds__(kTiledThreads, 1) void fp8_product_kernel(
-    const __grid_constant__ Fp8ProductArguments in) {
+__global__ __launch_bounds__(kTiledThreads, 1) void fp8_cluster_kernel(
+    const __grid_constant__ Fp8ClusterArguments in) {
   if constexpr (kHopper) {
     uint8_t *shared = dynamic_shared();
     Fp8Ring ring = {in, reinterpret_cast<Fp8Ring::Slot *>(shared)};
     if (threadIdx.x < in.input_slots) {
       ring.filled[threadIdx.x].init(1 + kByGroup * kGatherWarps * kWarp);
-      ring.emptied[threadIdx.x].init(kTiledWarps * in.cluster);
+      ring.emptied[threadIdx.x].init(kTiledWarps * kFp8Cluster);
     }
     if constexpr (Weights::kTableBytes > 0) Weights(shared + in.extra_start).fill_tables();
     __syncwarp();
@@ -379,7 +307,7 @@ __global__ __launch_bounds__(kTiledThreads, 1) void fp8_product_kernel(
       }
     } else {
       grow_registers<kByGroup ? 232 : 240>();
-      multiply_e4m3_items<Weights, kByGroup>(in, ring, shared);
+      multiply_cluster_items<Weights, kByGroup>(in, ring, shared);
     }
     sync_cluster();  // Another block may still release a slot here.
   }
