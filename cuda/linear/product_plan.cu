@@ -254,14 +254,14 @@ ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) 
 
 // For a plain matrix and few inputs. The stream kernel's blocks must each fetch all of the inputs
 // first, which costs Gemma 4 3% at 8 streams on an H200. They also take whole tiles, so that with
-// a few long ones much of the card idles.
+// a few long ones much of the card idles, which costs Gemma 4 E4B 6% at one stream.
 bool medium_is_faster(const Card &card, const Packed &weights, int tokens, size_t units) {
   constexpr size_t kManyInputBytes = 48 << 10, kLongBytes = 48 << 20, kHeadUnits = 1000000;
   bool has_many_inputs = weights.is_dense() && tokens > 2 && units < kHeadUnits &&
                          tokens * weights.columns * sizeof(bf16) > kManyInputBytes;
   bool has_few_tiles = weights.tiles < 3 * card.multiprocessors &&
                        size_t(weights.tiles) * weights.tile_bytes > kLongBytes;
-  return has_many_inputs || (has_few_tiles && knob("FEW", 0));
+  return has_many_inputs || has_few_tiles;
 }
 
 // The stream kernel passes over the weights once for each 8 inputs, and starts sooner than the

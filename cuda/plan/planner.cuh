@@ -20,10 +20,6 @@ extern "C" {
 #include "model/sampling/formulas.h"
 }
 
-inline int knob(const char *n, int o) {
-  return getenv(n) ? atoi(getenv(n)) : o;
-}
-
 class Blas;
 struct Offload;
 
