@@ -1,6 +1,6 @@
 """Draws throughput against speed for each user, as SVG, from the benchmark's lines of JSON.
 
-It reads standard input, and draws a curve for each model's sweep.
+It reads standard input, and draws a curve for each model's `sweep` or `steps`.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def read_curves(lines: Iterable[str]) -> tuple[dict[str, list[Point]], set[str]]
     curves = defaultdict(list)
     cards = set()
     for line in map(json.loads, lines):
-        if line["row"].startswith("sweep") and line.get("figure"):
+        if line["row"].startswith(("sweep", "steps")) and line.get("figure"):
             name = f"{line['model']}, prompts of {line['prompt_tokens']:,}"
             curves[name].append(Point(line["streams"], line["figure"]))
             cards.update(line["cards"])
