@@ -126,6 +126,7 @@ static void advance(void) {
       scheduler_complete(world.scheduler, outputs, world.now - world.last_heard_at, &reports);
   world.last_heard_at = world.now;
   for (int i = 0; i < count; i++) hear(&reports[i]);
+  world.now += scheduler_slack_seconds(world.scheduler);
 }
 
 static double seconds_to_first_token(const client *asker) {
@@ -206,6 +207,41 @@ TEST(a_short_prompt_passes_a_long_one_within_150_ms) {
   }
 }
 
+// Returns the time that it takes, with a short chat of this tenant's at the start.
+static double seconds_to_serve_many(const gpu *device, const char *tenant) {
+  enum { CALLS = 1500 };
+  begin(device, 1);
+  start_streams(64, 128);
+  seconds_to_first_token(add_as(tenant, 1, 64, 1));
+  double start = world.now;
+  for (int32_t token = 2; token < CALLS; token++) add(token, 512, 1);
+  seconds_to_first_token(&world.clients[world.client_count - 1]);
+  return world.now - start;
+}
+
+TEST(planning_late_leaves_the_device_as_busy) {
+  for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
+    assert_true(seconds_to_serve_many(device, "other") < 1.01 * seconds_to_serve_many(device, ""));
+  }
+}
+
+// It arrives just as the step under way starts, and the other tenant's prompts fill every step.
+TEST(a_short_chat_waits_for_one_full_step_of_another_tenant) {
+  for (const gpu *device = GPUS; device < GPUS + 3; device++) {
+    begin(device, 1);
+    double quiet_seconds = seconds_to_first_token(add_as("other", 1, 64, 1));
+    start_streams(64, 128);
+    for (int32_t token = 2; token < 500; token++) add(token, 512, 1);
+    seconds_to_first_token(add_as("other", 500, 64, 1));
+    for (int32_t token = 501; token < 510; token++) {
+      for (int i = 0; i < 4; i++) advance();
+      client *chat = add_as("other", token, 64, 1);
+      chat->arrived_at = world.last_heard_at;
+      assert_true(seconds_to_first_token(chat) < 3 * quiet_seconds + GAP_SECONDS);
+    }
+  }
+}
+
 // Other prompts first take all the window's pages but the snapshots. The lengths put the cut just
 // before a snapshot, and half way to the next.
 TEST(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first) {
@@ -246,6 +282,8 @@ int main(void) {
       cmocka_unit_test(without_streams_a_prompt_that_fits_a_step_is_not_cut),
       cmocka_unit_test(the_prefill_rate_is_learnt),
       cmocka_unit_test(a_short_prompt_passes_a_long_one_within_150_ms),
+      cmocka_unit_test(planning_late_leaves_the_device_as_busy),
+      cmocka_unit_test(a_short_chat_waits_for_one_full_step_of_another_tenant),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

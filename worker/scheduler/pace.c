@@ -32,6 +32,9 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
+// The end of a step that is kept for planning the next, and for the forecast's error.
+static const double LEAD_SHARE = 0.15, LEAST_LEAD_SECONDS = 1.5e-3;
+
 static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
 }
@@ -97,14 +100,25 @@ bool pace_runs_alone(const pace *self, const step_work *work) {
          dot(self->prices, work->amounts) > LONG_STEP_SECONDS / 2;
 }
 
+double pace_slack_seconds(const pace *self, const step_work *work) {
+  double seconds = dot(self->prices, work->amounts);
+  return MAX(seconds - MAX(LEAD_SHARE * seconds, LEAST_LEAD_SECONDS), 0);
+}
+
 prompt_budget pace_budget(const pace *self, const step_work *streams) {
   int tokens = self->step_tokens - (int)streams->amounts[WORK_STREAMS];
   prompt_budget budget = {tokens, INFINITY, .owed_tokens = PAGE_TOKENS};
   if (!streams->amounts[WORK_STREAMS] || !self->gap_seconds) return budget;
   double taken = dot(self->prices, streams->amounts);
+  budget.least_seconds = LEAST_PROMPT_SHARE * taken;
   budget.seconds =
-      MAX(self->gap_seconds - taken - self->prices[WORK_ANY_PROMPT], LEAST_PROMPT_SHARE * taken);
+      MAX(self->gap_seconds - taken - self->prices[WORK_ANY_PROMPT], budget.least_seconds);
   return budget;
+}
+
+void pace_match_spent(const pace *self, prompt_budget *budget) {
+  if (!self->gap_seconds) return;
+  budget->seconds = MIN(budget->seconds, MAX(budget->spent_seconds, budget->least_seconds));
 }
 
 static double chunk_seconds(const pace *self, int position, int token_count) {

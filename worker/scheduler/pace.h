@@ -48,16 +48,23 @@ double pace_prefill_rate(const pace *self);
 // for under 1% of so long a step, and lets a request that arrives meanwhile into the very next.
 bool pace_runs_alone(const pace *self, const step_work *work);
 
+// How far into a step the planning of the next can wait, without leaving the device idle.
+double pace_slack_seconds(const pace *self, const step_work *work);
+
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {
   int tokens;
   double seconds;        // infinite in a step without streams
+  double least_seconds;  // that prompts get, however slow the streams are
   int owed_tokens;       // that prompts still get once the seconds are spent
   double spent_seconds;  // so far, with what a step pays for having any prompt
 } prompt_budget;
 
 // However slow its streams are, a step has time for a page of prompts' tokens.
 prompt_budget pace_budget(const pace *self, const step_work *streams);
+
+// Leaves further prompts as long as those so far have taken, whose first tokens they hold up.
+void pace_match_spent(const pace *self, prompt_budget *budget);
 
 // Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. If
 // that is not all of them, the budget is now spent. A step's first prompt gets at least 1.

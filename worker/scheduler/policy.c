@@ -58,6 +58,7 @@ void policy_deinit(policy *self) {
 static tenant_share *tenant_named(policy *self, const char *name) {
   tenant_share *tenant = map_get(&self->tenants_by_name, name, strlen(name));
   if (tenant) return tenant;
+  self->is_shared |= !TAILQ_EMPTY(&self->tenants);
   tenant = NEW(tenant_share);
   tenant->name = duplicate(name, strlen(name));
   tenant->prompt_seconds = self->virtual_seconds;

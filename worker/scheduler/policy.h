@@ -28,6 +28,7 @@ typedef struct {
   TAILQ_HEAD(, tenant_share) tenants;  // those that have a sequence, the earliest first
   map tenants_by_name;
   uint64_t arrivals;
+  bool is_shared;  // two tenants have had sequences at once
   uint64_t started_tokens;
   double virtual_seconds;  // the time for prompts that a new tenant counts as having had
 } policy;

@@ -374,10 +374,16 @@ static int size_prompt_chunk(scheduler *self, sequence *next, prompt_budget *bud
 // pages, which streams can cause as they grow.
 static bool add_prompts(scheduler *self, prompt_budget budget) {
   bool had_pages = true;
+  const sequence *finisher = NULL;  // the first whose prompt ends in this step
+  bool is_matched = false;
   policy_begin_step(&self->policy);
   keep_images(self);
   for (sequence *next;
        budget.tokens && (next = policy_next(&self->policy, (int)self->free_slots.count));) {
+    if (finisher && !is_matched && next->tenant != finisher->tenant) {
+      pace_match_spent(&self->pace, &budget);
+      is_matched = true;
+    }
     shortage lacking = next->slot == NO_SLOT ? make_room(self, next) : LACKS_NOTHING;
     if (lacking != LACKS_NOTHING) {
       policy_pass_over(&self->policy, next, lacking);
@@ -393,6 +399,7 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
     if (extend(self, next)) {
       policy_charge(&self->policy, next, left.spent_seconds - budget.spent_seconds);
       budget = left;
+      if (!finisher && sequence_samples(next)) finisher = next;
       if (!next->chunk) policy_pass_over(&self->policy, next, LACKS_NOTHING);
     } else {
       next->chunk = 0;
@@ -511,6 +518,11 @@ static bool may_queue_step(const scheduler *self) {
     if (sequence_awaits_mask(each)) return false;
   }
   return true;
+}
+
+double scheduler_slack_seconds(const scheduler *self) {
+  if (!self->policy.is_shared || self->stats.steps_under_way != 1) return 0;
+  return pace_slack_seconds(&self->pace, &record_at(self, 0)->work);
 }
 
 const step_plan *scheduler_plan(scheduler *self) {
