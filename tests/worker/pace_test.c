@@ -225,7 +225,7 @@ TEST(planning_late_leaves_the_device_as_busy) {
   }
 }
 
-// It arrives just as the step under way starts, and the other tenant's prompts fill every step.
+// It arrives just as a step has been queued, and the other tenant's prompts fill every step.
 TEST(a_short_chat_waits_for_one_full_step_of_another_tenant) {
   for (const gpu *device = GPUS; device < GPUS + 3; device++) {
     begin(device, 1);
@@ -235,9 +235,9 @@ TEST(a_short_chat_waits_for_one_full_step_of_another_tenant) {
     seconds_to_first_token(add_as("other", 500, 64, 1));
     for (int32_t token = 501; token < 510; token++) {
       for (int i = 0; i < 4; i++) advance();
-      client *chat = add_as("other", token, 64, 1);
-      chat->arrived_at = world.last_heard_at;
-      assert_true(seconds_to_first_token(chat) < 3 * quiet_seconds + GAP_SECONDS);
+      submit_steps();
+      double seconds = seconds_to_first_token(add_as("other", token, 64, 1));
+      assert_true(seconds < 3 * quiet_seconds + GAP_SECONDS);
     }
   }
 }
