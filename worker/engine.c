@@ -3,7 +3,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -424,10 +423,7 @@ static void *run(void *context) {
     scheduler_stats stats = scheduler_get_stats(self->scheduler);
     publish_stats(self, &stats);
     busy = stats.steps_under_way > 0 && self->health.code == STATUS_OK;
-    if (!busy) continue;
-    collect_step(self);
-    double wait = self->step_began_at + scheduler_slack_seconds(self->scheduler) - clock_seconds();
-    if (wait > 0) usleep((useconds_t)(1e6 * wait));
+    if (busy) collect_step(self);
   }
   return NULL;
 }

@@ -62,5 +62,5 @@ uint64_t host_tokens(const runner_capacity *capacity) {
     if (i == capacity->state_pool) pages += SESSION_SNAPSHOTS * capacity->state_pages;
     blocks += (uint64_t)pages * layout->page_blocks[i];
   }
-  return (uint64_t)layout->block_count * length / blocks;
+  return (uint64_t)layout->block_count * length / MAX(blocks, 1);
 }

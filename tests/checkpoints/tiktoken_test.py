@@ -19,8 +19,15 @@ UPPER, LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
 UPPER, LOWER = (rf"[{letters}&&[^\p{{Han}}]]" for letters in (UPPER, LOWER))
 WORDS = [f"{UPPER}*{LOWER}+", f"{UPPER}+{LOWER}*"]
 KIMI = "|".join(
-    [r"[\p{Han}]+", *(rf"[^\r\n\p{{L}}\p{{N}}]?{word}{shapes.CONTRACTION}?" for word in WORDS)]
-    + [r"\p{N}{1,3}", r" ?[^\s\p{L}\p{N}]+[\r\n]*", r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+"]
+    [
+        r"[\p{Han}]+",
+        *(rf"[^\r\n\p{{L}}\p{{N}}]?{word}{shapes.CONTRACTION}?" for word in WORDS),
+        r"\p{N}{1,3}",
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*",
+        r"\s*[\r\n]+",
+        r"\s+(?!\S)",
+        r"\s+",
+    ]
 )
 FRAGMENTS = [*shapes.FRAGMENTS, "[BOS]", "<think>", "[INST]", "<SPECIAL_25>", " " * 600]
 TEXTS = [shapes.random_text(random.Random(seed), FRAGMENTS) for seed in range(400)]

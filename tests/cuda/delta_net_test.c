@@ -177,7 +177,11 @@ static void activate_and_copy(rig *on, const void *details) {
   int width = *(const int *)details;
   rig_start(on);
   const float *sums = rig_random_sums(on, ROWS * width, 4);
-  activate_op op = {ROWS, width, sums, rig_output(on, ROWS * width), {.kind = GATE_GELU_TANH},
+  activate_op op = {ROWS,
+                    width,
+                    sums,
+                    rig_output(on, ROWS * width),
+                    {.kind = GATE_GELU_TANH},
                     .up_stride = STRIDE};
   for (int gated = 0; gated < 2; gated++) {
     if (gated) op.ups = rig_random_sums(on, ROWS * STRIDE, 2) + 8;

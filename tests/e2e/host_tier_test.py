@@ -29,7 +29,10 @@ PROMPT = random_ids(300, seed=1)
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrid")
-    write_checkpoint(folder, replace(Qwen35().tiny(), hidden_size=128, num_experts_per_tok=2))
+    small = replace(
+        Qwen35().tiny(), hidden_size=64, linear_num_value_heads=2, num_experts_per_tok=2
+    )
+    write_checkpoint(folder, small)
     return folder
 
 

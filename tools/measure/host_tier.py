@@ -80,7 +80,7 @@ def time_returns(client: Client) -> Iterator[Json]:
     for session in islice(order, TURNS):
         client.first_token(prompt=client.prompt(room % SESSION_TOKENS + 1))  # evicts what is left
         turns.append(take_turn(client, session))
-    figures = {"resident": resident, "evicted": turns}
+    figures: Json = {"resident": resident, "evicted": turns}
     worst_ms = max(turn["ms"] for turn in turns)
     yield {"figure": worst_ms, "unit": "ms to an evicted session's first token, at worst"} | figures
 

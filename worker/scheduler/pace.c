@@ -32,8 +32,9 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
-// The end of a step that is kept for planning the next, and for the forecast's error.
-static const double LEAD_SHARE = 0.15, LEAST_LEAD_SECONDS = 1.5e-3;
+// Among tenants, no step is queued behind one this long. Half a millisecond of planning is 3% of
+// it.
+static const double SHARED_STEP_SECONDS = 0.015;
 
 static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
@@ -95,14 +96,11 @@ double pace_prefill_rate(const pace *self) {
   return count / dot(self->prices, usual.amounts);
 }
 
-bool pace_runs_alone(const pace *self, const step_work *work) {
-  return self->gap_seconds && !work->amounts[WORK_STREAMS] &&
-         dot(self->prices, work->amounts) > LONG_STEP_SECONDS / 2;
-}
-
-double pace_slack_seconds(const pace *self, const step_work *work) {
+bool pace_runs_alone(const pace *self, const step_work *work, bool is_shared) {
+  if (!self->gap_seconds) return false;
   double seconds = dot(self->prices, work->amounts);
-  return MAX(seconds - MAX(LEAD_SHARE * seconds, LEAST_LEAD_SECONDS), 0);
+  if (is_shared) return seconds > SHARED_STEP_SECONDS;
+  return !work->amounts[WORK_STREAMS] && seconds > LONG_STEP_SECONDS / 2;
 }
 
 prompt_budget pace_budget(const pace *self, const step_work *streams) {

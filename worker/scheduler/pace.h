@@ -44,12 +44,10 @@ void pace_learn(pace *self, const step_work *work, double seconds);
 // The tokens a second at which a prompt of usual length is computed, or 0 while that is a guess.
 double pace_prefill_rate(const pace *self);
 
-// Whether the next step should be planned only once this one has ended. That leaves the device idle
-// for under 1% of so long a step, and lets a request that arrives meanwhile into the very next.
-bool pace_runs_alone(const pace *self, const step_work *work);
-
-// How far into a step the planning of the next can wait, without leaving the device idle.
-double pace_slack_seconds(const pace *self, const step_work *work);
+// Whether the next step should be planned only once this one has ended. That lets a request that
+// arrives meanwhile into the very next, but leaves the device idle while the host plans. So the
+// step must be long, though less so on a worker that tenants share.
+bool pace_runs_alone(const pace *self, const step_work *work, bool is_shared);
 
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {

@@ -51,6 +51,7 @@ void policy_init(policy *self, const runner_capacity *capacity) {
 
 void policy_deinit(policy *self) {
   map_deinit(&self->tenants_by_name);
+  free(self->first_tenant);
 }
 
 // ---- Members
@@ -58,7 +59,8 @@ void policy_deinit(policy *self) {
 static tenant_share *tenant_named(policy *self, const char *name) {
   tenant_share *tenant = map_get(&self->tenants_by_name, name, strlen(name));
   if (tenant) return tenant;
-  self->is_shared |= !TAILQ_EMPTY(&self->tenants);
+  if (!self->first_tenant) self->first_tenant = duplicate(name, strlen(name));
+  self->is_shared |= strcmp(name, self->first_tenant) != 0;
   tenant = NEW(tenant_share);
   tenant->name = duplicate(name, strlen(name));
   tenant->prompt_seconds = self->virtual_seconds;

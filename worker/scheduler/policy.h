@@ -28,7 +28,8 @@ typedef struct {
   TAILQ_HEAD(, tenant_share) tenants;  // those that have a sequence, the earliest first
   map tenants_by_name;
   uint64_t arrivals;
-  bool is_shared;  // two tenants have had sequences at once
+  char *first_tenant;
+  bool is_shared;  // another has called too
   uint64_t started_tokens;
   double virtual_seconds;  // the time for prompts that a new tenant counts as having had
 } policy;

@@ -511,18 +511,13 @@ static const step_plan *queue_chunks(scheduler *self) {
 static bool may_queue_step(const scheduler *self) {
   int under_way = self->stats.steps_under_way;
   if (under_way == self->capacity->queue_depth) return false;
-  if (under_way && pace_runs_alone(&self->pace, &record_at(self, under_way - 1)->work))
-    return false;
+  const step_work *latest = under_way ? &record_at(self, under_way - 1)->work : NULL;
+  if (latest && pace_runs_alone(&self->pace, latest, self->policy.is_shared)) return false;
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (sequence_awaits_mask(each)) return false;
   }
   return true;
-}
-
-double scheduler_slack_seconds(const scheduler *self) {
-  if (!self->policy.is_shared || self->stats.steps_under_way != 1) return 0;
-  return pace_slack_seconds(&self->pace, &record_at(self, 0)->work);
 }
 
 const step_plan *scheduler_plan(scheduler *self) {

@@ -136,10 +136,6 @@ const step_plan *scheduler_plan(scheduler *self);
 int scheduler_complete(scheduler *self, const step_output *outputs, double seconds,
                        const sequence_report **reports);
 
-// How far into the step under way to wait before planning the next, so that a call that arrives
-// meanwhile is in it. It is 0 until tenants have met, as a wrong forecast would idle the device.
-double scheduler_slack_seconds(const scheduler *self);
-
 scheduler_stats scheduler_get_stats(const scheduler *self);
 
 // The tokens that the device's KV pages can hold.
