@@ -32,8 +32,7 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
-// Among tenants, no step is queued behind one this long. Half a millisecond of planning is 3% of
-// it.
+// Among tenants, no step is queued behind one this long. Planning for 0.5 ms then costs 3%.
 static const double SHARED_STEP_SECONDS = 0.015;
 
 static double keys_seen(double position, double token_count) {

@@ -61,7 +61,7 @@ typedef struct {
 // However slow its streams are, a step has time for a page of prompts' tokens.
 prompt_budget pace_budget(const pace *self, const step_work *streams);
 
-// Leaves further prompts as long as those so far have taken, whose first tokens they hold up.
+// Limits further prompts to the time that the earlier ones take, whose first tokens they hold up.
 void pace_match_spent(const pace *self, prompt_budget *budget);
 
 // Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. If
