@@ -10,7 +10,7 @@
 #include "worker/scheduler/scheduler.h"
 
 enum { STEP_TOKENS = 8192, DEPTH = 2, SLOTS = 2048, LONG = 32768, CONTEXT = 4 * LONG + 1 };
-static const double GAP_SECONDS = 0.04, LIMIT_SECONDS = 0.05;
+static const double GAP_SECONDS = 0.04, LIMIT_SECONDS = 0.05, LATE_SECONDS = 3e-3;
 
 typedef struct {
   double experts_seconds;  // to read them all
@@ -45,11 +45,11 @@ static struct {
   int client_count;
 } world;
 
-static void begin(const gpu *device, uint64_t seed) {
+static void begin_with_slots(const gpu *device, uint64_t seed, int slots) {
   if (world.scheduler) scheduler_destroy(world.scheduler);
   memset(&world, 0, sizeof world);
   runner_capacity capacity = {
-      .slots = SLOTS,
+      .slots = slots,
       .context = CONTEXT,
       .step_tokens = STEP_TOKENS,
       .queue_depth = DEPTH,
@@ -59,6 +59,10 @@ static void begin(const gpu *device, uint64_t seed) {
   world.device = device;
   world.random = seed;
   world.scheduler = scheduler_create(&capacity, &(scheduler_options){.gap_seconds = GAP_SECONDS});
+}
+
+static void begin(const gpu *device, uint64_t seed) {
+  begin_with_slots(device, seed, SLOTS);
 }
 
 // A prompt is one token over and over.
@@ -119,7 +123,7 @@ static void submit_steps(void) {
 static void advance(void) {
   static const step_output outputs[STEP_TOKENS];
   submit_steps();
-  double late_seconds = random_below(&world.random, 20) ? 0 : 3e-3;
+  double late_seconds = random_below(&world.random, 20) ? 0 : LATE_SECONDS;
   world.now = fmax(world.now + 1e-5, world.ends_at[world.collected++ % DEPTH] + late_seconds);
   const sequence_report *reports;
   int count =
@@ -223,6 +227,42 @@ TEST(a_short_chat_waits_for_one_full_step_of_another_tenant) {
   }
 }
 
+static double mean_step_seconds(void) {
+  enum { STEPS = 20 };
+  double start = world.now;
+  for (int i = 0; i < STEPS; i++) advance();
+  return (world.now - start) / STEPS;
+}
+
+static void check_chat_beside_streams(const gpu *device, int streams, int slots) {
+  begin_with_slots(device, streams, slots);
+  double quiet_seconds = seconds_to_first_token(add_as("other", 1, 64, 1));
+  start_streams(streams, 32);
+  for (int32_t token = 2; token < 20; token++) {
+    double step_seconds = mean_step_seconds();
+    submit_steps();
+    double seconds = seconds_to_first_token(add_as("other", token, 64, 1));
+    assert_true(seconds < 3 * quiet_seconds + step_seconds + LATE_SECONDS);
+  }
+}
+
+TEST(a_short_chat_waits_for_one_step_of_another_tenants_streams) {
+  for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
+    for (int streams = 16; streams <= 256; streams *= 2) {
+      check_chat_beside_streams(device, streams, SLOTS);
+      check_chat_beside_streams(device, streams, streams);
+    }
+  }
+}
+
+TEST(short_steps_are_queued_ahead_on_a_shared_worker_too) {
+  begin(&GPUS[0], 1);
+  seconds_to_first_token(add_as("other", 1, 64, 1));
+  start_streams(64, 1024);
+  submit_steps();
+  assert_int_equal(world.submitted - world.collected, DEPTH);
+}
+
 // Other prompts first take all the window's pages but the snapshots. The lengths put the cut just
 // before a snapshot, and half way to the next.
 TEST(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first) {
@@ -264,6 +304,8 @@ int main(void) {
       cmocka_unit_test(the_prefill_rate_is_learnt),
       cmocka_unit_test(a_short_prompt_passes_a_long_one_within_150_ms),
       cmocka_unit_test(a_short_chat_waits_for_one_full_step_of_another_tenant),
+      cmocka_unit_test(a_short_chat_waits_for_one_step_of_another_tenants_streams),
+      cmocka_unit_test(short_steps_are_queued_ahead_on_a_shared_worker_too),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };
   int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,8 +32,10 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
-// Among tenants, no step is queued behind one this long. Planning for 0.5 ms then costs 3%.
-static const double SHARED_STEP_SECONDS = 0.015;
+// Beyond the step that is running, other tenants may stretch a short chat's wait to this many times
+// what it takes on an idle worker. The aim is 3, and the prices are rough.
+static const double SHORT_CHAT_SLOWDOWN = 2.8;
+enum { SHORT_CHAT_TOKENS = 64 };
 
 static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
@@ -95,11 +97,17 @@ double pace_prefill_rate(const pace *self) {
   return count / dot(self->prices, usual.amounts);
 }
 
-bool pace_runs_alone(const pace *self, const step_work *work, bool is_shared) {
-  if (!self->gap_seconds) return false;
-  double seconds = dot(self->prices, work->amounts);
-  if (is_shared) return seconds > SHARED_STEP_SECONDS;
-  return !work->amounts[WORK_STREAMS] && seconds > LONG_STEP_SECONDS / 2;
+bool pace_runs_alone(const pace *self, const step_work *work) {
+  return self->gap_seconds && !work->amounts[WORK_STREAMS] &&
+         dot(self->prices, work->amounts) > LONG_STEP_SECONDS / 2;
+}
+
+bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count) {
+  step_work chat = {0};
+  step_work_add(&chat, ROWS_PREFILL, 0, SHORT_CHAT_TOKENS);
+  double wait_seconds = step_count * dot(self->prices, work->amounts) +
+                        self->prices[WORK_PROMPT_TOKENS] * SHORT_CHAT_TOKENS;
+  return self->gap_seconds && wait_seconds > SHORT_CHAT_SLOWDOWN * dot(self->prices, chat.amounts);
 }
 
 prompt_budget pace_budget(const pace *self, const step_work *streams) {

@@ -46,8 +46,12 @@ double pace_prefill_rate(const pace *self);
 
 // Whether the next step should be planned only once this one has ended. That lets a request that
 // arrives meanwhile into the very next, but leaves the device idle while the host plans. So the
-// step must be long, though less so on a worker that tenants share.
-bool pace_runs_alone(const pace *self, const step_work *work, bool is_shared);
+// step must be long.
+bool pace_runs_alone(const pace *self, const step_work *work);
+
+// Whether so many steps like this one, of which the last also has a short chat's prompt, take too
+// long for that chat.
+bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count);
 
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {

@@ -506,13 +506,20 @@ static const step_plan *queue_chunks(scheduler *self) {
   return &self->plan;
 }
 
+// If steps are queued ahead, a newcomer waits for a whole queue of them, its own included. With no
+// slot free it waits for one more, as the stream that it preempts must first leave them.
+static bool must_end_before_next(const scheduler *self, const step_work *latest) {
+  int step_count = self->capacity->queue_depth + (self->free_slots.count == 0);
+  return pace_runs_alone(&self->pace, latest) ||
+         (self->policy.is_shared && pace_delays_short_chat(&self->pace, latest, step_count));
+}
+
 // Submitting a step makes the one before it draw, so no sample in that one may depend on a token
 // that is still on the device.
 static bool may_queue_step(const scheduler *self) {
   int under_way = self->stats.steps_under_way;
   if (under_way == self->capacity->queue_depth) return false;
-  const step_work *latest = under_way ? &record_at(self, under_way - 1)->work : NULL;
-  if (latest && pace_runs_alone(&self->pace, latest, self->policy.is_shared)) return false;
+  if (under_way && must_end_before_next(self, &record_at(self, under_way - 1)->work)) return false;
   const sequence *each;
   TAILQ_FOREACH(each, &self->running, link) {
     if (sequence_awaits_mask(each)) return false;
