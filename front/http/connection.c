@@ -86,6 +86,7 @@ void connection_refuse(connection *self) {
   exchange_detach(self->current);
   self->state = CONNECTION_CLOSING;
   set_reader(self, discard_input);
+  long_body_drop(bufferevent_get_input(self->socket), self->server->pool);
   discard_input(self->socket, NULL);
   struct evbuffer *output = bufferevent_get_output(self->socket);
   evbuffer_add_printf(output, "HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %zu\r\n",
@@ -143,6 +144,7 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
   if (self->current->refusal.code != STATUS_OK) {
     connection_refuse(self);
   } else {
+    long_body_make_room(input, change);
     exchange_set_body_bytes(self->current, body_bytes);
   }
 }
@@ -255,6 +257,7 @@ static void on_closed(struct evhttp_connection *handle, void *context) {
   }
   evbuffer_remove_cb(bufferevent_get_input(self->socket), on_input, self);
   evbuffer_remove_cb(bufferevent_get_output(self->socket), on_output, self);
+  long_body_drop(bufferevent_get_input(self->socket), self->server->pool);
   map_remove(&self->server->connections, (void *)&self->handle, sizeof(void *));
   self->server->connection_count--;
   loop_timer_destroy(self->patience);

@@ -140,9 +140,12 @@ typedef struct {
 static void read_body(void *context) {
   reading *self = context;
   const http_route *route = self->owner->route;
-  span body = {(const char *)evbuffer_pullup(self->body, -1), evbuffer_get_length(self->body)};
-  self->task = route->read(route->detail, body, &self->fault);
-  evbuffer_free(self->body);  // it is still charged, for what it has become
+  size_t size_bytes = evbuffer_get_length(self->body);
+  char *text = NEW_ARRAY(char, size_bytes);
+  evbuffer_copyout(self->body, text, size_bytes);
+  long_body_free(self->body);
+  self->task = route->read(route->detail, (span){text, size_bytes}, &self->fault);
+  free(text);  // it is still charged, for what it has become
 }
 
 static void start_route(void *context) {

@@ -107,6 +107,17 @@ void connection_await_output(connection *self);
 // Answers a request that has not all come with its exchange's refusal, and then closes.
 void connection_refuse(connection *self);
 
+// ---- long_body.c
+
+// Follows each read of a body.
+void long_body_make_room(struct evbuffer *input, const struct evbuffer_cb_info *change);
+
+// Frees an evbuffer. Not on the loop.
+void long_body_free(void *body);
+
+// If the input is long, empties it and has the pool free its bytes.
+void long_body_drop(struct evbuffer *input, thread_pool *pool);
+
 // ---- admission.c
 
 // Finds the request's route and its tenant, or sets its refusal. `path` is decoded.

@@ -138,6 +138,14 @@ def test_the_tenant_with_the_most_uploads_gives_way(keyed):
         assert uploads[-2].recv(99).startswith(b"HTTP/1.1 429")
 
 
+def test_a_long_body_is_read_whole(keyed):
+    """The server releases the pages of each piece that it has read."""
+    body = json.dumps(HELLO).replace(" ", " " * 1_500_001)
+    assert keyed.client.post(CHAT, content=body, headers=AS_BOB).status_code == 200
+    pieces = (body[at : at + 700_001].encode() for at in range(0, len(body), 700_001))
+    assert keyed.client.post(CHAT, content=pieces, headers=AS_BOB).status_code == 200
+
+
 def test_a_request_has_a_cap_on_memory_and_gives_it_back(keyed):
     def megabytes(kind):
         return int(re.search(rf"{kind}:\s*(\d+)", (process / "status").read_text())[1]) >> 10
