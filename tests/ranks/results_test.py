@@ -2,10 +2,11 @@
 
 import json
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.harness import DEVICE, EXACT, random_ids, sheaf
+from tests.e2e.harness import DEVICE, EXACT, Server, ids, random_ids, sheaf
 from tests.oracle.tiny import write_tiny_gemma4
 from tools.synthetic.gemma4 import TINY
 
@@ -13,9 +14,10 @@ FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_
 FAMILIES += ["qwen3_5_moe", "nemotron_h_latent", "gemma4_shared", "glm4_moe", "minimax_m2"]
 LATENT = ["deepseek_v3_plain_queries", "deepseek_v32", "kimi_k25", "glm4_moe_lite", "glm_moe_dsa"]
 RANKS = [2, 3, 4] if EXACT else [2, 4]
-LENGTH = 24 if EXACT else 6  # Ranks on one GPU take turns, at milliseconds each.
+# Ranks on one GPU take turns, at milliseconds each, so it gets many short replies at once.
+PROMPT_COUNT, LENGTH = (1, 24) if EXACT else (16, 4)
 TEXT = ",".join(map(str, random_ids(100, seed=1)))
-SEEDED = "--temperature 0.9 --top-k 50 --top-p 0.9 --repetition-penalty 1.2 --seed 7"
+SEEDED = {"temperature": 0.9, "top_k": 50, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 7}
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -34,14 +36,32 @@ def run(command, model, ranks, options=""):
     return json.loads(sheaf(command, model, *common, *options.split()).stdout)
 
 
-def generate(model, ranks, options):
-    return run("generate", model, ranks, f"--max-tokens {LENGTH} --ignore-eos {options}")["tokens"]
+def generate(model, ranks):
+    """The greedy replies to all the prompts, and the seeded ones."""
+    options = ["--devices", ",".join([DEVICE] * ranks), "--rank-timeout", 60, "--draft", "none"]
+    options += ["--max-streams", PROMPT_COUNT, "--kv-tokens", 256 * PROMPT_COUNT]
+    prompts = [ids(random_ids(100, seed)) for seed in range(1, 1 + PROMPT_COUNT)]
+    with Server(model, *options, command="worker") as server, ThreadPoolExecutor(16) as threads:
+
+        def replies(sampling):
+            fields = {"sampling": sampling, "max_tokens": LENGTH, "logprobs": True}
+            return [*threads.map(lambda prompt: server.decode(prompt=prompt, **fields), prompts)]
+
+        return replies({"temperature": 0}), replies(SEEDED)
 
 
 def assert_match_to_rounding(shared, alone):
     errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
     # On a GPU, rounding to BF16 tips a few tokens' routing.
     assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+
+
+def assert_replies_match(shared, alone):
+    """A GPU's rounding tips a near tie in some replies, and all that follows then differs."""
+    for pairs in map(zip, shared, alone):
+        same = [(a, b) for a, b in pairs if a.tokens == b.tokens]
+        assert len(same) >= (PROMPT_COUNT if EXACT else PROMPT_COUNT / 2)
+        assert_match_to_rounding(*([x for pair in same for x in pair[i].logprobs] for i in (0, 1)))
 
 
 def test_logprobs_match_to_rounding(model):
@@ -64,17 +84,13 @@ def test_a_split_latent_cache_matches_to_rounding(model):
     alone = run("score", model, 1)["logprobs"]
     for ranks in [2, 3, 8] if EXACT else [2]:
         assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
-    alone, shared = (generate(model, ranks, SEEDED) for ranks in (1, 2))
-    assert shared == alone if EXACT else shared[:2] == alone[:2]
+    assert_replies_match(generate(model, 2), generate(model, 1))
 
 
-@pytest.mark.parametrize("options", ["--temperature 0", SEEDED], ids=["greedy", "seeded"])
-def test_tokens_match(model, options):
-    alone = generate(model, 1, options)
+def test_replies_match(model):
+    alone = generate(model, 1)
     for ranks in RANKS:
-        shared = generate(model, ranks, options)
-        print(ranks, "ranks agree on", sum(a == b for a, b in zip(alone, shared, strict=True)))
-        assert shared == alone if EXACT else shared[:4] == alone[:4]
+        assert_replies_match(generate(model, ranks), alone)
 
 
 def test_bench_times_the_collectives_of_a_step(tmp_path):
