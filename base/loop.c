@@ -10,52 +10,41 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/numbers.h"
-
-typedef struct {
-  loop_task *run;
-  void *context;
-} posted_task;
-
-typedef ARRAY(posted_task) job_list;
+#include "base/task_queue.h"
 
 struct loop {
   struct event_base *base;
   struct event *wake;
   pthread_t thread;
   pthread_mutex_t lock;  // guards `posted`
-  job_list posted;
-  job_list running;
-  size_t run_count;  // of `running`
+  task_queue posted;
 };
 
 struct loop_timer {
   struct event *event;
-  posted_task due;
+  queued_task due;
 };
 
 // Sockets and timers are looked at this often, however many tasks wait.
 enum { TURN_US = 1000 };
 
+static bool take_task(loop *self, queued_task *out) {
+  pthread_mutex_lock(&self->lock);
+  bool found = task_queue_take(&self->posted, out);
+  pthread_mutex_unlock(&self->lock);
+  return found;
+}
+
 static void run_posted(evutil_socket_t socket, short events, void *context) {
   (void)socket, (void)events;
   loop *self = context;
-  bool resumes = self->run_count < self->running.count;
-  if (!resumes) {
-    pthread_mutex_lock(&self->lock);
-    job_list batch = self->posted;
-    self->posted = self->running;
-    self->posted.count = self->run_count = 0;
-    self->running = batch;
-    pthread_mutex_unlock(&self->lock);
-  }
   double deadline = clock_seconds() + 1e-6 * TURN_US;
-  while (self->run_count < self->running.count) {
-    posted_task next = self->running.items[self->run_count++];
+  for (queued_task next; take_task(self, &next);) {
     next.run(next.context);
-    if (clock_seconds() > deadline) break;
+    if (clock_seconds() <= deadline) continue;
+    event_active(self->wake, 0, 0);
+    return;
   }
-  // A turn that resumes may have used up the wake-up of tasks that were posted meanwhile.
-  if (resumes || self->run_count < self->running.count) event_active(self->wake, 0, 0);
 }
 
 static void *run_thread(void *context) {
@@ -83,6 +72,7 @@ static struct event_base *create_base(void) {
 loop *loop_create(void) {
   loop *self = NEW(loop);
   pthread_mutex_init(&self->lock, NULL);
+  task_queue_init(&self->posted);
   self->base = create_base();
   self->wake = event_new(self->base, -1, 0, run_posted, self);
   sigset_t all, before;
@@ -104,17 +94,19 @@ void loop_destroy(loop *self) {
   event_free(self->wake);
   event_base_free(self->base);
   pthread_mutex_destroy(&self->lock);
-  free(self->posted.items);
-  free(self->running.items);
   free(self);
 }
 
-void loop_post(loop *self, loop_task *task, void *context) {
+void loop_post_for(loop *self, const char *tenant, loop_task *task, void *context) {
   pthread_mutex_lock(&self->lock);
-  ARRAY_PUSH(&self->posted, (posted_task){task, context});
+  task_queue_add(&self->posted, tenant, (queued_task){task, context});
   bool first = self->posted.count == 1;
   pthread_mutex_unlock(&self->lock);
   if (first) event_active(self->wake, 0, 0);
+}
+
+void loop_post(loop *self, loop_task *task, void *context) {
+  loop_post_for(self, "", task, context);
 }
 
 void await_post(sem_t *posted) {
@@ -144,7 +136,7 @@ static void signal_when_alone(void *context) {
   barrier *waiter = context;
   loop *self = waiter->owner;
   pthread_mutex_lock(&self->lock);
-  bool alone = self->running.count == 1 && self->posted.count == 0;
+  bool alone = self->posted.count == 0;
   pthread_mutex_unlock(&self->lock);
   if (alone) {
     sem_post(&waiter->done);
@@ -174,7 +166,7 @@ static void run_timer(evutil_socket_t socket, short events, void *context) {
 loop_timer *loop_timer_create(loop *owner, loop_task *task, void *context) {
   loop_timer *self = NEW(loop_timer);
   self->event = evtimer_new(owner->base, run_timer, self);
-  self->due = (posted_task){task, context};
+  self->due = (queued_task){task, context};
   return self;
 }
 

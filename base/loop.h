@@ -16,8 +16,11 @@ loop *loop_create(void);
 // From another thread, once all that uses the loop is gone. Runs the tasks that are left.
 void loop_destroy(loop *self);
 
-// From any thread, without blocking. Tasks run in the order in which they were posted.
+// From any thread, without blocking. The task runs after all that were posted before it.
 void loop_post(loop *self, loop_task *task, void *context);
+
+// The same, but only after those of its own tenant. Tenants take turns.
+void loop_post_for(loop *self, const char *tenant, loop_task *task, void *context);
 
 // From another thread: runs the task on the loop and waits for it.
 void loop_invoke(loop *self, loop_task *task, void *context);

@@ -78,7 +78,7 @@ static void unlock_and_deliver(call *self) {
   bool post = !self->scheduled;
   self->scheduled = true;
   pthread_mutex_unlock(&self->lock);
-  if (post) loop_post(self->loop, deliver, self);
+  if (post) loop_post_for(self->loop, self->origin.tenant, deliver, self);
 }
 
 static void expire(void *self) {

@@ -111,6 +111,7 @@ void exchange_charge(exchange *self, size_t size_bytes) {
 
 typedef struct {
   loop *owner;
+  const char *tenant;
   loop_task *work, *done;
   void *context;
 } offloaded;
@@ -118,14 +119,14 @@ typedef struct {
 static void run_offloaded(void *context) {
   offloaded *job = context;
   job->work(job->context);
-  loop_post(job->owner, job->done, job->context);
+  loop_post_for(job->owner, job->tenant, job->done, job->context);
   free(job);
 }
 
 void exchange_offload(exchange *self, size_t size_bytes, loop_task *work, loop_task *done,
                       void *context) {
   offloaded *job = NEW(offloaded);
-  *job = (offloaded){exchange_loop(self), work, done, context};
+  *job = (offloaded){exchange_loop(self), self->origin.tenant, work, done, context};
   thread_pool_post(self->server->pool, size_bytes <= QUICK_BYTES ? TASK_QUICK : TASK_SLOW,
                    self->origin.tenant, run_offloaded, job);
 }
