@@ -19,11 +19,15 @@ _ARCHITECTURES = select({
     ],
 })
 
+_EFFORT = select({
+    "//tools/rules:unoptimized_cuda": ["--Ofast-compile=max", "--compress-mode=speed"],
+    "//conditions:default": ["--compress-mode=size"],
+})
+
 _FLAGS = [
     "-std=c++20",
     "-O3",
     "--Werror=all-warnings",
-    "--compress-mode=size",
     "--compiler-bindir=" + PREFIX + "/bin/x86_64-conda-linux-gnu-g++",
     "--compiler-options=-fPIC,-Wall,-Werror",
     "-I.",
@@ -72,7 +76,7 @@ def cuda_library(name, srcs, hdrs = [], deps = [], flags = [], **kwargs):
     """A library of .cu files and their private headers. --config=cpu leaves it out."""
     _cuda_objects(
         name = name + "_objects",
-        flags = _ARCHITECTURES + flags,
+        flags = _ARCHITECTURES + _EFFORT + flags,
         testonly = kwargs.get("testonly"),
         srcs = srcs,
         hdrs = hdrs,
