@@ -38,7 +38,7 @@ def run(command, model, ranks, options=""):
 
 def generate(model, ranks):
     """The greedy replies to all the prompts, and the seeded ones."""
-    options = ["--devices", ",".join([DEVICE] * ranks), "--rank-timeout", 60, "--draft", "none"]
+    options = ["--devices", ",".join([DEVICE] * ranks), "--rank-timeout", 60]
     options += ["--max-streams", PROMPT_COUNT, "--kv-tokens", 256 * PROMPT_COUNT]
     prompts = [ids(random_ids(100, seed)) for seed in range(1, 1 + PROMPT_COUNT)]
     with Server(model, *options, command="worker") as server, ThreadPoolExecutor(16) as threads:
@@ -58,10 +58,14 @@ def assert_match_to_rounding(shared, alone):
 
 def assert_replies_match(shared, alone):
     """A GPU's rounding tips a near tie in some replies, and all that follows then differs."""
-    for pairs in map(zip, shared, alone):
-        same = [(a, b) for a, b in pairs if a.tokens == b.tokens]
+    for of_ranks, of_one in zip(shared, alone, strict=True):
+        same = [i for i in range(PROMPT_COUNT) if of_ranks[i].tokens == of_one[i].tokens]
+        print("the ranks agree with one on the prompts", same)
         assert len(same) >= (PROMPT_COUNT if EXACT else PROMPT_COUNT / 2)
-        assert_match_to_rounding(*([x for pair in same for x in pair[i].logprobs] for i in (0, 1)))
+        assert_match_to_rounding(
+            [logprob for i in same for logprob in of_ranks[i].logprobs],
+            [logprob for i in same for logprob in of_one[i].logprobs],
+        )
 
 
 def test_logprobs_match_to_rounding(model):
