@@ -40,7 +40,7 @@ static void end_turn(task_queue *self, task_lane *lane) {
   if (!STAILQ_EMPTY(&lane->entries)) TAILQ_INSERT_TAIL(&self->turns, lane, link);
 }
 
-// The turns of "" go to the oldest task, whoever's it is.
+// A task of "" may not pass older ones, so its lane's turn goes to the oldest task of any lane.
 bool task_queue_take(task_queue *self, queued_task *out) {
   task_lane *turn = TAILQ_FIRST(&self->turns);
   if (!turn) return false;
