@@ -53,6 +53,7 @@ struct HeadProduct {
   __device__ void run(const Inputs &inputs, Stage stage, OutputOf output_of) {
     int lane_row = lane_index() / 4, lane_chunk = lane_index() % 4;
     for (int row = blockIdx.z * kBatchRows; row < in.rows; row += gridDim.z * kBatchRows) {
+      await_inputs();  // Before the loop, ptxas would move it above the weights' loads.
       stage(row, min(kBatchRows, in.rows - row));
       __syncthreads();
       float sums[kTiles][kChains][4] = {};
@@ -133,7 +134,6 @@ __global__ __launch_bounds__(kThreadLimit) void absorb_kernel(
   Product product(in);
   int column = threadIdx.x % kQuads * 4, stride = blockDim.x / kQuads;
   int width = blockIdx.y < in.heads ? in.width : 0;
-  await_inputs();
   auto stage = [&](int first, int rows) {
     for (int row = threadIdx.x / kQuads; row < rows; row += kLoads * stride) {
       float4 quads[kLoads];
@@ -169,7 +169,6 @@ __global__ __launch_bounds__(kThreadLimit) void expand_kernel(
   ptrdiff_t result_bytes = latent_result_bytes(in.latent_size, sizeof(bf16));
   int chunk = threadIdx.x % kChunks;
   bool real = 8 * chunk < in.latent_size;
-  await_inputs();
   auto stage = [&](int first, int rows) {
     for (int row = threadIdx.x / kChunks; row < rows; row += blockDim.x / kChunks) {
       const uint8_t *result =
