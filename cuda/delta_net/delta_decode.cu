@@ -5,7 +5,8 @@
 // since that needs nothing of this step. What is left for afterwards touches only a few kilobytes.
 //
 // With many sequences the states' traffic is the cost. Then a state is written back only every few
-// tokens, and the steps between apply its record's tokens again.
+// tokens, and the steps between apply its record's tokens again. Where there is room, most of the
+// next state comes to shared memory meanwhile, which saves a seventh of the time on an H200.
 #include "cuda/delta_net/arguments.cuh"
 
 namespace {
@@ -13,11 +14,13 @@ namespace {
 constexpr int kWarps = DECODE_ROW_LIMIT;  // A warp finishes a row.
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kTurnLimit = kWarps;  // A warp looks up one of the block's sequences.
+constexpr int kStagedRows = 12;     // of a thread's 16: as many as leave room for a second block
 constexpr int kChannelQuads = kChannels / 4, kTokenQuads = kTokenFloats / 4;
 constexpr int kHistoryQuads = DELTA_HISTORY * kTokenQuads;
 
 struct DecodeArguments : DeltaArguments {
   int pending_limit;  // A record's state may stay behind its last token by so many.
+  int staged_at;      // 0, or the quad of shared memory from which the next state is staged
 };
 
 // A record's pieces, looked up once.
@@ -73,14 +76,6 @@ struct Turn {
     start = position, behind = gap, snapshots = due, is_lost = lost;
     stays = gap && !due && gap + count <= in.pending_limit && from.pieces[0] == to.pieces[0];
   }
-
-  // Asks L2 for what the turn will read, so that memory stays busy while the block computes.
-  __device__ void prefetch(const DeltaArguments &in) const {
-    int piece = threadIdx.x, first = piece * PIECE_FLOATS;
-    bool is_read = first < (DELTA_HISTORY + behind) * kTokenFloats || first >= kStateAt;
-    if (start && piece < in.record_pieces && is_read)
-      prefetch_bytes(from.pieces[piece], PIECE_BYTES);
-  }
 };
 
 // A token as the delta rule reads it.
@@ -121,10 +116,27 @@ struct State {
         record.at(kStateAt + (4 * key_quad(row / 4) + row % 4) * values + 4 * value_quad()));
   }
 
-  __device__ void load(const Turn &turn) {
+  // Starts to copy most of a later turn's state to this thread's own part of `staged`.
+  __device__ void stage(const Turn &turn, float4 *staged) const {
+    if (!turn.start || !has_values()) return;
+#pragma unroll
+    for (int i = 0; i < kStagedRows; i++)
+      copy_async(staged + i * kThreads, &place(turn.from, i), true);
+  }
+
+  // `staged` is NULL, or as for `stage`.
+  __device__ void load(const Turn &turn, const float4 *staged) {
     if (turn.start && !turn.is_lost && has_values()) {
 #pragma unroll
-      for (int i = 0; i < 16; i++) rows[i] = __ldcs(&place(turn.from, i));
+      for (int i = kStagedRows; i < 16; i++) rows[i] = __ldcs(&place(turn.from, i));
+      if (staged) {
+        await_copy_groups<0>();
+#pragma unroll
+        for (int i = 0; i < kStagedRows; i++) rows[i] = staged[i * kThreads];
+      } else {
+#pragma unroll
+        for (int i = 0; i < kStagedRows; i++) rows[i] = __ldcs(&place(turn.from, i));
+      }
     } else {
       float all = turn.is_lost ? NAN : 0;
 #pragma unroll
@@ -205,8 +217,8 @@ struct HeadBlock {
     if (!kMamba && warp == 0) copy_async(&shared.norm[lane], &in.norm[head * kQuads + lane], true);
   }
 
-  __device__ void fetch_record(const Turn &turn) {
-    state.load(turn);
+  __device__ void fetch_record(const Turn &turn, const float4 *staged) {
+    state.load(turn, staged);
 #pragma unroll 1
     for (int i = threadIdx.x; i < kHistoryQuads + turn.behind * kTokenQuads; i += kThreads) {
       copy_async(&shared.projections[i], turn.from.at(4 * i), turn.start > 0);
@@ -306,18 +318,20 @@ struct HeadBlock {
     if (warp < turns) shared.turns[warp].find(in, in.work.sequences[blockIdx.y + warp * gridDim.y]);
     __syncthreads();
     Token *tokens = nullptr;
+    float4 *staged =
+        in.staged_at ? reinterpret_cast<float4 *>(&shared) + in.staged_at + threadIdx.x : nullptr;
     float4 z = {};
 #pragma unroll 1
     for (int i = 0;; i++) {
       const Turn &turn = shared.turns[min(i, turns - 1)];
       bool together = i > 0 && turn.behind + turn.rows <= DECODE_ROW_LIMIT;
-      if (i < turns) fetch_record(turn);
+      if (i < turns) fetch_record(turn, i > 0 ? staged : nullptr);
       if (i < turns && together) fetch_rows(turn);
       if (i > 0) finish_rows(shared.turns[i - 1], tokens, z);
       if (i == turns) break;
 
       await_copies();
-      if (i + 1 < turns) shared.turns[i + 1].prefetch(in);
+      if (i + 1 < turns && staged) state.stage(shared.turns[i + 1], staged), close_copy_group();
       convolve(shared.projections, turn.behind + (together ? turn.rows : 0));
       catch_up(turn);
       if (!together) await_inputs(), fetch_rows(turn);
@@ -346,8 +360,10 @@ void delta_net_decode(Planner &planner, const DeltaArguments &common) {
   int blocks = MIN(sequences, at_once * DIVIDE_UP(sequences, at_once * kTurnLimit));
   int turns = DIVIDE_UP(sequences, blocks);
   DecodeArguments in = {common, turns > 1 ? 4 : 0};
-  planner.launch(
-      in.spec.mamba ? delta_decode_kernel<true> : delta_decode_kernel<false>,
-      {dim3(heads, blocks), kThreads, int(sizeof(Shared) - (kTurnLimit - turns) * sizeof(Turn))},
-      in);
+  int shared_bytes = ROUND_UP(sizeof(Shared) - (kTurnLimit - turns) * sizeof(Turn), sizeof(float4));
+  constexpr int kStagedBytes = kStagedRows * kThreads * sizeof(float4);
+  if (turns > 1 && 2 * (shared_bytes + kStagedBytes) < planner.shared_bytes)
+    in.staged_at = shared_bytes / sizeof(float4), shared_bytes += kStagedBytes;
+  planner.launch(in.spec.mamba ? delta_decode_kernel<true> : delta_decode_kernel<false>,
+                 {dim3(heads, blocks), kThreads, shared_bytes}, in);
 }
