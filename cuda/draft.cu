@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kLookupThreads = 1024;
-constexpr int kThreadColumns = 8;
+constexpr int kThreadColumns = 8, kBlockColumns = kThreads * kThreadColumns;
 
 // An operation points to its batch in the host's memory, so a kernel takes a copy of both.
 template <class Op>
@@ -177,17 +177,20 @@ __global__ __launch_bounds__(kThreads) void choose_draft_kernel(
   choose_draft_op op = in.step.begin();
   draft_choice choice;
   if (!begin_choice(&op, blockIdx.y, &choice)) return;
-  draft_candidate columns[kThreadColumns];  // They load together.
-#pragma unroll
-  for (int i = 0; i < kThreadColumns; i++) {
-    int column = (blockIdx.x * kThreadColumns + i) * kThreads + threadIdx.x;
-    columns[i] =
-        candidate_at(&op, in.token_map, in.cluster_map, blockIdx.y, min(column, op.width - 1));
-  }
   Candidate best = 0;
+#pragma unroll 1
+  for (int first = blockIdx.x * kBlockColumns; first < op.width;
+       first += gridDim.x * kBlockColumns) {
+    draft_candidate columns[kThreadColumns];  // They load together.
 #pragma unroll
-  for (draft_candidate own : columns) {
-    best = max(best, to_candidate(draft_score(&op, &choice, own), own.token));
+    for (int i = 0; i < kThreadColumns; i++) {
+      int column = min(first + i * kThreads + int(threadIdx.x), op.width - 1);
+      columns[i] = candidate_at(&op, in.token_map, in.cluster_map, blockIdx.y, column);
+    }
+#pragma unroll
+    for (draft_candidate own : columns) {
+      best = max(best, to_candidate(draft_score(&op, &choice, own), own.token));
+    }
   }
   best = warp_best(best);
   if (lane_index() == 0) warps_best[threadIdx.x / kWarp] = best;
@@ -255,8 +258,10 @@ void plan_find_floors(Planner &planner, const find_floors_op &op) {
 }
 
 void plan_choose_draft(Planner &planner, const choose_draft_op &op) {
-  dim3 grid(DIVIDE_UP(op.width, kThreads * kThreadColumns), op.sequence_count * op.drafts_each);
+  // A block's start takes several trips to memory, so all of them fit on the card at once.
+  int drafts = op.sequence_count * op.drafts_each, blocks = 4 * planner.multiprocessors;
+  dim3 grid(MIN(DIVIDE_UP(op.width, kBlockColumns), MAX(blocks / drafts, 1)), drafts);
   planner.launch(choose_draft_kernel, {grid, kThreads},
                  {WithBatch(op), placed_or_null(op.token_map), placed_or_null(op.cluster_map),
-                  planner.buffer<uint4>(Buffer::kPartials, grid.x * grid.y)});
+                  planner.buffer<uint4>(Buffer::kPartials, MAX(blocks, drafts))});
 }

@@ -92,13 +92,18 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
 
   float high = forecasts ? INFINITY : -INFINITY;
   ChunkBounds best = {-INFINITY, -INFINITY, high, high};
+  // The kernel runs once a step, so its code comes from memory, and a short loop is the quicker.
+  __shared__ float2 loaded[kLaneRows][kThreads];
 #pragma unroll
+  for (int i = 0; i < kLaneRows; i++) loaded[i][threadIdx.x] = {sums[i], reaches[i]};
+#pragma unroll 1
   for (int i = 0; i < kLaneRows; i++) {
+    auto [sum, reach] = loaded[i][threadIdx.x];
     if (forecasts) {
-      best.low = fmaxf(best.low, logit_of(&op, row, index_of(i), sums[i]));
+      best.low = fmaxf(best.low, logit_of(&op, row, index_of(i), sum));
       continue;
     }
-    bounds logit = bounds_around(&op, row, index_of(i), sums[i], reaches[i] * length);
+    bounds logit = bounds_around(&op, row, index_of(i), sum, reach * length);
     best.low = fmaxf(best.low, logit.low);
     best.high = fmaxf(best.high, logit.high);
     if (!draws) continue;
