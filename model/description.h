@@ -52,7 +52,6 @@ typedef struct {
   float embedding_scale;
   layer_embeddings per_layer;
   int layer_count;
-  int stateless_layers;  // The last so many store nothing, so only rows with an output need them.
   layer_description *layers;
   int state_count;  // Its blocks name states below this. A drafter's own follow its target's.
   vector *final_norm;

@@ -53,7 +53,7 @@ static void describe_any_model(loader *from, model_description *model) {
 
 static void describe_model(loader *from, model_description *model) {
   from->layer_input_size = config_count(from, "hidden_size_per_layer_input", HEAD_SIZE_LIMIT);
-  model->stateless_layers = config_count(from, "num_kv_shared_layers", model->layer_count - 1);
+  from->shared_kv_layers = config_count(from, "num_kv_shared_layers", model->layer_count - 1);
   describe_any_model(from, model);
 }
 
@@ -72,17 +72,17 @@ static bool is_sliding(loader *from, int index) {
   return layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
 }
 
-// All of an assistant's layers do, and it has no stateless ones of its own.
+// All of an assistant's layers do, with its target, so its `shared_kv_layers` is 0.
 static bool shares_kv(loader *from, int index) {
   const model_description *model = from->model;
   return config_flag(from, "num_kv_shared_layers") &&
-         (!model->stateless_layers || index >= model->layer_count - model->stateless_layers);
+         (!from->shared_kv_layers || index >= model->layer_count - from->shared_kv_layers);
 }
 
 // With the last layer of its kind that has keys of its own.
 static void share_keys(loader *from, int index, attention_block *own) {
   model_description *model = from->model;
-  int source = model->layer_count - model->stateless_layers - 1;
+  int source = model->layer_count - from->shared_kv_layers - 1;
   while (source >= 0 && is_sliding(from, source) != is_sliding(from, index)) source--;
   const attention_block *keys =
       source < 0 ? NULL : (const attention_block *)model->layers[source].blocks[0];
@@ -120,7 +120,7 @@ static void add_gemma_attention(loader *from, int index, layer_description *laye
       plan.kv_heads = config_size_or(from, "num_global_key_value_heads", HEAD_LIMIT, 0);
   }
   attention_block *added = add_attention(from, layer, plan);
-  if (plan.shares_kv && from->model->stateless_layers) share_keys(from, index, added);
+  if (plan.shares_kv && from->shared_kv_layers) share_keys(from, index, added);
   added->spec.scale = 1;
   added->spec.value_norm = true;
   added->spec.bidirectional =
@@ -160,8 +160,8 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
   add_gemma_attention(from, index, layer);
 
   gating gate = config_gate(from, "hidden_activation", "gelu_pytorch_tanh");
-  bool doubles = from->model->stateless_layers && shares_kv(from, index) &&
-                 config_flag(from, "use_double_wide_mlp");
+  bool doubles =
+      from->shared_kv_layers && shares_kv(from, index) && config_flag(from, "use_double_wide_mlp");
   int width = config_size(from, "intermediate_size", WIDTH_LIMIT) << doubles;
   layer_block *last = &add_bare_mlp(from, layer, "mlp.", width, gate, false)->base;
   last->input_norm = load_norm(from, "pre_feedforward_layernorm", hidden);

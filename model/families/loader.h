@@ -35,6 +35,7 @@ typedef struct {
   const char *embedding_name;   // NULL: embed_tokens
   const char *final_norm_name;  // NULL: norm
   int layer_input_size;         // 0, or that of the per-layer embeddings
+  int shared_kv_layers;         // The last so many read the keys and values of earlier ones.
   char scope[64];               // comes before each tensor's name
   ARRAY(vector *) vectors;
   ARRAY(matrix *) matrices;

@@ -55,63 +55,86 @@ static void add_results(pass *p, block_results *results) {
   *results = (block_results){0};
 }
 
-void forward_layer_range(pass *p, int first, int end) {
+// Walks the blocks from `at` to the end of layer `end_layer` - 1, or to `last` if that comes
+// sooner.
+static void run_blocks(pass *p, block_iterator at, int end_layer, const layer_block *last) {
   block_results results = {0};
-  block_iterator at = {first, 0};
-  for (const layer_block *each; (each = next_block(p->model, &at)) && at.layer < end;) {
+  for (const layer_block *each; (each = next_block(p->model, &at)) && at.layer < end_layer;) {
     if (!each->parallel) add_results(p, &results);
     if (p->listener && at.index == 1) p->listener->tap(p->listener, p, at.layer);
     run_block(p, each, &results);
+    if (each == last) break;
   }
   add_results(p, &results);
 }
 
-// Copies the rows that have an output, into room that any step's could take.
-static void *pick_outputs(pass *p, const void *from, size_t row_bytes, bool wanted) {
-  void *to = arena_take(&p->shared->arenas[ARENA_STEP], row_bytes * p->shared->sample_rows);
-  if (wanted) {
-    pass_record(p, op_copy_rows((copy_rows_op){p->work->output_count, row_bytes, to, from, p->rows,
-                                               .pick = p->work->output_rows}));
-  }
-  return to;
-}
-
-// Where few rows have an output, as in a prompt, only those go through the stateless layers, each
-// as a sequence of one row. The residual stream of the others is then of no use.
-static void run_stateless_layers(pass *p) {
-  const model_description *model = p->model;
-  const batch *work = p->work;
-  int first = model->layer_count - model->stateless_layers, count = work->output_count;
-  bool skips =
-      !p->listener && !work->sees_ahead && count <= p->shared->sample_rows && 2 * count <= p->rows;
-  size_t hidden_bytes = sizeof(float) * model->hidden;
-  batch_token *tokens = pick_outputs(p, work->tokens, sizeof *tokens, skips && count);
-  float *hidden = pick_outputs(p, p->hidden, hidden_bytes, skips && count), *inputs = NULL;
-  if (p->layer_inputs) {
-    inputs = pick_outputs(p, p->layer_inputs, sizeof(float) * model->per_layer.table->columns,
-                          skips && count);
-  }
-  if (!skips) {
-    forward_layer_range(p, first, model->layer_count);
-  } else if (count) {
-    p->shared->output_rows = (batch){count, count, .tokens = tokens, .pages = work->pages};
-    pass few = *p;
-    few.work = &p->shared->output_rows, few.rows = count, few.hidden = hidden,
-    few.layer_inputs = inputs;
-    forward_layer_range(&few, first, model->layer_count);
-    pass_record(p, op_copy_rows((copy_rows_op){count, hidden_bytes, p->hidden, hidden, p->rows,
-                                               work->output_rows, .scatters = true}));
-    pass_add_norm(p, (add_norm_op){.rows = p->rows});
-  }
+void forward_layer_range(pass *p, int first, int end) {
+  run_blocks(p, (block_iterator){first, 0}, end, NULL);
 }
 
 const operand *forward_layers(pass *p) {
   const model_description *model = p->model;
   if (model->per_layer.table) record_layer_inputs(p);
-  forward_layer_range(p, 0, model->layer_count - model->stateless_layers);
-  if (model->stateless_layers) run_stateless_layers(p);
+  forward_layer_range(p, 0, model->layer_count);
   if (p->listener) p->listener->tap(p->listener, p, model->layer_count);
   return pass_normalize(p, model->final_norm);
+}
+
+// The last block that every row must run: it stores state, or runs beside one that does. NULL if
+// no block follows it. `*after` is where the rest begin.
+static const layer_block *last_stateful_block(const model_description *model,
+                                              block_iterator *after) {
+  const layer_block *last = NULL, *before = NULL;
+  block_iterator at = {0};
+  for (const layer_block *each; (each = next_block(model, &at)); before = each) {
+    bool stores = each->kind->state && each->kind->state(each, 1).kind != STATE_NONE;
+    if (stores || (each->parallel && before == last)) last = each, *after = at;
+  }
+  return last == before ? NULL : last;
+}
+
+// Room for a copy of the rows that have an output, in any step.
+static copy_rows_op output_picker(pass *p, size_t row_bytes) {
+  void *to = arena_take(&p->shared->arenas[ARENA_STEP], row_bytes * p->shared->sample_rows);
+  return (copy_rows_op){p->work->output_count, row_bytes, to, .other_rows = p->rows,
+                        .pick = p->work->output_rows};
+}
+
+static void *pick_outputs(pass *p, copy_rows_op picker, const void *from) {
+  picker.from = from;
+  pass_record(p, op_copy_rows(picker));
+  return picker.to;
+}
+
+const operand *forward_layers_for_outputs(pass *p) {
+  const model_description *model = p->model;
+  const batch *work = p->work;
+  const matrix *layer_table = model->per_layer.table;
+  block_iterator rest;
+  const layer_block *last = last_stateful_block(model, &rest);
+  if (!last || p->listener) return forward_layers(p);
+  copy_rows_op tokens = output_picker(p, sizeof(batch_token));
+  copy_rows_op hidden = output_picker(p, sizeof(float) * model->hidden);
+  copy_rows_op inputs = output_picker(p, layer_table ? sizeof(float) * layer_table->columns : 0);
+  int count = work->output_count;
+  if (work->sees_ahead || count > p->shared->sample_rows || 2 * count > p->rows)
+    return forward_layers(p);
+
+  if (layer_table) record_layer_inputs(p);
+  run_blocks(p, (block_iterator){0}, model->layer_count, last);
+  if (count == 0) return NULL;
+
+  // Each row with an output goes on as a sequence of one row.
+  p->shared->output_rows =
+      (batch){count, count, .tokens = pick_outputs(p, tokens, work->tokens), .pages = work->pages};
+  pass few = *p;
+  few.work = &p->shared->output_rows, few.rows = count;
+  few.hidden = pick_outputs(p, hidden, p->hidden);
+  if (layer_table) few.layer_inputs = pick_outputs(p, inputs, p->layer_inputs);
+  run_blocks(&few, rest, model->layer_count, NULL);
+  hidden.to = p->hidden, hidden.from = few.hidden, hidden.scatters = true;
+  pass_record(p, op_copy_rows(hidden));
+  return NULL;
 }
 
 static void compute_logits(pass *p, const operand *input, const sample_op *sample, bool refines) {
@@ -134,7 +157,7 @@ static void compute_logits(pass *p, const operand *input, const sample_op *sampl
 static void run_head(pass *p, const operand *input, int first, int rows, bool refines) {
   const model_description *model = p->model;
   recording *shared = p->shared;
-  if (!p->work->outputs_follow_rows || rows < p->rows) {
+  if (!input || !p->work->outputs_follow_rows || rows < p->rows) {
     pass_add_norm(p, (add_norm_op){.rows = rows, .pick = p->work->output_rows + first});
     input = pass_normalize(p, model->final_norm);
   }

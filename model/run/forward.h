@@ -15,6 +15,10 @@ void forward_layer_range(pass *p, int first, int end);
 // Walks the layers' blocks. Returns the residual stream under the final norm.
 const operand *forward_layers(pass *p);
 
+// The same for a pass that only `forward_outputs` reads. Where few rows have an output, as in a
+// prompt, the others stop after the last block that stores state, and it returns NULL.
+const operand *forward_layers_for_outputs(pass *p);
+
 // The head and the samples, for the batch's outputs. One that `refines` scans the head, and has one
 // more result, whose token is the number of rows refined.
 void forward_outputs(pass *p, const operand *normalized, bool refines);

@@ -333,10 +333,10 @@ static status allocate_working_memory(load *self) {
                           (void **)&shared->results);
 }
 
-static void load_kernels_of(load *self, int sequences, int rows) {
+static void load_kernels_of(load *self, int sequences, int rows, int outputs) {
   program *all = &self->loaded->program;
   step_shape shape = shape_of(self, sequences, rows);
-  shape.work.output_count = MIN(rows, all->shared.sample_rows);
+  shape.work.output_count = MIN(outputs, all->shared.sample_rows);
   program_record(all, &shape);
   self->device->load_kernels(self->device, all->shared.ops.items, (int)all->shared.ops.count);
 }
@@ -345,11 +345,13 @@ static void load_kernels_of(load *self, int sequences, int rows) {
 static void load_kernels(load *self) {
   const runner_capacity *capacity = &self->loaded->capacity;
   for (int rows = 1; rows < 4 * capacity->slots; rows *= 4) {
-    load_kernels_of(self, MIN(rows, capacity->slots), MIN(rows, capacity->slots));
+    int streams = MIN(rows, capacity->slots);
+    load_kernels_of(self, streams, streams, streams);
   }
   for (int rows = 2; rows < 4 * capacity->step_tokens; rows *= 4) {
-    load_kernels_of(self, 1, MIN(rows, capacity->step_tokens));
+    load_kernels_of(self, 1, MIN(rows, capacity->step_tokens), MIN(rows, capacity->step_tokens));
   }
+  load_kernels_of(self, 1, MIN(2, capacity->step_tokens), 1);  // It picks the rows with an output.
   image_encoder *encoder = self->loaded->encoder;
   if (encoder) image_encoder_load_kernels(encoder, &self->loaded->program.shared);
 }

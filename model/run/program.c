@@ -12,7 +12,7 @@ void program_record(program *self, const step_shape *shape) {
   pass_record(&target, op_prepare((prepare_op){work, shared->slots.cursors}));
   forward_embedding(&target);
   forward_images(&target);
-  const operand *normalized = forward_layers(&target);
+  const operand *normalized = forward_layers_for_outputs(&target);
 
   self->outputs_at = shared->ops.count;
   forward_outputs(&target, normalized, shape->refines);
