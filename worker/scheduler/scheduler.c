@@ -9,16 +9,7 @@
 #include "worker/scheduler/pace.h"
 #include "worker/scheduler/policy.h"
 #include "worker/scheduler/sequence.h"
-
-// A sequence's part in a step under way.
-typedef struct {
-  sequence *seq;
-  rows_kind kind;
-  int token_count;
-  int output_count;
-  int output_stride;  // each is followed by the likeliest tokens
-  int draft_count;    // that follow them all
-} step_part;
+#include "worker/scheduler/step_part.h"
 
 typedef struct {
   ARRAY(step_part) parts;
@@ -543,84 +534,11 @@ const step_plan *scheduler_plan(scheduler *self) {
 
 // ---- The end of a step
 
-static bool is_among(int32_t token, const int32_t *list, int count) {
-  for (int i = 0; i < count; i++) {
-    if (list[i] == token) return true;
-  }
-  return false;
-}
-
-static bool ends_sequence(const scheduler *self, const sampling_rules *rules, int32_t token) {
-  int end_token_count = rules->ignore_eos ? 0 : self->options.end_token_count;
-  return is_among(token, self->options.end_tokens, end_token_count) ||
-         is_among(token, rules->stop_tokens, rules->stop_token_count);
-}
-
-static sequence_outcome take_scores(sequence *seq, const step_output *outputs, int count) {
-  for (int i = 0; i < count; i++) {
-    if (outputs[i * (1 + seq->top_count)].token == TOKEN_FAILED) return OUTCOME_FAILED;
-  }
-  if (count) seq->next_scored += count;
-  return seq->computed == seq->end ? OUTCOME_LENGTH : OUTCOME_RUNNING;
-}
-
-// Appends samples until one ends the sequence.
-static sequence_outcome take_samples(const scheduler *self, sequence *seq,
-                                     const step_output *outputs, int count) {
-  for (int i = 0; i < count; i++) {
-    int32_t token = outputs[i * (1 + seq->top_count)].token;
-    if (token == TOKEN_FAILED) return OUTCOME_FAILED;
-    seq->tokens[seq->length++] = token;
-    seq->mask_pending = seq->rules.mask != NULL;
-    if (ends_sequence(self, &seq->rules, token)) return OUTCOME_END_TOKEN;
-    if (seq->length > seq->end) return OUTCOME_LENGTH;
-  }
-  return OUTCOME_RUNNING;
-}
-
-// Moves a sequence past the rows that the device has committed, and returns how many outputs stand.
-static int commit_part(const step_part *part, const step_output *outputs) {
-  sequence *seq = part->seq;
-  if (part->kind == ROWS_PREFILL) {
-    seq->computed += part->token_count;
-    return part->output_count;
-  }
-  int count = 0;
-  while (count < part->output_count &&
-         outputs[count * part->output_stride].token != TOKEN_REJECTED) {
-    count++;
-  }
-  seq->computed += count;
-  seq->queued += count - 1;
-  seq->slack -= part->token_count - 1;
-  seq->drops_sample = false;
-  return count;
-}
-
-// Each draft needs a mask, so a report lists no more than the sequence would verify alone.
-static int count_masked_drafts(const scheduler *self, const sequence *seq) {
-  if (!seq->rules.mask) return 0;
-  draft_forecast alone = {0};
-  draft_forecast_add(&alone, sequence_draft_record(seq, self->capacity, 0));
-  int worthwhile = best_draft_count(&alone, self->capacity);
-  return MIN(seq->draft_count, worthwhile);
-}
-
 static void report_part(scheduler *self, const step_part *part, const step_output *outputs,
                         int count) {
   sequence *seq = part->seq;
-  int old_length = seq->length;
-  sequence_report report = {seq->owner, outputs, .cached_tokens = seq->cached_tokens};
-  if (!seq->generates) {
-    report.outcome = take_scores(seq, outputs, count);
-    report.output_count = report.outcome == OUTCOME_FAILED ? 0 : count;
-  } else if (count) {
-    report.outcome = take_samples(self, seq, outputs, count);
-    report.output_count = seq->length - old_length;
-    sequence_take_drafts(seq, report.output_count,
-                         outputs + part->output_count * part->output_stride, part->draft_count);
-    report.drafts = seq->drafts;
-    report.draft_count = count_masked_drafts(self, seq);
+  sequence_report report = step_part_report(part, outputs, count, &self->options, self->capacity);
+  if (seq->generates && count) {
     self->stats.stream_steps += part->kind == ROWS_DECODE;
     self->stats.committed_rows += part->kind == ROWS_DECODE ? count : 0;
     self->stats.verified_drafts += part->output_count - 1;
@@ -644,7 +562,7 @@ int scheduler_complete(scheduler *self, const step_output *outputs, double secon
   pace_learn(&self->pace, &record->work, seconds);
   for (size_t i = 0; i < record->parts.count; i++) {
     const step_part *part = &record->parts.items[i];
-    int count = commit_part(part, outputs);
+    int count = step_part_commit(part, outputs);
     if (part->seq->owner) report_part(self, part, outputs, count);
     release_if_due(self, part->seq);
     outputs += part->output_count * part->output_stride + part->draft_count;
