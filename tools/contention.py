@@ -100,10 +100,10 @@ class HeavyTenant:
         body = {"prompt": tokens(self.count(100_000)), "max_tokens": 1}
         return self.send([body], "/v1/completions")
 
-    def uploads(self) -> list[object]:
-        """Bodies of 16 MiB that lack their last byte."""
-        head = f"POST {CHAT} HTTP/1.1\r\nx-api-key: {KEYS['heavy']}\r\nContent-Length: {16 << 20}"
-        start = f"{head}\r\n\r\n".encode() + b" " * ((16 << 20) - 1)
+    def uploads(self, framing: str, body: bytes) -> list[object]:
+        """Bodies of 16 MiB that lack their end."""
+        head = f"POST {CHAT} HTTP/1.1\r\nx-api-key: {KEYS['heavy']}\r\n{framing}"
+        start = f"{head}\r\n\r\n".encode() + body
         host, port = self.http.rsplit(":", 1)
         with ExitStack() as stack:
             for _ in range(self.count(33)):
@@ -111,7 +111,14 @@ class HeavyTenant:
                 with suppress(ConnectionError):
                     connection.sendall(start)
             time.sleep(0.5)
+        time.sleep(1.5 / self.shrink)  # The server gives the memory back meanwhile.
         return ["unfinished"] * self.count(33)
+
+    def whole_uploads(self) -> list[object]:
+        return self.uploads(f"Content-Length: {16 << 20}", b" " * ((16 << 20) - 1))
+
+    def chunked_uploads(self) -> list[object]:
+        return self.uploads("Transfer-Encoding: chunked", b"2000\r\n%8192s\r\n" % b"" * 2040)
 
     def sessions(self) -> list[object]:
         """More than the store holds."""
@@ -139,7 +146,8 @@ KINDS: dict[str, Callable[[HeavyTenant], list[object]]] = {
     "slow-compiles": HeavyTenant.slow_compiles,
     "choices": partial(HeavyTenant.choices, max_tokens=64),
     "long-settings": HeavyTenant.long_settings,
-    "uploads": HeavyTenant.uploads,
+    "uploads": HeavyTenant.whole_uploads,
+    "chunked-uploads": HeavyTenant.chunked_uploads,
     "long-prompt": HeavyTenant.long_prompt,
     "long-response": HeavyTenant.long_response,
     "sessions": HeavyTenant.sessions,
