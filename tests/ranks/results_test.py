@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.harness import DEVICE, EXACT, Server, ids, random_ids, sheaf
-from tests.oracle.tiny import write_tiny_gemma4
+from tests.oracle.tiny import VOCABULARY, write_tiny_gemma4
 from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
@@ -53,6 +53,7 @@ def generate(model, ranks):
 def assert_match_to_rounding(shared, alone):
     errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
     # On a GPU, rounding to BF16 tips a few tokens' routing.
+    print(f"they differ by a median of {statistics.median(errors):.2g}")
     assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
 
 
@@ -82,12 +83,29 @@ def test_eight_ranks_match_to_rounding(model):
     assert shared == pytest.approx(alone, abs=1e-4)
 
 
+@pytest.mark.skipif(not EXACT, reason="needs only a CPU")
 @pytest.mark.parametrize("model", LATENT, indirect=True)
 def test_a_split_latent_cache_matches_to_rounding(model):
     """The text is longer than the indexers' top-k. Neither 3 ranks nor 8 divide the heads."""
     alone = run("score", model, 1)["logprobs"]
-    for ranks in [2, 3, 8] if EXACT else [2]:
+    for ranks in 2, 3, 8:
         assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
+
+
+@pytest.mark.skipif(EXACT, reason="needs a GPU")
+@pytest.mark.parametrize("case", LATENT)
+def test_a_split_latent_cache_agrees_with_transformers(tmp_path, monkeypatch, case):
+    """Any rounding to BF16 changes which tokens an indexer keeps, so one rank is no yardstick."""
+    from tests.parity.compare import assert_parity, random_tokens, write_case
+
+    monkeypatch.setattr("tests.parity.compare.DEVICES", f"{DEVICE},{DEVICE}")
+    assert_parity(
+        write_case(tmp_path, case), random_tokens(500, VOCABULARY), "--rank-timeout", "60"
+    )
+
+
+@pytest.mark.parametrize("model", LATENT, indirect=True)
+def test_replies_match_with_a_split_latent_cache(model):
     assert_replies_match(generate(model, 2), generate(model, 1))
 
 
