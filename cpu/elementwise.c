@@ -40,7 +40,7 @@ void cpu_activate(backend *device, const activate_op *op) {
 void cpu_copy_rows(backend *device, const copy_rows_op *op) {
   (void)device;
   for (size_t row = 0; row < (size_t)op->rows; row++) {
-    size_t other = op->pick ? (size_t)op->pick[row] : row / op->repeats;
+    size_t other = op->pick[row];
     memcpy((uint8_t *)op->to + (op->scatters ? other : row) * op->row_bytes,
            (const uint8_t *)op->from + (op->scatters ? row : other) * op->row_bytes, op->row_bytes);
   }

@@ -126,6 +126,8 @@ static void run_panel(const void *context, int item) {
     const float *up = ups.values + i * job->kernels->panel_rows;
     if (gated) {
       for (int n = 0; n < sums.width; n++) output[n] = apply_gate(weights->gate, sum[n], up[n]);
+    } else if (job->op->squares) {
+      for (int n = 0; n < sums.width; n++) output[n] = squared_relu(sum[n]);
     } else if (job->op->adds) {
       for (int n = 0; n < sums.width; n++) output[n] += sum[n];
     } else if (job->wanted) {
@@ -152,7 +154,7 @@ void cpu_linear_rows(backend *device, const linear_op *op, const bool *wanted) {
       .wanted = wanted,
       .kernels = self->kernels,
       .output_rows = op->rows * top_k,
-      .rows_per_input = gated ? top_k : 1,
+      .rows_per_input = linear_activates(op) ? top_k : 1,
   };
   make_bundles(&job);
   for (int part = 0; part < weights->part_count; part++) {

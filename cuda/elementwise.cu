@@ -76,7 +76,7 @@ __global__ __launch_bounds__(kThreads) void copy_rows_kernel(const copy_rows_op 
   let_next_kernel_start();
   size_t row = blockIdx.x, words = op.row_bytes / sizeof(Word);
   await_inputs();
-  size_t other = op.pick ? op.pick[row] : blockIdx.x / op.repeats;
+  size_t other = op.pick[row];
   Word *to = static_cast<Word *>(op.to) + (op.scatters ? other : row) * words;
   const Word *from = static_cast<const Word *>(op.from) + (op.scatters ? row : other) * words;
   for (size_t i = threadIdx.x; i < words; i += kThreads) to[i] = from[i];

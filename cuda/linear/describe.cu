@@ -23,11 +23,11 @@ std::string describe_kernels(const matrix &source, const placed_matrix &weights,
       text += "FP8 ";
     }
     segment++;
-    text += plan.method == Method::kStream       ? "stream " + blocks
-            : plan.method == Method::kTwoSegment ? "two-segment " + blocks
-            : plan.method == Method::kMedium     ? "medium " + blocks
-            : plan.method == Method::kTiled      ? "tiled " + blocks
-                                                 : "cuBLASLt";
+    text += plan.method == Method::kStream   ? "stream " + blocks
+            : plan.method == Method::kPair   ? "two-segment " + blocks
+            : plan.method == Method::kMedium ? "medium " + blocks
+            : plan.method == Method::kTiled  ? "tiled " + blocks
+                                             : "cuBLASLt";
   }
   return k_splits > 1 ? text + " in " + std::to_string(k_splits) + " splits" : text;
 }

@@ -6,6 +6,10 @@
 namespace {
 
 constexpr int kLeastSlots = 4;
+
+// With 64, GLM-4.7-Flash would lose 3% on an H200. A shared expert is read again for each 8.
+constexpr int kTokenLimit = 32;
+
 constexpr int kMemoryBytes = ROUND_UP(int(sizeof(ExpertBlockMemory)), 128);
 
 // On an H200, one block of 32 warps is slower than separate kernels, and two of 16 gain nothing.
@@ -30,9 +34,9 @@ bool suits(const Card &card, const linear_op &op) {
 }
 
 bool is_mlp(const Card &card, const linear_op &gate_up, const linear_op &down) {
-  return gate_up.matrix->gate.kind != GATE_NONE && down.matrix->gate.kind == GATE_NONE &&
-         down.input == gate_up.output && down.rows == gate_up.rows &&
-         down.routes.routing == gate_up.routes.routing && suits(card, gate_up) && suits(card, down);
+  return linear_activates(&gate_up) && !linear_activates(&down) && down.input == gate_up.output &&
+         down.rows == gate_up.rows && down.routes.routing == gate_up.routes.routing &&
+         suits(card, gate_up) && suits(card, down);
 }
 
 auto kernel_for(const linear_op &gate_up, const linear_op &down) {
@@ -54,10 +58,10 @@ ProductArguments describe(Planner &planner, const linear_op &op) {
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
   in.gate = op.matrix->gate;
-  bool gated = in.gate.kind != GATE_NONE;
-  in.inputs_per_route = gated ? 1.0F / linear_fan_out(&op) : 1;
+  in.squares = op.squares;
+  in.inputs_per_route = linear_activates(&op) ? 1.0F / linear_fan_out(&op) : 1;
   in.output = op.output;
-  in.output_width = op.matrix->rows >> gated;
+  in.output_width = op.matrix->rows >> (in.gate.kind != GATE_NONE);
   return in;
 }
 
@@ -86,7 +90,7 @@ int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, 
 bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &down) {
   const routing_spec *routing = gate_up.routes.routing;
   // For one token, separate kernels overlap better: on an H200 GLM-5's share would lose 3%.
-  if (!card.hopper || !routing || gate_up.rows == 1) return false;
+  if (!card.hopper || !routing || gate_up.rows == 1 || gate_up.rows > kTokenLimit) return false;
   int routes = gate_up.rows * routing->top_k;
   return routes <= MIN(kExpertBlockRoutes, kBlocksPerMultiprocessor * card.multiprocessors) &&
          routes <= 4 * routing->experts && routing->experts <= kExpertBlockExperts &&
@@ -94,10 +98,9 @@ bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &
 }
 
 bool fuses_shared_expert(const Card &card, const ExpertBlock &block) {
-  constexpr int kSharedTokenLimit = 32;  // It is read again for each 8.
   auto [gate_up, down] = block.shared;
   if (gate_up->routes.routing || gate_up->rows != block.banks[0]->rows ||
-      !is_mlp(card, *gate_up, *down) || gate_up->rows > kSharedTokenLimit) {
+      !is_mlp(card, *gate_up, *down)) {
     return false;
   }
   for (int i = 0; i < kProjections; i++) {

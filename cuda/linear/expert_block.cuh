@@ -19,7 +19,7 @@ constexpr int kExpertBlockExperts = 16 * kWarp;  // the most in a bank
 // What a tile of several inputs costs on an H200, as a multiple of a tile of one.
 constexpr float kSeveralCost = 1.3F;
 
-// Of a block's rings. On an H200, 24 kB cost 4 to 10% of a step of 8.
+// Of a block's rings. On an H200, 24 kB cost 4 to 10% of a step of 8, and 72 kB up to 4%.
 constexpr uint32_t kRingByteLimit = 40 << 10;
 
 enum Projection { kGateUp, kDown, kProjections };
@@ -191,7 +191,8 @@ __device__ inline void write_piece_tile(const ProductArguments &in, const Expert
     int input = lane_index() % 4 * 2 + i;
     int output_row = input < piece.count ? piece.output_rows[input] : -1;
     if constexpr (kWhich == kGateUp) {
-      writer.write<Store::kGated>(in, output_row, sums[i], sums[2 + i]);
+      in.squares ? writer.write<Store::kRounded>(in, output_row, sums[i], sums[2 + i])
+                 : writer.write<Store::kGated>(in, output_row, sums[i], sums[2 + i]);
     } else {
       float gate = piece.gates[input];
       writer.write<Store::kPaired>(in, output_row, sums[i] * gate, sums[2 + i] * gate);

@@ -69,7 +69,7 @@ QuantizedInputs plan_quantize(Planner &planner, const linear_op &op, const bf16 
                               const Fp8Kernels &kernels, bool per_group,
                               const int32_t *places = nullptr) {
   int columns = op.matrix->columns;
-  int rows = op.rows * (op.matrix->gate.kind == GATE_NONE ? linear_fan_out(&op) : 1);
+  int rows = op.rows * (linear_activates(&op) ? 1 : linear_fan_out(&op));
   uint32_t groups = DIVIDE_UP(columns, ACTIVATION_GROUP);
   int copies = places ? op.rows * linear_fan_out(&op) / rows : 1;
   size_t group_count = size_t(rows) * copies * groups;

@@ -25,9 +25,13 @@ struct Kernels {
 
   // Where published models mix two encodings in a matrix or in an expert, the first has kernels
   // for both.
-  void (*two_segment)(TwoSegmentArguments);
+  void (*mixed_pair)(PairArguments);
   void (*mixed_expert_block)(ExpertBlockArguments);
   bool is_second;
+
+  // For floats: with a second product in the same encoding, and with a dense one.
+  void (*pair)(PairArguments);
+  void (*dense_pair)(PairArguments);
 };
 
 // The kernel is slow to compile, so integers with FP32 scales, which are rare, go without it.
@@ -50,9 +54,13 @@ const Kernels *kernels_of() {
       all.repack_scales = repack_scales_kernel<typename Codec::Scales>;
       all.scale_bytes = Codec::Scales::bytes;
     }
+    if constexpr (!Codec::kIntegers) {
+      all.pair = pair_kernel<Codec, Codec>;
+      all.dense_pair = pair_kernel<Codec, DenseCodec>;
+    }
     all.is_second = std::is_same_v<Codec, Second>;
     if constexpr (!std::is_void_v<Second> && !std::is_same_v<Codec, Second>) {
-      all.two_segment = two_segment_kernel<Codec, Second>;
+      all.mixed_pair = pair_kernel<Codec, Second>;
       all.mixed_expert_block = expert_block_kernel<Codec, Second>;
     }
     return all;

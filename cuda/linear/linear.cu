@@ -18,6 +18,7 @@ struct FinishArguments {
   int sums_width;
   gating gate;
   bool paired;  // gate and up alternate
+  bool squares;
   void *output;
 };
 
@@ -44,6 +45,12 @@ __global__ __launch_bounds__(kElementThreads) void finish_kernel(const FinishArg
     return sum;
   };
   size_t at = (size_t{blockIdx.x} * width + column) / 4;
+  if (in.squares) {
+    float4 x = total(column);
+    static_cast<uint2 *>(in.output)[at] =
+        pack_quad({squared_relu(x.x), squared_relu(x.y), squared_relu(x.z), squared_relu(x.w)});
+    return;
+  }
   if (!gated) return void(static_cast<float4 *>(in.output)[at] = total(column));
   float4 a = total(in.paired ? 2 * column : column);
   float4 b = total(in.paired ? 2 * column + 4 : width + column);
@@ -85,7 +92,7 @@ void prepare_input(Planner &planner, const linear_op &op, const Segment &segment
   in.weights = segment.weights;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
-  int routes_per_input = op.matrix->gate.kind == GATE_NONE ? 1 : output_rows(op) / op.rows;
+  int routes_per_input = linear_activates(&op) ? linear_fan_out(&op) : 1;
   if (op.routes.routing) {
     Routing lists = routing_lists(planner, op.routes);
     in.route_tiles = lists.tiles;
@@ -111,7 +118,7 @@ void prepare_segment(Planner &planner, const linear_op &op, const Segment &segme
   bool even =
       (in.output_width | in.weights.rows | reinterpret_cast<uintptr_t>(in.output) / 4) % 2 == 0;
   in.store = in.gate.kind != GATE_NONE ? Store::kGated
-             : op.rounds               ? Store::kRounded
+             : op.rounds || in.squares ? Store::kRounded
              : even && !in.adds        ? Store::kPaired
                                        : Store::kApart;
   in.dense_map = describe_dense(planner, in.weights);
@@ -148,19 +155,35 @@ void multiply_segment(Planner &planner, const linear_op &op, const Segment &segm
                  plan.spare_bytes, plan.secondary_bytes);
 }
 
-void multiply_two_segment(Planner &planner, const linear_op &op,
-                          const std::vector<ProductPlan> &plans, TwoSegmentArguments in) {
-  const std::vector<Segment> &segments = op.matrix->placed->segments;
-  prepare_segment(planner, op, segments[0], plans[0], in.first);
-  prepare_segment(planner, op, segments[1], plans[1], in.second);
-  const LaunchShape &first = plans[0].shape, &second = plans[1].shape;
-  in.first_blocks = first.grid.x;
-  Launch &both =
-      planner.launch(segments[0].kernels->two_segment,
-                     {dim3(first.grid.x + second.grid.x), MAX(first.threads, second.threads),
-                      MAX(first.shared_bytes, second.shared_bytes)},
-                     in);
-  note_residency(both, MIN(plans[0].spare_bytes, plans[1].spare_bytes), plans[1].secondary_bytes);
+// One of the two products in a launch: its operation, its segment, and its output's side.
+struct Half {
+  const linear_op &op;
+  const Segment &segment;
+  ProductArguments in;
+};
+
+void multiply_pair(Planner &planner, const std::vector<ProductPlan> &plans, Half first, Half second,
+                   SharedGate gate = {}) {
+  prepare_segment(planner, first.op, first.segment, plans[0], first.in);
+  prepare_segment(planner, second.op, second.segment, plans[1], second.in);
+  const LaunchShape &a = plans[0].shape, &b = plans[1].shape;
+  Launch &both = planner.launch(
+      pair_kernel_for(first.segment, second.segment),
+      {dim3(a.grid.x + b.grid.x), MAX(a.threads, b.threads), MAX(a.shared_bytes, b.shared_bytes)},
+      {first.in, second.in, b.grid.x, gate});
+  note_residency(both, MIN(plans[0].spare_bytes, plans[1].spare_bytes),
+                 MAX(plans[0].secondary_bytes, plans[1].secondary_bytes));
+}
+
+// For a product that writes the operation's output itself.
+ProductArguments output_side(const linear_op &op, const Segment &segment) {
+  ProductArguments in = {};
+  in.gate = op.matrix->gate;
+  in.squares = op.squares;
+  in.output = static_cast<float *>(op.output) + segment.first_row;
+  in.output_width = op.matrix->rows >> (in.gate.kind != GATE_NONE);
+  in.adds = op.adds;
+  return in;
 }
 
 // The shared memory that the latest product holds as a secondary kernel.
@@ -168,6 +191,14 @@ int latest_secondary_bytes(const Planner &planner) {
   auto latest =
       std::ranges::find_if(planner.launches.rbegin(), planner.launches.rend(), &Launch::is_product);
   return latest == planner.launches.rend() ? 0 : latest->secondary_bytes;
+}
+
+Workload workload_here(const Planner &planner, const linear_op &op) {
+  Workload work = workload_of(planner, op);
+  work.primary_spare_bytes = planner.spare_bytes();
+  work.secondary_bytes = latest_secondary_bytes(planner);
+  work.starts_late = !planner.overlap.waits || (op.routes.routing && !planner.overlap.routes_ready);
+  return work;
 }
 
 }  // namespace
@@ -183,15 +214,12 @@ CUtensorMap describe_dense(Planner &planner, const Packed &weights) {
 void plan_linear(Planner &planner, const linear_op &op) {
   const matrix &weights = *op.matrix;
   const std::vector<Segment> &segments = weights.placed->segments;
-  const routing_spec *routing = op.routes.routing;
-  Workload work = workload_of(planner, op);
-  work.primary_spare_bytes = planner.spare_bytes();
-  work.secondary_bytes = latest_secondary_bytes(planner);
-  work.starts_late = !planner.overlap.waits || (routing && !planner.overlap.routes_ready);
+  Workload work = workload_here(planner, op);
   int k_splits = op.adds ? 1 : plan_k_splits(planner, *weights.placed, work);
   std::vector<ProductPlan> plans = plan_product(planner, *weights.placed, work, k_splits);
   bool gated = weights.gate.kind != GATE_NONE;
-  bool gates_apart = gated && (segments.size() > 1 || plans[0].method == Method::kBlas);
+  bool gates_apart =
+      linear_activates(&op) && (segments.size() > 1 || plans[0].method == Method::kBlas);
   bool finishes = k_splits == 1 && !gates_apart;
   bool rounds = gates_apart && segments.size() == 1 && !weights.bias && op.rows > kLeastRoundedRows;
 
@@ -202,17 +230,14 @@ void plan_linear(Planner &planner, const linear_op &op) {
       planner.buffer<float>(Buffer::kUnfinishedSums, MAX(sum_count, split_k_sums_limit(planner)));
   uint4 *partials = planner.buffer<uint4>(Buffer::kPartials, medium_partials_limit(planner));
   auto arguments = [&](size_t i) {
-    ProductArguments in = {};
+    ProductArguments in = finishes ? output_side(op, segments[i]) : ProductArguments{};
     in.partials = partials;
-    in.gate = finishes ? weights.gate : gating{};
-    in.output = (finishes ? static_cast<float *>(op.output) : unfinished) + segments[i].first_row;
+    if (!finishes) in.output = unfinished + segments[i].first_row, in.output_width = weights.rows;
     if (rounds) in.store = Store::kRounded;
-    in.output_width = weights.rows >> (gated && finishes);
-    in.adds = op.adds;
     return in;
   };
-  if (plans[0].method == Method::kTwoSegment) {
-    multiply_two_segment(planner, op, plans, {arguments(0), arguments(1)});
+  if (plans[0].method == Method::kPair) {
+    multiply_pair(planner, plans, {op, segments[0], arguments(0)}, {op, segments[1], arguments(1)});
   } else {
     for (size_t i = 0; i < segments.size(); i++) {
       multiply_segment(planner, op, segments[i], plans[i], arguments(i));
@@ -220,9 +245,27 @@ void plan_linear(Planner &planner, const linear_op &op) {
   }
   if (finishes) return;
   dim3 grid(output_rows(op), DIVIDE_UP(weights.rows >> gated, 4 * kElementThreads));
-  planner.launch(
-      rounds ? finish_kernel<bf16> : finish_kernel<float>, {grid, kElementThreads},
-      {unfinished, k_splits, weights.rows, weights.gate, segments.size() == 1, op.output});
+  planner.launch(rounds ? finish_kernel<bf16> : finish_kernel<float>, {grid, kElementThreads},
+                 {unfinished, k_splits, weights.rows, weights.gate, segments.size() == 1,
+                  op.squares, op.output});
+}
+
+void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other,
+                      const sigmoid_gate_op *gate) {
+  auto [first, second] = order_pair(planner, one, other);
+  SharedGate shared_gate = {};
+  if (gate) {
+    shared_gate = {reinterpret_cast<const float4 *>(gate->weights->placed),
+                   reinterpret_cast<const uint2 *>(gate->input), gate->weights->length / 4};
+  }
+  auto half = [](const linear_op &op) {
+    const Segment &segment = op.matrix->placed->segments[0];
+    return Half{op, segment, output_side(op, segment)};
+  };
+  multiply_pair(planner,
+                plan_pair(planner, {half(*first).segment.weights, workload_here(planner, *first)},
+                          {half(*second).segment.weights, workload_here(planner, *second)}),
+                half(*first), half(*second), shared_gate);
 }
 
 void plan_listed_rows(Planner &planner, const linear_op &op, RowList list) {

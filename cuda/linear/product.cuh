@@ -12,6 +12,10 @@ struct BlockShares {
   uint32_t input_tiles;
   uint32_t least_blocks;
   uint32_t fuller_tiles;  // which get one more
+
+  __device__ uint32_t blocks() const {
+    return input_tiles * least_blocks + fuller_tiles;
+  }
 };
 
 __host__ __device__ inline BlockShares share_blocks(uint32_t blocks, uint32_t input_tiles) {
@@ -64,6 +68,7 @@ struct ProductArguments : WeightSource, ProductLayout {
 
   Store store;
   gating gate;
+  bool squares;  // as in `linear_op`, with Store::kRounded
   void *output;  // at the segment's first row
   int output_width;
   bool adds;
@@ -134,6 +139,8 @@ struct RowWriter {
     bool real = output_row >= 0 && rows[0] < in.weights.rows;
     first = fmaf(first, factors[0], biases[0]);
     second = fmaf(second, factors[1], biases[1]);
+    if (kStore == Store::kRounded && in.squares)
+      first = squared_relu(first), second = squared_relu(second);
     if constexpr (kStore == Store::kGated) {
       store_if(real, at(uint32_t(rows[0]) / 2), apply_gate(in.gate, first, second));
     } else if constexpr (kStore != Store::kApart) {

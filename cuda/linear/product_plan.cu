@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "cuda/linear/fp8.cuh"
 
@@ -6,6 +7,7 @@ namespace {
 
 constexpr int kDepthLimit = 16;  // of a ring
 constexpr int kNamedBarriers = 15;
+constexpr int kMediumDenseInputs = 48;     // above which cuBLASLt is faster
 constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover the memory's latency
 
 // Ends a block's shared memory with rings that are as deep as its room allows, or as `wanted`.
@@ -130,7 +132,9 @@ int blocks_in_waves(const Card &card, const Packed &weights, Workload work, int 
   return ROUND_UP(DIVIDE_UP(weights.tiles, tiles) * input_tiles, 2 * card.multiprocessors);
 }
 
-ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) {
+// `shared` is NULL, or settles the residency of both products in a pair: the first sets it.
+ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work,
+                        std::optional<Residency> *shared = nullptr) {
   int tile_size = MIN(work.tokens, work.route_tiles ? work.route_tile_size : kStreamInputs);
   auto needed_bytes = [&] {
     return int(tile_size * stream_input_bytes(weights)) + kLeastRingBytes;
@@ -139,6 +143,7 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   int input_tiles = work.route_tiles ? work.route_tiles : DIVIDE_UP(work.tokens, tile_size);
   int likely_tiles = work.route_tiles ? work.likely_tiles : input_tiles;
   Residency residency = choose_residency(card, weights, work, input_tiles, needed_bytes());
+  if (shared) residency = *(*shared = shared->value_or(residency));
   bool waves = residency.kind == Residency::kWaves;
   int blocks = waves ? blocks_in_waves(card, weights, work, likely_tiles) : card.multiprocessors;
   blocks = std::clamp(blocks, input_tiles, weights.tiles * input_tiles);
@@ -146,8 +151,8 @@ ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work) 
   int usual_tiles = DIVIDE_UP(weights.tiles, blocks / likely_tiles);
   int most_tiles = DIVIDE_UP(weights.tiles, blocks / input_tiles);
   ProductPlan plan = deal_tiles(weights, tile_size, usual_tiles, most_tiles, residency);
-  if (residency.kind ==
-      Residency::kPrimary) {  // With shallower rings it may start beside the last secondary kernel.
+  // With shallower rings it may start beside the last secondary kernel.
+  if (residency.kind == Residency::kPrimary && plan.layout.rings.ring_bytes > 0) {
     ProductPlan leaner =
         lay_out_stream(weights, tile_size, most_tiles, plan.layout.teams, plan.layout.splits,
                        MIN(residency.room_bytes, card.pair_bytes() - work.secondary_bytes));
@@ -257,7 +262,8 @@ ProductPlan plan_medium(const Card &card, const Packed &weights, Workload work) 
 // a few long ones much of the card idles, which costs Gemma 4 E4B 6% at one stream.
 bool medium_is_faster(const Card &card, const Packed &weights, int tokens, size_t units) {
   constexpr size_t kManyInputBytes = 48 << 10, kLongBytes = 48 << 20, kHeadUnits = 1000000;
-  bool has_many_inputs = weights.is_dense() && tokens > 2 && units < kHeadUnits &&
+  bool has_many_inputs = weights.is_dense() && tokens > 2 && tokens <= kMediumDenseInputs &&
+                         units < kHeadUnits &&
                          tokens * weights.columns * sizeof(bf16) > kManyInputBytes;
   bool has_few_tiles = weights.tiles < 3 * card.multiprocessors &&
                        size_t(weights.tiles) * weights.tile_bytes > kLongBytes;
@@ -268,11 +274,10 @@ bool medium_is_faster(const Card &card, const Packed &weights, int tokens, size_
 // rest. Each limit lies between two sizes at which the faster kernel differed on an H200.
 Method choose_method(const Card &card, const placed_matrix &whole, const Packed &weights,
                      Workload work) {
-  constexpr int kMediumDenseInputs = 48;  // above which cuBLASLt is faster
   constexpr int kLeastUnpackedTokens = 1024;
   constexpr size_t kUnpackedByteLimit = size_t{512} << 20;
   bool dense = weights.is_dense();
-  size_t passed_unit_limit = dense && card.hopper ? 12000 : 50000;
+  size_t passed_unit_limit = !card.hopper ? 50000 : dense ? 12000 : 20000;
   size_t units = 0;
   for (const Segment &segment : whole.segments) {
     const Packed &part = segment.weights;
@@ -295,33 +300,71 @@ Method choose_method(const Card &card, const placed_matrix &whole, const Packed 
   return !work.route_tiles && (dense || unpacks) ? Method::kBlas : Method::kTiled;
 }
 
-// Each segment takes its bytes' share of the multiprocessors. Empty if they make no two-segment
-// launch.
-std::vector<ProductPlan> plan_two_segment(const Card &card, const placed_matrix &weights,
-                                          Workload work) {
+bool may_pair(const Card &card, const placed_matrix &whole, const Packed &weights, Workload work) {
+  return !weights.order && choose_method(card, whole, weights, work) == Method::kStream;
+}
+
+// Empty unless a matrix's two segments make a pair.
+std::vector<ProductPlan> plan_segment_pair(const Card &card, const placed_matrix &weights,
+                                           Workload work) {
   if (weights.segments.size() != 2 || work.route_tiles) return {};
   const Segment &first = weights.segments[0], &second = weights.segments[1];
-  if (!first.kernels->two_segment || !second.kernels->is_second) return {};
-  auto bytes = [](const Segment &own) {
-    return double(own.weights.tile_bytes) * own.weights.tiles;
-  };
-  int seconds = lround(card.multiprocessors * bytes(second) / (bytes(first) + bytes(second)));
-  seconds = std::clamp(seconds, 1, card.multiprocessors - 1);
+  if (!second.kernels->is_second || !pair_kernel_for(first, second) ||
+      !may_pair(card, weights, first.weights, work) ||
+      !may_pair(card, weights, second.weights, work)) {
+    return {};
+  }
+  return plan_pair(card, {first.weights, work}, {second.weights, work});
+}
+
+Product product_of(const Card &card, const linear_op &op) {
+  return {op.matrix->placed->segments[0].weights, workload_of(card, op)};
+}
+
+}  // namespace
+
+std::vector<ProductPlan> plan_pair(const Card &card, const Product &first, const Product &second) {
+  double share = second.bytes() / (first.bytes() + second.bytes());
+  int seconds = std::clamp<int>(ceil(card.multiprocessors * share), 1, card.multiprocessors - 1);
+  std::optional<Residency> residency;
   std::vector<ProductPlan> plans;
-  for (const Segment &segment : weights.segments) {
-    if (segment.weights.order ||
-        choose_method(card, weights, segment.weights, work) != Method::kStream)
-      return {};
-    Card share = card;
-    share.multiprocessors = plans.empty() ? card.multiprocessors - seconds : seconds;
-    plans.push_back(plan_stream(share, segment.weights, work));
-    plans.back().method = Method::kTwoSegment;
+  for (const Product &own : {first, second}) {
+    Card part = card;
+    part.multiprocessors = plans.empty() ? card.multiprocessors - seconds : seconds;
+    plans.push_back(plan_stream(part, own.weights, own.work, &residency));
+    plans.back().method = Method::kPair;
     if (plans.back().layout.rings.ring_bytes == 0) return {};
   }
   return plans;
 }
 
-}  // namespace
+std::pair<const linear_op *, const linear_op *> order_pair(const Card &card, const linear_op &one,
+                                                           const linear_op &other) {
+  bool in_order = product_of(card, one).bytes() >= product_of(card, other).bytes();
+  return in_order ? std::pair(&one, &other) : std::pair(&other, &one);
+}
+
+// A bank takes in only a smaller product. A larger one is better off with all of the card to fetch
+// into while the routes are chosen: pairs would cost Gemma 4 5% on an H200.
+bool pairs_products(const Card &card, const linear_op &one, const linear_op &other) {
+  auto [first, second] = order_pair(card, one, other);
+  if (!card.hopper || one.routes.routing || second->routes.routing) return false;
+  for (const linear_op *op : {first, second}) {
+    const placed_matrix &weights = *op->matrix->placed;
+    if (weights.segments.size() > 1 || op->rows > (op->routes.routing ? 1 : kStreamInputs) ||
+        !may_pair(card, weights, weights.segments[0].weights, workload_of(card, *op))) {
+      return false;
+    }
+  }
+  return pair_kernel_for(first->matrix->placed->segments[0], second->matrix->placed->segments[0]) &&
+         !plan_pair(card, product_of(card, *first), product_of(card, *second)).empty();
+}
+
+// The gate scales the plain product's sums in place of its input, so that can have no bias.
+bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate) {
+  return other.routes.routing && one.rows == 1 && !linear_activates(&one) && !one.matrix->bias &&
+         !gate.gates && gate.values == one.input;
+}
 
 uint32_t slot_bytes(const Packed &weights, int tiles) {
   return slot_head_bytes(weights.is_dense()) +
@@ -383,7 +426,7 @@ size_t medium_partials_limit(const Card &card) {
 
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int k_splits) {
-  std::vector<ProductPlan> plans = plan_two_segment(card, weights, work);
+  std::vector<ProductPlan> plans = plan_segment_pair(card, weights, work);
   if (!plans.empty()) return plans;
   for (const Segment &segment : weights.segments) {
     Method method = choose_method(card, weights, segment.weights, work);

@@ -52,8 +52,8 @@ double likely_experts(int tokens, const routing_spec &routing);
 // Of a ring, for a stage of so many tiles.
 uint32_t slot_bytes(const Packed &weights, int tiles);
 
-// A two-segment launch is the stream kernel on both of a matrix's two segments at once.
-enum class Method { kStream, kTwoSegment, kMedium, kTiled, kBlas };
+// A pair is the stream kernel on two products at once.
+enum class Method { kStream, kPair, kMedium, kTiled, kBlas };
 
 struct ProductPlan {
   Method method;
@@ -77,6 +77,31 @@ size_t medium_partials_limit(const Card &card);
 // For each segment.
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int k_splits);
+
+// NULL if there is none.
+inline auto pair_kernel_for(const Segment &first, const Segment &second) {
+  return second.kernels->is_second         ? first.kernels->mixed_pair
+         : second.weights.is_dense()       ? first.kernels->dense_pair
+         : second.kernels == first.kernels ? first.kernels->pair
+                                           : nullptr;
+}
+
+struct Product {
+  const Packed &weights;
+  Workload work;
+
+  // That it is likely to read.
+  double bytes() const {
+    return double(weights.tile_bytes) * weights.tiles * MAX(work.likely_tiles, 1);
+  }
+};
+
+// Each takes its bytes' share of the multiprocessors. Empty if either has no room.
+std::vector<ProductPlan> plan_pair(const Card &card, const Product &first, const Product &second);
+
+// The one with more bytes, and then the other.
+std::pair<const linear_op *, const linear_op *> order_pair(const Card &card, const linear_op &one,
+                                                           const linear_op &other);
 
 // For Method::kBlas. `in` has its weights, input and output set, which is BF16 if it `rounds`.
 void plan_library_product(Planner &planner, const linear_op &op, const Segment &segment,

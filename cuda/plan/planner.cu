@@ -12,6 +12,11 @@ Plan plan_ops(const Card &card, const Resources &resources, std::span<const any_
       plan_expert_block(planner, stage.experts);
       continue;
     }
+    if (op.kind == OP_LINEAR && !stage.fused.empty()) {
+      plan_linear_pair(planner, op.linear, stage.fused[0]->linear,
+                       stage.fused.size() > 1 ? &stage.fused[1]->sigmoid_gate : nullptr);
+      continue;
+    }
     if (!stage.fused.empty()) {
       plan_add_norm_route(planner, op.add_norm, stage.fused[0]->linear, stage.fused[1]->route);
       continue;

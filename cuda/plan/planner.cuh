@@ -191,6 +191,13 @@ bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &
 bool fuses_shared_expert(const Card &card, const ExpertBlock &block);
 void plan_expert_block(Planner &planner, const ExpertBlock &block);
 
+// Two products that need nothing of each other as one kernel, for few tokens. Beside a bank, a
+// shared expert may bring its gate.
+bool pairs_products(const Card &card, const linear_op &one, const linear_op &other);
+bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate);
+void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other,
+                      const sigmoid_gate_op *gate);
+
 // As `plan_linear` for a dense matrix and up to 8 inputs, to the bit, but only some rows.
 void plan_listed_rows(Planner &planner, const linear_op &op, RowList list);
 

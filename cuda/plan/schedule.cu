@@ -47,9 +47,8 @@ void interleave(std::span<Stage> run) {
   std::vector<Ranked> ranked;
   for (size_t i = 0; i < run.size(); i++) {
     const any_op &op = *run[i].op;
-    bool routes = op.kind == OP_ROUTE || op.kind == OP_COPY_ROWS ||
-                  (i + 1 < run.size() && run[i + 1].op->kind == OP_ROUTE);
-    Turn turn = routes ? kRoutes : is_routed(op) ? kBank : kPlain;
+    bool routes = op.kind == OP_ROUTE || (i + 1 < run.size() && run[i + 1].op->kind == OP_ROUTE);
+    Turn turn = routes ? kRoutes : is_routed(op) || op.kind == OP_COMBINE_EXPERTS ? kBank : kPlain;
     std::pair place(0, turn);
     for (const Ranked &earlier : ranked) {
       if (!conflicts(earlier.stage, run[i])) continue;
@@ -66,7 +65,8 @@ void interleave(std::span<Stage> run) {
 void order(std::vector<Stage> &stages) {
   auto may_move = [](const Stage &own) {
     op_kind kind = own.op->kind;
-    return kind == OP_LINEAR || kind == OP_ROUTE || is_elementwise(*own.op) || kind == OP_COPY_ROWS;
+    return kind == OP_LINEAR || kind == OP_ROUTE || is_elementwise(*own.op) ||
+           kind == OP_COMBINE_EXPERTS;
   };
   for (auto first = stages.begin(); first != stages.end();) {
     auto end = std::find_if_not(first, stages.end(), may_move);
@@ -141,6 +141,39 @@ void fuse_routers(const Card &card, std::span<Stage> stages) {
   }
 }
 
+// A product takes in the next, which may lie beyond an elementwise operation.
+void pair_products(const Card &card, std::span<Stage> stages) {
+  auto is_lone_product = [](const Stage &own) {
+    return is_kind(own, OP_LINEAR) && own.fused.empty();
+  };
+  for (Stage *own = stages.data(), *end = own + stages.size(); own + 1 < end; own++) {
+    if (!is_lone_product(*own)) continue;
+    Stage *other = own + 1 + is_elementwise(*own[1].op);
+    if (other == end || !is_lone_product(*other) || conflicts(*own, *other) ||
+        (other > own + 1 && conflicts(own[1], *other)) ||
+        !pairs_products(card, own->op->linear, other->op->linear)) {
+      continue;
+    }
+    absorb(*own, other, other + 1);
+  }
+}
+
+// A pair takes in the gate of its shared expert, and reads that gate's input before it waits.
+void fuse_gates(std::span<Stage> stages) {
+  for (size_t i = 1; i < stages.size(); i++) {
+    Stage &gate = stages[i - 1], &own = stages[i];
+    if (!is_kind(gate, OP_SIGMOID_GATE) || !is_kind(own, OP_LINEAR) || own.experts.banks[0] ||
+        own.fused.empty() ||
+        !pair_takes_gate(own.op->linear, own.fused[0]->linear, gate.op->sigmoid_gate)) {
+      continue;
+    }
+    for (memory_access &access : gate.accesses) {
+      if (access.mode == ACCESS_READ) access.mode = ACCESS_READ_EARLY;
+    }
+    absorb(own, &gate, &own);
+  }
+}
+
 class OverlapFinder {
  public:
   OverlapFinder(const Card &card, std::vector<Stage> &stages) : card_(card), stages_(stages) {}
@@ -189,7 +222,7 @@ class OverlapFinder {
   void overlap_product(Stage &own, ProductAbilities can) {
     Overlap &overlap = own.overlap;
     overlap.waits = !can.skip_wait || overlap.fenced || !make_ended(latest_conflict(own));
-    if (!is_routed(*own.op)) return;
+    if (!is_routed(*own.op) && (own.fused.empty() || !is_routed(*own.fused[0]))) return;
     overlap.routes_ready = latest_conflict(memory_access{kRouteLists, 1, ACCESS_READ}) < 0;
     overlap.triggers_late = !overlap.routes_ready;
   }
@@ -212,6 +245,10 @@ std::vector<Stage> schedule_ops(const Card &card, std::span<const any_op> ops) {
   drop_absorbed();
   order(stages);
   fuse_routers(card, stages);
+  drop_absorbed();
+  pair_products(card, stages);
+  drop_absorbed();
+  fuse_gates(stages);
   drop_absorbed();
   OverlapFinder(card, stages).run();
   return stages;

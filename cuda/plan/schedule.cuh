@@ -25,9 +25,11 @@
 // An operation, or several that are fused.
 struct Stage {
   const any_op *op;
-  std::vector<const any_op *> fused;  // the others: after an add-norm, a router's product and route
-  ExpertBlock experts = {};           // if that is what they make
-  bool sorts_routes = true;           // A route operation need not, for an `ExpertBlock`.
+  // The others. After an add-norm: a router's product and route. After a product: the other of a
+  // pair, and perhaps a sigmoid gate.
+  std::vector<const any_op *> fused;
+  ExpertBlock experts = {};  // if that is what they make
+  bool sorts_routes = true;  // A route operation need not, for an `ExpertBlock`.
   std::vector<memory_access> accesses;
   Overlap overlap;
 };

@@ -17,12 +17,20 @@ static void shard(layer_block *base, sharder *cutter) {
   sharder_cut(cutter, &self->down, (slice_bounds){.columns = own});
 }
 
+// The input of `down`.
+static operand *widen(const mlp_block *self, pass *p, const operand *input) {
+  const matrix *up = self->gate_up;
+  if (self->gelu) return pass_activate(p, UNGATED_GELU_TANH, pass_multiply(p, up, input), up->rows);
+  operand *output = pass_operands(p, self->down->columns);
+  pass_record(
+      p, op_linear((linear_op){p->rows, up, input, output, .squares = up->gate.kind == GATE_NONE}));
+  return output;
+}
+
 static add_norm_branch run(const layer_block *base, pass *p) {
   const mlp_block *self = (const mlp_block *)base;
   const operand *input = pass_block_input(p, base);
-  void *gated = pass_multiply(p, self->gate_up, input);
-  if (self->gate_up->gate.kind == GATE_NONE)
-    gated = pass_activate(p, self->ungated, gated, 1, self->down->columns);
+  operand *gated = widen(self, p, input);
   if (self->result_gate) {  // `down` is linear and has no bias, and its input is the narrower.
     pass_record(p,
                 op_sigmoid_gate((sigmoid_gate_op){p->rows, self->down->columns, gated,

@@ -6,7 +6,7 @@
 typedef struct {
   layer_block base;
   matrix *gate_up;
-  ungated_kind ungated;  // its activation, if it has no gate
+  bool gelu;  // It has no gate, and GELU in place of a squared ReLU.
   matrix *down;
   vector *result_gate;  // NULL, or the result is multiplied by sigmoid(result_gate . input)
 } mlp_block;

@@ -22,26 +22,6 @@ static void shard(layer_block *base, sharder *cutter) {
   sharder_cut(cutter, &self->down, (slice_bounds){.bank_range = *held});
 }
 
-// The inputs of `down`. A bank without a gate reads a row for each route (ops.h).
-static const operand *widen(const moe_block *self, pass *p, route_op routes, const operand *input) {
-  const matrix *bank = self->gate_up;
-  int top_k = self->routing.top_k;
-  linear_op product = {p->rows, bank, input, .routes = routes};
-  if (bank->gate.kind != GATE_NONE) {
-    product.output = pass_operands(p, (size_t)top_k * self->down->columns);
-    pass_record(p, op_linear(product));
-    return product.output;
-  }
-  operand *repeated = pass_operands(p, (size_t)top_k * bank->columns);
-  pass_record(p,
-              op_copy_rows((copy_rows_op){p->rows * top_k, p->shared->operand_bytes * bank->columns,
-                                          repeated, input, p->rows, .repeats = top_k}));
-  product.input = repeated;
-  product.output = pass_scratch(p, sizeof(float) * top_k * bank->rows);
-  pass_record(p, op_linear(product));
-  return pass_activate(p, UNGATED_SQUARED_RELU, product.output, top_k, bank->rows);
-}
-
 static add_norm_branch run(const layer_block *base, pass *p) {
   const moe_block *self = (const moe_block *)base;
   size_t top_k = self->routing.top_k;
@@ -55,7 +35,9 @@ static add_norm_branch run(const layer_block *base, pass *p) {
 
   int width = self->down->rows;
   if (self->to_latent) input = pass_as_operands(p, pass_multiply(p, self->to_latent, input), width);
-  const operand *gated = widen(self, p, routes, input);
+  operand *gated = pass_operands(p, top_k * self->down->columns);
+  pass_record(p, op_linear((linear_op){p->rows, self->gate_up, input, gated, routes,
+                                       .squares = self->gate_up->gate.kind == GATE_NONE}));
   float *sums = pass_scratch(p, top_k * width * sizeof(float));
 
   // The add-norm weighs the experts' sums as it reads them, unless ranks must add them up first.

@@ -45,7 +45,7 @@ static void describe_layer(loader *from, const attention_spec *spec, layer_descr
   int width = config_size_or(from, "intermediate_size", WIDTH_LIMIT, 4304);
   mlp_block *mlp = layer_add_block(layer, &mlp_kind);
   set_input_norm(from, &mlp->base, "norm2");
-  mlp->ungated = UNGATED_GELU_TANH;
+  mlp->gelu = true;
   mlp->gate_up = load_linear(from, "mlp.linear_fc1", width, hidden, true);
   mlp->down = load_linear(from, "mlp.linear_fc2", hidden, width, true);
 }

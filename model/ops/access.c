@@ -59,12 +59,11 @@ static void list_linear(lister *self, const linear_op *op) {
   const matrix *weights = op->matrix;
   bool gated = weights->gate.kind != GATE_NONE;
   size_t output_rows = (size_t)op->rows * linear_fan_out(op);
-  size_t input_rows = gated ? (size_t)op->rows : output_rows;
+  size_t input_rows = linear_activates(op) ? (size_t)op->rows : output_rows;
   add(self, ACCESS_READ, op->input, self->operand_bytes * input_rows * weights->columns);
   add(self, ACCESS_READ, op->routes.experts, route_bytes(&op->routes));
-  add(self, ACCESS_WRITE, op->output,
-      output_rows *
-          (gated ? self->operand_bytes * weights->rows / 2 : sizeof(float) * weights->rows));
+  size_t item_bytes = linear_activates(op) ? self->operand_bytes : sizeof(float);
+  add(self, ACCESS_WRITE, op->output, output_rows * item_bytes * (weights->rows >> gated));
 }
 
 static void list_combine_experts(lister *self, const combine_experts_op *op) {

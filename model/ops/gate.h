@@ -6,6 +6,10 @@
 #include "model/ops/formula.h"
 #include "model/weights/weights.h"
 
+FORMULA float squared_relu(float x) {
+  return x < 0 ? 0 : x * x;  // The comparison lets a NaN through.
+}
+
 // Every kind is gate * sigmoid(slope * gate) * up, so one path serves them all.
 FORMULA float apply_gate(gating how, float gate, float up) {
   bool gelu = how.kind == GATE_GELU_TANH, clamped = how.kind == GATE_CLAMPED;

@@ -75,12 +75,12 @@ typedef struct {
   float *weights;       // [rows][top_k]
 } route_op;
 
-// output = W input + bias: sums [rows][matrix rows], or, from a gated matrix, operands
-// [rows][matrix rows / 2].
+// output = W input + bias: sums [rows][matrix rows]. A product with an activation gives operands
+// instead, and a gated matrix half as many.
 //
 // An expert bank has `routes`, a copy of the latest route operation, and an output row for each of
-// a token's experts. A gated bank reads one input row for each token, and an ungated one a row for
-// each output. Rows for NO_EXPERT are left undefined.
+// a token's experts. With an activation it reads one input row for each token, and without one a
+// row for each output. Rows for NO_EXPERT are left undefined.
 typedef struct {
   int rows;  // tokens
   const matrix *matrix;
@@ -89,7 +89,12 @@ typedef struct {
   route_op routes;  // zeroed for a plain matrix
   bool adds;        // to the sums that `output` holds; only for quantized weights
   bool rounds;      // An ungated bank of one part gives operands, not sums.
+  bool squares;     // The activation of an ungated matrix of one part is `squared_relu`.
 } linear_op;
+
+static inline bool linear_activates(const linear_op *op) {
+  return op->squares || op->matrix->gate.kind != GATE_NONE;
+}
 
 // The output rows for each token.
 static inline int linear_fan_out(const linear_op *op) {
@@ -156,7 +161,7 @@ typedef struct {
   const operand *input;  // [rows][weights->length]
 } sigmoid_gate_op;
 
-typedef enum { UNGATED_SQUARED_RELU, UNGATED_GELU_TANH, UNGATED_GELU } ungated_kind;
+typedef enum { UNGATED_GELU_TANH, UNGATED_GELU } ungated_kind;
 
 // An activation apart from its product: apply_gate(gate, sums, ups), or without `ups`
 // apply_ungated(ungated, sums).
@@ -174,11 +179,10 @@ typedef struct {
 FORMULA float apply_ungated(ungated_kind kind, float x) {
   const gating gelu = {GATE_GELU_TANH, 0};
   if (kind == UNGATED_GELU_TANH) return apply_gate(gelu, x, 1);
-  if (kind == UNGATED_GELU) return 0.5F * x * (1 + erff(x * (float)M_SQRT1_2));
-  return x < 0 ? 0 : x * x;  // The comparison lets a NaN through.
+  return 0.5F * x * (1 + erff(x * (float)M_SQRT1_2));
 }
 
-// to[row] = from[other], where other is pick[row], or without `pick` row / repeats.
+// to[row] = from[pick[row]]
 typedef struct {
   int rows;
   size_t row_bytes;  // a multiple of 4
@@ -186,8 +190,7 @@ typedef struct {
   const void *from;
   int other_rows;
   const int32_t *pick;
-  int repeats;
-  bool scatters;  // to[other] = from[row] instead
+  bool scatters;  // to[pick[row]] = from[row] instead
 } copy_rows_op;
 
 // Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces

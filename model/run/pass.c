@@ -103,10 +103,9 @@ operand *pass_as_operands(pass *self, const float *sums, int width) {
   return output;
 }
 
-operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width) {
-  operand *output = pass_operands(self, (size_t)fan_out * width);
-  pass_record(
-      self, op_activate((activate_op){self->rows * fan_out, width, sums, output, .ungated = kind}));
+operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int width) {
+  operand *output = pass_operands(self, width);
+  pass_record(self, op_activate((activate_op){self->rows, width, sums, output, .ungated = kind}));
   return output;
 }
 

@@ -47,7 +47,7 @@ typedef struct {
   slot_tables slots;
   step_output *results;
   const float *encoded_images;  // NULL, or the image cache
-  batch output_rows;            // the target's rows that have an output, for its stateless layers
+  batch output_rows;            // the target's rows that have an output, for its last blocks
   int sample_rows;              // the head runs on this many outputs at a time
   struct rank_comm *others;     // NULL unless the model is one rank's share
 } recording;
@@ -95,10 +95,9 @@ float *pass_sums(pass *self);
 // Records a product into scratch memory, and returns its output.
 void *pass_multiply(pass *self, const matrix *weights, const operand *input);
 
-// Each records a conversion of sums into operands in scratch memory. `pass_activate` takes
-// `fan_out` rows of sums for each row of the pass.
+// Each records a conversion of sums into operands in scratch memory.
 operand *pass_as_operands(pass *self, const float *sums, int width);
-operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int fan_out, int width);
+operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int width);
 
 // Records the product that ends a block.
 add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input);

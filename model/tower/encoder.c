@@ -239,7 +239,7 @@ static const operand *join_patches(const image_encoder *self, pass *p) {
   pass_layer_norm(p, p->hidden, tower->merger_norm.weight, tower->merger_norm.bias, joined);
   p->rows /= self->capacity.token_patches;
   const float *sums = pass_multiply(p, tower->merger, joined.operands);
-  return pass_activate(p, UNGATED_GELU, sums, 1, tower->merger->rows);
+  return pass_activate(p, UNGATED_GELU, sums, tower->merger->rows);
 }
 
 static const operand *pool_patches(const image_encoder *self, pass *p) {

@@ -172,7 +172,7 @@ TEST(sigmoid_gates_agree) {
 }
 
 static void activate_and_copy(rig *on, const void *details) {
-  enum { ROWS = 5, STRIDE = 2000, REPEATS = 3 };
+  enum { ROWS = 5, STRIDE = 2000 };
   static const int32_t picked[] = {4, 0, 3};
   int width = *(const int *)details;
   rig_start(on);
@@ -189,14 +189,12 @@ static void activate_and_copy(rig *on, const void *details) {
     rig_show(on, op.output, OPERANDS, ROWS * width, (tolerance){1e-5F, BF16_ROUNDING});
   }
   const int32_t *pick = rig_bytes(on, picked, sizeof picked);
-  for (int way = 0; way < 6; way++) {  // repeating, picking and scattering, aligned or not
-    bool repeats = way % 3 == 0;
-    float *to = rig_output(on, ROWS * REPEATS * width);
+  for (int way = 0; way < 4; way++) {  // picking and scattering, aligned or not
+    float *to = rig_output(on, ROWS * width);
     run_op(on->device,
-           op_copy_rows((copy_rows_op){repeats ? ROWS * REPEATS : COUNT_OF(picked),
-                                       sizeof(float) * (width - way / 3), to, sums, ROWS,
-                                       repeats ? NULL : pick, REPEATS, way % 3 == 2}));
-    rig_show(on, to, SUMS, ROWS * REPEATS * width, (tolerance){0});
+           op_copy_rows((copy_rows_op){COUNT_OF(picked), sizeof(float) * (width - way / 2), to,
+                                       sums, ROWS, pick, .scatters = way % 2}));
+    rig_show(on, to, SUMS, ROWS * width, (tolerance){0});
   }
 }
 

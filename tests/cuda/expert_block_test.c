@@ -1,4 +1,5 @@
-// A layer's experts with its shared expert, which a GPU runs as one launch for few tokens.
+// A layer's experts with its shared expert, which a GPU runs as one launch for few tokens, and as
+// two pairs of products for one.
 #include "tests/cuda/twins.h"
 #include "tests/support/check.h"
 
@@ -14,15 +15,19 @@ typedef struct {
   int shared;
   bool shared_gate;
   index_range held;
+  bool squares;  // in place of a gate
 } layer;
 
 typedef struct {
   const matrix *gate_up, *down;
 } mlp;
 
-static mlp random_mlp(rig *self, int bank, int width, int inner, int gate_up, int down) {
+static mlp random_mlp(rig *self, int bank, int width, int inner, int gate_up, int down,
+                      bool squares) {
   encoding first = SAMPLE_ENCODINGS[gate_up];
-  matrix_recipe up = {bank, width, {{inner, first}, {inner, first}}, false, true, {GATE_SILU, 0}};
+  matrix_recipe up = {bank,  width,    {{inner, first}, {inner, first}},
+                      false, bank > 1, {GATE_SILU, 0}};
+  if (squares) up = (matrix_recipe){bank, width, {{inner, first}}, .biased = false};
   matrix_recipe out = {bank, inner, {{width, SAMPLE_ENCODINGS[down]}}, .biased = bank > 1};
   const matrix *made = random_matrix(self->made, &up);
   return (mlp){made, random_matrix(self->made, &out)};
@@ -41,10 +46,12 @@ static void run_layer(rig *self, const void *details) {
   const layer *shape = details;
   int width = shape->width, bank = shape->held.count ? shape->held.count : shape->experts;
   routing_spec routing = {shape->experts, shape->top_k, .held = shape->held};
-  mlp experts = random_mlp(self, bank, width, shape->expert_width, shape->gate_up, shape->down);
+  mlp experts = random_mlp(self, bank, width, shape->expert_width, shape->gate_up, shape->down,
+                           shape->squares);
   mlp shared = {0};
   if (shape->shared_width)
-    shared = random_mlp(self, 1, width, shape->shared_width, shape->shared, shape->shared);
+    shared = random_mlp(self, 1, width, shape->shared_width, shape->shared, shape->shared,
+                        shape->squares);
   const vector *gate = random_vector(self->made, width, 0, 0.1F);
   rig_start(self);
   for (const int *tokens = TOKEN_COUNTS; tokens < TOKEN_COUNTS + COUNT_OF(TOKEN_COUNTS); tokens++) {
@@ -56,7 +63,8 @@ static void run_layer(rig *self, const void *details) {
     route_op chosen = random_routes(self, &routing, *tokens);
     any_op ops[6], *next = ops;
     if (shared.down) {
-      *next++ = op_linear((linear_op){*tokens, shared.gate_up, input, .output = shared_inner});
+      *next++ = op_linear(
+          (linear_op){*tokens, shared.gate_up, input, shared_inner, .squares = shape->squares});
       if (shape->shared_gate) {
         *next++ = op_sigmoid_gate((sigmoid_gate_op){*tokens, shape->shared_width, shared_inner,
                                                     .weights = gate, .input = input});
@@ -64,7 +72,8 @@ static void run_layer(rig *self, const void *details) {
       *next++ = op_linear((linear_op){*tokens, shared.down, shared_inner, .output = shared_sums});
     }
     *next++ = op_route(chosen);
-    *next++ = op_linear((linear_op){*tokens, experts.gate_up, input, inner, .routes = chosen});
+    *next++ = op_linear(
+        (linear_op){*tokens, experts.gate_up, input, inner, chosen, .squares = shape->squares});
     *next++ = op_linear((linear_op){*tokens, experts.down, inner, sums, .routes = chosen});
     assert_ok(self->device->reserve(self->device, ops, (int)(next - ops)));
     for (int run = 0; run < 2; run++) {  // The second finds the counters used.
@@ -90,6 +99,8 @@ TEST(published_shapes) {
       {2048, 16, 4, 768, LIKE_Q4_K, .down = LIKE_Q6_K},
       {2048, 12, 2, 512, LIKE_FP8_BLOCKS, LIKE_FP8_BLOCKS, 512, LIKE_FP8_BLOCKS,
        .shared_gate = true},
+      {2688, 12, 6, 1856, LIKE_NVFP4, LIKE_NVFP4, 3712, LIKE_NVFP4, .squares = true},
+      {6144, 32, 8, 256, LIKE_NVFP4, LIKE_NVFP4, 64, LIKE_BF16, .held = {0, 4}},
   };
   for (size_t i = 0; i < COUNT_OF(shapes); i++) assert_twins_agree(run_layer, &shapes[i], "layer");
 }

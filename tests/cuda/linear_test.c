@@ -24,7 +24,7 @@ typedef struct {
   activation_kind activations;
   int most_tokens;  // 0: any
   bool large;
-  bool rounds;
+  bool rounds, squares;
 } product;
 
 // Each 64 have a size of their own, so that no two inputs or groups can share a scale unnoticed.
@@ -63,7 +63,7 @@ static void multiply(rig *self, const void *details) {
       routes.scores = rig_bytes(self, scores, tokens * job->experts * sizeof(float));
     }
     size_t outputs = rows * weights->rows / (gated ? 2 : 1);
-    size_t inputs = (gated ? (size_t)tokens : rows) * weights->columns;
+    size_t inputs = (gated || job->squares ? (size_t)tokens : rows) * weights->columns;
     const operand *input =
         job->activations ? uneven_operands(self, inputs) : rig_random_operands(self, inputs);
     linear_op op = {tokens,
@@ -71,15 +71,19 @@ static void multiply(rig *self, const void *details) {
                     input,
                     rig_output(self, outputs),
                     routed ? routes : (route_op){0},
-                    .rounds = job->rounds};
-    // The second product finds the routes complete, and need not wait for the first.
+                    .rounds = job->rounds,
+                    .squares = job->squares};
+    // The second product finds the routes complete, and need not wait for the first. With few
+    // tokens it may share the launch of that one.
     linear_op twin = op;
     twin.output = rig_output(self, outputs);
     any_op ops[] = {op_route(routes), op_linear(op), op_linear(twin)};
     assert_ok(self->device->reserve(self->device, ops + !routed, 2 + routed));
     self->device->run(self->device, ops + !routed, 2 + routed, NO_GRAPH);
-    rig_show(self, twin.output, gated || job->rounds ? OPERANDS : SUMS, outputs, job->allowed);
-    rig_show(self, op.output, gated || job->rounds ? OPERANDS : SUMS, outputs, job->allowed);
+    rig_show(self, twin.output, linear_activates(&op) || op.rounds ? OPERANDS : SUMS, outputs,
+             job->allowed);
+    rig_show(self, op.output, linear_activates(&op) || op.rounds ? OPERANDS : SUMS, outputs,
+             job->allowed);
   }
 }
 
@@ -249,6 +253,23 @@ TEST(a_bank_may_round_its_sums) {
                      "down");
 }
 
+TEST(a_product_may_square_its_sums) {
+  const matrix_recipe recipes[] = {
+      {17, 288, {{136, SAMPLE_ENCODINGS[LIKE_NVFP4]}}, .biased = true},
+      {1, 2112, {{136, SAMPLE_ENCODINGS[LIKE_NVFP4]}}, .biased = true},
+      {1, 288, {{136, SAMPLE_ENCODINGS[LIKE_BF16]}}, .biased = false},
+  };
+  for (size_t i = 0; i < 2 * COUNT_OF(recipes); i++) {
+    // Squaring doubles the error of the sums that cuBLASLt has rounded.
+    product job = {recipes[i / 2],
+                   {0.02F, 4 * BF16_ROUNDING},
+                   recipes[i / 2].bank,
+                   .large = i % 2,
+                   .squares = true};
+    assert_twins_agree(multiply, &job, "up");
+  }
+}
+
 TEST(rarer_scales_and_groups) {
   const encoding schemes[] = {
       {NUMBER_UNSIGNED, 4, NUMBER_F32, 96, .has_zeros = true},
@@ -322,6 +343,7 @@ int main(void) {
       cmocka_unit_test(parts_may_differ_in_encoding_and_in_order),
       cmocka_unit_test(each_encoding_is_unpacked_for_long_prompts),
       cmocka_unit_test(a_bank_may_round_its_sums),
+      cmocka_unit_test(a_product_may_square_its_sums),
       cmocka_unit_test(rarer_scales_and_groups),
       cmocka_unit_test(inputs_may_be_quantized_to_fp8),
   };
