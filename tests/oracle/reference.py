@@ -99,6 +99,8 @@ class RoutingMargins(TorchFunctionMode):
             scores, chosen = args[0].flatten(0, -2).cpu(), result.values.shape[-1]
             if chosen < scores.shape[-1]:
                 ranked = scores.sort(descending=True).values
-                margins = (ranked[:, chosen - 1] - ranked[:, chosen]) / scores.std(-1)
+                # A grouped router gives -inf to the experts of the groups that it drops.
+                spreads = torch.stack([row[row.isfinite()].std() for row in scores])
+                margins = (ranked[:, chosen - 1] - ranked[:, chosen]) / spreads
                 self.least = self.least.fmin(margins.view(len(self.least), -1).amin(-1))
         return result
