@@ -1,11 +1,13 @@
-// Add-norm (add_norm_op): a block takes a row, or a cluster does.
+// The residual add fused with the next RMSNorm (add_norm_op). A block takes a row. With few rows on
+// Hopper, a cluster of blocks does.
 #include "cuda/add_norm.cuh"
 
 namespace {
 
 constexpr int kThreadLimit = 1024;
 constexpr int kWidthLimit = 4 * 4 * kThreadLimit;
-// With more rows, clusters queue for an H200's multiprocessors: 128 take 7 us, and blocks take 4.
+// With more rows, clusters queue for an H200's multiprocessors: 128 rows take 7 us in clusters, and
+// 4 us with a block each.
 constexpr int kClusterRowLimit = 16;
 
 template <int kQuads, int kAtOnce, bool kEarly, int kRegisters, class Addend>

@@ -7,7 +7,7 @@
 #include "cuda/plan/planner.cuh"
 #include "cuda/quads.cuh"
 
-// An add-norm sums over its row at most so many times.
+// The most reductions over a row: for the branches' norms, the sum's norm and the outputs' norms.
 constexpr int kAddNormRounds = 3;
 
 struct AddNormArguments {
@@ -116,10 +116,12 @@ struct Share {
   }
 };
 
-// Awaits the kernel's inputs, and returns the last output. over_row(round, two numbers) sums them
-// over the row's threads. The loads of kAtOnce addends are in flight together. With 0, the add-norm
+// Waits for the kernel's inputs, runs the add-norm, and returns the last output. over_row(round,
+// float2) sums two numbers over the row's threads.
+//
+// kAtOnce is how many addends (the experts' results) are loaded at a time. With 0, the add-norm
 // must have only a first branch, and no norm of the sum. With kEarly the norms' weights load before
-// the wait, which saves time for a few rows, and takes registers that many rows need.
+// the wait, which saves time for a few rows, but takes registers that many rows need.
 template <int kQuads, int kAtOnce, bool kEarly, class Addend = float, class OverRow>
 __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Slice slice,
                                       OverRow over_row) {
@@ -196,7 +198,8 @@ __device__ Share<kQuads> add_norm_row(const AddNormArguments &in, size_t row, Sl
 }
 
 // On Hopper a few rows are each spread over a cluster, since one multiprocessor takes long to read
-// a token's expert sums. Its blocks are small enough to run beside two products'.
+// a token's expert sums. The cluster's blocks are small enough to share a multiprocessor with the
+// blocks of two products.
 constexpr int kAddNormCluster = 8;
 constexpr int kSliceWarpLimit = kWarp / kAddNormCluster;
 
@@ -209,8 +212,8 @@ __host__ __device__ inline int slice_warps(int width) {
   return DIVIDE_UP(slice_columns(width), 4 * kWarp);
 }
 
-// Each of those sends its sum to every block, so a round takes one trip and no barrier of the
-// cluster.
+// Sums over a cluster. Each warp sends its own sum to every block, so a round takes one trip
+// through distributed shared memory and no barrier of the cluster.
 struct ClusterSums {
   Barrier arrived[kAddNormRounds];
   float2 parts[kAddNormRounds][kWarp];

@@ -1,5 +1,4 @@
-// An add-norm, the router's product and the choice of experts in one kernel, for a few tokens on
-// Hopper.
+// Fuses an add-norm, the router's product and the choice of experts, for a few tokens on Hopper.
 #include "cuda/add_norm.cuh"
 #include "cuda/choose.cuh"
 #include "cuda/linear/product_plan.cuh"
@@ -31,8 +30,8 @@ struct RouterTiles {
       dynamic_shared() + warp_index() * kFusedSlotBytes + slot_head_bytes(true);
   int last_units = 0;
 
-  // They come through TMA, since loads that wait for memory would hold up the product
-  // that shares the multiprocessor.
+  // The weights come through TMA, since ordinary loads that wait for memory would hold up the
+  // product that shares the multiprocessor.
   __device__ explicit RouterTiles(const WeightSource &router) {
     int units = slice_columns(router.weights.columns) / kUnitColumns;
     int first = blockIdx.x * units, first_tile = warp_index() * kTiles;

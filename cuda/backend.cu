@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kLaterDriverBytes = size_t{384} << 20;
 constexpr size_t kDriverBytes = (size_t{512} << 20) + kLaterDriverBytes;
 
-// For a block on Ada. Hopper keeps to it while it tests the other cards' kernels.
+// The most shared memory for a block on Ada. A Hopper card is held to it when it runs the other
+// cards' kernels, in tests.
 constexpr int kLeastSharedBytes = 99 << 10;
 
 // The current device belongs to a thread, and a backend may pass from one thread to another.
@@ -153,11 +154,12 @@ void fill(backend *self, void *to, int byte, size_t size_bytes) {
   gpu.check(cudaMemsetAsync(to, byte, size_bytes, gpu.stream), "filling memory");
 }
 
-// These three run on other threads, so they leave `first_failure` alone.
+// `copy_aside`, `pin` and `unpin` run on other threads, so they leave `first_failure` alone.
 
 // The driver serves no other thread while it queues a call's copies, so each call has few.
 status copy_aside(backend *self, copy_direction direction, const copy_op *copies, int count) {
-  constexpr int kCopiesInCall = 64;  // 4,096 bring a long session back 10 ms later on an H200.
+  // With 4,096, restoring a long session takes 10 ms longer on an H200.
+  constexpr int kCopiesInCall = 64;
   const Gpu &gpu = *static_cast<Gpu *>(self);
   TRY(cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device"));
   std::vector<void *> to;
@@ -223,8 +225,8 @@ status start(Gpu &gpu) {
        {&gpu.stream, &gpu.copy_streams[TO_HOST], &gpu.copy_streams[TO_DEVICE]}) {
     TRY(cuda_status(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream"));
   }
-  for (cudaEvent_t &event :
-       gpu.copy_events) {  // Their threads sleep, and leave the cores to others.
+  // Threads sleep on these events, and leave the cores to others.
+  for (cudaEvent_t &event : gpu.copy_events) {
     TRY(cuda_status(
         cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
         "making an event"));

@@ -1,4 +1,5 @@
-// A value and a token as one number, so that the greatest is the best value's lowest token.
+// A value and a token packed into one integer, so that max() is an argmax whose ties go to the
+// lowest token.
 #pragma once
 
 #include "cuda/ptx.cuh"

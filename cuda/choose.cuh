@@ -10,7 +10,8 @@ struct RouteArguments : routing_spec {
   Routing routing;
 };
 
-// Of a lone token's tiles, keeps those of held experts, in any order. `place` is this thread's.
+// For one token on a rank that holds only some experts: moves the tiles of those experts to the
+// front, in any order. `place` is this thread's expert in the bank, or NO_EXPERT.
 __device__ inline void pack_tiles(const RouteArguments &in, int place, int route) {
   __shared__ int packed;
   if (threadIdx.x == 0) packed = 0;
@@ -19,7 +20,8 @@ __device__ inline void pack_tiles(const RouteArguments &in, int place, int route
   if (threadIdx.x >= used && threadIdx.x < in.top_k) in.routing.tiles[threadIdx.x] = {};
 }
 
-// Under a sigmoid, what this thread's expert is ranked by. Both arrays are the block's to use.
+// What this thread's expert is ranked by under sigmoid routing. Both arrays are scratch space in
+// shared memory.
 __device__ inline float sigmoid_rank_key(const RouteArguments &in, float affinity, float *keys,
                                          float *group_scores) {
   int expert = threadIdx.x;
@@ -35,9 +37,8 @@ __device__ inline float sigmoid_rank_key(const RouteArguments &in, float affinit
   return kept ? key : -INFINITY;
 }
 
-// A block takes a token, with a thread for each expert, whose score this is. Each counts the
-// experts that beat its own, which takes one pass where picking the best again and again would take
-// top_k.
+// A block takes a token, with a thread for each expert and its `score`. Each finds its rank by
+// counting the experts that beat its own: one pass, where a repeated argmax would take top_k.
 template <int kThreadLimit, bool kSigmoid>
 __device__ void choose(const RouteArguments &in, int token, float score, float expert_scale) {
   __shared__ __align__(16) float scores[kThreadLimit];

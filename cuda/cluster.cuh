@@ -3,7 +3,8 @@
 
 #include "cuda/hopper.cuh"
 
-// As `copy_box`, into the same place of each of the cluster's `blocks`, and each one's `landed`.
+// As `copy_box`, but multicast to the same address in each of the cluster's `blocks`. Each counts
+// the bytes on its own `landed`.
 __device__ inline void multicast_box(void *to_shared, const CUtensorMap &map, int3 corner,
                                      Barrier &landed, int blocks) {
   asm volatile(

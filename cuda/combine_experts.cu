@@ -1,5 +1,4 @@
-// A rank's part of the experts' weighted sum (combine_experts_op). A thread takes four columns of a
-// row.
+// A rank's part of the experts' weighted sum (combine_experts_op). A thread takes four columns.
 #include "cuda/plan/planner.cuh"
 
 namespace {

@@ -3,7 +3,8 @@
 
 #include "model/backend.h"
 
-// As in its `backend`. Steps beyond 8,192 tokens prefill no faster on an H200.
+// The values of its `backend`'s fields of these names. Steps beyond 8,192 tokens prefill no faster
+// on an H200.
 enum { CUDA_OPERAND_BYTES = 2, CUDA_STEP_TOKENS = 8192, CUDA_QUEUE_DEPTH = 2 };
 
 // What the choice of kernels depends on.
@@ -15,8 +16,8 @@ typedef struct {
 
 static const cuda_card CUDA_HOPPER_CARD = {132, true, 227 << 10};  // an H100 or an H200
 
-// The GPUs that this process has, usable or not, and 1 if their driver does not start. A build
-// without CUDA has none.
+// The number of GPUs that this process has, usable or not. It is 1 if their driver does not start,
+// and 0 in a build without CUDA.
 int cuda_device_count(void);
 
 // The first step of `cuda_backend_create`: makes a GPU the thread's, or says why it can't be used.
@@ -35,8 +36,9 @@ bool cuda_multiplies_fp8(backend *device);
 // The bytes of offloaded experts that have crossed the bus, in the steps that have been waited for.
 size_t cuda_fetched_bytes(backend *device);
 
-// The kernels that an H100 or an H200 would run for a product, in words such as "stream 132". It
-// needs no GPU. `routing` is that of an expert bank, or of a router that `is_router`, or else NULL.
+// The kernels that an H100 or an H200 would run for a product, in words such as "stream 132": the
+// kernel and its number of blocks. It needs no GPU. `routing` is NULL unless the matrix is an
+// expert bank or, with `is_router`, a router.
 typedef struct {
   char text[96];
 } cuda_choice;

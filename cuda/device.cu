@@ -8,7 +8,7 @@
 
 namespace {
 
-// A host or a container that has been given a GPU has the first. Under WSL it has the second.
+// The device file of a host or a container that has been given a GPU, and its like under WSL.
 constexpr char kControlFile[] = "/dev/nvidiactl";
 constexpr char kWslFile[] = "/dev/dxg";
 
@@ -17,7 +17,8 @@ bool gpus_are_hidden() {
   return visible && (!*visible || *visible == '-');
 }
 
-// NOT_FOUND means that the process has no GPU. Any other failure is that of one that it has.
+// NOT_FOUND means that the process has no GPU. Any other failure means that it has one that can't
+// be used.
 status count_devices(int *count) {
   cudaError_t error = cudaGetDeviceCount(count);
   if (error == cudaSuccess) return ok();

@@ -198,7 +198,7 @@ __global__ __launch_bounds__(kThreads) void choose_draft_kernel(
   if (threadIdx.x >= kWarp) return;
   for (Candidate other : warps_best) best = max(best, other);
 
-  // It goes in pieces, none of which can look like an empty place.
+  // The key is sent in two words, so that neither can equal kEmptyWord (partials.cuh).
   uint4 *places = in.partials + blockIdx.y * gridDim.x;
   int others = gridDim.x - 1;
   if (blockIdx.x < others) {
@@ -258,7 +258,7 @@ void plan_find_floors(Planner &planner, const find_floors_op &op) {
 }
 
 void plan_choose_draft(Planner &planner, const choose_draft_op &op) {
-  // A block's start takes several trips to memory, so all of them fit on the card at once.
+  // A block's start takes several trips to memory, so the grid is kept to one wave.
   int drafts = op.sequence_count * op.drafts_each, blocks = 4 * planner.multiprocessors;
   dim3 grid(MIN(DIVIDE_UP(op.width, kBlockColumns), MAX(blocks / drafts, 1)), drafts);
   planner.launch(choose_draft_kernel, {grid, kThreads},

@@ -44,7 +44,7 @@ struct Gpu : backend {
   }
   void release(void *memory);
 
-  // Plans operations for `reserve`d memory, and notes a failure.
+  // Plans operations in the buffers that `reserve` has allocated. A failure is kept for `wait`.
   Plan plan(std::span<const any_op> ops);
 
   // Queues a launch on the main stream, or adds it to the graph that is being captured there.
@@ -60,7 +60,7 @@ inline size_t allocation_bytes(size_t size_bytes) {
   return ROUND_UP(MAX(size_bytes, 1), size_bytes > 1 << 20 ? size_t{2} << 20 : 512);
 }
 
-// The first only takes the matrices' memory, and the second fills it too.
+// `allocate_matrices` only takes the matrices' memory. `place_matrices` fills it too.
 MUST_USE status allocate_matrices(Gpu &gpu, matrix *const *matrices, int count);
 MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
 

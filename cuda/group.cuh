@@ -1,4 +1,4 @@
-// A block of kGroupThreads as a group of threads.
+// The GPU's side of model/sampling/group.h: a group of threads is a block of kGroupThreads.
 #pragma once
 
 #include <string.h>
@@ -21,7 +21,7 @@ COOPERATIVE void group_sync() {
   __syncthreads();
 }
 
-// Of values of 8 bytes. `combine` ignores their order, so every thread gets the same.
+// Reduces values of 8 bytes. `combine` ignores their order, so every thread gets the same result.
 template <class Value, class Combine>
 COOPERATIVE Value group_reduce(Value own, Combine combine) {
   __shared__ Value partials[kWarp];
@@ -55,7 +55,7 @@ COOPERATIVE float group_sum_after(float own) {
   return block_sum_after(own);
 }
 
-// Shared memory adds only 32 bits at once without a loop.
+// Shared memory has no native 64-bit atomic add, so this adds 32 bits and carries.
 COOPERATIVE void group_add(uint64_t *shared, uint32_t amount) {
   auto halves = reinterpret_cast<uint32_t *>(shared);
   if (atomicAdd(&halves[0], amount) > ~amount) atomicAdd(&halves[1], 1);

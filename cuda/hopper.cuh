@@ -1,5 +1,5 @@
-// Named wrappers for what runs in the background of a block: barriers in shared memory, bulk copies
-// and `wgmma`. Barriers work on any card, and the rest only where kHopper holds.
+// Named wrappers for the asynchronous instructions: `mbarrier`, TMA and `wgmma`. Barriers work on
+// any card, and the rest only where kHopper holds.
 #pragma once
 
 #include <cuda.h>
@@ -14,7 +14,8 @@ constexpr bool kHopper = false;
 
 constexpr int kWarpGroup = 4 * kWarp;
 
-// A phase ends when all expected arrivals, and all expected bytes, have come. The next then begins.
+// An `mbarrier`. A phase ends when all expected arrivals, and all expected bytes, have come. The
+// next then begins.
 struct Barrier {
   uint64_t state;
 
@@ -35,7 +36,7 @@ struct Barrier {
                  : "memory");
   }
 
-  // Without a branch, after which the compiler would doubt that the warp is whole.
+  // Predicated, since after a branch the compiler can't assume that the warp has converged.
   __device__ void arrive_if(bool wanted) {
     asm volatile(
         "{.reg .pred p; .reg .b64 t; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 t, "
@@ -63,7 +64,7 @@ struct Barrier {
                  : "memory");
   }
 
-  // Until the end of the phase with this parity. A new barrier counts phase 1 as ended.
+  // Waits for the end of the phase with this parity. A new barrier counts phase 1 as ended.
   __device__ void await(uint32_t parity) {
     for (uint32_t ended = 0; !ended;) {
       asm volatile(
@@ -97,8 +98,8 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Writes to a block of the cluster, at the place that `to_shared` is in this one, and counts the
-// bytes on that block's `landed`.
+// Writes to another block of the cluster, at the address that `to_shared` has in this one, and
+// counts the bytes on that block's `landed`.
 __device__ inline void send_to_block(uint32_t block, float2 *to_shared, float2 value,
                                      Barrier &landed) {
   asm volatile(
@@ -146,7 +147,7 @@ __device__ inline void copy_box(void *to_shared, const CUtensorMap &map, int3 co
       : "memory");
 }
 
-// Shows this thread's writes to shared memory to `wgmma` and TMA.
+// Makes this thread's writes to shared memory visible to `wgmma` and TMA.
 __device__ inline void publish_shared() {
   if constexpr (kHopper) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -172,8 +173,9 @@ __device__ inline void grow_registers() {
   if constexpr (kHopper) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Describes rows of 128 bytes in shared memory, whose chunk c of 16 bytes lies at c ^ row % 8. Row
-// 0 is at a multiple of 1,024 bytes. Adding 2 moves on by 16 columns.
+// The `wgmma` descriptor of rows of 128 bytes in shared memory, with the 128-byte swizzle: a row's
+// 16-byte chunk c lies at c ^ row % 8. Row 0 is at a multiple of 1,024 bytes. Adding 2 to the
+// descriptor moves on by 16 columns.
 __device__ inline uint64_t describe_swizzled(const void *rows_shared, uint32_t leading_bytes = 16) {
   constexpr uint64_t kEightRows = 1024 / 16, kSwizzle128 = 1;
   return (shared_address(rows_shared) & 0x3ffff) / 16 | leading_bytes / 16 << 16 |
@@ -259,7 +261,7 @@ __device__ inline void wgmma(float (&sums)[kTiles][4], uint32_t (&a)[4], uint64_
                    "+r"(adds), SUMS_##n(0))
 // clang-format on
 
-// The same, with both described.
+// The same, with both operands in shared memory.
 template <int kColumns>
 __device__ inline void wgmma_shared(float (&sums)[kColumns / 8][4], uint64_t a, uint64_t b,
                                     uint32_t adds) {

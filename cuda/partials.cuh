@@ -1,8 +1,8 @@
 // How the blocks of a kernel pass partial results to each other, with no barrier among them.
 //
-// A partial result is 16 bytes, and its own signal: every word of an empty place has a pattern of
-// NaN that arithmetic never gives, and the place's one reader empties it again. So passing one
-// costs a trip to L2 and back.
+// A partial result is 16 bytes, and needs no flag. Every word of an empty place holds a NaN pattern
+// that arithmetic never gives. The place's one reader polls until that is gone, and then empties
+// the place again. So passing a result costs one trip to L2 and back.
 #pragma once
 
 #include "cuda/ptx.cuh"
@@ -47,8 +47,9 @@ __device__ inline void take_partials(uint4 (&partials)[kCount], uint4 *places, i
   }
 }
 
-// For results with several readers there are counters. A thread that has awaited a count sees all
-// that was written before it was counted, also by other threads before a barrier with the counter.
+// For results with several readers there are counters, with release and acquire. A thread that has
+// awaited a count sees all that the counting threads wrote before, and what others wrote before a
+// barrier with those.
 __device__ inline void count_up(uint32_t *counter, uint32_t amount) {
   asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
 }

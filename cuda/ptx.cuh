@@ -29,12 +29,12 @@ __device__ inline uint32_t lane_index() {
   return threadIdx.x % kWarp;
 }
 
-// The compiler knows that all lanes get the same, and keeps what follows from it out of theirs.
+// The shuffle tells the compiler that all lanes get the same, so it can use uniform registers.
 __device__ inline uint32_t warp_index() {
   return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
 }
 
-// Has the compiler work a value out now, rather than after the wait, where time is dear.
+// Makes the compiler compute a value here, rather than on the critical path after `await_inputs`.
 template <class Value>
 __device__ void materialize(Value &value) {
   if constexpr (sizeof value == sizeof(uint64_t)) {
@@ -195,7 +195,8 @@ __device__ inline uint32_t pair_product(uint32_t a, uint32_t b) {
   return pair_fma(a, b, 0x80008000U);
 }
 
-// The first or the second of a pair, twice. A product that reads it needs no instruction for this.
+// The first or the second of a pair, in both halves. A multiply that reads it needs no extra
+// instruction for this.
 __device__ inline uint32_t twice(uint32_t pair, int which) {
   uint32_t result;
   if (which) {
@@ -230,7 +231,7 @@ __device__ inline float lane_max(float value) {
   return value;
 }
 
-// The sum over the lanes up to and including this one.
+// The inclusive prefix sum over a warp.
 __device__ inline int lanes_through(int value) {
 #pragma unroll
   for (int step = 1; step < kWarp; step *= 2) {
@@ -240,7 +241,7 @@ __device__ inline int lanes_through(int value) {
   return value;
 }
 
-// The sum over a block, in a fixed order. Calls with no barrier between need unlike `partials`.
+// The sum over a block, in a fixed order. Calls that share `partials` need a barrier between them.
 __device__ inline float block_sum(float value, float (&partials)[kWarp]) {
   int lane = threadIdx.x % kWarp;
   value = lane_sum(value);

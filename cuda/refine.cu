@@ -1,7 +1,14 @@
-// Refinement of a scanned head (refine_op), by the rule of model/head/refine.h: bounds for each
-// chunk of rows, each output's floors, the list of rows that reach one, and their exact sums.
-// A step with top-p alone (model/head/nucleus.h) adds a histogram before the floors. After the sums
-// come the proof and a second list, which is empty unless the proof fails.
+// The refined head (refine_op), by the rule of model/head/refine.h. The head's 8-bit copy has been
+// scanned, and these kernels follow:
+//
+//     bound_kernel       bounds the logits of each chunk of rows
+//     histogram_kernel*  counts the probability in each bin of scores
+//     floor_kernel       finds each output's floors, which a row must reach to matter
+//     list_kernel        lists the rows that may reach one, for an exact product
+//     evidence_kernel*   adds up what proves that those rows were enough
+//     verdict_kernel*    lists all rows for a second product if the proof fails, or else none
+//
+// Those with a * run only in a step that samples by top-p alone (model/head/nucleus.h).
 #include "cuda/group.cuh"
 #include "cuda/linear/product_plan.cuh"
 #include "cuda/threshold.cuh"
@@ -92,7 +99,7 @@ __global__ __launch_bounds__(kThreads) void bound_kernel(
 
   float high = forecasts ? INFINITY : -INFINITY;
   ChunkBounds best = {-INFINITY, -INFINITY, high, high};
-  // The kernel runs once a step, so its code comes from memory, and a short loop is the quicker.
+  // The kernel runs once a step, so the instruction cache is cold, and a rolled loop is quicker.
   __shared__ float2 loaded[kLaneRows][kThreads];
 #pragma unroll
   for (int i = 0; i < kLaneRows; i++) loaded[i][threadIdx.x] = {sums[i], reaches[i]};

@@ -33,7 +33,7 @@ __host__ __device__ int slice_routes(const RouteArguments &in, int blocks) {
   return DIVIDE_UP(in.op.rows * in.top_k, blocks);
 }
 
-// Its warps that sort, each a run of the slice, with a count for each expert.
+// How many of a block's warps sort. Each takes a run of the slice, and has a count for each expert.
 __host__ __device__ int sorting_warps(const RouteArguments &in, int blocks, int threads) {
   constexpr int kCountLimit = 8192;
   return MIN(MIN(threads / kWarp, kCountLimit / in.experts),
@@ -91,9 +91,10 @@ __device__ int cut_tiles(RouteTile *tiles, int size, int first, int count, int (
 // another.
 __global__ __launch_bounds__(kExpertLimit) void group_kernel(const SortArguments in) {
   __shared__ int partials[3][kWarp];
-  int *cursors = reinterpret_cast<int *>(dynamic_shared());  // [warps + 2][experts]
-  int *own =
-      cursors + (1 + warp_index()) * in.experts;  // between the earlier and the later slices'
+  // Counts for each expert, [warps + 2][experts]: of the earlier blocks' slices, of each sorting
+  // warp, and of the later blocks' slices.
+  int *cursors = reinterpret_cast<int *>(dynamic_shared());
+  int *own = cursors + (1 + warp_index()) * in.experts;
   const Routing &out = in.routing;
   int expert = threadIdx.x, warps = sorting_warps(in, gridDim.x, blockDim.x);
   int routes = in.op.rows * in.top_k, start = min(routes, blockIdx.x * slice_routes(in, gridDim.x));
@@ -147,7 +148,7 @@ Routing routing_lists(Planner &planner, const route_op &op) {
           planner.buffer<RouteArrivals>(Buffer::kRouteArrivals, MIN(routes, kExpertBlockRoutes))};
 }
 
-// They follow the others in the same buffers.
+// These lists follow those of `routing_lists` in the same buffers.
 Fp8Routing fp8_routing_lists(Planner &planner, const route_op &op) {
   if (!planner.hopper || !takes_clusters(op.rows, op.routing)) return {};
   size_t routes = size_t(op.rows) * op.routing->top_k;

@@ -9,13 +9,13 @@ struct alignas(16) RouteTile {
   int32_t expert;
   int32_t first;
   int32_t count;
-  int32_t used_tiles;  // in the first tile: all after so many are empty
+  int32_t used_tiles;  // how many tiles are not empty; it is read from the first
 };
 
-// The most in a step that expert_block.cuh takes.
+// The most routes in a step that linear/expert_block.cuh takes.
 constexpr int kExpertBlockRoutes = 256;
 
-// Its counters, which a route operation sets to 0.
+// That kernel's counters, which a route operation sets to 0.
 struct alignas(8) RouteArrivals {
   uint32_t routed;
   uint32_t shared;
@@ -35,7 +35,7 @@ struct RowList {
   const int32_t *rows;
   const int32_t *count;
 
-  // Past the end it is the last again. Without a list, it is `i`.
+  // Entry `i`, clamped to the last. Without a list, it is `i` itself.
   __device__ int row_at(int i) const {
     return rows ? __ldcg(rows + min(i, __ldcg(count) - 1)) : i;
   }

@@ -12,7 +12,7 @@ constexpr size_t kGraphLimit = 256;
 
 void load_kernel(Gpu &gpu, const Launch &launch) {
   if (!gpu.loaded_kernels.insert(launch.kernel).second) return;
-  // Kernels share a multiprocessor only if they split its L1 alike.
+  // Kernels share a multiprocessor only if they split it alike between L1 and shared memory.
   int carveout =
       launch.shape.decodes ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
   cudaFuncAttributes own = {};

@@ -86,8 +86,8 @@ struct Row {
     return output.target == SAMPLE && output.sampling.temperature > 0;
   }
 
-  // Whether only its highest logit matters. Its sums then stay as they are, and few are finished.
-  // That halves the time of 256 rows on an H200, but adds up to 4 us to that of one.
+  // Whether only the row's highest logit matters. Then scale and cap are applied to just a few
+  // sums. That halves the time of 256 rows on an H200, but adds up to 4 us to that of one.
   __device__ bool wants_only_best() const {
     constexpr int kLeastRows = 8;
     return op.rows >= kLeastRows && output.target == SAMPLE && !draws() && !output.adjustments &&
@@ -265,7 +265,7 @@ __device__ float top_k_threshold(const Row &row, int k) {
   });
 }
 
-// Of the tokens that reach `floor`. `total` is as in MassHistogram.
+// Top-p's threshold among the tokens that reach `floor`. `total` is as in MassHistogram.
 __device__ float top_p_threshold(const Row &row, float floor, float best, float total) {
   const sampling &rules = row.output.sampling;
   Weigher weigh = {best, rules.temperature, total};
@@ -288,8 +288,9 @@ __device__ int threshold_bin(const Row &row) {
   return __syncthreads_count(own + block_sum_after(own) < wanted);
 }
 
-// The winner among the tokens that reach `floor`. `drawn` is the winner among some more, and stands
-// if it is one of them. So do most chunks' winners, and only a chunk that beats those is read.
+// The winner among the tokens that reach `floor`. `drawn` is the winner of a larger set, and stands
+// if it reaches the floor itself. Otherwise the best of the chunks' winners that do is the one to
+// beat, and only chunks whose winners beat it are read.
 __device__ Candidate draw_from(const Row &row, float floor, Candidate best, Candidate drawn) {
   __shared__ Candidate partials[2][kWarp];
   if (row.logit_of(drawn) >= floor) return drawn;
@@ -304,7 +305,7 @@ __device__ Candidate draw_from(const Row &row, float floor, Candidate best, Cand
   return block_best(drawn, partials[1]);
 }
 
-// `drawn` is the winner among all tokens.
+// The sample under top-k, top-p and min-p. `drawn` is the winner with no filter.
 __device__ int filtered_sample(const Row &row, Candidate best, Candidate drawn) {
   const sampling &rules = row.output.sampling;
   if (token_of(drawn) == token_of(best)) return token_of(best);

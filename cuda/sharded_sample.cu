@@ -1,5 +1,4 @@
-// Sampling across ranks (model/sampling/sharded_rounds.h), with a block as each row's group of
-// threads.
+// Sampling across ranks (model/sampling/sharded_rounds.h). A block takes a row.
 #include "cuda/group.cuh"
 #include "cuda/plan/planner.cuh"
 #include "model/sampling/sharded_rounds.h"

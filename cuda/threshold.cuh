@@ -27,9 +27,10 @@ __device__ Number block_sum_after(Number own) {
   return __shfl_sync(kAllLanes, warps, 0) + (lane + 1 < kWarp ? lanes : 0);
 }
 
-// Finds the highest threshold that values weighing `wanted` in all reach, a byte of its sort key at
-// a time; it is `floor` if all that reach `floor` weigh less. for_each(floor, add) must call
-// add(value, weight) for each of those. Weights are integers, so their order of arrival is moot.
+// Finds the highest threshold such that the values at or above it weigh at least `wanted` together,
+// a byte of its sort key at a time. It returns `floor` if all values that reach `floor` weigh less.
+// for_each(floor, add) must call add(value, weight) for each of those. Weights are integers, so the
+// result does not depend on their order.
 template <class ForEach>
 __device__ float find_threshold(float floor, uint32_t wanted, ForEach for_each) {
   constexpr int kDigits = 256;

@@ -54,7 +54,7 @@ struct AttentionArguments {
     return __ldg(table_of(token) + position / PAGE_TOKENS);
   }
 
-  // The cache is a row of halves, each one head's keys or values in one page.
+  // The cache is an array of *halves*. A half is one KV head's keys, or its values, in one page.
   __device__ int half_of(int page, int kv_head, bool values) const {
     return (page * kv_heads + kv_head) * 2 + values;
   }
@@ -75,6 +75,8 @@ void with_cache_shape(const AttentionArguments &in, Visit visit) {
   visit.template operator()<kSize, bf16>();
 }
 
-// All of attention for the batch's first `count` tokens, which are sequences of one token.
+// Room for the partial results of split-KV decode attention.
 uint4 *decode_buffer(Planner &planner, const AttentionArguments &in);
+
+// All of attention for the batch's first `count` tokens, which are sequences of one token.
 void attend_decode(Planner &planner, const AttentionArguments &common, int count, uint4 *partials);

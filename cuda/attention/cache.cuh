@@ -3,8 +3,9 @@
 // A chunk is 16 bytes of one key or value. In FP8 it holds columns 0, 8, 1, 9, ... 7, 15, so that
 // its even and its odd bytes widen into the two chunks that BF16 would have.
 //
-// In shared memory, chunks are swizzled so that eight keys' same chunk lie in unlike banks. Where
-// the head size needs no padding they lie so in the cache too, and a plain copy will do.
+// In shared memory, chunks are swizzled so that the same chunk of eight keys lies in different
+// banks. Where the head size needs no padding, the cache is swizzled alike, and a plain copy will
+// do.
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
@@ -82,15 +83,15 @@ struct Slab {
     }
   }
 
-  // A lane's offset in bytes for `load`, to count tiles of 16 keys and steps of 16 columns from
-  // these. `first_step` is a multiple of the steps that follow it, a power of two.
+  // A lane's offset in bytes, from which `load` counts tiles of 16 keys and steps of 16 columns.
+  // `first_step` must be a multiple of the number of steps to load, which is a power of two.
   __device__ static unsigned origin(unsigned first_tile, unsigned first_step, unsigned phase = 0) {
     unsigned lane = lane_index();
     unsigned chunk = first_step * kStepChunks + lane / 16 % kStepChunks;
     return place_of(16 * first_tile + lane % 16, chunk, phase) * sizeof(uint4);
   }
 
-  // A tile by a step, as 8x8 fragments: down the keys, then across.
+  // Loads 16 keys by 16 columns as 8x8 fragments: down the keys, then across.
   template <bool kTransposed>
   __device__ void load(uint32_t (&to)[4], unsigned origin, int tile, int step) {
     int across = step * kStepChunks * sizeof(uint4);

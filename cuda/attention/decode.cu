@@ -1,7 +1,8 @@
 // All of attention for sequences that bring one token, in one kernel.
 //
-// Earlier steps wrote all keys but the token's own, so the ring fills before the block waits for
-// the projections. The own key and value go straight from the rotation into split 0's first stage.
+// Earlier steps wrote all keys but the token's own, so the ring (decode_pipeline.cuh) fills before
+// the block waits for the QKV projection. The token's own key and value go straight from RoPE into
+// split 0's first stage.
 #include "cuda/attention/decode_block.cuh"
 #include "cuda/attention/rope.cuh"
 
@@ -28,7 +29,8 @@ struct OneRowBlock : DecodeBlock<kSize, Item, 1> {
     return split.index == 0 && in.stored_heads;
   }
 
-  // The block's turns are its key, its value, and then its queries.
+  // The heads that the block normalizes and rotates, one in each *turn*: its key, its value, and
+  // then its queries.
   __device__ int head_of(int turn) const {
     if (turn < 2) return stores() ? in.heads + turn * in.kv_heads + kv_head : INT32_MAX;
     return turn - 2 < this->query_count ? first_head + turn - 2 : INT32_MAX;
@@ -70,7 +72,7 @@ struct OneRowBlock : DecodeBlock<kSize, Item, 1> {
   __device__ void rotate() {
 #pragma unroll
     for (auto &head : turns) rotation.load(head);
-    ring.await_first_stage();  // It writes to the own key's place too.
+    ring.await_first_stage();  // Its copies write to the place of the token's own key too.
     float factors[kRounds];
 #pragma unroll
     for (int round = 0; round < kRounds; round++) factors[round] = rotation.factor_of(turns[round]);

@@ -16,8 +16,8 @@ struct DecodeBlock {
   static constexpr int kQueries = 8 * kSets;
   static constexpr int kKeys = Stages::kKeys;
   static constexpr int kTiles = kKeys / 16;
-  static constexpr int kParts =
-      MAX(1, kDecodeWarps / kTiles);  // of the columns, where tiles are few
+  // Where a stage has fewer tiles of keys than warps, they split the columns into parts too.
+  static constexpr int kParts = MAX(1, kDecodeWarps / kTiles);
   static constexpr int kWarpTiles = kTiles * kParts / kDecodeWarps;
   static constexpr int kKeySteps = kSize / 16 / kParts;
   static constexpr int kValueSteps = kSize / 16 / kDecodeWarps;
@@ -106,7 +106,7 @@ struct DecodeBlock {
     }
   }
 
-  // Every warp weighs all the scores, and so none waits for another.
+  // Every warp takes the softmax of all the scores, and so none waits for another.
   __device__ void weigh(uint32_t (&weights)[kTiles][4], int set) {
     float scores[kTiles][4] = {};
 #pragma unroll
@@ -139,8 +139,7 @@ struct DecodeBlock {
     }
   }
 
-  // As for `score`, but sees(set, i, key, stage) also gets the stage's number, from 0 for the
-  // latest.
+  // As for `score`, but sees(set, i, key, stage) also gets the stage, where 0 is the latest.
   template <class Sees>
   __device__ void attend(Sees sees) {
     for (int stage = 1, last_key = ring.last_key;; stage++, last_key = kKeys) {
@@ -157,7 +156,8 @@ struct DecodeBlock {
     }
   }
 
-  // Each four quads are 16 columns of a head, of which a quad has two pairs, 8 apart.
+  // Writes a quad of the result. Four quads make 16 columns of a head, and each holds two pairs of
+  // them that are 8 columns apart.
   __device__ void deliver(bf16 *head, unsigned quad, QuadSums all) const {
     float factor = __fdividef(1, all.weight);
     unsigned column = quad / 4 * 16 + quad % 4 * 2;

@@ -99,7 +99,7 @@ struct DecodePipeline {
     for (int slot = 0; slot < in.slots; slot++) fetch(slot);
   }
 
-  // They come in halves 0 and 1.
+  // Its keys and values are in slots 0 and 1.
   __device__ void await_first_stage() const {
     landed[0].await(0);
     landed[1].await(0);

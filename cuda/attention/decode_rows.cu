@@ -71,8 +71,8 @@ __global__ __launch_bounds__(kDecodeThreads) void decode_rows_kernel(
 
 }  // namespace
 
-// A KV head with more queries than a block takes is read again from L2 for the others. That costs
-// more than prefill attention does once the card is full.
+// If a KV head has more queries than a block takes, further blocks read its keys again from L2.
+// Once the card is full, that costs more than prefill attention does.
 bool attend_decode_rows(Planner &planner, const PrefillArguments &blocks, uint4 *partials) {
   int count = blocks.query_block_count, rows = blocks.longest_query_block;
   int passes = DIVIDE_UP(rows * blocks.group, 8 * kSets);

@@ -1,5 +1,5 @@
-// What the kernels for query blocks share: how they cut up the work, and what a lane does with its
-// rows.
+// What the prefill kernels share: how they cut up the work, and what a lane does with its rows. A
+// *query block* is a run of one sequence's tokens in a step (model/step/batch.h).
 //
 // The query heads that share a KV head, for each token of a query block, are the rows of one
 // problem: row = token * group + head. A work tile is a run of those rows.
@@ -12,11 +12,11 @@ struct PrefillArguments : AttentionArguments {
   int query_block_count;
   int longest_query_block;
   int longest_context;
-  int first_token;       // of the first query block
-  int token_count;       // of all query blocks
-  bf16 *queries;         // [kv_heads][token_count][group][head_size], rotated
-  int block_work_tiles;  // for each query block and KV head, of which a short query block leaves
-                         // some empty
+  int first_token;  // of the first query block
+  int token_count;  // of all query blocks
+  bf16 *queries;    // [kv_heads][token_count][group][head_size], rotated
+  // For each query block and KV head. A short query block leaves some of them empty.
+  int block_work_tiles;
 
   // Cuts the query blocks into work tiles of `rows`, and returns their number.
   int cut(int rows) {
@@ -24,7 +24,7 @@ struct PrefillArguments : AttentionArguments {
     return query_block_count * block_work_tiles * kv_heads;
   }
 
-  // About as many as are not empty.
+  // About how many work tiles are not empty.
   int full_work_tiles(int rows) const {
     return MAX(query_block_count, DIVIDE_UP(token_count * group, rows)) * kv_heads;
   }
@@ -47,7 +47,8 @@ SplitBuffers prefill_buffers(Planner &planner, int head_size);
 // Attention for query blocks of the same few rows. False if it doesn't suit them.
 bool attend_decode_rows(Planner &planner, const PrefillArguments &blocks, uint4 *partials);
 
-// Attention for the query blocks, on any card, or on Hopper if that returns true.
+// Attention for the query blocks. The first runs on any card. The second needs Hopper and enough
+// work, and otherwise returns false.
 void prefill_with_mma(Planner &planner, const PrefillArguments &query_blocks, SplitBuffers buffers);
 bool prefill_with_wgmma(Planner &planner, const PrefillArguments &query_blocks);
 
@@ -103,7 +104,7 @@ struct LaneRows {
     }
   }
 
-  // Turns the scores of the keys from `first_key` on into weights.
+  // Masks the scores of the keys from `first_key` on, and turns them into softmax weights.
   template <int kTiles>
   __device__ void weigh(const PrefillArguments &in, const WorkTile &work, int first_key,
                         float (&scores)[kTiles][4]) {
@@ -123,7 +124,7 @@ struct LaneRows {
     }
   }
 
-  // Brings sums of values in line with the latest weights.
+  // The online softmax's correction of the sums so far.
   template <int kTiles>
   __device__ void rescale(float (&values)[kTiles][4]) const {
     if (__all_sync(kAllLanes, decays[0] == 1 && decays[1] == 1)) return;

@@ -71,7 +71,8 @@ struct Producer {
     }
   }
 
-  // The whole warp group does this. Eight lanes in a row take eight keys, so unlike banks.
+  // Converts a tile of an FP8 cache to BF16, with the whole warp group. Eight neighbouring lanes
+  // take eight keys, which avoids bank conflicts.
   __device__ void widen_tile(const ProducerArguments &in, const int (&halves)[kPages], bool values,
                              RingPlace place) {
     constexpr int kPageRounds = kSize / 64;
@@ -112,7 +113,7 @@ struct Producer {
     }
   }
 
-  // A work tile's first keys don't wait for the queries' place.
+  // A work tile's first keys go out before its queries, whose buffer may still be in use.
   __device__ void load_work_tile(const ProducerArguments &in, const WorkTile &work, bool leads,
                                  uint32_t parity, RingPlace &place) {
     for (int first = start_of(work); first <= work.last_position; first += kKeys) {

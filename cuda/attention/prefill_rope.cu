@@ -1,4 +1,5 @@
-// The query blocks' queries, keys and values, a token to a block, or to several if they are few.
+// The norms, RoPE and KV store that come before prefill attention. A block takes a token, or some
+// of its heads if tokens are few.
 #include "cuda/attention/cache.cuh"
 #include "cuda/attention/prefill.cuh"
 #include "cuda/attention/rope.cuh"

@@ -1,8 +1,8 @@
 // Attention for query blocks with `wgmma`, after FlashAttention-3 (Shah and others, 2024).
 //
-// A block stays on its multiprocessor and works through work tiles. Its first warp group feeds the
-// others (prefill_producer.cuh), which take 64 rows each. The exponentials would leave the tensor
-// cores idle, so a group weighs one tile's scores while its product with the last tile's values
+// Blocks are persistent, and work through work tiles. A block's first warp group is the producer
+// (prefill_producer.cuh), and the others take 64 rows each. The exponentials would leave the tensor
+// cores idle, so a group takes one tile's softmax while its product with the last tile's values
 // runs, and groups take turns to start their products.
 //
 // At a head size of 512 a group has registers for only half of the columns. So two blocks of a
@@ -10,8 +10,7 @@
 // groups that each score all columns.
 #include "cuda/attention/prefill_producer.cuh"
 
-// Vision towers have heads of 72. They lie as heads of 128 do, but only so many columns are
-// multiplied.
+// Vision towers have heads of 72. They are laid out as 128 columns, but only 80 are multiplied.
 constexpr int kNarrowColumns = 80;
 
 // Where a warp gets the partial scores of its twin, the same warp of the cluster's other block.
@@ -160,7 +159,8 @@ struct WarpGroups {
       exchange_parity ^= 1;
     }
     rows.weigh(in, work, first_key, scores);
-    // No weight is negative. Asking keeps the assembler from weighing after the values' product.
+    // No weight is negative, so the second test never holds. It only keeps ptxas from moving the
+    // softmax after the wait for the values' product.
     if (!is_last || rows.softmax[0].weight + rows.softmax[1].weight < 0) await_keys();
   }
 

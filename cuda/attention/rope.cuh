@@ -6,8 +6,8 @@
 
 #include "cuda/attention/arguments.cuh"
 
-// Takes whole turns off an angle, so that the hardware's sine is within 2^-20. A turn is the sum of
-// two floats.
+// Reduces an angle to [-pi, pi], where the hardware's sine is within 2^-20. For precision, 2 pi is
+// held as the sum of two floats.
 __device__ inline float within_half_turn(float angle) {
   constexpr float kTurn = 2 * M_PI, kRest = 2 * M_PI - kTurn;
   float turns = rintf(angle * (1 / kTurn));
@@ -25,7 +25,7 @@ struct Rope {
   struct Head {
     int index;
     const float *source;
-    int pairs;  // that turn. A value counts as turning whole, by no angle.
+    int pairs;  // that rotate. A value head counts as rotating whole, by an angle of 0.
     Numbers weights;
     Numbers numbers;
     float share, epsilon;  // The norm divides by the root of share * squares + epsilon.
@@ -68,8 +68,8 @@ struct Rope {
     return head.index >= in.heads + 2 * in.stored_heads;
   }
 
-  // Where only the first `pairs` turn, the other columns pair up among themselves. Queries and keys
-  // then come out in an order of their own, but the same one, so their products don't change.
+  // With partial RoPE, the columns that don't rotate pair up among themselves. That permutes the
+  // columns of queries and keys alike, so their products don't change.
   __device__ unsigned source_column(int quad, int half, int pairs) const {
     unsigned low = column_of(quad, 0);
     return low + (low < pairs ? half * pairs : half ? in.head_size / 2 : pairs);

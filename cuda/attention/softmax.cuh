@@ -1,5 +1,5 @@
-// The running softmax of one row of scores, which are in units of ln 2. As in an `mma` fragment,
-// four neighbouring lanes share the row.
+// The online softmax of one row of scores, which are scaled for exp2. As in an `mma` fragment, four
+// neighbouring lanes share the row.
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
@@ -25,7 +25,7 @@ struct Softmax {
     weight = threadIdx.x % 4 == 0;
   }
 
-  // Turns a lane's kCount scores into weights. Returns the factor for what earlier ones gave.
+  // Turns a lane's kCount scores into weights. Returns the factor that rescales the earlier sums.
   template <int kCount, class Score>
   __device__ float weigh(Score score) {
     float tops[2] = {highest, highest};  // Two chains of dependent instructions, not one.

@@ -1,7 +1,8 @@
 // How decoding sequences' contexts are split among blocks.
 //
-// A graph's grid can't depend on the contexts' lengths, so each block works out its own place.
-// Every sequence gets one split, or as many of `shares` as its part of all the keys comes to.
+// A CUDA graph's grid can't depend on the contexts' lengths, so there is no plan on the host: each
+// block works out its own split. `shares` splits are dealt to the sequences in proportion to their
+// keys, and every sequence gets at least one.
 #pragma once
 
 #include "cuda/attention/split_kv_merge.cuh"

@@ -11,8 +11,8 @@
 
 constexpr int kSplitLimit = 64;
 
-// Four weighted sums of values, as pairs of BF16 in x and y. Their softmax's highest score is z,
-// and its weight w.
+// x and y hold four weighted sums of values, as pairs of BF16. z is their softmax's highest score,
+// and w its total weight.
 using PartialResult = uint4;
 
 struct QuadSums {

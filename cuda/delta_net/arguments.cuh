@@ -60,7 +60,7 @@ struct DeltaArguments {
     return first < 2 * kSize + spec.value_size ? projected(row, column_of(at, first)) : float4{};
   }
 
-  // b and a
+  // The projections b and a, which give beta and the decay.
   __device__ float2 gates_of(size_t row, int head) const {
     const float *own = gates + 2 * row * spec.value_heads + head;
     return {own[0], own[spec.value_heads]};

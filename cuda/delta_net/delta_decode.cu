@@ -4,9 +4,10 @@
 // Its first state is read, brought up to the first row and written back before the kernel waits,
 // since that needs nothing of this step. What is left for afterwards touches only a few kilobytes.
 //
-// With many sequences the states' traffic is the cost. Then a state is written back only every few
-// tokens, and the steps between apply its record's tokens again. Where there is room, most of the
-// next state comes to shared memory meanwhile, which saves a seventh of the time on an H200.
+// With many sequences, reading and writing states is most of the cost. Then a state is written back
+// only every few tokens, and the steps between replay the tokens that its record (delta_net.h) has
+// kept since. Where there is room, most of the next sequence's state is prefetched to shared
+// memory, which saves a seventh of the time on an H200.
 #include "cuda/delta_net/arguments.cuh"
 
 namespace {
@@ -57,7 +58,7 @@ struct Turn {
   int behind;          // the record's tokens that lie between its state and `start`
   uint32_t snapshots;  // those of them after which one is due
   bool is_lost;        // The state can't reach `start`, and so becomes NaN.
-  bool stays;          // as it is in the record, with the rows after those tokens
+  bool stays;          // The state is not written back: the rows join those tokens.
 
   // By a warp.
   __device__ void find(const DecodeArguments &in, const batch_sequence &own) {
@@ -154,7 +155,7 @@ struct State {
     for (int i = 0; i < 16; i++) __stcs(&place(record, i), rows[i]);
   }
 
-  // S'x
+  // The transposed state times x.
   __device__ float4 multiply(const float4 *x) const {
     float4 sum = {};
 #pragma unroll
@@ -166,13 +167,13 @@ struct State {
     return {lane_sum<4>(sum.x), lane_sum<4>(sum.y), lane_sum<4>(sum.z), lane_sum<4>(sum.w)};
   }
 
-  // u
+  // u of delta_net.h: the token adds k u' to the state.
   __device__ float4 change(const Token &token) const {
     if constexpr (kMamba) return token.parts[2][value_quad()] * token.beta;
     return (token.parts[2][value_quad()] + multiply(token.parts[1]) * -token.decay) * token.beta;
   }
 
-  // o, from the state before the token
+  // The token's output o, from the state before it.
   __device__ float4 read(const Token &token, float4 u) const {
     float query_dot_key = 0;
 #pragma unroll

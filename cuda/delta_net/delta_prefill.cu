@@ -60,8 +60,7 @@ __device__ inline void multiply_by_rows(float (*sums)[4], const uint32_t (&a)[4]
   mma(sums[1], a, b[2], b[3]);
 }
 
-// Four of a head's channels at a position that is in the sequence's rows, or in the history before
-// them.
+// Four of a head's channels, from one of the sequence's rows or from the history before them.
 __device__ float4 projection_at(const PrefillArguments &in, const batch_sequence &own, int head,
                                 int row, int channel) {
   int early = own.first_row - row;
@@ -173,7 +172,8 @@ __device__ void solve(const PrefillArguments &in, const Chunk &chunk, int head, 
   }
 }
 
-// It never triggers, so that the few blocks of the scan spread over idle multiprocessors.
+// It never lets the next kernel start early, so that the scan's few blocks find an idle card and
+// spread over its multiprocessors.
 template <bool kMamba>
 __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
     const __grid_constant__ PrefillArguments in) {
@@ -189,7 +189,7 @@ __global__ __launch_bounds__(kPrepareWarps *kWarp, 3) void delta_prepare_kernel(
     const batch_sequence &own = in.sequence_of(row);
     Chunk chunk = {own, row,
                    min(kChunk - in.position_of(row) % kChunk, own.first_row + own.row_count - row)};
-    if (threadIdx.x < chunk.rows) {  // or each part would wait for memory in turn
+    if (threadIdx.x < chunk.rows) {  // Without a prefetch, q, k and v each wait for memory.
       int width = delta_key_head_width(&in.spec);
       prefetch_bytes(
           in.projections + size_t(row + threadIdx.x) * in.input_width + blockIdx.x * width,
@@ -226,7 +226,7 @@ struct Stage {
   bf16 values[kChunk][kScanValues + 8];
   ChunkRow rows[kChunk];
 
-  // That of a lane's i-th sum in a tile.
+  // The token of a lane's i-th sum in a tile.
   __device__ const ChunkRow &token(int tile, int i) const {
     return rows[8 * tile + lane_index() % 4 * 2 + i % 2];
   }
@@ -301,7 +301,7 @@ __device__ inline int first_value() {
 struct ScanState {
   float tiles[kSize / 8][4];
 
-  // Calls visit(a number, the same of a record).
+  // Calls visit(a number of the state, its place in the record).
   template <class Visit>
   __device__ void for_each(const PrefillArguments &in, int table, Visit visit) {
     int values = opaque(in.spec.value_size);  // or all the addresses would be kept through the scan
@@ -423,7 +423,7 @@ struct ChunkRun {
   }
 };
 
-// Past it, a chunk has come, and the stage of the one before is free.
+// A barrier for the block. After it, a chunk has arrived, and the stage of the one before is free.
 __device__ inline void hand_over() {
   asm volatile("bar.sync 1, %0;" ::"n"(kScanThreads) : "memory");
 }

@@ -1,5 +1,4 @@
-// What the kernels of latent attention (model/ops/latent.h) share: where a rank's entries lie, and
-// RoPE.
+// What the kernels of latent attention (model/ops/latent.h) share: the cache's layout, and RoPE.
 #pragma once
 
 #include "cuda/attention/rope.cuh"
@@ -69,7 +68,7 @@ __device__ inline float4 quad_or_zeros(const float *row, int column, int size) {
   return column < size ? *reinterpret_cast<const float4 *>(row + column) : float4{};
 }
 
-// Turns four numbers of a query or key. Those past the rotated part stay as they are.
+// RoPE for four numbers of a query or key. Those past the rotated part stay as they are.
 struct QuadTurn {
   int column;
   int partner;  // the column of the quad that they pair with

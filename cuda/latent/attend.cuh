@@ -15,7 +15,7 @@
 constexpr int kAttendThreads = 2 * kWarpGroup;  // The second warp group fetches.
 
 struct AttendArguments : LatentArguments {
-  int heads;  // places, on all ranks
+  int heads;  // `head_places` times the ranks
   int head_places;
   const uint8_t *absorbed;
   size_t rank_bytes;
@@ -88,7 +88,7 @@ struct QueryTile {
     return in.split_results + ((split.first_partial + index) * kTileSize + query) * result_bytes();
   }
 
-  // Where this block's goes; NULL past the count.
+  // Where this block's result for a query goes; NULL past the count.
   __device__ uint8_t *result(int query) const {
     if (query >= count) return nullptr;
     return split.count == 1 ? whole_result(query) : split_result(split.index, query);
@@ -132,8 +132,9 @@ struct LatentTile {
   }
 };
 
-// A block's keys, in stages. They come from the page table, before the wait, unless the row sees
-// more than the indexer keeps. A list of chosen places is read as a table of pages of one token.
+// A block's keys, in stages. They come from the page table, before the wait. But a row that sees
+// more tokens than the indexer keeps must wait for the indexer's list, which is then read as a
+// table of pages of one token.
 template <int kKeys>
 struct KeySplit {
   using Tile = LatentTile<kKeys>;
@@ -200,7 +201,7 @@ __device__ float weigh_scores(Softmax &softmax, int seen, Score score) {
   return softmax.weigh<kCount>(score);
 }
 
-// Stores a query's logarithm, and returns what its sums are to be multiplied by.
+// Stores a query's log-sum-exp, and returns what its sums are to be multiplied by.
 __device__ inline float finish_softmax(const Softmax &softmax, uint8_t *result, int latent_size) {
   float total = softmax.total();
   if (result && threadIdx.x % 4 == 0) {

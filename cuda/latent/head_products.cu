@@ -53,7 +53,8 @@ struct HeadProduct {
   __device__ void run(const Inputs &inputs, Stage stage, OutputOf output_of) {
     int lane_row = lane_index() / 4, lane_chunk = lane_index() % 4;
     for (int row = blockIdx.z * kBatchRows; row < in.rows; row += gridDim.z * kBatchRows) {
-      await_inputs();  // Before the loop, ptxas would move it above the weights' loads.
+      // If the wait stood before the loop, ptxas would move it above the weights' loads.
+      await_inputs();
       stage(row, min(kBatchRows, in.rows - row));
       __syncthreads();
       float sums[kTiles][kChains][4] = {};

@@ -6,8 +6,9 @@ namespace {
 constexpr int kMergeThreads = 256;
 constexpr int kLaneSplits = 10;  // that a lane loads at once
 
-// It has the attention kernel's blocks, each several times over. Those of a split merge a share of
-// the tile's chunks of 8 columns, with as many lanes for each as keep its loads to one batch.
+// Merges the splits' results. The grid is the attention kernel's, repeated along y. The blocks of
+// each split merge a share of the tile's chunks of 8 columns. A chunk gets enough lanes that each
+// loads its splits in one batch.
 template <int kTileSize>
 __global__ __maxnreg__(88) void merge_kernel(const __grid_constant__ AttendArguments in) {
   let_next_kernel_start();
@@ -40,7 +41,7 @@ __global__ __maxnreg__(88) void merge_kernel(const __grid_constant__ AttendArgum
 
 // For `in.count` sequences of up to `rows`.
 void attend_sequences(Planner &planner, AttendArguments in, int rows) {
-  // Few lists of chosen tokens are so little work that the earlier start gains more.
+  // Sparse attention for few rows is so little work that the `mma` kernel's earlier start wins.
   constexpr int kLeastListedTiles = 16;
   int queries = rows * in.heads;
   bool few = in.chosen.places && in.count * queries < kLeastListedTiles * kWgmmaTileSize;

@@ -5,7 +5,7 @@
 
 namespace {
 
-// Rows whose scores would take more go in turns.
+// The most scores at a time. A larger step goes in several runs of rows.
 constexpr size_t kScoreLimit = 32 << 20;
 
 struct SelectArguments : IndexArguments {
@@ -56,7 +56,7 @@ struct ChooseArguments : LatentArguments {
   chosen_tokens chosen;
 };
 
-// The ranks' lists count as one, in which each is filled up to kTopKLimit.
+// The ranks' lists are read as one list, in which each is padded to kTopKLimit.
 __global__ __maxnreg__(40) void choose_kernel(const __grid_constant__ ChooseArguments in) {
   constexpr int kOwn = kTopKLimit / kTopKThreads;
   __shared__ TopK best;

@@ -11,7 +11,7 @@ __device__ inline float *logarithm_of(uint8_t *result, int latent_size) {
 
 // Eight columns of the merged result.
 struct MergedChunk {
-  float highest = kNoScore;  // of the parts' logarithms
+  float highest = kNoScore;  // of the parts' log-sum-exps
   float weight = 0;
   float4 low = {}, high = {};
 

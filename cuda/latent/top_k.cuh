@@ -6,8 +6,7 @@
 
 constexpr int kTopKThreads = 1024;
 
-// Where each thread takes kCount items of a list, the index of its first. The others follow, kWarp
-// apart.
+// The index of a thread's first item, where each takes kCount of a list, kWarp apart.
 template <int kCount>
 __device__ int own_start() {
   return threadIdx.x / kWarp * kCount * kWarp + lane_index();
@@ -77,8 +76,8 @@ struct TopK {
   static constexpr int kBins = 1 << kDigitBits;
   static_assert(kBins == 2 * kTopKThreads);
 
-  // Keys that share their first digits, of which `key` is the least: how many of them are wanted,
-  // and whether that is all.
+  // The keys that share the leading digits found so far. `key` is the least such key, `wanted` how
+  // many of them are kept, and `is_clean` whether that is all of them.
   struct Cut {
     uint32_t key;
     int wanted;
@@ -140,8 +139,8 @@ struct TopK {
     }
   }
 
-  // The list has more than `wanted` tokens. Their positions are read only to break a tie, which
-  // whatever fills up the list must lose.
+  // The list must have more than `wanted` tokens. Their positions are read only to break a tie,
+  // which any padding must lose.
   template <class Keys, class PositionOf>
   __device__ LastKept find_last(Keys &held, int wanted, PositionOf position_of) {
     Cut cut = find_cut(held, wanted);

@@ -38,7 +38,7 @@ class Blas {
   explicit Blas(int device);
   ~Blas();
 
-  // The first waits for the library.
+  // The first call waits for the library to open.
   MUST_USE status multiply(const BlasProduct &asked, cudaStream_t stream);
 
   // Loads every kernel that the matrices multiplied so far could need, for any count of inputs up
@@ -63,7 +63,6 @@ class Blas {
   cublasLtHandle_t handle_ = nullptr;
   std::shared_future<status> opened_;
 
-  // By all that a product says but its addresses and count of inputs, and by the alignment of its
-  // sums.
+  // Keyed by the alignment of a product's sums, and all its fields but addresses and input count.
   std::map<std::array<int, 9>, Shape> shapes_;
 };

@@ -1,5 +1,6 @@
-// A codec is one lane's share of a stage. Every product and the embedding are written once, over
-// codecs. Its weights are the true ones times 2^-kDeficit, which row scales make up for.
+// A codec dequantizes one lane's share of a stage (packed.cuh has the layout and its terms). Every
+// product and the embedding are written once, over codecs. A codec's weights are the true ones
+// times 2^-kDeficit, which saves instructions, and the rows' scales make up for that.
 //
 //     Codec(weights, stage)      opens a stage
 //     load(unit)                 reads one of its units
@@ -28,8 +29,8 @@ __device__ inline void load_unit_inputs(UnitInputs &to, ChunkAt chunk_at) {
   }
 }
 
-// Its stage is two units in shared memory, each 16 swizzled rows: the first halves, then the
-// second.
+// BF16 weights. A stage here is two units in shared memory, each 16 swizzled rows: the tile's even
+// rows, then its odd ones.
 struct DenseCodec {
   static constexpr int kDeficit = 0;
   static constexpr bool kIntegers = false;

@@ -1,8 +1,10 @@
-// Codes: where their bits lie among a lane's words, and how they widen.
+// Codes, the quantized numbers: where their bits lie among a lane's words, and how they *widen*,
+// which is to become BF16.
 //
 // Each bit order is chosen for the fewest instructions to widen it. At full bandwidth a
-// multiprocessor has only about four for each 4-bit weight. Its logic unit, which masks, shifts
-// right and picks bytes, runs out first, so whatever the multiplier can do goes there.
+// multiprocessor has time for only about four instructions for each 4-bit weight. Its ALU pipe,
+// which masks, shifts right and permutes bytes, saturates first, so whatever the FMA pipe can do
+// goes there.
 #pragma once
 
 #include "cuda/linear/packed.cuh"
@@ -23,8 +25,8 @@ __host__ __device__ constexpr int word_in_unit(int bits, int lane, int word) {
   return word < first ? lane * first + word : kWarp * first + lane * (bits - first) + word - first;
 }
 
-// The fields of `width` bits of a half's four codes for one step lie at the same shift in the four
-// bytes of a word: its first pair in the even ones.
+// A lane has four codes for each half and step. Their fields of `width` bits lie at the same shift
+// in the four bytes of a word, with the first pair in the even bytes.
 struct FieldPlace {
   int word;
   int shift;
@@ -78,8 +80,8 @@ __device__ inline uint32_t pick_bytes(uint32_t first, uint32_t second, uint32_t 
   return result;
 }
 
-// A constant that stays in a register, where the compiler would make it anew before each use.
-// Blocks have one dimension, which it does not know.
+// Keeps a constant in a register, where the compiler would make it anew before each use.
+// threadIdx.y is always 0, but the compiler does not know that.
 __device__ inline uint32_t in_register(uint32_t constant) {
   return constant + threadIdx.y;
 }
@@ -116,8 +118,9 @@ struct Words {
   }
 };
 
-// Each kind of code has `pair(half, i)`: two BF16 that are its values times 2^-kDeficit. They are
-// the code's own bits at the bottom of a BF16, since subnormals continue the lowest binade's line.
+// Each kind of code has `pair(half, i)`: two BF16 that are its values times 2^-kDeficit. They need
+// no conversion, only the code's own bits at the bottom of a BF16, since subnormals have the same
+// spacing as the lowest normal numbers.
 template <int kBits>
 struct Unsigned : Words<kBits> {
   static constexpr int kDeficit = 133;

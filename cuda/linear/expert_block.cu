@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kLeastSlots = 4;
 
-// With 64, GLM-4.7-Flash would lose 3% on an H200. A shared expert is read again for each 8.
+// With 64, GLM-4.7-Flash would lose 3% on an H200. A shared expert's weights are read again for
+// each 8 tokens.
 constexpr int kTokenLimit = 32;
 
 constexpr int kMemoryBytes = ROUND_UP(int(sizeof(ExpertBlockMemory)), 128);
@@ -74,8 +75,8 @@ double pair_bytes(const ProductArguments (&products)[kProjections]) {
   return size_bytes;
 }
 
-// The shared expert's blocks, by its share of the bytes. BF16 needs no widening, so fewer blocks
-// keep up with it, but 0.5 in place of 0.7 costs Gemma 4 2% on an H200.
+// How many blocks the shared expert gets, by its share of the bytes. BF16 needs no dequantizing, so
+// its bytes count for less, but 0.5 in place of 0.7 costs Gemma 4 2% on an H200.
 int count_shared_blocks(const ExpertBlockArguments &in, const route_op &routes, int blocks) {
   int input_tiles = DIVIDE_UP(routes.rows, kStreamInputs);
   double shared = pair_bytes(in.shared) * input_tiles;

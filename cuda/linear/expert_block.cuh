@@ -1,10 +1,11 @@
 // A layer's experts in one launch, for few tokens on Hopper: gate and up, then down, and the same
 // for a shared expert or a dense MLP beside them.
 //
-// Every block stays for both products, and works as the stream kernel's do. The tiles of weights
-// that each tile of inputs needs form one line, which the blocks share evenly, and a block's warps
-// share its stages evenly. Down waits only for the gate and up of its own inputs, on a counter, and
-// fetches its weights meanwhile. Blocks find their routes themselves, so nothing has to sort those.
+// Blocks are persistent through both products, and work as in stream.cuh. A *tile of inputs* is up
+// to 8 tokens of one expert. The tiles of weights that those need form one list, which the blocks
+// share evenly, and a block's warps share its stages evenly. Down waits only for the gate and up of
+// its own inputs, on a counter, and fetches its weights meanwhile. Blocks find their routes
+// themselves, so nothing has to sort those.
 //
 // Shared memory: | inputs | rings |, laid out anew for each piece of work
 #pragma once
@@ -19,7 +20,8 @@ constexpr int kExpertBlockExperts = 16 * kWarp;  // the most in a bank
 // What a tile of several inputs costs on an H200, as a multiple of a tile of one.
 constexpr float kSeveralCost = 1.3F;
 
-// Of a block's rings. On an H200, 24 kB cost 4 to 10% of a step of 8, and 72 kB up to 4%.
+// The most for a block's rings. On an H200, 24 kB would slow a step of 8 tokens by 4 to 10%, and 72
+// kB by up to 4%.
 constexpr uint32_t kRingByteLimit = 40 << 10;
 
 enum Projection { kGateUp, kDown, kProjections };
@@ -99,8 +101,8 @@ __device__ inline void find_routed_piece(const ExpertBlockArguments &in, int *co
   }
   __syncwarp();
 
-  // Tiles of one input are quicker to multiply, so they form a line of their own. Each lane counts
-  // the tiles of a run of experts: those of one input in the low half of a word, the rest above.
+  // Tiles of one input are quicker to multiply, so they are dealt out apart. Each lane counts the
+  // tiles of a run of experts: those of one input in the low half of a word, the rest above.
   auto both_of = [&](int expert) {
     uint32_t count = counts[expert];
     return count == 1 ? 1 : DIVIDE_UP(count, kStreamInputs) << 16;

@@ -131,8 +131,8 @@ bool cuda_multiplies_fp8(backend *device) {
   return static_cast<Gpu *>(device)->card.hopper;
 }
 
-// On an H200 that kernel gains 14% with 1,024 inputs for each expert and 23% with 2,048. With 256
-// it loses 12%, as its tiles are ragged and it copies each input for each of its experts.
+// On an H200 fp8_cluster.cuh gains 14% with 1,024 inputs for each expert and 23% with 2,048. With
+// 256 it loses 12%, as its tiles are ragged and it copies each input for each of its experts.
 bool takes_clusters(int tokens, const routing_spec *routing) {
   constexpr int kLeastInputs = 1024;
   return routing ? tokens * routing->top_k >= kLeastInputs * routing->experts
@@ -168,7 +168,8 @@ bool library_multiplies_fp8(const matrix &weights, const Segment &segment) {
          own.columns <= kQuantizeColumnLimit;
 }
 
-// Weights that widen exactly, but for their row's scale, stay exact.
+// Weights that the kernels dequantize exactly are not unpacked, which would round them with their
+// row's scale.
 bool may_unpack(const Card &card, const matrix &weights) {
   return std::ranges::all_of(weights.placed->segments, [&](const Segment &own) {
     if (card.hopper && activations_of(weights, own) != ACTIVATIONS_UNQUANTIZED)

@@ -1,10 +1,10 @@
 // The product on Hopper's FP8 tensor cores for many inputs to each matrix, which quantize.cuh has
 // made and, for a bank, sorted by expert.
 //
-// A block stays for the whole product, and takes item after item: 128 rows and a tile of up to 256
-// inputs. Each of its eight multiplying warps turns a tile of weights into the tensor cores'
-// operand, in registers. At their rate L2 could not bring each block its own inputs, so the blocks
-// of a cluster take the same inputs and neighbouring rows, and TMA multicasts the inputs to both.
+// Blocks are persistent, and take item after item: 128 rows and a tile of up to 256 inputs. Each of
+// a block's eight multiplying warps turns a tile of weights into the tensor cores' operand, in
+// registers. At their rate L2 could not bring each block its own inputs, so the two blocks of a
+// cluster take the same inputs and neighbouring rows, and TMA multicasts the inputs to both.
 //
 // Shared memory: | slots of inputs | their barriers | rings of weights | tables, or slots' scales |
 #pragma once

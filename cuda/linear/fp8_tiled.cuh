@@ -1,5 +1,4 @@
-// The tiled product (tiled.cuh) on Hopper's FP8 tensor cores, for inputs that quantize.cuh has
-// made.
+// The tiled product (tiled.cuh) on Hopper's FP8 tensor cores, for inputs from quantize.cuh.
 //
 // Shared memory: | as in tiled.cuh | the weights' tables, or each slot's scales |
 #pragma once
@@ -64,8 +63,7 @@ struct Fp8Multiplier {
   Pipeline &pipeline;
   InputRing &ring;
 
-  // Calls multiply(tile, codec, unit, units) for each tile and each slot of an item, and then
-  // next().
+  // For each slot of an item: calls multiply(tile, codec, unit, units) on each tile, then next().
   template <class Multiply, class Next>
   __device__ void for_each_slot(Multiply multiply, Next next) {
 #pragma unroll 1

@@ -13,7 +13,8 @@ struct Fp8Arguments : ProductArguments {
   uint32_t extra_start;  // in shared memory
 };
 
-// The second warp group starts so late and stays behind, so each multiplies while the other writes.
+// The second warp group starts this much later and stays behind, so that each multiplies while the
+// other writes.
 constexpr int kLagNanoseconds = 1000;
 
 // clang-format off

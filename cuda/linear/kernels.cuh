@@ -23,13 +23,13 @@ struct Kernels {
   void (*repack_scales)(RepackArguments);
   uint32_t (*scale_bytes)(const Packed &);
 
-  // Where published models mix two encodings in a matrix or in an expert, the first has kernels
-  // for both.
+  // Published GGUF models mix Q4_K or Q5_K with Q6_K, in a matrix or in an expert. The first
+  // encoding has the kernels for both, and the second has `is_second` set.
   void (*mixed_pair)(PairArguments);
   void (*mixed_expert_block)(ExpertBlockArguments);
   bool is_second;
 
-  // For floats: with a second product in the same encoding, and with a dense one.
+  // Only for float codes: pairs whose second product has the same encoding, or is dense.
   void (*pair)(PairArguments);
   void (*dense_pair)(PairArguments);
 };

@@ -11,7 +11,8 @@ constexpr int kElementThreads = 256;
 // With more rows, cuBLASLt leaves gates and ups as BF16, which halves their trip through memory.
 constexpr int kLeastRoundedRows = 256;
 
-// What is left to do where a product could not write the output itself.
+// The epilogue as a kernel of its own, for a product that could not write the output itself: it
+// adds up split-K sums, and applies the activation.
 struct FinishArguments {
   const void *sums;  // [k_splits][output rows][matrix rows]
   int k_splits;
@@ -110,7 +111,7 @@ void prepare_input(Planner &planner, const linear_op &op, const Segment &segment
   in.inputs_per_route = 1.0F / routes_per_input;
 }
 
-// Completes `in`, which has the output's side set, and says how the product may overlap others.
+// Completes `in`, whose output fields are set, and says how the product may overlap others.
 void prepare_segment(Planner &planner, const linear_op &op, const Segment &segment,
                      const ProductPlan &plan, ProductArguments &in) {
   static_cast<ProductLayout &>(in) = plan.layout;
@@ -155,7 +156,7 @@ void multiply_segment(Planner &planner, const linear_op &op, const Segment &segm
                  plan.spare_bytes, plan.secondary_bytes);
 }
 
-// One of the two products in a launch: its operation, its segment, and its output's side.
+// One of the two products of a pair. Only the output fields of `in` are set.
 struct Half {
   const linear_op &op;
   const Segment &segment;
@@ -175,7 +176,7 @@ void multiply_pair(Planner &planner, const std::vector<ProductPlan> &plans, Half
                  MAX(plans[0].secondary_bytes, plans[1].secondary_bytes));
 }
 
-// For a product that writes the operation's output itself.
+// The output fields of a product that writes the operation's output itself.
 ProductArguments output_side(const linear_op &op, const Segment &segment) {
   ProductArguments in = {};
   in.gate = op.matrix->gate;

@@ -4,7 +4,7 @@
 // holds a stage of its weights and of its inputs. One warp fetches the weights, and starts before
 // the inputs are ready; the rest gather the inputs.
 //
-// The schedule is stream-K: the items' stages form one line, which the blocks share evenly. Where
+// The schedule is stream-K: all items' stages form one list, which the blocks share evenly. Where
 // that cuts an item, the block with its first stage adds up the others' sums, in a fixed order.
 //
 // Shared memory: | slots, each inputs and then weights | barriers |
@@ -46,7 +46,7 @@ struct MediumRing {
   }
 };
 
-// A block's share of the line, as fragments of items. Shares count from the last block, so that a
+// A block's share of the stages, as fragments of items. Shares count from the last block, so that a
 // block waits only for those that started before it.
 template <int kUnits>
 struct Fragments {

@@ -18,7 +18,7 @@ constexpr int kFetchBlocks = 32;
 constexpr int kPieceLimit = 2 * MATRIX_PART_LIMIT * 3;
 constexpr int kNone = -1;
 
-// What each step leaves of an expert's count of uses, so that the cache follows the load.
+// Each step multiplies an expert's count of uses by this, so that the cache follows the load.
 constexpr float kFade = 1 - 0x1p-9F;
 
 // An expert is a few pieces, each an element of an array. In host memory they lie end to end.

@@ -1,19 +1,23 @@
-// How a matrix lies in GPU memory.
+// How a matrix lies in GPU memory. The product kernels use these terms:
 //
-// A bank is a run of tiles of 16 rows, and a tile is a run of units of 64 columns, padded with
-// zeros. A warp multiplies a unit at a time. Lane 4g + t holds rows 2g and 2g + 1, its two halves,
-// and eight pairs of each: pair i is columns 8i + 2t and 8i + 2t + 1. That is what the tensor cores
-// take from that lane, for `mma` and `wgmma` alike.
+//     tile    16 rows of weights
+//     step    16 columns of a tile, which one tensor-core instruction takes
+//     unit    64 columns of a tile
+//     stage   four units and their scales, which one copy brings to shared memory
 //
-//   Dense BF16 stays row-major, so cuBLASLt can read it too.
+// A bank is a run of tiles, and a tile is a run of units, padded with zeros. A warp multiplies a
+// unit at a time. Lane 4g + t holds rows 2g and 2g + 1, called its two *halves*, and eight pairs of
+// each: pair i is columns 8i + 2t and 8i + 2t + 1. That is what the tensor cores take from that
+// lane, for `mma` and `wgmma` alike.
 //
-//   Codes are repacked in stages of four units, so that one copy brings all that a stage needs:
+// Dense BF16 stays row-major, so cuBLASLt can read it too.
 //
-//       | scales of 256 columns | unit | unit | unit | unit |     A tile's last stage may have
-//       fewer.
+// Codes are repacked in stages, of which a tile's last may have fewer units:
 //
-//   A lane's 32 codes of b bits fill b words (codes.cuh). Zeros and offsets lie with the scales
-//   (scales.cuh).
+//     | scales of 256 columns | unit | unit | unit | unit |
+//
+// A lane's 32 codes of b bits fill b words (codes.cuh). Zeros and offsets lie with the scales
+// (scales.cuh).
 //
 // A gated matrix alternates gate rows and up rows, so that both sums of a pair end in one lane.
 #pragma once

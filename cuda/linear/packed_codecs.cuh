@@ -34,8 +34,8 @@ struct SplitTotals {
 
 // Its widened weights are its codes' pairs, times 2^kLift, times its scales.
 //
-// The tensor cores can also multiply the bare pairs, and the scales then apply to those sums. The
-// input is lifted for that, or the products would underflow.
+// The tensor cores can also multiply the unscaled pairs, and the scales then apply to those sums.
+// For that the input is *lifted*, multiplied by 2^kInputLift, or the products would underflow.
 template <class CodeKind, class ScaleKind, int kLift>
 struct PackedCodec {
   using Scales = ScaleKind;
@@ -76,7 +76,8 @@ struct PackedCodec {
     return index / 2 / kSubgroupSteps;
   }
 
-  // Units past the last are finite whatever their bits, and meet zeros, so one branch is enough.
+  // Whether to multiply a unit. Those past the last are finite whatever their bits, and their
+  // inputs are zeros, so one branch in a stage is enough.
   __device__ static bool takes(int unit, int units) {
     return unit != 2 || unit < units;
   }
@@ -233,8 +234,9 @@ struct AffineCodec : PackedCodec<Code, Scales, Code::kDeficit> {
   using AffineCodec::PackedCodec::PackedCodec;
   static constexpr int kDeficit = 0;
 
-  // A code in the mantissa of a power of two is that power plus the code. 128 can go into the
-  // offset, at no loss that a BF16 would show.
+  // A code placed in the mantissa of a power of two gives that power plus the code, with no
+  // conversion. For codes under 8 bits the power is 128, which is folded into the offset at no loss
+  // that a BF16 would show.
   __device__ uint32_t widen(int half, int index) const {
     constexpr bool kWide = Code::kCodeBits == 8;
     float scale = this->scales.scale(this->subgroup_of(index), half);

@@ -1,8 +1,9 @@
 // What the product kernels share: their arguments, which inputs a block takes, and what becomes
 // of its sums.
 //
-// Weights are the tensor cores' tall operand and inputs their wide one, so a single token wastes
-// only columns.
+// A *product* is a GEMM of a matrix's weights and its *inputs*, the activations of one token or
+// route each. Weights are the tensor cores' A operand (M) and inputs their B (N), so a single token
+// wastes only columns.
 #pragma once
 
 #include "cuda/linear/weight_pipeline.cuh"
@@ -49,8 +50,11 @@ struct ProductLayout {
   uint32_t tile_stride_bytes;
 };
 
-// What becomes of a lane's two sums: one gated BF16, one store of both as BF16 or as they are, or
-// a store of each.
+// How a lane stores its two sums:
+//     kGated     as gate and up, which make one BF16
+//     kRounded   as two BF16, in one store
+//     kPaired    as two FP32, in one store
+//     kApart     as two FP32, in a store each, or added to the output
 enum class Store { kGated, kRounded, kPaired, kApart };
 
 struct ProductArguments : WeightSource, ProductLayout {
@@ -111,7 +115,7 @@ __device__ inline const bf16 *input_of(const ProductArguments &in, int output_ro
   return in.input + size_t{input_row_of(in, output_row)} * in.weights.columns;
 }
 
-// Scales, biases, gates and stores the sums of a lane's two rows.
+// The epilogue: scales, biases, activates and stores the sums of a lane's two rows.
 struct RowWriter {
   int rows[2];  // within their matrix
   float factors[2] = {1, 1};

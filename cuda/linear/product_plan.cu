@@ -26,8 +26,8 @@ void split_columns(ProductLayout &layout, const Packed &weights, int splits) {
   layout.warp_to_team = DIVIDE_UP(1 << 16, splits);
 }
 
-// Blocks of `teams` with `splits` warps each, which take `tiles`. Its rings may have no room at
-// all.
+// Lays out a block of `teams` with `splits` warps each, which takes `tiles`. Where nothing fits,
+// the plan's `ring_bytes` is 0.
 ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int teams, int splits,
                            int room_bytes) {
   int warps = teams * splits;
@@ -42,7 +42,8 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
   int partials = splits == 1 ? 0 : MIN(rounds, 2) * warps * stream_partials(tile_size);
   plan.shape.shared_bytes = tile_size * plan.layout.input_bytes + partials * sizeof(float4);
 
-  // Such a stage is too short to repay its copy and its wait: Q3_K gains a quarter on an H200.
+  // A stage of codes under 4 bits is too short to repay its copy and its wait, so a slot holds two.
+  // Q3_K gains a quarter on an H200.
   plan.layout.pairs_stages =
       tile_size == 1 && weights.scheme.code_bits < 4 && weights.stages() >= 4 * splits;
   add_rings(plan, warps, slot_bytes(weights, 1 + plan.layout.pairs_stages),
@@ -50,7 +51,8 @@ ProductPlan lay_out_stream(const Packed &weights, int tile_size, int tiles, int 
   return plan;
 }
 
-// How the stream kernel's blocks share multiprocessors.
+// How the stream kernel's blocks share multiprocessors: two on each, in as many waves as it takes;
+// one with all of its shared memory; or as a primary or a secondary kernel (product_plan.cuh).
 struct Residency {
   enum { kWaves, kSole, kPrimary, kSecondary } kind;
   int warps;            // the most in a block
@@ -58,12 +60,12 @@ struct Residency {
   int least_bytes = 0;  // which keep a second block of the same kernel away
 };
 
-// The teams that leave a block's busiest warp the least to do with `tiles`, and can take
-// `most_tiles`.
+// Chooses the teams and splits that leave the busiest warp the least to do, for a block's usual
+// number of `tiles`. The layout must also hold `most_tiles`.
 ProductPlan deal_tiles(const Packed &weights, int tile_size, int tiles, int most_tiles,
                        Residency residency) {
-  // In stages, to add up a tile's splits. Dense ones split finely, so that more of them fetch
-  // early.
+  // The cost of adding up a tile's splits, in stages. It is negative for dense weights, which split
+  // finely so that more of them are fetched early.
   float round_cost = weights.is_dense() ? -0.01F : 0.8F;
   ProductPlan best = {};
   float least = INFINITY;
@@ -113,9 +115,9 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
   if (needed_bytes <= spare_bytes)
     return {Residency::kSecondary, warps, spare_bytes, spare_bytes / 2 + (3 << 10)};
 
-  // A projection's 160 kB leave room for the kernel after it, which gains Gemma 4 11% of a step on
-  // an H200. A bank's 118 are about the least that keep its second block away, and more gain
-  // nothing.
+  // 160 kB for a projection leave room for the kernel after it, which gains Gemma 4 11% of a step
+  // on an H200. 118 kB for a bank are about the least that keep a second block of it off the
+  // multiprocessor, and more gain nothing.
   int least_bytes = half_bytes + (3 << 10);
   if (!work.route_tiles) return {Residency::kPrimary, warps, 160 << 10, least_bytes};
   return {Residency::kPrimary, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
@@ -132,7 +134,8 @@ int blocks_in_waves(const Card &card, const Packed &weights, Workload work, int 
   return ROUND_UP(DIVIDE_UP(weights.tiles, tiles) * input_tiles, 2 * card.multiprocessors);
 }
 
-// `shared` is NULL, or settles the residency of both products in a pair: the first sets it.
+// In a pair, both products must have the same residency: the first sets `shared`, and the second
+// takes it.
 ProductPlan plan_stream(const Card &card, const Packed &weights, Workload work,
                         std::optional<Residency> *shared = nullptr) {
   int tile_size = MIN(work.tokens, work.route_tiles ? work.route_tile_size : kStreamInputs);
@@ -198,7 +201,7 @@ ProductPlan plan_tiled(const Card &card, const Packed &weights, Workload work, i
   return plan;
 }
 
-// With `groups` warp groups that multiply. Its ring may have no room at all.
+// With `groups` warp groups that multiply. Where nothing fits, the plan's `ring_bytes` is 0.
 ProductPlan lay_out_medium(const Packed &weights, int tile_size, int groups, int fetching_warps,
                            int room_bytes) {
   constexpr int kSwizzleBytes = 1024, kBarrierBytes = 2 * sizeof(Barrier);
@@ -344,8 +347,8 @@ std::pair<const linear_op *, const linear_op *> order_pair(const Card &card, con
   return in_order ? std::pair(&one, &other) : std::pair(&other, &one);
 }
 
-// A bank takes in only a smaller product. A larger one is better off with all of the card to fetch
-// into while the routes are chosen: pairs would cost Gemma 4 5% on an H200.
+// A bank pairs only with a smaller plain product. A larger one is better off with all of the card
+// to fetch into while the routes are chosen: pairs would cost Gemma 4 5% on an H200.
 bool pairs_products(const Card &card, const linear_op &one, const linear_op &other) {
   auto [first, second] = order_pair(card, one, other);
   if (!card.hopper || one.routes.routing || second->routes.routing) return false;
@@ -360,7 +363,8 @@ bool pairs_products(const Card &card, const linear_op &one, const linear_op &oth
          !plan_pair(card, product_of(card, *first), product_of(card, *second)).empty();
 }
 
-// The gate scales the plain product's sums in place of its input, so that can have no bias.
+// The kernel applies the gate to the plain product's sums in place of its input, so that product
+// must have no bias.
 bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate) {
   return other.routes.routing && one.rows == 1 && !linear_activates(&one) && !one.matrix->bias &&
          !gate.gates && gate.values == one.input;
@@ -454,8 +458,8 @@ ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens) {
 ProductAbilities product_abilities(const Card &card, const linear_op &op) {
   const placed_matrix &weights = *op.matrix->placed;
   Workload work = workload_of(card, op);
-  // Buffers that products share rule an overlap out: those for a column order, and for a gate
-  // apart.
+  // A product must wait if it uses a buffer that all products share: for reordered inputs, or for
+  // sums that a kernel of its own gates.
   ProductAbilities can = {.skip_wait =
                               weights.segments.size() == 1 || op.matrix->gate.kind == GATE_NONE};
   for (const Segment &segment : weights.segments) {

@@ -28,10 +28,12 @@ struct placed_matrix {
 // The shapes of a matrix's segments, as yet without memory.
 MUST_USE status plan_segments(const matrix &source, placed_matrix *out);
 
-// FeedSource::dense_map, where it is needed.
+// The TMA descriptor for `WeightSource::dense_map`. It is empty unless the weights are dense and
+// the card is Hopper.
 CUtensorMap describe_dense(Planner &planner, const Packed &weights);
 
-// A product's inputs: `tiles` of up to `tile_size`, if routes have settled that.
+// A product's inputs. For a bank, the routes are cut into at most `route_tiles` tiles, each of up
+// to `route_tile_size` inputs of one expert.
 struct Workload {
   int tokens;
   int route_tiles = 0;  // 0: no routes
@@ -49,10 +51,11 @@ Workload workload_of(const Card &card, const linear_op &op);
 // How many of a rank's experts are chosen, if all are equally likely.
 double likely_experts(int tokens, const routing_spec &routing);
 
-// Of a ring, for a stage of so many tiles.
+// The size of a ring's slot that holds a stage of so many tiles.
 uint32_t slot_bytes(const Packed &weights, int tiles);
 
-// A pair is the stream kernel on two products at once.
+// The kernels are in stream.cuh, medium.cuh, tiled.cuh and library_product.cu. A *pair* is the
+// stream kernel on two products in one launch.
 enum class Method { kStream, kPair, kMedium, kTiled, kBlas };
 
 struct ProductPlan {
@@ -78,7 +81,7 @@ size_t medium_partials_limit(const Card &card);
 std::vector<ProductPlan> plan_product(const Card &card, const placed_matrix &weights, Workload work,
                                       int k_splits);
 
-// NULL if there is none.
+// The kernel for a pair of these encodings, or NULL.
 inline auto pair_kernel_for(const Segment &first, const Segment &second) {
   return second.kernels->is_second         ? first.kernels->mixed_pair
          : second.weights.is_dense()       ? first.kernels->dense_pair
@@ -90,24 +93,26 @@ struct Product {
   const Packed &weights;
   Workload work;
 
-  // That it is likely to read.
+  // The bytes of weights that it is likely to read.
   double bytes() const {
     return double(weights.tile_bytes) * weights.tiles * MAX(work.likely_tiles, 1);
   }
 };
 
-// Each takes its bytes' share of the multiprocessors. Empty if either has no room.
+// Plans a pair. Each product takes its bytes' share of the multiprocessors. Empty if either has too
+// little shared memory.
 std::vector<ProductPlan> plan_pair(const Card &card, const Product &first, const Product &second);
 
 // The one with more bytes, and then the other.
 std::pair<const linear_op *, const linear_op *> order_pair(const Card &card, const linear_op &one,
                                                            const linear_op &other);
 
-// For Method::kBlas. `in` has its weights, input and output set, which is BF16 if it `rounds`.
+// For Method::kBlas. `in` has its weights, input and output set. With `rounds` the output is BF16.
 void plan_library_product(Planner &planner, const linear_op &op, const Segment &segment,
                           const ProductArguments &in, bool rounds);
 
-// The same sums in the same order, for a few listed rows.
+// The stream kernel for a few listed rows. It adds in the same order as for the whole matrix, and
+// so gives the same bits.
 ProductPlan plan_listed(const Card &card, const Packed &weights, int tokens);
 
 // What a product's kernels can do about dependent launch (plan/schedule.cuh).

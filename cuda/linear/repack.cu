@@ -21,8 +21,7 @@ __device__ uint32_t read_code(const uint8_t *stream, int column, int bits) {
   return window >> at % 8 & ((1 << bits) - 1);
 }
 
-// A thread takes a lane's four codes of one step at a time. Others add to the same words, hence the
-// atomics.
+// A thread takes a lane's four codes of one step at a time. Threads share words, hence the atomics.
 __device__ void pack_codes(const RepackArguments &in, const uint8_t *from, size_t row) {
   const Packed &to = in.range.to;
   int bits = to.scheme.code_bits;

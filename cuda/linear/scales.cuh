@@ -208,8 +208,8 @@ struct SuperScales {
     for (int i = 0; i < 4; i++) factors[i / 2][i % 2] = half_of(pairs[i / 2], i % 2);
   }
 
-  // A factor times a word's byte less `bias`. Exact, and with no conversion, which a slow pipe
-  // would do: in the mantissa of 32768 a byte adds itself.
+  // factor * (a word's byte - bias), exactly. An integer conversion would use a slow pipe, so the
+  // byte goes into the mantissa of 32768, which gives 32768 + byte.
   __device__ float times(int half, int which, uint32_t word, int byte, int bias) const {
     float factor = factors[half][which];
     uint32_t raised = add_byte_product(0x47000000, word, byte, 256 << byte % 2 * 16);
@@ -298,8 +298,8 @@ struct NibbleScales {
     return words[which] >> subgroup / 2 * 4 & 0x0f0f0f0f;
   }
 
-  // One half's two of those, as BF16 and without their factor. In the mantissa of 128 a nibble adds
-  // itself.
+  // One half's two of those nibbles, as BF16 and without their factor. A nibble in the mantissa of
+  // 128 gives 128 + nibble.
   __device__ uint32_t pair(int subgroup, int which, int half) const {
     uint32_t raised = __byte_perm(quad(subgroup, which), 0x43, half ? 0x4341 : 0x4240);
     return pair_fma(raised, power_pair(0), power_pair(7) | both_halves(0x8000));

@@ -1,4 +1,5 @@
-// The product for few inputs, where reading the weights is all the cost.
+// The stream kernel: the product for few inputs, where reading the weights is all the cost. Inputs
+// stay in shared memory while the weights stream past. packed.cuh defines tiles, units and stages.
 //
 // A block takes up to 8 inputs, whole, into shared memory, and a range of tiles. Its warps form
 // teams. A team takes a tile at a time, each warp a split of its columns, and adds up their sums in
@@ -15,8 +16,7 @@ __host__ __device__ inline int stream_partials(int tile_size) {
   return DIVIDE_UP(tile_size, 2) * kRowPairs;
 }
 
-// Leaves the first warp of a team with the total. `partials` are that warp's, and the others'
-// follow.
+// Leaves the first warp of a team with the total. `partials` is the team's, warp by warp.
 __device__ inline void add_splits(float (&sums)[4], const ProductArguments &in, float4 *partials,
                                   int team, int split) {
   int stride = stream_partials(in.tile_size);

@@ -25,7 +25,7 @@ struct StreamInputs {
   int warp = warp_index();
   int count = 0;
 
-  // Past the last it is the last again.
+  // Input `i`, clamped to the last.
   __device__ uint8_t *operator[](int i) const {
     return shared + min(i, count - 1) * in.input_bytes;
   }

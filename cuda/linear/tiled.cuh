@@ -1,9 +1,9 @@
 // The product for many inputs, where multiplying is the cost.
 //
-// A block stays for the whole product, and takes item after item: some rows, a tile of inputs and
-// a split of the columns. Four warps gather the inputs into a ring, a unit at a time.
-// Each of the others widens two tiles of weights in its registers and multiplies them by all the
-// inputs. On Hopper it widens one while the tensor cores work on the other.
+// Blocks are persistent, and take item after item: some rows, a tile of inputs and a split of the
+// columns. Four warps gather the inputs into a ring, a unit (packed.cuh) at a time. Each of the
+// others dequantizes two tiles of weights in its registers and multiplies them by all the inputs.
+// On Hopper it dequantizes one while the tensor cores work on the other.
 //
 // Shared memory: | ring of inputs | its barriers | rings of weights |
 #pragma once
@@ -15,7 +15,7 @@ constexpr int kTiledWarps = 8;  // that multiply
 constexpr int kTiledThreads = (kTiledWarps + kGatherWarps) * kWarp;
 constexpr int kItemTiles = kTiledWarps * kTilePair;
 
-// The most in a tile.
+// The most inputs in a tile.
 __host__ __device__ constexpr int tiled_inputs(bool hopper) {
   return hopper ? 128 : 64;
 }
@@ -181,8 +181,8 @@ __device__ inline void multiply_item(TileSums (&sums)[kTilePair], WeightPipeline
   for (auto &tile : sums) pin(tile);
 }
 
-// A lane's rows of a pair of tiles, for each of an item's inputs. Made before the product, so that
-// its loads hide.
+// A lane's rows of a pair of tiles, for each of an item's inputs. It is made before the product,
+// which hides the latency of its loads.
 struct ItemWriter {
   RowWriter tiles[kTilePair];
   int rows[kTiledInputs / kWarp];  // of the output, spread over the warp
@@ -217,8 +217,7 @@ __device__ inline void multiply_items(const ProductArguments &in, InputRing ring
   const Packed &weights = in.weights;
   int own_tile = warp_index() * kTilePair;
 
-  // A warp past the last tiles repeats them if its warp group has any, since they multiply
-  // together.
+  // A warp group multiplies together, so if it has any tiles, its spare warps repeat the last.
   auto has_rows = [&](const Items::Item &item) {
     return item.first_tile + own_tile / (4 * kTilePair) * (4 * kTilePair) < weights.tiles;
   };

@@ -30,8 +30,8 @@ inline status cuda_status(cudaError_t error, const char *doing) {
 }
 
 struct Card : cuda_card {
-  // For two blocks on one multiprocessor. The 5 kB that are left hold the kilobyte that the driver
-  // keeps for each further block, and an add-norm's block beside them.
+  // The shared memory for two blocks on one multiprocessor. The 5 kB that are left hold the
+  // kilobyte that the driver keeps for each further block, and an add-norm's block beside them.
   int pair_bytes() const {
     return shared_bytes - (5 << 10);
   }
@@ -55,7 +55,7 @@ struct Overlap {
 
 // A kernel, or a call that queues a library's own.
 struct Launch {
-  const any_op *op;  // the first of those that it is part of
+  const any_op *op;  // the first of the operations that it carries out
   Overlap overlap;
   const void *kernel = nullptr;
   LaunchShape shape = {};
@@ -68,7 +68,8 @@ struct Launch {
   int secondary_bytes = 0;  // that it holds beside the kernel before it
 };
 
-// Working memory that operations share. Only kernels that have waited touch it, but for the routes.
+// Working memory that operations share. A kernel touches it only after its wait, except that a bank
+// may read routes that are ready (`Overlap::routes_ready`).
 enum class Buffer {
   kRouteList,
   kRouteTiles,
@@ -191,8 +192,8 @@ bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &
 bool fuses_shared_expert(const Card &card, const ExpertBlock &block);
 void plan_expert_block(Planner &planner, const ExpertBlock &block);
 
-// Two products that need nothing of each other as one kernel, for few tokens. Beside a bank, a
-// shared expert may bring its gate.
+// Two independent products as one kernel, for few tokens. When they are a shared expert's down
+// projection and a bank, the kernel may apply the shared expert's sigmoid gate too.
 bool pairs_products(const Card &card, const linear_op &one, const linear_op &other);
 bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate);
 void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other,

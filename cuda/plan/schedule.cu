@@ -110,7 +110,8 @@ bool fuse_shared_expert(const Card &card, Stage &own, Stage *first, const Stage 
   return true;
 }
 
-// The kernel's counters serve once, so only banks that directly follow their route are fused.
+// A route operation zeroes the fused kernel's counters, and they serve once. So only banks that
+// directly follow their route are fused.
 void fuse_experts(const Card &card, std::span<Stage> stages) {
   constexpr int kReach = 5;  // within which a layer records its shared expert
   for (int i = 1, count = stages.size(); i + 1 < count; i++) {
@@ -141,7 +142,8 @@ void fuse_routers(const Card &card, std::span<Stage> stages) {
   }
 }
 
-// A product takes in the next, which may lie beyond an elementwise operation.
+// Pairs a product with the next one if they are independent. An elementwise operation may lie
+// between them.
 void pair_products(const Card &card, std::span<Stage> stages) {
   auto is_lone_product = [](const Stage &own) {
     return is_kind(own, OP_LINEAR) && own.fused.empty();
@@ -158,7 +160,8 @@ void pair_products(const Card &card, std::span<Stage> stages) {
   }
 }
 
-// A pair takes in the gate of its shared expert, and reads that gate's input before it waits.
+// Fuses a shared expert's sigmoid gate into the pair that follows it. The pair reads the gate's
+// input before it waits.
 void fuse_gates(std::span<Stage> stages) {
   for (size_t i = 1; i < stages.size(); i++) {
     Stage &gate = stages[i - 1], &own = stages[i];

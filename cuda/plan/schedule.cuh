@@ -25,11 +25,11 @@
 // An operation, or several that are fused.
 struct Stage {
   const any_op *op;
-  // The others. After an add-norm: a router's product and route. After a product: the other of a
-  // pair, and perhaps a sigmoid gate.
+  // The other operations. After an add-norm: a router's product and route. After a product: the
+  // other of a pair and perhaps a sigmoid gate, or else the rest of `experts`.
   std::vector<const any_op *> fused;
-  ExpertBlock experts = {};  // if that is what they make
-  bool sorts_routes = true;  // A route operation need not, for an `ExpertBlock`.
+  ExpertBlock experts = {};  // set if they run as expert_block.cuh
+  bool sorts_routes = true;  // false for routes that only an `ExpertBlock` reads
   std::vector<memory_access> accesses;
   Overlap overlap;
 };

@@ -1,4 +1,5 @@
-// Runs one scene on the CPU backend and on the GPU, and compares everything that it shows.
+// Runs one *scene*, a function that queues operations, on the CPU backend and on the GPU, and
+// compares all outputs that it passes to `rig_show`.
 //
 // A scene builds its weights and inputs from the rig's seed, so both sides see the same. Operands
 // are rounded to BF16 on both, and outputs start as NaN.
@@ -31,7 +32,7 @@ typedef struct {
   ARRAY(shown_value) shown;
 } rig;
 
-// Places all that the scene has made.
+// Loads all weights that the scene has made into the backend.
 void rig_start(rig *self);
 
 // Copies of host arrays, in the backend's memory.
