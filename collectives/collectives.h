@@ -1,8 +1,9 @@
-// What the ranks of one model do together: sums, gathers and exchanges of a backend's memory.
+// The collectives of one model's ranks, on a backend's memory: all-reduce (`sum`), all-gather
+// (`gather`) and all-to-all (`exchange`).
 //
-// Every rank calls the same operations in the same order, from one thread at a time. Each joins
-// `queue`, the backend's own. A sum leaves the same bits on every rank. An operation waits for the
-// other ranks until it is aborted, so whoever owns a group must watch it.
+// Every rank calls the same operations in the same order, from one thread at a time. Each is queued
+// on `queue`, the backend's CUDA stream if it has one. A sum leaves the same bits on every rank. An
+// operation waits for the other ranks until it is aborted, so whoever owns a group must watch it.
 #pragma once
 
 #include <stdatomic.h>
@@ -11,7 +12,7 @@
 
 #include "base/status.h"
 
-// What ranks need to find each other. Rank 0 makes it, and hands it to the others.
+// What ranks need to find each other, like an ncclUniqueId. Rank 0 makes it for all.
 typedef struct {
   char bytes[128];
 } ticket;
@@ -29,17 +30,16 @@ typedef struct {
   // Only for GPUs, whose 16-bit numbers are BF16.
   void (*sum_bf16)(collectives *self, uint16_t *values, size_t count, void *queue);
 
-  // `all` is [ranks][size_bytes], and comes with this rank's part.
+  // `all` is [ranks][size_bytes], and already holds this rank's part.
   void (*gather)(collectives *self, void *all, size_t size_bytes, void *queue);
 
-  // Both are [ranks][size_bytes]. Part r of `from` goes to rank r, and part r of `to` comes from
-  // it.
+  // Both are [ranks][size_bytes]. Rank r gets part r of `from`, and sends part r of `to`.
   void (*exchange)(collectives *self, const void *from, void *to, size_t size_bytes, void *queue);
 
   // For `collectives_abort`: ends the waits under way, without waiting itself.
   void (*interrupt)(collectives *self);
 
-  // After any graph that recorded its operations.
+  // Any CUDA graph that recorded its operations must be destroyed first.
   void (*destroy)(collectives *self);
 
   // Optional, for whoever watches the group: aborts it after a failure that no operation has
@@ -57,7 +57,7 @@ struct collectives {
   // NULL, or memory in which small sums take the least time. Every rank must use the same place.
   void *window;
 
-  atomic_uint meetings;  // that this rank has come to, where the host does the waiting
+  atomic_uint meetings;  // barriers that this rank has reached; only CPU ranks count them
   atomic_bool aborting;
   atomic_bool aborted;
   status cause;

@@ -175,9 +175,9 @@ static void exchange(collectives *base, const void *from, void *to, size_t size_
   give_back(base, nccl.end_group());
 }
 
-// NCCL's own threads meet a network's failures, and a kernel then waits for ever. This has a lock
-// of its own, as an operation may be stuck too. Where a rank has died, the watch soon says which,
-// so NCCL's vaguer error waits for some polls.
+// A network failure shows only in NCCL's own threads, while a kernel waits for ever. So the watch
+// polls for it, under a lock of its own, as a stuck operation may hold `in_use`. If a rank has
+// died, the watch soon says which one, so NCCL's vaguer error is held back for some polls.
 static void poll_for_error(collectives *base) {
   enum { PATIENT_POLLS = 20 };
   nccl_rank *self = (nccl_rank *)base;

@@ -55,7 +55,7 @@ static status make_ticket(ticket *out) {
   return ok();
 }
 
-// Its maker takes over the file that it made.
+// Rank 0 made the file, and takes over that descriptor. The others open it through /proc.
 static status open_room(const address *wanted, int rank, int *file) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd/%d", wanted->maker, wanted->file);

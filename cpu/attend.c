@@ -1,5 +1,5 @@
-// Every token's key and value are stored first, and its finished query is left where its result
-// will go. Then groups of queries attend.
+// Attention (attend_op) in two passes. The first stores every token's key and value, and leaves its
+// rotated query where its result will go. In the second, groups of queries attend.
 #include <math.h>
 #include <string.h>
 

@@ -38,7 +38,7 @@ static status allocate_memory(backend *device, size_t size_bytes, void **out) {
   return ok();
 }
 
-// A GPU's cap on memory leaves this out too.
+// Host memory does not count as used, just as on a GPU.
 static status allocate_host(backend *device, size_t size_bytes, void **out) {
   TRY(allocate_memory(device, size_bytes, out));
   cpu_of(device)->used_bytes -= size_bytes;

@@ -45,7 +45,7 @@ static float *next_token(const head_task *self) {
   return self->window + DELTA_HISTORY * self->layout.token_floats;
 }
 
-// Between `next_token` and the place of one of the tokens after a record's state.
+// Copies between `next_token` and token `index` of those that a record keeps after its state.
 static void transfer_token(const head_task *self, int table, int index, bool stores) {
   int floats = self->layout.token_floats;
   transfer(self, table, (DELTA_HISTORY + index) * floats, next_token(self), floats, stores);
@@ -98,7 +98,7 @@ static void take_snapshot(head_task *self) {
   if (table != NO_TABLE) transfer_state(self, table, true);
 }
 
-// Brings the state to the sequence's first row. One that can't be is left as NaN.
+// Replays the record's tokens up to the first row. A state that can't reach it becomes NaN.
 static void catch_up(head_task *self, int start) {
   int from = self->sequence->states.from;
   if (start > 0) transfer_state(self, from, false);
@@ -155,7 +155,7 @@ static void run_head(const void *context, int item) {
   free(copy);
 }
 
-// Step 4, for one key head of one row.
+// Step 4 of delta_net.h, the norm and the gate, for one key head of one row.
 static void finish_results(const void *context, int item) {
   const delta_net_op *op = context;
   const delta_net_spec *spec = op->spec;

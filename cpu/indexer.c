@@ -83,7 +83,7 @@ static void score_tokens(const indexing *job, int row, index_candidate *tokens, 
     add_scores(job, row, queries, heads, tokens, count);
   }
   free(queries);
-  // Sorting needs every score to compare.
+  // NaN can't be sorted, so it becomes -INFINITY.
   for (int i = 0; i < count; i++) tokens[i].score = fmaxf(tokens[i].score, -INFINITY);
 }
 

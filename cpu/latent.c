@@ -169,7 +169,8 @@ static head_array results_of(const latent_layer *layer, const void *all, int ran
                       size};
 }
 
-// Makes one result of a head's results over parts of its tokens, which lie `stride` apart.
+// Merges a head's results over parts of its context, which lie `stride` apart. Each is `size`
+// values and then their log-sum-exp.
 static void merge_results(const float *first, size_t stride, int count, int size, float *merged) {
   float highest = -FLT_MAX, total = 0;
   for (int i = 0; i < count; i++) highest = fmaxf(highest, first[i * stride + size]);

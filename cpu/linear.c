@@ -1,5 +1,6 @@
-// Output rows are sorted into bundles that use the same matrix of the bank. A thread then takes one
-// panel for one bundle, so that it widens each weight once for many tokens.
+// Matrix products (linear_op). Output rows are sorted into *bundles* that use the same matrix of
+// the bank. A thread then takes one panel of weights (kernels/kernels.h) for one bundle, so that it
+// dequantizes each weight once for many tokens.
 #include <string.h>
 
 #include "base/numbers.h"

@@ -121,7 +121,7 @@ static status place_part(backend *device, const matrix *weights, const matrix_pa
   return result;
 }
 
-// The system would grant more than it has, and end the process once that was written.
+// Linux overcommits memory, and would kill the process once the weights were written.
 static status check_room(matrix *const *matrices, int count) {
   size_t needed_bytes = 0;
   for (int i = 0; i < count; i++) {

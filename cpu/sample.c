@@ -13,7 +13,7 @@ typedef struct {
   const kernels *kernels;
 } sampler;
 
-// A value for each token, and the highest of each chunk, which spare a search the other chunks.
+// A value for each token, and the highest of each chunk, by which a search skips most chunks.
 typedef struct {
   float *values;
   int count;
@@ -99,7 +99,7 @@ static scored_tokens gather(scored_row row, float least) {
   return kept;
 }
 
-// Grows as the score falls.
+// A sort key that grows as the score falls: the bits of its magnitude.
 static uint32_t depth_of(scored_token item) {
   uint32_t bits;
   memcpy(&bits, &item.score, sizeof bits);
@@ -186,7 +186,7 @@ static scored_tokens keep_likely(const sampler *job, scored_row row, const sampl
   return gather(row, score_of(&row, min_p_floor(rules, row.highest)));
 }
 
-// At least `gumbel_noise(bits)`, without its logarithms.
+// An upper bound on `gumbel_noise(bits)` that takes no logarithm.
 static float noise_bound(uint32_t bits) {
   return (float)(__builtin_clz(bits | 1) + 2) * 0.7F;
 }
@@ -237,7 +237,7 @@ static double log_total_of(const sampler *job, peaked_row logits) {
   return highest + log(job->kernels->sum_exponentials(logits.values, logits.count, highest));
 }
 
-// Uses up the logits that it lists.
+// It overwrites the logits that it lists with -INFINITY.
 static void list_likeliest(peaked_row logits, double log_total, step_output *top, int count) {
   for (int i = 0; i < count; i++) {
     int token = best_token(logits);

@@ -5,7 +5,7 @@
 
 #include "cpu/kernels/lanes.h"
 
-// e^x = power * (1 + rest * series), where `power` is one of 2.
+// e^x = power * (1 + rest * series), where `power` is a power of 2.
 typedef struct {
   floats power, rest, series;
 } exponential_parts;

@@ -77,7 +77,7 @@ typedef struct {
   void (*attend)(const query_group *group);
   void (*attend_latent)(const latent_group *group);
 
-  // Moves a state past a token, and gives its o.
+  // Updates a state with a token, and writes the token's output.
   void (*delta_rule)(const delta_token *token, float *state, float *out);
 
   // Turns sums into logits, and returns whether all are finite.

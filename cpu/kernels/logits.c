@@ -12,7 +12,7 @@ INLINE floats read_tail(const float *values, int count, float padding) {
   return tail;
 }
 
-// As `finish_logit`. Clears the lanes of `finite` whose logit is not.
+// As `finish_logit`. Clears the lanes of `finite` whose logit is not finite.
 INLINE floats finish(floats sums, float scale, float cap, integers *finite) {
   floats logits = sums * scale;
   if (cap > 0) logits = cap * hyperbolic_tangent(logits / cap);

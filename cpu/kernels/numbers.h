@@ -34,8 +34,8 @@ INLINE floats look_up(words fields, int place, const int8_t integer_values[16], 
   UNROLLED for (int i = 0; i < 16; i++) table[i] = (float)integer_values[i] * unit;
   return __builtin_shuffle(table, fields >> 4 * place);
 #elif defined(__AVX2__)
-  // Shuffles of bytes are the fast ones. The first, which every second place shares, looks up the
-  // integers. The other moves this place's to the top of its lane.
+  // Byte shuffles are the fast ones. The first looks up the integers of every second nibble, so
+  // four places share it. The second moves this place's integer to the top of its lane.
   __m128i table = _mm_loadu_si128((const __m128i *)integer_values);
   words codes = fields >> place % 2 * 4 & 0x0f0f0f0f;
   __m256i bytes = _mm256_shuffle_epi8(_mm256_set_m128i(table, table), (__m256i)codes);
