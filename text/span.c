@@ -23,6 +23,12 @@ span character_before(span text, size_t at) {
   return span_slice(text, start, at);
 }
 
+size_t character_count(span text) {
+  size_t count = 0;
+  for (size_t at = 0; at < text.size; at++) count += (text.bytes[at] & 0xC0) != 0x80;
+  return count;
+}
+
 int32_t code_point_of(span character) {
   if (character.size == 1) return character.bytes[0];
   int32_t code_point;

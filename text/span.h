@@ -55,5 +55,8 @@ MUST_USE status utf8_check(span text);
 span character_at(span text, size_t at);
 span character_before(span text, size_t at);
 
+// Counts a character that is cut short at the end, too.
+size_t character_count(span text);
+
 int32_t code_point_of(span character);
 void append_code_point(byte_array *array, int32_t code_point);

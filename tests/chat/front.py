@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 
 from google.protobuf import message_factory
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, pre_tokenizers
 
-from tests.chat.toy import TAGGED
+from tests.chat.toy import TAGGED, tokenizer_of
 
 FOLDERS = ["tests/text/templates", *os.environ.get("SHEAF_TEMPLATES", "").split()]
 TEMPLATES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.jinja"))]
@@ -21,11 +21,7 @@ SPECIAL = r"<[|｜][^\s<>\'{]+>|<\w+\|>|｜DSML｜|\[[A-Z_/]{4,}\]|\[e~\[|\]~!?b
 
 
 def byte_tokenizer():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
+    return tokenizer_of(sorted(pre_tokenizers.ByteLevel.alphabet()))
 
 
 def add_controls(tokenizer, template):

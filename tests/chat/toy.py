@@ -32,11 +32,17 @@ for end, name in ENDS.items():
 TAGGED = "tests/text/templates/tagged.jinja"
 
 
-def write_toy(folder):
-    write_tiny_gemma4(folder, tokenizer=False, max_position_embeddings=CONTEXT)
-    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(TOKENS)}, []))
+def tokenizer_of(tokens):
+    """A byte-level tokenizer without merges."""
+    tokenizer = Tokenizer(models.BPE({token: id for id, token in enumerate(tokens)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def write_toy(folder):
+    write_tiny_gemma4(folder, tokenizer=False, max_position_embeddings=CONTEXT)
+    tokenizer = tokenizer_of(TOKENS)
     tokenizer.add_special_tokens([*ENDS.values(), *SPECIAL])
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in PLAIN])
     tokenizer.save(str(folder / "tokenizer.json"))

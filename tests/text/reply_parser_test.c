@@ -168,15 +168,14 @@ static const example examples[] = {
 
     // A name between markers, then JSON
     {KIMI,
-     "`<|tool_calls_section_begin|>``<|tool_call_begin|>`functions.f:12`<|tool_call_argument_begin|"
-     ">`"
-     "{'n': "
-     "1}`<|tool_call_end|>``<|tool_call_begin|>`functions.f:13`<|tool_call_argument_begin|>`{}"
-     "`<|tool_call_end|>``<|tool_calls_section_end|>`",
+     "`<|tool_calls_section_begin|>`"
+     "`<|tool_call_begin|>`functions.f:12`<|tool_call_argument_begin|>`{'n': 1}`<|tool_call_end|>`"
+     "`<|tool_call_begin|>`functions.f:13`<|tool_call_argument_begin|>`{}`<|tool_call_end|>`"
+     "`<|tool_calls_section_end|>`",
      "f«{'n': 1}»f«{}»"},
     {DEEPSEEK,
-     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜><"
-     "｜tool▁calls▁end｜>",
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>"
+     "<｜tool▁calls▁end｜>",
      "f«{}»"},
 
     // Custom tools

@@ -152,12 +152,7 @@ match_result call_parser_open(call_parser *self, reply_cursor *cursor, call_plac
                                                   : result;
 }
 
-// ---- Steps. Each returns MATCH to go on, MAY_MATCH for more text, and NO_MATCH if that is
-// malformed.
-
-static match_result step_of(read_result result) {
-  return result == READ_DONE ? MATCH : result == READ_MORE ? MAY_MATCH : NO_MATCH;
-}
+// ---- Steps. Each returns MATCH to go on, MAY_MATCH for more text, or NO_MATCH for malformed text.
 
 static match_result step_member(call_parser *self, reply_cursor *cursor) {
   reply_cursor look = *cursor;
@@ -195,7 +190,7 @@ static match_result step_member(call_parser *self, reply_cursor *cursor) {
 
 static match_result step_ignored(call_parser *self, reply_cursor *cursor) {
   size_t kept = self->arguments.count;
-  match_result result = step_of(read_json(&self->json, cursor, &self->arguments));
+  match_result result = read_json(&self->json, cursor, &self->arguments);
   self->arguments.count = kept;
   if (result == MATCH) self->state = CALL_MEMBERS;
   return result;
@@ -217,19 +212,19 @@ static bool unquote_arguments(call_parser *self) {
 
 static match_result step_json_arguments(call_parser *self, reply_cursor *cursor) {
   if (self->json.scanner.state == SCAN_VALUE && !self->json.scanner.closers.count) {
-    while (cursor->at < cursor->size && is_white(cursor->bytes[cursor->at])) cursor->at++;
+    drop_space(cursor);
     if (cursor->at == cursor->size) return MAY_MATCH;
     self->is_quoted = cursor->bytes[cursor->at] == '"';
     if (!self->is_quoted && cursor->bytes[cursor->at] != '{') return NO_MATCH;
   }
-  match_result result = step_of(read_json(&self->json, cursor, &self->arguments));
+  match_result result = read_json(&self->json, cursor, &self->arguments);
   return result == MATCH && self->is_quoted && !unquote_arguments(self) ? NO_MATCH : result;
 }
 
 static match_result step_arguments(call_parser *self, reply_cursor *cursor, bool is_cut) {
+  bool may_end = cursor->is_final && !is_cut;
   match_result result = self->format->syntax == ARGUMENTS_TAGGED
-                            ? step_of(read_tagged(&self->tagged, cursor,
-                                                  cursor->is_final && !is_cut, &self->arguments))
+                            ? read_tagged(&self->tagged, cursor, may_end, &self->arguments)
                             : step_json_arguments(self, cursor);
   if (result != MATCH) return result;
   self->has_arguments = true;

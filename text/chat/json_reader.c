@@ -88,11 +88,11 @@ static match_result step_gemma(json_reader *self, reply_cursor *cursor, byte_arr
   return result;
 }
 
-read_result read_json(json_reader *self, reply_cursor *cursor, byte_array *out) {
+match_result read_json(json_reader *self, reply_cursor *cursor, byte_array *out) {
   match_result step = MATCH;
   while (step == MATCH && cursor->at < cursor->size && !json_scan_is_whole(&self->scanner)) {
     step = (self->is_gemma ? step_gemma : step_json)(self, cursor, out);
   }
-  if (json_scan_is_whole(&self->scanner)) return READ_DONE;
-  return step == NO_MATCH ? READ_MALFORMED : READ_MORE;
+  if (json_scan_is_whole(&self->scanner)) return MATCH;
+  return step == NO_MATCH ? NO_MATCH : MAY_MATCH;
 }

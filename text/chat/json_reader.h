@@ -6,12 +6,6 @@
 #include "text/chat/json_scanner.h"
 #include "text/chat/reply_cursor.h"
 
-typedef enum {
-  READ_MORE,  // it has taken all that it can of the text so far
-  READ_DONE,
-  READ_MALFORMED,  // at the cursor
-} read_result;
-
 // Starts zeroed, but for the first.
 typedef struct {
   bool is_gemma;
@@ -23,4 +17,6 @@ typedef struct {
 // Leaves it ready for another value, and holding no memory.
 void json_reader_reset(json_reader *self);
 
-read_result read_json(json_reader *self, reply_cursor *cursor, byte_array *out);
+// Returns MATCH once the value is complete, MAY_MATCH if it needs more text, and NO_MATCH if the
+// text at the cursor is malformed.
+match_result read_json(json_reader *self, reply_cursor *cursor, byte_array *out);

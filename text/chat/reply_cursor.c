@@ -27,6 +27,10 @@ void skip_space(reply_cursor *look) {
   }
 }
 
+void drop_space(reply_cursor *cursor) {
+  while (cursor->at < cursor->size && is_white(cursor->bytes[cursor->at])) cursor->at++;
+}
+
 span trimmed(span phrase) {
   while (phrase.size && is_white(*phrase.bytes)) phrase = span_slice(phrase, 1, phrase.size);
   while (phrase.size && is_white(phrase.bytes[phrase.size - 1])) phrase.size--;

@@ -42,7 +42,11 @@ void expect_end(reply_cursor *look);
 // Takes the phrase if it is there, and returns whether it is.
 bool take_optional(reply_cursor *look, span phrase);
 
+// Skips white space while looking ahead, up to a limit.
 void skip_space(reply_cursor *look);
+
+// Consumes all the white space at the cursor, and never waits for more text.
+void drop_space(reply_cursor *cursor);
 
 // Of two ways to look ahead, the first that does not fail.
 static inline reply_cursor either(reply_cursor first, reply_cursor second) {

@@ -173,11 +173,11 @@ static match_result step(tagged_reader *self, reply_cursor *cursor, byte_array *
     return step_value(self, cursor, out);
   }
   if (self->state == TAGGED_JSON) {
-    read_result result = read_json(&self->json, cursor, out);
-    if (result == READ_DONE) self->state = TAGGED_AFTER_JSON;
-    return result == READ_DONE ? MATCH : result == READ_MORE ? MAY_MATCH : NO_MATCH;
+    match_result result = read_json(&self->json, cursor, out);
+    if (result == MATCH) self->state = TAGGED_AFTER_JSON;
+    return result;
   }
-  while (cursor->at < cursor->size && is_white(cursor->bytes[cursor->at])) cursor->at++;
+  drop_space(cursor);
   if (self->state == TAGGED_KEY) return step_key(self, cursor, out);
   reply_cursor look = *cursor;
   take_optional(&look, span_of_text(self->format->after_value));
@@ -185,7 +185,7 @@ static match_result step(tagged_reader *self, reply_cursor *cursor, byte_array *
   return advance_to(cursor, look);
 }
 
-read_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end, byte_array *out) {
+match_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end, byte_array *out) {
   match_result result = MATCH;
   while (result == MATCH) result = step(self, cursor, out);
   if (result == NO_MATCH && self->state == TAGGED_KEY) {
@@ -196,5 +196,5 @@ read_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end,
   if (result == MATCH) append_span(out, json_object_size(self->seen_keys) ? SPAN("}") : SPAN("{}"));
   // A value that the reply's end cuts short is sent as far as it goes.
   if (cursor->is_final && self->state == TAGGED_UNDECIDED) start_string(self, out);
-  return result == MATCH ? READ_DONE : result == MAY_MATCH ? READ_MORE : READ_MALFORMED;
+  return result;
 }

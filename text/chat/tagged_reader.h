@@ -33,6 +33,6 @@ typedef struct {
 void tagged_reader_start(tagged_reader *self, span signature);
 void tagged_reader_deinit(tagged_reader *self);
 
-// Stops before the format's `after_arguments`. `may_end` says that the model chose to end its reply
-// with this text.
-read_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end, byte_array *out);
+// Stops before the format's `after_arguments`. The result is as for `read_json`. `may_end` says
+// that the model itself ended its reply here, so the closing tags may be missing.
+match_result read_tagged(tagged_reader *self, reply_cursor *cursor, bool may_end, byte_array *out);

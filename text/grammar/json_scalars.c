@@ -140,7 +140,7 @@ static expr among(expr_pool *pool, const span_list *keys, expr allowed,
 
 expr lower_scalars(lowering *self, const schema_list *rules, place where) {
   static const struct {
-    unsigned type;
+    value_types type;
     const char *text;
   } words[] = {{TYPE_NULL, "null"}, {TYPE_BOOLEAN, "true"}, {TYPE_BOOLEAN, "false"}};
   expr_pool *pool = self->pool;
@@ -148,7 +148,7 @@ expr lower_scalars(lowering *self, const schema_list *rules, place where) {
   bool is_listed = list_values(self, rules, &values);
   value_types types = where.types;
   if (is_listed) {  // so that no work goes into a type without a value
-    unsigned listed = TYPE_NULL | TYPE_BOOLEAN;
+    value_types listed = TYPE_NULL | TYPE_BOOLEAN;
     for (size_t i = 0; i < values.count; i++) {
       listed |= *values.items[i].bytes == '"' ? TYPE_STRING : TYPE_NUMBER;
     }

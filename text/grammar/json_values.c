@@ -57,7 +57,7 @@ static expr lower_plain(lowering *self, const schema_list *rules, place where) {
   return result;
 }
 
-static unsigned common_types(const schema_list *rules, value_types types) {
+static value_types common_types(const schema_list *rules, value_types types) {
   for (size_t i = 0; i < rules->count; i++) types &= rules->items[i]->types;
   return types;
 }

@@ -72,7 +72,9 @@ static int32_t read_hex(regex_reader *self, int count) {
   int32_t value = 0;
   for (int i = 0; has_braces ? !i || !regex_take(self, "}") : i < count; i++) {
     int digit = regex_peek(self);
-    if (isxdigit(digit)) value = value * 16 + (isdigit(digit) ? digit - '0' : tolower(digit) - 87);
+    if (isxdigit(digit)) {
+      value = value * 16 + (isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10);
+    }
     if (!isxdigit(digit) || value > LAST_CODE_POINT) {
       regex_refuse(self, "an escape names no character");
       return 0;

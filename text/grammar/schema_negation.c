@@ -33,7 +33,7 @@ static void negate_values(schema_document *document, json_t *values, schema *res
   free(numbers.items);
 }
 
-static count_range *count_of(schema *self, unsigned type) {
+static count_range *count_of(schema *self, value_types type) {
   if (type == TYPE_STRING) return &self->length;
   return type == TYPE_ARRAY ? &self->item_count : &self->key_count;
 }

@@ -85,7 +85,7 @@ static const char *read_list(keyword given, schema_list *out) {
 static value_types types_named(const json_t *names) {
   value_types types = type_named(span_of_json(names).bytes);
   for (size_t i = 0; i < json_array_size(names); i++) {
-    unsigned more = type_named(span_of_json(json_array_get(names, i)).bytes);
+    value_types more = type_named(span_of_json(json_array_get(names, i)).bytes);
     if (!more) return 0;
     types |= more;
   }

@@ -15,10 +15,7 @@ expr expr_plain_character(expr_pool *pool) {
 // How many characters the text starts, or UNBOUNDED if it is not plain.
 static int plain_length(expr_pool *pool, expr plain_text, span text) {
   pool_begin(pool, (grammar_cancel){0}, SIZE_MAX);
-  if (!expr_after(pool, plain_text, text)) return UNBOUNDED;
-  int count = 0;
-  for (size_t i = 0; i < text.size; i++) count += (text.bytes[i] & 0xC0) != 0x80;
-  return count;
+  return expr_after(pool, plain_text, text) ? (int)character_count(text) : UNBOUNDED;
 }
 
 static void build_trie(token_tries *self, token_slice *slice, sorted_token *tokens, size_t count) {

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 #include <utf8proc.h>
+
 #include "base/byte_order_mark.h"
 
 typedef struct {

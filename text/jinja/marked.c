@@ -49,9 +49,7 @@ string string_character(string text, size_t at) {
 
 size_t string_length(workspace *work, string text) {
   spend(work, text.size / BYTES_PER_STEP);
-  size_t length = 0;
-  for (size_t at = 0; at < text.size; at++) length += (text.bytes[at] & 0xC0) != 0x80;
-  return length;
+  return character_count(span_of_string(text));
 }
 
 bool is_space(int32_t code_point) {

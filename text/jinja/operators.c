@@ -17,8 +17,8 @@ static bool contains(workspace *work, value whole, value part) {
 }
 
 static string as_html(workspace *work, string text) {
-  static const char signs[] = "&<>'\"", *const names[] = {"&amp;", "&lt;", "&gt;", "&#39;",
-                                                          "&#34;"};
+  static const char signs[] = "&<>'\"";
+  static const char *const names[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
   if (text.is_markup) return text;
   writer out = {0};
   spend(work, text.size);
