@@ -1,7 +1,7 @@
 #include "rpc/inference.h"
 
 static bool is_delta(const reply_event *event) {
-  return event->type == SHEAF__V1__EVENT_TYPE__EVENT_TYPE_DELTA;
+  return event->type == EVENT(DELTA);
 }
 
 // Deltas that meet are of one block, and become one.
@@ -62,6 +62,17 @@ const method *const inference_methods[] = {
     &inference_detokenize,
     NULL,
 };
+
+void resume_decode(decode_request *request, int32_t *ids, size_t count, resumed_prompt *storage) {
+  size_t start = generation_start(request);
+  SET_OPTIONAL(request, DECODE_REQUEST, generated_from, GENERATED_FROM, start);
+  *storage = (resumed_prompt){*request->prompt, *request->prompt->tokens};
+  request->max_tokens -= count - storage->tokens.n_ids;
+  storage->tokens.ids = ids;
+  storage->tokens.n_ids = count;
+  storage->prompt.tokens = &storage->tokens;
+  request->prompt = &storage->prompt;
+}
 
 // LiteLLM and LangChain know this error by its first words.
 status check_context(size_t length, uint32_t context_length) {

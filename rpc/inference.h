@@ -37,6 +37,18 @@ typedef Sheaf__V1__TokenizeResponse tokenize_reply;
 typedef Sheaf__V1__DetokenizeRequest detokenize_request;
 typedef Sheaf__V1__DetokenizeResponse detokenize_reply;
 
+// Short names for the generated enums: FINISH_REASON(EOS), EVENT(DELTA), BLOCK(TEXT).
+#define FINISH_REASON(NAME) SHEAF__V1__FINISH_REASON__FINISH_REASON_##NAME
+#define EVENT(NAME) SHEAF__V1__EVENT_TYPE__EVENT_TYPE_##NAME
+#define BLOCK(NAME) SHEAF__V1__BLOCK_TYPE__BLOCK_TYPE_##NAME
+
+#define FINISHED(reply, REASON) ((reply)->finish_reason == FINISH_REASON(REASON))
+
+// Sets an optional field, which the .proto file declares as the only member of a `oneof`.
+#define SET_OPTIONAL(message, TYPE, field, FIELD, value)                                 \
+  ((message)->optional_##field##_case = SHEAF__V1__##TYPE##__OPTIONAL_##FIELD##_##FIELD, \
+   (message)->field = (value))
+
 extern const method inference_prefill, inference_decode, inference_release, inference_list_models,
     inference_tokenize, inference_detokenize;
 
@@ -48,6 +60,16 @@ static inline size_t generation_start(const decode_request *request) {
   return request->optional_generated_from_case ? request->generated_from
                                                : request->prompt->tokens->n_ids;
 }
+
+// What a resumed request's `prompt` points to.
+typedef struct {
+  Sheaf__V1__Prompt prompt;
+  Sheaf__V1__Tokens tokens;
+} resumed_prompt;
+
+// Below the sessions: changes a shallow copy of a request so that it goes on after the tokens that
+// it has generated so far. `ids` holds its prompt and then those. It borrows `ids` and `storage`.
+void resume_decode(decode_request *request, int32_t *ids, size_t count, resumed_prompt *storage);
 
 // Refuses a list of tokens that is longer than the context.
 MUST_USE status check_context(size_t length, uint32_t context_length);

@@ -46,12 +46,8 @@ static status check_sampling(const Sheaf__V1__Sampling *rules) {
   return check_range("frequency_penalty", rules->frequency_penalty, -2, 2, "from -2 to 2");
 }
 
-// Gives an unset field, which is alone in its `oneof`, a value.
-#define SET_DEFAULT(rules, field, FIELD, value)                                         \
-  if (!(rules)->optional_##field##_case) {                                              \
-    (rules)->optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD; \
-    (rules)->field = (value);                                                           \
-  }
+#define SET_DEFAULT(rules, field, FIELD, value) \
+  if (!(rules)->optional_##field##_case) SET_OPTIONAL(rules, SAMPLING, field, FIELD, value);
 
 #define SET_FROM_DEFAULTS(field, FIELD, rules, defaults) \
   SET_DEFAULT(rules, field, FIELD, (defaults)->field)
@@ -87,8 +83,8 @@ status complete_budget(const served_model *served, decode_request *request, size
                    request->min_tokens, generated + request->max_tokens);
   }
   uint32_t room = served->context_length - length;
-  request->max_tokens = given ? MIN(request->max_tokens, room) : room;
-  request->optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
+  uint32_t max_tokens = given ? MIN(request->max_tokens, room) : room;
+  SET_OPTIONAL(request, DECODE_REQUEST, max_tokens, MAX_TOKENS, max_tokens);
   request->min_tokens = MIN(request->min_tokens, generated + request->max_tokens);
   return ok();
 }
@@ -116,9 +112,7 @@ status complete_scoring(prefill_request *request, size_t kept, size_t length) {
                    "in each Prefill",
                    length - from, most_scores);
   }
-  request->optional_logprobs_from_case =
-      SHEAF__V1__PREFILL_REQUEST__OPTIONAL_LOGPROBS_FROM_LOGPROBS_FROM;
-  request->logprobs_from = (uint32_t)from;
+  SET_OPTIONAL(request, PREFILL_REQUEST, logprobs_from, LOGPROBS_FROM, (uint32_t)from);
   return ok();
 }
 

@@ -115,7 +115,7 @@ static void on_prefill_reply(void *context, message *received) {
 static void on_decode_reply(void *context, message *received) {
   turn *self = context;
   decode_reply reply = *(decode_reply *)received;
-  bool last = reply.finish_reason != SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
+  bool last = reply.finish_reason != FINISH_REASON(UNSPECIFIED);
   if (reply.usage) {
     self->usage.cached_tokens = reply.usage->cached_tokens;
     self->usage.reasoning_tokens = reply.usage->reasoning_tokens;
@@ -171,7 +171,7 @@ static status prefill(turn *self, Sheaf__V1__Prompt *whole) {
 static void decode_nothing(turn *self) {
   if (self->lease) lease_hold(self->lease, self->incoming);
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
-  reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  reply.finish_reason = FINISH_REASON(LENGTH);
   on_decode_reply(self, &reply.base);
   end_wait(self, &(status){.code = STATUS_OK});
 }

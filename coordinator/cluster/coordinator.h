@@ -29,4 +29,4 @@ void coordinator_destroy(service *base);
 bool coordinator_is_ready(const service *base);
 
 // From any thread: whether a worker takes calls now.
-bool coordinator_has_worker(const service *self);
+bool coordinator_has_worker(const service *base);

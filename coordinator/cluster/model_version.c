@@ -110,7 +110,7 @@ void model_version_report(model_version *self, target *worker, const worker_repo
   target_load load = {draining, bounded(report->running) + bounded(report->waiting),
                       report->backlog_tokens, report->prefill_rate};
   routing_report(self->router.routing, worker, load);
-  router_obey(&self->router);
+  router_apply_decisions(&self->router);
 }
 
 void model_version_remove_worker(model_version *self, target *worker, bool crashed) {
@@ -122,5 +122,5 @@ void model_version_remove_worker(model_version *self, target *worker, bool crash
   self->workers.count = kept;
   update_context(self);
   routing_remove_worker(self->router.routing, worker, crashed);
-  router_obey(&self->router);
+  router_apply_decisions(&self->router);
 }

@@ -34,23 +34,8 @@ size_t replay_note(replay *self, message *reply) {
     ARRAY_APPEND(&self->tokens, self->prompt.tokens, self->prompt.length);
   if (decoded->usage) decoded->usage->cached_tokens = self->cached_tokens;
   ARRAY_APPEND(&self->tokens, decoded->tokens, decoded->n_tokens);
-  self->complete = decoded->finish_reason != SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
+  self->complete = !FINISHED(decoded, UNSPECIFIED);
   return decoded->n_tokens;
-}
-
-static void resume(const replay *self, replay_request *storage) {
-  decode_request *request = &storage->decode;
-  storage->tokens = *request->prompt->tokens;
-  storage->tokens.ids = self->tokens.items;
-  storage->tokens.n_ids = self->tokens.count;
-  storage->prompt = *request->prompt;
-  storage->prompt.tokens = &storage->tokens;
-  request->prompt = &storage->prompt;
-  request->max_tokens -= self->tokens.count - self->prompt.length;
-  if (request->optional_generated_from_case) return;
-  request->optional_generated_from_case =
-      SHEAF__V1__DECODE_REQUEST__OPTIONAL_GENERATED_FROM_GENERATED_FROM;
-  request->generated_from = self->prompt.length;
 }
 
 const message *replay_build(const replay *self, const char *fingerprint, replay_request *storage) {
@@ -61,6 +46,8 @@ const message *replay_build(const replay *self, const char *fingerprint, replay_
   }
   storage->decode = *(const decode_request *)self->request;
   storage->decode.model = byte_string_of(fingerprint);
-  if (self->tokens.count > 0) resume(self, storage);
+  if (self->tokens.count > 0) {
+    resume_decode(&storage->decode, self->tokens.items, self->tokens.count, &storage->prompt);
+  }
   return &storage->decode.base;
 }

@@ -31,8 +31,7 @@ typedef struct {
     prefill_request prefill;
     decode_request decode;
   };
-  Sheaf__V1__Prompt prompt;
-  Sheaf__V1__Tokens tokens;
+  resumed_prompt prompt;
 } replay_request;
 
 // What to ask of a worker with these weights. Valid until the next call of a function here.

@@ -34,7 +34,7 @@ struct relay {
   replay replay;
   attempt *current;
   int holds;  // attempts that have not ended, and the route
-  loop_timer *patience;
+  loop_timer *timeout;
   double give_up_at;  // 0 while all is well
   status result;      // until the end: why it last left a worker
   call_record record;
@@ -57,7 +57,7 @@ static void drop_attempt(relay *self) {
   call_cancel(dropped->inner, (status){.code = STATUS_CANCELLED});
 }
 
-static void pace(const attempt *self) {
+static void update_pause(const attempt *self) {
   // A first token clears a call of suspicion, and must not wait for a slow reader.
   call_pause(self->inner,
              self->multiplexed || (self->replied && call_backed_up(self->owner->incoming)));
@@ -67,7 +67,7 @@ static void conclude(relay *self, status result) {
   drop_attempt(self);
   routing_finish(self->router->routing, self->route);
   self->route = NULL;
-  loop_timer_destroy(self->patience);
+  loop_timer_destroy(self->timeout);
   self->result = result;
   release_hold(self);
 }
@@ -83,7 +83,7 @@ static void give_up(void *context) {
   relay *self = context;
   router *owner = self->router;
   conclude(self, last_trouble(self, "no worker took over the call in time"));
-  router_obey(owner);
+  router_apply_decisions(owner);
 }
 
 static void on_reply(void *context, message *reply) {
@@ -98,9 +98,9 @@ static void on_reply(void *context, message *reply) {
   size_t token_count = replay_note(&self->replay, reply);
   call_record_reply(&self->record, self->replay.cached_tokens, token_count);
   call_reply(self->incoming, reply);
-  if (!from->multiplexed) pace(from);
+  if (!from->multiplexed) update_pause(from);
   routing_progress(self->router->routing, self->route, token_count);
-  router_obey(self->router);
+  router_apply_decisions(self->router);
 }
 
 // Whether another worker might do better, and if so, what happened.
@@ -153,7 +153,7 @@ static void on_end(void *context, const status *result) {
     drop_attempt(self);
     self->holds--;  // its route has another
     judge(self, result);
-    router_obey(owner);
+    router_apply_decisions(owner);
   } else {
     release_hold(self);
   }
@@ -203,18 +203,18 @@ static void run_on(relay *self, const worker_link *worker) {
   self->current = started;
   self->holds++;
   map_put(&self->router->attempts, &started->tag, sizeof started->tag, started);
-  pace(started);
+  update_pause(started);
 }
 
 static void carry_out(relay *self, const routing_decision *decision) {
   drop_attempt(self);
-  loop_timer_stop(self->patience);
+  loop_timer_stop(self->timeout);
   if (self->replay.complete || call_cancelled(self->incoming)) {
     conclude(self, ok());
   } else if (decision->kind == DECISION_RUN) {
     run_on(self, decision->worker);
   } else if (decision->kind == DECISION_WAIT) {
-    loop_timer_start(self->patience, self->router->failover_seconds);
+    loop_timer_start(self->timeout, self->router->failover_seconds);
   } else if (decision->kind == DECISION_REFUSE) {
     conclude(self, last_trouble(self, "no worker takes the call"));
   } else {
@@ -224,7 +224,7 @@ static void carry_out(relay *self, const routing_decision *decision) {
   }
 }
 
-void router_obey(router *self) {
+void router_apply_decisions(router *self) {
   for (routing_decision decision; routing_next_decision(self->routing, &decision);)
     carry_out(decision.call, &decision);
 }
@@ -234,7 +234,7 @@ static void deliver(router *self, const worker_link *from, uint64_t tag, byte_st
   if (!found || found->mux_id != from->mux_id || !found->multiplexed) return;
   if (packed.len == 0) {
     found->multiplexed = false;
-    pace(found);
+    update_pause(found);
     return;
   }
   message *reply;
@@ -244,7 +244,7 @@ static void deliver(router *self, const worker_link *from, uint64_t tag, byte_st
     message_free(reply);
   } else {
     conclude(found->owner, failure(STATUS_INTERNAL, "from a worker: %s", result.message));
-    router_obey(self);
+    router_apply_decisions(self);
   }
 }
 
@@ -278,19 +278,19 @@ static status start(service *base, call *incoming) {
     return result;
   }
   self->record = (call_record){.arrival = clock_seconds(), .prompt_tokens = request.prompt.length};
-  self->patience = loop_timer_create(base->loop, give_up, self);
+  self->timeout = loop_timer_create(base->loop, give_up, self);
   call_set_state(incoming, self);
-  router_obey(owner);
+  router_apply_decisions(owner);
   return ok();
 }
 
 static void changed(service *base, call *incoming) {
   relay *self = call_state(incoming);
   if (!call_cancelled(incoming)) {
-    if (self->current) pace(self->current);
+    if (self->current) update_pause(self->current);
   } else if (self->route) {
     conclude(self, ok());
-    router_obey((router *)base);
+    router_apply_decisions((router *)base);
   }
 }
 

@@ -32,7 +32,7 @@ void router_init(router *self, loop *owner, double failover_seconds);
 void router_deinit(router *self);
 
 // Carries out routing's decisions. It must follow each event that routing is told.
-void router_obey(router *self);
+void router_apply_decisions(router *self);
 
 // Takes the replies that came on the worker's Watch (worker/multiplexer.h).
 void router_deliver(router *self, const worker_link *from, const watch_reply *news);

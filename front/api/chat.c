@@ -95,15 +95,7 @@ static void write_events(generation *self, choice *from, const decode_reply *rep
   bool has_news =
       !from->replies || reply->finish_reason || reply->n_logprobs || self->asked.returns_ids;
   for (size_t i = 0; i < reply->n_events; i++) has_news |= adds_to_message(self, reply->events[i]);
-  if (has_news) write_chunk(&form, self, from, reply, out);
-}
-
-static void write_end(generation *self, const status *result, byte_array *out) {
-  write_last_chunks(&form, self, result, out);
-}
-
-static void write_whole(generation *self, byte_array *out) {
-  write_all_choices(&form, self, out);
+  if (has_news) write_chunk(self, from, reply, out);
 }
 
 const generation_api chat_api = {
@@ -112,6 +104,7 @@ const generation_api chat_api = {
     .add_scores = add_chat_scores,
     .write_events = write_events,
     .write_keep_alive = write_comment,
-    .write_end = write_end,
-    .write_whole = write_whole,
+    .write_end = write_last_chunks,
+    .write_whole = write_all_choices,
+    .form = &form,
 };

@@ -9,8 +9,8 @@ static void write_prompt_ids(const choice *from, byte_array *out) {
   write_ids(out, tokens->ids, tokens->n_ids);
 }
 
-static void begin_object(const choices_form *form, const generation *self, bool with_prompt,
-                         byte_array *out) {
+static void begin_object(const generation *self, bool with_prompt, byte_array *out) {
+  const choices_form *form = self->api->form;
   put_json(out, "{'id':%s,'object':%s,'created':%z,'model':%b", self->id,
            self->asked.stream ? form->chunk_object : form->whole_object, self->created,
            self->model);
@@ -39,8 +39,9 @@ static const char *finish_name(const decode_reply *reply) {
   return FINISHED(reply, LENGTH) ? "length" : FINISHED(reply, TOOL_CALLS) ? "tool_calls" : "stop";
 }
 
-static void write_choice(const choices_form *form, const generation *self, choice *from,
-                         const decode_reply *reply, byte_array *out) {
+static void write_choice(const generation *self, choice *from, const decode_reply *reply,
+                         byte_array *out) {
+  const choices_form *form = self->api->form;
   put_json(out, ",{'index':%z", from->index);
   form->write(self, from, reply, out);
   if (!self->asked.settings->logprobs) put_json(out, ",'logprobs':null");
@@ -54,18 +55,16 @@ static void write_choice(const choices_form *form, const generation *self, choic
   put_json(out, "}");
 }
 
-void write_chunk(const choices_form *form, const generation *self, choice *from,
-                 const decode_reply *reply, byte_array *out) {
+void write_chunk(generation *self, choice *from, const decode_reply *reply, byte_array *out) {
   put_json(out, "data: ");
-  begin_object(form, self, from->index == 0 && is_opening(self, from), out);
-  write_choice(form, self, from, reply, out);
+  begin_object(self, from->index == 0 && is_opening(self, from), out);
+  write_choice(self, from, reply, out);
   score_lists_clear(&from->scores);
   end_object(self, self->asked.running_usage, out);
   put_json(out, "\n\n");
 }
 
-void write_last_chunks(const choices_form *form, const generation *self, const status *result,
-                       byte_array *out) {
+void write_last_chunks(generation *self, const status *result, byte_array *out) {
   put_json(out, "data: ");
   if (result->code != STATUS_OK) {
     write_openai_error(out, result);
@@ -73,17 +72,17 @@ void write_last_chunks(const choices_form *form, const generation *self, const s
     return;
   }
   if (self->asked.final_usage) {
-    begin_object(form, self, false, out);
+    begin_object(self, false, out);
     end_object(self, true, out);
     put_json(out, "\n\ndata: ");
   }
   put_json(out, "[DONE]\n\n");
 }
 
-void write_all_choices(const choices_form *form, const generation *self, byte_array *out) {
-  begin_object(form, self, true, out);
+void write_all_choices(generation *self, byte_array *out) {
+  begin_object(self, true, out);
   for (choice *each = self->choices; each < self->choices + self->choice_count; each++) {
-    write_choice(form, self, each, each->whole, out);
+    write_choice(self, each, each->whole, out);
     score_lists_clear(&each->scores);  // so that they are not held twice
   }
   end_object(self, true, out);

@@ -8,17 +8,16 @@
 typedef void choice_writer(const generation *self, choice *from, const decode_reply *reply,
                            byte_array *out);
 
-typedef struct {
+struct choices_form {
   const char *whole_object, *chunk_object;
   choice_writer *write;
   bool has_one_prompt;  // whose ids then stand beside the choices, and not in each
-} choices_form;
+};
 
-void write_chunk(const choices_form *form, const generation *self, choice *from,
-                 const decode_reply *reply, byte_array *out);
-void write_last_chunks(const choices_form *form, const generation *self, const status *result,
-                       byte_array *out);
-void write_all_choices(const choices_form *form, const generation *self, byte_array *out);
+// Writers for a `generation_api` that has a `form`.
+void write_chunk(generation *self, choice *from, const decode_reply *reply, byte_array *out);
+void write_last_chunks(generation *self, const status *result, byte_array *out);
+void write_all_choices(generation *self, byte_array *out);
 
 // A comment, which readers of server-sent events skip.
 void write_comment(generation *self, byte_array *out);

@@ -58,26 +58,13 @@ static void write_text(const generation *self, choice *from, const decode_reply 
 static const choices_form form = {"text_completion", "text_completion", write_text,
                                   .has_one_prompt = false};
 
-// Every reply goes, since a model without a tokenizer has no text to show.
-static void write_events(generation *self, choice *from, const decode_reply *reply,
-                         byte_array *out) {
-  write_chunk(&form, self, from, reply, out);
-}
-
-static void write_end(generation *self, const status *result, byte_array *out) {
-  write_last_chunks(&form, self, result, out);
-}
-
-static void write_whole(generation *self, byte_array *out) {
-  write_all_choices(&form, self, out);
-}
-
 const generation_api completions_api = {
     .id_prefix = "cmpl-",
     .read = read_request,
     .add_scores = add_completion_scores,
-    .write_events = write_events,
+    .write_events = write_chunk,  // for every reply, as without a tokenizer none has text
     .write_keep_alive = write_comment,
-    .write_end = write_end,
-    .write_whole = write_whole,
+    .write_end = write_last_chunks,
+    .write_whole = write_all_choices,
+    .form = &form,
 };

@@ -16,12 +16,12 @@ struct echo {
   call *running;
   message **awaited;     // where its reply goes
   void (*next)(echo *);  // and what follows it
-  message *scored, *spelled;
+  message *scored, *detokenized;
 };
 
 static void finish(echo *self, const status *result) {
   message_free(self->scored);
-  message_free(self->spelled);
+  message_free(self->detokenized);
   self->done(self->context, result);
   free(self);
 }
@@ -61,7 +61,7 @@ static void *after_blanks(const void *first, size_t count, const void *rest, siz
 static void assemble(void *context) {
   echo *self = context;
   const prefill_reply *scores = (prefill_reply *)self->scored;
-  const detokenize_reply *texts = (detokenize_reply *)self->spelled;
+  const detokenize_reply *texts = (detokenize_reply *)self->detokenized;
   if (!self->out->text.len) byte_string_append(&self->out->text, texts->text);
   if (scores) {
     size_t top = self->settings->top_logprobs;
@@ -80,21 +80,21 @@ static void assemble(void *context) {
     free(echoed.top_tokens);
     free(echoed.top_logprobs);
   }
-  message_free(self->spelled);
-  self->spelled = NULL;
+  message_free(self->detokenized);
+  self->detokenized = NULL;
 }
 
 static void on_assembled(void *self) {
   finish(self, &(status){.code = STATUS_OK});
 }
 
-static void on_spelled(echo *self) {
+static void on_detokenized(echo *self) {
   enum { SCORE_BYTES = 32 };
-  size_t score_count = ((detokenize_reply *)self->spelled)->n_token_texts;
+  size_t score_count = ((detokenize_reply *)self->detokenized)->n_token_texts;
   exchange_offload(self->client, SCORE_BYTES * score_count, assemble, on_assembled, self);
 }
 
-static void spell(echo *self) {
+static void detokenize(echo *self) {
   const prefill_reply *scores = (prefill_reply *)self->scored;
   size_t top = self->settings->top_logprobs;
   detokenize_request request = SHEAF__V1__DETOKENIZE_REQUEST__INIT;
@@ -108,7 +108,7 @@ static void spell(echo *self) {
     singles[0] = request.ids[i];
     if (i && top) memcpy(singles + 1, scores->top_tokens + (i - 1) * top, top * sizeof *singles);
   }
-  ask(self, &inference_detokenize, &request.base, &self->spelled, on_spelled);
+  ask(self, &inference_detokenize, &request.base, &self->detokenized, on_detokenized);
   free(request.single_ids);
 }
 
@@ -122,7 +122,7 @@ static void score(echo *self, Sheaf__V1__Prompt *tokens) {
   request.cache_salt = self->settings->cache_salt;
   request.group_id = self->settings->group_id;
   request.no_session = true;
-  ask(self, &inference_prefill, &request.base, &self->scored, spell);
+  ask(self, &inference_prefill, &request.base, &self->scored, detokenize);
 }
 
 void echo_start(exchange *client, const decode_request *settings, Sheaf__V1__Prompt *tokens,
@@ -134,6 +134,6 @@ void echo_start(exchange *client, const decode_request *settings, Sheaf__V1__Pro
   } else if (out->text.len) {
     on_assembled(self);
   } else {
-    spell(self);
+    detokenize(self);
   }
 }

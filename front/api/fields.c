@@ -7,7 +7,7 @@
 
 #include "base/json_input.h"
 #include "base/log.h"
-#include "front/api/json_writer.h"
+#include "front/text/spans.h"
 
 void fields_refuse(const fields *self, const char *format, ...) {
   if (self->fault->code != STATUS_OK) return;

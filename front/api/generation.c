@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "front/api/json_writer.h"
+#include "front/text/spans.h"
 
 enum {
   ECHOED_SCORE_LIMIT = 2 << 20,

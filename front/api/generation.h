@@ -8,6 +8,7 @@
 enum { CHOICE_LIMIT = 256 };
 
 typedef struct generation generation;
+typedef struct choices_form choices_form;
 
 typedef struct {
   Sheaf__V1__Prompt *content;      // becomes tokens where `returns_ids` or `echo` is set
@@ -55,6 +56,7 @@ typedef struct {
   void (*write_end)(generation *self, const status *result, byte_array *out);
   void (*write_whole)(generation *self, byte_array *out);
   void (*free_state)(void *state);  // optional
+  const choices_form *form;         // for an API that uses the writers of choices.h
 } generation_api;
 
 struct generation {
@@ -75,11 +77,6 @@ Sheaf__V1__Prompt *add_prompt(generation_request *self, Sheaf__V1__Prompt__KindC
 // A route's `read` and `start`, where its detail is a `generation_api`.
 void *generation_read(const void *api, span body, status *fault);
 void generation_start_route(void *task, exchange *client, const status *fault);
-
-#define FINISHED(reply, REASON) \
-  ((reply)->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_##REASON)
-#define EVENT(TYPE) SHEAF__V1__EVENT_TYPE__EVENT_TYPE_##TYPE
-#define BLOCK(TYPE) SHEAF__V1__BLOCK_TYPE__BLOCK_TYPE_##TYPE
 
 static inline bool is_shown(const generation *self, const reply_event *event) {
   return event->block != BLOCK(REASONING) || !self->asked.hides_reasoning;

@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "front/api/json_writer.h"
+#include "front/text/spans.h"
 #include "text/base64.h"
 
 bool is_image_part(const fields *part) {

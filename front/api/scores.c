@@ -9,7 +9,7 @@
 enum { PAGE_BYTES = 28 << 10 };  // so that the token that fills one seldom doubles it
 
 // A chat has only the first.
-enum { TOKENS, LOGPROBS, RIVALS, OFFSETS, LIST_COUNT };
+enum { TOKENS, LOGPROBS, TOP_LOGPROBS, OFFSETS, LIST_COUNT };
 
 // The items of each list for some tokens, without brackets.
 struct score_page {
@@ -113,7 +113,7 @@ static bool have_same_name(scored_token left, scored_token right) {
 }
 
 // The likeliest tokens, and then the one that came, each name once.
-static void write_rivals(byte_array *out, const decode_reply *reply, size_t position) {
+static void write_top_logprobs(byte_array *out, const decode_reply *reply, size_t position) {
   size_t count = top_count(reply) + 1;
   put_json(out, ",{");
   for (size_t rank = 1; rank <= count; rank++) {
@@ -137,9 +137,9 @@ static void write_completion_token(score_lists *self, byte_array *lists, const d
   put_json(&lists[LOGPROBS], ",");
   write_score(&lists[LOGPROBS], token);
   if (isnan(token.logprob)) {
-    put_json(&lists[RIVALS], ",null");
+    put_json(&lists[TOP_LOGPROBS], ",null");
   } else {
-    write_rivals(&lists[RIVALS], reply, position);
+    write_top_logprobs(&lists[TOP_LOGPROBS], reply, position);
   }
   put_json(&lists[OFFSETS], ",%z", self->characters);
   for (size_t at = 0; token.text && at < token.text->len; at++) {

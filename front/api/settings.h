@@ -3,11 +3,6 @@
 
 #include "front/api/generation.h"
 
-// Sets a field that is alone in its `oneof`.
-#define SET_OPTIONAL(message, TYPE, field, FIELD, value)                                 \
-  ((message)->optional_##field##_case = SHEAF__V1__##TYPE##__OPTIONAL_##FIELD##_##FIELD, \
-   (message)->field = (value))
-
 // What every API takes: the model, `stream`, sampling, limits and vLLM's additions to them. The
 // APIs differ in their names for two.
 void read_settings(const fields *body, const char *max_tokens_key, const char *stop_key,

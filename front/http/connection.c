@@ -92,16 +92,17 @@ void connection_refuse(connection *self) {
   evbuffer_add_printf(output, "HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %zu\r\n",
                       http_status, body.count);
   const struct evkeyval *each;
-  TAILQ_FOREACH(each, &headers, next)
-  evbuffer_add_printf(output, "%s: %s\r\n", each->key, each->value);
+  TAILQ_FOREACH(each, &headers, next) {
+    evbuffer_add_printf(output, "%s: %s\r\n", each->key, each->value);
+  }
   evbuffer_add_printf(output, "\r\n%.*s", (int)body.count, body.items);
   bufferevent_enable(self->socket, EV_WRITE);
-  loop_timer_start(self->patience, GRACE_SECONDS);
+  loop_timer_start(self->timeout, GRACE_SECONDS);
   evhttp_clear_headers(&headers);
   free(body.items);
 }
 
-static void lose_patience(void *context) {
+static void on_timeout(void *context) {
   connection *self = context;
   if (self->state != CONNECTION_RECEIVING || !self->received_bytes) {
     evhttp_connection_free(self->handle);
@@ -120,14 +121,14 @@ static void note_arrival(connection *self, struct evbuffer *input, size_t size) 
   if (!self->has_head) copy_head(self, input, size);
   size_t credited = MIN(self->received_bytes, BODY_LIMIT_BYTES);
   double allowed_seconds = GRACE_SECONDS + (double)credited / LEAST_BYTES_PER_SECOND;
-  loop_timer_start(self->patience, self->started_at + allowed_seconds - now);
+  loop_timer_start(self->timeout, self->started_at + allowed_seconds - now);
 }
 
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
   connection *self = context;
   if (!change->n_added || self->state == CONNECTION_ANSWERING) return;
   if (self->state == CONNECTION_CLOSING) {
-    if (self->received_bytes < BODY_LIMIT_BYTES) loop_timer_start(self->patience, GRACE_SECONDS);
+    if (self->received_bytes < BODY_LIMIT_BYTES) loop_timer_start(self->timeout, GRACE_SECONDS);
     self->received_bytes += change->n_added;
     return;
   }
@@ -157,9 +158,9 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
   if (self->state != CONNECTION_ANSWERING) return;
   size_t backlog_bytes = evbuffer_get_length(output);
   if (!backlog_bytes) {
-    loop_timer_stop(self->patience);
+    loop_timer_stop(self->timeout);
   } else if (change->n_deleted || !change->orig_size) {
-    loop_timer_start(self->patience, self->server->options.stall_seconds);
+    loop_timer_start(self->timeout, self->server->options.stall_seconds);
   }
   exchange_note_backlog(self->current, backlog_bytes);
 }
@@ -188,7 +189,7 @@ static void on_answered(struct evhttp_request *request, void *context) {
   self->received_bytes = self->head.count = 0;
   self->has_head = false;
   bufferevent_setwatermark(self->socket, EV_READ, 0, 0);
-  loop_timer_start(self->patience, self->server->options.stall_seconds);
+  loop_timer_start(self->timeout, self->server->options.stall_seconds);
   struct evbuffer *input = bufferevent_get_input(self->socket);
   if (evbuffer_get_length(input)) note_arrival(self, input, evbuffer_get_length(input));
 }
@@ -226,7 +227,7 @@ void connection_dispatch(struct evhttp_request *request, void *server) {
   self->state = CONNECTION_ANSWERING;
   self->current = exchange_create(self);
   self->current->request = request;
-  loop_timer_stop(self->patience);
+  loop_timer_stop(self->timeout);
   evhttp_request_set_on_complete_cb(request, on_answered, self);
   // Reading goes on, to notice a client that leaves.
   bufferevent_setwatermark(self->socket, EV_READ, 0, UNCHARGED_BYTES);
@@ -260,7 +261,7 @@ static void on_closed(struct evhttp_connection *handle, void *context) {
   long_body_drop(bufferevent_get_input(self->socket), self->server->pool);
   map_remove(&self->server->connections, (void *)&self->handle, sizeof(void *));
   self->server->connection_count--;
-  loop_timer_destroy(self->patience);
+  loop_timer_destroy(self->timeout);
   free(self->client_chain);
   free(self->head.items);
   free(self);
@@ -283,8 +284,8 @@ static void adopt(evutil_socket_t unused, short events, void *context) {
   evbuffer_add_cb(bufferevent_get_input(self->socket), on_input, self);
   evbuffer_add_cb(bufferevent_get_output(self->socket), on_output, self);
   bufferevent_set_max_single_write(self->socket, WRITE_BYTES);
-  self->patience = loop_timer_create(server->inference->loop, lose_patience, self);
-  loop_timer_start(self->patience, GRACE_SECONDS);
+  self->timeout = loop_timer_create(server->inference->loop, on_timeout, self);
+  loop_timer_start(self->timeout, GRACE_SECONDS);
   map_put(&server->connections, (void *)&self->handle, sizeof(void *), self);
 }
 

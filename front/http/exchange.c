@@ -1,4 +1,3 @@
-#include "base/clock.h"
 #include "base/numbers.h"
 #include "front/http/internals.h"
 #include "rpc/request_record.h"
@@ -301,10 +300,9 @@ static struct evbuffer *take_bytes(const exchange *self, byte_array *bytes) {
 }
 
 static void send_whole(exchange *self, int http_status, byte_array *body) {
-  // evhttp would send a body in answer to HEAD.
-  if (self->request && evhttp_request_get_command(self->request) == EVHTTP_REQ_HEAD)
-    body->count = 0;
   if (self->request) {
+    // evhttp would send a body in answer to HEAD.
+    if (evhttp_request_get_command(self->request) == EVHTTP_REQ_HEAD) body->count = 0;
     evhttp_send_reply(self->request, http_status, NULL, take_bytes(self, body));
     connection_await_output(self->peer);
   }
@@ -367,8 +365,7 @@ void exchange_send(exchange *self, byte_array *events) {
     add_headers(self, HTTP_OK, evhttp_request_get_output_headers(self->request));
     evhttp_send_reply_start(self->request, HTTP_OK, NULL);
   }
-  struct evbuffer *chunk = take_bytes(self, events);
-  evhttp_send_reply_chunk(self->request, chunk);
+  evhttp_send_reply_chunk(self->request, take_bytes(self, events));
 }
 
 bool exchange_is_streaming(const exchange *self) {

@@ -61,8 +61,8 @@ typedef struct {
   http_server *server;
   struct bufferevent *socket;
   struct evhttp_connection *handle;
-  loop_timer *patience;  // runs while the peer owes bytes, or has some to take
-  char *client_chain;    // NULL until its first request
+  loop_timer *timeout;  // runs while the peer owes bytes, or has some to take
+  char *client_chain;   // NULL until its first request
   enum { CONNECTION_RECEIVING, CONNECTION_ANSWERING, CONNECTION_CLOSING } state;
 
   // Of the request in hand.

@@ -44,8 +44,8 @@ static void append_piece(byte_array *text, text_piece piece) {
 
 // A model's vocabulary may be padded past its tokenizer's. It can draw those ids, which have no
 // text.
-static status spell(const tokenizer *vocabulary, const int32_t *ids, size_t count,
-                    byte_array *out) {
+static status detokenize(const tokenizer *vocabulary, const int32_t *ids, size_t count,
+                         byte_array *out) {
   detokenizer *stream;
   TRY(detokenizer_create(vocabulary, (detokenizer_options){0}, &stream));
   size_t done = 0;
@@ -66,7 +66,7 @@ status answer_detokenize(const language *lang, call *incoming) {
     return failure(STATUS_INVALID_ARGUMENT, "there are more than %d tokens", DETOKENIZE_LIMIT);
   }
   byte_array text = {0};
-  status result = spell(lang->vocabulary, request->ids, request->n_ids, &text);
+  status result = detokenize(lang->vocabulary, request->ids, request->n_ids, &text);
   detokenize_reply reply = SHEAF__V1__DETOKENIZE_RESPONSE__INIT;
   reply.text = bytes_of_span(span_of(&text));
   reply.token_texts = NEW_ARRAY(byte_string, request->n_single_ids);

@@ -78,14 +78,14 @@ static void name_tokens(text_stream *self, decode_reply *reply) {
 // Reads the reply's tokens, and drops those after one that ends the reply or spends the budget.
 static void take_tokens(text_stream *self, decode_reply *reply, bool heeds_budget) {
   size_t used = 0, top_count = reply->n_tokens ? reply->n_top_tokens / reply->n_tokens : 0;
-  bool has_end = reply->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  bool has_end = FINISHED(reply, EOS);
   while (used < reply->n_tokens && !reply_reader_has_ended(&self->reader) &&
          !(heeds_budget && is_budget_spent(self))) {
     reply_reader_take(&self->reader, reply->tokens[used], has_end && used + 1 == reply->n_tokens);
     used++;
   }
   if (used < reply->n_tokens) {
-    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED;
+    reply->finish_reason = FINISH_REASON(UNSPECIFIED);
   }
   reply->n_tokens = used;
   reply->n_logprobs = MIN(reply->n_logprobs, used);
@@ -95,13 +95,13 @@ static void take_tokens(text_stream *self, decode_reply *reply, bool heeds_budge
 
 static void finish_reply(text_stream *self, decode_reply *reply) {
   reply_reader *reader = &self->reader;
-  bool has_end = reply->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  bool has_end = FINISHED(reply, EOS);
   reply_reader_finish(reader, !has_end);
   bool ends_early = reply_reader_has_ended(reader);
   if (reply_reader_has_called(reader) && (ends_early || has_end)) {
-    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_TOOL_CALLS;
+    reply->finish_reason = FINISH_REASON(TOOL_CALLS);
   } else if (ends_early) {
-    reply->finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_STOP;
+    reply->finish_reason = FINISH_REASON(STOP);
   }
   reply->stop_string = bytes_of_span(detokenizer_stop_string(reader->detokenizer));
   self->usage.reasoning_tokens = reader->reasoning_tokens - self->earlier_reasoning_tokens;
@@ -126,7 +126,7 @@ static bool pass_on_forced(text_stream *self, const token_array *forced) {
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
   reply.tokens = forced->items;
   reply.n_tokens = count;
-  if (count == room) reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  if (count == room) reply.finish_reason = FINISH_REASON(LENGTH);
   reply.n_logprobs = request->logprobs ? count : 0;
   reply.logprobs = NEW_ARRAY(float, count);
   reply.n_top_tokens = reply.n_top_logprobs = count * request->top_logprobs;
@@ -187,20 +187,12 @@ static status call_below(text_stream *self) {
     request.reply_format = &format;
     request.constraint = NULL;
   }
-  Sheaf__V1__Prompt prompt = *request.prompt;
-  Sheaf__V1__Tokens list = *prompt.tokens;
   token_array longer = {0};
+  resumed_prompt storage;
   if (self->sent.count) {
-    request.generated_from = generation_start(&request);
-    request.optional_generated_from_case =
-        SHEAF__V1__DECODE_REQUEST__OPTIONAL_GENERATED_FROM_GENERATED_FROM;
-    request.max_tokens -= self->sent.count;
-    ARRAY_APPEND(&longer, list.ids, list.n_ids);
+    ARRAY_APPEND(&longer, request.prompt->tokens->ids, request.prompt->tokens->n_ids);
     ARRAY_APPEND(&longer, self->sent.items, self->sent.count);
-    list.ids = longer.items;
-    list.n_ids = longer.count;
-    prompt.tokens = &list;
-    request.prompt = &prompt;
+    resume_decode(&request, longer.items, longer.count, &storage);
   }
   call_options options = {
       .method = &inference_decode,

@@ -45,7 +45,6 @@ static status add_line(api_keys *self, char *line) {
 
 status api_keys_parse(api_keys *self, const char *text) {
   api_keys_deinit(self);
-  *self = (api_keys){0};
   status first = ok();
   char *lines = duplicate(text, strlen(text)), *rest = lines;
   for (int number = 1; rest; number++) {

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "rpc/auth/api_keys.h"
+#include "rpc/origin.h"
 
 enum { REMEMBERED_SECONDS = 60, REMEMBERED_LIMIT = 16384, INTERMEDIATE_LIMIT = 1024 };
 
@@ -18,7 +19,6 @@ typedef struct {
 static void forget(client_authority *self) {
   for (size_t i = 0; i < self->passed.capacity; i++) free(self->passed.slots[i].value);
   map_deinit(&self->passed);
-  self->passed = (map){0};
   self->emptied_at = clock_seconds();
 }
 

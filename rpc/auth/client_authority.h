@@ -8,7 +8,6 @@
 #include "base/map.h"
 #include "rpc/auth/pem.h"
 #include "rpc/message.h"
-#include "rpc/origin.h"
 
 // A zeroed one trusts nobody.
 typedef struct {

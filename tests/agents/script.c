@@ -19,18 +19,18 @@ typedef struct {
   uint32_t tokens_left;
   Sheaf__V1__Usage usage;
   loop_timer *timer;
-} recital;
+} playback;
 
 static service *engine;
 
-static void finish(recital *self, status result) {
+static void finish(playback *self, status result) {
   call_finish(self->incoming, result);
   loop_timer_destroy(self->timer);
   json_decref(self->steps);
   free(self);
 }
 
-static bool say(recital *self, const json_t *ids) {
+static bool say(playback *self, const json_t *ids) {
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
   reply.n_tokens = MIN(json_array_size(ids), self->tokens_left);
   reply.tokens = NEW_ARRAY(int32_t, reply.n_tokens);
@@ -44,9 +44,9 @@ static bool say(recital *self, const json_t *ids) {
   self->tokens_left -= reply.n_tokens;
   reply.usage = &self->usage;
   if (self->next == json_array_size(self->steps) && reply.n_tokens == json_array_size(ids)) {
-    reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+    reply.finish_reason = FINISH_REASON(EOS);
   } else if (!self->tokens_left) {
-    reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+    reply.finish_reason = FINISH_REASON(LENGTH);
   }
   call_reply(self->incoming, &reply.base);
   free(reply.tokens);
@@ -55,7 +55,7 @@ static bool say(recital *self, const json_t *ids) {
 }
 
 static void take_step(void *context) {
-  recital *self = context;
+  playback *self = context;
   const json_t *step = json_array_get(self->steps, self->next++);
   if (json_is_string(step)) {
     finish(self, failure(STATUS_UNAVAILABLE, "%s", json_string_value(step)));
@@ -68,7 +68,7 @@ static void take_step(void *context) {
 
 static void on_first_token(void *context, message *received) {
   const decode_reply *reply = (decode_reply *)received;
-  if (reply->usage) ((recital *)context)->usage = *reply->usage;
+  if (reply->usage) ((playback *)context)->usage = *reply->usage;
 }
 
 static void on_computed(void *self, const status *result) {
@@ -89,9 +89,9 @@ static json_t *choose_reply(const Sheaf__V1__Tokens *prompt) {
 static status start(service *base, call *incoming) {
   if (call_method(incoming) != &inference_decode) return call_forward(incoming, engine);
   decode_request request = *(const decode_request *)call_request(incoming);
-  recital *self = NEW(recital);
+  playback *self = NEW(playback);
   *self =
-      (recital){incoming, choose_reply(request.prompt->tokens), .tokens_left = request.max_tokens};
+      (playback){incoming, choose_reply(request.prompt->tokens), .tokens_left = request.max_tokens};
   self->timer = loop_timer_create(base->loop, take_step, self);
   request.max_tokens = 1;
   call_options options = {&inference_decode,          &request.base,         incoming,

@@ -24,14 +24,13 @@ static service engine;
 static json_t *asked, *answer;
 
 static void add_packed(const char *key, const message *given) {
-  uint8_t *packed = allocate(protobuf_c_message_get_packed_size(given), 1);
-  size_t size = protobuf_c_message_pack(given, packed);
-  char *hex = allocate(2 * size + 1, 1);
-  for (size_t i = 0; i < 2 * size; i++)
-    hex[i] = "0123456789abcdef"[packed[i / 2] >> (i % 2 ? 0 : 4) & 15];
+  byte_string packed = message_pack(given);
+  char *hex = allocate(2 * packed.len + 1, 1);
+  for (size_t i = 0; i < 2 * packed.len; i++)
+    hex[i] = "0123456789abcdef"[packed.data[i / 2] >> (i % 2 ? 0 : 4) & 15];
   json_array_append_new(json_object_get(answer, key), json_string_nocheck(hex));
   free(hex);
-  free(packed);
+  free(packed.data);
 }
 
 static message *unpack(const ProtobufCMessageDescriptor *type, const json_t *hex) {
@@ -60,9 +59,9 @@ static void play(void *context) {
   reply.tokens = self->script.items + self->sent;
   reply.n_tokens = MIN(self->step, end - self->sent);
   self->sent += reply.n_tokens;
-  reply.finish_reason = self->sent < end ? SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED
-                        : end < self->script.count ? SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH
-                                                   : SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  reply.finish_reason = self->sent < end           ? FINISH_REASON(UNSPECIFIED)
+                        : end < self->script.count ? FINISH_REASON(LENGTH)
+                                                   : FINISH_REASON(EOS);
   call_reply(self->incoming, &reply.base);
   if (self->sent < end && !call_cancelled(self->incoming)) {
     loop_post(engine.loop, play, self);

@@ -62,7 +62,7 @@ static void assert_prefill(Sheaf__V1__Prompt *prompt, bool restart, const int32_
   prefill_request request = SHEAF__V1__PREFILL_REQUEST__INIT;
   request.session_id = byte_string_of(id);
   request.prompt = prompt;
-  if (restart) request.optional_offset_case = SHEAF__V1__PREFILL_REQUEST__OPTIONAL_OFFSET_OFFSET;
+  if (restart) SET_OPTIONAL(&request, PREFILL_REQUEST, offset, OFFSET, 0);
   probe *caller = probe_start(front, &inference_prefill, &request, 0);
   call *taken = fake_engine_take(engine);
   assert_prompt(taken, ids, count);
@@ -130,7 +130,7 @@ TEST(a_stop_string_trims_the_text_and_keeps_its_tokens) {
   const decode_reply *last = assert_next_text(caller, BYTES(""));
   assert_ids(last->tokens, last->n_tokens, IDS(AB));
   assert_int_equal(last->n_logprobs, 1);
-  assert_int_equal(last->finish_reason, SHEAF__V1__FINISH_REASON__FINISH_REASON_STOP);
+  assert_int_equal(last->finish_reason, FINISH_REASON(STOP));
   assert_int_equal(last->length, 4);
   assert_int_equal(last->usage->completion_tokens, 3);
   assert_int_equal(last->usage->cached_tokens, FAKE_CACHED_TOKENS);

@@ -81,10 +81,10 @@ static void send_tokens(call *taken, const int32_t *ids, size_t count,
 }
 
 void fake_send(call *taken, const int32_t *ids, size_t count) {
-  send_tokens(taken, ids, count, SHEAF__V1__FINISH_REASON__FINISH_REASON_UNSPECIFIED);
+  send_tokens(taken, ids, count, FINISH_REASON(UNSPECIFIED));
 }
 
 void fake_send_last(call *taken, const int32_t *ids, size_t count) {
-  send_tokens(taken, ids, count, SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH);
+  send_tokens(taken, ids, count, FINISH_REASON(LENGTH));
   call_finish(taken, ok());
 }

@@ -6,7 +6,6 @@
 
 #include "tests/rpc/fake_engine.h"
 #include "tests/rpc/loopback.h"
-#include "tests/rpc/probe.h"
 
 enum { OPEN_CALLS = 16384, UPLOAD_TURNS = 32, REPLY_MIB = 512 };
 

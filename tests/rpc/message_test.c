@@ -9,11 +9,6 @@ static status parse_decode(byte_string packed, decode_request **out) {
   return message_parse(inference_decode.request_type, packed, (message **)out);
 }
 
-static byte_string pack(const message *value) {
-  uint8_t *data = allocate(protobuf_c_message_get_packed_size(value), 1);
-  return (byte_string){protobuf_c_message_pack(value, data), data};
-}
-
 TEST(text_keeps_its_nul) {
   decode_request *request;
   assert_ok(parse_decode(BYTES("\x1a\x05\x12\x03x\0y"), &request));
@@ -52,7 +47,7 @@ TEST(the_densest_prompt_fits_the_budget) {
   int32_t *zeros = NEW_ARRAY(int32_t, COUNT);
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT, *parsed;
   request.prompt = TOKEN_PROMPT(zeros, COUNT);
-  byte_string packed = pack(&request.base);
+  byte_string packed = message_pack(&request.base);
   assert_ok(parse_decode(packed, &parsed));
   assert_int_equal(parsed->prompt->tokens->n_ids, COUNT);
   message_free(&parsed->base);
@@ -64,7 +59,7 @@ TEST(the_densest_prompt_fits_the_budget) {
 static void assert_copy_packs_to(message *original, byte_string expected) {
   message *copy = message_copy(original);
   message_free(original);
-  byte_string actual = pack(copy);
+  byte_string actual = message_pack(copy);
   assert_int_equal(actual.len, expected.len);
   assert_memory_equal(actual.data, expected.data, actual.len);
   free(actual.data);
@@ -83,7 +78,7 @@ TEST(a_copy_is_equal_and_deep) {
   request.n_stop = 3;
   for (int kind = 0; kind < 2; kind++) {
     if (kind == 1) *request.prompt = *TEXT_PROMPT(BYTES("text"));
-    byte_string packed = pack(&request.base);
+    byte_string packed = message_pack(&request.base);
     decode_request *parsed;
     assert_ok(parse_decode(packed, &parsed));
     assert_copy_packs_to(&parsed->base, packed);

@@ -24,10 +24,9 @@ static void assert_answer(int field, const char *about, const char *words) {
   answer reply = *(const answer *)probe_next(caller);
   assert_int_equal(reply.original_request->message_request_case, field);
   reply.original_request = NULL;
-  uint8_t *packed = allocate(protobuf_c_message_get_packed_size(&reply.base), 1);
-  assert_non_null(
-      memmem(packed, protobuf_c_message_pack(&reply.base, packed), words, strlen(words)));
-  free(packed);
+  byte_string packed = message_pack(&reply.base);
+  assert_non_null(memmem(packed.data, packed.len, words, strlen(words)));
+  free(packed.data);
   assert_ok(probe_end(caller));
 }
 

@@ -46,10 +46,7 @@ static decode_request decode_of(Sheaf__V1__Prompt *prompt, int offset) {
   decode_request request = SHEAF__V1__DECODE_REQUEST__INIT;
   request.session_id = byte_string_of(id);
   request.prompt = prompt;
-  if (offset != NO_OFFSET) {
-    request.optional_offset_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_OFFSET_OFFSET;
-    request.offset = offset;
-  }
+  if (offset != NO_OFFSET) SET_OPTIONAL(&request, DECODE_REQUEST, offset, OFFSET, offset);
   return request;
 }
 
@@ -199,7 +196,7 @@ TEST(a_call_is_safe_once_its_last_reply_is_out) {
   probe *older = decode(NULL, NO_OFFSET);
   call *taken = fake_engine_take(engine);
   decode_reply last = SHEAF__V1__DECODE_RESPONSE__INIT;
-  last.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  last.finish_reason = FINISH_REASON(EOS);
   call_reply(taken, &last.base);
   assert_non_null(probe_next(older));
   assert_session(IDS(1));
@@ -232,14 +229,14 @@ TEST(release_aborts_and_is_idempotent) {
 TEST(no_room_or_no_budget_generates_nothing) {
   start_session(IDS(1, 2));
   decode_request request = decode_of(TOKEN_PROMPT(IDS(3)), 1);
-  request.optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
+  SET_OPTIONAL(&request, DECODE_REQUEST, max_tokens, MAX_TOKENS, 0);
   assert_ok(probe_end(send_decode(request)));
   assert_session(IDS(1, 3));
 
   probe *caller = decode(TOKEN_PROMPT((int32_t[CONTEXT]){0}, CONTEXT), 0);
   const decode_reply *reply = probe_next(caller);
   assert_int_equal(reply->n_tokens, 0);
-  assert_int_equal(reply->finish_reason, SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH);
+  assert_int_equal(reply->finish_reason, FINISH_REASON(LENGTH));
   assert_ok(probe_end(caller));
 }
 
@@ -303,9 +300,7 @@ TEST(scoring_starts_with_the_prompt) {
   assert_scored_from(prefill_of("", TOKEN_PROMPT(IDS(1, 2, 3))), 1, 3);
   assert_scored_from(prefill_of(id, TOKEN_PROMPT(IDS(4))), 3, 4);
   prefill_request request = prefill_of(id, NULL);
-  request.optional_logprobs_from_case =
-      SHEAF__V1__PREFILL_REQUEST__OPTIONAL_LOGPROBS_FROM_LOGPROBS_FROM;
-  request.logprobs_from = 2;
+  SET_OPTIONAL(&request, PREFILL_REQUEST, logprobs_from, LOGPROBS_FROM, 2);
   assert_scored_from(request, 2, 4);
   assert_status(probe_end(send_prefill(request)), STATUS_INVALID_ARGUMENT, "needs logprobs");
   request.logprobs = true;
