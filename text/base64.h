@@ -2,6 +2,6 @@
 
 #include "text/span.h"
 
-// Appends the bytes that `text` stands for. It may be broken into lines, and lack its padding.
-// False if it is empty, or is not base64.
+// Decodes `text` and appends the bytes. It may have line breaks, and may lack its padding. Returns
+// false if it is empty or is not base64.
 MUST_USE bool append_base64_bytes(byte_array *out, span text);

@@ -10,7 +10,7 @@
 #include "text/tokenizer/tokenizer_config.h"
 #include "text/tokenizer/vocabulary_files.h"
 
-// The tokens that templates know by name, and GGUF's word for each.
+// The tokens that templates know by name, and GGUF's name for each. "seperator" is its spelling.
 static const struct {
   const char *name, *gguf_role;
 } special_tokens[] = {
@@ -37,7 +37,7 @@ static status put_json(named_files *files, const char *name, const json_t *value
   return ok();
 }
 
-// What a checkpoint yields. The templates go straight to `files`.
+// What has been read from a checkpoint. The templates go straight to `files`.
 typedef struct {
   const checkpoint *source;
   named_files *files;
@@ -123,7 +123,8 @@ static void take_templates(named_files *files, const json_t *settings) {
   }
 }
 
-// Each place replaces the one before. chat_template.json is that of a multimodal model's processor.
+// Each source overrides the one before. chat_template.json belongs to a multimodal model's
+// processor.
 static status read_templates(reader *self, const json_t *tokenizer_config) {
   json_t *of_processor;
   span plain, with_tools;
@@ -172,7 +173,8 @@ static status convert_tokenizer(reader *self, tokenizer_files *settings) {
     return convert_vocabulary_and_merges(vocabulary, merges, &self->converted);
   }
   if (sentencepiece.bytes) return convert_sentencepiece(sentencepiece, &self->converted);
-  settings->has_tokenizer_json = true;  // Those that follow are converted whole.
+  // The forms below convert to a complete tokenizer.json, which needs no parts from a class.
+  settings->has_tokenizer_json = true;
   if (ranks.bytes && field_is(settings->config, "tokenizer_class", KIMI_TOKENIZER_CLASS)) {
     return convert_tiktoken(ranks, settings->config, &self->converted);
   }

@@ -1,14 +1,16 @@
-// All that a checkpoint says about text, as a few files that are the same whatever its container.
+// A checkpoint's tokenizer and chat templates, as a few in-memory files that are the same for a
+// folder and for a GGUF file.
 //
-// A worker hands them to a coordinator, which then needs no checkpoint. Each may be missing.
+// A worker sends them to its coordinator, which then needs no checkpoint. Any may be missing.
 #pragma once
 
 #include "base/named_file.h"
 #include "checkpoint/checkpoint.h"
 
 #define TOKENIZER_FILE "tokenizer.json"
-// In its place, for a folder that has only older files. It is no part of a session's id, which for
-// such a folder has always stood for the model's name alone.
+// Replaces tokenizer.json for a folder that has only older files, such as tokenizer.model. Its name
+// must not start with "tokenizer.": session ids hash such files (`tokenizer_id_of`), and the ids of
+// these folders' stored sessions hash only the model's name.
 #define CONVERTED_TOKENIZER_FILE "converted_tokenizer.json"
 #define TOKENIZER_OVERRIDES_FILE "tokenizer_overrides.json"  // see tokenizer/overrides.h
 #define SPECIAL_TOKENS_FILE "special_tokens.json"            // {"bos_token": "<s>", ...}

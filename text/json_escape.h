@@ -1,4 +1,4 @@
-// Text as it stands within a JSON string.
+// Escapes text for use within a JSON string.
 #pragma once
 
 #include "text/span.h"

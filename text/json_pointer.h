@@ -1,4 +1,4 @@
-// JSON pointers as a schema's "$ref" has them: in a URI's fragment, so with %XX escapes too.
+// JSON pointers as they appear in a schema's "$ref": in a URI fragment, so also with %XX escapes.
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,4 @@
-// What a model needs for text: its tokenizer and its way with chats. Immutable, so it may be
-// shared.
+// A model's tokenizer and chat style. It is immutable, so threads may share it.
 #pragma once
 
 #include "base/named_file.h"

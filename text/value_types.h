@@ -16,5 +16,5 @@ enum {
   TYPE_SCALAR = ANY_TYPE & ~(TYPE_ARRAY | TYPE_OBJECT),
 };
 
-// For a value of "type", in any case. 0 if it names none.
+// The types for a value of a schema's "type", in upper or lower case, or 0 if it is unknown.
 value_types type_named(const char *name);

@@ -1,4 +1,4 @@
-"""The text front with any template, over a model that says what it is told to."""
+"""Runs front/text with any chat template, over a fake model that generates scripted tokens."""
 
 import json
 import os
@@ -15,7 +15,7 @@ FOLDERS = ["tests/text/templates", *os.environ.get("SHEAF_TEMPLATES", "").split(
 TEMPLATES = [path for folder in FOLDERS for path in sorted(Path(folder).glob("*.jinja"))]
 CHATML = Path(TAGGED).read_text() + "{# <answer></answer> #}"
 
-# As the families' tokenizers have them: these are added tokens with text, and those special ones.
+# As in the families' tokenizers, ADDED matches added tokens that have text, and SPECIAL the others.
 ADDED = r"</?(?:think|answer|tool_call|minimax:tool_call|arg_key|arg_value)>"
 SPECIAL = r"<[|｜][^\s<>\'{]+>|<\w+\|>|｜DSML｜|\[[A-Z_/]{4,}\]|\[e~\[|\]~!?b[\[\]]"
 

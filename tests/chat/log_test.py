@@ -1,4 +1,4 @@
-"""No text of a caller's reaches a log, in whichever field it stands."""
+"""No text from a request reaches a log, whichever field it is in."""
 
 import itertools
 

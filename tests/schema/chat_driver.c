@@ -21,7 +21,7 @@ static json_t *blocks_of(const reply_events *events) {
     if (event->type == EVENT_START) {
       block = json_pack("[i s% s]", event->block, text.bytes, text.size, "");
       json_array_append_new(blocks, block);
-    } else if (event->type == EVENT_DELTA) {  // those of a block are one, as none was cleared
+    } else if (event->type == EVENT_DELTA) {  // the parser has merged a block's deltas into one
       json_array_set_new(block, 2, json_stringn(text.bytes, text.size));
     } else {
       json_array_append_new(block, json_boolean(event->incomplete));

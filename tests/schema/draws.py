@@ -1,4 +1,4 @@
-"""Random schemas, values and patterns, over so few names and numbers that they often meet."""
+"""Random schemas, values and patterns, from so few names and numbers that they often match."""
 
 KEYS = ["a", "b", "c", 'a"b']
 NUMBERS = [0, 1, 2, 3, 6, 10, 12, 99, 100, -1, -3, -10, 0.5, 1.5, 2.25, -0.5, 0.001, 1234.5]

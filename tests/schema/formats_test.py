@@ -1,4 +1,4 @@
-"""In each model's format, the reply parser reads whatever a grammar allows as what it means."""
+"""In each model's format, any reply that a grammar allows parses to valid calls or valid text."""
 
 import json
 import os

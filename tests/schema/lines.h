@@ -15,7 +15,7 @@ static inline json_t *read_line(void) {
   return value;
 }
 
-// Takes the value.
+// Releases the value.
 static inline void write_line(json_t *value) {
   json_dumpf(value, stdout, JSON_COMPACT);
   putchar('\n');

@@ -1,4 +1,4 @@
-// All of a worker's grammars together keep to about 1 GiB.
+// All of a worker's grammars together stay within about 1 GiB.
 #include "tests/support/check.h"
 #include "text/grammar/grammar.h"
 

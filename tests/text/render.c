@@ -1,6 +1,6 @@
 // Lets Python drive the template engine. Each line of input is {"template", "variables"}, and gets
 // {"text", "own"} or {"error"}, where "own" is the text without its foreign bytes. With "rounds",
-// the template is damaged that often, and the answer is {"rendered": how many still were}.
+// it tries that many damaged copies, and answers {"rendered": how many rendered without an error}.
 #include <stdio.h>
 
 #include "base/json.h"

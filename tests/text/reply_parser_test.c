@@ -297,7 +297,8 @@ static void take_events(transcript *self, reply_events *events) {
   reply_events_clear(events);
 }
 
-// Feeds the text in pieces of up to `longest` bytes, and leaves the reply unfinished for `is_open`.
+// Feeds the text in pieces of up to `longest` bytes, or of any size if that is 0. With `is_open`,
+// the reply is not finished.
 static transcript parse(const model *with, const example *given, const char *reply, int longest,
                         uint64_t *seed, bool is_open) {
   token_array prompt = {0};
@@ -415,7 +416,7 @@ TEST(a_damaged_reply_gives_the_same_valid_blocks_however_it_is_cut) {
   assert_true(whole_calls > (size_t)rounds);
 }
 
-// Time that grew with the square of these would be hours.
+// These would take hours if the time were quadratic.
 TEST(a_long_run_of_one_thing_takes_linear_time) {
   enum { REPEATS = 200000 };
   static const struct {

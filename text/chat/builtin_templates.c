@@ -13,6 +13,7 @@ bool shows_tools_as_typescript(span template) {
   return span_find(template, "tools_ts_str");
 }
 
+// A tool call in this format with placeholders, which the system prompt shows to the model.
 static json_t *example_call(const tool_call_format *format) {
   const char *phrases[] = {
       format->open,          format->before_name,     "tool_call_name",          format->after_name,

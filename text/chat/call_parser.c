@@ -36,7 +36,7 @@ static void name_call(call_parser *self, const reply_tool *tool) {
   self->has_started = true;
   start_block(self->out, is_custom ? BLOCK_CUSTOM_TOOL_CALL : BLOCK_TOOL_CALL, tool->name);
   if (self->format->syntax != ARGUMENTS_TAGGED) return;
-  char custom[32];
+  char custom[32];  // a signature in which every parameter is a string
   snprintf(custom, sizeof custom, "{\"\":%d}", TYPE_STRING);
   tagged_reader_start(&self->tagged, is_custom ? span_of_text(custom) : tool->signature);
 }
@@ -63,7 +63,7 @@ static void end_call(call_parser *self, bool is_whole, bool is_cut) {
   self->is_quoted = false;
   send_arguments(self);
   if (self->out->open == BLOCK_CUSTOM_TOOL_CALL) {
-    // Free text cannot be malformed, so it does no harm that the model left out the JSON around it.
+    // Free text cannot be malformed, so the call is complete even without the JSON around it.
     is_whole |= !is_cut;
     is_whole &= custom_input_finish(&self->custom, &self->arguments);
     add_delta(self->out, span_of(&self->arguments));
@@ -127,7 +127,7 @@ static match_result enter_call(call_parser *self, reply_cursor *cursor, reply_cu
 static match_result open_with(call_parser *self, reply_cursor *cursor, const char *phrase) {
   span opening = span_of_text(phrase);
   reply_cursor look = *cursor;
-  if (self->format->is_json_object && opening.size) {  // a list or a lone object, in any format
+  if (self->format->is_json_object && opening.size) {  // the "[" of a list is optional
     opening.size -= opening.bytes[opening.size - 1] == '[';
     expect_phrase(&look, opening);
     skip_space(&look);
@@ -196,7 +196,8 @@ static match_result step_ignored(call_parser *self, reply_cursor *cursor) {
   return result;
 }
 
-// Returns whether the string held an object.
+// Replaces arguments that are a JSON string by its contents. Returns false unless those are a JSON
+// object.
 static bool unquote_arguments(call_parser *self) {
   json_t *quoted = json_loadb(self->arguments.items, self->arguments.count, JSON_DECODE_ANY, NULL);
   span text = trimmed(span_of_json(quoted));
@@ -238,7 +239,7 @@ static span closing_marker(const tool_call_format *format) {
       span_of_text(format->after_arguments + (format->is_json_object ? strlen("}") : 0)));
 }
 
-// Takes a marker that only closes, if it is there, or all of it that came before the reply ended.
+// Consumes a closing marker if it is there. The start of one is enough if the reply ends within it.
 static match_result take_closing(reply_cursor *cursor, span marker) {
   if (!marker.size) return NO_MATCH;
   reply_cursor look = *cursor;
@@ -260,7 +261,8 @@ static match_result step_closing(call_parser *self, reply_cursor *cursor) {
   return MATCH;
 }
 
-// The client gets the rest as it is, up to the closing marker, or without one a special token.
+// Passes the rest of the arguments on unchanged, up to the closing marker or, if the format has
+// none, up to the next special token.
 static match_result step_malformed(call_parser *self, reply_cursor *cursor) {
   span marker = closing_marker(self->format);
   size_t start = cursor->at;
@@ -326,7 +328,7 @@ span call_parser_read(call_parser *self, reply_cursor *cursor, bool is_cut) {
       return span_of(&self->source);
     }
     if (self->has_arguments) {
-      self->state = CALL_CLOSING;  // only the object around them is at fault
+      self->state = CALL_CLOSING;  // only the object around the arguments is malformed
     } else if (result == NO_MATCH) {
       self->is_quoted = false;
       self->state = CALL_MALFORMED;

@@ -23,7 +23,8 @@ static status parse_template(const char *prelude, span source, jinja_template **
   return failure(STATUS_FAILED_PRECONDITION, "the chat template: %s", result.message);
 }
 
-// Takes `messages`. `out` is empty if the template refuses them.
+// Renders a made-up chat, to learn what the template can show. Takes ownership of `messages`. `out`
+// is empty if the template refuses them.
 static void render_probe(const chat_style *self, json_t *messages, rendered_text *out) {
   json_t *variables =
       json_pack("{so sn sb}", "messages", messages, "tools", "add_generation_prompt", true);
@@ -32,7 +33,7 @@ static void render_probe(const chat_style *self, json_t *messages, rendered_text
   json_decref(variables);
 }
 
-// Whether the template shows a first message with this role, and if asked a later one as well.
+// Whether the template shows a first message with this role and, with `also_late`, a later one too.
 static bool shows_role(const chat_style *self, const char *role, bool also_late) {
   const char *const turns[][2] = {
       {role, "ProbeFirst"}, {"user", "a"}, {"assistant", "b"}, {role, "ProbeLate"}, {"user", "c"}};
@@ -50,8 +51,8 @@ static bool shows_role(const chat_style *self, const char *role, bool also_late)
   return shows;
 }
 
-// A chat in which the assistant calls a tool, with `content` beside the call, and gets `result`. It
-// takes both.
+// A chat in which the assistant calls a tool, with `content` beside the call, and gets `result`.
+// Takes ownership of both.
 static json_t *probe_with_call(json_t *content, json_t *result) {
   json_t *call = json_pack("{ss ss s{ss s{}}}", "id", "123456789", "type", "function", "function",
                            "name", "ProbeCall", "arguments");
@@ -71,7 +72,7 @@ static size_t size_with_result(const chat_style *self, bool has_image) {
   return size;
 }
 
-// Takes `content`.
+// Whether the template shows a call in a message with this content. Takes ownership of `content`.
 static bool shows_call_beside(const chat_style *self, json_t *content) {
   rendered_text text = {0};
   render_probe(self, probe_with_call(content, json_string("b")), &text);
@@ -140,7 +141,8 @@ status chat_check_template(const named_file *file) {
   return ok();
 }
 
-// Some templates make a control token of a role, as in '<|' + role + '|>'.
+// Some templates build a control token from a role, as in '<|' + role + '|>'. So a run of foreign
+// text that is exactly a role's name counts as the template's own.
 static void trust_roles(rendered_text *text) {
   for (size_t start = 0, end = 0; start < text->size; start = end) {
     while (end < text->size && text->foreign[end] == text->foreign[start]) end++;
@@ -170,8 +172,9 @@ static status render(const chat_style *self, const conversation *chat, rendered_
       "the chat template");
 }
 
-// As in transformers, a message that the reply continues is rendered with this at its end, and the
-// prompt is cut there. Its last space shows whether the template trims a message.
+// For continue_final_message. As in transformers, the last message is rendered with this tag at its
+// end, and the prompt is cut at the tag. A space after the tag shows whether the template trims
+// messages.
 #define CONTINUATION_TAG "ContinueFinalMessageHere"
 
 static void tag_end(json_t *message, const char *key) {

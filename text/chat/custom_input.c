@@ -50,7 +50,7 @@ static void add_ahead(custom_input *self, char byte) {
   ARRAY_PUSH(&self->held, byte);
   json_scanner *scanner = &self->scanner;
   bool was_in_string = json_scan_in_string(scanner);
-  // Once the text is no JSON, nothing in it opens the input.
+  // Once the text stops being JSON, nothing in it can open the input.
   if (!json_scan(scanner, byte)) {
     scanner->closers.count = 0;
     scanner->state = SCAN_AFTER_VALUE;

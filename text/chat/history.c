@@ -12,13 +12,13 @@ bool is_role(span word) {
   return false;
 }
 
-// Takes `text`.
+// Frees `text`.
 static void set_text(json_t *message, const char *key, byte_array text) {
   json_object_set_new(message, key, json_stringn_nocheck(text.count ? text.items : "", text.count));
   free(text.items);
 }
 
-// Takes `items`.
+// Releases `items`.
 static void replace_items(json_t *list, json_t *items) {
   json_array_clear(list);
   json_array_extend(list, items);
@@ -52,8 +52,8 @@ static bool instructs(const json_t *message) {
   return field_is(message, "role", "system") || field_is(message, "role", "developer");
 }
 
-// The instructions at the start become one message. Later ones stay in place, as the user's, so
-// that the prompt before them is still found in the cache.
+// The system and developer messages at the start are joined into one. Later ones stay in place as
+// user messages, so that the prompt before them still hits the prefix cache.
 static void keep_one_system_message(json_t *messages) {
   json_t *kept = json_array(), *first = json_array_get(messages, 0);
   json_array_append(kept, first);
@@ -106,8 +106,8 @@ static void link_results(call_id_form form, json_t *messages) {
   json_decref(calls_by_id);
 }
 
-// Adds a message for each of a message's calls, followed by its result. Returns the index after the
-// results.
+// Splits the message at `index` into one message for each call, each followed by its result.
+// Returns the index after the results.
 static size_t add_calls_one_by_one(const json_t *messages, size_t index, json_t *out) {
   json_t *message = json_array_get(messages, index++), *results = json_object(),
          *others = json_array(), *call;
@@ -168,7 +168,7 @@ static void give_calls_null_content(json_t *messages) {
   replace_items(messages, split);
 }
 
-// Leaves a result its text, and appends its images to `images`.
+// Reduces a tool result's content to its text, and appends its images to `images`.
 static void take_images(json_t *result, json_t *images) {
   json_t *parts = json_object_get(result, "content"), *part;
   if (!json_is_array(parts)) return;
@@ -210,7 +210,8 @@ void list_image_numbers(const json_t *messages, image_numbers *out) {
   }
 }
 
-// Writes them as the model does. A message holds no control token, so `other_open` is the nearer.
+// Appends a message's calls to its content, in the model's own format. Content cannot hold control
+// tokens, so this prefers `other_open`, which is plain text.
 static void write_calls_as_content(const tool_call_format *format, json_t *message) {
   json_t *calls = json_object_get(message, "tool_calls"), *call;
   if (!json_array_size(calls)) return;
@@ -234,8 +235,8 @@ static void write_calls_as_content(const tool_call_format *format, json_t *messa
   set_text(message, "content", text);
 }
 
-// gpt-oss's template refuses an assistant's text that spells a header, as a reply about that format
-// may. A space after the marker gets it through.
+// gpt-oss's template refuses an assistant message whose text contains a harmony header, as a reply
+// about that format might. A space after the marker avoids that.
 static void break_up_headers(json_t *message, const char *key) {
   static const char marker[] = "<|channel|>";
   span rest = text_field(message, key);
@@ -251,8 +252,9 @@ static void break_up_headers(json_t *message, const char *key) {
   set_text(message, key, text);
 }
 
-// Given no reasoning, templates take all before a "</think>" in the content for it, and drop that.
-// They are right only if the content opens with "<think>".
+// If a message has no reasoning_content, templates treat everything before a "</think>" in its
+// content as reasoning, and drop it. That is right only if the content starts with "<think>", so
+// any other such message gets an empty reasoning_content.
 static void keep_text_before_closing_tag(json_t *message) {
   span content = text_field(message, "content");
   if (span_find(content, "</think>") && span_find(content, "<think>") != content.bytes) {

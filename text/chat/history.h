@@ -1,7 +1,7 @@
-// Rewrites a conversation's messages into a shape that the model's template takes whole.
+// Rewrites a conversation's messages so that the model's template shows all of them.
 //
-// Clients send what OpenAI's and Anthropic's APIs allow. Templates know less: given the rest they
-// raise an error, or drop it silently. What a template does take is left as it is.
+// Clients send whatever OpenAI's and Anthropic's APIs allow. Templates handle less, and raise an
+// error on the rest or drop it silently. What a template does handle is left unchanged.
 #pragma once
 
 #include "text/chat/chat.h"

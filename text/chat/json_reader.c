@@ -8,7 +8,7 @@ void json_reader_reset(json_reader *self) {
   *self = (json_reader){.is_gemma = self->is_gemma};
 }
 
-// Writes what the scanner takes, and returns whether that is all.
+// Writes `json` as far as the scanner accepts it, and returns whether it accepted all.
 static bool put(json_reader *self, span json, byte_array *out) {
   for (size_t i = 0; i < json.size; i++) {
     if (!json_scan(&self->scanner, json.bytes[i])) return false;
@@ -32,7 +32,7 @@ static match_result step_json(json_reader *self, reply_cursor *cursor, byte_arra
   return MATCH;
 }
 
-// Takes `look` for `json`.
+// If `look` matched, consumes the text up to it and writes `json` in its place.
 static match_result translate(json_reader *self, reply_cursor *cursor, reply_cursor look, span json,
                               byte_array *out) {
   if (look.match == MATCH && !put(self, json, out)) return NO_MATCH;

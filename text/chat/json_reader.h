@@ -6,7 +6,7 @@
 #include "text/chat/json_scanner.h"
 #include "text/chat/reply_cursor.h"
 
-// Starts zeroed, but for the first.
+// Starts zeroed, except for `is_gemma`.
 typedef struct {
   bool is_gemma;
   json_scanner scanner;

@@ -9,7 +9,7 @@ typedef struct {
   json_scanner scanner;
   byte_array out;
   size_t scalar_start;  // in `out`
-  size_t closable;      // the last length at which closers would make it whole
+  size_t closable;      // the longest prefix of `out` that needs only closing brackets
 } repair;
 
 static json_t *parse(span text) {

@@ -1,6 +1,6 @@
-// Checks one JSON value a byte at a time, so that it can be passed on before it is whole.
+// Validates one JSON value a byte at a time, so that it can be streamed before it is complete.
 //
-// It keeps to RFC 8259's grammar alone: numbers may have any size, and nesting any depth.
+// It checks only RFC 8259's grammar: numbers may have any size, and nesting any depth.
 #pragma once
 
 #include "text/span.h"
@@ -33,7 +33,7 @@ typedef enum {
 // Starts zeroed.
 typedef struct {
   scan_state state;
-  byte_array closers;  // of the open lists and objects, outermost first
+  byte_array closers;  // the closing bracket of each open list or object, outermost first
   bool in_key;
   const char *word;  // what is left of true, false or null
   int hex_digits;    // left in an escape
@@ -42,7 +42,7 @@ typedef struct {
 // Leaves it ready for another value.
 void json_scanner_reset(json_scanner *self);
 
-// Returns false if the byte cannot come next. It then still ends a number that is whole.
+// Returns false if the byte cannot come next. Even then, it ends a complete number before it.
 bool json_scan(json_scanner *self, char byte);
 
 static inline bool json_scan_is_whole(const json_scanner *self) {

@@ -16,7 +16,8 @@ void append_unmarked(byte_array *out, const char *phrase) {
   }
 }
 
-// A name ends with its bracket, but for DeepSeek's, which stands between two bars.
+// A token's name ends at its closing bracket, except for DeepSeek's ｜DSML｜, which is between
+// bars.
 static span name_at(const char *text) {
   static const char bar[] = "｜";
   if (strncmp(text, bar, strlen(bar)) != 0) return (span){text, strcspn(text, ">]") + 1};

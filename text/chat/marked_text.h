@@ -1,6 +1,8 @@
-// Text in which a control token is told from the same characters: a mark comes before its name.
+// Marked text: text in which each control token is written as the byte MARK and then its name. That
+// tells the token "<think>" from the same characters as ordinary text.
 //
-// Grammars are written in it. JSON has no place for the mark, so no control token can land in it.
+// Reply formats and grammars are written in it. MARK is not valid in JSON, so a grammar never
+// allows a control token within JSON.
 #pragma once
 
 #include "text/tokenizer/tokenizer.h"
@@ -10,11 +12,12 @@
 // Gemma's quotation mark.
 #define GEMMA_QUOTE "<|\"|>"
 
-// Appends nothing for an ordinary token that holds the mark.
+// Appends a token as marked text. An ordinary token that contains MARK appends nothing.
 void append_marked(byte_array *out, const tokenizer *vocabulary, int32_t token);
 
-// Appends a phrase as plain text.
+// Appends marked text without its marks.
 void append_unmarked(byte_array *out, const char *phrase);
 
-// A copy of `phrase` without the marks on names that are not tokens of this vocabulary.
+// A copy of `phrase` that keeps a mark only where this vocabulary has that control token. The
+// caller frees it.
 char *spell_phrase(const tokenizer *vocabulary, const char *phrase);

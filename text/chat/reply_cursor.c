@@ -2,7 +2,7 @@
 
 #include "text/chat/marked_text.h"
 
-// A longer run of white space is text, and no part of a marker.
+// A longer run of white space is text, and not part of a marker.
 enum { SPACE_LIMIT = 64 };
 
 // Whether there is a byte to look at. If one may still come, the match has to wait for it.

@@ -1,8 +1,8 @@
-// A position in the part of a reply that has come so far, and matching of phrases from there.
+// A position in a reply that is still streaming, and functions that match text from there.
 //
-// To look ahead, copy the cursor and expect one thing after another. The first that fails, or needs
-// more text, decides `match`, and the rest do nothing. Nothing looks ahead without a bound, so
-// trying again as more text comes takes linear time.
+// To look ahead, copy the cursor and call `expect` functions on the copy. The first that fails, or
+// needs more text, sets `match`, and later ones do nothing. Every look-ahead is bounded, so
+// retrying as more text arrives takes linear time in all.
 #pragma once
 
 #include "text/span.h"
@@ -10,21 +10,23 @@
 typedef enum {
   FROM_TEXT,
   FROM_CONTROL,  // the name of a control token that is also text, such as "<think>"
-  FROM_SPECIAL,  // the name of a special token, which is no text
+  FROM_SPECIAL,  // the name of a special token, which clients do not see
 } byte_origin;
 
+// MAY_MATCH: the text so far fits, but more is needed to decide.
 typedef enum { MATCH, MAY_MATCH, NO_MATCH } match_result;
 
 typedef struct {
   const char *bytes;
-  const uint8_t *origins;  // a byte_origin for each
+  const uint8_t *origins;  // a byte_origin for each byte
   size_t at, size;
   bool is_final;  // no more will come, so nothing is MAY_MATCH
   match_result match;
 } reply_cursor;
 
-// Expects a phrase in marked text. Models are loose with white space, so each white character at an
-// end of the phrase is optional, and any may stand for that within it, or follow a tag.
+// Expects a phrase, given as marked text (text/chat/marked_text.h). Models are loose with white
+// space. So each white-space character at either end of the phrase is optional, and any white
+// space, or none, is accepted where the phrase has some inside it or has a '>' inside it.
 void expect_phrase(reply_cursor *look, span phrase);
 
 static inline void expect(reply_cursor *look, const char *phrase) {
@@ -34,7 +36,7 @@ static inline void expect(reply_cursor *look, const char *phrase) {
 // Takes one of these bytes.
 void expect_one_of(reply_cursor *look, const char *bytes);
 
-// Takes 1 to `limit` of these bytes, and all that follow one another.
+// Takes a run of these bytes, and fails if it is empty or longer than `limit`.
 span expect_run(reply_cursor *look, const char *bytes, size_t limit);
 
 void expect_end(reply_cursor *look);
@@ -48,7 +50,7 @@ void skip_space(reply_cursor *look);
 // Consumes all the white space at the cursor, and never waits for more text.
 void drop_space(reply_cursor *cursor);
 
-// Of two ways to look ahead, the first that does not fail.
+// `first`, unless it has failed.
 static inline reply_cursor either(reply_cursor first, reply_cursor second) {
   return first.match == NO_MATCH ? second : first;
 }

@@ -1,4 +1,5 @@
-// A reply as a series of blocks, each of which is a start, deltas and an end.
+// A parsed reply, as a series of blocks of text, reasoning or a tool call. Each block is a start
+// event, any number of deltas and an end event.
 #pragma once
 
 #include "text/span.h"
@@ -17,8 +18,8 @@ typedef struct {
   event_type type;
   block_type block;
   bool incomplete;  // at the end of a call: it was cut short or is malformed
-  // Its part of the list's `text`. At a call's start that is the tool's name, and at the end of an
-  // incomplete call all that the model wrote for it.
+  // The event's range in `reply_events.text`. For a call's start that is the tool's name, and for
+  // the end of an incomplete call it is all that the model wrote for the call.
   size_t text_start, text_end;
   size_t token_count;  // as in sheaf.v1.ReplyEvent; the parser sees no tokens, and leaves it 0
 } block_event;

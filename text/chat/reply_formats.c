@@ -146,7 +146,8 @@ static const tool_call_format tool_call_formats[] = {
         .after_name = MARK "<｜tool▁sep｜>",
         .after_arguments = MARK "<｜tool▁call▁end｜>",
     },
-    // Formats without `open` are not supported, though their templates hold a sign further down.
+    // Unsupported formats, which have no `open`. They are listed so that their templates do not
+    // match a row further down.
     {.signs = {"<parameter="}},
     {.signs = {"<tool_calls>["}},  // Apriel
     {.signs = {"functools["}},     // FireFunction
@@ -184,7 +185,7 @@ static bool has_signs(span template, const char *const signs[FORMAT_SIGNS]) {
   return true;
 }
 
-// Room for a format and, after it, the text of its phrases.
+// A copy of a format, with room after it for the text of its phrases.
 static void *copy_format(const void *format, size_t size_bytes, const char *const *phrases,
                          size_t count) {
   size_t text_bytes = 0;

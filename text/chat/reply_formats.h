@@ -1,9 +1,9 @@
-// The reasoning formats and tool-call formats of model families: how each sets those parts apart in
-// a reply.
+// How each model family marks reasoning and tool calls in a reply. A row of these tables takes the
+// place of one of vLLM's reasoning parsers or tool-call parsers.
 //
-// A format is recognized by signs in the chat template. It is a set of phrases in marked text
-// (text/chat/marked_text.h), which the reply parser reads and grammars write. Of a phrase that is
-// NULL the format has no need.
+// A format is a set of phrases in marked text (text/chat/marked_text.h), which both the reply
+// parser and the grammars use. A phrase is NULL if the format does not need it. The format is
+// detected by its `signs`: strings that must all occur in the chat template.
 #pragma once
 
 #include "text/tokenizer/tokenizer.h"
@@ -12,7 +12,7 @@ enum { FORMAT_SIGNS = 2, REASONING_PHRASES = 7, TOOL_CALL_PHRASES = 12 };
 
 //     open REASONING close before_answer TEXT
 typedef struct {
-  const char *signs[FORMAT_SIGNS];  // the template holds each
+  const char *signs[FORMAT_SIGNS];
   union {
     struct {
       const char *open, *close, *before_answer;
@@ -21,8 +21,8 @@ typedef struct {
     };
     const char *phrases[REASONING_PHRASES];
   };
-  bool opens_after_text;  // elsewhere, `open` is text once the answer has begun
-  bool has_headers;       // harmony: a header starts the reply, and each of its parts
+  bool opens_after_text;  // `open` still counts after the answer has begun
+  bool has_headers;       // gpt-oss's harmony format: a header starts each part of the reply
 } reasoning_format;
 
 typedef enum {
@@ -52,12 +52,12 @@ typedef struct {
   };
   argument_syntax syntax;
   call_id_form ids;     // with CALL_IDS_NAME_AND_NUMBER, a colon and a number follow NAME
-  bool is_json_object;  // a whole CALL is one, whose members may come in any order
+  bool is_json_object;  // CALL is a JSON object, whose members may come in any order
   bool is_bare;         // `open` is empty, and counts only at the start of the reply
   bool ends_reasoning;  // models may start a call without closing their reasoning
 } tool_call_format;
 
-// Each returns NULL if the template shows no format that is known. In the result, only names that
-// are control tokens of this vocabulary are marked. It is one allocation, released with `free`.
+// Each returns NULL if the template has no supported format. The result is a copy that marks only
+// this vocabulary's control tokens. It is one allocation, released with `free`.
 reasoning_format *find_reasoning_format(span template, const tokenizer *vocabulary);
 tool_call_format *find_tool_call_format(span template, const tokenizer *vocabulary);

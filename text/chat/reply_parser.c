@@ -3,7 +3,7 @@
 #include "text/chat/call_parser.h"
 #include "text/chat/chat_style.h"
 
-// Harmony's longest is a recipient with a tool's name, a channel and a content type.
+// The longest harmony header has a recipient with a tool's name, a channel and a content type.
 enum { HEADER_LIMIT_BYTES = 512 };
 
 typedef enum { PART_TEXT, PART_REASONING, PART_HEADER } reply_part;
@@ -18,8 +18,8 @@ struct reply_parser {
   ARRAY(uint8_t) origins;  // for each of those bytes
 
   reply_part part;
-  bool part_has_begun;  // it has more than white space
-  bool has_text;        // the reply has
+  bool part_has_begun;  // the current part has more than white space
+  bool has_text;        // the reply has answer text
   bool has_reasoned;    // in the reply, or at the prompt's end
   size_t newlines_to_drop;
   byte_array held_space;
@@ -29,7 +29,7 @@ static bool has_headers(const reply_parser *self) {
   return self->reasoning && self->reasoning->has_headers;
 }
 
-// A grammar for the text puts none after a call.
+// Whether text is passed on unchanged. A grammar for the text allows none after a call.
 static bool is_verbatim(const reply_parser *self) {
   return self->options.verbatim_text && self->part == PART_TEXT && !self->calls.whole_calls;
 }
@@ -82,8 +82,8 @@ static void release_held(reply_parser *self) {
   self->has_text |= block == BLOCK_TEXT;
 }
 
-// Of the bytes that were added to `held_space` from `start` on, sends all but those that a marker
-// may yet drop: newlines at the end, or white space that is all that the part has.
+// Sends the bytes that were added to `held_space` from `start` on. It keeps back those that a later
+// marker would drop: trailing newlines, or white space if the part has nothing else yet.
 static void write_from(reply_parser *self, size_t start) {
   byte_array *held = &self->held_space;
   size_t first = start, end = held->count;
@@ -129,7 +129,7 @@ static match_result take_marker(reply_parser *self, reply_cursor *cursor, const 
 static match_result take_reasoning_marker(reply_parser *self, reply_cursor *cursor) {
   const reasoning_format *format = self->reasoning;
   bool in_reasoning = self->part == PART_REASONING, may_open, may_close;
-  // An opening that the prompt has made is repeated at times, and so is a closing.
+  // Models sometimes repeat an opening or closing marker that the prompt already ends with.
   if (in_reasoning) {
     may_open = !self->part_has_begun;
     may_close = true;
@@ -181,7 +181,7 @@ static bool read_text(reply_parser *self, reply_cursor *cursor) {
 static bool read_calls(reply_parser *self, reply_cursor *cursor, bool is_cut) {
   span no_call = call_parser_read(&self->calls, cursor, is_cut);
   if (self->calls.state != CALL_NONE) return false;
-  // What stood before the marker still waits if no call has started.
+  // If no call started after all, the white space before the marker is still held.
   if (self->calls.has_started) enter_part(self, PART_TEXT);
   self->calls.has_started = false;
   write_text(self, no_call);
@@ -221,8 +221,9 @@ static bool read_header(reply_parser *self, reply_cursor *cursor, bool is_cut) {
     if (look.at - start.at == HEADER_LIMIT_BYTES) result = NO_MATCH;
   }
   if (result != NO_MATCH && !cursor->is_final) return false;
-  if (result == MATCH && is_cut) cursor->at = cursor->size;  // half a header says nothing
-  enter_part(self, PART_TEXT);                               // the model wrote none
+  // There is no complete header. One that was cut off is dropped, and anything else is text.
+  if (result == MATCH && is_cut) cursor->at = cursor->size;
+  enter_part(self, PART_TEXT);
   return true;
 }
 

@@ -6,7 +6,8 @@
 #include "text/chat/tool_signature.h"
 #include "text/tokenizer/json_fields.h"
 
-// Each function returns a new part of a grammar, and takes those that it is given. NULL is no part.
+// Each function returns a new part of a grammar, and takes ownership of the parts that it is given.
+// A NULL part is left out.
 
 static json_t *either_of(json_t *first, json_t *second) {
   return json_pack("{s[o* o*]}", "any_of", first, second);
@@ -16,7 +17,8 @@ static json_t *optional(json_t *part) {
   return either_of(part, json_string(""));
 }
 
-// Text without a control token, or the first tag of either phrase, which the parser would act on.
+// Free text that contains no control token, nor the first tag of either phrase, as the parser would
+// take that for a marker.
 static json_t *text_before(const char *phrase, const char *other_phrase) {
   json_t *markers = json_pack("[s]", MARK);
   const char *phrases[] = {phrase, other_phrase};

@@ -1,7 +1,8 @@
-// The grammar that holds a reply to a constraint or to its tools, once any reasoning has ended.
+// Builds the grammar for structured output and for required or strict tool calls. Reasoning, which
+// comes first, stays free text.
 //
-// It has the form that text/grammar/grammar_reader.h describes, over marked text
-// (text/chat/marked_text.h). Schemas and patterns are checked when a worker compiles it.
+// The grammar is JSON in the form that text/grammar/grammar_reader.h describes, and matches marked
+// text (text/chat/marked_text.h). Schemas and patterns are checked only when a worker compiles it.
 #pragma once
 
 #include "text/chat/chat.h"
@@ -13,8 +14,8 @@ typedef struct {
   bool one_call;
 } reply_rules;
 
-// NULL if any reply will do. The caller frees each result.
+// Returns NULL if the reply needs no grammar. The caller frees the result.
 char *reply_grammar(const chat_style *style, const reply_rules *rules, const token_array *prompt);
 
-// For a reply that is not to a chat.
+// The grammar of a plain completion, which is the constraint alone. The caller frees it.
 char *completion_grammar(json_t *constraint);

@@ -49,8 +49,9 @@ static reply_cursor after_last_space(reply_cursor look) {
   return look;
 }
 
-// Models sometimes leave out a closing tag. A value then ends with the reply's last tags, or before
-// a line that opens one of the tool's other parameters. A grammar leaves nothing out.
+// Models sometimes leave out a value's closing tag. The value then ends at the call's closing tags
+// if the reply ends there, or before a line that opens a parameter of the tool that has not come
+// yet. This is not used under a grammar, which enforces the tag.
 static reply_cursor unclosed_value_end(const tagged_reader *self, reply_cursor look) {
   bool at_line = look.bytes[look.at] == '\n';
   look.at += at_line;
@@ -82,6 +83,7 @@ static match_result take_value_end(const tagged_reader *self, reply_cursor *curs
 
 // ---- Values
 
+// Turns Python's True, False and None into JSON.
 static span without_python(span text) {
   for (size_t i = 0; i < COUNT_OF(python_words); i++) {
     const python_word *word = &python_words[i];
@@ -113,7 +115,7 @@ static void start_string(tagged_reader *self, byte_array *out) {
   self->state = TAGGED_STRING;
 }
 
-// Writes a whole value that was held, if it is no string.
+// Writes the held value if it parses as a type other than a string, and returns whether it did.
 static bool write_typed(const tagged_reader *self, byte_array *out) {
   if (!self->held.count) return false;
   bool may_be_string = self->types & TYPE_STRING;

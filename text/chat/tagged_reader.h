@@ -1,9 +1,9 @@
-// Reads arguments that stand between XML-like tags from a reply as it streams, and writes them as a
-// JSON object.
+// Reads a call's arguments in an XML-like format, such as <parameter=KEY>VALUE</parameter>, as the
+// reply streams, and writes them as a JSON object.
 //
-// A string is written bare, so the tool's signature decides whether 3 is one: a value is of another
-// type if it reads as one that the parameter allows. Its closing tag counts only where another
-// parameter or the end of the call follows.
+// Strings have no quotes there, so the tool's signature decides whether 3 is a string or a number:
+// a value is a string unless it parses as another type that the parameter allows. A value's closing
+// tag counts only if another parameter or the end of the call follows it.
 #pragma once
 
 #include "text/chat/json_reader.h"
@@ -18,10 +18,10 @@ typedef enum {
   TAGGED_AFTER_JSON,
 } tagged_state;
 
-// Starts zeroed, but for the first two.
+// Starts zeroed, except for `format` and `constrained`.
 typedef struct {
   const tool_call_format *format;
-  bool constrained;  // a grammar writes the reply
+  bool constrained;  // a grammar constrains the reply
   json_reader json;
   json_t *signature, *seen_keys;
   tagged_state state;

@@ -31,7 +31,7 @@ static value_types type_of(const json_t *value) {
   return types[json_typeof(value)];
 }
 
-// The types of all that a list holds. What is no list, or an empty one, rules nothing out.
+// The union of the types of a list's items. An empty or missing list allows any type.
 static value_types types_in(const json_t *list, value_types (*types_of_item)(const json_t *)) {
   value_types types = 0;
   for (size_t i = 0; i < json_array_size(list); i++)

@@ -40,7 +40,7 @@ void char_set_invert(char_set *set) {
   set->count = kept;
 }
 
-// Runs of characters of one category. They are found once, and kept.
+// All of Unicode, as runs of characters with the same general category. Computed on first use.
 static char_set category_runs;
 
 static void find_category_runs(void) {

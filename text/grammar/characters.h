@@ -26,8 +26,8 @@ bool char_set_add_category(char_set *set, span name);
 expr expr_characters(expr_pool *pool, char_set *set, spelling how);
 expr expr_any_character(expr_pool *pool, spelling how);
 
-// Every spelling of a text.
+// Matches every spelling of a text, such as both é and \u00e9 in JSON.
 expr expr_spellings(expr_pool *pool, span text, spelling how);
 
-// The plainest spelling of a text.
+// Appends the spelling of a text that has the fewest escapes.
 void append_spelled(byte_array *out, span text, spelling how);

@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "text/grammar/expr.h"
 
-// ---- Unions. Equal sets of alternatives must get one id, or the states would never repeat.
+// ---- Unions. Equal sets of alternatives must get one id, or the DFA would grow without end.
 
 // An alternative, as `head` followed by `tail` from `min` to `max` times.
 typedef struct {
@@ -40,7 +40,8 @@ static size_t merge_counts(alternative *sorted, size_t count) {
   return kept;
 }
 
-// x·t | y·t is (x|y)·t, in which counts may merge. A counted tail is left to merge by itself.
+// x·t | y·t becomes (x|y)·t, so that the counts in x and y can merge. A tail with an upper count is
+// left to `merge_counts`.
 static bool share_tail(alternative a, alternative b) {
   return a.tail == b.tail && a.min == b.min && a.max == b.max && (a.max == 1 || a.max == UNBOUNDED);
 }
@@ -53,7 +54,7 @@ static void push_alternatives(expr_pool *pool, expr list) {
   if (list) ARRAY_PUSH(&pool->alternatives, list);
 }
 
-// Takes the alternatives from `base` on off the stack.
+// Pops the alternatives from `base` on, and returns their union in canonical form.
 static expr pop_union(expr_pool *pool, size_t base) {
   size_t count = pool->alternatives.count - base;
   pool->alternatives.count = base;
@@ -100,7 +101,8 @@ static expr derive_part(expr_pool *pool, expr from, uint8_t byte, expr_step *ste
   return part.target;
 }
 
-// A loop follows the right-hand side, since chains are long there.
+// Derives a union or a concatenation. Chains are long on the right, so that side takes a loop and
+// not recursion.
 static expr derive_chain(expr_pool *pool, expr from, uint8_t byte, expr_step *step) {
   size_t base = pool->alternatives.count;
   while (from && pool_spend(pool, 1)) {
@@ -134,7 +136,7 @@ static expr derive_pair(expr_pool *pool, expr_shape shape, uint8_t byte, expr_st
   return expr_unchecked(pool, shape.kind, left, derive_part(pool, shape.right, byte, step));
 }
 
-// ---- Liveness
+// ---- Liveness: whether an intersection or a difference matches any text
 
 typedef struct {
   expr state;
@@ -147,7 +149,8 @@ typedef struct {
   uint32_t visit;
 } search;
 
-// Returns whether a byte leads to a live state. If not, the most promising one is next in turn.
+// Returns whether some byte leads to a state that is known to be live. If none does, pushes the new
+// states, with the one that seems closest to a match on top.
 static bool expand(expr_pool *pool, search *self, int32_t index) {
   expr_shape shape = node_of(pool, self->visited.items[index].state)->shape;
   int nearest = INT32_MAX;

@@ -1,12 +1,13 @@
 // Regular expressions over bytes, with intersection and difference, matched by their Brzozowski
 // derivatives: the derivative of an expression by a byte matches what may follow that byte.
 //
-// Expressions live in a pool, where equal ones have one id. Derivatives are remembered, so the ids
-// are the states of a DFA that is built only as far as it is used. Any expression but EXPR_NOTHING
-// matches some text, so a reply never runs into a dead end.
+// Expressions are interned in a pool, so equal ones have one id. Derivatives are memoized, so the
+// ids are the states of a lazily built DFA. Every expression except EXPR_NOTHING matches some text,
+// so a reply never runs into a dead end.
 //
-// Once a limit is passed the pool has a fault. Results then mean nothing and are not remembered, so
-// callers check once, at the end. A pool serves one thread at a time.
+// Errors are sticky: once a limit is exceeded, the pool's `fault` is set, and later results are
+// meaningless and are not memoized. So callers check once, at the end. A pool serves one thread at
+// a time.
 #pragma once
 
 #include <jansson.h>
@@ -15,7 +16,7 @@
 
 typedef int32_t expr;
 
-enum { EXPR_NOTHING, EXPR_EMPTY };  // no text at all, and the text of no bytes
+enum { EXPR_NOTHING, EXPR_EMPTY };  // one never matches, and the other matches only ""
 enum { UNBOUNDED = INT32_MAX };
 
 typedef enum {
@@ -55,7 +56,7 @@ typedef struct {
   uint8_t liveness;       // whether it matches any text
   uint16_t distance;      // about how long its shortest text is, to guide searches
   int32_t edges;          // the first of its known derivatives, or 0
-  uint32_t visit;         // the last search that met it
+  uint32_t visit;         // the last search that visited it
   int32_t row;            // in the table of text/grammar/masks.c, or 0
 } expr_node;
 
@@ -87,9 +88,9 @@ typedef struct {
   uint32_t visits;
   expr_list alternatives;  // a stack, for the derivatives in progress
   json_t *memo;
-  size_t borrowed_bytes;  // what the pool's users hold on its account
+  size_t borrowed_bytes;  // memory elsewhere that counts against `byte_limit`
 
-  // Of the task in hand.
+  // The current task.
   grammar_cancel cancel;
   size_t byte_limit;
   int64_t work, next_check;
@@ -108,13 +109,14 @@ void pool_begin(expr_pool *pool, grammar_cancel cancel, size_t byte_limit);
 void pool_restart(expr_pool *pool);
 size_t pool_bytes(const expr_pool *pool);
 
-// The first fault stays.
+// Sets the pool's fault, unless it already has one or `fault` is OK.
 void pool_fail(expr_pool *pool, status fault);
 static inline bool pool_ok(const expr_pool *pool) {
   return pool->fault.code == STATUS_OK;
 }
 
-// Each counts against a limit, and returns `pool_ok`. A unit of work is about one look-up.
+// These count work and memory against the limits, and return `pool_ok`. A unit of work is about one
+// hash look-up.
 bool pool_spend(expr_pool *pool, size_t work);
 bool pool_borrow(expr_pool *pool, size_t size_bytes);
 
@@ -124,8 +126,8 @@ static inline void pool_leave(expr_pool *pool) {
   pool->depth--;
 }
 
-// Results that a compile needs more than once, by any key. `pool_forget` ends the compile: it
-// drops them, and all that was borrowed.
+// A memo table for results that a compile needs more than once. `pool_forget` ends the compile: it
+// clears the table and `borrowed_bytes`.
 bool pool_recall(expr_pool *pool, span key, expr *out);
 expr pool_remember(expr_pool *pool, span key, expr result);
 void pool_forget(expr_pool *pool);
@@ -175,20 +177,23 @@ expr expr_literals(expr_pool *pool, span *texts, size_t count);
 // The texts of `within` that do not hold a match of `part`.
 expr expr_without(expr_pool *pool, expr within, expr part);
 
-// The numbers from `low` to `high` in a fixed count of digits, the first of which is worth `unit`.
+// The numbers from `low` to `high`, written with a fixed count of digits in `base`. The first digit
+// is worth `unit`. `first` gives the expression for a range of that digit, and `rest` for a range
+// of a later one.
 typedef expr digit_writer(expr_pool *pool, int low, int high);
 expr expr_digits(expr_pool *pool, int low, int high, int unit, int base, digit_writer *first,
                  digit_writer *rest);
 
-// The rest of a decimal number without a sign that, times 10^places, is a multiple of `divisor`.
-// The digits so far left `remainder`. It may stand only on the right of `expr_and`.
+// For "multipleOf": the rest of an unsigned decimal number which, times 10^places, is a multiple of
+// `divisor`. `remainder` is that of the digits so far. Use it only as the right operand of
+// `expr_and`.
 expr expr_multiple(expr_pool *pool, int32_t divisor, int32_t remainder, int32_t places);
 
 // What follows a comma in one of the pool's `unique_lists`, after `written` items. `seen` matches
-// all but the last of those. It may stand only after that comma.
+// all but the last of those items. Use it only directly after that comma.
 expr expr_unsettled(expr_pool *pool, int32_t list, expr seen, int32_t written);
 
-// An intersection or a difference that may match nothing.
+// An intersection or a difference, without the check that it matches any text.
 expr expr_unchecked(expr_pool *pool, expr_kind kind, expr left, expr right);
 
 // ---- Matching

@@ -1,5 +1,6 @@
-// The matchers of one grammar share an automaton, which grows as they use it. When it is full it
-// leaves the cache, and each of them moves to a new one by going over its tokens again.
+// The matchers of one grammar share an automaton, which grows as they use it. One that reaches its
+// memory limit is dropped from the cache, and each of its matchers moves to a new one by replaying
+// its tokens.
 #include "text/grammar/grammar.h"
 
 #include <assert.h>
@@ -22,14 +23,14 @@ enum {
 typedef struct {
   char *grammar;
   size_t grammar_bytes;
-  int users;  // with the cache, under the compiler's lock
+  int users;  // its matchers and the cache; under the compiler's lock
   atomic_size_t size_bytes;
 
-  pthread_mutex_t lock;  // of what follows
+  pthread_mutex_t lock;  // guards the fields below
   expr_pool pool;
   mask_cache masks;
   expr start;      // EXPR_NOTHING until it is compiled
-  status refusal;  // why it never will be
+  status refusal;  // the error of a compile that is not worth trying again
 } automaton;
 
 struct grammar_compiler {
@@ -37,7 +38,7 @@ struct grammar_compiler {
   atomic_int users;  // its owner and its matchers
   atomic_size_t automata_bytes;
   pthread_mutex_t lock;
-  ARRAY(automaton *) cache;  // the last was used last
+  ARRAY(automaton *) cache;  // least recently used first
 };
 
 typedef struct {
@@ -49,10 +50,10 @@ struct grammar_matcher {
   grammar_compiler *compiler;
   grammar_cancel cancel;
   automaton *shared;
-  bool is_crowded;  // all the automata are past their limit
+  bool is_crowded;  // the automata together exceed ALL_AUTOMATA_LIMIT_BYTES
   ARRAY(int32_t) tokens;
   ARRAY(position) states;  // before each token and after the last, as far as they are known
-  byte_array reply;        // its text, at least as far as the last of those
+  byte_array reply;        // the tokens' text, at least up to the last known state
 };
 
 // ---- The cache. These need the compiler's lock.
@@ -67,7 +68,7 @@ static void release(grammar_compiler *self, automaton *shared) {
   free(shared);
 }
 
-// Returns whether it was there. The cache's count as a user passes to the caller.
+// Returns whether it was in the cache. If so, the cache's reference passes to the caller.
 static bool take_from_cache(grammar_compiler *self, const automaton *shared) {
   size_t kept = 0, count = self->cache.count;
   for (size_t i = 0; i < count; i++) {
@@ -135,7 +136,7 @@ static void begin_task(grammar_matcher *self) {
              self->is_crowded ? SMALL_AUTOMATON_BYTES : AUTOMATON_LIMIT_BYTES);
 }
 
-// A failure leaves nothing behind.
+// A failure empties the pool.
 static status compile(grammar_matcher *self) {
   automaton *shared = self->shared;
   expr_pool *pool = &shared->pool;

@@ -1,8 +1,9 @@
-// Which tokens may come next in a reply that must keep to a grammar.
+// The grammar engine for structured output: it computes the mask of tokens that may come next in a
+// reply.
 //
 // Threads may share a compiler. A matcher serves one thread at a time, and may outlive its
-// compiler. Every call has a limit of work and memory, past which it is INVALID_ARGUMENT,
-// or RESOURCE_EXHAUSTED if other grammars have taken the memory.
+// compiler. Every call has limits on its work and memory. Past them it returns INVALID_ARGUMENT, or
+// RESOURCE_EXHAUSTED if other grammars have taken the memory.
 #pragma once
 
 #include "text/span.h"
@@ -10,15 +11,15 @@
 typedef struct grammar_compiler grammar_compiler;
 typedef struct grammar_matcher grammar_matcher;
 
-// Long work asks this about once a millisecond, on the thread that does it, and ends with CANCELLED
-// once the answer is true. A zeroed one never cancels.
+// Long calls poll this about once a millisecond, on their own thread, and return CANCELLED once it
+// is true. A zeroed one never cancels.
 typedef struct {
   bool (*is_cancelled)(const void *context);
   const void *context;
 } grammar_cancel;
 
-// `tokens` is the text of each id of the model; one without text is never allowed. An end token is
-// allowed once the grammar is complete.
+// `tokens` has the text of each of the model's ids. A token without text is never allowed, except
+// that end tokens are allowed wherever the reply may end.
 MUST_USE status grammar_compiler_create(const span *tokens, int token_count,
                                         const int32_t *end_tokens, int end_token_count,
                                         grammar_compiler **out);
@@ -26,8 +27,8 @@ MUST_USE status grammar_compiler_create(const span *tokens, int token_count,
 // Accepts NULL.
 void grammar_compiler_destroy(grammar_compiler *self);
 
-// text/grammar/grammar_reader.h gives the form of `grammar`. Recent ones are remembered. `cancel`
-// serves this call and the matcher's later ones.
+// text/grammar/grammar_reader.h gives the form of `grammar`. Recently compiled grammars are cached.
+// `cancel` applies to this call and to all later calls on the matcher.
 MUST_USE status grammar_compile(grammar_compiler *compiler, span grammar, grammar_cancel cancel,
                                 grammar_matcher **out);
 

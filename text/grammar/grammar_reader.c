@@ -21,7 +21,7 @@ static expr read_schema(expr_pool *pool, const json_t *source, bool may_relax, v
   return result;
 }
 
-// Says where a fault arose. A part that matches nothing is one, too.
+// Makes a part that matches nothing an error, and names the part in the pool's fault.
 static expr checked(expr_pool *pool, expr result, const char *kind, span name) {
   if (!result) pool_fail(pool, failure(STATUS_INVALID_ARGUMENT, "nothing can match it"));
   pool->fault = with_context(pool->fault, "%s%.*s", kind, SPAN_FORMAT(name));

@@ -1,5 +1,5 @@
-// Reads a grammar, which is the JSON {"reply": PART, "notation": {...}}. The notation is that of
-// tools' arguments, with the fields that text/grammar/json_values.h gives it. A PART is one of:
+// Reads a grammar, which is the JSON {"reply": PART, "notation": {...}}. The notation says how the
+// model writes tool arguments, with the fields in text/grammar/json_values.h. A PART is one of:
 //
 //     "text"                                 that text
 //     [PART, ...]                            each in turn
@@ -11,12 +11,13 @@
 //     {"schema": "text"}                     JSON that matches the schema in the text
 //     {"arguments": SCHEMA, "tool": "name", "strict": true, "signature": {...}}
 //
-// An object's first key gives its kind. Arguments that are not strict keep to as much of their
-// schema as can be enforced.
+// An object's first key gives its kind. Without "strict", keywords of the arguments' schema that
+// cannot be enforced are ignored, where they would otherwise be an error.
 #pragma once
 
 #include "text/grammar/expr.h"
 
-// Faults go to the pool, which must be new. If the grammar is past a limit, it is read again with
-// any object for the arguments that are not strict.
+// Errors set the fault of the pool, which must be new. If the grammar fails, as by exceeding a
+// limit, it is read again with any JSON object allowed as the arguments of tools that are not
+// strict.
 expr grammar_read(expr_pool *pool, span grammar);

@@ -39,7 +39,7 @@ static expr any_items(lowering *self, const schema_list *rules, int32_t listed, 
   return result;
 }
 
-// False unless the items can only be scalars.
+// Returns false if "uniqueItems" cannot be enforced, as when an item may be an array or an object.
 static bool unique_items(lowering *self, const schema_list *rules, count_range count, place where,
                          expr *out) {
   if (!is_known_quote(self->notation->quote)) return false;

@@ -55,7 +55,8 @@ static expr pattern(expr_pool *pool, const char *text) {
 
 typedef enum { AT_LEAST, AT_MOST } side;
 
-// Compares digit by digit, which is right among numbers whose integer parts are equally long.
+// The digit strings on the `wanted` side of `bound`, compared digit by digit. That is their numeric
+// order if their integer parts are equally long.
 static expr beside_digits(expr_pool *pool, span bound, side wanted) {
   expr anything = pattern(pool, "[0-9.]*");
   expr result = wanted == AT_LEAST ? anything : pattern(pool, "[0.]*");
@@ -103,7 +104,7 @@ static expr decimal_digit(expr_pool *pool, int low, int high) {
   return expr_bytes(pool, '0' + low, '0' + high);
 }
 
-// In one to three digits.
+// The exponents from `low` to `high`, without a sign, in one to three digits.
 static expr exponent_sizes(expr_pool *pool, int low, int high) {
   expr result = EXPR_NOTHING;
   for (int unit = 1; unit <= 100; unit *= 10) {
@@ -152,8 +153,8 @@ static expr magnitudes(expr_pool *pool, const number_rules *rules, long double l
 // The least integer, or double, that the bound allows.
 static long double least_allowed(number_bound bound, bool is_integer) {
   if (isinf(bound.value)) return bound.value;
-  // Past 64 bits the schema's own number was rounded to a double, perhaps outwards. So is the
-  // shortest text of a double past 2^53.
+  // Past 64 bits the schema's number was rounded to a double, perhaps out of the true range. Past
+  // 2^53 a double's shortest text is rounded too. Such a bound moves inwards by one double.
   bool is_rounded = fabsl(bound.value) > 0x1p63L || (!is_integer && fabsl(bound.value) > 0x1p53L);
   if (is_integer && !is_rounded) {
     return bound.is_exclusive ? floorl(bound.value) + 1 : ceill(bound.value);

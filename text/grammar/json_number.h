@@ -1,9 +1,9 @@
-// The ways to write the JSON numbers of a range.
+// Expressions for the JSON numbers that satisfy a schema's bounds and "multipleOf".
 #pragma once
 
 #include "text/grammar/expr.h"
 
-// A long double holds every 64-bit integer exactly. No bound is an infinite one.
+// A long double holds every 64-bit integer exactly. A missing bound is infinite.
 typedef struct {
   long double value;
   bool is_exclusive;
@@ -25,8 +25,8 @@ enum { DIVISOR_LIMIT = 100000, DIVISOR_PLACES_LIMIT = 18 };
 // False if `value` is not above zero, or is past those limits.
 bool divisor_of(double value, divisor *out);
 
-// Each number keeps the rules both as it is written and once it is read as a double. An integer
-// has no point or exponent, and no number is larger than 1e300.
+// Each matched number satisfies the rules both as written and after rounding to a double. An
+// integer has no point or exponent, and no number is larger than 1e300.
 expr expr_number(expr_pool *pool, const number_rules *rules);
 
 // The shortest text without an exponent that reads back as `value`.

@@ -28,8 +28,8 @@ typedef struct {
 
 // ---- One member
 
-// The reply parser takes a bare value for one of `types` if it reads as one. Without a string among
-// them, it takes any JSON.
+// Removes from `strings` those that the reply parser would read as another of `types`, such as an
+// unquoted null. If `types` has no string, none is left.
 static expr read_as_strings(expr_pool *pool, expr strings, value_types types) {
   static const struct {
     value_types types;
@@ -133,7 +133,7 @@ static void list_properties(object *self) {
   json_decref(places);
 }
 
-// As Jinja's dictsort, with which Gemma's template writes earlier calls and the tools themselves.
+// The order of Jinja's dictsort, in which Gemma's template writes tools and earlier calls.
 static int compare_names(const void *left, const void *right) {
   return strcasecmp(((const property *)left)->name.bytes, ((const property *)right)->name.bytes);
 }
@@ -202,8 +202,9 @@ bool has_clashing_tags(lowering *self, const schema_list *rules) {
 
 // ---- Other properties
 
-// Splits `keys` by each pattern in turn, from pattern `index` of rule `at`. `schemas` are those
-// that the keys have met, and `has_matched` says whether one of that rule's patterns is among them.
+// Partitions `keys` by each pattern of "patternProperties" in turn, from pattern `index` of rule
+// `at`. `schemas` are those that apply to these keys so far, and `has_matched` says whether the
+// keys match an earlier pattern of that rule.
 static expr split_keys(object *self, expr keys, schema_list *schemas, size_t at, size_t index,
                        bool has_matched) {
   expr_pool *pool = self->pool;
@@ -249,7 +250,8 @@ static expr other_member(object *self) {
     named = expr_or(pool, expr_spellings(pool, self->properties.items[i].name, self->key_form.how),
                     named);
   }
-  const char *typed_name;  // which has types of its own, from another branch
+  // The parser types these names by the signature, which may have them from another branch.
+  const char *typed_name;
   json_t *types, *signature = self->is_tagged ? self->with->notation->signature : NULL;
   json_object_foreach(signature, typed_name, types) {
     if (!pool_spend(pool, 1)) break;
@@ -262,7 +264,7 @@ static expr other_member(object *self) {
   return result;
 }
 
-// ---- The members in a row
+// ---- The sequence of members
 
 static expr comma_after(const object *self, int32_t written) {
   return written && !self->is_tagged ? self->with->comma : EXPR_EMPTY;
@@ -285,7 +287,7 @@ static expr members(object *self) {
     schema_refuse(self->with->document, "minProperties",
                   "may ask for only one property beyond the required, unless all are named");
   }
-  // `rest[n]` is what may follow n members. Counts are told apart only as far as the rules care.
+  // `rest[n]` is what may follow n members. Counts above `top` need not be told apart.
   int32_t most = self->count.max == UNBOUNDED ? MAX(self->count.min, 1) : self->count.max;
   int32_t top = MIN(most, (int32_t)self->properties.count);
   expr *rest = NEW_ARRAY(expr, top + 1);

@@ -117,7 +117,7 @@ static void keep_if_allowed(expr_pool *pool, expr allowed, span text, span_list 
   ARRAY_PUSH(kept, (span){duplicate(text.bytes, text.size), text.size});
 }
 
-// Those of the listed values that are strings, or are not, and that `allowed` matches.
+// The listed values that `allowed` matches: the strings if `strings` is given, or else the others.
 static expr among(expr_pool *pool, const span_list *keys, expr allowed,
                   const string_form *strings) {
   span_list kept = {0};

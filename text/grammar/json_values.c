@@ -8,7 +8,7 @@
 // Without a limit, a model that wants to say something else writes spaces for ever.
 #define WHITE_SPACE "[ \\t\\n\\r]{0,32}"
 
-// Keys that the reply parser reads as they are. It takes no NUL in one.
+// The keys that the reply parser reads back unchanged. It accepts no NUL in a key.
 #define JSON_KEY "[^\\0]*"
 #define BARE_CHARACTER "[^\\0-\\x20:,{}\\[\\]<\"]"
 #define GEMMA_KEY BARE_CHARACTER "( *" BARE_CHARACTER ")*"
@@ -82,8 +82,9 @@ static expr lower_with(lowering *self, schema_list *rules, schema *added, place 
   return result;
 }
 
-// The last of `given` is a "oneOf". EXPR_NOTHING if types, listed values and tags leave the others
-// only one of its branches. That is the usual case, and is the same at every level.
+// The last of `given` is a "oneOf". Returns EXPR_NOTHING if, judging by types, enums and
+// discriminators, at most one of its branches can hold together with the other rules. That is the
+// usual case, and it does not depend on the nesting level.
 static expr find_rival(lowering *self, const schema_list *given, place where) {
   schema_list rules = {0}, branches = given->items[given->count - 1]->branches;
   ARRAY_APPEND(&rules, given->items, given->count - 1);
@@ -100,7 +101,8 @@ static expr find_rival(lowering *self, const schema_list *given, place where) {
   return possible < 2 ? EXPR_NOTHING : EXPR_EMPTY;
 }
 
-// A branch of "oneOf" must fail each other that some value of its own would match.
+// A value of a "oneOf" must match no other branch, so this adds the negation of each branch that
+// overlaps the chosen one.
 static expr lower_only_branch(lowering *self, schema_list *rules, schema *choice, size_t chosen,
                               place where) {
   schema_list branches = choice->branches, rivals = {0};
@@ -122,7 +124,8 @@ static expr lower_only_branch(lowering *self, schema_list *rules, schema *choice
   return result;
 }
 
-// Chooses each branch of the first rule that has any.
+// Distributes the rules over the first "anyOf" or "oneOf" among them, and returns the union of its
+// branches.
 static expr multiply_out(lowering *self, const schema_list *given, place where) {
   size_t at = 0;
   while (at < given->count && !given->items[at]->branches.count) at++;
@@ -153,7 +156,7 @@ static string_form form_of(expr_pool *pool, const char *content, spelling how, e
   return (string_form){how, expr_regex(pool, span_of_text(content), REGEX_WHOLE, how), quote};
 }
 
-// Unescaped text, which must not hold what ends it, even as plain text.
+// Unescaped text. It must not contain its closing delimiter, even spelled in ordinary tokens.
 static string_form raw_form(expr_pool *pool, span end, expr quote) {
   end = trimmed(end);
   if (end.size && *end.bytes == *MARK) end = span_slice(end, 1, end.size);

@@ -1,7 +1,8 @@
-// What the files that turn schemas into expressions share.
+// Shared by the files that lower schemas to expressions.
 //
-// A value is held to a list of schemas at once, which is how keywords side by side, allOf and $ref
-// all work. Branches are multiplied out first, so the functions for each type see only plain rules.
+// A value must satisfy a list of schemas at once, which is how sibling keywords, allOf and $ref all
+// work. anyOf and oneOf are first distributed over that list, so the functions for each type see
+// only plain rules: schemas without branches.
 #pragma once
 
 #include "text/grammar/characters.h"
@@ -27,7 +28,7 @@ typedef struct {
   const notation *notation;
   string_form strings[STRING_ROLES];
   expr space, comma;  // the comma with its space
-  uint32_t serial;    // tells its results from those of other documents in the pool
+  uint32_t serial;    // keeps this document's entries apart in the pool's memo table
 } lowering;
 
 // Where a value stands.
@@ -46,10 +47,11 @@ static inline void narrow_count(count_range *range, count_range other) {
   if (other.max < range->max) range->max = other.max;
 }
 
-// Takes any schemas.
+// The values that satisfy all of `schemas`, which may have branches.
 expr lower(lowering *self, const schema_list *schemas, place where);
 
-// Adds the schema and all that it includes, but none of their branches.
+// Adds the schema and, recursively, its `all_of` and the negation of its `negated`. Branches are
+// not expanded.
 void add_conjuncts(lowering *self, schema_list *rules, schema *added);
 
 // These take plain rules.
@@ -60,5 +62,6 @@ expr lower_object(lowering *with, const schema_list *rules, place where);
 // Whether two "enum" or "const" among the rules have no value in common.
 bool lacks_values(lowering *self, const schema_list *rules);
 
-// Whether that is so for a required property, as for the tags of two branches of a union.
+// The same for the rules of any required property, as when two branches of a discriminated union
+// give their tag different values.
 bool has_clashing_tags(lowering *self, const schema_list *rules);

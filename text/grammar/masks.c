@@ -3,9 +3,9 @@
 #include "text/grammar/unique_items.h"
 
 enum {
-  KEPT_ROWS = 2048,         // past these, the table starts afresh with the next mask
-  PLAIN_STATE_LIMIT = 512,  // past these, a search of the tries is the quicker way
-  WORTH_KEEPING = 1000,     // steps. Fewer take about as long as copying a mask.
+  KEPT_ROWS = 2048,         // with more rows, the table is cleared before the next mask
+  PLAIN_STATE_LIMIT = 512,  // with more states, walking the tries is quicker
+  WORTH_KEEPING = 1000,     // a mask that took fewer steps is as quick to compute as to copy
 };
 
 void mask_cache_deinit(mask_cache *cache) {
@@ -15,7 +15,7 @@ void mask_cache_deinit(mask_cache *cache) {
 
 // ---- Whole slices
 
-// Whether `state` takes every text of `character`. Adds the new states that those lead to.
+// Whether `state` accepts every spelling of `character`. Adds the new states that those lead to.
 static bool takes_all(expr_pool *pool, expr state, expr character, uint32_t visit, expr_list *out) {
   if (character == EXPR_EMPTY) {
     if (node_of(pool, state)->visit != visit) ARRAY_PUSH(out, state);
@@ -34,7 +34,7 @@ static bool takes_all(expr_pool *pool, expr state, expr character, uint32_t visi
   return true;
 }
 
-// The state takes any plain text of this many characters.
+// A length in characters, at most LONGEST_PLAIN, up to which `state` accepts all plain text.
 static int plain_reach(expr_pool *pool, expr plain_character, expr state) {
   uint32_t visit = node_of(pool, state)->visit = ++pool->visits;
   expr_list reached = {0};
@@ -73,7 +73,8 @@ static void forget_rows(expr_pool *pool, mask_cache *cache) {
   ARRAY_PUSH(&cache->rows, (dfa_row){0});
 }
 
-// The row after the last byte of `text`. The table keeps it unless it depends on earlier bytes.
+// Returns the row that the last byte of `text` leads to, or -1. The transition is stored unless it
+// depends on earlier bytes, as under "uniqueItems".
 static int32_t fill_row(expr_pool *pool, mask_cache *cache, int32_t row, span text) {
   expr_step step = expr_derive(pool, cache->rows.items[row].state, text.bytes[text.size - 1]);
   expr target = expr_settle(pool, step.target, text);

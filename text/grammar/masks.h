@@ -10,7 +10,8 @@ typedef struct {
   int32_t next[UINT8_MAX + 1];  // a row for each byte: 0 if unknown, and -1 if it is not allowed
 } dfa_row;
 
-// What a pool's masks have in common. Starts zeroed, and counts against the pool's memory.
+// The DFA's transition table and the most recent masks, for one pool. Starts zeroed, and counts
+// against the pool's memory.
 typedef struct {
   expr plain_character;
   ARRAY(dfa_row) rows;
@@ -19,11 +20,12 @@ typedef struct {
     uint32_t *mask;
   } kept[KEPT_MASKS];
   size_t next_kept;
-  bool read_reply;  // the mask in hand depends on more than its state
+  bool read_reply;  // the current mask depends on the reply's text, so it cannot be cached
 } mask_cache;
 
 void mask_cache_deinit(mask_cache *cache);
 
-// `reply` is the text that led to `state`, and ends up as it was. Faults go to the pool.
+// `reply` is the text that led to `state`. Its spare capacity is used as scratch. Errors set the
+// pool's fault.
 void find_mask(expr_pool *pool, mask_cache *cache, const token_tries *tries, expr state,
                byte_array *reply, uint32_t *mask);

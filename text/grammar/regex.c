@@ -167,7 +167,8 @@ static int parse_choice(parser *self, int depth) {
 
 // ---- Assertions
 
-// What the rest of the text must match, by the character that comes before it.
+// What the rest of the text must match, for each kind of character before it: none, a word
+// character or another.
 enum { AFTER_NOTHING, AFTER_WORD, AFTER_OTHER, CONTEXTS };
 typedef struct {
   expr after[CONTEXTS];

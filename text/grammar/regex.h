@@ -7,8 +7,8 @@
 
 typedef enum { REGEX_WHOLE, REGEX_ANYWHERE } regex_scope;
 
-// The texts that `pattern`, which is UTF-8, matches. Its own faults are returned, and leave the
-// pool as good as it was.
+// The texts that `pattern`, which is UTF-8, matches. An error in the pattern is returned, and does
+// not set the pool's fault.
 MUST_USE status regex_compile(expr_pool *pool, span pattern, regex_scope scope, spelling how,
                               expr *out);
 

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-// What reading gives in place of a character, after it has added a class such as \d.
+// Returned in place of a character by a function that has added a class such as \d to its set.
 enum { A_CLASS = -1 };
 
 static const char_range digits[] = {{'0', '9'}};
@@ -37,7 +37,7 @@ static int32_t next_character(regex_reader *self) {
   return code_point_of(character);
 }
 
-// Takes `part`.
+// Frees `part`.
 static int32_t add_class(char_set *out, char_set part, bool is_inverted) {
   if (is_inverted) char_set_invert(&part);
   ARRAY_APPEND(out, part.items, part.count);
@@ -66,7 +66,7 @@ static int32_t read_category(regex_reader *self, char_set *out, bool is_inverted
   return add_class(out, part, is_inverted);
 }
 
-// That many digits, or any number of them in braces.
+// Reads `count` hex digits, or any number of them in braces.
 static int32_t read_hex(regex_reader *self, int count) {
   bool has_braces = regex_take(self, "{");
   int32_t value = 0;

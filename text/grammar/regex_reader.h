@@ -7,7 +7,7 @@ typedef struct {
   expr_pool *pool;
   span pattern;
   size_t at;
-  const char *fault;  // the first. The rest of the pattern then counts as read.
+  const char *fault;  // the first error, after which `at` is at the pattern's end
   size_t fault_at;
 } regex_reader;
 
@@ -21,5 +21,5 @@ static inline int regex_peek(const regex_reader *self) {
 // Moves past `text`, if it comes next.
 bool regex_take(regex_reader *self, const char *text);
 
-// Reads what stands for one character, and adds those that it matches to `out`.
+// Reads one character, escape, class or ".", and adds the characters that it matches to `out`.
 void regex_read_characters(regex_reader *self, char_set *out);

@@ -1,7 +1,7 @@
-// A JSON Schema, read into a graph of plain rules.
+// A JSON Schema, parsed into a graph of simple rules.
 //
-// A keyword is enforced, or is a known annotation, or is refused. References, conditions and
-// dependencies are rewritten as conjunctions, branches and negations. Faults go to the pool.
+// Each keyword is enforced, ignored as a known annotation, or refused. References, conditions and
+// dependencies are rewritten as conjunctions, branches and negations. Errors set the pool's fault.
 #pragma once
 
 #include "base/map.h"
@@ -20,10 +20,11 @@ typedef struct {
   schema *value;
 } schema_member;
 
-// A value must keep every rule that applies to its type. A zeroed pointer or span is no rule.
+// A value must satisfy every rule that applies to its type. A zeroed pointer or span is no rule.
 struct schema {
   value_types types;
-  // Sets of scalars. A string's key is a quotation mark and its bytes; any other's is its JSON.
+  // Sets of scalars, as JSON objects. The key for a string is a quotation mark followed by its
+  // bytes, and that for any other value is its JSON text.
   json_t *values, *excluded_values;
 
   number_bound min, max;
@@ -56,7 +57,7 @@ struct schema {
   int height;        // of its conjunctions, branches and negations, once it is known
 };
 
-// Owns its schemas, and borrows their JSON. Starts zeroed but for its first two fields.
+// Owns its schemas, and borrows their JSON. Starts zeroed, except for `pool` and `may_relax`.
 typedef struct {
   expr_pool *pool;
   bool may_relax;  // what cannot be enforced is left out, and not refused
@@ -65,19 +66,19 @@ typedef struct {
 
 void schema_document_deinit(schema_document *document);
 
-// One that allows any value of those types.
+// Adds a schema that allows any value of those types.
 schema *schema_add(schema_document *document, value_types types);
 schema *schema_add_not(schema_document *document, schema *negated);
 void schema_add_property(schema *self, span name, schema *value);
 
-// Makes `bound` the minimum, if `sign` is 1, or the maximum, if it is -1, unless it is looser.
+// Replaces `*self` by `bound` if that is tighter. `sign` is 1 for a minimum, and -1 for a maximum.
 void tighten_bound(number_bound *self, number_bound bound, int sign);
 long double number_of(const json_t *value);
 
-// Fails, unless the document may relax. `why` follows the keyword.
+// Sets the pool's fault, unless `may_relax` is set. The message is the keyword and then `why`.
 void schema_refuse(schema_document *document, const char *keyword, const char *why);
 
 schema *schema_read(schema_document *document, const json_t *root);
 
-// What allows just the values that `self` does not.
+// The schema that allows exactly the values that `self` rejects.
 schema *schema_negation(schema_document *document, schema *self);

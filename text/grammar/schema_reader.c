@@ -47,7 +47,8 @@ static schema *new_conjunct(keyword given) {
   return added;
 }
 
-// The result is read later, so that chains of references take no stack.
+// The schema for `source`. Its keywords are read later, in `schema_read`'s loop, so that chains of
+// references need no recursion.
 static schema *schema_at(reader *self, const json_t *source) {
   schema *found = map_get(&self->by_source, &source, sizeof source);
   if (found) return found;
@@ -165,7 +166,7 @@ static const char *read_values(keyword given) {
 
 static const char *read_bound(keyword given) {
   bool is_min = strstr(given.name, "inimum"), is_exclusive = *given.name == 'e';
-  if (is_exclusive && json_is_boolean(given.value)) return NULL;  // draft 4's, read just below
+  if (is_exclusive && json_is_boolean(given.value)) return NULL;  // draft 4's flag on the bound
   if (!json_is_number(given.value)) return MALFORMED;
   is_exclusive |= json_is_true(sibling(given, is_min ? "exclusiveMinimum" : "exclusiveMaximum"));
   tighten_bound(is_min ? &given.into->min : &given.into->max,
@@ -311,7 +312,7 @@ static const char *read_consequence(keyword given) {
   return NULL;
 }
 
-// The property is absent, or an object has it and what depends on it.
+// Either the property is absent, or the value is an object that has it and meets its dependencies.
 static const char *read_dependencies(keyword given) {
   const char *name;
   json_t *value;
@@ -360,7 +361,8 @@ static const char *read_dialect(keyword given) {
 
 // ---- Whole schemas
 
-// In the order in which they are read, so that properties keep theirs whatever the keywords' is.
+// Keywords are read in this order, so that the order of properties does not depend on the order of
+// the keywords in the schema.
 static const struct {
   const char *name;
   const char *(*read)(keyword given);
@@ -462,7 +464,7 @@ static void read_keywords(reader *self, schema *into) {
     if (fault) refuse(given, fault);
     if (given.value && !enforced[i].only_includes) into->only_includes = false;
   }
-  // The names that a dropped pattern covered must not fall to a rule meant for the others.
+  // If a pattern was dropped, the names that it covered must not fall to "additionalProperties".
   if (into->pattern_properties.count < json_object_size(sibling(given, "patternProperties"))) {
     into->other_properties = new_schema(given, ANY_TYPE);
   }

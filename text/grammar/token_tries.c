@@ -12,7 +12,7 @@ expr expr_plain_character(expr_pool *pool) {
   return expr_regex(pool, SPAN("[^\\0-\\x1f\"\\\\<\\u2028\\u2029]"), REGEX_WHOLE, SPELLING_RAW);
 }
 
-// How many characters the text starts, or UNBOUNDED if it is not plain.
+// The length in characters, counting one that is cut short, or UNBOUNDED if the text is not plain.
 static int plain_length(expr_pool *pool, expr plain_text, span text) {
   pool_begin(pool, (grammar_cancel){0}, SIZE_MAX);
   return expr_after(pool, plain_text, text) ? (int)character_count(text) : UNBOUNDED;

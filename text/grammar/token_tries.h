@@ -1,9 +1,10 @@
-// A model's tokens, arranged to find those that a state of a grammar allows.
+// A model's tokens, arranged for computing masks.
 //
-// Most tokens are plain text, and most of a reply is strings that take any plain text. So tokens
-// are cut into slices: the plain ones by their length, and then all others. A state that takes any
-// plain text of a slice's length gets that slice whole, and only the other slices are searched.
-// Nothing here changes once it is made.
+// Most tokens are plain text (see `expr_plain_character`), and most of a reply is inside strings
+// that accept any plain text. So the tokens are divided into slices, each with its own trie: the
+// plain ones by length, and then all others. If a state accepts all plain text of a slice's length,
+// that slice's mask is ORed in at once, and only the other tries are walked. It is immutable once
+// built.
 #pragma once
 
 #include "text/grammar/expr.h"
@@ -18,7 +19,7 @@ typedef struct {
 } trie_node;
 
 typedef struct {
-  int characters;  // its tokens are plain, and start at most this many. UNBOUNDED for the others.
+  int characters;  // the most in one of its plain tokens; UNBOUNDED in the slice of all others
   uint32_t *mask;
   ARRAY(trie_node) nodes;
 } token_slice;
@@ -37,8 +38,8 @@ void token_tries_init(token_tries *self, const span *tokens, int token_count,
                       const int32_t *end_tokens, int end_token_count);
 void token_tries_deinit(token_tries *self);
 
-// One character of plain text: none that a JSON string must escape, that "." leaves out, or with
-// which the markers of a reply start.
+// One character of plain text: any except those that a JSON string must escape, those that the
+// regex "." does not match, and '<', with which a reply's markers start.
 expr expr_plain_character(expr_pool *pool);
 
 static inline void allow_token(uint32_t *mask, int32_t token) {

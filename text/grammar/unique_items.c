@@ -27,7 +27,7 @@ static expr last_json_string(expr_pool *pool, span text) {
   return SEQUENCE(pool, quote, content, quote);
 }
 
-// Gemma's has one spelling, and never holds its quotation mark, with or without a MARK before it.
+// A string in Gemma's notation has one spelling, and never contains GEMMA_QUOTE, marked or not.
 static expr last_raw_string(expr_pool *pool, span text) {
   span quote = SPAN(GEMMA_QUOTE);
   size_t start = text.size - 2 * quote.size;
@@ -94,6 +94,7 @@ static void append_example(expr_pool *pool, expr start, byte_array *out) {
   free(steps.items);
 }
 
+// Whether `item` has at least `count` different values, and at least one.
 static bool has_values(expr_pool *pool, expr item, int32_t count) {
   expr seen = EXPR_NOTHING, left = item;
   for (; count > 1 && left; count--) {
@@ -106,7 +107,8 @@ static bool has_values(expr_pool *pool, expr item, int32_t count) {
   return left;
 }
 
-// `item`, and all that may follow it. With it the list has `written` items, and before it `seen`.
+// `item` and the rest of the list. `written` counts the items up to and including this one, and
+// `seen` matches those before it.
 static expr from_item(expr_pool *pool, int32_t list, expr item, expr seen, int32_t written) {
   unique_list rules = pool->unique_lists.items[list];
   expr more = EXPR_NOTHING;
@@ -125,7 +127,7 @@ expr expr_unique_items(expr_pool *pool, expr item, expr space, int32_t min, int3
   return min ? some : expr_optional(pool, some);
 }
 
-// The difference with the earlier values comes first, as all tokens of a mask then share it.
+// Subtracts the earlier values first, as all the tokens of a mask then share that result.
 static expr next_item(expr_pool *pool, expr_shape shape, expr last) {
   unique_list rules = pool->unique_lists.items[shape.list];
   expr item = expr_except(pool, expr_except(pool, rules.item, shape.seen), last);

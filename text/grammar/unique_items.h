@@ -1,13 +1,14 @@
-// Lists of scalars in which no value comes twice, as "uniqueItems" asks.
+// Lists of scalars in which no value comes twice, for "uniqueItems".
 //
-// No regular expression can say that. So the derivative by a list's comma is *unsettled*: it
-// depends on the item before that comma. Whoever has the reply's text settles it, which gives a
-// plain state whose next item excludes all that the list has held.
+// No regular expression can say that. So the state after a list's comma is left *unsettled*: a
+// placeholder that depends on the item before the comma. `expr_settle` reads that item from the
+// reply's text, and returns an ordinary state whose next item excludes all earlier ones.
 #pragma once
 
 #include "text/grammar/expr.h"
 
-// Whether strings between these quotation marks, or JSON's if empty, can be found in a reply.
+// Whether `expr_settle` can find where a string starts, given this quotation mark. An empty one
+// means JSON's.
 bool is_known_quote(span quote);
 
 // From `min` to `max` different values of `item`, with commas between, and `space` after each value

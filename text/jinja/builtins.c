@@ -40,7 +40,7 @@ value call_filter(string name, invocation *call) {
   const builtin *found = find_builtin(text_filters, name);
   if (!found) found = find_builtin(list_filters, name);
   if (found) return call_builtin(found, call);
-  // The rest are a string's methods, on the subject as text.
+  // These filters are string methods, applied to the subject as text.
   static const char *const shared[] = {"upper", "lower", "capitalize", "replace"};
   for (size_t i = 0; i < COUNT_OF(shared); i++) {
     if (!string_is(name, shared[i])) continue;

@@ -9,13 +9,13 @@ typedef struct {
   workspace *work;
   value subject;         // what is filtered or tested, or whose method it is
   collection arguments;  // its keys are undefined where there is no keyword
-  uint32_t used;         // a bit for each
+  uint32_t used;         // a bit for each argument that has been read
 } invocation;
 
 // The argument at `position` or with this keyword, or else an undefined value.
 value argument(invocation *call, size_t position, const char *keyword);
 
-// Rejects an argument that nothing has asked for.
+// Fails if the call has an argument that was never read.
 void check_all_used(const invocation *call, string name);
 
 // A table of these ends with a zeroed one.
@@ -36,15 +36,15 @@ value call_builtin(const builtin *function, invocation *call);
 value call_filter(string name, invocation *call);
 bool call_test(string name, invocation *call);
 
-// Each is undefined if there is none.
+// Each returns an undefined value if there is none of that name.
 value find_method(workspace *work, value subject, string name);
 value find_function(workspace *work, string name);
 
-// Some that others use too.
+// Helpers that several builtins share.
 value strip_both(invocation *call);
 value split_at(workspace *work, string text, string separator, int64_t most);  // < 0: no limit
 value join_values(workspace *work, const collection *items, string separator);
 string lower_case(workspace *work, string text);
 
-// The indices that put `keys` in order. Equal ones keep theirs.
+// The indices that put `keys` in order. The sort is stable.
 const size_t *sorted_order(workspace *work, const value *keys, size_t count);

@@ -1,8 +1,9 @@
-// The part of Jinja that chat templates use, with the settings that transformers gives it.
+// An interpreter for the subset of Jinja that chat templates use, with transformers' settings.
 //
-// What lies outside that part is an error that names it, as is a template that goes past the limits
-// on steps, depth or memory. Each byte of the output remembers whether the template's author wrote
-// it or it came from foreign data. A parsed template is immutable and may be shared.
+// Anything outside that subset is an error that names it, and so is exceeding the limits on steps,
+// depth or memory. Each byte of the output is flagged as the template's own text or as *foreign*:
+// untrusted data such as a request's messages, which must never become a control token. A parsed
+// template is immutable and may be shared.
 #pragma once
 
 #include <jansson.h>
@@ -24,16 +25,20 @@ typedef struct {
 
 void rendered_text_deinit(rendered_text *self);
 
-// Templates trust the data more than clients deserve: they add a tool's missing description, or a
-// default that is a number, to a string. Jinja raises an error there.
+// Templates assume well-formed data. For example, they add a tool's description to a string even if
+// it is missing, or its default even if that is a number. Jinja raises an error there.
 typedef enum {
-  JINJA_STRICT,
-  // Added to a string, a missing member or none is empty, and other data is JSON. A member of a
-  // missing member is missing, a boolean in place of a list is an empty one, lists can change, and
-  // what `map` gives prints as a list.
+  JINJA_STRICT,  // as in transformers
+  // Goes on in these cases:
+  // - Added to a string, none or a missing member is empty, and other data is written as JSON.
+  // - A member of a missing member is missing too.
+  // - A loop over a boolean has no items.
+  // - Lists have `append` and `pop`.
+  // - The result of `map` and the like prints as a list.
   JINJA_FORGIVING,
 } jinja_mode;
 
-// `own` and `foreign` are objects of variables, and the latter win.
+// `own` and `foreign` are objects of trusted and untrusted variables. If both have a name, the
+// template sees `foreign`'s.
 MUST_USE status jinja_render(const jinja_template *self, json_t *own, json_t *foreign,
                              jinja_mode mode, rendered_text *out);

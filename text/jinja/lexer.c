@@ -66,7 +66,7 @@ static int32_t read_digits(lexer *lex, int base, size_t least, size_t most) {
   return (int32_t)code;
 }
 
-// What follows a backslash. Negative: nothing.
+// Reads what follows a backslash. Returns its code point, or -1 for an escaped line break.
 static int32_t read_escape(lexer *lex) {
   static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
   char letter = *lex->at;

@@ -1,4 +1,5 @@
-// Cuts a template into tokens, applying `trim_blocks`, `lstrip_blocks` and the signs in its tags.
+// Cuts a template into tokens, applying `trim_blocks`, `lstrip_blocks` and the "-" and "+" that
+// control white space in tags.
 #pragma once
 
 #include "text/jinja/value.h"
@@ -14,7 +15,7 @@ typedef enum {
 typedef struct token {
   token_kind kind;
   int line;
-  value constant;  // a string, but for a literal that is a number
+  value constant;  // the token's text, or the value of a number
   struct token *next;
 } token;
 

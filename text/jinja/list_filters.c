@@ -142,7 +142,7 @@ static value reject_by_attribute(invocation *call) {
   return keep_if(call, true, false);
 }
 
-// A merge sort, since a comparison may jump out, which would leak the memory of `qsort`.
+// A merge sort, since a failing comparison calls longjmp, which would leak the memory of `qsort`.
 const size_t *sorted_order(workspace *work, const value *keys, size_t count) {
   size_t *order = TAKE(work, size_t, count), *merged = TAKE(work, size_t, count);
   for (size_t i = 0; i < count; i++) order[i] = i;

@@ -7,7 +7,7 @@ static value list_append(invocation *call) {
   return NONE_VALUE;
 }
 
-// The items stay where they are, as a dict may share them.
+// The items are not moved, as the list may share its array with a dict.
 static value list_pop(invocation *call) {
   collection *list = call->subject.items;
   int64_t index = call->arguments.count ? need_integer(call->work, argument(call, 0, "")) : -1;

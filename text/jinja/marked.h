@@ -1,4 +1,5 @@
-// Immutable strings of valid UTF-8 whose bytes are each marked as foreign or not.
+// Immutable strings of valid UTF-8, with a flag for each byte that says whether it is foreign (see
+// jinja.h).
 #pragma once
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "text/jinja/workspace.h"
 #include "text/span.h"
 
-// Grows at its end. What it has held stays where it was. Starts zeroed.
+// A string builder. Strings that point into it stay valid as it grows. Starts zeroed.
 typedef struct {
   char *bytes;
   bool *foreign;
@@ -17,7 +18,7 @@ typedef struct {
   const char *bytes;
   const bool *foreign;  // NULL: every byte is as `all_foreign` says
   size_t size;
-  writer *source;  // optional: where it lies, so that a string can be extended without a copy
+  writer *source;  // optional: the builder that holds it, so that it can grow without a copy
   bool all_foreign;
   bool is_markup;  // has been through `safe`
 } string;
@@ -55,7 +56,7 @@ string string_strip(workspace *work, string text, const string *characters, stri
 void write_string(workspace *work, writer *out, string text);
 void write_own(workspace *work, writer *out, const char *text);
 
-// Writes `text` with the mark of `like`'s first byte.
+// These write text that is foreign if the first byte of `like` is.
 void write_like(workspace *work, writer *out, const char *text, string like);
 void write_code_point(workspace *work, writer *out, int32_t code_point, string like);
 

@@ -22,7 +22,7 @@ node *make_node(parser *parse, node fields);
 
 node *parse_expression(parser *parse);
 
-// One that does not go on with `if`.
+// An expression without a trailing `if ... else ...`.
 node *parse_unconditional(parser *parse);
 
 // An item, or several with commas between them, which are a tuple.

@@ -6,7 +6,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 
-// A loop's body, a macro and a captured block each have one; an `if` does not.
+// A loop's body, a macro and a captured block each have their own scope; an `if` does not.
 typedef struct scope {
   workspace *work;
   collection variables;
@@ -67,7 +67,8 @@ static value call_macro(const macro *callee, invocation *call) {
   return evaluate(in, callee->definition->body);
 }
 
-// A call, a filter or a test. Its arguments are on the stack, which no other node should pay for.
+// A call, a filter or a test. It is kept out of line, so that its argument arrays do not enlarge
+// the stack frame of every recursive `evaluate`.
 __attribute__((noinline)) static value invoke(scope *in, const node *self) {
   value values[ARGUMENT_LIMIT], keys[ARGUMENT_LIMIT];
   invocation call = {in->work, evaluate(in, self->subject), .arguments = {values, .keys = keys}};

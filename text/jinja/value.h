@@ -14,7 +14,7 @@ typedef enum {
   VALUE_STRING,
   VALUE_LIST,
   VALUE_TUPLE,
-  VALUE_GENERATOR,  // what `map` and its kin give: a list that has no length and is always true
+  VALUE_GENERATOR,  // from `map` and the like: a list that has no length and is always true
   VALUE_DICT,
   VALUE_NAMESPACE,  // the only one that can be assigned to
   VALUE_LOOP,
@@ -26,11 +26,11 @@ typedef struct collection collection;
 
 typedef struct {
   value_kind kind;
-  bool is_member;  // what is undefined is a part of some value, and not a variable
+  bool is_member;  // if undefined: it is a missing attribute or item, not a missing variable
   union {
     int64_t integer;  // a boolean's too
     double real;
-    const string *text;  // also the name, or NULL, of what is undefined
+    const string *text;  // also an undefined value's name, or NULL
     collection *items;
     const struct loop_state *loop;
     const struct macro *macro;

@@ -5,7 +5,8 @@
 
 #include "base/numbers.h"
 
-// Real templates stay within these on the largest request: a second or so, and a few copies of it.
+// Real templates stay within these even on the largest request. They allow about a second, and a
+// few copies of that request.
 enum { STEP_LIMIT = 100000000, DEPTH_LIMIT = 1000, MEMORY_LIMIT_BYTES = 512 << 20 };
 enum { BLOCK_BYTES = 32 << 10 };
 

@@ -1,6 +1,7 @@
-// The memory and the budgets of one parse or one rendering.
+// The arena and the limits of one parse or one rendering.
 //
-// All memory belongs to the workspace and is released with it, so a failure is a jump straight out.
+// All memory belongs to the workspace and is released with it, so `reject` reports an error by a
+// longjmp back to `workspace_run`.
 #pragma once
 
 #include <setjmp.h>
@@ -34,7 +35,7 @@ noreturn void reject(workspace *work, const char *format, ...) PRINTF_LIKE(2);
 enum { BYTES_PER_STEP = 8 };
 void spend(workspace *work, size_t steps);
 
-// Around each recursive call. The first spends a step.
+// Call these around each recursive call. `descend` checks the depth, and spends a step.
 void descend(workspace *work);
 static inline void ascend(workspace *work) {
   work->depth--;

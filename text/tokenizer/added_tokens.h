@@ -13,7 +13,7 @@ typedef struct {
   added_token_spec spec;  // its text is needed only until `added_tokens_init` returns
   int32_t id;
   bool is_control;
-  bool only_guarded;  // stands in for a normalized token, where `foreign` is given
+  bool only_guarded;  // a raw copy of a normalized control token, used only with `foreign`
 } added_token;
 
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
   token_array *tokens;  // receives the ids that are found
   piece_sink *sink;     // receives the text between them
   void *context;
-  bool finds_no_controls;
-  const bool *foreign;  // optional, for each byte of the piece: see encode_options
+  bool finds_no_controls;  // control tokens were found before normalization
+  const bool *foreign;     // optional, for each byte of the piece: see encode_options
 } added_tokens_run;
 
 // Indexes `set->tokens`. The rest of the set starts zeroed.

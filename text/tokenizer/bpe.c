@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 
-// Characters below this, among them all the byte letters, are looked up without hashing.
+// Characters below this, which include GPT-2's byte alphabet, are looked up without hashing.
 enum { COMMON_CHARACTERS = 0x180 };
 
 typedef struct {

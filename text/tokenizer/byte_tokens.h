@@ -3,7 +3,7 @@
 
 #include "text/span.h"
 
-// GPT-2's way: each byte is a printable character.
+// Byte-level BPE, as in GPT-2: each byte is written as a printable character, its "letter".
 void append_byte_letters(byte_array *out, span bytes);
 
 // The reverse. A token with any other character in it is appended as it is.

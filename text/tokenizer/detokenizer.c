@@ -38,7 +38,7 @@ static bool continues_character(const detokenizer *stream, uint8_t byte) {
   return byte >= least && byte <= most;
 }
 
-// A byte-fallback tokenizer replaces each byte of a broken character, and others the whole.
+// Writes U+FFFD for a broken character: one for each byte with byte fallback, or else one in all.
 static void replace_partial(detokenizer *stream) {
   size_t count = stream->partial_size;
   if (!stream->vocabulary->byte_fallback) count = MIN(count, 1);
@@ -68,8 +68,8 @@ static void add_token(detokenizer *stream, int32_t token) {
   }
 }
 
-// Shows the stop strings the text from `from` on, and returns where the text that is certain ends:
-// before the earliest complete one, or else before the earliest that has begun.
+// Scans the text from `from` on for stop strings. Returns how far the text can be released: up to
+// the earliest complete stop string, or else up to the earliest partial one.
 static size_t scan_for_stops(detokenizer *stream, size_t from) {
   span text = span_of(&stream->text);
   size_t complete = text.size, begun = text.size;
@@ -91,8 +91,8 @@ static size_t scan_for_stops(detokenizer *stream, size_t from) {
   return stream->matched ? complete : begun;
 }
 
-// Hands out the control tokens that lie before `end`, and returns where the piece ends: before one
-// that is held in part, unless a stop string has cut it for good.
+// Hands out the control tokens that lie before `end`, and returns where the piece ends. If `end` is
+// within a control token the piece ends before that token, unless the stream has stopped.
 static size_t release_controls(detokenizer *stream, size_t end) {
   text_range *held = stream->held_controls.items;
   size_t size = end - stream->returned, whole = 0, count = stream->held_controls.count;

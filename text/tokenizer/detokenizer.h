@@ -34,7 +34,8 @@ typedef struct {
   const char *text;  // ends in a NUL, may hold others, and lasts until the next call
   size_t size_bytes;
   bool stopped;  // a stop string is complete: `text` ends before it, and no more text follows
-  // Where it holds control tokens that have text, such as "<think>". Only a stop string splits one.
+  // Where `text` has control tokens that are not special, such as "<think>". Such a token is never
+  // split between pieces, but a stop string may cut it short.
   const text_range *controls;
   size_t control_count;
 } text_piece;
@@ -54,7 +55,7 @@ text_piece detokenizer_finish(detokenizer *stream);
 // While this is set, a stop string that is completed is text like any other.
 void detokenizer_ignore_stops(detokenizer *stream, bool ignores);
 
-// The one that has ended the stream, or nothing.
+// The stop string that ended the stream, or an empty span.
 span detokenizer_stop_string(const detokenizer *stream);
 
 // Whether the last token has left a character unfinished.

@@ -122,7 +122,7 @@ json_t *gguf_token_for(const json_t *keys, const char *role) {
 }
 
 json_t *gguf_first_token(const json_t *keys) {
-  // The first files of Gemma 4 said false, and the model cannot do without it.
+  // Early Gemma 4 files set add_bos_token to false, but the model does not work without BOS.
   bool adds_bos = says_bos(keys) || field_is(keys, KEY("model"), "gemma4");
   return adds_bos ? gguf_token_for(keys, "bos") : NULL;
 }
@@ -152,7 +152,8 @@ static status override_parts(const json_t *keys, json_t *parts) {
   return ok();
 }
 
-// GGUF has no key for it, so Phi-3's tokens are known to swallow spaces by the model's name.
+// Phi-3's added tokens strip the white space after them. GGUF has no key for that, so this goes by
+// the model's name.
 static void override_phi3_tokens(const json_t *keys, json_t *changes) {
   const char *name = text_field(keys, "general.name").bytes;
   if (!strcasestr(name, "phi-3") && !strcasestr(name, "phi3")) return;
@@ -170,7 +171,7 @@ static void override_phi3_tokens(const json_t *keys, json_t *changes) {
   }
 }
 
-// Converters have often typed a fine-tune's end token as plain text.
+// Converters often mark a fine-tune's end token as a normal token, where it should be special.
 static void override_end_tokens(const json_t *keys, json_t *changes) {
   json_t *ids = gguf_end_tokens_by_text(keys);
   for (size_t i = 0; i < json_array_size(ids); i++) {

@@ -3,10 +3,10 @@
 
 #include "base/json.h"
 
-// A kind or a pre-tokenizer that is unknown is UNIMPLEMENTED, and is named.
+// An unknown tokenizer model or pre-tokenizer is UNIMPLEMENTED, and the error names it.
 //
-// Each stored session's id holds a hash of the result, so a file that converts today must always
-// convert to the same bytes. Corrections go in the overrides.
+// The ids of stored sessions hold a hash of the result, so the bytes that a file converts to must
+// never change. Corrections go in the overrides.
 MUST_USE status gguf_tokenizer_json(const json_t *keys, json_t **out);
 
 // Fills an empty object with all else that llama.cpp does with these keys. See overrides.h.

@@ -9,8 +9,8 @@ typedef struct {
   int32_t first, last;
 } code_range;
 
-// The combining marks, composed characters and parts of those that came after Unicode 9. The
-// tables of `tokenizers` end there, so it leaves these alone.
+// The characters that take part in normalization and were added after Unicode 9. The tables of
+// `tokenizers` end at that version, so it leaves these alone.
 static const code_range RECENT[] = {
     {0x07FD, 0x07FD},   {0x0897, 0x089F},   {0x08CA, 0x08D3},   {0x09FE, 0x09FE},
     {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},   {0x0EBA, 0x0EBA},   {0x1715, 0x1715},

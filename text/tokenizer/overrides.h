@@ -3,8 +3,8 @@
 //
 //   "parts"         replace the tokenizer.json's "normalizer", "pre_tokenizer" and "decoder", and
 //                   single keys of its "model"
-//   "byte_level"    the parts suit only a vocabulary of GPT-2's kind (true) or of SentencePiece's
-//                   (false), and another keeps its own
+//   "byte_level"    "parts" applies only to a byte-level vocabulary (true), or only to one of
+//                   SentencePiece's kind (false)
 //   "added_tokens"  in order, each is added, or else its keys replace those of the token with the
 //                   same "content". One with "if_missing" leaves that token alone
 //   "first_token"   the text of the token that goes before a prompt

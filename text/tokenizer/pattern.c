@@ -6,8 +6,8 @@ static status pcre2_failure(status_code code, int error) {
   return failure(code, "%s", (const char *)reason);
 }
 
-// What PCRE2 reads otherwise than Oniguruma does: its \s matches U+180E, and its \p{Han} the
-// punctuation that Chinese shares with other scripts.
+// `tokenizers` uses Oniguruma, from which PCRE2 differs in these: its \s matches U+180E, and its
+// \p{Han} matches the punctuation that Chinese shares with other scripts.
 static const struct {
   const char *oniguruma, *pcre2;
 } translations[] = {

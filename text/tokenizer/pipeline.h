@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
   span text;
-  bool at_start;  // nothing of the whole text comes before it
+  bool at_start;  // it is the first piece of the input
 } piece;
 
 // Receives each piece that is not empty, in order. The piece lasts until it returns.

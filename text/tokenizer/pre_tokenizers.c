@@ -53,7 +53,7 @@ const pre_tokenizer *find_pre_tokenizer(const char *name) {
   return NULL;
 }
 
-// Takes `settings`.
+// Releases `settings`.
 static void update_model(json_t *root, json_t *settings) {
   if (!json_object_get(root, "model")) json_object_set_new(root, "model", json_object());
   json_object_update_new(json_object_get(root, "model"), settings);

@@ -5,9 +5,9 @@
 #include "base/json.h"
 
 typedef struct {
-  const char *names;      // GGUF's, each between spaces
+  const char *names;      // its values of tokenizer.ggml.pre, each between spaces
   const char *splits[3];  // patterns that cut the text in turn; none: GPT-2's
-  bool single_digits, composes, ignores_merges, adds_bos;
+  bool single_digits, composes, ignores_merges, adds_bos;  // `composes` is NFC normalization
 } pre_tokenizer;
 
 // By GGUF's name for it, or NULL.

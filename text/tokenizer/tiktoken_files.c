@@ -11,7 +11,8 @@
 
 enum { KIMI_ADDED_TOKENS = 256, TEKKEN_SPECIAL_LIMIT = 1 << 16 };
 
-// Ranks must count up from 0. False if this one does not, or its token is damaged or there already.
+// Ranks must count up from 0. Returns false if this rank is out of order, or its token is not
+// base64 or is a duplicate.
 static bool add_ranked(json_t *vocabulary, span base64, json_int_t rank, json_int_t first_id) {
   byte_array bytes = {0}, letters = {0};
   bool is_new =
@@ -25,7 +26,7 @@ static bool add_ranked(json_t *vocabulary, span base64, json_int_t rank, json_in
   return is_new;
 }
 
-// Takes `vocabulary`.
+// Takes ownership of `vocabulary`.
 static json_t *tokenizer_of(json_t *vocabulary, const pre_tokenizer *kind) {
   json_t *root = json_pack("{s[] s{so so}}", "added_tokens", "model", "vocab", vocabulary, "merges",
                            merges_from_scores(vocabulary, NULL));
@@ -33,7 +34,7 @@ static json_t *tokenizer_of(json_t *vocabulary, const pre_tokenizer *kind) {
   return root;
 }
 
-// Takes `content`.
+// Takes ownership of `content`.
 static void add_special(json_t *root, json_t *content) {
   json_array_append_new(json_object_get(root, "added_tokens"),
                         json_pack("{so sb}", "content", content, "special", 1));
@@ -70,7 +71,7 @@ status convert_tiktoken(span ranks, const json_t *config, json_t **out) {
   return result;
 }
 
-// Files up to version 7 may list none, and then have these.
+// The text of a special token. Files up to version 7 may list none, and then use `unlisted`.
 static json_t *tekken_special(const json_t *file, json_int_t id) {
   static const char *const unlisted[] = {"<unk>",
                                          "<s>",

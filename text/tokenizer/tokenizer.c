@@ -58,7 +58,7 @@ static bool is_tag_among(span text, const char *names) {
   return is_listed;
 }
 
-// Gemma 3 has added tokens for these, which are a document's text.
+// Gemma 3 has added tokens for these tags. They are ordinary text, not control tokens.
 #define HTML_TAGS                                                                                \
   " a b bbox blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li " \
   "s span strong sub sup table tbody td tfoot th thead tr u ul "
@@ -79,7 +79,8 @@ static void add_control(tokenizer *self, added_token token) {
   size_t start = self->decoded_bytes.count;
   append_span(&self->decoded_bytes, token.spec.text);
   self->control_names[token.id] = (byte_range){start, self->decoded_bytes.count};
-  // Which bytes are foreign is known only before normalization.
+  // Which bytes are foreign is known only before normalization, so a normalized control token also
+  // gets a copy that is searched for in the raw text.
   token.only_guarded = true;
   if (token.spec.normalized) ARRAY_PUSH(&self->raw_tokens.tokens, token);
 }

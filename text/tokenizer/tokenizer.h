@@ -19,7 +19,8 @@ typedef ARRAY(int32_t) token_array;
 typedef struct {
   bool add_special;    // put the tokenizer's own tokens, such as BOS, around the text
   bool parse_special;  // read "<eos>" and the like in the text as that token, not as characters
-  // Optional, for each byte: no control token may hold one that is set.
+  // Optional: for each byte, whether it is untrusted. A control token is recognized only where none
+  // of its bytes is.
   const bool *foreign;
 } encode_options;
 
@@ -34,12 +35,13 @@ int32_t tokenizer_size(const tokenizer *self);
 // The bytes that a token stands for, which are none for a special one.
 span tokenizer_bytes(const tokenizer *self, int32_t id);
 
-// A control token gives a chat its structure. It is a special one, or an added one such as
-// "<think>" (docs/chat.md has the rule). This is its name, and empty for any other id.
+// Control tokens give a chat its structure. They are the special tokens, and some added ones such
+// as "<think>" (docs/chat.md has the rule). Returns a control token's text, and an empty span for
+// any other id.
 span tokenizer_control_name(const tokenizer *self, int32_t id);
 bool tokenizer_has_control(const tokenizer *self, span name);
 
-// The id of a control token, or of one that is spelled so in the BPE vocabulary, or else -1.
+// The id of the BPE token or control token with this text, or -1.
 int32_t tokenizer_find(const tokenizer *self, span text);
 
 // Appends the text's ids to `tokens`, or nothing on failure. Invalid UTF-8 is INVALID_ARGUMENT.

@@ -26,7 +26,7 @@ static const tokenizer_class classes[] = {
 static const struct {
   const char *model_types;  // each between spaces
   const char *class;
-  bool overrules;  // the class that the folder names
+  bool overrules;  // it wins over the class that the folder names
 } family_classes[] = {
     {" granite granitemoe granitemoeshared granitemoehybrid mistral mistral3 ministral ministral3 "
      "mixtral glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 deepseek_v32 minimax_m2 ",

@@ -8,13 +8,13 @@ typedef struct {
   const char *name;
   const char *pre_tokenizer;  // of a byte-level class: its name in pre_tokenizers.h
   enum { KEEPS_PARTS, BYTE_LEVEL_PARTS, LLAMA_PARTS, GEMMA_PARTS } parts;
-  const char *bos, *eos, *unk, *pad, *mask;  // where the files name none
-  bool resets_special_tokens;                // they lose "lstrip" and the like
+  const char *bos, *eos, *unk, *pad, *mask;  // defaults, where the files name none
+  bool resets_special_tokens;                // special tokens lose flags such as "lstrip"
 } tokenizer_class;
 
 // The class that AutoTokenizer picks.
 MUST_USE status choose_tokenizer_class(const tokenizer_files *files, const tokenizer_class **out);
 
-// Sets "parts" and "byte_level" (overrides.h), unless tokenizer.json's own parts hold.
+// Sets "parts" and "byte_level" (overrides.h), unless the class keeps tokenizer.json's own parts.
 void override_class_parts(const tokenizer_class *class, const tokenizer_files *files,
                           json_t *overrides);

@@ -127,7 +127,8 @@ static status read_decoder(const reader *self, json_t *decoder, numbered_tokens 
   return ok();
 }
 
-// Before added_tokens_decoder there were two more files, which count only without it.
+// special_tokens_map.json and added_tokens.json, which are read only if the config has no
+// added_tokens_decoder.
 static status read_older_files(reader *self, numbered_tokens *out) {
   TRY(with_context(take_special_tokens(self, self->files->special_tokens_map),
                    "special_tokens_map.json"));
