@@ -1,4 +1,5 @@
-// A model as data: what a family's config and tensors come to, with no family left in it.
+// A model as plain data. A family builds it from a config and tensors, and nothing in it depends on
+// the family.
 //
 // A model is an embedding, layers and a head, and a layer is a list of blocks (model/blocks). With
 // rms(x) = x / sqrt(mean(x^2) + epsilon) and N(x) = rms(x) * weight, each block in turn computes
@@ -23,7 +24,7 @@ typedef struct {
   float scalar;
   bool parallel;
   int state;   // the number of the state that it keeps or reads, if its kind has one (state.h)
-  bool split;  // in one rank's share (shard.h), f is the sum of all ranks' results
+  bool split;  // tensor parallel: f is the sum of all ranks' results (shard.h)
 } layer_block;
 
 enum { LAYER_BLOCK_LIMIT = 4 };
@@ -58,12 +59,12 @@ typedef struct {
   matrix *head;       // the embedding itself where they are tied
   float logit_scale;  // logit = cap * tanh(logit_scale * sum / cap)
   float logit_cap;    // 0: none
-  int first_token;    // whose row is the first of the embedding and the head
+  int first_token;    // the token of row 0 of the embedding and the head: 0 unless sharded
 
-  // NULL, or as a plan for the head has made them (head.h).
+  // NULL unless the head's plan (head.h) has made them.
   matrix *head_residual;  // adds to the head, and to an embedding that is tied to it
-  matrix *head_scan;      // a narrow copy
-  vector *head_reaches;   // how far each of its rows may be off: see narrow.h
+  matrix *head_scan;      // the 8-bit copy that a refined head scans
+  vector *head_reaches;   // an error bound for each row of that copy (narrow.h)
 
   // Every vector and matrix named above or in a block, once each.
   int vector_count;
@@ -80,6 +81,6 @@ typedef struct {
 
 layer_block *next_block(const model_description *model, block_iterator *at);
 
-// Of the weights, once encoded.
+// The bytes that the weights take in their encodings.
 size_t matrix_bytes(const matrix *weights);
 size_t model_bytes(const model_description *model);

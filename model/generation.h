@@ -1,4 +1,4 @@
-// How a checkpoint likes to generate.
+// Reads a checkpoint's generation config.
 #pragma once
 
 #include "model/model.h"

@@ -1,4 +1,4 @@
-// A checkpoint, understood: its layers, its weights ready to be read, and how it likes to generate.
+// An opened model: its layers, its weights ready to be read, and its generation defaults.
 //
 // Opening checks every name, type and shape, and reads only small tensors.
 #pragma once
@@ -31,7 +31,7 @@ void model_override_generation(checkpoint *source, json_t *settings);
 // A generation setting that would change replies, and that Sheaf lacks, is UNIMPLEMENTED.
 MUST_USE status model_check_generation(const checkpoint *source);
 
-// Ignores a token that is one already, or is outside the vocabulary.
+// Ignores a token that is already an end token, or is outside the vocabulary.
 MUST_USE status model_add_end_token(model *self, int64_t token);
 
 // The weights that share a role, a format and an encoding.

@@ -27,7 +27,7 @@ static state_spec state(const layer_block *base, size_t kv_item_bytes) {
 // ---- Ranks take whole heads. A KV head repeats where ranks outnumber them.
 
 typedef struct {
-  index_range queries;  // empty: the rank is one too many
+  index_range queries;  // empty if there are too many ranks for each to get a head
   index_range keys;
 } head_share;
 
@@ -134,8 +134,8 @@ static add_norm_branch run(const layer_block *base, pass *p) {
   return attention_apply((const attention_block *)base, p, pass_block_input(p, base));
 }
 
-// From here on E4M3's numbers are 8 or more apart, which drowns what a token adds to the bias. No
-// scale would help, as the error is relative.
+// From 64 up, E4M3's values are 8 or more apart, so a bias that large drowns out what a token adds
+// to it. No scale would help, as the error is relative.
 enum { FP8_BIAS_LIMIT = 64 };
 
 status attention_check_fp8_cache(const model_description *model) {

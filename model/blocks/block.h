@@ -10,8 +10,8 @@
 #include "model/state/state.h"
 
 typedef struct {
-  const char *role;  // for sums of weights, such as "attention"
-  const char *name;  // of its product, such as "q, k and v"; NULL: another operation reads it
+  const char *role;  // under which its size is reported, such as "attention"
+  const char *name;  // of its product, such as "q, k and v"; NULL if no `linear_op` reads it
   matrix *weights;
   const routing_spec *routing;  // NULL unless it is an expert bank or its router
   bool is_bank;
@@ -19,7 +19,7 @@ typedef struct {
 
 enum { BLOCK_MATRIX_LIMIT = 6 };
 typedef struct {
-  block_matrix items[BLOCK_MATRIX_LIMIT];  // the first without weights ends them
+  block_matrix items[BLOCK_MATRIX_LIMIT];  // up to the first whose `weights` is NULL
 } block_matrices;
 
 struct block_kind {
@@ -27,14 +27,16 @@ struct block_kind {
 
   block_matrices (*list_matrices)(const layer_block *self);
 
-  // NULL, or the state that it writes, if one number of a key or value takes `kv_item_bytes`.
+  // NULL, or returns the state that the block writes. `kv_item_bytes` is the size of one element of
+  // the KV cache.
   state_spec (*state)(const layer_block *self, size_t kv_item_bytes);
 
-  // Makes a copy of a block into one rank's share of it. Each of its matrices must be cut.
+  // Turns `self`, a copy of the whole block, into one rank's share. Every matrix must go through
+  // `sharder_cut`, even one that stays whole.
   void (*shard)(layer_block *self, sharder *cutter);
 
-  // Records the operations of f, and returns where they leave its result. A split block's result
-  // must be plain sums from `pass_sums`.
+  // Records the operations of f (description.h), and returns where they leave its result. A split
+  // block's result must be unweighted sums in a buffer from `pass_sums`, for the all-reduce.
   add_norm_branch (*run)(const layer_block *self, pass *p);
 };
 

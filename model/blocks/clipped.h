@@ -1,6 +1,6 @@
-// Attention and an MLP whose products each hold their input and their output within stored bounds,
-// as in the vision tower of Gemma 4 E2B and E4B. Every rank runs all of a tower, so they have no
-// shares.
+// Attention and an MLP in which every product clamps its input and its output to stored bounds, as
+// in the vision tower of Gemma 4 E2B and E4B. Every rank runs the whole tower, so these blocks are
+// never sharded.
 #pragma once
 
 #include "model/blocks/attention.h"

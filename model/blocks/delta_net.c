@@ -15,7 +15,8 @@ static state_spec state(const layer_block *base, size_t kv_item_bytes) {
   return (state_spec){STATE_RECURRENT, .unit_bytes = spec->value_heads * pieces * PIECE_BYTES};
 }
 
-// Tiled results of one key head are not neighbours, so no range of columns would be a rank's.
+// With `tiled_output` a key head's results are not adjacent, so no range of the output's columns
+// would be one rank's.
 static bool heads_divide(const delta_net_block *self, int ranks) {
   const delta_net_spec *spec = &self->spec;
   int width = delta_group(spec) * spec->value_size, unit = slice_column_unit(self->output);

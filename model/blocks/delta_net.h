@@ -6,8 +6,8 @@
 typedef struct {
   layer_block base;
   delta_net_spec spec;
-  matrix *input;  // its two parts are the two groups of `delta_columns`
-  matrix *gates;  // b and a, which quantizers leave alone
+  matrix *input;  // two parts: q, k and v, then z (see `delta_columns`)
+  matrix *gates;  // b and a, apart from `input` because quantizers leave them dense
   matrix *output;
 } delta_net_block;
 

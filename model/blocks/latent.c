@@ -30,8 +30,8 @@ static int head_unit(const latent_block *self) {
   return heads;
 }
 
-// A choice of tokens names places in the cache. So blocks that share one are split only if all of
-// them can be.
+// An indexer's choice lists places in one rank's cache. So the blocks that share a choice are split
+// only if all of them can be.
 static void shard(layer_block *base, sharder *cutter) {
   latent_block *self = (latent_block *)base;
   latent_spec *spec = &self->spec;
@@ -94,7 +94,7 @@ void latent_store(const latent_block *self, pass *p, const operand *input) {
   scratch->used_bytes = used_bytes;
 }
 
-// It outlasts the block, as later ones may follow the same choice.
+// The buffers for the indexer's choice. They last for the step, as later blocks may reuse it.
 static chosen_tokens choice_of(const latent_spec *spec, pass *p) {
   if (!spec->indexer.top_k) return (chosen_tokens){0};
   if (!p->chosen.places) {
@@ -105,8 +105,8 @@ static chosen_tokens choice_of(const latent_spec *spec, pass *p) {
   return p->chosen;
 }
 
-// What every rank needs of each other before it attends: a rank's absorbed queries, and then its
-// indexer's candidates. One all-gather moves both.
+// The buffer that ranks exchange before they attend. Each rank's part holds its absorbed queries
+// and then its indexer's candidates, so one all-gather moves both.
 typedef struct {
   uint8_t *all;
   size_t rank_bytes;

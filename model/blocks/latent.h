@@ -7,12 +7,13 @@
 typedef struct {
   layer_block base;
   latent_spec spec;
-  int indexer_state;  // of the block whose indexer it follows; else its own
+  int indexer_state;  // the state of the block whose indexer it uses, which may be its own
 
-  // From the block's input: any low-rank query, the latent with its key, and any indexer's key.
+  // Projects the block's input to the low-rank query (if any), the latent with its RoPE key, and
+  // the indexer's key (if any).
   matrix *down;
 
-  // From the low-rank query, or without one the input: the heads' queries, and any indexer's.
+  // Projects the low-rank query, or without one the input, to the heads' queries and the indexer's.
   matrix *queries;
   matrix *key_up;
   matrix *value_up;
@@ -25,5 +26,5 @@ extern const block_kind latent_kind;
 // For drafters: only the operations that store the entries of a normalized input.
 void latent_store(const latent_block *self, pass *p, const operand *input);
 
-// Refuses a model with such a block, whose cache has no FP8 form.
+// Refuses a model with latent attention, whose cache has no FP8 form.
 MUST_USE status latent_check_fp8_cache(const model_description *model);

@@ -30,7 +30,7 @@ static block_matrices list_matrices(const layer_block *base) {
                            {"layer inputs", "layer input projection", .weights = self->output}}};
 }
 
-// It is too small to repay an all-reduce.
+// The block stays whole on every rank, as it is too small to repay an all-reduce.
 static void shard(layer_block *base, sharder *cutter) {
   layer_input_block *self = (layer_input_block *)base;
   sharder_cut(cutter, &self->gate, (slice_bounds){0});

@@ -2,14 +2,14 @@
 //
 //     e = (sqrt(size) table[token] + N(projection h0 / sqrt(hidden))) / sqrt(2)
 //
-// with h0 the token's embedding, and its block adds output(gelu(gate h) * e) to the residual
-// stream.
+// Here h0 is the token's embedding. The layer's block adds output(gelu(gate h) * e) to the residual
+// stream h.
 #pragma once
 
 #include "model/blocks/block.h"
 
 typedef struct {
-  layer_block base;  // It has no input norm.
+  layer_block base;  // without an input norm
   int layer;
   gating activation;
   matrix *gate;

@@ -31,7 +31,7 @@ static add_norm_branch run(const layer_block *base, pass *p) {
   const mlp_block *self = (const mlp_block *)base;
   const operand *input = pass_block_input(p, base);
   operand *gated = widen(self, p, input);
-  if (self->result_gate) {  // `down` is linear and has no bias, and its input is the narrower.
+  if (self->result_gate) {  // `down` has no bias, so its narrower input is gated instead.
     pass_record(p,
                 op_sigmoid_gate((sigmoid_gate_op){p->rows, self->down->columns, gated,
                                                   .weights = self->result_gate, .input = input}));

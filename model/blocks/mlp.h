@@ -6,7 +6,7 @@
 typedef struct {
   layer_block base;
   matrix *gate_up;
-  bool gelu;  // It has no gate, and GELU in place of a squared ReLU.
+  bool gelu;  // For an MLP with no gate: the activation is GELU, not squared ReLU.
   matrix *down;
   vector *result_gate;  // NULL, or the result is multiplied by sigmoid(result_gate . input)
 } mlp_block;

@@ -40,8 +40,9 @@ static add_norm_branch run(const layer_block *base, pass *p) {
                                        .squares = self->gate_up->gate.kind == GATE_NONE}));
   float *sums = pass_scratch(p, top_k * width * sizeof(float));
 
-  // The add-norm weighs the experts' sums as it reads them, unless ranks must add them up first.
-  // In a large step they are most of what it reads, and so travel as operands.
+  // The add-norm applies the routing weights as it reads the experts' sums, unless an all-reduce or
+  // `from_latent` needs them combined first. In a large step those sums are most of what it reads,
+  // so they are written as operands (BF16 on a GPU).
   bool weighs = !base->split && !self->from_latent;
   bool rounds = weighs && p->rows >= LEAST_ROUNDED_ROWS && self->down->part_count == 1;
   pass_record(p,

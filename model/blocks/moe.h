@@ -10,8 +10,8 @@ typedef struct {
   routing_spec routing;
   matrix *gate_up;  // Without a gate, its activation is the square of ReLU.
   matrix *down;
-  matrix *to_latent;    // NULL, or the experts read its product,
-  matrix *from_latent;  // and their weighted sum passes this
+  matrix *to_latent;    // NULL, or projects the input down to the experts' width
+  matrix *from_latent;  // NULL, or projects their weighted sum back up
 } moe_block;
 
 extern const block_kind moe_kind;

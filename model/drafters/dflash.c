@@ -6,9 +6,10 @@
 //
 // The block's own K and V lie past the sequence's end, where the next step's overwrite them.
 //
-// Two variants choose from left to right, with a term for the token before. DSpark adds a product
-// of low rank. DFlash2 weighs that product by the row's state, keeps to the row's best tokens, and
-// also wraps each attention and MLP in convolutions along the block.
+// Two variants choose their drafts from left to right, and add to the logits a term for the token
+// before. In DSpark that term is a low-rank product. DFlash2 weighs the product by the row's state,
+// chooses only among the row's best tokens, and also wraps each attention and MLP in convolutions
+// along the block.
 #include <stdio.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@
 #include "model/drafters/trained.h"
 
 typedef struct {
-  matrix *projection;  // gives each row's own part of the weights: [side][tap][group]
+  matrix *projection;  // gives the part of the weights that varies by row: [side][tap][group]
   vector *base;        // [side][tap][hidden]
 } convolution;
 
@@ -25,9 +26,9 @@ typedef struct {
   matrix *fc;
   vector *context_norm;
   int32_t mask_token;
-  int first_draft_row;  // 0 where each row predicts the token after it, and 1 where its own
+  int first_draft_row;  // 0 if a row predicts the token after it; 1 if it predicts its own
 
-  // Of both variants, or NULL.
+  // The low-rank term of DSpark and DFlash2; NULL in plain DFlash.
   matrix *predecessors;  // [vocabulary][rank]
   matrix *successors;    // [the head's rows][rank]
 
@@ -201,7 +202,7 @@ static void describe_dflash2(dflash *self, loader *from) {
   }
 }
 
-// z-lab's rule for a config that names no layers.
+// Which of the target's layers are read if the config names none, as in z-lab's own code.
 static void spread_taps(trained *self) {
   int count = self->tap_count = MIN(self->stored.layer_count, TAP_LIMIT),
       layers = self->from.target->layer_count;

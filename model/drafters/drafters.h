@@ -5,16 +5,16 @@
 #include "checkpoint/checkpoint.h"
 #include "model/run/drafter.h"
 
-// Looks drafts up in each sequence's own tokens.
+// Prompt lookup (n-gram) drafting, from each sequence's own tokens.
 drafter *lookup_create(const model_description *target);
 
 typedef struct {
   const checkpoint *source;
   const model_description *target;
-  bool keeps_weights;  // as they are stored. Otherwise dense ones are rounded, which saves time.
+  bool keeps_weights;  // as stored. Otherwise they are quantized at load, for faster drafts.
 } drafter_source;
 
-// A trained drafter. One that does not fit the target is refused, by the key that differs.
+// Loads a trained drafter. If it does not fit the target, the error names the key that differs.
 MUST_USE status drafter_open(drafter_source from, drafter **out);
 
 // Whether a model's checkpoint also holds a drafter for it.

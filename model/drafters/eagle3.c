@@ -105,8 +105,8 @@ static void describe(trained *base, loader *from) {
   memcpy(base->taps, (int[]){2, layers / 2, layers - 3}, sizeof(int[3]));
   base->tap_count = 3;
 
-  // SpecForge counts the layer that ends a stream. NVIDIA's configs look the same, but count the
-  // layers before it, which shows where they name the last stream.
+  // In SpecForge's configs, id i means the output of layer i. In NVIDIA's, which look the same, it
+  // means the input of layer i. They give themselves away where the last id is the layer count.
   const char *key = "eagle_aux_hidden_state_layer_ids";
   const json_t *ids = config_get(from, key);
   bool names_last = json_integer_value(json_array_get(ids, json_array_size(ids) - 1)) == layers;

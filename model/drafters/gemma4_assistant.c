@@ -5,8 +5,8 @@
 //
 // All drafts see the same keys, from the position of the target's last row. Nothing is stored.
 //
-// Those of E2B and E4B choose only among the tokens of the best few clusters. Their whole head is
-// so small that it is still computed.
+// The assistants of E2B and E4B choose only among the tokens of the best few clusters. Their head
+// is so small that all of it is still computed.
 #include <string.h>
 
 #include "base/numbers.h"
@@ -40,7 +40,7 @@ static void record(drafter *base, const pass *target, int count) {
   }
 }
 
-// GGUF gives the dimensions that don't turn a frequency just above 0.
+// Compares with a tolerance, since GGUF gives unrotated dimensions a frequency just above 0.
 static bool rotates_alike(const rope_spec *a, const rope_spec *b) {
   bool alike = a->size == b->size && a->frequencies->length == b->frequencies->length;
   for (int i = 0; alike && i < a->frequencies->length; i++) {
@@ -50,8 +50,8 @@ static bool rotates_alike(const rope_spec *a, const rope_spec *b) {
   return alike;
 }
 
-// The target's last block of the same kind, sliding or global, which their rotations tell apart.
-// Failing that, one with a window if this has one.
+// The target's last attention block of the same kind, sliding or global, as told by its RoPE.
+// Failing that, the last that has a window if and only if `own` has.
 static const attention_block *find_keys(const model_description *target,
                                         const attention_spec *own) {
   const attention_block *alike = NULL, *near = NULL;
@@ -166,7 +166,7 @@ static void describe(trained *base, loader *from) {
 static void round_projections(trained *base) {
   assistant *self = (assistant *)base;
   if (base->model.embedding != base->model.head) trained_drop(base, base->model.embedding);
-  base->model.embedding = NULL;  // Its own serves only as its head.
+  base->model.embedding = NULL;  // It embeds with the target's; its own is only its head.
   trained_round(base, &self->pre_projection, NARROW_INT8);
   trained_round(base, &self->post_projection, NARROW_INT8);
 }

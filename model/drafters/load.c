@@ -1,4 +1,4 @@
-// Loads trained drafters, and rounds their weights.
+// Loads trained drafters, and quantizes their weights.
 #include <stdio.h>
 #include <string.h>
 
@@ -160,12 +160,12 @@ void trained_round(trained *self, matrix **weights, narrowing how) {
   ARRAY_PUSH(&self->rounded, *weights);
 }
 
-// The head is most of what a draft reads. The layers are so small that fewer bits would save
-// little.
+// The head is most of what a draft reads, so it gets 4 bits. The layers are so small that fewer
+// than 8 would save little.
 static void round_weights(trained *self) {
   model_description *model = &self->model;
   if (!model->head) {
-    // The target's own may be cut among ranks, or replaced by its plan, so this is placed anew.
+    // The target's head may be sharded or replaced by its plan, so the drafter places a copy.
     model->head = self->from.target->head;
     sharder_cut(&self->cutter, &model->head, (slice_bounds){0});
     ARRAY_PUSH(&self->matrices, model->head);

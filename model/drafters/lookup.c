@@ -1,4 +1,5 @@
-// Lookup: drafts what followed the same tokens earlier in the sequence. It has no weights.
+// Prompt lookup (n-gram) drafting: proposes what followed the same tokens earlier in the sequence.
+// It has no weights.
 //
 // The tokens are a paged state like keys and values, so they come back with a cached prefix, and a
 // sequence can see no others than its own.
@@ -32,7 +33,8 @@ static state_spec history_state(const layer_block *base, size_t kv_item_bytes) {
 static const block_kind history_kind = {sizeof(history_block), list_no_matrices,
                                         .state = history_state};
 
-// 0 if any layer sees all keys. The tokens share that pool, and so need no pages of their own.
+// The widest window among the target's pools, or 0 if any layer sees all keys. The tokens are
+// stored in that pool's pages, and so need no page table of their own.
 static int widest_window(const model_description *target) {
   state_spec *states = NEW_ARRAY(state_spec, target->state_count);
   list_states(target, 1, states);

@@ -52,8 +52,8 @@ static void record(drafter *base, const pass *target, int count) {
   }
 }
 
-// Ranks split a layer of latent attention as they split the target's. Whole, it would take up to 20
-// GB of each, and its cache as much as that of eight other layers.
+// Ranks split an MTP layer of latent attention as they split the target's layers. Left whole, it
+// would take up to 20 GB on each rank, and its cache as much as that of eight split layers.
 static status shard(drafter *base, const model_description *share, int rank, int ranks) {
   (void)share;
   trained *self = (trained *)base;
@@ -73,7 +73,7 @@ static status shard(drafter *base, const model_description *share, int rank, int
   return ok();
 }
 
-// The names of the parts around the layer.
+// The tensor names of the parts around the layer.
 typedef struct {
   const char *scope;  // NULL: the layer's, which is numbered as if it followed the model's last
   const char *fc, *embedding_norm, *state_norm, *final_norm;
@@ -119,8 +119,8 @@ static bool matches(const checkpoint *source) {
   return find_layout(source);
 }
 
-// The target's last layer that starts with such a block, or else its first. The families with
-// latent attention know the MTP layer by its own number.
+// The number of the target's layer whose settings the MTP layer takes: the last that starts with a
+// block of this kind, or else 0. Families with latent attention get the MTP layer's own number.
 static int find_layer(const model_description *target, const block_kind *kind) {
   if (is_latent(target)) return target->layer_count;
   int layer = target->layer_count - 1;

@@ -1,4 +1,4 @@
-// The parts that trained drafters make their passes of.
+// The pieces that trained drafters build their passes from.
 #include "base/numbers.h"
 #include "model/drafters/trained.h"
 

@@ -20,7 +20,7 @@ typedef struct {
   ARRAY(matrix *) matrices;
   ARRAY(matrix *) rounded;
   sharder cutter;
-  void *owned;        // NULL, or memory of its kind's own to free
+  void *owned;        // NULL, or one more allocation of the kind's own, freed with the drafter
   vector *token_map;  // NULL: its head has a row for each of the target's tokens
 
   // NULL, or scores clusters of tokens. Only those of the best clusters may be drafted.
@@ -28,14 +28,14 @@ typedef struct {
   vector *cluster_map;
   int kept_clusters;
 
-  // It reads the target's residual stream after so many layers, each under a norm or not.
+  // A tap is a read of the target's residual stream, after `taps[i]` layers. Its norm may be NULL.
   int tap_count;
   int taps[TAP_LIMIT];
   vector *tap_norms[TAP_LIMIT];
-  vector *joint_tap_norm;  // NULL, or a norm of all side by side
+  vector *joint_tap_norm;  // NULL, or one norm over all taps, concatenated
 
   // Of the step being recorded.
-  void *tapped;  // operands, or floats where a joint norm is to come
+  void *tapped;  // the taps, concatenated: operands, or floats if there is a joint norm
   batch shifted_rows, rows, single_rows;
   draft_rows_op made;
 } trained;
@@ -49,7 +49,7 @@ typedef struct {
   // Describes `self->stored`, and sets `self->base` but for its model.
   void (*describe)(trained *self, loader *from);
 
-  // Calls `trained_round` for the matrices outside its layers and head.
+  // Calls `trained_round` for the matrices that load.c does not find in the layers or the head.
   void (*round)(trained *self);
 } trained_kind;
 
@@ -58,11 +58,10 @@ typedef struct {
 // Refuses a size that differs from the target's.
 void require_equal(loader *from, const char *key, int own, int targets);
 
-// Brings the keys of a config's sections to its top, and reads the sizes of a drafter that is as
-// wide as its target.
+// Flattens the config's sections, and reads the sizes of a drafter as wide as its target.
 void trained_describe_sizes(trained *self, loader *from);
 
-// Its final norm, and its own embedding and head as far as it has them.
+// Loads the final norm, and the drafter's own embedding and head if it has them.
 void trained_describe_ends(trained *self, loader *from);
 
 // Replaces the taps by those that a key lists, if the config has it, each plus `offset`.
@@ -71,10 +70,10 @@ void trained_read_taps(trained *self, loader *from, const char *key, int offset)
 // A tensor of any shape, as a vector.
 vector *load_flat(loader *from, const char *name, int length);
 
-// A tensor of so many I32 or I64, which the caller frees; NULL if there is no such.
+// Reads a tensor of `count` I32 or I64 values, which the caller frees. NULL if there is none.
 int64_t *read_integers(loader *from, const char *name, int count);
 
-// Replaces a matrix of more bits by a rounded copy, which is placed in its stead.
+// Replaces a matrix with a copy quantized as `how` says, unless it already has as few bits.
 void trained_round(trained *self, matrix **weights, narrowing how);
 
 // Takes a matrix off the list of those that are placed.
@@ -82,14 +81,15 @@ void trained_drop(trained *self, const matrix *weights);
 
 // ---- Recording
 
-// As a drafter's `tap`.
+// The `tap` function of every trained drafter (drafter.h).
 void trained_tap(drafter *base, pass *target, int layers_done);
 
-// The pass's residual stream becomes the product of the tapped ones. It has the target's rows.
+// Sets the pass's residual stream to `weights` times the taps. The pass has the target's rows.
 void trained_project_taps(trained *self, pass *context, const matrix *weights);
 
-// Each begins a pass, and records the making of its rows. The first has those of `draft_rows_op`,
-// the second one for each of their sequences, and the third those of `shift_rows_op`.
+// Each begins a pass, and records the operation that makes its rows. `trained_begin` has the rows
+// of `draft_rows_op`, `trained_begin_single` one row for each of those sequences, and
+// `trained_begin_shifted` the rows of `shift_rows_op`.
 pass trained_begin(trained *self, const pass *target, draft_rows_op shape);
 pass trained_begin_single(trained *self, const pass *own);
 pass trained_begin_shifted(trained *self, const pass *target);
@@ -106,12 +106,12 @@ void trained_gather(pass *p, gather_part from, float *to);
 // Adds a block's result to the residual stream.
 void trained_add(pass *p, add_norm_branch result);
 
-// Records the head, and returns the start of a choice from its sums.
+// Records the head's product, and returns a `choose_draft_op` on its sums for the caller to finish.
 choose_draft_op trained_score(trained *self, pass *own, const operand *normalized);
 
 // Records the search for each row's floor: see `find_floors_op`.
 const float *trained_find_floors(pass *own, const float *sums, int width, int count);
 
-// The head and the choice of a drafter with one row for each sequence, which takes the draft as its
-// next token.
+// Records the head and the choice of draft number `draft`, for a drafter with one row for each
+// sequence. That row then takes the draft as its token.
 void trained_choose_next(trained *self, pass *own, const operand *normalized, int draft);

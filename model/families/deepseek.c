@@ -5,7 +5,7 @@
 
 #include "model/families/family.h"
 
-// Each family's own come first, and so prevail.
+// The first entry for a key wins, so a family lists its own defaults before these.
 #define COMMON_DEFAULTS                                                                          \
   {"index_head_dim", 128}, {"index_topk", 2048}, {"kv_lora_rank", 512}, {"n_shared_experts", 1}, \
       {"norm_topk_prob", 1}, {"num_experts_per_tok", 8}, {"num_nextn_predict_layers", 1},        \
@@ -33,7 +33,7 @@ static const config_default flash_defaults[] = {
     GLM_DEFAULTS,
 };
 
-// Whether a key's list, which has one of two words for each layer, gives this layer the second.
+// The key lists `usual` or `other` for each layer. Returns whether this layer has `other`.
 static bool layer_has(loader *from, const char *key, int index, const char *usual,
                       const char *other) {
   const json_t *list = config_get(from, key);

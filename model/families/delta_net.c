@@ -32,7 +32,8 @@ static int members_of(const delta_net_spec *spec, projection which) {
   return which <= KEY ? 1 : delta_group(spec);
 }
 
-// A module that holds the projections from `first` to `last`: each whole, or `grouped` by key head.
+// Notes in `out` where a module stores the projections `first` to `last`: one after another, or
+// `grouped` by key head.
 static void lay_out(const delta_net_spec *spec, const char *name, projection first, projection last,
                     bool grouped, row_layout *out) {
   int per_key_head = 0, before = 0;
@@ -182,7 +183,7 @@ static void load_matrices(loader *from, delta_net_block *self, const row_layout 
       load_linear(from, output, from->model->hidden, spec->value_heads * spec->value_size, false);
 }
 
-// GGUF holds the rate itself.
+// Safetensors hold A_log, and GGUF the rate itself, -exp(A_log).
 static vector *load_decay_rate(loader *from, const delta_net_spec *spec, const char *log_name) {
   bool as_log = !has_module(from, "ssm_a");
   vector *rate = load_for_each_head(from, spec, as_log ? log_name : "ssm_a");

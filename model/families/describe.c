@@ -188,7 +188,7 @@ status loader_end(loader *from) {
 status describe_model(const checkpoint *source, const char **family_name, model_description *out) {
   loader from = loader_begin(source, out);
   status indexed = from.result;
-  from.result = ok();  // An unknown family says more than its unknown quantizer.
+  from.result = ok();  // Report an unknown family ahead of an unknown quantizer.
   const family *kind = find_family(&from);
   loader_note(&from, indexed);
   if (kind) {

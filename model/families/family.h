@@ -21,7 +21,7 @@ typedef struct {
   void (*describe_layer)(loader *from, int index, layer_description *layer);
 } family;
 
-// The layers of Gemma 4's assistant, which is no model on its own.
+// The layers of Gemma 4's assistant, which is only ever a drafter.
 extern const family gemma4_assistant_family;
 
 // The parts of `describe_model`, for drafters. `out` starts zeroed, and after `loader_end` owns all
@@ -31,14 +31,16 @@ MUST_USE status loader_end(loader *from);
 const family *find_family(loader *from);  // NULL after a failure
 void describe_sizes(loader *from, const family *kind, model_description *model);
 void describe_layers(loader *from, const family *kind, model_description *model);
-void describe_as(loader *from, const family *kind, model_description *model);  // both, and the ends
 
-// Moves to the first of some scopes, ended by NULL, that has this module, and returns it. Failing
-// that, it moves to the first and returns NULL.
+// Both of those, with the embedding, the final norm and the head.
+void describe_as(loader *from, const family *kind, model_description *model);
+
+// `scopes` is a NULL-terminated list of name prefixes. Moves the loader to the first one that has
+// this module, and returns it. If none has, moves to scopes[0] and returns NULL.
 const char *enter_scope_of(loader *from, const char *name, const char *const *scopes);
 
-// Whether the layer is of the family's one type beside full attention: from layer_types if the
-// config has them.
+// Whether layer_types gives this layer `other_type`, the one type that the family has besides
+// full_attention. Returns `without_layer_types` if the config has no such list.
 bool layer_is(loader *from, int index, const char *other_type, bool without_layer_types);
 bool layer_slides(loader *from, int index, bool without_layer_types);
 
@@ -86,7 +88,7 @@ double rope_score_factor(loader *from);
 // The key that holds the config's RoPE parameters.
 const char *rope_key(loader *from);
 
-// The context before any scaling. The loader's section must be those parameters.
+// The context length before RoPE scaling. The loader's `section` must be the RoPE parameters.
 int rope_original_context(loader *from);
 
 // The gate that a key such as hidden_act names.
@@ -100,7 +102,7 @@ mlp_block *add_bare_mlp(loader *from, layer_description *layer, const char *scop
 mlp_block *add_mlp(loader *from, layer_description *layer, const char *norm, gating gate,
                    bool biased);
 
-// The same with Llama's norm and hidden_act, which others share.
+// The same with Llama's name for the norm and its hidden_act, which other families share.
 void add_usual_mlp(loader *from, layer_description *layer, bool biased);
 
 typedef struct {
@@ -110,13 +112,13 @@ typedef struct {
   int width;
   gating gate;
   bool biased;
-  bool interleaved;  // a fused bank is transposed, with gate and up in turn
+  bool interleaved;  // a fused bank is transposed, and its gate and up rows alternate
 } experts_plan;
 
 // Experts and their router, under any of the names and layouts that they are published in.
 moe_block *add_moe(loader *from, layer_description *layer, experts_plan plan);
 
-// The same with Mixtral's norm and keys, which others share.
+// The same with Mixtral's names for the norm and the config's keys, which other families share.
 moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan plan);
 
 // Makes a router choose by sigmoid, with its e_score_correction_bias.
@@ -125,7 +127,7 @@ void route_by_sigmoid(loader *from, routing_spec *routing);
 // The same with DeepSeek's keys: n_group, topk_group, norm_topk_prob and routed_scaling_factor.
 void route_by_grouped_sigmoid(loader *from, routing_spec *routing);
 
-// The second half of DeepSeek's and GLM's layers: an MLP, or such experts beside shared ones.
+// The second half of DeepSeek's and GLM's layers: a dense MLP, or routed and shared experts.
 void add_mlp_or_experts(loader *from, layer_description *layer, bool dense);
 
 // Gemma's factor on its embedding: the root of the width, rounded to BF16 as in training.

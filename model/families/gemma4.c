@@ -72,14 +72,15 @@ static bool is_sliding(loader *from, int index) {
   return layer_slides(from, index, index % 6 != 5) && index != from->model->layer_count - 1;
 }
 
-// All of an assistant's layers do, with its target, so its `shared_kv_layers` is 0.
+// Whether the layer reads another's keys and values. In an assistant, whose `shared_kv_layers` is
+// 0, every layer reads the target's.
 static bool shares_kv(loader *from, int index) {
   const model_description *model = from->model;
   return config_flag(from, "num_kv_shared_layers") &&
          (!from->shared_kv_layers || index >= model->layer_count - from->shared_kv_layers);
 }
 
-// With the last layer of its kind that has keys of its own.
+// Points the block at the cache of the last layer of its kind that has one of its own.
 static void share_keys(loader *from, int index, attention_block *own) {
   model_description *model = from->model;
   int source = model->layer_count - from->shared_kv_layers - 1;
@@ -94,8 +95,9 @@ static void share_keys(loader *from, int index, attention_block *own) {
   }
   own->base.state = keys->base.state;
   model->state_count--;
-  static const char *const unused[] = {"k_proj", "v_proj",
-                                       "k_norm"};  // Some checkpoints have them.
+
+  // Some checkpoints still have these tensors.
+  static const char *const unused[] = {"k_proj", "v_proj", "k_norm"};
   for (size_t i = 0; i < COUNT_OF(unused); i++) {
     char *prefix = format_string("%sself_attn.%s.", from->scope, unused[i]);
     tensor_index_pass_over(&from->tensors, prefix);

@@ -42,7 +42,7 @@ static void load_positions(tower_loader *self, const char *name, const char *cou
   }
 }
 
-// What the tower and the 12B's projection share: the patches' layout, and all from the pooling on.
+// What the tower and the 12B's projection share: the patches' layout, pooling and the projection.
 static void describe_ends(tower_loader *self, float pool_factor) {
   loader *from = &self->from;
   vision_tower *tower = self->tower;
@@ -64,8 +64,9 @@ static void describe_ends(tower_loader *self, float pool_factor) {
 
 // ---- The tower's layers
 
-// Each half of a head turns on its own, by x and by y. With its quarters in the order 0, 2, 1, 3,
-// the pairs are those of the usual RoPE. Queries and keys change alike, so their products don't.
+// Gemma rotates each half of a head on its own, one by x and one by y. Putting the quarters in the
+// order 0, 2, 1, 3 gives the pairs of the usual RoPE. Queries and keys are permuted alike, so their
+// dot products don't change.
 static int stored_column(int column, int head_size) {
   int quarter = head_size / 4, own = column % head_size / quarter;
   return column + (own == 1 ? quarter : own == 2 ? -quarter : 0);

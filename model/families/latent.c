@@ -5,7 +5,7 @@
 #include "model/families/family.h"
 #include "model/formats/plain.h"
 
-// Of the norms inside the block, whatever rms_norm_eps is.
+// The epsilon of the norms inside the block, whatever rms_norm_eps is.
 static const float INNER_EPSILON = 1e-6F;
 
 static const char SCOPE[] = "self_attn.";
@@ -40,7 +40,7 @@ static void describe_indexer(loader *from, latent_spec *spec) {
     config_refuse(from, STATUS_INVALID_ARGUMENT, "index_head_dim",
                   "is %d, less than the %d of qk_rope_head_dim", out->size, spec->rope.size);
   }
-  config_size(from, "q_lora_rank", WIDTH_LIMIT);  // Its queries come from the low-rank one.
+  config_size(from, "q_lora_rank", WIDTH_LIMIT);  // An indexer needs a low-rank query.
   out->interleaved = config_flag(from, "indexer_rope_interleave");
   out->key_norm = load_vector(from, "self_attn.indexer.k_norm.weight", out->size);
   out->key_bias = load_vector(from, "self_attn.indexer.k_norm.bias", out->size);
@@ -54,7 +54,7 @@ static matrix *load_plain(loader *from, matrix_plan plan, int transposed_rows) {
              plain_matrix_create(stored, transposed_rows);
 }
 
-// Of each head's rows of kv_b_proj, those in this range.
+// Loads this range of each head's rows of kv_b_proj.
 static matrix *load_head_rows(loader *from, const latent_spec *spec, index_range range,
                               bool transposed) {
   int head_rows = spec->plain_size + spec->value_size, rows = spec->heads * range.count;

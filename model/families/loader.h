@@ -29,14 +29,14 @@ typedef struct {
   tensor_index tensors;
   model_description *model;
   json_t *config;               // the text model's, with the family's defaults
-  const json_t *section;        // NULL, or keys that take precedence over the config's
+  const json_t *section;        // NULL, or keys that override the config's
   float norm_offset;            // added to each norm's stored weights
-  bool partial_rope;            // The family turns only partial_rotary_factor of each head.
+  bool partial_rope;            // RoPE covers only partial_rotary_factor of each head.
   const char *embedding_name;   // NULL: embed_tokens
   const char *final_norm_name;  // NULL: norm
   int layer_input_size;         // 0, or that of the per-layer embeddings
-  int shared_kv_layers;         // The last so many read the keys and values of earlier ones.
-  char scope[64];               // comes before each tensor's name
+  int shared_kv_layers;         // how many of the last layers read earlier layers' KV
+  char scope[64];               // the prefix of each tensor's name
   ARRAY(vector *) vectors;
   ARRAY(matrix *) matrices;
 } loader;
@@ -53,13 +53,13 @@ json_t *config_get(const loader *self, const char *key);
 
 int config_size(loader *self, const char *key, int limit);  // from 1 to the limit
 int config_size_or(loader *self, const char *key, int limit, int absent);
-int config_count(loader *self, const char *key, int limit);  // from 0, which it is if absent
+int config_count(loader *self, const char *key, int limit);  // from 0 to the limit; 0 if absent
 double config_number(loader *self, const char *key);         // positive, and finite as a float
 double config_number_or(loader *self, const char *key, double absent);
 bool config_flag(loader *self, const char *key);  // false if absent
 const char *config_text_or(loader *self, const char *key, const char *absent);
 
-// Refuses a text other than these. The second may be NULL, and the key absent.
+// Refuses any value but `text` or `synonym`, which may be NULL. The key may be absent.
 void config_expect(loader *self, const char *key, const char *text, const char *synonym);
 
 // A vector of zeros, which the model owns.
@@ -76,7 +76,7 @@ float *read_matrix(loader *self, const char *name, int rows, int columns);
 // A vector that may be stored as a matrix, one row after another.
 vector *load_flattened(loader *self, const char *name, int length);
 
-// The plan's scope follows the loader's.
+// The plan's scope is appended to the loader's.
 bool has_matrix(loader *self, matrix_plan plan);
 matrix *load_matrix(loader *self, matrix_plan plan);
 matrix *load_linear(loader *self, const char *name, int rows, int columns, bool biased);

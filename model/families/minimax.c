@@ -13,7 +13,7 @@ static const config_default defaults[] = {
     {0},
 };
 
-// MiniMax's own configs give the part of a head that turns as rotary_dim.
+// MiniMax's own configs give the rotated part of a head as rotary_dim.
 static void describe_minimax(loader *from, model_description *model) {
   (void)model;
   from->partial_rope = true;

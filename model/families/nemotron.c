@@ -1,5 +1,5 @@
-// Nemotron-H, which Nemotron 3 is too. A layer is one block: Mamba-2, attention without RoPE, or an
-// MLP or experts with no gate.
+// Nemotron-H, and Nemotron 3, which has its design. A layer does one thing: Mamba-2, attention
+// without RoPE, or an ungated MLP or experts.
 
 #include <string.h>
 
@@ -20,7 +20,7 @@ static const config_default defaults[] = {
     {"ssm_state_size", 128},
     {"topk_group", 1},
     {"use_conv_bias", 1},
-    // `describe_model` replaces what these two give.
+    // Placeholders: `describe_model` takes these two from other keys.
     {"num_hidden_layers", 1},
     {"rms_norm_eps", 1},
     {0},

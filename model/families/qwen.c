@@ -95,8 +95,8 @@ static void describe_qwen3_moe_layer(loader *from, int index, layer_description 
 
 // ---- Hybrids
 
-// Their norms multiply by 1 + weight. The converters to GGUF and to MLX add that 1, and both change
-// the convolution's shape from [channels, 1, taps].
+// The hybrids' norms multiply by 1 + weight. The converters to GGUF and to MLX have already added
+// that 1. Their files are recognized by a convolution whose shape is not [channels, 1, taps].
 static void describe_hybrid(loader *from, model_description *model) {
   (void)model;
   from->partial_rope = true;
@@ -114,8 +114,8 @@ static void describe_hybrid(loader *from, model_description *model) {
   }
 }
 
-// Of each three pairs, the second turns by an image's rows and the third by its columns, until each
-// has had as many as mrope_section gives it.
+// Interleaved M-RoPE: of each three pairs, the second rotates by an image's row and the third by
+// its column, until each axis has as many pairs as mrope_section gives it.
 static rope_axes interleave_axes(loader *from) {
   const json_t *counts = json_object_get(config_get(from, rope_key(from)), "mrope_section");
   double rows = counts ? json_number_value(json_array_get(counts, 1)) : 11;

@@ -17,7 +17,7 @@ const char *rope_key(loader *from) {
   return is_empty ? "rope_parameters" : "rope_scaling";
 }
 
-// As in transformers, this one key counts for more at the top of the config than among RoPE's own.
+// As in transformers, this one key at the top of the config overrides that in the RoPE parameters.
 int rope_original_context(loader *from) {
   const char *key = "original_max_position_embeddings";
   const json_t *parameters = from->section;
@@ -35,7 +35,7 @@ static void scale_linearly(loader *from, rope_spec *rope) {
   divide_all(rope->frequencies, config_number(from, "factor"));
 }
 
-// Only the fastest pairs turn.
+// Only the pairs of the highest frequencies rotate.
 static void scale_proportionally(loader *from, rope_spec *rope) {
   double turning = floor(config_number_or(from, "partial_rotary_factor", 1) * rope->size / 2);
   for (int i = 0; i < rope->frequencies->length; i++) {
@@ -44,7 +44,7 @@ static void scale_proportionally(loader *from, rope_spec *rope) {
   divide_all(rope->frequencies, config_number_or(from, "factor", 1));
 }
 
-// Long waves are stretched, short ones are kept, and those between are blended.
+// Long wavelengths are stretched, short ones are kept, and those between are blended.
 static void scale_as_llama3(loader *from, rope_spec *rope) {
   float factor = (float)config_number(from, "factor");
   double low = config_number(from, "low_freq_factor");
@@ -166,8 +166,8 @@ static const json_t *find_parameters(loader *from, bool slides) {
   return own ? own : all;
 }
 
-// Someone has added rope_scaling to a newer config. transformers then forgets the model's own theta
-// and takes the family's default, which ruins its replies.
+// Catches a newer config to which rope_scaling was added by hand. transformers then ignores the
+// model's own theta and takes the family's default, which ruins the replies.
 static void check_theta(loader *from, double theta) {
   const json_t *own = json_object_get(config_get(from, "rope_parameters"), "rope_theta");
   if (!json_is_number(own) || json_number_value(own) == theta) return;

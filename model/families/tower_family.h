@@ -9,7 +9,7 @@ typedef struct {
   const model_description *text;
   const json_t *text_config;
   const image_processor *processor;
-  bool converted;  // to GGUF, which lays some tensors out otherwise
+  bool converted;  // to GGUF, which lays some tensors out differently
   vision_tower *tower;
 } tower_loader;
 
@@ -27,6 +27,7 @@ layer_norm load_layer_norm(loader *from, const char *name, int length);
 // Moves to layer `index`'s scope, after `root`, and returns the layer.
 layer_description *enter_tower_layer(loader *from, const char *root, const char *list, int index);
 
-// Attention over all of an image. Half of the pairs turn by each of a patch's coordinates.
+// Bidirectional attention over an image, with 2D RoPE: half of the pairs rotate by each of a
+// patch's coordinates.
 attention_spec tower_attention(loader *from, int heads, int head_size, double theta,
                                bool rows_first);

@@ -1,7 +1,8 @@
-// What each quantizer declares of the inputs of FP8 weights. Only E4M3 counts.
+// Reads which activation quantization each quantizer declares for FP8 weights. Only E4M3 counts.
 //
-// Inputs with one scale for the whole tensor get one for each token instead. That is at least as
-// exact, clips nothing that calibration missed, and keeps a token's results apart from its batch.
+// Inputs declared with one scale for the whole tensor get one for each token instead. That is at
+// least as exact, clips nothing that calibration missed, and keeps a token's results independent of
+// its batch.
 
 #include "model/formats/settings.h"
 

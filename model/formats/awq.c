@@ -23,7 +23,7 @@ static uint32_t zero_of(const stored_matrix *self, int row, int group) {
 
 enum { TILE_COLUMNS = 128 };
 
-// Works in tiles, so that each cache line of the transposed tensor is fetched once, and each word.
+// Works in tiles, so that each cache line and each word of the transposed tensor is read once.
 static void lower_codes(const stored_matrix *self, int first_row, int row_count, uint8_t *out) {
   size_t row_bytes = self->columns / 2;
   for (int left = 0; left < self->columns; left += TILE_COLUMNS) {

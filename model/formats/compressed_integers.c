@@ -56,7 +56,8 @@ static status take_unpacked_zeros(const module *from, stored_matrix *out) {
   return ok();
 }
 
-// Whether every scheme has this value under a key. Only that can show that a tensor is missing.
+// Whether every scheme in the config has this value under a key. Schemes are not matched to
+// modules, so only then is it certain that this module needs a tensor.
 static bool all_schemes_have(const module *from, const char *key,
                              bool (*is_value)(const json_t *)) {
   json_t *groups = json_object_get(from->tensors->source->quantization.keys, "config_groups");

@@ -33,7 +33,8 @@ static extent count_blocks(const module *from, extent block) {
   return (extent){DIVIDE_UP(from->rows, block.rows), DIVIDE_UP(from->columns, block.columns)};
 }
 
-// The block of weights that share each of `scales`. If none fits, the one that was to be expected.
+// The shape of the block of weights that shares each scale, given the shape of the scales. If no
+// candidate fits, returns the expected one, for the error message.
 static extent find_block(const module *from, extent scales) {
   const tensor_index *stated = from->tensors;
   extent candidates[STATED_LIMIT + 4];

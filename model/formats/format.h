@@ -3,12 +3,12 @@
 
 #include "model/formats/module.h"
 
-// GPTQ v1 stores each zero less one, and its producers' readers differ over a zero of 0.
+// GPTQ v1 stores each zero point minus one, and its producers disagree on how that stores a 0.
 typedef enum {
   ZEROS_AS_THEY_ARE,
   ZEROS_WRAPPED,    // the greatest field stands for 0
   ZEROS_UNWRAPPED,  // there is no 0, and the greatest field stands for 2^bits
-  ZEROS_BY_WORD,    // a constant is taken from each word, so a 0 borrows from the next field
+  ZEROS_BY_WORD,    // the ones are subtracted word-wide, so a 0 borrows from the next field
 } zero_convention;
 
 // One matrix as its checkpoint stores it. It is immutable once bound.
@@ -21,7 +21,7 @@ struct stored_matrix {
   // Writes planes, with columns in their stored order. Many threads may call it at once.
   void (*lower)(const stored_matrix *self, int first_row, int row_count, planes out);
 
-  // Where the terms come from. An absent one has no `from`.
+  // The tensors behind the terms of encoding.h's formula. An absent one has a NULL `from`.
   grid codes;
   grid scales;
   int block_rows;  // 0, or the rows that share each row of `scales`
@@ -36,7 +36,8 @@ struct stored_matrix {
 typedef struct {
   bool (*recognizes)(const module *from);
 
-  // Checks the tensors and fills in `out`, which comes with `columns`, and `lower_by_copying`.
+  // Checks the tensors and fills in `out`, which comes with `columns` set and with
+  // `lower_by_copying` as its `lower`.
   status (*bind)(const module *from, stored_matrix *out);
 } weight_format;
 
@@ -56,10 +57,11 @@ const char *scales_name(const module *from);
 // Takes codes of `bits` bits that are packed along each row, in a tensor of one of these kinds.
 MUST_USE status take_codes(const module *from, unsigned kinds, int bits, stored_matrix *out);
 
-// Takes scales of these kinds, for the matrix, for each row, or for the groups or blocks that their
-// shape shows. Float scales for whole rows become row scales, unless `grouped`.
+// Takes scales of these kinds. Their shape shows whether they are for the matrix, each row, groups
+// or blocks. Float scales for whole rows become row scales, unless `grouped`.
 MUST_USE status take_scales(const module *from, unsigned kinds, bool grouped, stored_matrix *out);
 
-// Lowers grids that are already laid out as planes: the codes, and all terms but the zeros.
+// For grids that are already laid out as planes. `lower_scales` copies the scales, offsets and row
+// scales, and `lower_by_copying` the codes too. Neither writes the zeros.
 void lower_by_copying(const stored_matrix *self, int first_row, int row_count, planes out);
 void lower_scales(const stored_matrix *self, int first_row, int row_count, planes out);

@@ -101,7 +101,7 @@ static void unpack_mxfp4(const uint8_t *block, const block_output *out) {
   split_nibbles(block + 1, 16, out->codes);
 }
 
-// 16 bytes of a scale under a minimum, 64 of bit pairs, d, dmin
+// 16 bytes with a scale in the low nibble and a minimum in the high, 64 of bit pairs, d, dmin
 static void unpack_q2_k(const uint8_t *block, const block_output *out) {
   for (size_t j = 0; j < 8; j++) {
     out->scales[j] = (block[2 * j] & 15) | block[2 * j + 1] << 4;
@@ -120,8 +120,7 @@ static void unpack_q3_k(const uint8_t *block, const block_output *out) {
   copy_d(block + 108, out);
 }
 
-// d, dmin, then eight scales and eight minima of 6 bits in 12 bytes; and the nibbles, wherever they
-// are.
+// d, dmin, then eight 6-bit scales and eight 6-bit minima in 12 bytes
 static void unpack_k_quant(const uint8_t *block, const uint8_t *nibbles, const block_output *out) {
   copy_d_and_dmin(block, out);
   const uint8_t *six = block + 4;

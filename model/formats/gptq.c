@@ -8,7 +8,7 @@ static bool recognizes(const module *from) {
   return module_find(from, "qweight");
 }
 
-// A word of zeros, with what GPTQModel took from it put back.
+// A word of zero points, with the 1 that GPTQModel subtracted from each field added back.
 static uint32_t restored_word(const stored_matrix *self, int word, int group) {
   static const uint32_t three_bits[] = {0x24924924, 0x92492492, 0x49249249};
   int bits = self->encoding.code_bits;
@@ -49,7 +49,7 @@ static long gptqmodel_release(const json_t *settings) {
   return -1;
 }
 
-// What GPTQModel, AutoRound or else AutoGPTQ reads back from its own checkpoint.
+// The convention by which the producer reads its own checkpoint: GPTQModel, AutoRound or AutoGPTQ.
 static zero_convention version_1_convention(const json_t *settings, int bits) {
   enum { WRAPS_3_BITS = 601 };  // from this release on
   long release = gptqmodel_release(settings);
@@ -59,8 +59,7 @@ static zero_convention version_1_convention(const json_t *settings, int bits) {
   return is_auto_round || bits == 3 ? ZEROS_UNWRAPPED : ZEROS_WRAPPED;
 }
 
-// Symmetric zeros are known beforehand, so they show a file that is labelled with the wrong
-// version.
+// Symmetric zero points have a known value, so they reveal a file that names the wrong version.
 static status check_version(const json_t *settings, int rows, const stored_matrix *self) {
   if (!json_is_true(json_object_get(settings, "sym"))) return ok();
   bool is_v1 = self->zeros_stored != ZEROS_AS_THEY_ARE;

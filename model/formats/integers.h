@@ -5,7 +5,7 @@
 
 #include "model/formats/format.h"
 
-// Finds the width of the codes, of which each row of the module packs its own into 32-bit words.
+// Finds the bits per code, from the shape of a tensor that packs each row into 32-bit words.
 MUST_USE status find_code_bits(const module *from, int *bits);
 
 // The opposite of `encoding_spread`.
@@ -32,7 +32,7 @@ static inline void lower_zeros(const stored_matrix *self, int first_row, int row
   }
 }
 
-// Takes the tensor that gives each column's group, if there is one or must be.
+// Takes the tensor that gives each column's group (g_idx). It may be absent unless `required`.
 MUST_USE status take_column_groups(const module *from, const char *name, bool required,
                                    stored_matrix *out);
 

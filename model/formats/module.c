@@ -12,12 +12,12 @@ bool tensor_is(const tensor *candidate, unsigned kinds) {
   return candidate && (kinds >> candidate->type->kind & 1);
 }
 
+// U8 counts as E8M0, since such scales were stored as bytes before safetensors had that type.
 number_type tensor_number_type(const tensor *numbers) {
   static const number_type types[] = {
       [TENSOR_E4M3] = NUMBER_E4M3, [TENSOR_E5M2] = NUMBER_E5M2, [TENSOR_E8M0] = NUMBER_E8M0,
-      [TENSOR_U8] = NUMBER_E8M0,  // as scales were stored before safetensors had that type
-      [TENSOR_I8] = NUMBER_INT8,   [TENSOR_BF16] = NUMBER_BF16, [TENSOR_F16] = NUMBER_F16,
-      [TENSOR_F32] = NUMBER_F32,
+      [TENSOR_U8] = NUMBER_E8M0,   [TENSOR_I8] = NUMBER_INT8,   [TENSOR_BF16] = NUMBER_BF16,
+      [TENSOR_F16] = NUMBER_F16,   [TENSOR_F32] = NUMBER_F32,
   };
   return types[numbers->type->kind];
 }

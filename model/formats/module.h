@@ -1,6 +1,5 @@
 // A module: the tensors that share a path, such as "model.layers.0.mlp.up_proj", and together hold
-// one matrix. Formats see each tensor as a grid, so none of them knows of banks or of
-// transposition.
+// one matrix. Formats see each tensor as a 2D grid, so they need not handle banks or transposition.
 #pragma once
 
 #include "model/formats/tensor_index.h"
@@ -18,8 +17,7 @@ typedef struct {
   bool transposed;  // its tensors' two axes are swapped
 } module;
 
-// A tensor, or one expert's share of it, as rows and columns. Axes after the second join the
-// columns.
+// A tensor, or one expert's share of it, as rows and columns. Further axes fold into the columns.
 typedef struct {
   const tensor *from;  // NULL: there is no such grid
   const uint8_t *bytes;
@@ -44,13 +42,13 @@ number_type tensor_number_type(const tensor *numbers);
 // "weight_scale" is PATH_scale, and so on.
 const tensor *module_find(const module *self, const char *name);
 
-// The first of some names, ended by NULL, that the module has. Failing that, the first of all.
+// The first name in a NULL-terminated list that the module has, or else names[0].
 const char *module_choose(const module *self, const char *const *names);
 
 // The size of a tensor's grid: 0 by 0 if it is missing or lacks the bank's axis.
 extent module_extent(const module *self, const char *name);
 
-// Takes a tensor into use. Fails if it is missing, or is not of these kinds and this size.
+// Marks a tensor as used and gives its grid. Fails if it is missing, or has another kind or size.
 MUST_USE status module_take(const module *self, const char *name, unsigned kinds, extent size,
                             grid *out);
 
@@ -64,5 +62,5 @@ static inline const uint8_t *grid_at(const grid *self, int row, int column) {
 // Copies whole rows, one straight after another.
 void grid_copy_rows(const grid *self, int first_row, int row_count, uint8_t *out);
 
-// One number of such a tensor.
+// One element, for a tensor of floats or of bytes.
 float grid_value(const grid *self, int row, int column);

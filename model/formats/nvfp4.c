@@ -1,5 +1,4 @@
-// NVFP4: E2M1 codes, an E4M3 scale for each 16, and a global scale for one projection of one
-// expert.
+// NVFP4: E2M1 codes, an E4M3 scale for each 16, and a global scale for each module.
 //
 //   producer            codes              scales              global scale
 //   Model Optimizer     weight U8          weight_scale E4M3   weight_scale_2 multiplies

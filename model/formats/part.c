@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "model/formats/integers.h"
 
+// GGUF interleaves the two halves of each query and key head in some families, which this undoes.
 int part_stored_row(const part_source *source, int row) {
   if (source->row_map) return source->row_map[row];
   int head_size = source->bank[0].codes.from->paired_head_size;
@@ -53,8 +54,8 @@ static status check_scales(const stored_matrix *stored, int row_count, planes lo
   return ok();
 }
 
-// Keeps the columns of a grid that go with a window on a matrix. `parts` of the grid's columns
-// stand for `width` of the matrix's.
+// Narrows a grid to the columns that belong to a range of the matrix's. `parts` columns of the grid
+// stand for `width` columns of the matrix.
 static void narrow_grid(grid *self, index_range window, int width, int64_t parts) {
   if (!self->from) return;
   int64_t first = window.first * parts / width;

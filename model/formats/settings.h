@@ -11,7 +11,7 @@ bool matches_any(const char *const *patterns, const char *text);
 // The string under a key, or NULL.
 const char *setting_text(const json_t *settings, const char *key);
 
-// Refuses, by its name, a setting under which tensors mean something else than they seem to.
+// Refuses, by name, any setting that gives the tensors another meaning than their shapes suggest.
 MUST_USE status settings_check(const document *settings);
 
 // Schemes are told apart by their weights, since no list of modules is matched.
@@ -21,7 +21,7 @@ typedef enum {
   WEIGHT_KIND_COUNT,
 } weight_kind;
 
-// How the inputs of each kind of FP8 weights are quantized. Where schemes disagree, they are not.
+// The activation quantization for each kind of FP8 weights. If schemes disagree, there is none.
 typedef struct {
   bool is_stated[WEIGHT_KIND_COUNT];
   activation_kind kinds[WEIGHT_KIND_COUNT];

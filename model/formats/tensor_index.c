@@ -21,7 +21,7 @@ static const char *const idle_tensors[] = {
     "*_proj_shape",
     "*.rotary_emb.inv_freq",
     "rope_freqs.weight",
-    // Other senses, and draft heads.
+    // Other modalities, and draft heads.
     "*vision*",
     "*visual.*",
     "*audio*",

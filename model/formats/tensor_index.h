@@ -1,5 +1,4 @@
-// A checkpoint's tensors as one load sees them: which have been used, and what the quantizer
-// stated.
+// A checkpoint's tensors during one load: which have been used, and what the quantizer stated.
 //
 // The tensors decide a module's format. The quantizer's settings supply only what shapes cannot
 // show, so no list of included or excluded modules is ever matched. One thread uses an index.
@@ -35,7 +34,7 @@ void tensor_index_deinit(tensor_index *self);
 
 void tensor_index_mark_used(tensor_index *self, const tensor *used);
 
-// Counts each tensor whose name starts so as used.
+// Marks every tensor whose name has this prefix as used.
 void tensor_index_pass_over(tensor_index *self, const char *prefix);
 
 // Fails on a tensor that would change the text model's results and has not been used.

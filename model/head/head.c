@@ -9,12 +9,12 @@ COUNTER(head_refined_steps_total, "Steps that scanned the narrow head and refine
 COUNTER(head_refined_rows_total, "Rows of the stored head that those steps computed.");
 COUNTER(head_stored_steps_total, "Steps that read the whole stored head although it has a scan.");
 
-// Refining's own kernels take about as long as an H100 does to read half of this.
+// Refining's extra kernels take about as long as an H100 needs to read half this many bytes.
 enum { LEAST_WEIGHTS_WORTH_A_SCAN = 64 << 20 };
 
-// The scan reads half of the stored bytes, so past about this share of rows it saves nothing. Once
-// steps have overrun the share by a few whole heads, the stored head takes some steps before the
-// scan is tried again.
+// The scan reads half as many bytes as the stored head, so refining saves nothing once it computes
+// more than about a third of the rows. When steps have exceeded that third by OVERRUN_HEADS whole
+// heads in all, the next RESTING_STEPS use the stored head.
 enum { REFINED_SHARE_DIVISOR = 3, OVERRUN_HEADS = 2, RESTING_STEPS = 32 };
 
 struct head {
@@ -43,7 +43,7 @@ static void add_scan(head *self) {
   model->head_reaches = &self->reaches;
 }
 
-// A tied embedding goes with the head, or no memory would be saved.
+// A tied embedding is replaced too, or no memory would be saved.
 static void replace_head(head *self, head_plan plan) {
   model_description *model = &self->model;
   matrix *stored = model->head;

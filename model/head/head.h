@@ -1,4 +1,4 @@
-// The output head's plans: what stands in for the stored head, and in which steps.
+// The output head's plans (docs/head.md): which copy replaces the stored head, and in which steps.
 #pragma once
 
 #include "model/description.h"
@@ -13,7 +13,7 @@ MUST_USE status head_create(const model_description *stored, head_plan plan, siz
 void head_destroy(head *self);
 model_description *head_model(head *self);
 
-// Whether a step is to scan and refine. Call it once for each step.
+// Whether a step should scan the 8-bit copy and refine. Call it once for each step.
 bool head_choose(head *self, const batch *work);
 
 // Tells how many rows such a step refined.

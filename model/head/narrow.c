@@ -15,7 +15,7 @@ static const encoding ENCODINGS[] = {
     [NARROW_RESIDUAL] = {NUMBER_UNSIGNED, 4, NUMBER_F32, 64, .zero = 8},
 };
 
-// One part.
+// The `source` of one part.
 typedef struct {
   const matrix_part *stored;
   int columns;
@@ -28,7 +28,7 @@ typedef struct {
   narrow parts[MATRIX_PART_LIMIT];
 } narrow_matrix;
 
-// Comparing their bits finds a NaN too, which then spoils the row as it spoils the stored one.
+// Compares bit patterns, so that a NaN wins and spoils the row, as it spoils the stored one.
 static float greatest_magnitude(const float *values, int count) {
   int32_t greatest = 0;
 #pragma omp simd reduction(max : greatest)
@@ -57,7 +57,7 @@ static float round_up_to_bf16(float value) {
   return value;
 }
 
-// Gives weights that share a scale a code each, and returns that scale.
+// Quantizes weights that share a scale, and returns that scale.
 static float encode_group(const encoding *scheme, const float *weights, int count, uint8_t *codes) {
   float top_code = scheme->code == NUMBER_E4M3 ? 448 : scheme->zero - 1;
   float scale = greatest_magnitude(weights, count) / top_code + FLT_MIN;
@@ -91,9 +91,9 @@ static void encode_row(const encoding *scheme, const float *weights, int columns
   for (int i = 0; i < columns; i += 2) out.bytes[PLANE_CODES][i / 2] = codes[i] | codes[i + 1] << 4;
 }
 
-// By Cauchy and Schwarz, a change d in the weights moves a sum by at most |d| |x|. Each of the two
-// sums may also lose a unit in the last place to each of its terms, and a GPU rounds other dense
-// types to BF16.
+// A row's error bound. By Cauchy-Schwarz, a change d in the weights moves a sum by at most |d| |x|.
+// Each of the two sums may also lose a unit in the last place for each of its terms, and a GPU
+// rounds F16 and F32 weights to BF16.
 static float reach_of(const narrow *self, const float *weights, const float *rounded) {
   int columns = self->columns;
   double length = 0, error = 0;

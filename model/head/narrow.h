@@ -1,4 +1,4 @@
-// A dense matrix as a matrix of fewer bits, which is rounded as it is read.
+// A "narrow" copy of a matrix: one with fewer bits, quantized as its rows are read.
 #pragma once
 
 #include "model/weights/weights.h"
@@ -11,8 +11,9 @@ typedef enum {
   NARROW_RESIDUAL,   // what NARROW_FP8_ROW leaves out, in 4 bits with a scale for each 64 columns
 } narrowing;
 
-// `stored` is no bank, and must outlive the result. Release it with `free`.
+// `stored` must not be an expert bank, and must outlive the result. Release that with `free`.
 //
-// `reaches` is NULL, or gets a number r for each row of its one part that is read. For any input x,
-// the row's sum differs from the stored row's by at most r |x| before the bias, on any backend.
+// `reaches` is NULL, or for a one-part matrix gets an error bound r for each row as it is read. For
+// any input x, the row's sum differs from the stored row's by at most r |x| before the bias, on any
+// backend.
 matrix *narrow_create(const matrix *stored, narrowing how, float *reaches);

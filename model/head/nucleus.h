@@ -26,14 +26,14 @@ FORMULA float scanned_logit(const refine_op *op, int row, int index) {
   return logit_of(op, row, index, sum_at(op, row, index));
 }
 
-// Probability over that of the best scanned logit, in the bins of `score_bin`.
+// Probability, relative to that of the best scanned logit, in the bins of `score_bin`.
 typedef struct {
   float scanned[SCORE_BINS];  // by the scanned logit's bin
   float deficit[SCORE_BINS];  // how much less the bounds allow, by the upper bound's bin
   float excess[SCORE_BINS];   // how much more, likewise
 } mass_histogram;
 
-// One token's part in that.
+// What one token adds to the histogram.
 typedef struct {
   int bin;
   int high_bin;
@@ -113,8 +113,9 @@ COOPERATIVE nucleus_forecast forecast_nucleus(const refine_op *op, int row, floa
   winner = group_best(winner);
   if (!isfinite(winner.value)) return forecast;
 
-  // The bounds allow for errors that line up with the input. Unrelated ones are smaller by the root
-  // of their number, and this is three deviations of the difference between two logits.
+  // The bounds cover the worst case, in which all errors line up with the input. Independent errors
+  // are smaller by sqrt(columns), and `doubt` is three standard deviations of the difference
+  // between two logits.
   bounds range = logit_bounds(op, row, winner.token, input_length);
   float doubt = 2 * (range.high - range.low) / sqrtf((float)columns);
   int kept_bin = first_leader(leaders, edge, 0, winner.value - doubt);
@@ -122,7 +123,7 @@ COOPERATIVE nucleus_forecast forecast_nucleus(const refine_op *op, int row, floa
   forecast.kept = leaders[kept_bin].token;
   forecast.floors.noisy = leaders[kept_bin].value - doubt;
 
-  // Rows left alone may use up this much of a witness's distance from the edge. The rest is for the
+  // Unrefined rows may use up this share of a witness's distance from the edge. The rest is for the
   // forecast's own error.
   const float share = 0.6F;
   accumulate_bins(masses->deficit);
@@ -160,8 +161,8 @@ FORMULA witness_bounds bound_witnesses(const refine_op *op, int row,
   return result;
 }
 
-// Sums over all tokens. For each witness, the probability above it and the rest, as they are if all
-// bounds go against the forecast. Last, the number of tokens that the witnesses don't account for.
+// Sums over all tokens. For each witness, the probability above it and the rest, in the worst case
+// that the bounds allow. OBJECTIONS counts the tokens that fail the last condition of the proof.
 enum { ABOVE_KEPT, REST_KEPT, ABOVE_DROPPED, REST_DROPPED, OBJECTIONS, EVIDENCE_KINDS };
 typedef struct {
   float sums[EVIDENCE_KINDS];

@@ -1,11 +1,11 @@
 // Which rows of the head must be computed exactly, once a narrow copy has been scanned.
 //
-// A token's stored logit lies within bounds around its scanned one, and the cap, penalties, bias
-// and mask all keep their order. A token is left alone only if its upper bound is below the lower
-// bounds of enough others that it can be neither kept nor drawn. Its scanned logit is then just as
-// far out of the running, so the usual sampler gives the stored head's token. One rank's rule
-// refines no fewer rows than all ranks' together would. nucleus.h adds what top-p needs without
-// top-k.
+// A token's exact logit lies within known bounds around its scanned one, and the soft cap,
+// penalties, bias and mask are all monotonic, so the bounds survive them. A token is left unrefined
+// only if its upper bound is below the lower bounds of enough others that it can be neither kept
+// nor drawn. Its scanned logit then can't win either, so the usual sampler gives the same token as
+// the stored head. Each rank applies the rule to its own rows, which can only refine more of them.
+// nucleus.h adds what top-p needs without top-k.
 #pragma once
 
 #include "model/ops/ops.h"
@@ -27,7 +27,7 @@ FORMULA float logit_of(const refine_op *op, int row, int index, float sum) {
   return adjust_logit(sample, &sample->outputs[row], logit, op->first_token + index);
 }
 
-// Of that logit, where the sum may be off by `reach`.
+// The bounds of that logit, if the sum may be off by `reach`.
 FORMULA bounds bounds_around(const refine_op *op, int row, int index, float sum, float reach) {
   reach += 0x1p-21F * fabsf(sum);
   float ends[2] = {logit_of(op, row, index, sum - reach), logit_of(op, row, index, sum + reach)};
@@ -60,14 +60,14 @@ FORMULA bounds add_noise(const batch_output *output, bounds logit, int token) {
   return result;
 }
 
-// What an upper bound must reach, as it is or with its noise, for its row to be refined.
+// A row is refined if its upper bound reaches `plain`, or with its Gumbel noise reaches `noisy`.
 typedef struct {
   float plain;
   float noisy;
 } refine_floors;
 
-// How many tokens must be known exactly. `floors_of` needs a number that as many lower bounds
-// reach.
+// How many of the best tokens must be known exactly. The `leaders_low` of `floors_of` is a value
+// that at least this many lower bounds reach.
 FORMULA int leaders_needed(const sampling *rules, int vocabulary) {
   return uses_top_k(rules, vocabulary) ? rules->top_k : 1;
 }
@@ -96,5 +96,5 @@ FORMULA bool needs_refining(const refine_op *op, int row, int index, float input
   return reaches_floors(logit.high, noisy_high, floors);
 }
 
-// The leaders' floor is taken among the best lower bounds of chunks of this many rows.
+// `leaders_low` is chosen among the best lower bounds of chunks of this many rows.
 enum { REFINE_CHUNK_ROWS = 256 };

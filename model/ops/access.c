@@ -101,7 +101,7 @@ static void add_chosen(lister *self, access_mode mode, const latent_layer *layer
   add(self, mode, chosen.counts, count_bytes);
 }
 
-// Each is of one rank.
+// The bytes of one rank's candidates, and of one rank's absorbed queries.
 static size_t candidate_bytes(const latent_layer *layer) {
   return sizeof(index_candidate) * layer->batch->token_count * layer->spec->indexer.top_k;
 }

@@ -7,7 +7,8 @@
 #include "model/step/batch.h"
 #include "model/weights/weights.h"
 
-// Multimodal RoPE: bit i says that pair i turns by a token's row in its image, or by its column.
+// Multimodal RoPE (M-RoPE): bit i says that pair i rotates by a token's row, or column, in its
+// image.
 typedef struct {
   uint64_t by_row;
   uint64_t by_column;
@@ -15,7 +16,7 @@ typedef struct {
 
 enum { AXIS_PAIR_LIMIT = 64 };
 
-// The position that a pair turns by.
+// The position that a pair rotates by.
 FORMULA int rope_position(rope_axes axes, const batch_token *token, int position, int pair) {
   if (!(axes.by_row | axes.by_column)) return position;
   uint64_t bit = pair < AXIS_PAIR_LIMIT ? (uint64_t)1 << pair : 0;
@@ -23,10 +24,10 @@ FORMULA int rope_position(rope_axes axes, const batch_token *token, int position
          (axes.by_column & bit ? token->grid_column : 0);
 }
 
-// The first `size` numbers of each query and key turn in pairs, i with i + size / 2, by an angle of
-// position * frequencies[i].
+// The first `size` elements of each query and key rotate in pairs, i with i + size / 2 (NeoX
+// style), by an angle of position * frequencies[i].
 typedef struct {
-  int size;             // 0: nothing turns
+  int size;             // 0: no RoPE
   vector *frequencies;  // [size / 2]
   float scale;          // multiplies the cosine and the sine
 
@@ -54,15 +55,15 @@ typedef struct {
   vector *query_norm;   // NULL, or [head_size], before the rotation
   vector *key_norm;
   rope_spec rope;
-  vector *sinks;  // NULL, or [heads]: a score that takes a share of the softmax
+  vector *sinks;  // NULL, or [heads]: attention sinks, an extra score in each softmax
 
   // It has only queries, and reads the keys and values that another block has stored.
   bool shares_kv;
 
-  // Each of a sequence's few rows in a batch sees the keys that the last of them sees.
+  // Within a block of drafts, each row sees the keys that the last row sees.
   bool sees_block;
 
-  // A token also sees its `keys_ahead`, in a batch that `sees_ahead`.
+  // An image's token also sees the later ones (`keys_ahead`), in a batch with `sees_ahead`.
   bool bidirectional;
 } attention_spec;
 
@@ -71,13 +72,12 @@ enum { QK_PARTS = 2 };
 typedef struct {
   vector *weights[QK_PARTS];  // NULL, or as long as this rank's queries, and as its keys
 
-  // What a square adds to the mean over all ranks: 1 / the whole length, or 0 where another rank
-  // counts the same keys.
+  // The weight of each square in the mean over all ranks: 1 / the unsharded length, or 0 where
+  // another rank counts the same keys.
   float shares[QK_PARTS];
 } qk_norm_spec;
 
-// The numbers that a token brings: its query heads, key heads and value heads, as far as it has
-// any.
+// The width of a token's qkv: its query heads, then any key heads and value heads.
 static inline int attention_input_width(const attention_spec *spec) {
   int per_kv_head = spec->shares_kv ? 0 : spec->value_from_key ? 1 : 2;
   return (spec->heads + per_kv_head * spec->kv_heads) * spec->head_size;

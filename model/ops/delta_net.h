@@ -40,8 +40,8 @@ typedef struct {
   vector *skip;  // NULL, or [value_heads]
   bool mamba;
 
-  // The results of each key head's first value head come first, then those of its second, and so
-  // on. Otherwise value heads keep their order.
+  // The order of the output, as GGUF has it: the first value head of every key head, then the
+  // second of every key head, and so on. Otherwise value heads keep their order.
   bool tiled_output;
 } delta_net_spec;
 
@@ -49,7 +49,7 @@ typedef struct {
 //
 //     for each key head: q, k, its v's | each value head's z
 typedef struct {
-  int query, value, gate;  // where one value head's start; its key follows its query
+  int query, value, gate;  // one value head's first columns; its key follows its query
   int output;              // in a row of results
 } delta_columns;
 

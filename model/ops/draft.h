@@ -6,7 +6,7 @@
 
 typedef struct operand operand;
 
-// Where drafts go: to the cursors, for the next step, and among the results, for the host. Only a
+// Where drafts go: into the cursors for the next step, and into the results for the host. Only a
 // sequence that has just committed a sample gets any.
 typedef struct {
   const batch *batch;  // the target's
@@ -30,8 +30,8 @@ typedef struct {
   draft_sink sink;
   int sequence_count;
   int rows_each;
-  int shift;       // of the first row's position from that of the last committed row
-  int idle_shift;  // the same where the sequence takes no drafts
+  int shift;       // the first row's position minus that of the last committed row
+  int idle_shift;  // the same, for a sequence that gets no drafts in this step
   int32_t filler;
   batch_token *tokens;
   query_block *query_blocks;  // one for each sequence
@@ -56,7 +56,7 @@ typedef struct {
 
 enum { GATHER_PARTS = 2 };
 
-// Sets rows side by side, as floats or as operands.
+// Concatenates the parts' rows, as floats or as operands.
 typedef struct {
   int rows;
   int width;   // of a part
@@ -86,8 +86,9 @@ typedef struct {
   operand *operands;
 } mix_rows_op;
 
-// For each row, a floor that its best `count` sums reach, and rarely another: the `count`-th
-// highest of the maxima of its columns, which are taken modulo FLOOR_CLASSES.
+// An approximate top-k threshold for each row: its best `count` sums reach the floor, and rarely
+// any other. Columns fall into classes modulo FLOOR_CLASSES, and the floor is the `count`-th
+// highest of the classes' maxima.
 enum { FLOOR_CLASSES = 1024 };
 typedef struct {
   int rows;
@@ -125,5 +126,5 @@ typedef struct {
   int cluster_count;
 
   batch_token *next_rows;  // NULL, or a row for each sequence, which gets the draft as its token
-  int advance;             // and moves on by this many positions
+  int advance;             // added to that row's position
 } choose_draft_op;

@@ -18,7 +18,7 @@ FORMULA float apply_gate(gating how, float gate, float up) {
   up = (fabsf(up) > limit ? copysignf(limit, up) : up) + (clamped ? 1.0F : 0.0F);
   float steepness = gelu ? 1.5957691216F : clamped ? 1.702F : 1;
   float slope = steepness * (1 + (gelu ? 0.044715F : 0) * gate * gate);
-#ifdef __CUDA_ARCH__  // The result is rounded to 16 bits there.
+#ifdef __CUDA_ARCH__  // Fast math is enough on a GPU, which rounds the result to BF16.
   return __fdividef(gate, 1 + __expf(-slope * gate)) * up;
 #else
   return gate / (1 + expf(-slope * gate)) * up;

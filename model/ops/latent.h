@@ -25,11 +25,11 @@
 
 typedef struct operand operand;
 
-// It scores each token that a row sees by the sum over heads of weight * relu(query . key). The row
-// attends to the `top_k` best, and of equal scores the earlier token is the better.
+// The indexer scores each token that a row sees by the sum over heads of weight * relu(query .
+// key). The row attends to the `top_k` best, and ties go to the earlier token.
 typedef struct {
   int heads;  // 0: the layer has no indexer of its own. Every rank has all of them.
-  int size;   // of a query or key, whose first `rope.size` numbers turn
+  int size;   // of a query or key, whose first `rope.size` elements get RoPE
   int top_k;  // also where the layer uses an earlier one's choice; 0: it attends to all
   bool interleaved;
   vector *key_norm;  // a LayerNorm's weights, before the rotation
@@ -39,25 +39,25 @@ typedef struct {
 
 typedef struct {
   int heads;        // this rank's
-  int head_places;  // the most heads that any rank has
+  int head_places;  // the most heads that any rank has; arrays are padded to it
   int rank;
   int ranks;  // that split the cache: 1 where the block is whole
 
   int query_rank;  // 0: the queries have no low-rank step
   int latent_size;
-  int plain_size;  // A head's query is so many numbers that don't turn, then `rope.size` that do.
+  int plain_size;  // qk_nope_head_dim: a query has these, then `rope.size` with RoPE
   int value_size;
   float scale;  // of the scores
   rope_spec rope;
-  bool interleaved;  // RoPE pairs 2i with 2i + 1. Either way, numbers stay in their places.
+  bool interleaved;  // RoPE pairs 2i with 2i + 1. Either way, no element changes its place.
   vector *query_norm;
   vector *latent_norm;
   float epsilon;  // of those two
   indexer_spec indexer;
 } latent_spec;
 
-// ---- The cache is [pages][latent_page_slots][latent_entry_size] operands. A *place* counts its
-// entries. Of each page's tokens a rank holds every `ranks`-th, from token `rank` on.
+// ---- The cache is [pages][latent_page_slots][latent_entry_size] operands. A *place* is an entry's
+// index in it. Of each page's tokens a rank holds every `ranks`-th, from token `rank` on.
 
 static inline int latent_key_size(const latent_spec *spec) {
   return spec->latent_size + spec->rope.size;
@@ -75,7 +75,7 @@ FORMULA bool latent_holds(int rank, int ranks, int position) {
   return position % PAGE_TOKENS % ranks == rank;
 }
 
-// On the rank that holds it. `table` is its sequence's page table.
+// A position's place, on the rank that holds it. `table` is its sequence's page table.
 FORMULA int latent_place(int ranks, const int32_t *table, int position) {
   return table[position / PAGE_TOKENS] * latent_page_slots(ranks) + position % PAGE_TOKENS / ranks;
 }
@@ -103,8 +103,8 @@ typedef struct {
   operand *normalized;     // [rows][query_rank]
 } latent_store_op;
 
-// A token that a row may attend to. A list of them is in order of position, and is filled up with
-// positions of NO_POSITION.
+// A token that a row may attend to. A list of them is sorted by position, and padded with
+// NO_POSITION.
 enum { NO_POSITION = -1 };
 typedef struct {
   float score;
@@ -145,9 +145,8 @@ typedef struct {
   operand *absorbed;     // [rows][head_places][latent_key_size]
 } latent_absorb_op;
 
-// A head's result is `latent_size` operands, the mean of the latents under its softmax. A float
-// follows them: the natural logarithm of the sum of exp(score). Over no tokens they are zeros and
-// -INFINITY.
+// A head's partial result is `latent_size` operands, the mean of the latents under its softmax, and
+// then a float, the scores' log-sum-exp. Over no tokens they are zeros and -INFINITY.
 FORMULA size_t latent_result_bytes(int latent_size, size_t operand_bytes) {
   return latent_size * operand_bytes + 16;
 }
@@ -161,7 +160,7 @@ typedef struct {
   void *results;  // [ranks][rows][head_places], by the rank whose heads they are
 } latent_attend_op;
 
-// Merges each head's results by their logarithms, and multiplies by Wv.
+// Merges each head's partial results by their log-sum-exp, and multiplies by Wv.
 typedef struct {
   latent_layer layer;
   const void *results;     // [ranks][rows][head_places], by the rank that attended

@@ -1,8 +1,9 @@
 // The operations that a forward pass is made of. A pass records a list of them, and a backend runs
 // it. They are coarse, so that each is one or two kernels with everything fused that can be.
 //
-// Pointers are to the backend's own memory. Sums are FP32. An operand, the input of a matrix or a
-// cached key or value, has the backend's own float type. All arrays are dense and row-major.
+// Pointers are to the backend's own memory. *Sums* are the FP32 outputs of products. An *operand*
+// is the input of a product or a cached key or value: BF16 on a GPU, FP32 on the CPU. All arrays
+// are dense and row-major.
 #pragma once
 
 #include "model/ops/attention.h"
@@ -39,7 +40,7 @@ typedef struct {
   int addends;           // 1 where `weights` is NULL
   const float *weights;  // [rows][addends]; only the last branch may have any
   const vector *norm;    // NULL: none
-  bool rounded;  // `sums` holds operands; only with `weights`, and at least LEAST_ROUNDED_ROWS
+  bool rounded;          // `sums` holds operands; needs `weights` and LEAST_ROUNDED_ROWS rows
 } add_norm_branch;
 
 typedef struct {
@@ -66,7 +67,8 @@ typedef struct {
 } add_norm_op;
 
 // Chooses each token's experts, best first. A non-finite score gives NaN weights, and experts that
-// are still in range. An expert is named by its place in the banks, or NO_EXPERT if it has none.
+// are still in range. An expert is named by its index in this rank's banks, or is NO_EXPERT if
+// another rank holds it.
 typedef struct {
   int rows;
   const routing_spec *routing;
@@ -88,7 +90,7 @@ typedef struct {
   void *output;
   route_op routes;  // zeroed for a plain matrix
   bool adds;        // to the sums that `output` holds; only for quantized weights
-  bool rounds;      // An ungated bank of one part gives operands, not sums.
+  bool rounds;      // The output is operands, not sums; only for an ungated bank of one part.
   bool squares;     // The activation of an ungated matrix of one part is `squared_relu`.
 } linear_op;
 
@@ -109,8 +111,8 @@ typedef struct {
   float *output;
 } combine_experts_op;
 
-// Normalizes each row's queries and keys in place, over all heads. One rank does both halves at
-// once. Several ranks measure, add up their `mean_squares`, and then scale.
+// Normalizes each row's queries and keys in place, over all heads. A single rank measures and
+// scales in one operation. Several ranks measure, all-reduce their `mean_squares`, and then scale.
 typedef struct {
   int rows;
   int width;
@@ -122,9 +124,8 @@ typedef struct {
   bool scales;          // It divides by their roots, and multiplies by the weights.
 } qk_norm_op;
 
-// Normalizes and rotates queries and keys, stores keys and values, and attends causally, but for
-// a `bidirectional` spec. Places in the cache that no token has written may hold anything, NaN
-// included.
+// Normalizes and rotates queries and keys, stores keys and values, and attends: causally, unless
+// the spec is `bidirectional`. Unwritten parts of the cache may hold anything, NaN included.
 typedef struct {
   const batch *batch;
   const attention_spec *spec;
@@ -133,8 +134,8 @@ typedef struct {
   const float *qkv;  // [tokens][attention_input_width]
   operand *cache;    // [pages][kv_heads][key, value][PAGE_TOKENS][head_size]
   operand *output;   // [tokens][heads][head_size]
-  bool fp8_cache;    // It holds the nearest finite E4M3 numbers instead, in an order of its own.
-  bool stores_only;  // The output is of no use, and may be anything.
+  bool fp8_cache;    // The cache holds saturated E4M3 instead, in the backend's own layout.
+  bool stores_only;  // Only the cache is needed, and the output may be anything.
 } attend_op;
 
 // Runs each sequence's rows through its states (delta_net.h), which `batch_states` locates. A
@@ -193,8 +194,9 @@ typedef struct {
   bool scatters;  // to[pick[row]] = from[row] instead
 } copy_rows_op;
 
-// Comes between a narrow head's product and the sample. In each row of `sample.sums`, it replaces
-// at least the sums that could decide the sample (see refine.h) by the stored head's, to the bit.
+// Runs between the product with the head's 8-bit copy and the sample. In each row of `sample.sums`,
+// it recomputes with the stored head at least those sums that could decide the sample (refine.h).
+// They equal the stored head's own product bit for bit.
 enum { REFINE_OUTPUT_LIMIT = 8 };
 typedef struct {
   sample_op sample;  // its sums are [rows][head_rows]; `can_certify` holds for each output
@@ -203,17 +205,17 @@ typedef struct {
   int first_token;
   const float *reaches;  // [head_rows]
   const operand *input;
-  int32_t *refined_rows;  // gets their number
+  int32_t *refined_rows;  // gets the number of the head's rows that were recomputed
 } refine_op;
 
 // Ends a step: accepts each sequence's drafts while they equal its samples, and moves its cursor
-// past the rows that stand (see cursor.h).
+// past the accepted rows (cursor.h).
 typedef struct {
   const batch *batch;
   int vocabulary;
   slot_tables slots;
   step_output *results;
-  float forced_gain;  // 0, or for benchmarks the mean number of rows to keep, right or not
+  float forced_gain;  // 0, or for benchmarks the mean rows to accept, whatever the drafts
 } commit_op;
 
 // The collectives of collectives.h. A backend queues them with the functions below.
@@ -221,7 +223,7 @@ typedef struct {
   collectives *peers;
   float *values;
   size_t count;
-  bool as_operands;  // The values may travel as operands. Their count is then a multiple of 4.
+  bool as_operands;  // The values may be sent as operands. `count` is then a multiple of 4.
 } all_reduce_op;
 
 typedef struct {

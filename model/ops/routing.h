@@ -25,12 +25,12 @@ typedef struct {
   int kept_groups;
   float scale;
 
-  bool integer_experts;  // of under 8 bits, which a GPU multiplies in smaller tiles
+  bool integer_experts;  // their weights are integers under 8 bits, for a GPU's choice of kernel
 } routing_spec;
 
 enum { NO_EXPERT = -1 };
 
-// An expert's place in banks that hold these experts.
+// An expert's index in banks that hold the range `held`, or NO_EXPERT.
 FORMULA int held_expert(index_range held, int expert) {
   int place = expert - held.first;
   return !held.count || (place >= 0 && place < held.count) ? place : NO_EXPERT;

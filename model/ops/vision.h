@@ -1,7 +1,7 @@
 // The operations that images add: those around a vision tower's layers, and the one that puts its
 // results among a text model's embeddings.
 //
-// All but the layer norm are one formula for each number, which both backends compile.
+// All but the layer norm are a formula for one output element, which both backends compile.
 #pragma once
 
 #include "model/ops/formula.h"
@@ -91,7 +91,7 @@ FORMULA float add_positions_value(const add_positions_op *op, int row, int colum
   return own;
 }
 
-// Copies floats or operands, and holds them within bounds.
+// Copies floats or operands, clamped to [least, most].
 typedef struct {
   row_output to;
   const float *floats;  // [rows][width]; one of these two is NULL

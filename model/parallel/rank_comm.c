@@ -1,7 +1,7 @@
 #include "model/parallel/rank_comm.h"
 
-// A GPU's steps of up to this many rows are short. Their sums wait for latency and not for bytes,
-// and a pulse would slow them.
+// A GPU's steps of up to this many rows are short. Their all-reduces are bound by latency, not
+// bandwidth, and writing the `pulse` would slow them.
 enum { SHORT_STEP_ROWS = 64 };
 
 void rank_comm_add_up(pass *p, float *values, size_t count) {
@@ -24,7 +24,7 @@ void rank_comm_all_reduce(pass *p, float *sums, int rows) {
                                                .as_operands = is_long}));
 }
 
-// Between two add-norms a pass takes sums for each branch, and a drafter for mixing each.
+// Between two add-norms a pass takes a buffer of sums for each branch, and DFlash2 takes two.
 char *rank_comm_window(const pass *p) {
   size_t most_bytes = sizeof(float) * 2 * ADD_NORM_BRANCHES * p->rows * p->model->hidden;
   bool suits =

@@ -44,7 +44,7 @@ status shard_create(const model_description *whole, int rank, int ranks, model_d
       (shard){*whole, .cutter = {rank, ranks, .whole_states = NEW_ARRAY(bool, whole->state_count)}};
   model_description *model = *out = &self->base;
 
-  // A first try finds the states that must stay whole.
+  // A dry run finds the states that must stay whole.
   layers_destroy(share_layers(whole, &self->cutter), whole->layer_count);
   sharder_clear(&self->cutter);
 

@@ -1,8 +1,9 @@
 // One rank's share of a model, as a description of its own.
 //
 // Each kind of block says how it is cut. The embedding and the head are cut by rows, and vectors
-// are on every rank. Counts need not divide. A block that can't give each rank a part, or whose
-// encoding has no cut where one is needed, is left whole on all of them. Nothing is read.
+// are on every rank. Sizes need not be multiples of the rank count. A block is replicated on all
+// ranks if it can't give each a part, or if its encoding can't be cut where needed. No weights are
+// read.
 #pragma once
 
 #include "model/description.h"

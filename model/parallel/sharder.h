@@ -12,17 +12,18 @@ typedef struct {
   ARRAY(vector *) vectors;
 } sharder;
 
-// Part `index` of `count` items that are dealt out in whole units. The last takes the remainder.
+// Splits `count` items into `parts` ranges of whole units, and returns range `index`. The last also
+// takes the remainder.
 index_range deal_range(int count, int unit, int index, int parts);
 
 static inline index_range scale_range(index_range range, int factor) {
   return (index_range){range.first * factor, range.count * factor};
 }
 
-// The rank's part, of a size that suits kernels where there is enough for all.
+// This rank's range of `count` items, in multiples of 64 too if there are enough for all ranks.
 index_range sharder_deal_round(const sharder *self, int count, int unit);
 
-// Each puts a slice in the place of the whole, if there is one. The sharder lists what it makes.
+// Each replaces `*weights`, unless it is NULL, with a slice of it that the sharder owns.
 void sharder_cut(sharder *self, matrix **weights, slice_bounds bounds);
 void sharder_cut_vector(sharder *self, vector **weights, index_range range);
 

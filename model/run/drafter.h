@@ -16,8 +16,8 @@ struct drafter {
 
   const char *name;  // such as "lookup"
   draft_costs costs;
-  int sequence_limit;  // in a step that drafts; 0: none
-  bool stores;         // keys and values of its drafts, and so needs pages past a step's rows
+  int sequence_limit;  // the most sequences in a step that drafts; 0: no limit
+  bool stores;         // It stores its drafts' KV, and so needs pages past a step's rows.
 
   // NULL, or records a read of the target's residual stream, before each layer and after the last.
   void (*tap)(drafter *self, pass *target, int layers_done);

@@ -27,7 +27,7 @@ void forward_images(pass *p) {
       p, op_embed_images((embed_images_op){hidden, p->work->tokens, p->shared->encoded_images}));
 }
 
-// The results of the blocks that read one residual stream, on their way into it.
+// The results of parallel blocks, collected for the add-norm that adds them to the residual stream.
 typedef struct {
   add_norm_op add;
   float *partial_sums;  // the first of the split blocks' results, which lie end to end
@@ -55,8 +55,7 @@ static void add_results(pass *p, block_results *results) {
   *results = (block_results){0};
 }
 
-// Walks the blocks from `at` to the end of layer `end_layer` - 1, or to `last` if that comes
-// sooner.
+// Walks the blocks from `at` to the end of layer `end_layer` - 1, but stops after `last`.
 static void run_blocks(pass *p, block_iterator at, int end_layer, const layer_block *last) {
   block_results results = {0};
   for (const layer_block *each; (each = next_block(p->model, &at)) && at.layer < end_layer;) {
@@ -80,8 +79,8 @@ const operand *forward_layers(pass *p) {
   return pass_normalize(p, model->final_norm);
 }
 
-// The last block that every row must run: it stores state, or runs beside one that does. NULL if
-// no block follows it. `*after` is where the rest begin.
+// The last block that every row must run, because it stores state or is parallel to one that does.
+// `*after` is set to the blocks after it. Returns NULL if there are none.
 static const layer_block *last_stateful_block(const model_description *model,
                                               block_iterator *after) {
   const layer_block *last = NULL, *before = NULL;
@@ -93,7 +92,7 @@ static const layer_block *last_stateful_block(const model_description *model,
   return last == before ? NULL : last;
 }
 
-// Room for a copy of the rows that have an output, in any step.
+// An operation that gathers the rows that have an output, into a buffer that suffices for any step.
 static copy_rows_op output_picker(pass *p, size_t row_bytes) {
   void *to = arena_take(&p->shared->arenas[ARENA_STEP], row_bytes * p->shared->sample_rows);
   return (copy_rows_op){p->work->output_count, row_bytes, to, .other_rows = p->rows,

@@ -19,6 +19,6 @@ const operand *forward_layers(pass *p);
 // prompt, the others stop after the last block that stores state, and it returns NULL.
 const operand *forward_layers_for_outputs(pass *p);
 
-// The head and the samples, for the batch's outputs. One that `refines` scans the head, and has one
-// more result, whose token is the number of rows refined.
+// Records the head and the sampling for the batch's outputs. With `refines`, it scans the head's
+// 8-bit copy, and appends one more result, whose `token` is the number of rows refined.
 void forward_outputs(pass *p, const operand *normalized, bool refines);

@@ -12,16 +12,16 @@
 
 GAUGE(host_kv_allocated_bytes, "Host memory that this rank has taken for KV pages.");
 
-// The driver serves no other thread while it pins, so it gets little at a time.
+// Pinning blocks the CUDA driver for all other threads, so it is done in small chunks.
 static const size_t CHUNK_BYTES = 32 << 20;
 enum { HUGE_PAGE_BYTES = 2 << 20, SMALL_PAGE_BYTES = 4 << 10 };
 
-// An idle thread pins as much again as is in use, up to this, so that a long session that pushes
-// others out does not wait for memory.
+// While idle, the saving thread pins spare memory: as much again as is in use, up to this. So a
+// long session that evicts many pages does not wait for pinning.
 static const size_t MOST_HEADROOM_BYTES = (size_t)4 << 30;
 
-// Other processes may have tiers too. This one stops growing once the machine has only this
-// fraction left of what it had at the start.
+// Other processes may have host tiers too. This one stops growing once the machine's available
+// memory has fallen to an eighth of what it was at the start.
 enum { RESERVE_DIVISOR = 8 };
 
 typedef struct queued_batch {
@@ -66,7 +66,7 @@ static void take_chunk(host_copier *self) {
   uint8_t *chunk = self->memory + self->taken_bytes;
   size_t size_bytes = MIN(CHUNK_BYTES, self->size_bytes - self->taken_bytes);
   if (self->device->pin && self->pinned_bytes == self->taken_bytes) {
-    // The system's zeroing of new memory takes longest, and is kept outside the driver's call.
+    // Fault the pages in first: zeroing them takes longest, and need not block the driver.
     for (size_t at = 0; at < size_bytes; at += SMALL_PAGE_BYTES) chunk[at] = 0;
     status result = self->device->pin(self->device, chunk, size_bytes);
     if (result.code == STATUS_OK) {
@@ -97,7 +97,8 @@ static bool wants_headroom(const host_copier *self) {
 
 // ---- A batch
 
-// Cuts each unit where a block or a chunk ends. Returns how far into the memory the page reaches.
+// Lists the copies for one page, split where a block or a pinned chunk ends. Returns the highest
+// offset in the host memory that they reach.
 static size_t list_page(copy_queue *queue, size_t block_bytes, int pool, int page,
                         const int32_t *blocks) {
   const host_copier *self = queue->owner;

@@ -1,8 +1,8 @@
 // One rank's memory for the host tier, and the two threads that copy pages to it and back.
 //
-// A long session takes tens of thousands of copies, and queueing those takes as long as many
-// steps, so the runner's thread only hands batches over. Memory is pinned a little at a time, by
-// the thread that saves pages, and somewhat ahead of its need.
+// A long session takes tens of thousands of copies, and queueing them takes as long as many steps,
+// so the runner's thread only hands batches over. The thread that saves pages also pins the memory,
+// a little at a time and somewhat ahead of need.
 #pragma once
 
 #include "model/backend.h"
@@ -11,7 +11,7 @@
 
 typedef struct host_copier host_copier;
 
-// Only reserves addresses. The arguments must outlive it.
+// Only reserves address space. The arguments must outlive the copier.
 MUST_USE status host_copier_create(backend *device, const placed_state *states, int state_count,
                                    size_t size_bytes, host_copier **out);
 

@@ -11,8 +11,8 @@
 // Enough rows to keep the head's product efficient, at a megabyte of logits each.
 enum { SAMPLE_ROW_LIMIT = 256 };
 
-// The most that each may take of the memory that the weights leave, as a divisor. With these,
-// Gemma 4 26B in NVFP4 keeps its narrow head and steps of 2,048 tokens on a card of 24 GB.
+// The most that each use may take of the memory that the weights leave, as a divisor. With these,
+// Gemma 4 26B in NVFP4 keeps its head's 8-bit copy and steps of 2,048 tokens on a card of 24 GB.
 enum {
   SCAN_SHARE = 5,
   TOWER_SHARE = 3,
@@ -204,7 +204,8 @@ static status allocate_pools(load *self) {
 
 // ---- The vision tower
 
-// A context that was asked for comes first. Steps and slots have yet to take their shares.
+// Whether a context that the user asked for still fits, as it takes priority over the tower. Steps
+// and slots have yet to take their shares of `left_bytes`.
 static bool leaves_context(const load *self, size_t left_bytes) {
   const runner_options *options = self->options;
   runner_capacity trial = self->loaded->capacity;
@@ -232,6 +233,7 @@ static status load_tower(load *self, vision_tower *tower) {
 
 // ---- Working memory
 
+// The device memory for one slot: its cursor, token counts, biases and masks.
 static size_t slot_bytes(const runner_capacity *capacity) {
   size_t vocabulary = capacity->vocabulary;
   return sizeof(slot_cursor) + vocabulary * (sizeof(uint32_t) + sizeof(float)) +
@@ -351,7 +353,7 @@ static void load_kernels(load *self) {
   for (int rows = 2; rows < 4 * capacity->step_tokens; rows *= 4) {
     load_kernels_of(self, 1, MIN(rows, capacity->step_tokens), MIN(rows, capacity->step_tokens));
   }
-  load_kernels_of(self, 1, MIN(2, capacity->step_tokens), 1);  // It picks the rows with an output.
+  load_kernels_of(self, 1, MIN(2, capacity->step_tokens), 1);  // with a row that has no output
   image_encoder *encoder = self->loaded->encoder;
   if (encoder) image_encoder_load_kernels(encoder, &self->loaded->program.shared);
 }
@@ -361,7 +363,7 @@ static status finish_queued(backend *device) {
   return device->wait(device, 0);
 }
 
-// Every rank does this at once. What they add up is whatever their buffers hold.
+// All ranks must call this together. They reduce whatever their buffers happen to hold.
 static status time_collectives(load *self) {
   enum { WARM_UP = 4, TIMED = 32 };
   const uint64_t graph_key = UINT64_MAX;  // which is no step's
@@ -422,7 +424,7 @@ static void plan_drafts(loaded_model *self, const runner_options *options) {
   capacity->drafter_stores = guesser->stores;
   capacity->draft_costs = guesser->costs;
   capacity->draft_costs.ignored = options->forced_gain > 0;
-  // Where experts come from the host, each further row waits for its own.
+  // With offloaded experts no row is free: each further one waits for its own experts.
   capacity->draft_costs.balanced_rows = options->expert_bytes ? 1 : self->device->balanced_rows;
 }
 

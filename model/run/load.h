@@ -1,9 +1,9 @@
 // Fits a model into a backend's memory, in this order: weights, the working memory of all passes,
 // and then the pools, which take what is left. A step allocates nothing.
 //
-// What the options leave open follows the memory that the weights leave: the head's narrow copy,
-// the vision tower, the slots, and the size of a step. So a small card gives up some speed for a
-// longer context.
+// Whatever the options leave open is chosen from the memory that the weights leave: the head's
+// 8-bit copy, the vision tower, the slots, and the size of a step. So a small card gives up some
+// speed for a longer context.
 #pragma once
 
 #include "model/backend.h"

@@ -11,7 +11,7 @@
 
 typedef ARRAY(any_op) op_list;
 
-// Buffers that are taken one after another, and given back together.
+// A bump allocator: buffers are taken one after another, and all freed together.
 typedef struct {
   uintptr_t start;
   size_t used_bytes;
@@ -66,8 +66,8 @@ typedef struct {
   float *layer_inputs;   // NULL, or [rows][layers][size] (layer_input.h)
   chosen_tokens chosen;  // by the latest indexer, if there has been one
   operand *normalized[ADD_NORM_OUTPUTS];
-  struct drafter *listener;  // NULL, or a drafter that reads it between layers
-  size_t add_norm_at;        // the latest in the list
+  struct drafter *listener;  // NULL, or a drafter that reads `hidden` between layers
+  size_t add_norm_at;        // the index of the latest add-norm in the list
 } pass;
 
 pass pass_begin(recording *shared, const model_description *model, const batch *work);
@@ -78,7 +78,7 @@ void pass_record(pass *self, any_op op);
 // read. Once it has run, the buffers of ARENA_SUMS and ARENA_SCRATCH are free again.
 void pass_add_norm(pass *self, add_norm_op op);
 
-// The residual stream under a norm. It becomes an output of the latest add-norm.
+// Returns the normalized residual stream, by making it an output of the latest add-norm.
 const operand *pass_normalize(pass *self, const vector *norm);
 
 // The same under a block's input norm, which may be a layer norm.

@@ -11,7 +11,7 @@ typedef struct {
   size_t outputs_at;  // in the list: the first operation after the target's layers
 } program;
 
-// What a step's operations depend on. Only its batch's counts and places are read.
+// What a step's operations depend on. Of the batch, only counts and pointers are read.
 typedef struct {
   batch work;
   bool refines;  // it scans the head, and refines the rows that could win
@@ -23,5 +23,5 @@ void program_record(program *self, const step_shape *shape);
 
 typedef enum { PART_WHOLE, PART_LAYERS, PART_OUTPUTS } program_part;
 
-// A number that is equal for equal lists, or NO_GRAPH for one that is unlikely to come again.
+// The key of the list's CUDA graph, equal for equal lists, or NO_GRAPH if it is unlikely to recur.
 uint64_t program_graph_key(const program *self, const step_shape *shape, program_part part);

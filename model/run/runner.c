@@ -18,7 +18,7 @@ typedef struct {
 struct runner {
   loaded_model loaded;
   step_shape shape;      // of the newest step
-  bool holds_outputs;    // of the newest step, for its masks
+  bool holds_outputs;    // The newest step's head and samples are held back until its masks come.
   int32_t *mask_counts;  // of each slot, as its cursor has it
   queue_entry queue[EVENT_LIMIT];
   _Atomic uint64_t submitted;
@@ -164,7 +164,7 @@ static void queue_step(runner *self, const runner_command *command, const uint8_
   run_part(self, command->work.masked ? PART_LAYERS : PART_WHOLE);
 }
 
-// A step without rows only marks the end of its encodings.
+// A step without rows only marks the end of its image encodings.
 static void queue_empty_step(runner *self) {
   queue_entry *entry = entry_of(self, self->submitted++);
   entry->refined = NULL;
@@ -178,7 +178,7 @@ static void encode_image(runner *self, const runner_command *command, const uint
                     command->chunk_patches);
 }
 
-// A relayed command comes from rank 0 of the same build, so a misfit is a broken invariant.
+// A relayed command comes from rank 0 of the same build, so one that does not fit is a bug.
 static bool fits(const runner *self, const runner_command *command) {
   const runner_capacity *capacity = &self->loaded.capacity;
   size_t mask_bytes = sizeof(uint32_t) * MASK_WORDS(capacity->vocabulary);
@@ -191,7 +191,7 @@ static bool fits(const runner *self, const runner_command *command) {
 }
 
 void runner_execute(runner *self, const runner_command *command, const void *data) {
-  enum command_kind kind = command->kind;  // clang-tidy fears that the relay changes it
+  enum command_kind kind = command->kind;  // read first, or clang-tidy assumes the relay changes it
   assert(fits(self, command));
   if (self->relay) self->relay(self->relay_context, command, data);
   size_t size_bytes = command->data_bytes;

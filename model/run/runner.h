@@ -18,7 +18,7 @@ MUST_USE status runner_create(backend *device, model_description *model,
 
 // Each is optional, and must outlive the runner.
 typedef struct {
-  collectives *peers;  // makes it one rank of several; their failure is the backend's
+  collectives *peers;  // makes it one rank of several; if they fail, so does the backend
   struct drafter *drafter;
   struct vision_tower *tower;  // left out, with a warning, where memory is short
 } runner_parts;
@@ -34,16 +34,17 @@ const runner_capacity *runner_get_capacity(const runner *self);
 void runner_set_history(runner *self, int slot, const int32_t *tokens, int count,
                         int generated_from);
 
-// What is added to some tokens' logits, for the slot's samples in the steps submitted after it.
+// Sets the slot's logit biases, for the steps that are submitted after this call.
 void runner_set_biases(runner *self, int slot, const token_bias *biases, int count);
 
-// Which tokens the slot's samples may be: bit t % 32 of word t / 32, for the vocabulary. A step
-// with a masked sample draws only once it is collected or the next is submitted, and takes the
-// masks set by then. So they may follow from the step before it, while its own layers run.
+// Sets the slot's grammar mask: bit t % 32 of word t / 32 allows token t. A step with a masked
+// sample runs its layers at once, but samples only when it is collected or the next is submitted,
+// with the masks set by then. So a mask can be computed from the previous step's token while this
+// step's layers run.
 void runner_set_mask(runner *self, int slot, const uint32_t *mask);
 
-// The same for each of the first `count` decode rows, end to end. Later rows are rejected. With
-// none, a decode step leaves the sequence where it was.
+// The same with a mask for each of the first `count` decode rows, end to end. Later rows are
+// rejected, so with a `count` of 0 a decode step leaves the sequence where it was.
 void runner_set_masks(runner *self, int slot, const uint32_t *masks, int count);
 
 // Queues a step, which is not read after the call. Steps run in order, so one may read what the
@@ -68,11 +69,11 @@ MUST_USE status runner_open_host_tier(runner *self, size_t size_bytes);
 // failure is reported by `runner_collect`.
 void runner_copy_pages(runner *self, const copy_batch *copies);
 
-// Those of other ranks may be behind, which is safe, as each rank awaits its own.
+// This rank's progress. Other ranks may be behind, which is safe, as each awaits its own copies.
 copy_progress runner_get_copy_progress(const runner *self);
 
-// Is called on another thread whenever a batch has ended, and must not call the runner. Once it has
-// been replaced, by NULL or another, it is called no more.
+// A listener is called on another thread whenever a batch has ended, and must not call the runner.
+// Once it has been replaced, by NULL or another, it is not called again.
 typedef void copy_listener(void *context);
 void runner_set_copy_listener(runner *self, copy_listener *listener, void *context);
 
@@ -114,18 +115,18 @@ typedef struct {
   size_t data_bytes;
 } runner_command;
 
-// Hears each command before the runner acts on it.
+// A relay is given each command before the runner acts on it.
 typedef void runner_relay(void *context, const runner_command *command, const void *data);
 void runner_set_relay(runner *self, runner_relay *relay, void *context);
 
-// A step is submitted, and needs collecting.
+// Carries out a command. A COMMAND_STEP submits a step, which the caller must then collect.
 void runner_execute(runner *self, const runner_command *command, const void *data);
 
 // Whether the newest step needs a further command before it can be collected.
 bool runner_awaits_command(const runner *self);
 
-// Any thread may ask. Until every step is collected, a rank that is working changes one of these
-// at least once in each layer, or in each step that takes only moments.
+// For detecting a stuck rank; any thread may ask. While steps are uncollected, a healthy rank
+// changes one of these at least once in each layer, or in each step if that is short.
 typedef struct {
   uint64_t submitted;
   uint64_t collected;

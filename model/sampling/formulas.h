@@ -12,7 +12,7 @@ FORMULA float finish_logit(float sum, float scale, float cap) {
   return cap > 0 && fabsf(sum) < INFINITY ? cap * tanhf(sum * scale / cap) : sum * scale;
 }
 
-// Covers the cap, which is monotonic only to its rounding, and samplers' own rounding.
+// A margin for rounding: the soft cap's, which makes it not quite monotonic, and the samplers' own.
 FORMULA float rounding_slack(float magnitude) {
   return fabsf(magnitude) < INFINITY ? 0x1p-16F * (1 + fabsf(magnitude)) : 0;
 }
@@ -93,8 +93,8 @@ FORMULA uint32_t noise_bits(uint64_t seed, int32_t position, int32_t token) {
   return (uint32_t)(scramble(scramble(seed) + (counter + 1) * 0x9e3779b97f4a7c15U) >> 32);
 }
 
-// Standard Gumbel noise, finite for all bits. Winners come from `tail` near 0, where a float is
-// finest; near 1 it would round to 1, so it is held below.
+// Standard Gumbel noise, finite for all bits. The large values, which win, come from `tail` near 0,
+// where a float is most precise. `tail` is kept below 1, where the noise would be infinite.
 FORMULA float gumbel_noise(uint32_t bits) {
   float tail = fminf(((float)bits + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
   return -logf(-log1pf(-tail));

@@ -18,11 +18,8 @@
 
 typedef enum { ROUND_MAXIMA, ROUND_TOP_K, ROUND_TOP_P, ROUND_DRAW, ROUND_DECIDE } sharded_round;
 
-enum {
-  RADIX_DIGITS = 3,
-  RADIX_DIGIT_BITS = 10,
-  RADIX_BINS = 2048
-};  // The first digit has 11 bits.
+// The first digit has 11 bits.
+enum { RADIX_DIGITS = 3, RADIX_DIGIT_BITS = 10, RADIX_BINS = 2048 };
 
 typedef struct {
   float value;
@@ -41,8 +38,9 @@ typedef struct {
   candidate likeliest[TOP_LIMIT];
 } shard_draw;
 
-// A token's depth is the bit pattern of (the best adjusted logit - its own) / temperature. Filters
-// keep the tokens down to some depth, which is known to lie between `first` and `last`.
+// The state of a radix selection. A token's depth is the bit pattern of (the best adjusted logit -
+// its own) / temperature. A filter keeps the tokens down to some depth, which is so far known to
+// lie between `first` and `last`.
 typedef struct {
   uint32_t first;
   uint32_t last;

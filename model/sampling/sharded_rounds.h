@@ -1,7 +1,7 @@
 // One rank's part in sampling across ranks (sharded.h), written once for both backends.
 //
 // A group of threads (group.h) takes a row, and every thread of it calls `sample_sharded_row`.
-// Weights are added as integers, so their order is moot.
+// Weights are added as integers, so the order of addition does not matter.
 #pragma once
 
 #include <string.h>
@@ -23,7 +23,7 @@ typedef struct {
   int index;
   batch_output output;
   float *logits;
-  shard_maxima all;  // of every rank, once the survey is over
+  shard_maxima all;  // over all ranks, after ROUND_MAXIMA
 } sharded_row;
 
 COOPERATIVE int shard_at(const sharded_row *row, int rank) {
@@ -87,7 +87,8 @@ COOPERATIVE uint32_t depth_of(float score) {
   return bits & INT32_MAX;
 }
 
-// The first of `count` weights at which their sum reaches `wanted`, which loses those before it.
+// The index at which the running sum of the weights reaches `*wanted`. Subtracts the weights before
+// that index from `*wanted`.
 COOPERATIVE int reach(const float *weights, int count, float *wanted) {
   int i = 0;
   while (i < count - 1 && weights[i] < *wanted) *wanted -= weights[i++];

@@ -1,9 +1,9 @@
 // How pages lie in the host tier, and the copies that move them. Pure arithmetic.
 //
-// The pools share the tier by need, although their pages differ in size. So it is cut into equal
-// blocks, and a page takes a fixed number of them, anywhere. The page's units, one of each of its
-// pool's states, lie end to end across those. Each rank keeps its own share of a page in its own
-// memory, under the same block numbers.
+// The pools share the tier by need, although their pages differ in size. So the tier is cut into
+// equal blocks, and a page takes a fixed number of them, which need not be adjacent. The page's
+// units (state.h) lie end to end across those blocks. Each rank keeps its own share of a page in
+// its own memory, under the same block numbers.
 #pragma once
 
 #include <stdbool.h>
@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct {
   copy_marks ended;
-  bool lacks_memory;  // the machine does, so the tier should use no new blocks
+  bool lacks_memory;  // The machine is short of memory, so the tier should use no new blocks.
 } copy_progress;
 
 static inline void copy_marks_raise(copy_marks *self, copy_marks other) {

@@ -8,8 +8,8 @@ enum { WASTE_DIVISOR = 16 };
 // A DMA engine is fastest between aligned addresses.
 enum { BLOCK_ALIGNMENT = 256 };
 
-// A session that the tier is reckoned in. It has two windows and two recurrent states: those at its
-// prompt's end and at its own.
+// The typical session by which `host_tokens` estimates the tier's size. It keeps two sliding
+// windows and two recurrent states: those at the end of its prompt and of its reply.
 enum { SESSION_TOKENS = 32768, SESSION_SNAPSHOTS = 2 };
 
 // Returns whether the waste is small.

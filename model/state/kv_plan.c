@@ -115,8 +115,9 @@ static int longest_that_fits(runner_capacity *capacity, int length, int page_lim
   return fits;
 }
 
-// Short sequences need as much of a window's pool as typical ones do, so it would fill first. Gives
-// it a window for each slot, as far as a small part of the memory goes, and returns what is left.
+// A short sequence needs as much of a sliding-window pool as a typical one, so that pool would fill
+// first. Gives it one window for each slot, from at most a sixth of the spare memory, and returns
+// the bytes that are left.
 static size_t favour_windows(runner_capacity *capacity, size_t spare_bytes) {
   enum { SPARE_DIVISOR = 6 };
   for (pool_shape *pool = capacity->pools; pool < capacity->pools + capacity->pool_count; pool++) {

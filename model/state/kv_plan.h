@@ -1,5 +1,5 @@
-// How the memory for sequences' state is cut into pools of pages. Pure arithmetic: no device is
-// touched.
+// A runner's options and capacity, and how the KV cache's memory is divided into pools of pages.
+// Pure arithmetic: no device is touched.
 #pragma once
 
 #include "base/status.h"
@@ -20,8 +20,8 @@ enum { LEAST_USUAL_SLOTS = 256, MOST_USUAL_SLOTS = 2048 };
 
 enum { QUEUE_DEPTH_LIMIT = 4 };
 
-// The products that may quantize their inputs: those that the checkpoint declares; none; or, beside
-// those, all whose weights suit it.
+// Which products may quantize their inputs: those that the checkpoint declares; none; or the
+// declared ones and all others whose weights allow it.
 typedef enum { ACTIVATIONS_AS_DECLARED, ACTIVATIONS_16_BIT, ACTIVATIONS_FP8 } activation_option;
 
 typedef struct {
@@ -36,7 +36,7 @@ typedef struct {
   int draft_limit;    // a cap on the drafter's own; 0: none
   float forced_gain;  // 0, or for benchmarks as in `commit_op`
   activation_option activations;
-  bool times_collectives;  // as it loads, if it is one rank of several
+  bool times_collectives;  // measure the collectives at load, if there are several ranks
 } runner_options;
 
 typedef struct {
@@ -45,12 +45,12 @@ typedef struct {
   size_t page_bytes;
 } pool_shape;
 
-// What drafts cost, in shares of a step without any.
+// What drafts cost, as fractions of the time of a step without any.
 typedef struct {
-  float per_step;     // the drafter's time, if it makes any
-  float per_draft;    // and for each that it makes
+  float per_step;     // the drafter's fixed cost in a step that drafts
+  float per_draft;    // its further cost for each draft
   int balanced_rows;  // With so many rows, arithmetic takes as long as reading the weights.
-  bool ignored;       // Every step is to verify as many as it can.
+  bool ignored;       // Every step verifies as many drafts as it can, for benchmarks.
 } draft_costs;
 
 // A sequence that starts needs room for its own recurrent state, and for one to start from.
@@ -68,16 +68,15 @@ typedef struct {
   pool_shape pools[POOL_LIMIT];
   int draft_limit;  // A sequence brings at most one more decode row than this.
   draft_costs draft_costs;
-  int draft_sequences;  // A step of more makes no drafts; 0: any may
-  bool drafter_stores;  // keys and values of its drafts
-  int state_pool;       // whose pages also hold recurrent states
-  int state_pages;      // that one sequence's take; 0: the model has none
+  int draft_sequences;  // A step with more sequences makes no drafts; 0: no limit
+  bool drafter_stores;  // The drafter stores keys and values for its drafts.
+  int state_pool;       // the pool whose pages also hold recurrent states
+  int state_pages;      // the pages that one sequence's recurrent states take; 0: none
   host_layout host;
   image_capacity images;
 } runner_capacity;
 
-// The positions past a step's rows for which a sequence needs pages, if the step makes these
-// drafts.
+// How many positions past a step's rows a sequence needs pages for, to make `draft_count` drafts.
 static inline int draft_reach(const runner_capacity *capacity, int draft_count) {
   return capacity->drafter_stores && draft_count ? 1 + draft_count : 0;
 }
@@ -91,15 +90,15 @@ static inline int mask_row_of(const runner_capacity *capacity, int slot, int dec
 MUST_USE status kv_find_pools(const state_spec *states, int count, runner_capacity *capacity);
 int kv_pool_of(const runner_capacity *capacity, const state_spec *state);  // or NO_POOL
 
-// Recurrent states lie in the units of the first state that keeps every token, and of all like it.
-// This gives their shape, without a place.
+// Recurrent states borrow the memory of the first paged state without a window, and of all others
+// with units of that size. `kv_piece_shape` gives that layout, without its addresses.
 piece_memory kv_piece_shape(const state_spec *states, int count);
 bool kv_holds_pieces(const piece_memory *shape, const state_spec *state);
 
 // The pages that a sequence holds at most, with `queued` of its tokens in steps under way.
 int kv_pages_held(const pool_shape *pool, int length, int queued);
 
-// What pools with a window must hold beyond it, for the steps under way.
+// The bytes that sliding-window pools need beyond their windows, for the steps in flight.
 size_t kv_queued_bytes(const runner_capacity *capacity);
 
 // Sets the context of `capacity` and its pools' pages, given its other fields, so that the pools

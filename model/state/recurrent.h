@@ -1,8 +1,8 @@
 // Where recurrent states lie: in pages of the pool that holds global attention's keys and values.
 // So states and keys share one memory by need, and no page is set aside for either.
 //
-// All of a sequence's recurrent states together are a run of pieces, which fill the pages of a page
-// table of their own. A page is one unit in each of several layers' arrays:
+// All of a sequence's recurrent states together are a run of 1 KiB *pieces*, which fill the pages
+// of a page table of their own. A page is one unit in each of several layers' arrays:
 //
 //     pieces   0 1 2 3 | 4 5 6 7 | 8 9 10 11 | 12 ...
 //              layer 0   layer 1   layer 0     layer 1

@@ -1,9 +1,10 @@
 // What a sequence keeps on the device from step to step.
 //
 // Each block that keeps something names one state, by its number. Another block may read the same
-// one, as layers that share KV do. Paged states with the same window form a pool, and a page of a
-// pool is one unit of each of its states, so a sequence needs one page table for each pool.
-// Recurrent states borrow pages of a pool (recurrent.h).
+// one, as layers that share KV do. A *unit* is what one paged state keeps for PAGE_TOKENS tokens.
+// Paged states with the same window form a pool, and a page of a pool is one unit of each of its
+// states, so a sequence needs one page table for each pool. Recurrent states borrow pages of a pool
+// (recurrent.h).
 #pragma once
 
 #include <stddef.h>

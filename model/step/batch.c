@@ -32,8 +32,8 @@ size_t batch_bytes_limit(const runner_capacity *capacity) {
                 .query_block_count = rows,
                 .sequence_count = capacity->slots,
                 .output_count = rows};
-  // The tables of states suit the rank that needs the longest. With twice the delta heads and half
-  // the KV heads of this one, it needs four times as many pages.
+  // The page tables of recurrent states are as long as the neediest rank's. A rank with twice this
+  // one's delta heads and half its KV heads needs four times as many pages.
   size_t pages = (size_t)DIVIDE_UP(capacity->context, PAGE_TOKENS) * capacity->pool_count +
                  4 * (size_t)capacity->state_pages * (2 + SNAPSHOT_LIMIT);
   return lay_out(&most).pages + pages * capacity->slots * sizeof(int32_t);
@@ -117,7 +117,7 @@ typedef struct {
   int draft_count;
 } packer;
 
-// Returns its place.
+// Appends a page table, and returns its offset in `pages`.
 static int pack_table(packer *to, const int32_t *pages, int count) {
   memcpy(to->pages + to->page_count, pages, count * sizeof *pages);
   to->page_count += count;

@@ -11,7 +11,7 @@ enum { SAMPLE = -1 };
 typedef struct {
   int32_t length;                    // of the tokens whose state is in its pages
   int32_t tokens[DECODE_ROW_LIMIT];  // the last sample, which comes next, and then drafts
-  int32_t mask_count;                // Of decode rows that need a mask, only so many may stand.
+  int32_t mask_count;                // decode rows that have a mask; later ones are rejected
 } slot_cursor;
 
 // A row. `prepare` sets the id and the position of a decode row.
@@ -57,7 +57,7 @@ typedef struct {
   int32_t first_row;
   int32_t row_count;
   int32_t first_output;
-  int32_t sample_count;  // Its last so many rows are sampled.
+  int32_t sample_count;  // how many of its last rows are sampled
   int32_t first_draft;   // among the results
   int32_t next_token;
   batch_states states;
@@ -82,8 +82,8 @@ typedef struct {
   int32_t result;  // its place among the results; its `top_count` likeliest tokens follow
   int32_t top_count;
   int32_t mask_row;
-  int32_t drafts_before;  // of its cursor's, the first so many are the tokens just before it
-  bool ignores_logprob;   // which may then be anything
+  int32_t drafts_before;  // how many of its cursor's drafts come before it
+  bool ignores_logprob;   // The sample's logprob may be anything.
 } batch_output;
 
 // Bits that say which filters any of a batch's samples use.
@@ -96,17 +96,17 @@ typedef struct {
   int decode_count;
   int query_block_count;
   int longest_query_block;
-  int longest_context;  // of the query blocks; 0 where it varies, in a batch that repeats
+  int longest_context;  // of the query blocks; 0 (unknown) in a batch that `repeats`
   int sequence_count;
   int output_count;
   int result_count;
   int filters;
-  bool needs_all_logits;     // so a scan of the head is of no use
+  bool needs_all_logits;     // so the refined head can't be used
   bool has_images;           // a token has an `image_row`
   bool sees_ahead;           // and may have `keys_ahead`
-  bool masked;               // a sample keeps to a mask
+  bool masked;               // a sample has a grammar mask
   bool outputs_follow_rows;  // output i follows row i, for every row
-  bool repeats;              // as in decode: batches with its counts differ only in their arrays
+  bool repeats;              // as in decode: equal counts give equal operations, so a graph fits
   batch_token *tokens;
   batch_output *outputs;
   const batch_sequence *sequences;

@@ -26,7 +26,7 @@ FORMULA void prepare_sequence(const batch *work, const slot_cursor *cursors, int
   }
 }
 
-// The floor or the ceiling of a forced gain, so that it is the mean.
+// Rounds a forced gain up or down at random, so that its mean is `gain`.
 FORMULA int forced_rows(float gain, const batch_token *row) {
   return (int)(gain + 0x1p-12F * (float)(noise_bits(row->slot, row->position, 0) >> 20));
 }

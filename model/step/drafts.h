@@ -22,7 +22,7 @@ FORMULA void put_draft(const draft_sink *sink, const batch_sequence *own, int in
 
 // ---- Lookup
 
-// A match counts up to so many tokens, and lies within so many of the end.
+// A match counts at most MATCH_LIMIT tokens, and is sought among the last LOOKUP_SPAN.
 enum { MATCH_LIMIT = 15, LOOKUP_SPAN = 1 << 16 };
 
 // One sequence's tokens, from `first` to `length`. The last is its new sample.
@@ -53,7 +53,8 @@ FORMULA void store_token(const token_history *history, const batch_token *row) {
   *stored_token(history, row->position) = row->id;
 }
 
-// Of a match that ends at `end`, where the sample's token stands. Longer is higher, and then later.
+// Scores a match that ends at `end`, a position that holds the same token as the new sample. The
+// longer match wins, and then the later one.
 FORMULA uint32_t match_score(const token_history *history, int end) {
   int size = 1;
   while (size < MATCH_LIMIT && end - size >= history->first &&
@@ -126,13 +127,13 @@ typedef struct {
   int sequence;
   int index;  // among the sequence's drafts
   batch_sequence own;
-  const float *ranked;  // the sums that are held to the floor
+  const float *ranked;  // the sums that are compared with the floor
   float floor;
   sample_op tables;
   batch_output output;  // as the next step will sample at its position, but with no mask
 } draft_choice;
 
-// That of the operation's sums, for one of its drafts.
+// The row of `sums` for the operation's draft `number`.
 FORMULA size_t draft_row(const choose_draft_op *op, int number) {
   return number / op->drafts_each * op->rows_each + op->first_row + number % op->drafts_each;
 }
@@ -165,7 +166,7 @@ typedef struct {
   int cluster;  // Without clusters it is the column.
 } draft_candidate;
 
-// The maps are the operation's, as placed.
+// The maps are the backend's copies of the operation's own.
 FORMULA draft_candidate candidate_at(const choose_draft_op *op, const float *token_map,
                                      const float *cluster_map, int number, int column) {
   draft_candidate found = {column, op->sums[draft_row(op, number) * op->width + column],

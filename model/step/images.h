@@ -19,8 +19,8 @@ typedef struct {
   int layers;         // at least 1
   int32_t row_token;  // the id that an image's tokens have for per-layer embeddings and drafters
 
-  // An image's tokens see its later ones, so one step must take all that are left of them. Of
-  // `step_tokens`, `token_limit` are kept for that.
+  // An image's tokens see its later ones, so one step must take all of them that remain. For that,
+  // `token_limit` of a step's tokens are reserved.
   bool bidirectional;
 } image_capacity;
 
@@ -40,7 +40,7 @@ static inline int image_piece_count(const image_capacity *self, int tokens) {
 typedef struct {
   int first;          // the position of its first token
   int rows, columns;  // of tokens
-  int cache_row;      // its first; unread unless the step has some of its tokens
+  int cache_row;      // its first row in the image cache; read only if the step has its tokens
 } step_image;
 
 // Some pieces of an image's encoding, which run before the step's rows.

@@ -16,19 +16,20 @@ enum { TOP_LIMIT = 20 };  // of `top_count`, which is also at most the vocabular
 enum { DECODE_ROW_LIMIT = 8 };
 
 typedef enum {
-  ROWS_PREFILL,  // The host gives the tokens and their position, and all rows stand.
+  ROWS_PREFILL,  // The host gives the tokens and their position, and all rows are kept.
   ROWS_DECODE,   // The slot's cursor on the device gives them, and each row is sampled (cursor.h).
 } rows_kind;
 
 enum { SNAPSHOT_LIMIT = 4 };
 
-// A sequence's recurrent state, as tables of the runner's `state_pages` pages each.
+// A sequence's recurrent state, as page tables of `state_pages` pages each (recurrent.h).
 typedef struct {
   const int32_t *from;  // as its last step left it, or a snapshot at its position; unread at 0
   const int32_t *to;    // may be `from`
 
-  // Each is written by the step that brings the state to its position, a multiple of PAGE_TOKENS.
-  // That is at the latest the one after which DECODE_ROW_LIMIT more tokens stand.
+  // Snapshots for the prefix cache. Each is written by the step that brings the state to its
+  // position, a multiple of PAGE_TOKENS. As the state lags behind decode rows (delta_net.h), that
+  // is at the latest the step that commits DECODE_ROW_LIMIT tokens past the position.
   int snapshot_count;
   const int *positions;
   int32_t *const *snapshots;
@@ -41,8 +42,8 @@ typedef struct {
 
   int position;  // of the first token; the pages hold the keys and values of all before it
 
-  // For decode rows `position` is the least that it can be. Steps under way may accept drafts, and
-  // so add up to this many.
+  // For decode rows `position` is a lower bound: steps in flight may accept drafts, and so raise it
+  // by up to this many.
   int position_slack;
   int token_count;
   rows_kind kind;
@@ -59,9 +60,9 @@ typedef struct {
   int output_count;
   const int32_t *targets;  // the tokens to score, one for each output; NULL: they are sampled
   sampling sampling;
-  bool ignores_logprob;  // of the sample, which may then be anything
+  bool ignores_logprob;  // The sample's logprob may be anything.
   bool biased;           // the sample follows the slot's biases
-  bool masked;           // the sample keeps to the slot's mask
+  bool masked;           // the sample obeys the slot's grammar mask
   int top_count;  // each output is followed by this many more: the likeliest tokens, best first
 
   const step_image *images;  // all of its own, in order
@@ -76,7 +77,7 @@ typedef struct {
   int draft_count;    // that the drafter is to leave in each cursor, for the next step
   copy_marks awaits;  // it starts once these batches of `runner_copy_pages` have ended
 
-  // A step that has these may have no sequence.
+  // Image encodings, which run before the rows. A step that has some may have no sequence.
   int encoding_count;
   const step_encoding *encodings;
 } step;

@@ -230,8 +230,8 @@ static void store_chunk(image_encoder *self, size_t chunk, int layer) {
   }
 }
 
-// This and `pool_patches` leave the pass with a row for each token, and return the projection's
-// input.
+// This and `pool_patches` leave the pass with one row for each token, and return the input of the
+// tower's last projection.
 static const operand *join_patches(const image_encoder *self, pass *p) {
   const vision_tower *tower = self->tower;
   int width = p->model->hidden;

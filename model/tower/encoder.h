@@ -21,8 +21,8 @@ MUST_USE status image_encoder_create(const vision_tower *tower, backend *device,
                                      image_encoder **out, image_capacity *capacity);
 void image_encoder_destroy(image_encoder *self);  // accepts NULL
 
-// Makes room for chunks that suit steps of `step_tokens`: in the backend, and in the peaks of
-// arenas that have no memory yet.
+// Chooses a chunk size that suits steps of `step_tokens`, and makes room for it: in the backend's
+// workspace, and in the peak sizes of the arenas, which must not be allocated yet.
 MUST_USE status image_encoder_reserve(image_encoder *self, int step_tokens, recording *shared,
                                       image_capacity *capacity);
 

@@ -1,6 +1,5 @@
-// Inputs of a product that are quantized to FP8. Each becomes the nearest E4M3 of
-// input * (E4M3_GREATEST / peak), where `peak` is the greatest magnitude of those that share a
-// scale.
+// FP8 activations. Each input of a product becomes the E4M3 nearest to input * (E4M3_GREATEST /
+// peak), where `peak` is the greatest magnitude that shares its scale.
 #pragma once
 
 #include "model/weights/encoding.h"
@@ -13,11 +12,11 @@ typedef enum {
 
 enum { ACTIVATION_GROUP = 128 };
 #define E4M3_GREATEST 448.0F
-#define ACTIVATION_LEAST_PEAK 0x1p-100F  // which inputs that are all 0 get
+#define ACTIVATION_LEAST_PEAK 0x1p-100F  // the peak of inputs that are all 0
 
-// Whether weights can meet FP8 inputs: E4M3 with scales for whole groups of those, or MXFP4 for
-// inputs by token.
+// Whether weights can be multiplied with such inputs: E4M3 whose scales cover whole groups of
+// ACTIVATION_GROUP, or MXFP4 if the inputs have one scale for each token.
 bool activations_suit(activation_kind kind, const encoding *weights);
 
-// Replaces one token's inputs by the numbers that their quantized forms stand for.
+// Quantizes and dequantizes one token's inputs, in place.
 void activations_round(activation_kind kind, int columns, float *inputs);

@@ -78,13 +78,13 @@ planes encoding_skip_rows(const encoding *scheme, int columns, planes from, size
 // Writes the FP32 weights of the first row of `row`.
 void encoding_decode_row(const encoding *scheme, int columns, planes row, float *weights);
 
-// Gives each code of a bit stream a byte of its own. It may write 7 bytes more than `count`.
+// Unpacks a bit stream into one byte for each code. It may write 7 bytes more than `count`.
 void encoding_spread(const uint8_t *stream, int bits, int count, uint8_t *codes);
 
 // Converts numbers to FP32, which loses nothing. Those of under 8 bits must be spread first.
 void encoding_widen(number_type type, const uint8_t *from, int count, float *values);
 
-// Writes the nearest E4M3 code of each value / scale, ties to even. Larger ones get the largest.
+// Writes the nearest E4M3 code of each value / scale, ties to even, and saturates.
 void encoding_to_e4m3(const float *values, float scale, int count, uint8_t *codes);
 
 bool encoding_equal(const encoding *a, const encoding *b);

@@ -10,10 +10,10 @@ typedef struct {
   index_range columns;                  // starts and ends where `slice_column_unit` allows
 } slice_bounds;
 
-// A matrix's columns may be cut at multiples of this, which is all of them if they are permuted.
+// A matrix's columns may be cut at multiples of this. With act-order it is the whole width.
 int slice_column_unit(const matrix *whole);
 
-// The whole must outlive the slice. Of slices that differ in their columns, and whose sums add up
-// to the whole's, the first has the bias.
+// The whole must outlive the slice. Among slices by column, whose results are added up, only the
+// one that starts at column 0 has the bias.
 matrix *slice_create(const matrix *whole, slice_bounds bounds);
 void slice_destroy(matrix *self);

@@ -31,8 +31,8 @@ struct matrix_part {
   const void *source;  // for `read`
   index_range window;  // the source's columns that `read` gives (see slice.h); empty: all
 
-  // A backend quantizes the inputs of those products that gain by it. If the user asked for it, so
-  // does the CPU, which gains nothing, in all products.
+  // A GPU quantizes the inputs only in products that are faster for it. The CPU gains nothing, so
+  // it quantizes them only if the user asked for it, and then in all products.
   activation_kind activations;
   bool activations_asked;
 };
