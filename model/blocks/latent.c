@@ -98,9 +98,8 @@ void latent_store(const latent_block *self, pass *p, const operand *input) {
 static chosen_tokens choice_of(const latent_spec *spec, pass *p) {
   if (!spec->indexer.top_k) return (chosen_tokens){0};
   if (!p->chosen.places) {
-    arena *lasting = &p->shared->arenas[ARENA_STEP];
-    p->chosen.places = arena_take(lasting, sizeof(int32_t) * p->rows * spec->indexer.top_k);
-    p->chosen.counts = arena_take(lasting, sizeof(int32_t) * p->rows);
+    p->chosen.places = pass_take_for_step(p, sizeof(int32_t) * p->rows * spec->indexer.top_k);
+    p->chosen.counts = pass_take_for_step(p, sizeof(int32_t) * p->rows);
   }
   return p->chosen;
 }

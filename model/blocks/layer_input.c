@@ -5,8 +5,7 @@
 void record_layer_inputs(pass *p) {
   const model_description *model = p->model;
   const layer_embeddings *from = &model->per_layer;
-  p->layer_inputs =
-      arena_take(&p->shared->arenas[ARENA_STEP], sizeof(float) * p->rows * from->table->columns);
+  p->layer_inputs = pass_take_for_step(p, sizeof(float) * p->rows * from->table->columns);
   pass_record(p,
               op_embed((embed_op){p->work, from->table, from->scale, .hidden = p->layer_inputs}));
   const float *projected =

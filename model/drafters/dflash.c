@@ -119,8 +119,7 @@ static void choose_in_turn(dflash *self, pass *own, const operand *normalized,
         &turn, op_mix_rows((mix_rows_op){
                    turn.rows, 1, rank, 1, 1, before, .own = weights, .own_stride = rows_each * rank,
                    .first_own = choice.first_row * rank, .operands = weighed}));
-    pass_record(&turn,
-                op_linear((linear_op){turn.rows, self->successors, weighed, .output = addends}));
+    pass_multiply_into(&turn, self->successors, weighed, addends);
     pass_record(&turn, op_choose_draft(choice));
   }
 }
@@ -161,7 +160,7 @@ static void describe_layer(loader *from, int index, layer_description *layer) {
                        ? config_flag(from, "is_causal")
                        : slides && !config_flag(from, "sliding_window_non_causal");
   add_attention(from, layer, plan)->spec.sees_block = !is_causal;
-  add_mlp(from, layer, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"), false);
+  add_usual_mlp(from, layer, false);
 }
 
 static void describe_dspark(dflash *self, loader *from) {

@@ -64,7 +64,7 @@ static bool matches(const checkpoint *source) {
 
 static void describe_layer(eagle3 *self, loader *from) {
   model_description *model = &self->base.stored;
-  bool is_named = has_matrix(from, (matrix_plan){.parts = {{"midlayer.self_attn.q_proj"}}});
+  bool is_named = has_module(from, "midlayer.self_attn.q_proj");
   snprintf(from->scope, sizeof from->scope, is_named ? "midlayer." : "layers.0.");
   bool biased = config_flag(from, "attention_bias");
   attention_plan plan = {
@@ -76,8 +76,7 @@ static void describe_layer(eagle3 *self, loader *from) {
   };
   model->layers = NEW(layer_description);
   add_attention(from, model->layers, plan);
-  add_mlp(from, model->layers, "post_attention_layernorm", config_gate(from, "hidden_act", "silu"),
-          config_flag(from, "mlp_bias"));
+  add_usual_mlp(from, model->layers, config_flag(from, "mlp_bias"));
   self->state_norm = load_norm(from, "hidden_norm", model->hidden);
 }
 

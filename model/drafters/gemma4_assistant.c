@@ -22,18 +22,15 @@ static void record(drafter *base, const pass *target, int count) {
   if (!count) return;
   assistant *self = (assistant *)base;
   pass own = trained_begin(&self->base, target, (draft_rows_op){.rows_each = 1});
-  float *projected =
-      arena_take(&own.shared->arenas[ARENA_STEP], sizeof(float) * own.rows * target->model->hidden);
+  float *projected = pass_take_for_step(&own, sizeof(float) * own.rows * target->model->hidden);
   gather_part state = {target->hidden, target->rows, self->base.made.last_rows,
                        .norm = target->model->final_norm};
   for (int i = 0; i < count; i++) {
     const operand *joined = trained_join(&self->base, target, &own, NULL, state);
-    pass_record(
-        &own, op_linear((linear_op){own.rows, self->pre_projection, joined, .output = own.hidden}));
+    pass_multiply_into(&own, self->pre_projection, joined, own.hidden);
     const operand *normalized = forward_layers(&own);
     if (i + 1 < count) {
-      pass_record(&own, op_linear((linear_op){own.rows, self->post_projection, normalized,
-                                              .output = projected}));
+      pass_multiply_into(&own, self->post_projection, normalized, projected);
     }
     trained_choose_next(&self->base, &own, normalized, i);
     state = (gather_part){projected, .from_rows = own.rows};

@@ -107,10 +107,10 @@ void trained_describe_ends(trained *self, loader *from) {
   model_description *model = &self->stored;
   int vocabulary = self->from.target->vocabulary;
   model->final_norm = load_norm(from, "norm", model->hidden);
-  if (has_matrix(from, (matrix_plan){.parts = {{"embed_tokens"}}})) {
+  if (has_module(from, "embed_tokens")) {
     model->embedding = load_linear(from, "embed_tokens", vocabulary, model->hidden, false);
   }
-  if (model->vocabulary < vocabulary || has_matrix(from, (matrix_plan){.parts = {{"lm_head"}}})) {
+  if (model->vocabulary < vocabulary || has_module(from, "lm_head")) {
     model->head = load_linear(from, "lm_head", model->vocabulary, model->hidden, false);
   }
   load_token_map(self, from);

@@ -24,7 +24,7 @@ static void project_inputs(mtp *self, const pass *target, pass *p, const pass *s
   gather_part state = {source->hidden, source->rows, .norm = self->state_norm,
                        .inner_norm = source->model->final_norm};
   const operand *joined = trained_join(&self->base, target, p, self->embedding_norm, state);
-  pass_record(p, op_linear((linear_op){p->rows, self->fc, joined, .output = p->hidden}));
+  pass_multiply_into(p, self->fc, joined, p->hidden);
 }
 
 static void record(drafter *base, const pass *target, int count) {

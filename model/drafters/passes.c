@@ -2,17 +2,13 @@
 #include "base/numbers.h"
 #include "model/drafters/trained.h"
 
-static void *take_for_step(const pass *p, size_t size_bytes) {
-  return arena_take(&p->shared->arenas[ARENA_STEP], size_bytes);
-}
-
 void trained_tap(drafter *base, pass *target, int layers_done) {
   trained *self = (trained *)base;
   int width = target->model->hidden;
   gather_op op = {target->rows, width, self->tap_count * width, .epsilon = self->model.epsilon};
   if (layers_done == 0) {
     size_t item_bytes = self->joint_tap_norm ? sizeof(float) : target->shared->operand_bytes;
-    self->tapped = take_for_step(target, item_bytes * op.rows * op.stride);
+    self->tapped = pass_take_for_step(target, item_bytes * op.rows * op.stride);
   }
   op.floats = self->joint_tap_norm ? self->tapped : NULL;
   op.operands = self->joint_tap_norm ? NULL : self->tapped;
@@ -26,18 +22,10 @@ void trained_tap(drafter *base, pass *target, int layers_done) {
 void trained_project_taps(trained *self, pass *context, const matrix *weights) {
   operand *input = self->tapped;
   if (self->joint_tap_norm) {
-    int width = weights->columns;
-    input = pass_operands(context, width);
-    pass_record(context,
-                op_gather((gather_op){context->rows,
-                                      width,
-                                      width,
-                                      self->model.epsilon,
-                                      {{self->tapped, context->rows, .norm = self->joint_tap_norm}},
-                                      .operands = input}));
+    input = pass_rms_norm(context, self->tapped, weights->columns, self->joint_tap_norm,
+                          self->model.epsilon);
   }
-  pass_record(context,
-              op_linear((linear_op){context->rows, weights, input, .output = context->hidden}));
+  pass_multiply_into(context, weights, input, context->hidden);
 }
 
 static pass begin_rows(trained *self, recording *shared, draft_rows_op *op, batch *out) {
@@ -75,7 +63,7 @@ pass trained_begin_single(trained *self, const pass *own) {
 
 pass trained_begin_shifted(trained *self, const pass *target) {
   self->shifted_rows = *target->work;
-  self->shifted_rows.tokens = take_for_step(target, target->rows * sizeof(batch_token));
+  self->shifted_rows.tokens = pass_take_for_step(target, target->rows * sizeof(batch_token));
   pass context = pass_begin(target->shared, &self->model, &self->shifted_rows);
   pass_record(&context,
               op_shift_rows((shift_rows_op){draft_sink_of(target), self->shifted_rows.tokens}));

@@ -49,10 +49,6 @@ static void lay_out(const delta_net_spec *spec, const char *name, projection fir
   }
 }
 
-static bool has_module(loader *from, const char *name) {
-  return has_matrix(from, (matrix_plan){.parts = {{name}}});
-}
-
 static row_layout find_layout(loader *from, const delta_net_spec *spec) {
   static const struct {
     const char *module;

@@ -89,7 +89,7 @@ static void add_defaults(json_t *config, const config_default *defaults) {
 const char *enter_scope_of(loader *from, const char *name, const char *const *scopes) {
   for (const char *const *scope = scopes; *scope; scope++) {
     snprintf(from->scope, sizeof from->scope, "%s", *scope);
-    if (has_matrix(from, (matrix_plan){.parts = {{name}}})) return *scope;
+    if (has_module(from, name)) return *scope;
   }
   snprintf(from->scope, sizeof from->scope, "%s", scopes[0]);
   return NULL;
@@ -99,7 +99,7 @@ void describe_layers(loader *from, const family *kind, model_description *model)
   size_t root_length = strlen(from->scope);
   model->layers = NEW_ARRAY(layer_description, model->layer_count);
   // transformers saves Kimi K2.5's layers as blocks.
-  bool are_blocks = has_matrix(from, (matrix_plan){.parts = {{"blocks.0.input_layernorm"}}});
+  bool are_blocks = has_module(from, "blocks.0.input_layernorm");
   const char *list = are_blocks ? "blocks" : "layers";
   for (int i = 0; i < model->layer_count && from->result.code == STATUS_OK; i++) {
     snprintf(from->scope + root_length, sizeof from->scope - root_length, "%s.%d.", list, i);

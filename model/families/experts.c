@@ -95,7 +95,7 @@ static void load_banks(loader *from, experts_plan plan, moe_block *self) {
 
 static matrix *load_router(loader *from, experts_plan plan) {
   for (size_t i = 0; i < COUNT_OF(routers); i++) {
-    if (!has_matrix(from, (matrix_plan){.parts = {{routers[i]}}})) continue;
+    if (!has_module(from, routers[i])) continue;
     return load_linear(from, routers[i], plan.count, from->model->hidden, plan.biased);
   }
   note_missing(from, "router");
@@ -127,7 +127,7 @@ moe_block *add_usual_moe(loader *from, layer_description *layer, experts_plan pl
 
 static vector *load_selection_bias(loader *from, int experts) {
   for (size_t i = 0; i < COUNT_OF(selection_biases); i++) {
-    if (!has_matrix(from, (matrix_plan){.parts = {{selection_biases[i]}}})) continue;
+    if (!has_module(from, selection_biases[i])) continue;
     return load_vector(from, selection_biases[i], experts);
   }
   note_missing(from, "router's e_score_correction_bias");

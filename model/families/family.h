@@ -132,6 +132,3 @@ void add_mlp_or_experts(loader *from, layer_description *layer, bool dense);
 
 // Gemma's factor on its embedding: the root of the width, rounded to BF16 as in training.
 float gemma_embedding_scale(int hidden);
-
-// Granite's factors on the embedding, the branches and the logits.
-void describe_granite_multipliers(loader *from, model_description *model);

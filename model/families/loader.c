@@ -146,6 +146,10 @@ bool has_matrix(loader *self, matrix_plan plan) {
   return matrix_exists(&self->tensors, &plan);
 }
 
+bool has_module(loader *self, const char *name) {
+  return has_matrix(self, (matrix_plan){.parts = {{name}}});
+}
+
 matrix *load_matrix(loader *self, matrix_plan plan) {
   char scope[PATH_BYTES];
   plan.scope = full_scope(self, &plan, scope);

@@ -76,6 +76,9 @@ float *read_matrix(loader *self, const char *name, int rows, int columns);
 // A vector that may be stored as a matrix, one row after another.
 vector *load_flattened(loader *self, const char *name, int length);
 
+// Whether the checkpoint has weights under this name, in any format.
+bool has_module(loader *self, const char *name);
+
 // The plan's scope is appended to the loader's.
 bool has_matrix(loader *self, matrix_plan plan);
 matrix *load_matrix(loader *self, matrix_plan plan);

@@ -73,7 +73,7 @@ static void add_experts(loader *from, layer_description *layer) {
   moe_block *self = layer_add_block(layer, &moe_kind);
   // In GGUF, the MTP layer's experts share a block with its attention.
   const char *folded = "post_attention_layernorm";
-  bool is_folded = has_matrix(from, (matrix_plan){.parts = {{folded}}});
+  bool is_folded = has_module(from, folded);
   self->base.input_norm = load_norm(from, is_folded ? folded : "norm", hidden);
   self->routing.experts = config_size(from, "n_routed_experts", EXPERT_LIMIT);
   self->routing.top_k = config_size(from, "num_experts_per_tok", self->routing.experts);

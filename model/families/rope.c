@@ -185,26 +185,26 @@ static int count_turning(loader *from, int head_size) {
 }
 
 rope_spec describe_rope(loader *from, int head_size, bool slides) {
-  rope_spec *rope = &(rope_spec){.size = head_size};
+  rope_spec rope = {.size = head_size};
   const json_t *outer = from->section;
   from->section = find_parameters(from, slides);
-  if (from->partial_rope) rope->size = count_turning(from, head_size);
+  if (from->partial_rope) rope.size = count_turning(from, head_size);
   double theta = config_number(from, "rope_theta");
   check_theta(from, theta);
-  rope->scale = 1;
-  rope->frequencies = new_vector(from, rope->size / 2);
-  float *values = rope->frequencies->values;
-  for (int i = 0; i < rope->size / 2; i++) values[i] = 1 / period(theta, i, rope->size);
-  apply_scaling(from, rope);
-  apply_divisors(from, rope->frequencies);
+  rope.scale = 1;
+  rope.frequencies = new_vector(from, rope.size / 2);
+  float *values = rope.frequencies->values;
+  for (int i = 0; i < rope.size / 2; i++) values[i] = 1 / period(theta, i, rope.size);
+  apply_scaling(from, &rope);
+  apply_divisors(from, rope.frequencies);
   from->section = outer;
 
-  bool finite = isfinite(rope->scale);
-  for (int i = 0; i < rope->size / 2; i++) finite &= isfinite(values[i]) != 0;
+  bool finite = isfinite(rope.scale);
+  for (int i = 0; i < rope.size / 2; i++) finite &= isfinite(values[i]) != 0;
   if (!finite)
     config_refuse(from, STATUS_INVALID_ARGUMENT, "rope_parameters",
                   "give a rotation that is not finite");
-  return *rope;
+  return rope;
 }
 
 double rope_score_factor(loader *from) {

@@ -94,7 +94,7 @@ static const layer_block *last_stateful_block(const model_description *model,
 
 // An operation that gathers the rows that have an output, into a buffer that suffices for any step.
 static copy_rows_op output_picker(pass *p, size_t row_bytes) {
-  void *to = arena_take(&p->shared->arenas[ARENA_STEP], row_bytes * p->shared->sample_rows);
+  void *to = pass_take_for_step(p, row_bytes * p->shared->sample_rows);
   return (copy_rows_op){p->work->output_count, row_bytes, to, .other_rows = p->rows,
                         .pick = p->work->output_rows};
 }

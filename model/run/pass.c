@@ -23,14 +23,18 @@ void *arena_take(arena *self, size_t size_bytes) {
   return take_next(self, ROUND_UP(size_bytes, ALIGNMENT_BYTES));
 }
 
-static void *take_for_step(const pass *self, size_t item_bytes) {
-  return arena_take(&self->shared->arenas[ARENA_STEP],
-                    item_bytes * self->rows * self->model->hidden);
+void *pass_take_for_step(const pass *self, size_t size_bytes) {
+  return arena_take(&self->shared->arenas[ARENA_STEP], size_bytes);
+}
+
+// A buffer with the shape of the residual stream.
+static void *take_stream(const pass *self, size_t item_bytes) {
+  return pass_take_for_step(self, item_bytes * self->rows * self->model->hidden);
 }
 
 pass pass_begin(recording *shared, const model_description *model, const batch *work) {
   pass self = {shared, model, work, .rows = work->token_count};
-  self.hidden = take_for_step(&self, sizeof(float));
+  self.hidden = take_stream(&self, sizeof(float));
   return self;
 }
 
@@ -53,7 +57,7 @@ const operand *pass_normalize(pass *self, const vector *norm) {
   int i = 0;
   while (outputs[i].norm && outputs[i].norm != norm) i++;
   assert(i < ADD_NORM_OUTPUTS);
-  if (!self->normalized[i]) self->normalized[i] = take_for_step(self, self->shared->operand_bytes);
+  if (!self->normalized[i]) self->normalized[i] = take_stream(self, self->shared->operand_bytes);
   outputs[i] = (add_norm_output){norm, self->normalized[i]};
   return outputs[i].values;
 }
@@ -88,19 +92,28 @@ float *pass_sums(pass *self) {
   return window ? (float *)(window + offset_bytes) : taken;
 }
 
+void pass_multiply_into(pass *self, const matrix *weights, const operand *input, void *output) {
+  pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = output}));
+}
+
 void *pass_multiply(pass *self, const matrix *weights, const operand *input) {
   void *output = weights->gate.kind == GATE_NONE ? pass_scratch(self, sizeof(float) * weights->rows)
                                                  : pass_operands(self, weights->rows / 2);
-  pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = output}));
+  pass_multiply_into(self, weights, input, output);
+  return output;
+}
+
+operand *pass_rms_norm(pass *self, const float *sums, int width, const vector *norm,
+                       float epsilon) {
+  operand *output = pass_operands(self, width);
+  gather_part from = {sums, self->rows, .norm = norm};
+  pass_record(
+      self, op_gather((gather_op){self->rows, width, width, epsilon, {from}, .operands = output}));
   return output;
 }
 
 operand *pass_as_operands(pass *self, const float *sums, int width) {
-  operand *output = pass_operands(self, width);
-  pass_record(
-      self, op_gather((gather_op){self->rows, width, width,
-                                  .parts = {{sums, .from_rows = self->rows}}, .operands = output}));
-  return output;
+  return pass_rms_norm(self, sums, width, NULL, 0);
 }
 
 operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int width) {
@@ -111,6 +124,6 @@ operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int wid
 
 add_norm_branch pass_project_out(pass *self, const matrix *weights, const operand *input) {
   float *sums = pass_sums(self);
-  pass_record(self, op_linear((linear_op){self->rows, weights, input, .output = sums}));
+  pass_multiply_into(self, weights, input, sums);
   return (add_norm_branch){sums, .addends = 1};
 }

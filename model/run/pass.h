@@ -87,16 +87,21 @@ const operand *pass_block_input(pass *self, const layer_block *block);
 void pass_layer_norm(pass *self, const float *from, const vector *weight, const vector *bias,
                      row_output to);
 
+// A buffer that lasts until the step ends.
+void *pass_take_for_step(const pass *self, size_t size_bytes);
+
 // Buffers with one row for each row of the pass. `pass_sums` is as wide as the residual stream.
 void *pass_scratch(pass *self, size_t row_bytes);
 operand *pass_operands(pass *self, size_t width);
 float *pass_sums(pass *self);
 
-// Records a product into scratch memory, and returns its output.
+// Each records a product over the pass's rows. The second writes to scratch memory, and returns it.
+void pass_multiply_into(pass *self, const matrix *weights, const operand *input, void *output);
 void *pass_multiply(pass *self, const matrix *weights, const operand *input);
 
 // Each records a conversion of sums into operands in scratch memory.
 operand *pass_as_operands(pass *self, const float *sums, int width);
+operand *pass_rms_norm(pass *self, const float *sums, int width, const vector *norm, float epsilon);
 operand *pass_activate(pass *self, ungated_kind kind, const float *sums, int width);
 
 // Records the product that ends a block.

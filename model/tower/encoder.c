@@ -203,8 +203,7 @@ static void embed_chunk(image_encoder *self, size_t chunk) {
   const vision_tower *tower = self->tower;
   pass p = begin_pass(self, chunk);
   const operand *input = cut_patches(self, &p);
-  pass_record(
-      &p, op_linear((linear_op){p.rows, tower->patch_projections[0], input, .output = p.hidden}));
+  pass_multiply_into(&p, tower->patch_projections[0], input, p.hidden);
   if (tower->patch_projections[1]) {
     add_norm_branch second = pass_project_out(&p, tower->patch_projections[1], input);
     pass_add_norm(&p, (add_norm_op){.rows = p.rows, .branches = {second}, .scalar = 1});
@@ -246,8 +245,7 @@ static const operand *pool_patches(const image_encoder *self, pass *p) {
   const vision_tower *tower = self->tower;
   const float *patches = p->hidden;
   p->rows /= self->capacity.token_patches;
-  p->hidden =
-      arena_take(&p->shared->arenas[ARENA_STEP], sizeof(float) * p->rows * p->model->hidden);
+  p->hidden = pass_take_for_step(p, sizeof(float) * p->rows * p->model->hidden);
   pool_op pool = {hidden_of(p), patches, self->capacity.token_patches,
                   .factor = tower->pool_factor};
   if (tower->pool_center) {
@@ -255,15 +253,7 @@ static const operand *pool_patches(const image_encoder *self, pass *p) {
     pool.scale = tower->pool_scale->placed;
   }
   pass_record(p, op_pool(pool));
-  int width = p->model->hidden;
-  operand *normalized = pass_operands(p, width);
-  pass_record(p, op_gather((gather_op){p->rows,
-                                       width,
-                                       width,
-                                       tower->pooled_epsilon,
-                                       {{p->hidden, p->rows, .norm = tower->pooled_norm}},
-                                       .operands = normalized}));
-  return normalized;
+  return pass_rms_norm(p, p->hidden, p->model->hidden, tower->pooled_norm, tower->pooled_epsilon);
 }
 
 static void finish_chunk(image_encoder *self, size_t chunk) {
@@ -272,8 +262,7 @@ static void finish_chunk(image_encoder *self, size_t chunk) {
   size_t row =
       self->image.cache_row + (p.work->tokens - self->tokens) / self->capacity.token_patches;
   const operand *input = self->tower->merger ? join_patches(self, &p) : pool_patches(self, &p);
-  pass_record(&p, op_linear((linear_op){p.rows, projection, input,
-                                        .output = self->cache + row * projection->rows}));
+  pass_multiply_into(&p, projection, input, self->cache + row * projection->rows);
 }
 
 // Records the pieces in [first, end) as a new list. An image of one chunk goes through all those
