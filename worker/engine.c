@@ -29,8 +29,9 @@ COUNTER(draft_tokens_total, "Drafted tokens that a step verified.");
 COUNTER(draft_accepted_tokens_total, "Those of them that became part of a reply.");
 COUNTER(late_masks_total, "Times that a step went on without a stream whose mask was not ready.");
 
-// A mask is worked out while the next step's layers run, so waiting for it costs the other streams
-// little, up to this share of a step. The bounds are for steps that are tiny, or full of prompts.
+// How long a step waits for a grammar's mask. The mask is made while the step's layers run, so a
+// wait of up to this share of a step costs the other streams little. The two bounds are for steps
+// that are tiny, or full of prompts.
 static const double MASK_SHARE_OF_STEP = 0.75, LEAST_MASK_SECONDS = 1e-3, MOST_MASK_SECONDS = 0.02;
 
 typedef TAILQ_HEAD(, job) job_list;
@@ -48,27 +49,27 @@ typedef struct {
   pthread_mutex_t lock;
   pthread_cond_t has_news;
   job_list arrivals;
-  job_list guided;  // whose guides have finished a piece of work
+  job_list guided;  // jobs whose guides have made a mask, or have failed
   bool calls_changed;
   bool copies_ended;
   bool loads_ended;
   bool stopping;
 
-  // What it shares with others, under the same lock.
+  // Also under the lock: what other threads count or read.
   int job_count;
   queue_shares shares;
   engine_load load;
   _Atomic double busy_since;  // 0 while it waits for news
 
-  // The engine's thread's own.
+  // Only the engine's thread uses the rest.
   runner *runner;
   scheduler *scheduler;
   job_list jobs;
   int working_guides;
-  bool *slot_has_suppressions;  // and no other bias
+  bool *slot_has_suppressions;  // by slot: its biases are just the suppressed tokens
   status health;
   double step_began_at;  // when the device could start on the oldest step under way
-  double step_seconds;   // of the last that ended
+  double step_seconds;   // of the last step that ended
 } engine;
 
 // Under the lock.
@@ -148,6 +149,8 @@ static void unschedule(engine *self, job *target) {
   target->sequence = NULL;
 }
 
+// Ends a job with the first result that it is given. While its images are being loaded that is put
+// off, and `take_pixels` calls this again.
 static void finish(engine *self, job *done, status result) {
   unschedule(self, done);
   if (!done->is_ending) done->ending = result;
@@ -162,8 +165,8 @@ static void finish(engine *self, job *done, status result) {
   job_finish(done, result);
 }
 
-// Tells the scheduler what the caller wants now, and returns whether the job goes on. A guide at
-// work uses its job, which is reviewed again after that.
+// Passes the caller's pause or cancellation on to the scheduler, and returns whether the job goes
+// on. A job can't end while its guide is at work, so `take_mask` reviews it again.
 static bool review(engine *self, job *target) {
   if (self->health.code == STATUS_OK && !call_cancelled(target->call)) {
     if (target->sequence) scheduler_pause(target->sequence, call_backed_up(target->call));
@@ -239,7 +242,8 @@ static void take_masks(engine *self, double seconds) {
   }
 }
 
-// Before the newest step draws, each of its streams gets its mask or, once that is late, drops out.
+// Before the newest step samples, waits for the masks of its streams. A stream whose mask is
+// overdue drops out of the step.
 static void settle_masks(engine *self) {
   for (double wait_seconds = 0; self->working_guides > 0;) {
     take_masks(self, wait_seconds);
@@ -273,7 +277,8 @@ static bool has_news(const engine *self) {
          self->copies_ended || self->loads_ended || (self->stopping && !self->working_guides);
 }
 
-// With `wait`, blocks until there is news. Returns false when the engine is to stop.
+// Handles what other threads have left for this one. With `wait`, it first blocks until there is
+// something. Returns false when the engine is to stop.
 static bool take_news(engine *self, bool wait) {
   job_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
   pthread_mutex_lock(&self->lock);
@@ -299,7 +304,8 @@ static bool take_news(engine *self, bool wait) {
   return !stopping || self->working_guides > 0;
 }
 
-// Setting biases uploads a table of the whole vocabulary, so the usual ones are left in their slot.
+// Setting biases uploads a table of the whole vocabulary, so that is skipped if a call needs only
+// the suppressed tokens and its slot already has them.
 static void set_table(engine *self, const slot_table *table) {
   if (table->mask) runner_set_mask(self->runner, table->slot, table->mask);
   bool are_usual = table->biases == self->for_jobs.suppressions.items;
@@ -321,7 +327,8 @@ static void submit(engine *self, const step_plan *plan) {
   metric_add(&steps_total, 1);
 }
 
-// Also queues the copies that come before it, or that need no step.
+// Returns the next step, or NULL. Either way it starts the page copies and image loads that are
+// due.
 static const step_plan *plan_step(engine *self) {
   copy_progress progress = runner_get_copy_progress(self->runner);
   scheduler_note_copies(self->scheduler, &progress, clock_seconds());
@@ -333,7 +340,7 @@ static const step_plan *plan_step(engine *self) {
   return plan;
 }
 
-// Leaves the newest step ready to draw.
+// Submits as many steps as may be queued, and settles the masks of the last.
 static void submit_steps(engine *self) {
   for (;;) {
     settle_masks(self);

@@ -1,7 +1,7 @@
-// The bottom of every stack: a service that answers stateless Prefill and Decode calls
-// (rpc/inference.h) by driving a scheduler and a runner, on a thread of its own.
+// The lowest service of a process with a model (cli/stack.h). It answers stateless Prefill and
+// Decode calls (rpc/inference.h) by driving a scheduler and a runner, on a thread of its own.
 //
-// Create and destroy it from a thread other than the loop.
+// Create and destroy it from a thread other than the event loop's.
 #pragma once
 
 #include "image/processor.h"
@@ -9,19 +9,20 @@
 #include "rpc/inference.h"
 #include "text/language.h"
 
+// All that it points to must outlive the engine.
 typedef struct {
-  const int32_t *end_tokens;  // must outlive the engine
+  const int32_t *end_tokens;
   int end_token_count;
-  const int32_t *suppressed_tokens;  // never drawn; likewise
+  const int32_t *suppressed_tokens;  // never sampled
   int suppressed_count;
-  const char *fingerprint;  // of the weights; likewise
+  const char *fingerprint;  // of the weights
   // Calls that may wait beyond the runner's slots. More get RESOURCE_EXHAUSTED, unless their tenant
   // has less than its share (session/queue_shares.h).
   int max_queue;
-  double step_timeout_seconds;  // it is stalled while a step takes longer; 0: never
+  double step_timeout_seconds;  // a longer step is reported as a stall; 0: no limit
   double gap_seconds;           // as in `scheduler_options`
   bool logs_calls;
-  const image_processor *images;  // must outlive the engine, if the runner takes images
+  const image_processor *images;  // used only if the runner takes images
   // For grammars, as in `guide_options`.
   const language *lang;
   const named_files *text_files;
@@ -48,7 +49,7 @@ typedef struct {
   uint32_t backlog_tokens;
   double kv_usage;
   double prefill_rate;  // in tokens a second; 0 until it is measured
-  double gain;          // the rows that a decode step has committed for a stream, on average so far
+  double gain;          // the mean tokens that a stream has got from a decode step
 } engine_load;
 
 // From any thread.

@@ -10,7 +10,8 @@
 #include "text/chat/marked_text.h"
 #include "text/grammar/grammar.h"
 
-// After a mask that took longer, the next is kept off the threads that quick masks need.
+// After a mask that took longer than this, the guide's next is a slow task of the thread pool, so
+// that it does not hold up quick ones.
 static const double QUICK_MASK_SECONDS = 0.005;
 
 struct guide_maker {
@@ -61,8 +62,9 @@ static status compile_vocabulary(guide_maker *self, const tokenizer *vocabulary)
   for (int id = 0; id < options->vocabulary_size; id++) {
     tokens[id].bytes = id ? tokens[id - 1].bytes + tokens[id - 1].size : texts.items;
   }
-  for (int i = 0; i < options->suppressed_count; i++)
+  for (int i = 0; i < options->suppressed_count; i++) {
     tokens[options->suppressed_tokens[i]].size = 0;
+  }
   status result = grammar_compiler_create(tokens, options->vocabulary_size, options->end_tokens,
                                           options->end_token_count, &self->compiler);
   free(texts.items);
@@ -101,7 +103,9 @@ static size_t mask_words(const guide *self) {
   return DIVIDE_UP(self->maker->options.vocabulary_size, 32);
 }
 
-// A draft that fails here is not verified. If it is sampled all the same, it fails again, for good.
+// Makes a mask after each draft, up to the first that the grammar refuses. An error here only keeps
+// that draft from being verified: if it is sampled anyway, `make_mask` meets the error again and
+// fails the call.
 static void mask_drafts(guide *self) {
   int accepted = 0;
   for (self->mask_count = 1; accepted < self->draft_count; self->mask_count++) {
@@ -160,7 +164,7 @@ bool call_needs_guide(const call *incoming) {
 guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *done, void *context) {
   guide *self = NEW(guide);
   *self = (guide){maker, incoming, done, context, .next_kind = TASK_SLOW};
-  self->masks = NEW_ARRAY(uint32_t, DECODE_ROW_LIMIT *mask_words(self));
+  self->masks = NEW_ARRAY(uint32_t, mask_words(self) * DECODE_ROW_LIMIT);
   return self;
 }
 

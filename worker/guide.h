@@ -1,8 +1,9 @@
-// Holds a call's tokens to its grammar.
+// A guide makes the token masks that keep one call within its grammar. A guide maker has what all
+// guides share: the grammar compiler and a thread pool.
 //
 // A guide's state is a function of the grammar and the tokens generated, so a stream that moves to
-// another worker goes on where it was. A compile or a mask can take seconds, so both are done on a
-// thread pool. While a guide is at work, only `guide_mask` may be called on it.
+// another worker goes on where it was. A compile or a mask can take seconds, so both are done on
+// the thread pool. While a guide is at work, only `guide_mask` may be called on it.
 #pragma once
 
 #include "rpc/inference.h"
@@ -24,7 +25,7 @@ typedef struct {
 
 guide_maker *guide_maker_create(const guide_options *options);
 
-// First finishes the work that it owes.
+// Waits for the work that is queued.
 void guide_maker_destroy(guide_maker *self);
 
 bool call_needs_guide(const call *incoming);
@@ -38,8 +39,9 @@ guide *guide_create(guide_maker *maker, const call *incoming, guide_callback *do
 // Accepts NULL.
 void guide_destroy(guide *self);
 
-// Sets it to work: to compile the grammar and make the first mask, or to make the mask that follows
-// some tokens, and one after each draft that the grammar allows. It copies both lists.
+// Both return at once, and the callback follows. `start` compiles the grammar and makes the first
+// mask. `advance` makes the mask that follows `tokens`, and one more after each draft that the
+// grammar allows. It copies both lists.
 void guide_start(guide *self);
 void guide_advance(guide *self, const int32_t *tokens, int count, const int32_t *drafts,
                    int draft_count);

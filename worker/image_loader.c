@@ -26,7 +26,7 @@ struct image_loader {
   thread_pool *threads;
   pthread_mutex_t lock;
   pthread_cond_t large_has_ended;
-  tally large;  // those being decoded, under the lock
+  tally large;  // the large images being decoded, by tenant; under the lock
 };
 
 typedef struct {

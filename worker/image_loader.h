@@ -15,8 +15,8 @@ image_loader *image_loader_create(const image_processor *processor);
 // Once every load has ended. Accepts NULL.
 void image_loader_destroy(image_loader *self);
 
-// Runs on one of the loader's threads. The pixels are an `rgb_image`'s, and the callback's to free.
-// After a failure they are NULL, and `result` names the image and should end its call.
+// Runs on one of the loader's threads, and must free the pixels, which are laid out as in
+// `rgb_image`. After a failure they are NULL, and `result` names the image and should end its call.
 typedef void image_loaded(void *context, const status *result, uint8_t *pixels);
 
 // From any thread, without blocking. `index` counts the media of the call's prompt

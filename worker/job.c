@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 
-// Low enough to lose to any other token. Being finite, it lets a grammar that is complete end.
+// The bias of end tokens before `min_tokens`. They lose to any other token, but as the bias is
+// finite, a grammar that allows nothing else can still end.
 static const float EARLY_END_BIAS = -1e30F;
 
 job *job_create(call *incoming) {

@@ -1,4 +1,5 @@
-// One call to the engine: turns its request into the scheduler's, and reports into its replies.
+// One call to the engine: turns its request into a `sequence_request`, and the scheduler's reports
+// into its replies.
 #pragma once
 
 #include <sys/queue.h>
@@ -50,5 +51,6 @@ void job_finish(job *self, status result);
 // Borrows from the job, its call and the options.
 sequence_request job_request(job *self, const job_options *shared);
 
-// Sends the reply that a report completes, if it does.
+// Sends a Decode's new tokens at once. A Prefill's scores are collected, and sent with its last
+// report.
 void job_reply(job *self, const sequence_report *report);

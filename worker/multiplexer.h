@@ -5,8 +5,9 @@
 //     on the Watch:      reply  reply ... reply  (empty)
 //     on its own call:                                    reply ... last reply, status
 //
-// An empty delivery tells the coordinator to go on with the Decode call itself. That happens at the
-// last reply, or sooner if the stream grows long, since only its own call can hold it back.
+// An empty entry on the Watch tells the coordinator to read the rest from the Decode call itself.
+// That happens at the last reply, or sooner if the stream grows long, since only its own call has
+// flow control for it.
 #pragma once
 
 #include <sys/queue.h>
@@ -16,7 +17,7 @@
 typedef struct multiplexer {
   call *watch;
   LIST_HEAD(, muxed_stream) streams;  // the calls whose replies it still carries
-  LIST_ENTRY(multiplexer) others;     // for its owner
+  LIST_ENTRY(multiplexer) others;     // in the reporter's list
 } multiplexer;
 
 multiplexer *multiplexer_create(call *watch);
@@ -26,5 +27,5 @@ void multiplexer_destroy(multiplexer *self);
 
 uint64_t multiplexer_id(const multiplexer *self);
 
-// Passes a Decode to `below`. For use as the result of `start`.
+// Passes a Decode to `below`, and carries its replies. A service's `start` may return the result.
 MUST_USE status multiplexer_carry(multiplexer *self, call *incoming, service *below);

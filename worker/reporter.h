@@ -1,13 +1,14 @@
-// The top layer of a process with an engine: it answers sheaf.v1.Cluster, and passes the rest on.
+// The top service of a process with an engine. It answers sheaf.v1.Cluster, which reports the model
+// and its load to coordinators, and passes all other calls down.
 //
-// Create and destroy it from a thread other than the loop.
+// Create and destroy it from a thread other than the event loop's.
 #pragma once
 
 #include "base/named_file.h"
 #include "rpc/cluster.h"
 #include "session/sessions.h"
 
-// All that it points to must outlive the layer.
+// All that it points to must outlive the reporter.
 typedef struct {
   const served_model *served;
   const named_files *files;

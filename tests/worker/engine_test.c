@@ -11,9 +11,7 @@
 #include "tests/support/check.h"
 #include "text/grammar/grammar.h"
 
-enum { SLOTS = 2, CALLS = 5 };
-
-enum { DEPTH = 2 };
+enum { SLOTS = 2, CALLS = 5, DEPTH = 2 };
 
 struct runner {
   runner_capacity capacity;
@@ -67,8 +65,9 @@ void runner_set_copy_listener(runner *self, copy_listener *listener, void *conte
 void runner_submit(runner *self, const step *plan) {
   step_output *next = self->outputs[self->submitted++ % DEPTH];
   for (int i = 0; i < plan->sequence_count; i++) {
-    if (plan->sequences[i].output_count)
+    if (plan->sequences[i].output_count) {
       *(self->newest[plan->sequences[i].slot] = next++) = (step_output){self->every_token, 0};
+    }
   }
 }
 
@@ -166,7 +165,7 @@ static void start_engine(int32_t every_token, int suppressed_count) {
   device = (runner){.capacity = {.slots = SLOTS,
                                  .context = 20000,
                                  .step_tokens = 16,
-                                 .queue_depth = 2,
+                                 .queue_depth = DEPTH,
                                  .pool_count = 1,
                                  .pools = {{.page_count = 2000}}},
                     .every_token = every_token};

@@ -13,11 +13,13 @@ typedef struct {
 typedef struct {
   uint64_t digests[PAGE_TOKENS];
   use written, read;
-  int part;  // 0 for keys and values. Else it is this page, from 1, of a state at `position`,
-  int position, pending;  // whose digests are its own and those of the `pending` rows after it
+
+  // `part` is 0 for keys and values. Otherwise this is that page, counted from 1, of a recurrent
+  // state at `position`, and `digests` has the state's own and those of `pending` rows after it.
+  int part, position, pending;
 } fake_page;
 
-// Of a page in host memory, each block has a copy.
+// A block of host memory. Each of a page's blocks holds a whole copy of the page.
 typedef struct {
   fake_page contents;
   uint64_t copy_number;
@@ -119,7 +121,7 @@ void fake_runner_copy(fake_runner *self, const copy_batch *copies) {
   }
 }
 
-// The last page of a batch goes first, as their order is open.
+// A batch's pages may be copied in any order, so this takes the last first.
 static void copy_pages(fake_runner *self, const copy_batch *copies, int at) {
   if (at == copies->word_count) return;
   const int32_t *words = copies->words + at, *blocks = words + 2;
@@ -301,8 +303,9 @@ static int run_row(fake_runner *self, const step_sequence *row, step_output *out
   slot->used = (use){row->sampling.seed, self->submitted};
   int position = decodes ? slot->length : row->position;
   assert_int_in_range(position, row->position, row->position + row->position_slack);
-  for (int pool = 0; pool < self->capacity.pool_count; pool++)
+  for (int pool = 0; pool < self->capacity.pool_count; pool++) {
     check_reads(self, row, pool, position);
+  }
 
   uint64_t digest = self->hooks.prefix_digest(row->sampling.seed, position);
   uint64_t first_digests[DECODE_ROW_LIMIT];

@@ -15,7 +15,7 @@ typedef struct fake_runner fake_runner;
 typedef struct {
   uint64_t (*prefix_digest)(uint64_t seed, int length);  // of its first `length` tokens
   int32_t (*draft)(uint64_t seed, int position);
-  void (*check_sample)(const step_sequence *rows, int index, int position);  // one that stands
+  void (*check_sample)(const step_sequence *rows, int index, int position);  // a committed one
 } fake_hooks;
 
 fake_runner *fake_runner_create(const runner_capacity *capacity, fake_hooks hooks);
@@ -23,12 +23,13 @@ void fake_runner_destroy(fake_runner *self);
 
 void fake_runner_set_mask_count(fake_runner *self, int slot, int count);
 
-// A step draws as late as it may: when it is collected, or the next is submitted.
+// A step samples as late as it may: when it is collected, or the next is submitted.
 void fake_runner_submit(fake_runner *self, const step_plan *plan);
 const step_output *fake_runner_collect(fake_runner *self);
 
-// Batches wait in their queues until a step awaits them, or until this ends the first of one.
-// It returns false if that can't begin yet, or if there is none.
+// A batch of copies waits in its queue until a step awaits it, or until `fake_runner_end_copy` ends
+// it. That ends the first batch of one direction, and returns false if there is none or it can't
+// begin yet.
 void fake_runner_copy(fake_runner *self, const copy_batch *copies);
 bool fake_runner_end_copy(fake_runner *self, copy_direction direction);
 copy_marks fake_runner_ended_copies(const fake_runner *self);

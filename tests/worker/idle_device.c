@@ -16,7 +16,7 @@ static void begin_step(const embed_op *op) {
   busy_until += STEP_SECONDS + TOKEN_SECONDS * op->batch->token_count;
 }
 
-// The first that the mask allows, from this one on and round.
+// The first token that the mask allows, searching from `token` on and wrapping around.
 static int32_t next_allowed(const sample_op *op, const batch_output *row, int32_t token) {
   const uint32_t *mask = op->slots.masks + (size_t)row->mask_row * MASK_WORDS(op->vocabulary);
   for (int left = op->vocabulary; left > 0; left--, token = (token + 1) % op->vocabulary) {

@@ -120,8 +120,9 @@ static bool queue_step(world *self) {
   double seconds = 2e-3;
   int rows = 0;
   bool has_streams = false;
-  for (int i = 0; i < plan->step.encoding_count; i++)
+  for (int i = 0; i < plan->step.encoding_count; i++) {
     seconds += run_pieces(self, &plan->step.encodings[i]);
+  }
   for (int i = 0; i < plan->step.sequence_count; i++) {
     check_rows(self, &plan->step.sequences[i]);
     rows += plan->step.sequences[i].token_count;
@@ -148,7 +149,7 @@ static void end_step(world *self) {
   }
 }
 
-// That of a call that has gone fails.
+// Ends a random load. It fails if its call has gone.
 static void end_load(world *self) {
   int index = random_below(&self->seed, (int)self->loads.count);
   pixel_request request = self->loads.items[index];

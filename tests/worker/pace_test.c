@@ -278,7 +278,8 @@ TEST(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first) {
   }
 }
 
-// Within the fifth at which a coordinator takes workers for equally fast, whatever the prompts.
+// Whatever the prompts, it must be within 20%, at which a coordinator takes workers for equally
+// fast.
 TEST(the_prefill_rate_is_learnt) {
   for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
     for (int length = 300; length <= 30000; length *= 10) {

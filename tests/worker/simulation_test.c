@@ -27,7 +27,7 @@ typedef struct {
   uint32_t mask;  // stands for a grammar's: the number of tokens received
   bool owes_mask;
   int mask_count;
-  int wrong_drafts;  // in 8
+  int wrong_drafts;  // out of every 8, on average
 } client;
 
 static struct {
@@ -41,7 +41,7 @@ static struct {
   int slot_bias_counts[SLOT_LIMIT];
   copy_marks queued_copies;
   copy_progress reported;
-  int copy_odds;  // against a batch ending at an event
+  int copy_odds;  // a batch of copies ends at one event in so many
 } world;
 
 // What the runs have come across, to show that they test what they claim to.
@@ -152,11 +152,9 @@ static void receive(const sequence_report *report) {
   self->mask_count = 1 + report->draft_count;
   self->mask = UINT32_MAX;  // as if half written
   assert_true(report->cached_tokens >= 0 && report->cached_tokens < self->request.prompt.length);
-  if (report->outcome != OUTCOME_RUNNING) {
-    seen.cached_tokens += report->cached_tokens;
-    seen.resumed_states += world.capacity.state_pages && report->cached_tokens;
-  }
   if (report->outcome == OUTCOME_RUNNING) return;
+  seen.cached_tokens += report->cached_tokens;
+  seen.resumed_states += world.capacity.state_pages && report->cached_tokens;
   assert_int_equal(report->outcome, self->expected_outcome);
   if (report->outcome != OUTCOME_FAILED) assert_int_equal(self->received, self->expected_count);
   seen.outcomes[report->outcome]++;

@@ -2,16 +2,17 @@
 
 #include "base/numbers.h"
 
-// A batch takes about a millisecond on PCIe 5, which is how much longer than its own page a step
-// may have to wait.
+// A step waits for the whole batch that has its page. One of this size takes about a millisecond on
+// PCIe 5.
 static const size_t BATCH_BYTES = 64 << 20;
 
-// How far ahead of eviction each pool is saved: enough for a long session to take its pages at
-// once. What is saved early is in both tiers, so it gets only a part of a small one.
+// How far ahead of eviction each pool is saved: enough for a long session to take all its pages at
+// once without waiting. Pages that are saved early are in both tiers, so they may fill at most 1 /
+// AHEAD_DIVISOR of the host tier.
 static const size_t MOST_AHEAD_BYTES = (size_t)4 << 30;
 enum { AHEAD_DIVISOR = 4 };
 
-// The most that a pool saves ahead at a time, since a page that is needed now queues behind it.
+// The most that a pool saves ahead in one go, since an urgent copy would queue behind it.
 static const size_t ROUND_BYTES = 256 << 20;
 
 typedef struct {
@@ -31,7 +32,7 @@ struct host_tier {
   copy_marks listed, ended;
   uint64_t copied_bytes[DIRECTION_COUNT];
 
-  // Not yet taken. Only the last can still grow.
+  // The batches for the next `host_tier_take_copies`. Only the last can still grow.
   ARRAY(copy_batch) batches;
   ARRAY(int32_t) words;
   size_t last_batch_bytes;
@@ -79,7 +80,8 @@ static copy_marks *marks_of_block(host_tier *self, int32_t block) {
   return &self->blocks_touched.items[block];
 }
 
-// A batch for a copy that must follow those of `after`.
+// Returns a batch for a copy that must wait for `after`: the last one if it can join that, or else
+// a new one.
 static copy_batch *batch_for(host_tier *self, copy_direction direction, copy_marks after) {
   copy_batch *last = self->batches.count ? &self->batches.items[self->batches.count - 1] : NULL;
   if (last && last->direction == direction && self->last_batch_bytes < BATCH_BYTES &&
@@ -114,7 +116,7 @@ static void list_copy(host_tier *self, copy_direction direction, int32_t page,
   self->copied_bytes[direction] += self->capacity->pools[pool].page_bytes;
 }
 
-// ---- Leaving the device
+// ---- From the device to the host
 
 static void save(host_tier *self, int pool, int32_t page) {
   host_account *account = self->pages[pool][page].account;
@@ -156,38 +158,40 @@ void host_tier_want(host_tier *self, int pool, int32_t page, const tier_user *us
   self->pages[pool][page].account = user->account;
 }
 
-// ---- Coming back
+// ---- From the host to the device
 
-// Taking a page may evict others from either tier, so all that are there are held first. Copies
-// come last, so that those of one direction share batches.
+// In three passes. Taking a device page may evict pages from either tier, so the first holds all
+// the requested ones where they are. The second takes device pages, which may list copies to the
+// host. The third lists the copies to the device, which can then share batches.
 int host_tier_fetch(host_tier *self, const page_requests *requests, tier_user *user) {
-  const page_request *first = requests->items;
+  const page_request *asked = requests->items;
   host_page **saved = NEW_ARRAY(host_page *, requests->count);
   int loaded = 0;
   for (size_t i = 0; i < requests->count; i++) {
-    int32_t page = *first[i].page = page_pool_find(self->pools[first[i].pool], &first[i].key);
+    int pool = asked[i].pool;
+    int32_t page = *asked[i].page = page_pool_find(self->pools[pool], &asked[i].key);
     if (page == NO_PAGE) {
-      host_pool_hold(self->host,
-                     saved[i] = host_pool_find(self->host, first[i].pool, &first[i].key));
+      saved[i] = host_pool_find(self->host, pool, &asked[i].key);
+      host_pool_hold(self->host, saved[i]);
     } else {
-      page_pool_retain(self->pools[first[i].pool], page);
+      page_pool_retain(self->pools[pool], page);
     }
   }
   for (size_t i = 0; i < requests->count; i++) {
-    if (saved[i]) *first[i].page = take(self, first[i].pool);
+    if (saved[i]) *asked[i].page = take(self, asked[i].pool);
   }
   for (size_t i = 0; i < requests->count; i++) {
-    int pool = first[i].pool;
-    int32_t page = *first[i].page;
+    int pool = asked[i].pool;
+    int32_t page = *asked[i].page;
     if (saved[i]) {
-      page_pool_publish(self->pools[pool], page, &first[i].key);
+      page_pool_publish(self->pools[pool], page, &asked[i].key);
       list_copy(self, TO_DEVICE, page, saved[i]);
       host_pool_mark_duplicate(self->host, saved[i]);
       loaded++;
     }
     host_tier_want(self, pool, page, user);
 
-    // It only reads the page, which it may do while that is being saved.
+    // The sequence only reads the page, so it need not wait for a copy to the host.
     copy_marks arrival = {.batches[TO_DEVICE] = self->pages[pool][page].touched.batches[TO_DEVICE]};
     copy_marks_raise(&user->awaits, arrival);
   }

@@ -1,13 +1,13 @@
 // The second tier of the prefix cache: it saves pages in host memory before the device evicts
 // them, and brings them back. Pure: it only lists the copies, for the runner to carry out.
 //
-// Pages are saved when they near the front of their pool's order of eviction, so the tier holds
-// mostly what the device doesn't, and a page is seldom taken before its copy has ended.
+// A page is saved shortly before it would be evicted. So the tier holds mostly what the device
+// doesn't, and a page is seldom reused before its copy has ended.
 //
-// No page is held for a copy's sake, so the tier changes nothing about what fits. Instead each page
-// and each block remembers the last batches that touch it, and whatever uses it next comes after
-// them: a later batch by its `after`, and a step by its `awaits`. So a copy may end at any time,
-// and its sequence may be cancelled or preempted meanwhile.
+// A copy does not pin its page, so the tier has no effect on how many sequences fit. Instead, each
+// device page and each host block records the last batches of copies that touch it, and its next
+// user waits for those: a later batch through `copy_batch.after`, and a step through `step.awaits`.
+// So a copy may end at any time, and its sequence may be cancelled or preempted meanwhile.
 #pragma once
 
 #include "base/memory.h"
@@ -19,7 +19,7 @@ typedef struct host_tier host_tier;
 // What the tier keeps for one sequence.
 typedef struct {
   host_account *account;
-  copy_marks awaits;  // the copies that touch the pages that it holds
+  copy_marks awaits;  // the copies that its steps must wait for
 } tier_user;
 
 // Both arguments must outlive it. With no blocks in `capacity`, it saves nothing.
@@ -44,8 +44,8 @@ typedef struct {
 } page_request;
 typedef ARRAY(page_request) page_requests;
 
-// Takes a hold on each page, and lists a copy for those that are only in host memory. Returns how
-// many those were. Each page must be in one of the tiers, and the pools must have room.
+// Retains each page on the device, and lists a copy for those that are only in host memory. Returns
+// how many those were. Each page must be in one of the tiers, and the pools must have room.
 int host_tier_fetch(host_tier *self, const page_requests *requests, tier_user *user);
 
 // Whether the user's copies are known to have ended.
@@ -53,7 +53,8 @@ bool host_tier_is_ready(const host_tier *self, const tier_user *user);
 
 void host_tier_note_progress(host_tier *self, const copy_progress *progress, double now);
 
-// The batches since the last call, in order. They last until the next call of any function here.
+// Returns the number of batches listed since the last call, and points `out` to them, in order.
+// They are valid until the next call of any function here.
 int host_tier_take_copies(host_tier *self, const copy_batch **out);
 
 typedef struct {

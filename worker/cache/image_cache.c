@@ -33,13 +33,14 @@ void image_cache_remove(image_cache *self, cached_image *image) {
   free(image);
 }
 
-// Rows that start at 0 or at an image's end.
+// A candidate place for a new image: at row 0, or just after another image.
 typedef struct {
   int first_row;
   cached_image *next;  // the first image at or after that row, or NULL
-  uint64_t kept_in;    // the latest round of the images in the way; 0: none is
+  uint64_t kept_in;    // the latest round of the images in the way; 0 if there are none
 } place;
 
+// The place at which only the least recently kept images must be evicted.
 static place find_place(const image_cache *self, int rows) {
   place best = {.kept_in = self->round};
   for (place at = {0, TAILQ_FIRST(&self->images), 0}; at.first_row + rows <= self->rows;) {

@@ -85,10 +85,10 @@ static const page_key *snapshot_key(page_table *table, int position) {
   return key_of(table, position / PAGE_TOKENS - 1);
 }
 
-// Looks pages up into the table, where those in the host tier are NO_PAGE. Returns after how many
-// of them a sequence can resume.
+// Fills the table with the cached pages of its prompt, without holding them. Those that are only in
+// the host tier are NO_PAGE. Returns the most pages after which the sequence can resume.
 static int find_prefix(const kv_cache *self, page_table *table, int page_limit) {
-  int found_from[POOL_LIMIT] = {0};
+  int found_from[POOL_LIMIT] = {0};  // where each pool's latest run of cached pages starts
   int longest = table->divergence = 0;
   for (int page = 0; page < page_limit; page++) {
     bool can_resume = true;
@@ -112,7 +112,8 @@ int kv_cache_match(const kv_cache *self, page_table *table, int limit) {
   return find_prefix(self, table, limit / PAGE_TOKENS) * PAGE_TOKENS;
 }
 
-// Of a sequence that holds the pages from `first` to `end`.
+// The further pages that a sequence needs to reach `length`, if it holds those from `first` to
+// `end`.
 static int pages_to_come(const kv_cache *self, int pool, int first, int end, int length) {
   int queued = self->capacity.queue_depth * self->capacity.step_tokens;
   int most_held = kv_pages_held(&self->capacity.pools[pool], length, queued);
@@ -126,7 +127,7 @@ void kv_cache_count_needed(const kv_cache *self, const page_table *table, int le
   }
 }
 
-// With the first `found` pages as `find_prefix` left them in the table.
+// Whether the sequence fits if it resumes after `found` pages, which `find_prefix` has looked up.
 static bool fits(const kv_cache *self, const page_table *table, int found, int length,
                  const page_counts *kept) {
   for (int pool = 0; pool < self->capacity.pool_count; pool++) {
@@ -192,17 +193,18 @@ bool kv_cache_extend(kv_cache *self, page_table *table, int length) {
 
 // ---- Snapshots of the recurrent state
 
-// One that saves fewer tokens is not worth its memory.
+// A snapshot fewer tokens than this after the last one is not worth its memory.
 enum { LEAST_SNAPSHOT_GAIN = 2 * PAGE_TOKENS };
 
-// For a step that reaches `end` at most.
+// Whether a step that ends at `end` or before should write a snapshot at `position`.
 static bool wants_snapshot(const page_table *table, int position, int end) {
   int prompt_end = (table->prompt.length - PROMPT_TAIL_TOKENS) / PAGE_TOKENS * PAGE_TOKENS;
   int spare = SNAPSHOT_LIMIT - table->state.pending_count;
   if (!spare || position - table->latest_snapshot < LEAST_SNAPSHOT_GAIN) return false;
   if (position == prompt_end) return true;
 
-  // The others leave the prompt's end a place, and its gain.
+  // The snapshot near the prompt's end matters most. Earlier ones must leave it a place among the
+  // pending, and must not be so close that it gains too little.
   bool before_end = position < prompt_end;
   if (before_end && (spare == 1 || prompt_end - position < LEAST_SNAPSHOT_GAIN)) return false;
   if (position % SNAPSHOT_TOKENS == 0 || (before_end && position == table->divergence)) return true;
@@ -210,7 +212,9 @@ static bool wants_snapshot(const page_table *table, int position, int end) {
          position + REPLY_SNAPSHOT_TOKENS > end;
 }
 
-// Its pages are held until it is published, and the sequence alone must fit the pool until then.
+// A snapshot's pages are held until it is published. Until then the sequence must still fit the
+// pool on its own, with its own state, the new snapshot, the one it resumed from and the pending
+// ones.
 static bool has_room_for_snapshot(const kv_cache *self, const page_table *table, int end) {
   const runner_capacity *capacity = &self->capacity;
   int reach = end + DECODE_ROW_LIMIT + capacity->queue_depth * capacity->step_tokens;
@@ -231,12 +235,13 @@ void kv_cache_queue(kv_cache *self, page_table *table, step_sequence *rows) {
   rows->states = state_table_queue(&table->state);
 }
 
-// Whether a snapshot at this position is one of those that the host tier does without.
+// Whether this is a periodic snapshot before the prompt's last, which the host tier does not save.
 static bool is_early_periodic(const page_table *table, int position) {
   return position % SNAPSHOT_TOKENS == 0 && position + SNAPSHOT_TOKENS < table->prompt.length;
 }
 
-// A state stays up to DECODE_ROW_LIMIT tokens behind its sequence (model/ops/delta_net.h).
+// A recurrent state lags up to DECODE_ROW_LIMIT tokens behind its sequence (model/ops/delta_net.h),
+// so a snapshot is written for certain only that many tokens later.
 static void publish_snapshots(kv_cache *self, page_table *table, int length) {
   static_assert(+PROMPT_TAIL_TOKENS >= DECODE_ROW_LIMIT, "a prompt's last step publishes it");
   state_table *state = &table->state;
@@ -267,7 +272,7 @@ static void detach_state(kv_cache *self, page_table *table) {
 
 // ---- The end of a step
 
-// The position of a snapshot whose window has this page, or 0.
+// The position of the snapshot whose window includes this page, or 0.
 static int snapshot_with(const kv_cache *self, const page_table *table, int pool, int page) {
   // The prompt's last token runs again for its logits, so its own page does not count as cached.
   int prompt_pages = (table->prompt.length - 1) / PAGE_TOKENS;
@@ -278,6 +283,7 @@ static int snapshot_with(const kv_cache *self, const page_table *table, int pool
   return page >= window_start(self, pool, end) ? end * PAGE_TOKENS : 0;
 }
 
+// Releases a page that has left the sliding window.
 static void release_passed(kv_cache *self, page_table *table, int pool, int page) {
   int snapshot = snapshot_with(self, table, pool, page);
   if (snapshot && !is_early_periodic(table, snapshot)) {

@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 
+// In the order of eviction.
 typedef enum { WORTH_NOTHING, WORTH_PUBLISHED, WORTH_SNAPSHOT, WORTH_COUNT } page_worth;
 
 typedef struct page_state {

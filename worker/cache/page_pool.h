@@ -1,8 +1,10 @@
-// Who uses each KV page of one pool, and what the unused ones still hold.
+// The allocator of one pool's KV pages, with reference counts and LRU eviction, like vLLM's
+// BlockPool.
 //
 // A full page may be published under a key that stands for its contents. It can then be found and
 // shared until it is taken for something else. Pages that nobody holds are taken in this order:
-// those without a key, those with one, and last the snapshots; each kind least recently used first.
+// those without a key, those with one, and last the snapshots (kv_cache.h). Of the latter two
+// kinds, the least recently used go first.
 #pragma once
 
 #include <stdbool.h>
@@ -19,10 +21,10 @@ typedef struct page_pool page_pool;
 page_pool *page_pool_create(int page_count);
 void page_pool_destroy(page_pool *self);
 
-// The pages that nobody holds.
+// The number of pages that nobody holds.
 int page_pool_available(const page_pool *self);
 
-// Holds a page that nobody else does, and forgets its contents. One must be available.
+// Allocates a page, evicting its contents. One must be available.
 int32_t page_pool_take(page_pool *self);
 
 bool page_pool_is_held(const page_pool *self, int32_t page);
@@ -41,8 +43,8 @@ void page_pool_unpublish(page_pool *self, int32_t page);
 // The key of a published page.
 const page_key *page_pool_key(const page_pool *self, int32_t page);
 
-// Of the next `count` pages that would be taken, a published one that this has not returned since
-// it was last held; or NO_PAGE. They come in the order of their eviction.
+// Announces evictions ahead of time. Returns a published page among the next `count` to be taken,
+// or NO_PAGE. Pages come in the order of their eviction, and each only once until it is held again.
 int32_t page_pool_next_to_go(page_pool *self, int count);
 
 // The page with this key, or NO_PAGE.

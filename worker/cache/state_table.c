@@ -5,7 +5,8 @@
 
 #include "base/memory.h"
 
-// Keys are hashes, so a changed one is as unlikely to be another's as any.
+// The key of a snapshot's page. Keys are hashes, so flipping some bits makes a collision no
+// likelier.
 static page_key key_of_part(const page_key *key, uint32_t index) {
   page_key part = *key;
   uint32_t word;

@@ -1,28 +1,28 @@
 // One sequence's recurrent state, and the snapshots of it that the prefix cache keeps.
 //
-// A state is a fixed number of pages of a KV pool (model/state/recurrent.h). A snapshot is a state
-// at the end of a KV page. Its pages are published under keys made from that page's, and age with
-// all others; it is lost with the first of them. Steps write snapshots as they pass them, and read
-// one in place of the sequence's own state, so none is copied on the device.
+// A state takes a fixed number of pages of a KV pool (model/state/recurrent.h). A snapshot is a
+// copy of the state at the end of a KV page. Its pages are published under keys derived from that
+// page's key, and are evicted like any others; losing one loses the snapshot. Steps write snapshots
+// as they pass their positions, and a resuming sequence's first step reads one directly, so no
+// state is ever copied on the device.
 #pragma once
 
 #include "model/step/step.h"
 #include "worker/cache/host_tier.h"
 
-// Where one sequence gets its states, and the pages of each. A model without recurrent layers has
-// none.
+// The pool from which one sequence takes its states.
 typedef struct {
   page_pool *pool;
-  int pages;
+  int pages;  // that one state takes; 0 without recurrent layers
   host_tier *tier;
   int pool_number;
   tier_user *user;
 } state_pool;
 
 typedef struct {
-  int32_t *own;
+  int32_t *own;     // the pages of its own state
   int32_t *origin;  // NULL, or the snapshot that it resumes from
-  bool has_run;     // so its own pages have its state
+  bool has_run;     // a step has been queued, so later ones read `own`
 
   // Snapshots that steps have yet to write, in the order of their positions.
   int pending_count;
@@ -30,10 +30,11 @@ typedef struct {
   int32_t *pending[SNAPSHOT_LIMIT];
 } state_table;
 
-// In either tier.
+// Whether all its pages are cached, in either tier. `key` is that of the KV page that it ends.
 bool snapshot_exists(state_pool states, const page_key *key);
 
-// Makes a snapshot, if it is still on the device, the last to be evicted or the first.
+// Of a snapshot's pages on the device: `refresh` makes them the last to be evicted, and `forget`
+// frees them.
 void snapshot_refresh(state_pool states, const page_key *key);
 void snapshot_forget(state_pool states, const page_key *key);
 
@@ -47,13 +48,14 @@ void state_table_attach(state_table *self, state_pool states);
 // Takes pages for a snapshot at a position that no step so far can reach.
 void state_table_add_snapshot(state_table *self, state_pool states, int position);
 
-// For its next step. It is valid until the table next changes.
+// The states that its next step reads and writes. They are valid until the table next changes.
 step_states state_table_queue(state_table *self);
 
-// A step of it has ended.
+// Call it once a step has ended, after which the snapshot that it resumed from is not read again.
 void state_table_release_origin(state_table *self, state_pool states);
 
-// The first pending snapshot is written. With `saves`, it is to move to the host tier in its time.
+// Publishes the first pending snapshot, which a step has written. With `saves`, the host tier will
+// save it before it is evicted.
 void state_table_publish(state_table *self, state_pool states, const page_key *key, bool saves);
 
 // Empties a table that no step under way uses.

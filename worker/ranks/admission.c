@@ -44,7 +44,7 @@ digest checkpoint_stamp(const checkpoint *source) {
   return (digest){{hash}};
 }
 
-// A child runs its parent's own file.
+// 0 between a process and its child, which run the same executable.
 static status hash_build(const credentials *own, uint64_t *out) {
   *out = 0;
   if (!*own->token) return ok();
@@ -87,8 +87,9 @@ static status examine(rank_link *link, const credentials *own, nonce challenge, 
   TRY(hash_build(own, &build));
   TRY(expect(link, NOTE_HELLO, heard, sizeof *heard));
   TRY(check_proof(heard->proof, prove(own, NOTE_HELLO, challenge, heard->challenge)));
-  if (heard->build != build)
+  if (heard->build != build) {
     return failure(STATUS_FAILED_PRECONDITION, "is another build of Sheaf");
+  }
   if (memcmp(&heard->checkpoint, &own->checkpoint, sizeof own->checkpoint) != 0) {
     return failure(STATUS_FAILED_PRECONDITION, "has another checkpoint");
   }
@@ -112,7 +113,7 @@ status admit(rank_link *link, const credentials *own, const assignment *given) {
   return link_send(link, NOTE_WELCOME, PIECE(reply), NO_PIECE);
 }
 
-status apply(rank_link *link, const credentials *own, assignment *out) {
+status ask_to_join(rank_link *link, const credentials *own, assignment *out) {
   hello said = {
       .challenge = {{secret_bits(), secret_bits()}},
       .checkpoint = own->checkpoint,

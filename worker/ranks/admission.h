@@ -1,5 +1,6 @@
-// How a rank joins rank 0. Each proves that it has the token, which never crosses the link, and
-// they must agree on the build, the checkpoint and the kind of device.
+// The handshake by which a rank joins rank 0. Each side proves that it has the secret of
+// --rank-token, which never crosses the link. They must agree on the build, the checkpoint and the
+// kind of device.
 #pragma once
 
 #include "checkpoint/fingerprint.h"
@@ -40,6 +41,6 @@ typedef struct {
 // Tells whether two processes of one host opened the same files, without reading them.
 digest checkpoint_stamp(const checkpoint *source);
 
-// Rank 0's side, and the other's. Both learn why a rank is refused.
+// Rank 0 calls the first, and the joining rank the second. Both learn why a rank is refused.
 MUST_USE status admit(rank_link *link, const credentials *own, const assignment *given);
-MUST_USE status apply(rank_link *link, const credentials *own, assignment *out);
+MUST_USE status ask_to_join(rank_link *link, const credentials *own, assignment *out);

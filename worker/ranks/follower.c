@@ -12,7 +12,8 @@
 
 enum { RETRY_US = 200000 };
 
-// A step is collected when the queue needs its place, or else after this long without a command.
+// A follower needs no outputs, so it collects a step only when the queue is full, or after this
+// long without a command.
 static const double IDLE_SECONDS = 0.1;
 
 // Rank 0 may start later than this rank does.
@@ -46,14 +47,16 @@ static void on_terminate(int number) {
   alarm(drain_limit_seconds);
 }
 
-// All hosts may be told to stop at once, and rank 0 needs every rank to finish its calls.
+// Puts SIGTERM off by `seconds`. All hosts may be told to stop at once, and rank 0 needs every rank
+// while it finishes its calls.
 static void outlast_drain(double seconds) {
   drain_limit_seconds = (int)fmin(fmax(ceil(seconds), 1), INT_MAX);
   signal(SIGALRM, on_drain_limit);
   signal(SIGTERM, on_terminate);
 }
 
-// Copies don't wait for the steps, so those that have ended on rank 0 must first end here.
+// Page copies are not ordered with steps, so the steps that rank 0 had collected when it sent the
+// command must first end here too.
 static status execute(runner *share, const note *heard) {
   const runner_command *command = (const runner_command *)heard->body;
   const step_output *unused;
@@ -107,7 +110,7 @@ static status join(const rank_parts *parts, const char *address, const char *tok
   snprintf(first->place, sizeof first->place, "%s", address ? address : "the parent process");
   link_init(&first->link, socket);
   link_set_timeout(&first->link, JOIN_SECONDS);
-  return contact_blame(first, apply(&first->link, &own, given));
+  return contact_blame(first, ask_to_join(&first->link, &own, given));
 }
 
 status follow(const rank_parts *parts, const char *address, const char *token,

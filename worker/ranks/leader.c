@@ -70,7 +70,7 @@ status leader_listen(leader *self, const char *address, const char *token) {
   return ok();
 }
 
-// A caller that is refused harms nobody: its place stays open.
+// Waits briefly for a rank to connect. If it is refused, its number stays open for another.
 static void admit_caller(leader *self, const credentials *own, assignment given) {
   if (poll(&(struct pollfd){self->listener, POLLIN, 0}, 1, TICK_MS) <= 0) return;
   struct sockaddr_storage from;

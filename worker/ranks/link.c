@@ -40,8 +40,9 @@ static status transfer(rank_link *self, bool sends, note_piece piece) {
     ssize_t moved = sends ? send(self->socket, at, left, MSG_NOSIGNAL)
                           : recv(self->socket, at, left, MSG_WAITALL);
     if (moved < 0 && errno == EINTR) continue;
-    if (moved == 0 || (moved < 0 && errno != EAGAIN))
+    if (moved == 0 || (moved < 0 && errno != EAGAIN)) {
       return failure(STATUS_UNAVAILABLE, "has gone");
+    }
     if (moved < 0 || ((size_t)moved < left && clock_seconds() > deadline)) {
       return failure(STATUS_UNAVAILABLE, "has not answered for %g s", self->timeout_seconds);
     }

@@ -1,4 +1,4 @@
-// A connection between rank 0 and another rank, which carries notes.
+// A socket between rank 0 and another rank, which carries short messages called notes.
 //
 // Both ends are one build, so a note's body is a plain struct. Any thread may send, and one
 // receives. Failures read as what the other end did, such as "has gone".
@@ -11,7 +11,7 @@
 #include "base/status.h"
 
 typedef enum {
-  NOTE_GREETING,  // the three of admission.h
+  NOTE_GREETING,  // These three are the handshake of admission.h.
   NOTE_HELLO,
   NOTE_WELCOME,
   NOTE_READY,    // to rank 0: a `readiness` (rank_process.h)
@@ -47,7 +47,7 @@ typedef struct {
 void link_init(rank_link *self, int socket);
 void link_deinit(rank_link *self);
 
-// Limits each send and receive.
+// Sets the time limit of each send and receive.
 void link_set_timeout(rank_link *self, double seconds);
 
 MUST_USE status link_send(rank_link *self, note_kind kind, note_piece body, note_piece more);
@@ -55,7 +55,8 @@ MUST_USE status link_send(rank_link *self, note_kind kind, note_piece body, note
 // Sends a short note unless that would mean waiting.
 void link_offer(rank_link *self, note_kind kind, note_piece body);
 
-// The caller frees the note. A NOTE_FAULT is returned as its status, and sets `*reported`.
+// The caller frees the note. A NOTE_FAULT is returned as a failure with the sender's message, and
+// sets `*reported`.
 MUST_USE status link_receive(rank_link *self, size_t limit_bytes, note **out, bool *reported);
 
 // A socket for a link to another host, at HOST:PORT.

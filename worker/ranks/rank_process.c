@@ -45,8 +45,8 @@ status rank_process_load(rank_process *self, const rank_parts *parts, const assi
                    given->rank);
   }
 
-  // Asking also makes a GPU this thread's current one. Ranks that share a device ask before any of
-  // them loads, and leave a share for what the driver and NCCL take for each.
+  // `free_bytes` also makes a GPU this thread's current one. Ranks that share a device all call it
+  // before any of them loads, and leave one extra share for what the driver and NCCL take for each.
   size_t free_bytes = device->free_bytes(device);
   if (parts->sharers > 1 && !options.memory_bytes) {
     options.memory_bytes = MAX(free_bytes / (parts->sharers + 1), 1);

@@ -13,12 +13,12 @@ enum { RANK_COUNT_LIMIT = 64 };
 
 // The host memory that the ranks of one machine may keep pages in, all together.
 typedef struct {
-  bool is_given;  // else it is half of what is left once the model is loaded, or none on a CPU
+  bool is_given;  // by --host-kv; else it is half of what the load leaves, or 0 on a CPU
   size_t size_bytes;
-  int ranks;
+  int ranks;  // that share it
 } host_allowance;
 
-// What a rank works with. They must outlive it.
+// What a rank works with. All that it points to must outlive the rank.
 typedef struct {
   backend *device;
   int sharers;  // the ranks on that device, this one included
@@ -54,7 +54,7 @@ MUST_USE status leader_load(leader *self, const rank_parts *parts, const runner_
 // A failure names the rank that caused it.
 MUST_USE status leader_health(leader *self);
 
-// The first comes before the runner and the device are destroyed, and the second after.
+// Call `stop` before the runner and the device are destroyed, and `destroy` after.
 void leader_stop(leader *self);
 void leader_destroy(leader *self);
 

@@ -10,12 +10,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/numbers.h"
 #include "worker/ranks/rank_process.h"
 
 enum { TICK_MS = 50, EXIT_SECONDS = 3, BEATS_PER_TIMEOUT = 20 };
 
-// A stall is judged later than a silence, which names its rank for certain.
+// A stalled step is reported after this many timeouts. So a silent rank is reported first, which
+// names the culprit for certain.
 static const double STALL_TIMEOUTS = 1.2;
 
 typedef struct {
@@ -29,7 +29,8 @@ struct watch {
   double timeout_seconds;
   pthread_t thread;
 
-  // The thread's own. Its clock leaves out times when this process was itself stopped.
+  // Only the thread uses these. `now` is a clock that advances by at most ten ticks at a time, so
+  // that other ranks are not blamed for a time when this process was itself stopped.
   double now;
   double beat_at;
   double moved_at;
@@ -126,13 +127,14 @@ static status listen_for_a_tick(watch *self) {
   return ok();
 }
 
-// Positive if `a` has come further. Ranks wait for each other, so pulses are never far apart.
+// Positive if `a` has come further. The 8-bit pulse wraps around, but ranks wait for each other, so
+// theirs are never far apart.
 static int64_t lead(runner_progress a, runner_progress b) {
   if (a.pulse != b.pulse) return (int8_t)(a.pulse - b.pulse);
   return (int64_t)(a.submitted - b.submitted);
 }
 
-// The others wait for the rank that has come least far.
+// Blames a stall on the rank that has come least far, since the others wait for it.
 static status name_laggard(const watch *self) {
   runner_progress least = self->progress;
   const contact *laggard = &(contact){.place = "this process"};
@@ -166,8 +168,9 @@ static status check_self(watch *self) {
 }
 
 static void tell_contacts(watch *self, note_kind kind, note_piece body) {
-  for (int i = 0; i < self->contact_count; i++)
+  for (int i = 0; i < self->contact_count; i++) {
     link_offer(&self->contacts[i].who->link, kind, body);
+  }
 }
 
 static status keep_watch(watch *self) {

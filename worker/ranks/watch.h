@@ -1,9 +1,10 @@
-// The thread by which a rank watches the others, and which ends every wait once one of them fails.
+// Each rank's watchdog thread, which ends every wait once any rank fails.
 //
-// Rank 0 has a contact for each other rank, and they have one for rank 0. The watch sends beats to
-// its contacts and reads all that they send. It fails when one goes, falls silent or reports a
-// fault, when this rank's collectives fail, or on rank 0 when a step stands still. It then aborts
-// the collectives and tells the contacts, and ends the process if that is still there 3 s later.
+// A contact is the other end of a link: rank 0 has one for each other rank, and they each have one
+// for rank 0. The watch sends heartbeats to its contacts and reads all that they send. It fails
+// when a contact disconnects, falls silent or reports a fault, when this rank's collectives fail,
+// or on rank 0 when a step makes no progress. It then aborts the collectives and tells the
+// contacts. If it has not been destroyed 3 s later, it ends the process.
 //
 // Any thread may call it.
 #pragma once
@@ -31,12 +32,14 @@ watch *watch_create(int rank, double timeout_seconds);
 // Once it has failed.
 void watch_destroy(watch *self);
 
-// A contact must outlive the watch. The other two are not touched once it has failed.
+// A contact must outlive the watch. The collectives and the runner are not touched once the watch
+// has failed.
 void watch_add_contact(watch *self, contact *admitted);
 void watch_set_peers(watch *self, collectives *peers);
 void watch_set_runner(watch *self, const runner *model_runner);
 
-// Fails the watch unless it is called again within `seconds`. `task` is a literal.
+// Sets a deadline, which replaces any earlier one and fails the watch once it passes. `task` goes
+// into that message, and must be a literal.
 void watch_allow(watch *self, double seconds, const char *task);
 
 // The first cause is kept. CANCELLED is how rank 0 stops in good order, and the others with it.

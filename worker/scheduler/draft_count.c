@@ -1,14 +1,14 @@
 #include "worker/scheduler/draft_count.h"
 
-// The weight that a record keeps at each new draft, and that of what it starts with.
+// A record decays by KEPT_SHARE at each draft. Its initial rate counts as FIRST_WEIGHT drafts.
 static const float KEPT_SHARE = 0.9F, FIRST_WEIGHT = 4;
 
 // A trained drafter is usually right about this often. Lookup is rarely right until text repeats.
 static const float TRAINED_RATE = 0.75F;
 
-// What a further row for each stream adds to a step, as a share of it, even where arithmetic is
-// free. Most is for further experts, until about FEW_STREAMS read them all anyway. These fit Gemma
-// 4 26B and gpt-oss-20b on an H200.
+// What one more row for each stream adds to a step's time, as a share of it, even while the step is
+// bound by memory. Most of that is reading more experts, until about FEW_STREAMS streams read them
+// all anyway. These fit Gemma 4 26B and gpt-oss-20b on an H200.
 static const float LEAST_ROW_COST = 0.08F, EXPERT_ROW_COST = 0.2F, FEW_STREAMS = 12;
 
 // The costs are rough, so drafts must promise this much more than a plain step.

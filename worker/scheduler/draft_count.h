@@ -4,7 +4,8 @@
 
 #include "model/state/kv_plan.h"
 
-// How often a sequence's recent drafts were right, verified or not.
+// A sequence's acceptance rate, as two sums that decay. Drafts count whether or not a step verified
+// them.
 typedef struct {
   float right;
   float tried;
@@ -13,7 +14,7 @@ typedef struct {
 
 draft_record draft_record_start(const draft_costs *costs);
 
-// Notes a draft that follows only right ones.
+// Counts a draft. Those after a step's first wrong one must be left out.
 void draft_record_add(draft_record *self, bool was_right);
 
 // What some streams may gain from drafts. Zeroed, it has no stream.
@@ -24,10 +25,10 @@ typedef struct {
 
 void draft_forecast_add(draft_forecast *self, draft_record stream);
 
-// The number that gives the most tokens in a given time.
+// The number of drafts for each stream that gives the most tokens a second.
 int best_draft_count(const draft_forecast *self, const runner_capacity *capacity);
 
 // How many the drafter should make, for a stream that has generated `generated` tokens. That can be
-// more than are worth verifying, which shows when they become so.
+// more than are worth verifying, so that the stream's record shows when they are worth it again.
 int drafts_to_make(const runner_capacity *capacity, int worth_verifying, draft_record stream,
                    int generated);

@@ -32,7 +32,7 @@ static int end_of(const sequence *seq, int index) {
   return seq->media[index].first + seq->media[index].count;
 }
 
-// Those with tokens among its next `tokens`.
+// The images that overlap the sequence's next `tokens` tokens.
 static index_range images_within(const sequence *seq, int tokens) {
   int count = seq->table.prompt.media_count, first = 0;
   while (first < count && end_of(seq, first) <= seq->queued) first++;
@@ -85,9 +85,9 @@ static int pieces_left(const image_planner *self, const cached_image *image) {
          image->queued_pieces;
 }
 
-// Queues as many pieces as there is time for beside `rows_before`, and returns whether that is all.
-// As `step_tokens` bounds a step's rows whatever the prices, a chunk's way through the whole tower
-// bounds its pieces.
+// Queues as many of the image's pieces as there is time for beside `rows_before`, and returns
+// whether that completes it. Whatever the prices say, a step takes at most the patches of one full
+// chunk through all the tower's layers, just as `step_tokens` bounds its rows.
 static bool encode(image_planner *self, const pace *prices, prompt_budget *budget,
                    const step_work *rows_before, cached_image *image) {
   const image_capacity *capacity = &self->capacity;
@@ -109,7 +109,8 @@ static bool encode(image_planner *self, const pace *prices, prompt_budget *budge
   return !self->encoding;
 }
 
-// Returns how many of its tokens come before the first image that is still not encoded.
+// Encodes the images that the prompt is about to reach. Returns how many of its tokens come before
+// the first that is still not encoded.
 static int encode_in_order(image_planner *self, const pace *prices, prompt_budget *budget,
                            sequence *seq, bool *ran_out) {
   index_range near = images_within(seq, budget->tokens);
@@ -129,8 +130,9 @@ static int encode_in_order(image_planner *self, const pace *prices, prompt_budge
   return sequence_prompt_tokens_ready(seq);
 }
 
-// A chunk that would end inside an image ends before it. If it starts there too, it takes all of
-// the image as a step's first work, and otherwise waits for that.
+// With bidirectional attention a chunk can't end inside an image, so it is cut back to the image's
+// start. If that leaves nothing, it takes the whole image as the step's first work, or else waits
+// for a later step.
 static int keep_images_whole(const sequence *seq, int count, bool is_first) {
   index_range near = images_within(seq, count);
   int last = near.first + near.count - 1;

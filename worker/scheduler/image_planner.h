@@ -1,9 +1,9 @@
 // Gets a prompt's images ready for its next chunk. Private to the scheduler.
 //
-// An image that a running prompt is within a step's length of gets rows in the image cache, and its
-// pixels are asked for. Once they have come it is encoded in the prompt's turns, out of the same
-// time as rows. One image is encoded at a time, so a prompt whose turn it is first finishes
-// another's. Images that the prefix cache covers are never touched.
+// Once a running prompt is within one step of an image, the image gets rows in the image cache and
+// its pixels are requested. When they have come, it is encoded during the prompt's turns, out of
+// the same time budget as the prompt's tokens. One image is encoded at a time, so a prompt may have
+// to finish another prompt's image first. Images that the prefix cache covers are never touched.
 #pragma once
 
 #include "base/memory.h"
@@ -13,7 +13,7 @@
 typedef struct {
   image_capacity capacity;
   image_cache cache;
-  cached_image *encoding;  // NULL, or the one of which only some pieces are queued
+  cached_image *encoding;  // NULL, or the image that is partly encoded
   ARRAY(pixel_request) requests;
   uint64_t encoded_images;
 
@@ -25,11 +25,11 @@ typedef struct {
 void image_planner_init(image_planner *self, const image_capacity *capacity);
 void image_planner_deinit(image_planner *self);
 
-// Ends the life of the last step's encodings.
+// Frees the last step's encodings, and starts a new round of the image cache.
 void image_planner_begin_step(image_planner *self);
 
-// Before any prompt's turn, each running sequence keeps the images that it is about to need. Then
-// an encoding that none has kept is given up.
+// Before any prompt's turn, call `keep` for each running sequence, which protects the images that
+// it is about to need. Then `drop_unkept` gives up a partly encoded image that none of them needs.
 void image_planner_keep(image_planner *self, const sequence *running, int step_tokens);
 void image_planner_drop_unkept(image_planner *self);
 

@@ -5,22 +5,22 @@
 
 #include "base/numbers.h"
 
-// Those of a large model on a fast GPU. A price that starts too high costs a few short steps, and
-// one that starts too low costs a late token.
+// The initial prices suit a large model on a fast GPU. One that starts too high costs a few short
+// steps, and one that starts too low costs a late token.
 static const double FIRST_PRICES[WORK_KINDS] = {
     [WORK_STEP] = 2e-3,       [WORK_STREAMS] = 5e-5,       [WORK_STREAM_KEYS] = 1e-8,
     [WORK_ANY_PROMPT] = 4e-3, [WORK_PROMPT_TOKENS] = 4e-5, [WORK_PROMPT_KEYS] = 5e-9,
     [WORK_PATCHES] = 1e-7,    [WORK_PATCH_KEYS] = 2e-11,
 };
 
-// Variances of logarithms: of a price that no step has shown, and of a step's measured time.
-static const double FIRST_DOUBT = 1, NOISE = 0.01;
+// Variances of logarithms: of an initial price, and of a step's measured time.
+static const double FIRST_VARIANCE = 1, NOISE = 0.01;
 
 // The share of what is known that each step forgets, since prices vary with the size of a step.
 static const double FORGOTTEN = 0.001;
 
-// How far one step may move the logarithm of its own forecast. A host that was held up sees a long
-// step and then a very short one, which must not be believed.
+// How far one measurement may move the logarithm of the forecast. A host that was held up measures
+// a long step and then a very short one, which must not be believed.
 static const double MOST_RISE = 0.7, MOST_FALL = 0.1;
 
 // Prompts get at least this much time for each second that the streams take.
@@ -28,7 +28,8 @@ static const double LEAST_PROMPT_SHARE = 0.5;
 
 // Without streams, a prompt that needs several steps anyway is cut into steps of this long, which
 // is what a new request may have to wait. Each step reads all the experts, which takes about 4 ms
-// on an H100, so shorter steps would cost throughput. For the same reason they keep some tokens.
+// on an H100, so shorter steps would cost throughput. For the same reason no such step is cut below
+// LONG_STEP_LEAST_TOKENS.
 static const double LONG_STEP_SECONDS = 0.09;
 enum { LONG_STEP_LEAST_TOKENS = 512 };
 
@@ -59,7 +60,7 @@ void step_work_add_patches(step_work *self, double count, int image_patches) {
 void pace_init(pace *self, double gap_seconds, int step_tokens) {
   *self = (pace){.gap_seconds = gap_seconds, .step_tokens = step_tokens};
   memcpy(self->prices, FIRST_PRICES, sizeof self->prices);
-  for (int i = 0; i < WORK_KINDS; i++) self->doubt[i][i] = FIRST_DOUBT;
+  for (int i = 0; i < WORK_KINDS; i++) self->covariance[i][i] = FIRST_VARIANCE;
 }
 
 static double dot(const double *a, const double *b) {
@@ -75,15 +76,15 @@ void pace_learn(pace *self, const step_work *work, double seconds) {
   double forecast = dot(self->prices, work->amounts);
   double shares[WORK_KINDS], blame[WORK_KINDS];
   for (int i = 0; i < WORK_KINDS; i++) shares[i] = self->prices[i] * work->amounts[i] / forecast;
-  for (int i = 0; i < WORK_KINDS; i++) blame[i] = dot(self->doubt[i], shares);
-  double forecast_doubt = dot(shares, blame), spread = forecast_doubt + NOISE;
-  double move = log(seconds / forecast) * forecast_doubt / spread;
+  for (int i = 0; i < WORK_KINDS; i++) blame[i] = dot(self->covariance[i], shares);
+  double forecast_variance = dot(shares, blame), spread = forecast_variance + NOISE;
+  double move = log(seconds / forecast) * forecast_variance / spread;
   move = fmin(fmax(move, -MOST_FALL), MOST_RISE);
   for (int i = 0; i < WORK_KINDS; i++) {
-    self->prices[i] *= exp(move * blame[i] / forecast_doubt);
+    self->prices[i] *= exp(move * blame[i] / forecast_variance);
     for (int j = 0; j < WORK_KINDS; j++) {
-      double left = self->doubt[i][j] - blame[i] * blame[j] / spread;
-      self->doubt[i][j] = (1 - FORGOTTEN) * left + (i == j) * FORGOTTEN * FIRST_DOUBT;
+      double left = self->covariance[i][j] - blame[i] * blame[j] / spread;
+      self->covariance[i][j] = (1 - FORGOTTEN) * left + (i == j) * FORGOTTEN * FIRST_VARIANCE;
     }
   }
 }

@@ -1,26 +1,26 @@
 // How much of the prompts a step may carry, so that the streams in it still get tokens on time, and
 // a request that arrives meanwhile does not wait long.
 //
-// A step's time is taken to be a sum of a few kinds of work, each at its own price. The prices are
-// learnt from the times of the steps that have run, so they suit any model and device. Pure
-// arithmetic: the caller reads the clock.
+// A step's time is modelled as linear in a few kinds of work, each with a price in seconds for a
+// unit. The prices are learnt from the times of the steps that have run, so they suit any model and
+// device. Pure arithmetic: the caller reads the clock.
 #pragma once
 
 #include "model/step/step.h"
 
 enum {
-  WORK_STEP,           // 1
+  WORK_STEP,           // always 1: a step's fixed cost
   WORK_STREAMS,        // decode rows
-  WORK_STREAM_KEYS,    // the positions that those see
-  WORK_ANY_PROMPT,     // 1 or 0: a first chunk has most of the experts read, however short it is
+  WORK_STREAM_KEYS,    // the keys that those rows attend to
+  WORK_ANY_PROMPT,     // 1 or 0: even a short chunk of a prompt reads most of the experts
   WORK_PROMPT_TOKENS,  // prefill rows
-  WORK_PROMPT_KEYS,
-  WORK_PATCHES,  // of images, once for each layer of the tower
-  WORK_PATCH_KEYS,
+  WORK_PROMPT_KEYS,    // the keys that those rows attend to
+  WORK_PATCHES,        // of images, once for each layer of the tower
+  WORK_PATCH_KEYS,     // the patches that those attend to
   WORK_KINDS,
 };
 
-// Zeroed, it is that of no step.
+// The amount of each kind of work in a step. It starts zeroed.
 typedef struct {
   double amounts[WORK_KINDS];
 } step_work;
@@ -31,12 +31,13 @@ void step_work_add_patches(step_work *self, double count, int image_patches);
 typedef struct {
   double gap_seconds;
   int step_tokens;
-  double prices[WORK_KINDS];             // in seconds
-  double doubt[WORK_KINDS][WORK_KINDS];  // the covariance of their logarithms
-  double prompt_tokens;                  // that it has learnt from
+  double prices[WORK_KINDS];                  // in seconds
+  double covariance[WORK_KINDS][WORK_KINDS];  // of their logarithms
+  double prompt_tokens;                       // that it has learnt from
 } pace;
 
-// Steps with streams are to take `gap_seconds`. With 0, no step has a limit of time.
+// `gap_seconds` is --token-gap: the time that prompts may stretch a step with streams to. With 0,
+// no step has a limit of time.
 void pace_init(pace *self, double gap_seconds, int step_tokens);
 
 void pace_learn(pace *self, const step_work *work, double seconds);
@@ -49,30 +50,31 @@ double pace_prefill_rate(const pace *self);
 // step must be long.
 bool pace_runs_alone(const pace *self, const step_work *work);
 
-// Whether so many steps like this one, of which the last also has a short chat's prompt, take too
-// long for that chat.
+// Whether a new short chat would wait too long for its first token, if that took `step_count` steps
+// like this one, the last with the chat's prompt added.
 bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count);
 
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {
   int tokens;
   double seconds;        // infinite in a step without streams
-  double least_seconds;  // that prompts get, however slow the streams are
-  int owed_tokens;       // that prompts still get once the seconds are spent
-  double spent_seconds;  // so far, with what a step pays for having any prompt
+  double least_seconds;  // prompts get this much, however slow the streams are
+  int owed_tokens;       // prompts get this many even after the seconds are spent
+  double spent_seconds;  // so far, including the price of WORK_ANY_PROMPT
 } prompt_budget;
 
-// However slow its streams are, a step has time for a page of prompts' tokens.
+// The budget of a step with these streams. However slow they are, prompts get a page of tokens.
 prompt_budget pace_budget(const pace *self, const step_work *streams);
 
-// Limits further prompts to the time that the earlier ones take, whose first tokens they hold up.
+// Limits further prompts to as much time as the step's earlier ones take, since they delay those
+// prompts' first tokens.
 void pace_match_spent(const pace *self, prompt_budget *budget);
 
 // Pays for as many of `wanted` tokens from `position` on as it can, and returns their number. If
 // that is not all of them, the budget is now spent. A step's first prompt gets at least 1.
 int pace_spend(const pace *self, prompt_budget *budget, int position, int wanted);
 
-// Pays for exactly so many.
+// Pays for exactly `count` tokens, even beyond the budget.
 void pace_pay(const pace *self, prompt_budget *budget, int position, int count);
 
 // Pays for as many of `wanted` pieces of an image's encoding as leave time for `reserved`, and

@@ -7,11 +7,12 @@
 
 enum { LARGE_GROUP_DIVISOR = 16, OVERTAKE_LIMIT = 16 };
 
-// How far short prompts may get ahead of the one that they pass: about one long step.
+// Short prompts that pass the first in line are paid for with credit, which the tenant earns while
+// the first in line runs. This is the most that it can save up: about one long step.
 static const double MOST_CREDIT_SECONDS = 0.1;
 
-// What it costs to start ahead of a prompt that waits, however little there is to compute. So only
-// a few dozen can take a slot before it.
+// The credit that it costs to start ahead of a waiting prompt, however little there is to compute.
+// So only a few dozen prompts can take a slot before it.
 static const double SLOT_TOLL_SECONDS = 0.003;
 
 // The sequences of one request.
@@ -27,21 +28,21 @@ struct tenant_share {
   TAILQ_HEAD(, sequence) members;
   map groups;
 
-  double prompt_seconds;  // that it has had, on the scale of `virtual_seconds`
+  double prompt_seconds;  // its virtual time: what its prompts have had so far
   double credit_seconds;  // for prompts that pass the first in line
-  int wanted_tokens;      // of its latest sequence to lack pages, until one starts
-  sequence *blocked;      // the earliest to lack pages at the head of the line, until it starts
-  uint64_t blocked_at;    // `started_tokens` then
-  int overtakes;          // of the oldest in line by more urgent ones, since the last promotion
+  int wanted_tokens;      // the length of its latest sequence to lack pages, until one starts
+  sequence *blocked;      // the earliest to lack pages while first in line, until it starts
+  uint64_t blocked_at;    // `started_tokens` when it became so
+  int overtakes;          // starts ahead of the oldest in line, since the last promotion
 
   // Counted for the step being filled. Sequences that yield count as gone.
   int running, waiting;
   int64_t running_tokens;
-  ARRAY(sequence *) prompts;  // that could be in it, the oldest first
-  bool closed;                // no more of its sequences may start in it
+  ARRAY(sequence *) prompts;  // those that could have a chunk, the oldest first
+  bool closed;                // no more of its sequences may start in this step
   sequence *stuck;            // the first in line, if it lacks pages
-  sequence *first;            // in line, as of the latest choice
-  bool chose_passer;          // that choice is paid for with credit
+  sequence *first;            // the first in line, as of the latest choice
+  bool chose_passer;          // that choice passed it, and is paid for with credit
 };
 
 void policy_init(policy *self, const runner_capacity *capacity) {
@@ -71,8 +72,8 @@ static tenant_share *tenant_named(policy *self, const char *name) {
   return tenant;
 }
 
-// What it had beyond its share moves the clock on. Otherwise tenants that come and go would each
-// start afresh, ahead of one that stays.
+// The time that the tenant had beyond its share advances the virtual clock. Otherwise tenants that
+// come and go would each start afresh, ahead of one that stays.
 static void remove_tenant(policy *self, tenant_share *tenant) {
   map_remove(&self->tenants_by_name, tenant->name, strlen(tenant->name));
   TAILQ_REMOVE(&self->tenants, tenant, link);
@@ -156,7 +157,8 @@ static bool is_overdue(const policy *self, const tenant_share *tenant) {
   return tenant->blocked && self->started_tokens - tenant->blocked_at > self->cache_tokens;
 }
 
-// An overdue sequence stops other tenants only if its own has nothing that runs.
+// An overdue sequence keeps other tenants from starting any only if its own tenant has none
+// running.
 void policy_begin_step(policy *self) {
   count_all(self);
   tenant_share *each, *starved = NULL;
@@ -181,7 +183,8 @@ static int64_t urgency(const sequence *seq) {
   return seq->is_promoted ? INT64_MIN : seq->priority;
 }
 
-// The slots of its group, if that is large and the sequence needs one more.
+// Lower is sooner. For a waiting member of a large group it is the slots that the group holds, and
+// otherwise 0.
 static int group_rank(const policy *self, const sequence *seq) {
   bool is_large = seq->group->running > self->slots / LARGE_GROUP_DIVISOR;
   return is_large && is_waiting(seq) ? seq->group->running : 0;
@@ -218,6 +221,8 @@ static bool is_candidate(const policy *self, const sequence *seq, bool may_start
   return may_start && (seq == seq->tenant->blocked || !is_overdue(self, seq->tenant));
 }
 
+// `head` is the first in line of those that may be chosen, `passer` the shortest that may pass it,
+// and `started` the first that already has a slot.
 static sequence *next_of_tenant(const policy *self, tenant_share *tenant, bool may_start) {
   sequence *head = NULL, *passer = NULL, *started = NULL;
   tenant->first = NULL;
@@ -242,14 +247,15 @@ static sequence *next_of_tenant(const policy *self, tenant_share *tenant, bool m
 
 // ---- Turns among tenants
 
-// Whether it could give `tokens` of its running ones to `other`, and still have as many.
+// Whether `tenant` could give up `tokens` running tokens, and still have as many as `other` would
+// with `other_wants` more.
 static bool could_spare(const tenant_share *tenant, int tokens, const tenant_share *other,
                         int other_wants) {
   return tenant->running_tokens - tokens >= other->running_tokens + other_wants;
 }
 
-// It may not take what a tenant that has less is waiting for. With no slot free it may try, since
-// it could preempt.
+// A tenant may not take slots or pages that a tenant with less is waiting for. With no slot free it
+// may still try, since it could preempt.
 static bool may_start_one(const policy *self, const tenant_share *tenant, int free_slots) {
   if (tenant->closed || !tenant->waiting) return false;
   int kept_slots = 0;
@@ -272,7 +278,8 @@ sequence *policy_next(policy *self, int free_slots) {
   return best;
 }
 
-// One at a time, so that a backlog of idle work never gets ahead of all that is urgent.
+// Promotes the oldest in line once it has been overtaken too often. Only one is promoted at a time,
+// so that a backlog of low priority never gets ahead of all that is urgent.
 static void note_overtaking(tenant_share *tenant, const sequence *started) {
   sequence *oldest = tenant->prompts.items[0];
   if (urgency(started) >= urgency(oldest) || ++tenant->overtakes < OVERTAKE_LIMIT) return;
@@ -293,7 +300,8 @@ void policy_note_start(policy *self, sequence *started) {
   }
 }
 
-// A tenant that wanted no time for a while has saved up one chunk at most.
+// A tenant that has had no prompts for a while catches up with the virtual clock after one chunk,
+// so it can't save up time.
 void policy_charge(policy *self, sequence *chosen, double seconds) {
   tenant_share *tenant = chosen->tenant;
   self->virtual_seconds = MAX(self->virtual_seconds, tenant->prompt_seconds);
@@ -321,6 +329,7 @@ void policy_pass_over(policy *self, sequence *chosen, shortage lacking) {
 
 // ---- Preemption
 
+// Whether `a` is a better victim than `b`.
 static bool yields_before(const sequence *a, const sequence *b, shortage lacking) {
   const tenant_share *of_a = a->tenant, *of_b = b->tenant;
   int64_t lead = lacking == LACKS_SLOT ? of_a->running - of_b->running
@@ -331,7 +340,8 @@ static bool yields_before(const sequence *a, const sequence *b, shortage lacking
   return a->arrival > b->arrival;
 }
 
-// The victim's side never ends up with less than the other, so it can't preempt in return.
+// Whether `victim` may be preempted for `waiting`. Its tenant or group never ends up with less than
+// the other, so it can't preempt in return.
 static bool owes_room(const policy *self, const sequence *victim, const sequence *waiting,
                       shortage lacking) {
   const tenant_share *tenant = victim->tenant;

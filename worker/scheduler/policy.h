@@ -6,15 +6,15 @@
 //   - A sequence that lacks a slot or pages preempts one of another tenant's, if that tenant would
 //     still have as much afterwards. So a tenant's only running sequence is never taken this way.
 //
-// Within a tenant, sequences stand in line by priority, then by arrival, except that:
+// Within a tenant, sequences are in line by priority, then by arrival, except that:
 //   - The oldest in line goes first once sixteen more urgent ones have started ahead of it.
 //   - A prompt at most half as long as the first in line passes it. Those that pass may take half
 //     of the tenant's time for prompts.
-//   - A large group, which is a request whose choices hold over a sixteenth of the slots, stands
-//     behind other requests, and is preempted for them.
+//   - A group is the sequences of one request, such as its `n` choices. One that holds over a
+//     sixteenth of the slots goes behind other requests, and is preempted for them.
 //
-// A sequence that lacks pages is passed only until the others have started a cacheful of tokens.
-// From then on, pages are saved up for it.
+// A sequence that lacks pages may be passed until those that started ahead of it have as many
+// tokens as the whole cache. It is then overdue, and free pages are saved up for it.
 #pragma once
 
 #include "base/map.h"
@@ -29,9 +29,9 @@ typedef struct {
   map tenants_by_name;
   uint64_t arrivals;
   char *first_tenant;
-  bool is_shared;  // another has called too
-  uint64_t started_tokens;
-  double virtual_seconds;  // the time for prompts that a new tenant counts as having had
+  bool is_shared;           // a tenant other than the first has called
+  uint64_t started_tokens;  // the lengths of all sequences that have started, summed
+  double virtual_seconds;   // the time for prompts that a new tenant counts as having had
 } policy;
 
 void policy_init(policy *self, const runner_capacity *capacity);
@@ -46,17 +46,17 @@ void policy_remove(policy *self, sequence *removed);
 
 void policy_begin_step(policy *self);
 
-// The running or waiting sequence whose prompt comes next, or NULL. Before it is asked again, the
-// policy must hear of that sequence through `policy_charge` or `policy_pass_over`.
+// The running or waiting sequence whose prompt comes next, or NULL. Pass it to `policy_charge` or
+// `policy_pass_over` before asking again.
 sequence *policy_next(policy *self, int free_slots);
 
-// It has taken a slot.
+// The sequence has taken a slot.
 void policy_note_start(policy *self, sequence *started);
 
-// It has its chunk, which should take this long.
+// The sequence has got a chunk of this step, which should take `seconds`.
 void policy_charge(policy *self, sequence *chosen, double seconds);
 
-// It can't be in this step.
+// The sequence can't be in this step.
 void policy_pass_over(policy *self, sequence *chosen, shortage lacking);
 
 // ---- Preemption
@@ -64,7 +64,7 @@ void policy_pass_over(policy *self, sequence *chosen, shortage lacking);
 // The running sequence that should make room for a waiting one, or NULL.
 sequence *policy_victim_for(policy *self, const sequence *waiting, shortage lacking);
 
-// The one to go when running sequences outgrow the pages. There must be at least two.
+// The sequence to preempt when the running ones outgrow the pages. At least two must be running.
 sequence *policy_victim_of_growth(policy *self);
 
 // A sequence has been preempted, or has begun to yield.

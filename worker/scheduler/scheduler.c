@@ -244,7 +244,7 @@ int scheduler_drop_sample(sequence *target) {
 // ---- Making room
 
 // A running sequence that is paused and in no step, or NULL.
-static sequence *find_stalled(const scheduler *self) {
+static sequence *find_paused(const scheduler *self) {
   sequence *each;
   TAILQ_FOREACH_REVERSE(each, &self->running, sequence_list, link) {
     if (each->paused && is_in_no_step(each)) return each;
@@ -252,8 +252,9 @@ static sequence *find_stalled(const scheduler *self) {
   return NULL;
 }
 
-// Keeps the pages that running prompts have yet to fill, and one more for each running sequence, so
-// that a newcomer is not preempted at once.
+// What a waiting sequence lacks in order to start. The pages that running prompts have yet to fill
+// are reserved, and one more for each running sequence, so that a newcomer is not preempted at
+// once.
 static shortage find_shortage(const scheduler *self, sequence *next) {
   if (self->free_slots.count == 0) return LACKS_SLOT;
   page_counts kept = {0};
@@ -278,12 +279,12 @@ static bool any_yields(const scheduler *self) {
   return false;
 }
 
-// Returns what it still lacks. A victim that is in a step frees nothing until that has ended, and
-// no other is chosen meanwhile.
+// Preempts sequences for `next`, and returns what it still lacks. A victim that is in a step frees
+// nothing until that has ended, and no other is chosen meanwhile.
 static shortage make_room(scheduler *self, sequence *next) {
   shortage lacking;
   while ((lacking = find_shortage(self, next)) != LACKS_NOTHING) {
-    sequence *victim = find_stalled(self);
+    sequence *victim = find_paused(self);
     if (!victim && !any_yields(self)) victim = policy_victim_for(&self->policy, next, lacking);
     if (!victim) break;
     victim->yielding = true;
@@ -320,7 +321,8 @@ static int count_worthwhile_drafts(const scheduler *self) {
   return best_draft_count(&forecast, self->capacity);
 }
 
-// Gives each stream a chunk of one row, and returns how many all of them should have.
+// Marks each stream that can join the step with a chunk of 1. Returns the rows that each is to
+// have, which is the same for all: 1, plus the drafts to verify.
 static int count_rows(scheduler *self, bool *has_prompts) {
   int streams = 0, rows = DECODE_ROW_LIMIT, most_drafts = 0;
   sequence *each;
@@ -371,6 +373,7 @@ static bool add_prompts(scheduler *self, prompt_budget budget) {
   keep_images(self);
   for (sequence *next;
        budget.tokens && (next = policy_next(&self->policy, (int)self->free_slots.count));) {
+    // Once a prompt ends in this step, other tenants' prompts may not hold its first token up much.
     if (finisher && !is_matched && next->tenant != finisher->tenant) {
       pace_match_spent(&self->pace, &budget);
       is_matched = true;
@@ -417,7 +420,7 @@ static bool size_chunks(scheduler *self) {
   return !has_prompts || add_prompts(self, pace_budget(&self->pace, &streams)) || has_work(self);
 }
 
-// Lists what the slot lacks for the sample of its next chunk.
+// Lists the uploads that the slot needs before its next sample: history, biases and mask.
 static void prepare_slot(scheduler *self, sequence *target) {
   const sampling_rules *rules = &target->rules;
   if (!target->slot_has_history && sampling_has_penalties(&rules->sampling)) {
@@ -437,6 +440,7 @@ static step_record *record_at(const scheduler *self, int after_oldest) {
   return &self->records[(self->oldest_record + after_oldest) % self->capacity->queue_depth];
 }
 
+// How many drafts the drafter makes for each stream at the end of this step.
 static int count_new_drafts(const scheduler *self) {
   const runner_capacity *capacity = self->capacity;
   const sequence *each, *first = NULL;
@@ -497,16 +501,17 @@ static const step_plan *queue_chunks(scheduler *self) {
   return &self->plan;
 }
 
-// If steps are queued ahead, a newcomer waits for a whole queue of them, its own included. With no
-// slot free it waits for one more, as the stream that it preempts must first leave them.
+// Whether to hold back the next step for the sake of a request that may arrive. If steps are queued
+// ahead, a newcomer waits for a whole queue of them, its own included. With no slot free it waits
+// for one more, as the stream that it preempts must first leave them.
 static bool must_end_before_next(const scheduler *self, const step_work *latest) {
   int step_count = self->capacity->queue_depth + (self->free_slots.count == 0);
   return pace_runs_alone(&self->pace, latest) ||
          (self->policy.is_shared && pace_delays_short_chat(&self->pace, latest, step_count));
 }
 
-// Submitting a step makes the one before it draw, so no sample in that one may depend on a token
-// that is still on the device.
+// Submitting a step makes the one before it sample. So no mask that this one needs may depend on a
+// token that is still on the device.
 static bool may_queue_step(const scheduler *self) {
   int under_way = self->stats.steps_under_way;
   if (under_way == self->capacity->queue_depth) return false;
@@ -524,7 +529,7 @@ const step_plan *scheduler_plan(scheduler *self) {
   while (!size_chunks(self)) {
     // The steps under way may free pages, and until they end no sequence can give up its own.
     if (self->stats.steps_under_way > 0) return NULL;
-    sequence *victim = find_stalled(self);
+    sequence *victim = find_paused(self);
     if (!victim) victim = policy_victim_of_growth(&self->policy);
     assert(victim);  // one alone always fits
     preempt(self, victim);

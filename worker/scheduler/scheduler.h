@@ -4,7 +4,8 @@
 // (draft_count.h), then as much of the prompts as there is time for (pace.h), in a fair order
 // (policy.h). A request starts when its prompt's turn comes, if there is a slot and pages for the
 // whole prompt. A preempted sequence gives up both and waits again; it later resumes from what is
-// still cached, on the device or in host memory. A paused sequence is the first to give way.
+// still cached, on the device or in host memory. A paused sequence, whose client is not reading, is
+// the first to be preempted.
 //
 // A step is planned before those ahead of it have ended. Pages and slots are published or reused
 // only once every step that touches them has.
@@ -19,14 +20,15 @@ enum { NO_SLOT = -1 };
 typedef struct scheduler scheduler;
 typedef struct sequence sequence;
 
-// How a request's tokens are drawn. The arrays are borrowed until it ends.
+// How a request's tokens are sampled. The arrays are borrowed until it ends.
 typedef struct {
   sampling sampling;
   bool ignores_logprobs;
   bool ignore_eos;
-  const int32_t *stop_tokens;  // end it even with `ignore_eos`
+  const int32_t *stop_tokens;  // These end it even with `ignore_eos`.
   int stop_token_count;
-  // `early_bias_count` more follow these, and apply only until it has generated `min_tokens`.
+  // The first `bias_count` always apply. The next `early_bias_count` apply only until it has
+  // generated `min_tokens`.
   const token_bias *biases;
   int bias_count, early_bias_count;
   int min_tokens;
@@ -40,10 +42,10 @@ typedef struct {
   int32_t priority;   // among the tenant's requests; lower is sooner
   uint64_t group_id;  // equal for the choices of one request; 0: it stands alone
   scoped_prompt prompt;
-  int generated_count;  // of its tokens, the last so many, which an earlier call generated
+  int generated_count;  // how many of the prompt's last tokens an earlier call generated
   int score_from;       // without `max_tokens`, the position of the first token to score; 0: none
-  int max_tokens;       // 0: it only computes its tokens
-  int top_count;        // as in a step
+  int max_tokens;       // 0: a prefill, which generates nothing
+  int top_count;        // the likeliest tokens to report with each output
   sampling_rules rules;
 } sequence_request;
 
@@ -57,7 +59,7 @@ typedef enum {
 // What a step gave one sequence. With any outcome but RUNNING, the sequence is gone.
 typedef struct {
   void *owner;
-  const step_output *outputs;  // its next scores, or its next tokens, each with its `top_count`
+  const step_output *outputs;  // new scores or tokens, each followed by `top_count` more
   int output_count;
   int cached_tokens;
   sequence_outcome outcome;
@@ -95,13 +97,13 @@ typedef struct {
   int waiting;
   int running;  // sequences that hold a slot
   int steps_under_way;
-  uint64_t backlog_tokens;  // of prompts, that no step has had yet
+  uint64_t backlog_tokens;  // prompt tokens that no step has had yet
   double kv_usage;
   double prefill_rate;  // as in pace.h
   uint64_t preemptions;
   uint64_t encoded_images;
   uint64_t verified_drafts, accepted_drafts;
-  uint64_t stream_steps, committed_rows;  // of decode steps, once for each stream
+  uint64_t stream_steps, committed_rows;  // in decode steps, summed over streams
 
   double host_usage;                       // as in `host_pool_stats`
   uint64_t host_evicted_pages;             // likewise
@@ -172,18 +174,18 @@ void scheduler_give_pixels(scheduler *self, const image_key *key, uint8_t *pixel
 
 // ---- Masks
 //
-// After each report of a masked sequence that is still running, its owner works out the next mask,
-// and one after each of the report's drafts. The scheduler does not read them meanwhile. The
-// sequence may be in the newest step all the same, since a step draws only once it is collected or
-// the next is submitted. So before either, and before `scheduler_plan`, a sequence that
-// `scheduler_needs_mask` must get its mask or drop its sample.
+// A sequence with a grammar is masked. After each report of one that is still running, its owner
+// makes the next mask, and one more after each of the report's drafts. The scheduler does not read
+// them meanwhile, but may still put the sequence in a step, since a step samples only once it is
+// collected or the next is submitted. So before either of those, and before `scheduler_plan`, each
+// sequence for which `scheduler_needs_mask` is true must get its mask or drop its sample.
 
 bool scheduler_needs_mask(const sequence *target);
 
-// Returns the slot in which the caller must set the masks, or NO_SLOT. After one that `was_late`,
-// the sequence waits for its next mask outside the steps, where it holds up nobody.
+// Returns the slot in which the caller must set the masks, or NO_SLOT. After a mask that
+// `was_late`, the sequence joins no step until it has the next one, so that it holds up nobody.
 int scheduler_give_mask(sequence *target, bool was_late);
 
-// Returns the slot in which the caller must set no mask at all. The newest step then leaves the
-// sequence where it was, unless its masks still come before the step draws.
+// Returns the slot in which the caller must set a count of 0 masks. The newest step then leaves the
+// sequence where it was, unless its masks still come before the step samples.
 int scheduler_drop_sample(sequence *target);

@@ -62,8 +62,8 @@ int sequence_bias_count(const sequence *self) {
   return bias_count_at(self, self->queued + (self->decodes ? 1 : self->chunk));
 }
 
-// Whether it may join a step while an earlier one has yet to sample its token. New biases must
-// wait, as a step with masks draws late, and would take them a token too soon.
+// Whether it may join a step while an earlier one has yet to sample its token. Not if its biases
+// must change: a step with masks samples late, so the earlier step would see the new biases.
 static bool may_run_ahead(const sequence *self) {
   int bias_count = bias_count_at(self, self->queued + 1);
   return !self->mask_was_late && (!bias_count || bias_count == self->slot_bias_count);
@@ -79,8 +79,8 @@ int sequence_prompt_tokens_ready(const sequence *self) {
   return may_join_step(self) && !self->decodes ? self->length - self->queued : 0;
 }
 
-// Rows may pass its own end, but not the context's. All rows of a step take the same biases, so
-// they can't pass `min_tokens` either.
+// Drafts may run past the sequence's own end, but not past the context's. All its rows in a step
+// take the same biases, so they can't cross `min_tokens` either.
 int sequence_row_limit(const sequence *self, const runner_capacity *capacity) {
   if (!self->decodes || !may_join_step(self)) return 0;
   if (sequence_samples_under_way(self) && !may_run_ahead(self)) return 0;

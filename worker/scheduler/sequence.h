@@ -22,7 +22,7 @@ struct sequence {
   void *owner;  // NULL once it has ended
   sampling_rules rules;
   bool generates;
-  bool paused;
+  bool paused;    // its client is not reading
   bool yielding;  // it joins no more steps, and is preempted once those under way have ended
   int top_count;
 
@@ -30,34 +30,34 @@ struct sequence {
   prompt_media *media;
   step_image *images;  // one for each of those
   int length;
-  int generated_from;
-  int end;     // the number of tokens to run: the last that it generates never does
-  int queued;  // while it waits: the tokens that were cached for it when it joined the line
+  int generated_from;  // the position of its first generated token
+  int end;             // the number of tokens to run, which leaves out the last one generated
+  int queued;          // while it waits: the tokens that were cached for it when it joined the line
   int slack;
   int computed;
   int next_scored;    // the position of the next token to score; INT_MAX if it scores none
-  int cached_tokens;  // when it first joined a step
-  bool was_queued;
+  int cached_tokens;  // found in the cache when it first started
+  bool was_queued;    // it has been in a step
 
   bool mask_pending;   // its owner is working out the mask that follows from its last token
-  bool mask_was_late;  // its last one was, so it joins a step only once it has the next
-  bool drops_sample;   // of its step under way, which has no mask
+  bool mask_was_late;  // so it joins a step only once it has its next mask
+  bool drops_sample;   // its step under way has no mask, so that sample is discarded
 
   int32_t drafts[DECODE_ROW_LIMIT];  // those that follow its last token
   int draft_count;
-  int queued_draft_count;                         // that its newest step makes
+  int queued_draft_count;                         // the drafts that its newest step makes
   draft_record draft_records[QUEUE_DEPTH_LIMIT];  // after each of its last steps, the newest first
 
   int slot;
-  bool decodes;  // A step has sampled for it in this slot, so the cursor there gives its rows.
+  bool decodes;  // its prompt is all queued, so further rows come from the slot's cursor
   bool slot_has_history, slot_has_mask;
   int slot_bias_count;
   page_table table;
   TAILQ_ENTRY(sequence) link;
 
   // In the step being planned.
-  int chunk;  // its tokens
-  bool passed_over;
+  int chunk;         // its number of rows
+  bool passed_over;  // its prompt has had its turn, and got no chunk
 
   // The policy's.
   tenant_share *tenant;
@@ -83,12 +83,12 @@ int sequence_row_limit(const sequence *self, const runner_capacity *capacity);
 // Whether its `chunk` ends with a sample.
 bool sequence_samples(const sequence *self);
 
-// Its steps under way that sample.
+// How many of its steps under way sample.
 int sequence_samples_under_way(const sequence *self);
 
-// The record from which the drafts of its next step are decided, if `steps_ahead` of its samples
-// come before that. It is always as many steps old as the queue is deep, however the steps' ends
-// fall in time.
+// The record that decides its next step's drafts, if `steps_ahead` of its samples are under way. It
+// is always from `queue_depth` steps before that step, so the decision does not depend on when
+// steps happen to end.
 draft_record sequence_draft_record(const sequence *self, const runner_capacity *capacity,
                                    int steps_ahead);
 
@@ -101,5 +101,5 @@ bool sequence_awaits_mask(const sequence *self);
 // The most tokens that it may take from the cache: the rest give outputs that it needs.
 int sequence_cache_limit(const sequence *self);
 
-// Queues its `chunk`.
+// Moves `queued` past its `chunk`, and returns the chunk's entry in the step.
 step_sequence sequence_queue_chunk(sequence *self);

@@ -38,7 +38,7 @@ static sequence_outcome take_scores(sequence *seq, const step_output *outputs, i
   for (int i = 0; i < count; i++) {
     if (outputs[i * (1 + seq->top_count)].token == TOKEN_FAILED) return OUTCOME_FAILED;
   }
-  if (count) seq->next_scored += count;
+  seq->next_scored += count;
   return seq->computed == seq->end ? OUTCOME_LENGTH : OUTCOME_RUNNING;
 }
 

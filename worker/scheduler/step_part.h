@@ -8,13 +8,14 @@ typedef struct {
   rows_kind kind;
   int token_count;
   int output_count;
-  int output_stride;  // each is followed by the likeliest tokens
-  int draft_count;    // that follow them all
+  int output_stride;  // 1 + top_count: each output is followed by the likeliest tokens
+  int draft_count;    // new drafts, which follow all the outputs
 } step_part;
 
-// Moves the sequence past the rows that the device has committed. Returns how many outputs stand.
+// Moves the sequence past the rows that the device has committed. Returns how many outputs are
+// valid, which leaves out those of rejected drafts.
 int step_part_commit(const step_part *part, const step_output *outputs);
 
-// Gives the sequence those `count` outputs, and returns what its owner is to hear.
+// Applies those `count` outputs to the sequence, and returns the report for its owner.
 sequence_report step_part_report(const step_part *part, const step_output *outputs, int count,
                                  const scheduler_options *options, const runner_capacity *capacity);
