@@ -1,4 +1,5 @@
-// From settings to the things that hold keys, certificates and the store's address.
+// Builds from the settings what needs keys, certificates or the store's address: clients, the guard
+// that authenticates callers, and the session keeper.
 #pragma once
 
 #include "cli/settings.h"

@@ -44,7 +44,8 @@ static status measure(const settings *asked, service *client, const Sheaf__V1__M
   return result;
 }
 
-// The one that --model names, or else the first: a server may know a name that it does not list.
+// The model that --model names, or else the first: a server may accept a name that it does not
+// list.
 static const Sheaf__V1__Model *choose_model(const settings *asked, const list_models_reply *list) {
   for (size_t i = 0; asked->remote_model && i < list->n_models; i++) {
     if (byte_string_equals(list->models[i]->name, asked->remote_model)) return list->models[i];

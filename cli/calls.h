@@ -12,7 +12,7 @@ MUST_USE status call_unary(service *callee, const method *which, const message *
 
 status release_session(service *callee, byte_string session_id);
 
-// Has the fields that an option set.
+// Only the fields that an option gave are set, so the others keep the model's defaults.
 Sheaf__V1__Sampling sampling_message(const settings *asked);
 
 // These borrow the messages that they are given.

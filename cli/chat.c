@@ -37,8 +37,9 @@ static status attach_image(chat *self, const char *path) {
   Sheaf__V1__ContentPart part = SHEAF__V1__CONTENT_PART__INIT;
   part.kind_case = SHEAF__V1__CONTENT_PART__KIND_IMAGE;
   part.image = (byte_string){file.size_bytes, (uint8_t *)file.bytes};
-  if (result.code == STATUS_OK)
+  if (result.code == STATUS_OK) {
     ARRAY_PUSH(&self->images, (Sheaf__V1__ContentPart *)message_copy(&part.base));
+  }
   file_unmap(&file);
   return with_context(result, "%s", path);
 }
@@ -62,8 +63,9 @@ static void add_question(chat *self, const char *line) {
 }
 
 static void keep_messages(chat *self, size_t count) {
-  while (self->messages.count > count)
+  while (self->messages.count > count) {
     message_free(&self->messages.items[--self->messages.count]->base);
+  }
 }
 
 static void close_session(chat *self) {
@@ -85,8 +87,9 @@ static status ask(chat *self, byte_array *answer) {
   Sheaf__V1__Chat whole = SHEAF__V1__CHAT__INIT;
   whole.messages = self->messages.items;
   whole.n_messages = self->messages.count;
-  if (self->asked->reasoning_effort)
+  if (self->asked->reasoning_effort) {
     whole.reasoning_effort = byte_string_of(self->asked->reasoning_effort);
+  }
   Sheaf__V1__Prompt prompt = SHEAF__V1__PROMPT__INIT;
   prompt.kind_case = SHEAF__V1__PROMPT__KIND_CHAT;
   prompt.chat = &whole;
@@ -133,11 +136,12 @@ static char *read_line(const chat *self) {
 static status converse(chat *self) {
   if (self->asked->system) add_message(self, "system", span_of_text(self->asked->system));
   size_t opening_count = self->messages.count;
-  if (self->is_terminal)
+  if (self->is_terminal) {
     fputs(
         "Ctrl-C ends a reply, /image FILE shows a picture, /clear starts afresh, and Ctrl-D "
         "leaves.\n",
         stderr);
+  }
   status result = ok();
   for (char *line; result.code == STATUS_OK && (line = read_line(self)); free(line)) {
     if (strcmp(line, "/clear") == 0) {

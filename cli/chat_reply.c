@@ -20,7 +20,7 @@ typedef struct {
   sem_t done;
 } shown_reply;
 
-// A model could otherwise send a terminal commands.
+// On a terminal it drops control characters, with which a model could send escape sequences.
 static void print_plainly(FILE *to, byte_string text, bool dim) {
   bool is_terminal = text.len && isatty(fileno(to));
   if (dim && is_terminal) fputs("\033[2m", to);
@@ -92,7 +92,7 @@ static void print_speed(const shown_reply *self) {
   free(line);
 }
 
-// It has only to make `sem_wait` return.
+// The handler only has to make `sem_wait` return.
 static void on_interrupt(int number) {
   (void)number;
 }

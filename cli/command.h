@@ -33,7 +33,7 @@ struct command {
   const char *name;
   const char *summary;
   const char *input;    // with OPTIONS_PROMPT, the name of the operand after MODEL
-  const char *example;  // its arguments
+  const char *example;  // the arguments of the example in its help
   unsigned groups;
   status (*check)(const settings *asked);  // optional: whether its options go together
   status (*run)(const settings *asked);

@@ -16,7 +16,8 @@
 
 enum { TICK_US = 20000 };  // how often the main thread looks at health and signals
 
-// Stands behind the ports while there is no model yet.
+// The service that the ports call. It refuses calls until the role has started, and then forwards
+// them.
 typedef struct {
   service base;
   _Atomic(service *) behind;
@@ -83,7 +84,7 @@ static status open_ports(daemon_parts *self) {
 
 static void announce_ready(const daemon_parts *self) {
   const settings *asked = self->asked;
-  // The calls would be refused, or spoil a log that a program reads.
+  // The example calls would be refused with keys or TLS, and would spoil a JSON log.
   if (asked->api_keys || asked->tls_cert || asked->json_log) {
     log_info("Ready");
   } else {

@@ -1,7 +1,8 @@
 // The life of a server process: its ports, its start, its health, and the drain.
 //
-// The ports answer from before the start, as not ready. SIGTERM or SIGINT starts the drain; during
-// the start or the drain, it ends the process at once. A failed device ends it with an error.
+// The ports open before the model loads, and report that they are not ready. SIGTERM or SIGINT
+// starts the drain, or ends the process at once if it is still starting or already draining. A
+// failed device ends it with an error.
 #pragma once
 
 #include "cli/role.h"

@@ -1,4 +1,4 @@
-// The calls that a server prints once it is ready, to paste into a shell.
+// The example calls that a server prints once it is ready, to paste into a shell.
 #pragma once
 
 #include <stdbool.h>

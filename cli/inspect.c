@@ -41,8 +41,9 @@ static void print_architecture(const model_files *files) {
   print_latent_attention(shape->layers->blocks[0]);
   block_matrix_list all = list_block_matrices(shape);
   for (const block_matrix *each = all.items; each < all.items + all.count; each++) {
-    if (!each->is_bank || each->weights->rows != shape->hidden || each->weights->gate.kind)
+    if (!each->is_bank || each->weights->rows != shape->hidden || each->weights->gate.kind) {
       continue;
+    }
     printf("%d experts of width %d, %d for each token\n", each->weights->bank,
            each->weights->columns, each->routing->top_k);
     break;
@@ -73,7 +74,7 @@ static void print_usage(const weight_usage *usage) {
   printf(*usage->format ? " (%s)\n" : "%s\n", usage->encoding.text);
 }
 
-// Returns their bytes.
+// Returns the weights' total bytes.
 static double print_weights(const model *opened) {
   int count;
   weight_usage *list = model_list_usage(opened, &count);
@@ -104,14 +105,14 @@ static double state_bytes(const runner_capacity *capacity) {
   return (double)capacity->state_pages * capacity->pools[capacity->state_pool].page_bytes;
 }
 
-// As they would be on a GPU. The caller frees them.
+// The model's states as they would be on a GPU. The caller frees them.
 static state_spec *states_of(const model_description *shape, const settings *asked) {
   state_spec *states = NEW_ARRAY(state_spec, shape->state_count);
   list_states(shape, asked->fp8_cache ? 1 : CUDA_OPERAND_BYTES, states);
   return states;
 }
 
-// Of the layers that keep every token.
+// The bytes of one page, over the layers that keep every token.
 static size_t page_bytes(const model_description *shape, const settings *asked) {
   state_spec *states = states_of(shape, asked);
   size_t total = 0;
@@ -217,9 +218,9 @@ static status run_inspect(const settings *asked) {
   if (result.code == STATUS_OK && asked->fp8_cache) {
     result = latent_check_fp8_cache(&files.model->description);
   }
-  if (result.code == STATUS_OK) choose_activations(&files.model->description, asked->activations);
   if (result.code == STATUS_OK) {
     model_description *shape = &files.model->description;
+    choose_activations(shape, asked->activations);
     print_architecture(&files);
     print_tokenizer(files.checkpoint);
     result = asked->plan ? print_plan_table(shape)

@@ -14,6 +14,8 @@ static char *default_name(const char *given, const char *path) {
   return name;
 }
 
+// A `model_check`: fails only for a model or a tokenizer that Sheaf does not support, or for a file
+// that can't be opened.
 static status check_model(const char *path) {
   checkpoint *source;
   TRY(checkpoint_open(path, &source));
@@ -102,7 +104,7 @@ status model_files_open(const settings *asked, model_files *out) {
   if (asked->generation) TRY(override_generation(asked->generation, out->checkpoint));
   TRY(model_open(out->checkpoint, &out->model));
   TRY(open_images(asked, out));
-  return with_context(open_drafter(asked->draft ? asked->draft : "auto", out), "--draft");
+  return with_context(open_drafter(asked->draft, out), "--draft");
 }
 
 void model_files_close(model_files *self) {

@@ -1,5 +1,5 @@
-// The MODEL operand and its drafter, found and opened. No weights are read and no device is
-// touched.
+// The MODEL operand, with its drafter and vision tower, found and opened. No weights are read and
+// no device is touched.
 #pragma once
 
 #include "cli/settings.h"

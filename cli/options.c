@@ -209,8 +209,9 @@ void print_command_help(const command *chosen) {
   }
   if (chosen->input) printf(" (%s | --prompt-ids 1,2,3)", chosen->input);
   printf(" [OPTIONS]\n\n");
-  if (takes_model(chosen))
+  if (takes_model(chosen)) {
     puts("MODEL is a folder, a GGUF file or a Hugging Face ID[@REVISION].\n");
+  }
   for (const option_spec *spec = option_specs; spec < option_specs + option_count; spec++) {
     if (!(spec->group & chosen->groups)) continue;
     printf("  --%s %-*s %s", spec->name, 24 - (int)strlen(spec->name),

@@ -5,12 +5,12 @@
 #include "cli/values.h"
 
 typedef struct {
-  unsigned group;
+  unsigned group;  // the OPTIONS_ bits of the groups that it is in
   const char *name;
   const char *placeholder;  // NULL for a switch
   size_t offset;            // of its field in `settings`
   value_reader *read;
-  const char *fallback;  // NULL: the field stays 0, and `help` says what that means
+  const char *fallback;  // the default; NULL: the field stays 0, which `help` explains
   const char *help;
 } option_spec;
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "base/numbers.h"
 #include "cuda/cuda.h"
 #include "model/blocks/block.h"
 
@@ -50,8 +49,9 @@ static status print_product(block_matrix own) {
     printf("; %s", encoding_describe(&part->encoding).text);
   }
   putchar('\n');
-  for (size_t i = 0; i < COUNT_OF(STEP_SIZES); i++)
+  for (size_t i = 0; i < COUNT_OF(STEP_SIZES); i++) {
     printf("  %4d: %s\n", STEP_SIZES[i], choices[i].text);
+  }
   return ok();
 }
 
@@ -59,8 +59,9 @@ status print_plan_table(const model_description *shape) {
   printf("\nOn an H100 or an H200, for so many tokens in a step: each kernel, and its blocks.\n");
   block_matrix_list list = list_products(shape);
   status result = ok();
-  for (size_t i = 0; i < list.count && result.code == STATUS_OK; i++)
+  for (size_t i = 0; i < list.count && result.code == STATUS_OK; i++) {
     result = print_product(list.items[i]);
+  }
   free(list.items);
   return result;
 }

@@ -1,4 +1,5 @@
-// What `sheaf inspect --plan` prints: the kernels of each distinct product, by the size of a step.
+// What `sheaf inspect --plan` prints: the kernels that each distinct matrix product would run, at
+// several step sizes.
 #pragma once
 
 #include "base/status.h"

@@ -1,4 +1,5 @@
-// One rank of another host's worker, or with several devices a parent that starts one on each.
+// `sheaf rank`: one rank of a worker, on this host or another. Given several devices, it starts a
+// child on each and supervises them.
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>

@@ -7,7 +7,7 @@
 // The devices that were asked for, with "all" spelled out.
 device_list ranks_list_devices(const settings *asked);
 
-// As --devices takes it.
+// A device's name, as --devices takes it.
 typedef struct {
   char text[16];
 } device_name;
@@ -23,14 +23,14 @@ MUST_USE status ranks_make_device(const settings *asked, backend **out, int *sha
 // failure.
 MUST_USE status ranks_start(const settings *asked, const model_files *files, leader **out);
 
-// All but the device and its sharers.
+// Fills in all but the device and its sharers.
 rank_parts rank_parts_of(const settings *asked, const model_files *files);
 
 // The arguments of a `sheaf rank`, ended by NULL.
 typedef ARRAY(char *) rank_command_line;
 
-// For the device at `index` of those that were asked for. The rank joins where this command does,
-// or else its parent.
+// The command line of the rank for the device at `index` in --devices. It gets this command's
+// --join, or else joins its parent process.
 rank_command_line rank_command_line_of(const settings *asked, int index, const model_files *files);
 void rank_command_line_deinit(rank_command_line *self);
 

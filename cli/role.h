@@ -7,7 +7,7 @@
 typedef enum {
   ROLE_STARTING,
   ROLE_READY,
-  ROLE_STALLED,  // not even live, until it recovers
+  ROLE_STALLED,  // /livez fails too, until it recovers
   ROLE_LOST,     // the process ends with an error
 } role_health;
 
@@ -16,7 +16,8 @@ typedef struct role role;
 struct role {
   bool is_worker;
   bool takes_text;  // known once it has started
-  // `top` answers the ports' calls. It may take long, and `stop` follows even if it fails.
+  // Sets `top` to the service that answers the ports' calls. It may take long, and `stop` is called
+  // even if it fails.
   status (*start)(role *self, const settings *asked, session_keeper *keeper, service **top);
   role_health (*check)(role *self);
   // Optional: whether a role that is ready has anything to pass calls on to.

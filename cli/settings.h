@@ -1,4 +1,4 @@
-// What the command line and the SHEAF_ variables say. Strings point into those two.
+// What the command line and the SHEAF_ variables say. Strings point into argv or the environment.
 //
 // A flag such as --max-queue wins over its variable, SHEAF_MAX_QUEUE, which wins over its default.
 #pragma once
@@ -105,7 +105,7 @@ typedef struct {
   const char *image;
   const char *reasoning_effort;
 
-  option_set given;  // those that did not keep their defaults
+  option_set given;  // the options that a flag or a variable set
 } settings;
 
 typedef struct command command;

@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/numbers.h"
 #include "cli/model_files.h"
 #include "cli/ranks.h"
 #include "front/text/text_front.h"
@@ -64,7 +63,8 @@ static status make_device(stack *self) {
   return ranks_make_device(self->asked, &self->device, &self->sharers);
 }
 
-// A template that someone has asked for must work, even on a worker, which only hands it on.
+// A template from --chat-template is checked even on a worker, which only passes it to
+// coordinators.
 static status use_template(named_files *files, const char *path) {
   TRY(text_files_use_template(files, path));
   return chat_check_template(named_files_find(files, CHAT_TEMPLATE_FILE));
@@ -78,7 +78,8 @@ static status make_tokenizer(stack *self) {
   }
   language *loaded;
   TRY(with_context(language_load(&self->text_files, &loaded), "%s", self->files.checkpoint->path));
-  // A fine-tune often names its end token only in its tokenizer, and its base's in its configs.
+  // A fine-tune often names its end token only in its tokenizer, while its configs keep the base
+  // model's.
   status result = loaded ? model_add_end_token(self->files.model, loaded->end_token) : ok();
   if (self->options.tokenizer) {
     self->language = loaded;
@@ -144,7 +145,7 @@ status stack_fit_one_sequence(stack *self, size_t prompt_tokens, int max_tokens)
   }
   self->sizes.slots = 1;
   self->serves_one_sequence = true;
-  if (prompt_tokens) {  // It is all text.
+  if (prompt_tokens) {  // A prompt that is known here has no images.
     tower_close(self->files.tower);
     self->files.tower = NULL;
   }
@@ -213,8 +214,9 @@ status stack_start(stack *self, loop *owner, service **out) {
   TRY(make_runner(self));
   TRY(load_task_wait(&self->making_tokenizer));
   TRY(load_task_wait(&self->making_fingerprint));
-  if (!runner_get_capacity(self->runner)->images.token_limit)
+  if (!runner_get_capacity(self->runner)->images.token_limit) {
     self->files.images = (image_processor){0};
+  }
   start_services(self, owner);
   log_info("loaded in %.2f s, with a context of %u tokens and %.3g GB of device memory",
            self->facts.load_seconds, self->facts.served.context_length,

@@ -1,8 +1,8 @@
 // A model served in this process:  sessions -> text front -> engine -> runner -> device.
 //
-// It loads in two halves, so that a command can read its prompt before it sizes the KV memory. The
-// device's context, the tokenizer and the fingerprint are each made on a thread of their own, and
-// waited for only where they are needed.
+// It loads in two halves, `stack_open` and `stack_start`, so that a command can tokenize its prompt
+// before the KV memory is sized. The device's context, the tokenizer and the fingerprint are each
+// made on a thread of their own, and waited for only where they are needed.
 #pragma once
 
 #include "base/named_file.h"
@@ -16,8 +16,8 @@ typedef struct stack stack;
 
 typedef struct {
   bool tokenizer;          // load it, if the checkpoint has one
-  bool fingerprint;        // which reads every byte of the checkpoint
-  session_keeper *keeper;  // a server's, which also logs its calls; NULL: sessions of its own
+  bool fingerprint;        // compute it, which reads every byte of the checkpoint
+  session_keeper *keeper;  // a server's, and calls are then logged; NULL: the stack makes its own
   bool times_collectives;  // if there are several ranks
 } stack_options;
 
@@ -50,5 +50,5 @@ typedef struct {
 // Of a stack that has started.
 const stack_facts *stack_get_facts(const stack *self);
 
-// Fails once one of the model's ranks has, and names it. Every step then fails too.
+// Fails once any of the model's ranks has failed, and names that rank. Every step then fails too.
 MUST_USE status stack_check_ranks(stack *self);

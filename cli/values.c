@@ -141,7 +141,7 @@ status read_head(const char *text, void *field) {
                     "auto, stored, refined, fp8-row, fp8-block or fp8-residual", field);
 }
 
-// One of two words, as whether it is the second.
+// Reads one of two words, and stores whether it is the second.
 static status read_either(const char *text, const char *usual, const char *other, bool *is_other) {
   *is_other = strcmp(text, other) == 0;
   if (*is_other || strcmp(text, usual) == 0) return ok();

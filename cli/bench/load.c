@@ -64,7 +64,8 @@ static void note_first_reply(load_state *self, timed_call *timed, int count, dou
   self->all_prefilled_at = now;
 }
 
-// The first few streams run ahead while the others arrive, and may end before the last has begun.
+// Allows for 5% of the streams to be missing: the first few run ahead while the others arrive, and
+// may end before the last has begun.
 static bool is_steady(const load_state *self) {
   int streams = self->plan.streams;
   return streams && self->prefilling == 0 && self->decoding >= streams - streams / 20;
@@ -182,7 +183,7 @@ static status send_request(load_state *self, agent *speaker, timed_call *timed) 
   return call_start(self->callee, &options, NULL);
 }
 
-// Unless the load is over.
+// Does nothing once the load is over.
 static void start_call(load_state *self, agent *speaker) {
   if (!has_calls_to_start(self)) return;
   timed_call *timed = NEW(timed_call);

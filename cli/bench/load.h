@@ -2,15 +2,15 @@
 // In an open one, calls arrive as a Poisson process, however the server fares.
 // An agent is a stream that pauses between its calls, and sends its whole conversation in each.
 //
-// Prompts are random tokens, so only an agent's are found in the cache. Times are taken where
-// replies arrive.
+// Prompts are random tokens, so only an agent's hit the prefix cache. Times are measured at the
+// client.
 #pragma once
 
 #include "cli/settings.h"
 #include "rpc/inference.h"
 
 typedef struct {
-  int turns;  // of each; 0: the streams are no agents
+  int turns;  // of each agent; 0: the load has no agents
   int shared_tokens, turn_tokens;
   double pause_seconds;  // on average
 } agent_plan;
@@ -20,7 +20,7 @@ typedef struct {
   double rate;  // of an open loop, in calls a second
   int requests;
   int prompt_tokens, max_tokens;
-  double patience_seconds;  // if set, no call starts once over 1% had to wait longer for a token
+  double patience_seconds;  // if set, the load ends once 1% of first tokens take longer
   agent_plan agents;
   byte_string model;
   uint32_t vocabulary_size;
@@ -34,8 +34,8 @@ typedef struct {
   sample_list between_tokens_seconds;  // for each token after a call's first reply
   sample_list stream_rates;            // for each call, tokens a second after its first reply
   double seconds;
-  double prefill_seconds;  // while any call had yet to get a token
-  double steady_seconds;   // while none had, and nearly all the streams of a closed loop ran
+  double prefill_seconds;  // while any call was waiting for its first token
+  double steady_seconds;   // while none was, and nearly all the streams of a closed loop ran
   int64_t steady_tokens;
   int64_t prompt_tokens;
   int64_t cached_tokens;

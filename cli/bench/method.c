@@ -9,9 +9,12 @@
 #include "cli/bench/conversation.h"
 
 enum { REQUESTS_PER_STREAM = 4, ARRIVAL_LIMIT = 1 << 24 };
-enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };  // over all streams; for each
 
-// A search ends once a rate that missed is at most this many times one that met.
+// The warm-up's prompt tokens over all streams, and the tokens that each generates.
+enum { WARM_UP_PROMPT_TOKENS = 8192, WARM_UP_TOKENS = 16 };
+
+// A search ends once the lowest rate that missed the limits is within this factor of the highest
+// that met them.
 static const double SEARCH_PRECISION = 1.1;
 
 static status check_agent_options(const settings *asked, bool open) {
@@ -78,7 +81,7 @@ static status prefill(service *client, const settings *asked, load_plan plan) {
   return run(client, asked, plan, &(load_figures){0});
 }
 
-// First has the server compute each session's opening, which is not measured.
+// The server first computes each session's opening prompt, which is not measured.
 static status run_agents(service *client, const settings *asked, load_plan plan, uint32_t context,
                          load_figures *out) {
   plan.agents = (agent_plan){asked->turns, asked->shared_tokens, asked->turn_tokens, asked->pause};

@@ -77,7 +77,7 @@ static void set_access(CURL *handle, const openai_options *options) {
     curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options->api_key);
   }
   const char *usual = getenv("SSL_CERT_FILE");
-  if (usual) curl_easy_setopt(handle, CURLOPT_CAINFO, usual);  // which a blob overrides
+  if (usual) curl_easy_setopt(handle, CURLOPT_CAINFO, usual);  // The blob below overrides it.
   set_pem(handle, CURLOPT_CAINFO_BLOB, options->authority);
   set_pem(handle, CURLOPT_SSLCERT_BLOB, options->certificate);
   set_pem(handle, CURLOPT_SSLKEY_BLOB, options->private_key);
@@ -95,7 +95,7 @@ static void begin_transfer(openai_client *self, call *incoming) {
   if (body) curl_easy_setopt(handle, CURLOPT_COPYPOSTFIELDS, body);
   curl_easy_setopt(handle, CURLOPT_HTTPHEADER, self->headers);
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(handle, CURLOPT_PROXY, "");  // which would be measured too
+  curl_easy_setopt(handle, CURLOPT_PROXY, "");  // A proxy's latency would be measured too.
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_SECONDS);

@@ -1,8 +1,8 @@
 // A service whose calls go to any server of the OpenAI API, for measuring it.
 //
-// It answers ListModels, and a Decode of token ids through /v1/completions. That API does not say
-// which tokens came, so a reply has as many zeros. Create and destroy it from a thread other than
-// the loop.
+// It answers ListModels, and a Decode of token ids through /v1/completions. That API returns no
+// token ids, so a reply has a 0 for each token. Create and destroy it from a thread other than the
+// event loop's.
 #pragma once
 
 #include "rpc/inference.h"

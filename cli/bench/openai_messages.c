@@ -3,15 +3,16 @@
 #include "base/json_input.h"
 #include "base/numbers.h"
 
-// For a server that does not say. Every model's vocabulary is larger.
+// For a server that does not report its vocabulary's size. Every model's is larger.
 enum { ASSUMED_VOCABULARY = 30000 };
 
 char *completion_body(const decode_request *request) {
   const Sheaf__V1__Tokens *tokens = request->prompt->tokens;
   const Sheaf__V1__Sampling *rules = request->sampling;
   json_t *ids = json_array();
-  for (size_t i = 0; i < tokens->n_ids; i++)
+  for (size_t i = 0; i < tokens->n_ids; i++) {
     json_array_append_new(ids, json_integer(tokens->ids[i]));
+  }
   json_t *body = json_pack(
       "{ss% so sI sb sb s{sb sb}}", "model", request->model.data, request->model.len, "prompt", ids,
       "max_tokens", (json_int_t)request->max_tokens, "ignore_eos", request->ignore_eos, "stream",
@@ -37,7 +38,8 @@ static uint32_t count_in(const json_t *object, const char *key, uint32_t otherwi
   return count > 0 && count <= INT32_MAX ? (uint32_t)count : otherwise;
 }
 
-// Without a running count, a chunk is taken for one token until the last says how many there were.
+// If the server sends no running count of tokens, each chunk counts as one until the last gives the
+// total.
 static status read_event(completion_stream *self, call *incoming, const json_t *event) {
   const json_t *error = json_object_get(event, "error"), *usage = json_object_get(event, "usage");
   if (json_is_object(error)) {
@@ -62,8 +64,9 @@ static status read_event(completion_stream *self, call *incoming, const json_t *
 
 status read_event_line(completion_stream *self, call *incoming, span line) {
   size_t start = strlen("data:");
-  if (line.size < start || memcmp(line.bytes, "data:", start) != 0 || !span_find(line, "{"))
+  if (line.size < start || memcmp(line.bytes, "data:", start) != 0 || !span_find(line, "{")) {
     return ok();
+  }
   json_t *event;
   TRY(with_context(json_parse_input(line.bytes + start, line.size - start, &event), "an event"));
   status result = read_event(self, incoming, event);

@@ -7,7 +7,7 @@
 #include "cli/bench/conversation.h"
 #include "cli/calls.h"
 
-// By nearest rank, times `scale`.
+// The median and the 99th percentile by nearest rank, times `scale`.
 static spread spread_of(sample_list *samples, double scale) {
   if (samples->count == 0) return (spread){NAN, NAN};
   qsort(samples->items, samples->count, sizeof(double), compare_doubles);
@@ -69,8 +69,9 @@ void bench_report_print(const bench_report *self) {
   print_spread("first token", found->first_token_ms);
   print_spread("between tokens", found->between_tokens_ms);
   putchar('\n');
-  if (plan->agents.turns)
+  if (plan->agents.turns) {
     printf("%-19s %10.2f a second\n", "turns", plan->requests / found->seconds);
+  }
   print_rate("decode, each stream", found->stream_rate);
   print_rate("decode, all streams", found->decode_rate);
   print_rate("output, whole run", found->output_rate);

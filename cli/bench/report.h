@@ -1,4 +1,4 @@
-// The figures of `sheaf bench`, as a table and as JSON. One that has no samples is NaN.
+// The figures of `sheaf bench`, as a table and as JSON. A figure with no samples is NaN.
 #pragma once
 
 #include <jansson.h>
@@ -12,7 +12,8 @@ typedef struct {
 typedef struct {
   load_plan plan;
   double seconds;
-  int64_t generated_tokens, cached_tokens, computed_tokens;  // the last two of prompts
+  int64_t generated_tokens;
+  int64_t cached_tokens, computed_tokens;  // of prompts
   spread first_token_ms, between_tokens_ms;
   double stream_rate, decode_rate, output_rate, prefill_rate;  // in tokens a second
 } load_figures;
