@@ -41,7 +41,8 @@ MUST_USE status checkpoint_open(const char *path, checkpoint **out);
 MUST_USE status checkpoint_open_tower(const char *path, checkpoint **out);
 
 // The path of the mmproj file beside a GGUF model, or at the top of its snapshot in the hub's
-// cache, which the caller frees. It is NULL if there is none. Fails if several may be meant.
+// cache, which the caller frees. It is NULL if there is none. Fails if those of several models are
+// there.
 MUST_USE status checkpoint_find_tower(const checkpoint *model, char **out_path);
 
 // Accepts NULL.

@@ -30,6 +30,7 @@ MUST_USE status gguf_translate_tower(checkpoint *self);
 // The tensor with this name in its file, or NULL.
 const tensor *gguf_find_stored(const checkpoint *self, const char *name);
 
-// Their helpers: a tensor's key, and the generation config.
+// Helpers of `gguf_translate`. They return a tensor's Hugging Face name and the generation config,
+// which the caller owns.
 char *gguf_tensor_key(const char *architecture, const char *name);
 json_t *gguf_generation(const json_t *keys);

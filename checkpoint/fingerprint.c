@@ -14,9 +14,9 @@ enum { BLOCK_BYTES = 256 << 10, SAMPLE_BYTES = 128, BLOCKS_PER_SAMPLE = 16 };
 typedef struct {
   const uint8_t *bytes;
   size_t size_bytes;
-  const tensor *from;  // NULL: none
+  const tensor *from;  // NULL outside tensors
   size_t index;        // among the blocks of that tensor or file
-  size_t count;
+  size_t count;        // of those blocks
 } block;
 
 typedef ARRAY(block) block_list;
@@ -64,7 +64,7 @@ static digest hash_blocks(block_list list) {
   return (digest){{high, low}};
 }
 
-// The N of a tensor named ...experts.N...., or -1.
+// The N of a tensor with "experts.N." in its name, or -1.
 static int expert_of(const tensor *from) {
   static const char mark[] = "experts.";
   const char *at = from ? strstr(from->key, mark) : NULL;

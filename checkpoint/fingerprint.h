@@ -7,7 +7,7 @@
 
 #include "checkpoint/checkpoint.h"
 
-// A sum of blocks' hashes. Zeroed, it is that of none.
+// A sum of blocks' hashes. It starts zeroed.
 typedef struct {
   uint64_t halves[2];
 } digest;
@@ -19,7 +19,7 @@ typedef struct {
   char text[33];
 } fingerprint;
 
-// Of the sum of every rank's share.
+// `whole` is the sum of every rank's share.
 fingerprint fingerprint_of(digest whole);
 
 // Hashes about 1 / `ranks` of the checkpoint: the experts and the rows that this rank loads.

@@ -26,8 +26,9 @@ static status read_if_present(checkpoint *self, const char *name, document *out)
 
 static status read_quantization(checkpoint *self) {
   const json_t *config = self->config.keys;
+  // MLX's key comes first, since its converter may leave the source model's in place.
   json_t *const inside[] = {
-      json_object_get(config, "quantization"),  // MLX's, which may leave its source's in place
+      json_object_get(config, "quantization"),
       json_object_get(config, "quantization_config"),
       json_object_get(json_object_get(config, "text_config"), "quantization_config"),
       json_object_get(config, "compression_config"),

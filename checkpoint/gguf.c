@@ -8,7 +8,7 @@
 #include "checkpoint/container.h"
 #include "checkpoint/gguf_parts.h"
 
-// By id. Those with only a name are known, and refused.
+// Indexed by GGUF's type id. Those with only a name are refused by that name.
 static const tensor_type types[] = {
     [0] = {"F32", TENSOR_F32, 1, 4},
     [1] = {"F16", TENSOR_F16, 1, 2},
@@ -108,8 +108,9 @@ static json_t *take_scalar(cursor *at, value_type type) {
 
 static json_t *take_value(cursor *at, uint64_t type, int depth) {
   if (type >= VALUE_TYPES) set_fault(at, "a value has an unknown type");
-  if (++at->values > JSON_VALUE_LIMIT || depth > DEPTH_LIMIT)
+  if (++at->values > JSON_VALUE_LIMIT || depth > DEPTH_LIMIT) {
     set_fault(at, "there are too many values");
+  }
   if (at->fault) return json_null();
   if (type == STRING) {
     uint64_t length = take_number(at, 8);
@@ -132,8 +133,9 @@ static status read_keys(cursor *at, uint64_t count, const char *path, json_t *ke
     char *key = take_name(at);
     if (json_object_get(keys, key)) set_fault(at, "it occurs twice");
     json_object_set_new_nocheck(keys, key, take_value(at, take_number(at, 4), 0));
-    if (at->fault && *key)
+    if (at->fault && *key) {
       result = failure(STATUS_INVALID_ARGUMENT, "%s: key %s: %s", path, key, at->fault);
+    }
     free(key);
   }
   return result;
@@ -149,11 +151,13 @@ static status read_record(cursor *at, size_t alignment, size_t *data_bytes, tens
   uint64_t offset = take_number(at, 8);
   if (at->fault) return failure(STATUS_INVALID_ARGUMENT, "%s", at->fault);
 
-  if (id >= COUNT_OF(types) || !types[id].name)
+  if (id >= COUNT_OF(types) || !types[id].name) {
     return failure(STATUS_UNIMPLEMENTED, "unknown type %" PRIu64, id);
+  }
   out->type = &types[id];
-  if (!out->type->block_bytes)
+  if (!out->type->block_bytes) {
     return failure(STATUS_UNIMPLEMENTED, "type %s is not supported", out->type->name);
+  }
   TRY(tensor_measure(out, &out->size_bytes));
   if (offset != *data_bytes || offset > INT64_MAX) {
     return failure(STATUS_INVALID_ARGUMENT, "its data do not follow the tensor before");

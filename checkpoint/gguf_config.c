@@ -51,7 +51,7 @@ static void set_flag(const translation *self, const char *key, bool value) {
   json_object_set_new(self->config, key, json_boolean(value));
 }
 
-// Values that are not finite F32 are left out, for which the list is then refused.
+// Values that are not finite F32 are left out, so that the family refuses the list as too short.
 static json_t *list_divisors(const tensor *stored) {
   enum { LIMIT = 4096 };
   json_t *list = json_array();
@@ -143,7 +143,7 @@ static void translate_common(const translation *self) {
   set_flag(self, "mlp_bias", find_stored(self, "blk.0.ffn_down.bias"));
 }
 
-// For RoPE on neighbouring pairs, the converter has moved the rows of Q and K.
+// llama.cpp's converter has permuted the rows of Q and K, for RoPE on neighbouring pairs.
 static void mark_paired_rows(const translation *self) {
   double size = head_size(self);
   for (size_t i = 0; i < self->source->tensors.count; i++) {
@@ -275,7 +275,8 @@ static void finish_qwen3_next(const translation *self) {
       {0},
   };
   copy_keys(self, pairs, self->config);
-  json_object_set_new(self->config, "partial_rotary_factor", json_real(1));  // without RoPE's own
+  // In place of the family's default, for when `rope_parameters` has no factor of its own.
+  json_object_set_new(self->config, "partial_rotary_factor", json_real(1));
   const json_t *recurrent = get(self, "attention.recurrent_layers");
   if (!recurrent) return;
   json_t *types = json_array();
@@ -314,7 +315,8 @@ static void translate_layer_types(const translation *self, const json_t *pattern
   json_object_set_new(self->config, "layer_types", types);
 }
 
-// Gives the sliding layers their own RoPE, which it takes, and leaves the other to the global ones.
+// Gives the sliding layers the RoPE parameters in `sliding`, which it takes over. The global layers
+// keep the existing ones.
 static void split_rope(const translation *self, json_t *sliding) {
   json_object_set(sliding, "rope_theta", get(self, "rope.freq_base_swa"));
   json_t *full = json_object_get(self->config, "rope_parameters");
@@ -354,8 +356,9 @@ static void finish_gemma3(const translation *self) {
 // The keys without "swa" are the global layers', and so are the divisors of the frequencies.
 static void translate_gemma4_rope(const translation *self) {
   json_t *full = json_object_get(self->config, "rope_parameters");
-  if (!json_object_get(full, "frequency_divisors"))
+  if (!json_object_get(full, "frequency_divisors")) {
     json_object_set_new(full, "frequency_divisors", json_array());
+  }
   json_t *sliding = json_pack("{sf}", "rope_theta", 1e4);
   double turning = json_number_value(get(self, "rope.dimension_count_swa"));
   double size = json_number_value(get(self, "attention.key_length_swa"));
@@ -385,7 +388,7 @@ static void translate_gemma4_layers(const translation *self) {
   json_object_set_new(self->config, "per_layer_config", layers);
 }
 
-// The first global layer tells, as later ones may share its keys and values.
+// Looks at the first global layer, as later ones may share its keys and values.
 static bool lacks_global_values(const translation *self) {
   const json_t *pattern = get(self, "attention.sliding_window_pattern");
   size_t layer = 0;
@@ -415,7 +418,7 @@ static void finish_gemma4(const translation *self) {
   translate_gemma4_layers(self);
 }
 
-// A number for all layers, or a list of them.
+// A layer's value of a key that is either one number for all layers, or a list.
 static json_t *get_for_layer(const translation *self, const char *name, size_t layer) {
   json_t *value = get(self, name);
   return json_is_array(value) ? json_array_get(value, layer) : value;
@@ -508,8 +511,9 @@ static status check_neutral_keys(const translation *self) {
   };
   const char *file = self->source->gguf.file;
   for (size_t i = 0; i < COUNT_OF(neutral); i++) {
-    if (neutral[i].architecture && strcmp(neutral[i].architecture, self->architecture) != 0)
+    if (neutral[i].architecture && strcmp(neutral[i].architecture, self->architecture) != 0) {
       continue;
+    }
     const json_t *value = get(self, neutral[i].name);
     if (!value || json_is_true(value) + json_number_value(value) == neutral[i].value) continue;
     return failure(STATUS_UNIMPLEMENTED, "%s: %s.%s is not supported", file, self->architecture,
@@ -537,9 +541,10 @@ static status translate_as(checkpoint *source, size_t index) {
         gguf_tensor_key(self.architecture, source->tensors.items[i].name);
   }
   const tensor *embedding = find_stored(&self, "token_embd.weight");
-  if (!embedding)
+  if (!embedding) {
     return failure(STATUS_INVALID_ARGUMENT, "%s: tensor token_embd.weight is missing",
                    source->path);
+  }
   json_object_set_new(self.config, "vocab_size", json_integer(embedding->shape.sizes[0]));
   translate_common(&self);
   if (architectures[index].finish) architectures[index].finish(&self);

@@ -1,4 +1,4 @@
-// GGUF's names for tensors, in Hugging Face's words.
+// Translates GGUF's names for tensors into Hugging Face's.
 
 #include <string.h>
 
@@ -7,7 +7,7 @@
 typedef struct {
   const char *gguf;
   const char *hub;
-  const char *architecture;  // how its name starts; NULL: any
+  const char *architecture;  // a prefix of the architectures that it applies to; NULL: any
 } renaming;
 
 static const renaming model_names[] = {
@@ -21,7 +21,7 @@ static const renaming model_names[] = {
     {"output.", "lm_head.", NULL},
 };
 
-// The first that starts a name applies.
+// The first entry whose GGUF name is a prefix of the tensor's applies.
 static const renaming layer_names[] = {
     {"ffn_norm.", "pre_feedforward_layernorm.", "gemma"},
     {"pre_ffw_norm_2.", "pre_feedforward_layernorm_2.", "gemma4"},
@@ -107,7 +107,7 @@ static const renaming layer_names[] = {
     {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias", NULL},
 };
 
-// A name that no renaming starts is kept.
+// A name that matches no entry is kept.
 static char *rename_with(const renaming *names, size_t count, const char *architecture,
                          const char *name) {
   for (const renaming *next = names; next < names + count; next++) {

@@ -35,8 +35,9 @@ bool gguf_starts_model(const char *name) {
     if (strstr(basename(name), companions[i])) return false;
   }
   // An importance matrix. A model that was made with one may say so too, beside its tensors' type.
-  if (strstr(basename(name), "imatrix") && fnmatch("*[qQ][1-8]_*", basename(name), 0) != 0)
+  if (strstr(basename(name), "imatrix") && fnmatch("*[qQ][1-8]_*", basename(name), 0) != 0) {
     return false;
+  }
   return gguf_part_of(name).number == 1;
 }
 
@@ -62,8 +63,9 @@ const char *gguf_choose_tower(const char *const *names, size_t count) {
   for (const char *const *name = names; name < names + count; name++) {
     if (fnmatch("*mmproj*.gguf", basename(*name), 0) != 0) continue;
     int length = length_before_type(*name);
-    if (best && (length != length_before_type(best) || strncmp(*name, best, length) != 0))
+    if (best && (length != length_before_type(best) || strncmp(*name, best, length) != 0)) {
       return NULL;
+    }
     if (!best || type_rank(*name) < type_rank(best)) best = *name;
   }
   return best;

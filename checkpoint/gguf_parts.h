@@ -1,4 +1,5 @@
-// What a GGUF file's name says: which part of a split model it is, or that it only goes with one.
+// What a GGUF file's name says: which part of a split model it is, or that it is a companion file,
+// such as a vision tower.
 #pragma once
 
 #include <stdbool.h>
@@ -19,6 +20,6 @@ char *gguf_part_name(const char *name, int number);
 // Whether the file is a whole language model or the first part of one.
 bool gguf_starts_model(const char *name);
 
-// Of some names, the vision tower's file with the most fitting type: 16 bits before 32, and those
-// before any other. NULL if there is none, or if their names differ in more than the type.
+// Picks the vision tower's file among `names`: BF16, else F16, else F32, else any. NULL if there is
+// none, or if the towers' names differ in more than the type.
 const char *gguf_choose_tower(const char *const *names, size_t count);

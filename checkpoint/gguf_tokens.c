@@ -9,29 +9,35 @@
 
 // GGUF has room for only a few end tokens, so the others are known by their text.
 static const char *const end_texts[] = {
+    // Gemma
     "<eos>",
     "<turn|>",
     "<|tool_response>",
-    "<end_of_turn>",  // Gemma
+    "<end_of_turn>",
+    // gpt-oss and Solar
     "<|return|>",
     "<|call|>",
     "<|calls|>",
-    "<|flush|>",  // gpt-oss and Solar
+    "<|flush|>",
+    // Llama and Granite
     "<|end_of_text|>",
     "<|eot_id|>",
     "<|eom_id|>",
-    "<|eot|>",  // Llama and Granite
+    "<|eot|>",
+    // ChatML
     "<|endoftext|>",
     "<|im_end|>",
-    "<|ifm|im_end|>",  // ChatML
+    "<|ifm|im_end|>",
+    // Phi, Code Llama and SmolVLM
     "<|end|>",
     "<EOT>",
     "_<EOT>",
-    "<end_of_utterance>",  // Phi, Code Llama and SmolVLM
+    "<end_of_utterance>",
+    // Kimi, MiniMax and DeepSeek
     "[EOT]",
     "[EOS]",
     "[e~[",
-    "<｜end▁of▁sentence｜>",  // Kimi, MiniMax and DeepSeek
+    "<｜end▁of▁sentence｜>",
 };
 
 // These count only as control tokens: "</s>" is also HTML, which Qwen and Gemma can write.

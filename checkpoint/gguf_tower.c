@@ -5,7 +5,8 @@
 
 #include "checkpoint/container.h"
 
-// The first whose GGUF name starts a tensor's applies. A `#` stands for the number of a layer.
+// The first entry whose GGUF name is a prefix of the tensor's applies. A `#` stands for the number
+// of a layer.
 typedef struct {
   const char *gguf;
   const char *hub;
@@ -86,7 +87,7 @@ static char *rename_tensor(const renaming *rules, const char *name) {
   return key ? key : format_string("%s", name);
 }
 
-// The size of one of a tensor's axes, as a number that is missing if the axis is.
+// The size of one of a tensor's axes, or NULL if there is no such tensor or axis.
 static json_t *size_of(const checkpoint *self, const char *name, int axis) {
   const tensor *found = gguf_find_stored(self, name);
   return found && axis < found->shape.rank ? json_integer(found->shape.sizes[axis]) : NULL;

@@ -57,8 +57,9 @@ typedef struct {
   const uint8_t *bytes;  // at any alignment
   size_t size_bytes;
 
-  // 0, or the size of the attention heads whose rows are stored in pairs: Hugging Face's row j of a
-  // head's half a is row 2 j + a.
+  // 0, or the head size if each head's rows are interleaved, as llama.cpp stores Q and K: row j of
+  // the first half of a Hugging Face head is row 2j here, and row j of its second half is row 2j +
+  // 1.
   int paired_head_size;
 } tensor;
 

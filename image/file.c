@@ -23,8 +23,9 @@ static bool has_signature(image_file file, const char *signature) {
 static int exif_orientation(image_file exif) {
   if (!exif.size_bytes) return 0;
   ARRAY(uint8_t) whole = {0};
-  if (!AFTER_PREFIX(exif, EXIF_PREFIX).bytes)
+  if (!AFTER_PREFIX(exif, EXIF_PREFIX).bytes) {
     ARRAY_APPEND(&whole, EXIF_PREFIX, sizeof EXIF_PREFIX - 1);
+  }
   ARRAY_APPEND(&whole, exif.bytes, MIN(exif.size_bytes, EXIF_LIMIT_BYTES));
   ExifData *data = exif_data_new();
   exif_data_unset_option(data, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);  // which would add tags
@@ -33,8 +34,9 @@ static int exif_orientation(image_file exif) {
   ExifByteOrder order = exif_data_get_byte_order(data);
   int orientation = 0;
   if (entry && entry->format == EXIF_FORMAT_SHORT) orientation = exif_get_short(entry->data, order);
-  if (entry && entry->format == EXIF_FORMAT_LONG)
+  if (entry && entry->format == EXIF_FORMAT_LONG) {
     orientation = (int)exif_get_long(entry->data, order);
+  }
   exif_data_unref(data);
   free(whole.items);
   return orientation;

@@ -6,7 +6,8 @@
 
 enum { ASPECT_LIMIT = 200 };
 
-// Both follow transformers' arithmetic in its order, as a rounding decides the size.
+// The next two functions follow transformers' arithmetic in its exact order, as a rounding can
+// decide the size.
 
 static image_grid fill_grid(const image_processor *self, int width, int height) {
   int side = image_token_side(self), limit = image_token_limit(self);

@@ -38,7 +38,7 @@ static inline int image_token_side(const image_processor *self) {
   return self->patch_side * self->merge_side;
 }
 
-// No image gets more placeholders.
+// The most placeholder tokens that an image can get.
 static inline int image_token_limit(const image_processor *self) {
   if (!self->sizing) return 0;
   return self->max_pixels / (image_token_side(self) * image_token_side(self));
@@ -48,5 +48,6 @@ typedef struct {
   int rows, columns;  // of tokens
 } image_grid;
 
-// For an upright image. Fails where the processor does.
+// The grid of an image whose orientation has been applied. Fails where transformers' processor
+// does.
 MUST_USE status image_grid_of(const image_processor *self, int width, int height, image_grid *out);

@@ -65,8 +65,9 @@ static filter filter_create(int input_size, int output_size) {
     self.precision++;
   }
   self.weights = NEW_ARRAY(int16_t, count);
-  for (size_t i = 0; i < count; i++)
+  for (size_t i = 0; i < count; i++) {
     self.weights[i] = (int16_t)lround(ldexp(exact[i], self.precision));
+  }
   free(exact);
   return self;
 }
@@ -79,7 +80,7 @@ static __m128i half_a_step(const filter *self) {
   return _mm_set1_epi32(1 << self->precision >> 1);
 }
 
-// Eight sums as 16-bit numbers.
+// Divides eight sums by 2^precision, and packs them into 16 bits each.
 static __m128i scale_down(const filter *self, __m128i low, __m128i high) {
   __m128i shift = _mm_cvtsi32_si128(self->precision);
   return _mm_packs_epi32(_mm_sra_epi32(low, shift), _mm_sra_epi32(high, shift));
@@ -96,7 +97,8 @@ static __m128i two_pixels(const uint8_t *first) {
   return _mm_unpacklo_epi8(_mm_loadu_si32(first), _mm_loadu_si32(first + 3));
 }
 
-// Two rows at a time, as they share weights. A pixel's fourth byte is the next one's to overwrite.
+// Two rows at a time, as they share weights. Each pixel is stored as four bytes, and the next pixel
+// overwrites the fourth.
 static void resample_rows(filter self, const rgb_image *from, const rgb_image *to) {
   size_t row_bytes = 3 * (size_t)to->width;
   uint8_t *upper_out = allocate(2, row_bytes + 1), *lower_out = upper_out + row_bytes + 1;
@@ -121,7 +123,7 @@ static void resample_rows(filter self, const rgb_image *from, const rgb_image *t
   free(upper_out);
 }
 
-// Sixteen bytes at a time. What passes a row's end is the next row's to overwrite.
+// Sixteen bytes at a time. The next row overwrites what is stored past a row's end.
 static void resample_columns(filter self, const rgb_image *from, const rgb_image *to) {
   ptrdiff_t row_bytes = 3L * to->width;
   for (int y = 0; y < to->height; y++) {

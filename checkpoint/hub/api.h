@@ -5,7 +5,7 @@
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/repository.h"
 
-// Asking briefly makes one short attempt.
+// With ASK_BRIEFLY, both make a single attempt with a short timeout.
 
 // The commit that the revision stands for. The caller frees it.
 MUST_USE status api_get_commit(const repository *repo, patience wait, char **out_commit);

@@ -100,8 +100,9 @@ static status verify(const download *job) {
 }
 
 static status discard_partial(download *job) {
-  if (ftruncate(job->partial, 0) != 0)
+  if (ftruncate(job->partial, 0) != 0) {
     return failure_from_errno("cannot empty %s", job->partial_path);
+  }
   progress_add(&job->group->bar, -job->size_bytes, false);
   job->size_bytes = 0;
   return ok();
@@ -117,7 +118,8 @@ static status complete_partial(download *job) {
     if (result.code == STATUS_OK) result = verify(job);
     if (job->size_bytes > furthest) tries.failures = 0;
     furthest = MAX(furthest, job->size_bytes);
-    // The bytes are wrong, or the server cannot resume. If earlier ones may be why, start afresh.
+    // The bytes are wrong, or the server cannot resume, so they are discarded. Trying again from
+    // the start can help only if this attempt was a resumed one.
     bool is_spoilt = result.code == STATUS_DATA_LOSS || result.code == STATUS_OUT_OF_RANGE;
     if (is_spoilt) TRY(discard_partial(job));
     bool may_pass = result.code == STATUS_UNAVAILABLE || (is_spoilt && resumed);

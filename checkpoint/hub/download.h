@@ -9,7 +9,7 @@
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/repository.h"
 
-// Its name and hash are already known to be safe in a path.
+// The caller has checked that the name and the hash are safe in a path.
 typedef struct {
   const char *name;
   const char *hash;  // SHA-256 of the bytes, or git's SHA-1 of the blob

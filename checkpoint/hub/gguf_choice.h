@@ -8,7 +8,7 @@
 // any. If there is not exactly one, the failure lists them.
 MUST_USE status choose_gguf(json_t *files, const char *wanted, json_t *names);
 
-// Adds the name of the vision tower's file, if one is meant.
+// Adds the name of the vision tower's file, if `gguf_choose_tower` finds one.
 void choose_gguf_tower(json_t *files, json_t *names);
 
 bool has_gguf(json_t *files);

@@ -8,7 +8,8 @@
 #include "base/numbers.h"
 #include "checkpoint/hub/disk.h"
 
-// Nothing states a header's size. Only the first part's holds a tokenizer, of up to about 16 MB.
+// A GGUF file does not state its header's size, so longer and longer prefixes are tried. Only the
+// first part's header holds a tokenizer, of up to about 16 MB.
 enum { LEAST_HEADER_BYTES = 1 << 20, MOST_HEADER_BYTES = 64 << 20, GROWTH = 4 };
 
 typedef struct {

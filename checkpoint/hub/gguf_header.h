@@ -3,7 +3,7 @@
 
 #include "checkpoint/hub/download.h"
 
-// Gives `repo->check` files that have the parts' names, sizes and headers, and zeros for weights.
-// Fails only with UNIMPLEMENTED: whatever else goes wrong, the download or the loader will report.
+// Runs `repo->check` on sparse files that have the parts' names, sizes and headers, and zeros for
+// weights. Fails only with UNIMPLEMENTED: the download or the loader will report anything else.
 MUST_USE status check_gguf_headers(const repository *repo, const char *commit,
                                    const remote_file *parts, size_t count, patience wait);

@@ -18,7 +18,7 @@ typedef struct {
   patience wait;
   const atomic_bool *cancelled;  // optional: ends a wait
   int failures;                  // in a row
-  long asked_pause_s;            // by the hub, in its last answer
+  long asked_pause_s;            // the pause that the hub asked for in its last answer
 } retries;
 
 // The caller adds its own options, and releases the request with `curl_easy_cleanup`.
@@ -32,9 +32,9 @@ MUST_USE status http_perform(CURL *request, retries *tries);
 // The address of the reply's next page, or NULL. The caller frees it.
 char *http_next_page(CURL *request);
 
-// A copy of `text` with all escaped that is special in a URL, but for the characters in `kept`.
+// A percent-encoded copy of `text`, which leaves the characters in `kept` as they are.
 char *http_escape(const char *text, const char *kept);
 
-// Counts a failure. Returns false if that is enough, or else waits: as long as the hub has asked,
-// and longer after each failure.
+// Counts a failure, and returns false if it is time to give up. Otherwise it waits: at least as
+// long as the hub has asked, and longer after each failure.
 bool http_wait_to_retry(retries *tries);

@@ -8,8 +8,9 @@
 
 static status find_cached(const repository *repo, snapshot *out) {
   char *commit = repository_cached_commit(repo);
-  if (!commit)
+  if (!commit) {
     return failure(STATUS_NOT_FOUND, "not found on disk or in %s", repo->settings->cache);
+  }
   snapshot_init(out, repo, commit);
   return snapshot_check(out);
 }

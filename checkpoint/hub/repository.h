@@ -20,7 +20,7 @@ typedef struct {
   model_check *check;
   char *id;
   char *revision;
-  char *file;  // which GGUF file; NULL: unsaid
+  char *file;  // which GGUF file; NULL if none was named
   char *folder;
   char *lock_folder;
 } repository;

@@ -19,11 +19,12 @@ static const char *const OPTIONAL_FILES[] = {
     "quant_config.json",       "tokenizer.json",       "tokenizer_config.json",
     "special_tokens_map.json", "chat_template.jinja",  "chat_template.json",
 };
-// Caches that earlier releases filled lack these, and must still open.
+// Downloaded too, but a cache without them only gets a warning, as earlier releases did not fetch
+// them.
 static const char *const EXTRA_FILES[] = {"added_tokens.json", "processor_config.json",
                                           "preprocessor_config.json",
                                           "additional_chat_templates/tool_use.jinja"};
-// They lack these too, which are needed only without tokenizer.json.
+// The same goes for these, which are needed only without tokenizer.json.
 static const char *const OLDER_TOKENIZER_FILES[] = {"vocab.json", "merges.txt", "tokenizer.model",
                                                     "tiktoken.model", "tekken.json"};
 
@@ -116,7 +117,8 @@ static bool is_gguf(const snapshot *self) {
   return !has_file(self, INDEX) && !has_file(self, WEIGHTS) && has_gguf(self->files);
 }
 
-// The files that say whether there is access, and which shards there are.
+// The files to fetch first: a GGUF model's parts, or else the config and the index, which show
+// whether the user has access and which shards there are.
 static status name_first_files(const snapshot *self, json_t *names) {
   if (is_gguf(self)) return choose_gguf(self->files, self->repo->file, names);
   if (self->files && !has_file(self, INDEX) && !has_file(self, WEIGHTS)) {
@@ -140,7 +142,7 @@ static status read_cached_json(const snapshot *self, const char *name, json_t **
   return result;
 }
 
-// Returns whether the list has any.
+// Adds the repository's files that match `pattern`, and returns whether there are any.
 static bool add_matches(const snapshot *self, const char *pattern, json_t *names) {
   bool found = false;
   const char *name;
@@ -221,8 +223,9 @@ static status download_missing(const snapshot *self, json_t *names) {
       gguf_starts_model(missing->name)) {
     result = check_gguf_headers(self->repo, self->commit, missing, count, self->wait);
   }
-  if (result.code == STATUS_OK)
+  if (result.code == STATUS_OK) {
     result = download_files(self->repo, self->commit, missing, count, self->wait);
+  }
   free(missing);
   return result;
 }
@@ -253,14 +256,16 @@ status snapshot_check(const snapshot *self) {
 
 void snapshot_warn_of_gaps(const snapshot *self) {
   status result = with_names(self, name_extra_files, require_cached);
-  if (result.code != STATUS_OK)
+  if (result.code != STATUS_OK) {
     log_warning("%s: %s, and goes without", self->repo->id, result.message);
+  }
 }
 
 status snapshot_download(const snapshot *self) {
   TRY(with_names(self, name_first_files, download_missing));
-  // Not before this, since the list of a gated repository hides its hashes from strangers. And not
-  // later, since only the list tells an interrupted download from a model with no tokenizer.
+  // The list is saved only now, since a gated repository hides its hashes from those without
+  // access. It is saved before the rest, since only the list tells an interrupted download from a
+  // model with no tokenizer.
   save_tree(self);
   TRY(with_names(self, name_extra_files, download_missing));
   return with_names(self, name_other_files, download_missing);

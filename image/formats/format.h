@@ -1,4 +1,5 @@
-// A kind of image file. Each is a file of this folder, over that kind's usual library.
+// The interface of an image format. Each is a file in this folder that wraps the format's usual
+// library.
 #pragma once
 
 #include <string.h>
@@ -36,8 +37,9 @@ static inline size_t image_file_take(image_file *rest, void *out, size_t size_by
 #define AFTER_PREFIX(part, prefix) after_prefix(part, prefix, sizeof(prefix) - 1)
 
 static inline image_file after_prefix(image_file part, const char *prefix, size_t size_bytes) {
-  if (part.size_bytes < size_bytes || memcmp(part.bytes, prefix, size_bytes) != 0)
+  if (part.size_bytes < size_bytes || memcmp(part.bytes, prefix, size_bytes) != 0) {
     return (image_file){0};
+  }
   return (image_file){part.bytes + size_bytes, part.size_bytes - size_bytes};
 }
 

@@ -9,7 +9,7 @@ enum { COLOUR_LIMIT = 256 };
 typedef struct {
   image_file rest;
   GifFileType *gif;
-  int background;  // of what the first frame leaves uncovered: its transparent colour, or else 0
+  int background;  // the palette index around the first frame: its transparent one, or else 0
 } decoder;
 
 static int read_bytes(GifFileType *gif, GifByteType *out, int size_bytes) {
@@ -95,8 +95,9 @@ static status decode(image_file file, const rgb_image *out) {
   decoder self = {.rest = file};
   GifPixelType *line = NEW_ARRAY(GifPixelType, out->width);
   status result = find_first_frame(&self);
-  if (result.code == STATUS_OK && !draw(&self, line, out))
+  if (result.code == STATUS_OK && !draw(&self, line, out)) {
     result = fault_of(&self, self.gif->Error);
+  }
   free(line);
   DGifCloseFile(self.gif, NULL);
   return result;

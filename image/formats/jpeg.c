@@ -7,7 +7,8 @@
 #include "base/numbers.h"
 #include "image/formats/format.h"
 
-// Encoders write about 10. Each takes a pass over the image, however few bytes it has.
+// Encoders write about 10 progressive scans. Each costs a pass over the image, however few bytes it
+// has.
 enum { SCAN_LIMIT = 100 };
 
 typedef struct {
@@ -55,7 +56,7 @@ static boolean read_metadata(j_decompress_ptr jpeg) {
   return TRUE;
 }
 
-// The inks are stored inverted, as Adobe's programs write them.
+// CMYK to RGB. The inks are stored inverted, as Adobe's programs write them.
 static void convert_inks(const uint8_t *inks, int width, uint8_t *out) {
   for (int x = 0; x < width; x++, inks += 4) {
     for (int i = 0; i < 3; i++) *out++ = (inks[i] * inks[3] + 127) / 255;

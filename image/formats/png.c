@@ -32,14 +32,17 @@ static bool has_type(png_chunk chunk, const char *type) {
 // The orientation may follow the pixels, and libpng can't skip those, so this walks the chunks.
 static status read_header(image_file file, image_header *out) {
   png_chunk chunk = {0};
-  if (!next_chunk(file, &chunk) || !has_type(chunk, "IHDR") || chunk.data.size_bytes != IHDR_BYTES)
+  if (!next_chunk(file, &chunk) || !has_type(chunk, "IHDR") ||
+      chunk.data.size_bytes != IHDR_BYTES) {
     return failure(STATUS_INVALID_ARGUMENT, "it has no valid header");
+  }
   out->width = png_get_uint_32(chunk.data.bytes);
   out->height = png_get_uint_32(chunk.data.bytes + 4);
   while (next_chunk(file, &chunk) && !has_type(chunk, "IEND")) {
     if (has_type(chunk, "eXIf")) out->exif = chunk.data;
-    if (has_type(chunk, "iTXt") && AFTER_PREFIX(chunk.data, "XML:com.adobe.xmp\0").bytes)
+    if (has_type(chunk, "iTXt") && AFTER_PREFIX(chunk.data, "XML:com.adobe.xmp\0").bytes) {
       out->xmp = chunk.data;
+    }
   }
   return ok();
 }
@@ -136,8 +139,8 @@ static void read_rows(png_structp png, png_infop info, const rgb_image *out) {
   }
 }
 
-// Four bytes a pixel hold all but 16-bit colour. libpng inflates that itself, row by row, and also
-// names any damage.
+// The uncompressed copy has room for four bytes a pixel, which is enough for all but 16-bit colour.
+// Without a copy, libpng inflates the file itself, row by row, and names any damage.
 static status decode(image_file file, const rgb_image *out) {
   image_file copy = uncompressed_copy(file, (4 * (size_t)out->width + 1) * out->height);
   status result = ok();

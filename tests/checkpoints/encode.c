@@ -17,8 +17,9 @@ static void require(status result) {
 // Frees the tokens.
 static json_t *list_ids(token_array tokens) {
   json_t *ids = json_array();
-  for (size_t i = 0; i < tokens.count; i++)
+  for (size_t i = 0; i < tokens.count; i++) {
     json_array_append_new(ids, json_integer(tokens.items[i]));
+  }
   free(tokens.items);
   return ids;
 }
