@@ -10,17 +10,18 @@ typedef struct {
   int port;
 } listen_address;
 
-// Leaves the host as it is written.
+// Splits the text, without resolving the host.
 MUST_USE status address_split(const char *text, listen_address *out);
 
-// Makes the host numeric. A name stands for its first address alone, so that two servers cannot
-// split a name's addresses between them.
+// Splits the text and resolves the host. Only a name's first address is used: otherwise two servers
+// could listen on one name and port, each at another of its addresses.
 MUST_USE status listen_address_parse(const char *text, listen_address *out);
 
-// The caller frees it.
+// Formats it as HOST:PORT. The caller frees the result.
 char *address_text(const listen_address *self);
 
-// A valid address as it was written, but with the port that a listener got. The caller frees it.
+// `text`, which must be valid, with its port replaced: for showing which port a listener on port 0
+// got. The caller frees the result.
 char *address_with_port(const char *text, int port);
 
 // Whether a name or a numeric address, without brackets, always means this host.

@@ -44,8 +44,7 @@ static bool is_huge_integer(const char *token, size_t length) {
   return huge;
 }
 
-// Copies the text, respelling the numbers that jansson refuses. Returns about how many values it
-// has.
+// Copies the text, rewriting the numbers that jansson refuses. Returns a rough count of its values.
 static size_t respell(const char *text, const char *end, bool takes_non_finite, text_buffer *out) {
   size_t values = 0;
   const char *copied = text;

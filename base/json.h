@@ -1,4 +1,4 @@
-// JSON as checkpoints are really published, read by jansson. Any thread may call it.
+// Parses the JSON files of checkpoints, which often break the standard. Any thread may call it.
 //
 // A byte-order mark is skipped. Python's NaN, Infinity and -Infinity become strings of those words,
 // so they are harmless in a key that nobody reads and refused in one that must be a number. An

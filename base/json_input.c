@@ -10,8 +10,8 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-// jansson reads a byte at a time, which is slow for an image in base64. So long strings that need
-// no decoding are lifted out of the text, and put into the parsed value afterwards.
+// jansson reads a byte at a time, which is slow for an image in base64. So long strings that have
+// no escapes are replaced by short placeholders before parsing, and put back into the parsed value.
 enum { LONG_STRING_BYTES = 1024, RUN_BYTES = 64, MARK_BYTES = 16 };
 
 typedef struct {
@@ -21,14 +21,14 @@ typedef struct {
 
 typedef struct {
   ARRAY(long_string) strings;
-  char mark[MARK_BYTES + 1];  // Random. With an index after it, it stands for one of them.
+  char mark[MARK_BYTES + 1];  // random; a placeholder is this and an index into `strings`
 } lifted;
 
 static inline bool is_special(int8_t byte) {
   return (byte < ' ') | (byte == '"') | (byte == '\\');  // Bytes past ASCII are negative.
 }
 
-// How many bytes at the start are ASCII that a string holds as it is.
+// The length of the leading run of ASCII that needs no escape in a JSON string.
 static size_t count_plain(const char *text, size_t size_bytes) {
   size_t at = 0;
   for (; at + RUN_BYTES <= size_bytes; at += RUN_BYTES) {
@@ -40,6 +40,7 @@ static size_t count_plain(const char *text, size_t size_bytes) {
   return at;
 }
 
+// Checks the limits, and in the same scan finds the long strings.
 static status check_shape(const char *text, size_t size_bytes, lifted *out) {
   long depth = 0, containers = 0, items = 0;
   bool in_string = false, follows_long_string = false;
@@ -54,7 +55,7 @@ static status check_shape(const char *text, size_t size_bytes, lifted *out) {
     }
     at += in_string && byte == '\\';
     if (in_string) continue;
-    if (byte == ':' && follows_long_string) {  // A key stays.
+    if (byte == ':' && follows_long_string) {  // it was a key, and keys are not replaced
       out->strings.count--;
       follows_long_string = false;
     }

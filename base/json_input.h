@@ -1,6 +1,7 @@
-// JSON from a client or a model. Any thread may call it.
+// Parses untrusted JSON, from a client or a model. Any thread may call it.
 //
-// jansson takes 80 times the size of a text such as "[{},{},...]", so the shape is checked first.
+// jansson's tree can take 80 times the memory of a text such as "[{},{},...]", so the depth and the
+// number of values are checked before parsing.
 #pragma once
 
 #include <jansson.h>

@@ -1,7 +1,8 @@
-// A thread that runs tasks and timers in turn, so that they need no locks.
+// An event loop: a thread that runs tasks, timers and socket callbacks one at a time, so that they
+// need no locks.
 //
-// A stack of services shares one loop. Every stream's tokens pass through that one, so nothing on
-// it may block or compute for long.
+// A server's ports and services (rpc/call.h) all share one, which other comments call "the loop".
+// Every stream's tokens pass through it, so nothing on it may block or compute for long.
 #pragma once
 
 #include <semaphore.h>
@@ -19,7 +20,7 @@ void loop_destroy(loop *self);
 // From any thread, without blocking. The task runs after all that were posted before it.
 void loop_post(loop *self, loop_task *task, void *context);
 
-// The same, but only after those of its own tenant. Tenants take turns.
+// Like `loop_post`, but ordered only among the tasks of one tenant. Tenants are served round-robin.
 void loop_post_for(loop *self, const char *tenant, loop_task *task, void *context);
 
 // From another thread: runs the task on the loop and waits for it.
@@ -28,7 +29,7 @@ void loop_invoke(loop *self, loop_task *task, void *context);
 // From another thread: waits for the tasks posted so far, and for those that they post in turn.
 void loop_settle(loop *self);
 
-// From another thread: waits for a task to post the semaphore, through any signals.
+// From another thread: `sem_wait`, retried if a signal interrupts it.
 void await_post(sem_t *posted);
 
 // For libevent's own servers and clients.

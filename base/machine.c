@@ -21,8 +21,8 @@ static char *read_after(const char *folder, const char *name, const char *key) {
   return duplicate(rest, strcspn(rest, "\n"));
 }
 
-// NaN, which `fmin` passes over, unless a positive number follows `key`. No limit is spelled as
-// "max", as -1, or by a missing file.
+// The positive number after `key`, or else NaN, which `fmin` ignores. That covers each way in which
+// a cgroup says "no limit": "max", -1, or a missing file.
 static double read_number(const char *folder, const char *name, const char *key) {
   char *text = read_after(folder, name, key);
   double number = strtod(text, NULL);
@@ -30,8 +30,8 @@ static double read_number(const char *folder, const char *name, const char *key)
   return number > 0 ? number : NAN;
 }
 
-// The least `limit` from the process's group up to the root of one hierarchy, which `key` names in
-// /proc/self/cgroup.
+// The smallest `limit` of the process's cgroup and its ancestors. `key` picks the hierarchy's line
+// in /proc/self/cgroup.
 static double tightest(const char *root, const char *key, double (*limit)(const char *folder)) {
   char *group = read_after("/proc/self", "cgroup", key);
   char *folder = format_string("%s%s/", root, group);

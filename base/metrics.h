@@ -1,7 +1,7 @@
 // The process's counters, gauges and histograms, and their Prometheus text.
 //
-// A metric is a static variable of the file that updates it, and is listed from the program's
-// start. Any thread may update one, without a lock.
+// A metric is a static variable of the file that updates it, and registers itself before `main`.
+// Any thread may update one, without a lock.
 //
 //     COUNTER(tokens_total, "Tokens generated.");    // sheaf_tokens_total
 //     metric_add(&tokens_total, 1);
@@ -43,7 +43,8 @@ typedef struct metric {
 #define LABELLED_HISTOGRAM(variable, text, ...) \
   DEFINE_METRIC(variable, METRIC_HISTOGRAM, text, __VA_ARGS__)
 
-// Takes a lock, and a value for each label. The series lasts as long as the process.
+// The series for these label values, created at first use. This takes a lock. The series lasts as
+// long as the process.
 #define SERIES(family, ...) metric_series(family, (const char *const[]){__VA_ARGS__})
 
 void metric_add(metric *counter_or_gauge, double amount);

@@ -1,8 +1,8 @@
 // A model's small files, such as its tokenizer and chat templates, as bytes under a name.
 //
-// A worker lists them, and hands the list to a coordinator that has no checkpoint. Neither looks
-// inside, so a new file needs only a writer and a reader. Those whose names begin with "tokenizer."
-// fix what each token id means: a session moves only between models in which they are equal.
+// A worker sends the list to its coordinator, which has no checkpoint. The transfer treats them as
+// opaque, so a new file needs only a writer and a reader. The files named "tokenizer.*" define what
+// each token id means: a session moves only between models in which those are equal.
 #pragma once
 
 #include <string.h>

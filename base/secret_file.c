@@ -12,7 +12,8 @@
 
 enum { SIZE_LIMIT_BYTES = 16 << 20 };
 
-// A file is read once it has been still for a moment, as an editor empties it before writing it.
+// The file is polled at most every LOOK_SECONDS. It is read only once it has been unchanged for
+// STILL_SECONDS, as an editor empties a file before writing it.
 static const double LOOK_SECONDS = 0.25, STILL_SECONDS = 0.25;
 
 // ---- Text
@@ -93,13 +94,13 @@ status secret_split_line(char *line, const char *form, int count, char **words) 
   return failure(STATUS_INVALID_ARGUMENT, "expected %s, and nothing after it", form);
 }
 
-// As in an .env file. The padding of base64 has nothing after it.
+// NAME=value, as in an .env file. A base64 key that ends in "=" does not match.
 static bool is_assignment(const char *word) {
   size_t length = strspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
   return length && word[length] == '=' && word[length + strspn(word + length, "=")];
 }
 
-// Each of these two leaves `*found` pointing into the first line that has something.
+// Called for each line. Sets `*found` from the first that is not empty or a comment.
 typedef status line_reader(char *line, char **found);
 
 static status find_value(char *line, char **found) {

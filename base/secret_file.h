@@ -1,16 +1,16 @@
-// The one reader of keys, tokens, passwords and PEM files, as people save and paste them.
+// Reads every file that holds a secret: API keys, tokens, passwords and PEM files.
 //
-// It takes any line ends, and ignores invisible characters (the byte-order mark among them), spaces
-// around a line, `#` comments, and quotes around a value. What is left unclear is refused with its
-// line. No message quotes the text.
+// It tolerates what editors and pasting add: any line ends, invisible characters such as the
+// byte-order mark, spaces around a line, `#` comments, and quotes around a value. Anything still
+// ambiguous is refused, with its line number. No error message quotes the file.
 #pragma once
 
 #include <sys/stat.h>
 
 #include "base/status.h"
 
-// A file that may be replaced while the server runs. It starts zeroed, but for its path. One thread
-// at a time.
+// A file that may be replaced while the server runs. Set `path` and zero the rest. One thread at a
+// time may use it.
 typedef struct {
   const char *path;  // NULL: there is none, and `text` stays NULL
   char *text;        // trimmed lines that end in "\n"; empty after a failure
@@ -22,7 +22,7 @@ typedef struct {
 MUST_USE status secret_file_read(secret_file *self);
 void secret_file_deinit(secret_file *self);
 
-// Reads the file again if it has changed, and says so. A change is seen within a second.
+// Reads the file again, and returns true, if it has changed. A change is seen within a second.
 bool secret_file_refresh(secret_file *self);
 
 // Splits a line of `text`, in place, into `count` words of printable ASCII. `form` describes them,

@@ -16,5 +16,5 @@ typedef struct {
 // A name stands for its first address, as in `listen_address_parse`.
 MUST_USE status socket_address_parse(const char *text, socket_address *out);
 
-// Makes a listener that does not block. Port 0 picks a free one, and a port in use is an error.
+// Opens a non-blocking listening socket. Port 0 picks a free port, and a port in use is an error.
 MUST_USE status socket_listen(const char *address, int *out_socket, int *out_port);

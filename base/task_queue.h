@@ -1,8 +1,8 @@
-// The tasks that wait for a loop, in an order that is fair among tenants. Its owner locks it.
+// A loop's queue of tasks, which is fair among tenants. It has no lock of its own.
 //
-// Tenants take turns, so one with thousands of streams doesn't hold up another's single call. One
-// tenant's tasks keep their order. A task of the tenant "" comes after all that were added before
-// it.
+// Tenants are served round-robin, so one with thousands of streams doesn't hold up another's single
+// call. One tenant's tasks keep their order. A task with no tenant ("") runs only after every task
+// that was added before it.
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@ typedef struct {
   void *context;
 } queued_task;
 
-// Tenants are hashed to lanes. Those that collide share one's turns.
+// Each tenant is hashed to a lane, and the lanes take turns. Tenants that collide share a lane.
 enum { TASK_LANES = 256 };
 
 typedef struct task_lane {

@@ -59,7 +59,8 @@ static tenant_queue *next_queue(const lane *self) {
 
 static void *run_thread(void *context);
 
-// Each thread that takes a task calls this in turn, until all that may start have.
+// Wakes or starts one thread if a task may start. That thread calls this too, so the wake-ups chain
+// until every such task runs.
 static void wake_thread(lane *self) {
   if (!next_queue(self)) return;
   if (self->running < (int)self->threads.count) {

@@ -1,9 +1,9 @@
 // Threads for work that would hold up a loop, shared fairly among tenants.
 //
 // Quick and slow tasks have separate threads, so a quick one never waits for a slow one. Of each
-// kind, about as many run at once as there are cores, and the next belongs to the tenant with the
-// fewest running. A tenant with none running gets a spare thread, so it doesn't wait for another's
-// task to end. One tenant's tasks of a kind start in the order of posting.
+// kind, about as many run at once as there are cores. The next to start comes from the tenant with
+// the fewest running. A tenant with none running gets a spare thread, so it never waits for another
+// tenant's task. One tenant's tasks of a kind start in the order of posting.
 //
 // Threads start when they are first needed, with every signal blocked.
 #pragma once
@@ -20,8 +20,8 @@ typedef enum {
 // `name` is for its threads, and must outlive it: at most 15 bytes.
 thread_pool *thread_pool_create(const char *name);
 
-// Once nothing posts to it, its own tasks included. First runs the tasks that are left. Accepts
-// NULL.
+// Runs the tasks that are left, then frees the pool. By now nothing may post to it, not even its
+// own tasks. Accepts NULL.
 void thread_pool_destroy(thread_pool *self);
 
 // From any thread, without blocking. `tenant` is copied.

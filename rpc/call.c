@@ -16,7 +16,7 @@ struct call {
   call_options options;  // with a request of its own
   call_origin origin;
 
-  // The loop's.
+  // Used only on the loop.
   service *callee;
   void *state;
   call_affinity affinity;

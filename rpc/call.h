@@ -6,11 +6,12 @@
 //     on_end        <-- status ---   call_finish
 //     call_cancel, call_pause  -->   changed, call_cancelled, call_backed_up
 //
-// A layer is a service that calls another. Its inner call names the outer one as its parent, and so
-// inherits cancellation, the deadline, back-pressure and the origin.
+// A layer is a service that calls another, like middleware. Its inner call names the outer one as
+// its parent, and so inherits cancellation, the deadline, back-pressure and the origin.
 //
-// Everything runs on the service's loop, except where marked. `on_reply` and `on_end` never run
-// inside a function of this header. Messages are copied, so a sender may build them on its stack.
+// Everything runs on the service's event loop (base/loop.h), except where marked. `on_reply` and
+// `on_end` are never called from within a function of this header. Messages are copied, so a sender
+// may build them on its stack.
 #pragma once
 
 #include "base/loop.h"
@@ -31,18 +32,20 @@ typedef struct {
   const char *path;  // "/package.Service/Method"
   method_kind kind;
   const ProtobufCMessageDescriptor *request_type, *reply_type;
-  // At most one reply waits for its caller. This adds the next to it; without it, the next replaces
-  // it. Both come from `message_copy`.
+  // A call queues at most one reply for its caller. If the next comes before that is delivered,
+  // this merges it in. Without `merge`, the next replaces it. Both messages come from
+  // `message_copy`.
   void (*merge)(message *waiting, message *next);
-  // A gRPC client reads its replies as they come, and so merges all that came while the loop was
-  // busy. Its sender must bound them.
+  // A gRPC client reads the replies on gRPC's thread, with no back-pressure, so all that come while
+  // the loop is busy are merged into one. The sender must then limit how much it sends.
   bool read_eagerly;
 } method;
 
 // The first member of whatever answers calls.
 struct service {
   loop *loop;
-  // Refuses the call at once, or takes it and owes it one `call_finish`, even if it is cancelled.
+  // Returns a failure to refuse the call. A service that accepts it must call `call_finish` exactly
+  // once, even if the call is cancelled.
   status (*start)(service *self, call *incoming);
   // Optional: an unfinished call was cancelled, or is no longer backed up.
   void (*changed)(service *self, call *incoming);
@@ -59,13 +62,14 @@ typedef struct {
   void (*on_end)(void *context, const status *result);
   void *context;
   const call_origin *origin;  // copied; NULL: the parent's, or none
-  bool takes_request;         // the call frees the request, even after a refusal, and makes no copy
+  bool takes_request;         // the call owns the request, without a copy, even after a refusal
 } call_options;
 
 // After a refusal no callback runs. `out` may be NULL.
 MUST_USE status call_start(service *callee, const call_options *options, call **out);
 
-// Drops what waits, and ends the call with `reason`, which may be OK, not waiting for the service.
+// Drops any queued reply, and ends the call with `reason`, which may be OK. The caller's `on_end`
+// does not wait for the service to finish.
 void call_cancel(call *self, status reason);
 
 // While a call is paused, its replies wait, and are merged.
@@ -85,10 +89,10 @@ const call_origin *call_get_origin(const call *self);
 // Whether the caller has left or the deadline has passed. The service should finish soon.
 bool call_cancelled(const call *self);
 
-// Why, if it is.
+// The reason for which it was cancelled.
 status_code call_cancel_code(const call *self);
 
-// Whether so much waits that the service should send no more until `changed`.
+// Back-pressure: whether the caller is so far behind that the service should wait for `changed`.
 bool call_backed_up(const call *self);
 
 void call_reply(call *self, const message *reply);
@@ -96,7 +100,7 @@ void call_reply(call *self, const message *reply);
 // `changed` may still be running, so a service calls `loop_settle` before it frees itself.
 void call_finish(call *self, status result);
 
-// Replies and finishes well.
+// Replies, and finishes with OK.
 void call_answer(call *self, const message *reply);
 
 // ---- For a service's own use, on the loop.
@@ -105,13 +109,14 @@ void call_answer(call *self, const message *reply);
 void call_set_state(call *self, void *state);
 void *call_state(const call *self);
 
-// Where a session's pages are. The sessions and the router tell each other through this.
+// Which worker has a session's KV pages. In a coordinator, the session layer sets it for the
+// router, and the router updates it for the next call.
 typedef struct {
   uint64_t worker;  // 0: unknown
   size_t cached_tokens;
 } call_affinity;
 
-// Starts zeroed. Until it ends, a call shares its parent's.
+// It starts zeroed. Until a call ends, it shares its parent's.
 call_affinity *call_get_affinity(call *self);
 
 // Hands a call, unchanged, to another service. For use as the result of `start`.

@@ -1,5 +1,6 @@
-// What an engine and a router both measure of a Prefill or Decode: their metrics, under the same
-// names, and one log line that holds no prompt, key or session id. One thread uses a record.
+// The timings and token counts of one Prefill or Decode. An engine and a coordinator's router both
+// keep one, so they export the same metrics and write the same log line. That line holds no prompt,
+// key or session id. One thread uses a record.
 #pragma once
 
 #include "rpc/call.h"
@@ -11,7 +12,7 @@ typedef struct {
   int failovers;
 } call_record;
 
-// It has left the queue.
+// When the call leaves the queue.
 void call_record_start(call_record *self);
 
 // Only the first reply's `cached_tokens` counts.

@@ -4,7 +4,7 @@ static bool is_delta(const reply_event *event) {
   return event->type == EVENT(DELTA);
 }
 
-// Deltas that meet are of one block, and become one.
+// Two adjacent deltas always belong to one block, so they are joined.
 static void merge_events(decode_reply *into, decode_reply *from) {
   size_t taken = into->n_events && from->n_events && is_delta(into->events[into->n_events - 1]) &&
                  is_delta(from->events[0]);
@@ -74,7 +74,7 @@ void resume_decode(decode_request *request, int32_t *ids, size_t count, resumed_
   request->prompt = &storage->prompt;
 }
 
-// LiteLLM and LangChain know this error by its first words.
+// LiteLLM and LangChain recognize this error by its first words.
 status check_context(size_t length, uint32_t context_length) {
   if (length <= context_length) return ok();
   return failure(

@@ -6,8 +6,8 @@
 // Below the sessions, calls are stateless, complete and valid:
 //
 //   - `session_id` is empty, `offset` is unset, and `prompt.tokens` is the whole list: at least one
-//     token, each in the vocabulary, within the context.
-//     Each of its `images` has all its fields, and lies over that many placeholders.
+//     token, each in the vocabulary, within the context. Each of its `images` has every field
+//     set, and lies over `rows` times `columns` placeholders.
 //   - Prefill: with `logprobs`, `logprobs_from` is set, from 1 to the list's length. The one reply
 //     has `cached_tokens` and the scores from that position on.
 //   - Decode: `sampling` has every field set and in range. `max_tokens` is set, at least 1, and
@@ -77,7 +77,7 @@ MUST_USE status check_context(size_t length, uint32_t context_length);
 // The largest reply that stock clients accept.
 enum { REPLY_LIMIT_BYTES = 4 << 20 };
 
-// A request has room for both. The first is a million tokens of text, several times over.
+// A request may hold both. A million tokens of text take about a quarter of the first.
 enum { TEXT_LIMIT_BYTES = 16 << 20, IMAGES_LIMIT_BYTES = 48 << 20 };
 enum { IMAGE_COUNT_LIMIT = 512 };
 
@@ -85,7 +85,8 @@ typedef struct {
   size_t count, size_bytes;
 } image_totals;
 
-// The first three accept NULL, and the last a request of any type.
+// Each counts images and their bytes. The first three accept NULL, and the last any type of
+// request.
 image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens);
 image_totals images_of_chat(const Sheaf__V1__Chat *chat);
 image_totals images_of_prompt(const Sheaf__V1__Prompt *prompt);

@@ -50,8 +50,8 @@ static void release(void *context, void *memory) {
 
 // ---- Messages
 
-// Hands out a budget that is never refunded, so that it bounds the time too: protobuf-c copies a
-// message's lists each time that the message is repeated.
+// Frees do not refund the budget, so it bounds the time to parse too: protobuf-c copies a
+// submessage's lists each time that the submessage occurs again.
 static void *allocate_from_budget(void *context, size_t size_bytes) {
   size_t *budget_bytes = context;
   if (size_bytes >= *budget_bytes) {
@@ -63,7 +63,7 @@ static void *allocate_from_budget(void *context, size_t size_bytes) {
 }
 
 status message_parse(const ProtobufCMessageDescriptor *type, byte_string packed, message **out) {
-  // The densest honest message is a list of one-byte ids, which take four bytes each in C.
+  // The valid message that grows most is a list of one-byte ids, which take four bytes each in C.
   size_t budget_bytes = 5 * packed.len + (1 << 20);
   ProtobufCAllocator allocator = {allocate_from_budget, release, &budget_bytes};
   *out = protobuf_c_message_unpack(type, &allocator, packed.len, packed.data);
@@ -158,7 +158,8 @@ message *message_copy(const message *original) {
 
 void *list_join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes) {
   if (extra == 0) return items;
-  // A message does not know its lists' capacity. Asking for the same size again copies nothing.
+  // A message does not store its lists' capacity. So the size is rounded up to a power of two, and
+  // most calls ask `realloc` for the size that the list already has.
   size_t capacity = 0, rounded = (size_t)1 << (64 - __builtin_clzl(*count + extra));
   items = array_grow(items, &capacity, rounded, item_bytes);
   array_append(items, count, more, extra, item_bytes);

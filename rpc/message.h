@@ -35,17 +35,18 @@ byte_string message_string(const message *self, const char *name);
 // A deep copy, except that it shares the long strings of a frozen message, or of a copy of one.
 message *message_copy(const message *original);
 
-// Promises that the strings of a parsed or copied message will not change, or be freed but by
-// `message_free`. An image's file then passes through any number of calls and is held once.
+// Promises that the strings of a parsed or copied message will not change, and that only
+// `message_free` will free them. Copies then share its long strings by reference counting, so an
+// image file is held once however many calls it passes through.
 void message_freeze(message *self);
 
 // Moves what a parsed or copied message holds into a new one, and leaves it empty.
 message *message_take(message *original);
 
-// For merging a repeated field: returns a list that holds its own items and then those of another.
+// Appends `extra` items to a repeated field's array, and returns the array, which may have moved.
 void *list_join(void *items, size_t *count, const void *more, size_t extra, size_t item_bytes);
 
-// What the items point to changes owner too.
+// Moves a repeated field's items to the end of another message's, with all that they point to.
 #define MOVE_ITEMS(into, from, list)                                                           \
   ((into)->list = (__typeof__((into)->list))list_join((void *)(into)->list, &(into)->n_##list, \
                                                       (void *)(from)->list, (from)->n_##list,  \

@@ -1,4 +1,4 @@
-// Whose call it is. A plain value, which inner calls inherit.
+// Who made a call, and its tracing ids. A plain value, which inner calls inherit.
 #pragma once
 
 #include <stdbool.h>
@@ -11,9 +11,9 @@ typedef struct {
   char request_id[NAME_LIMIT_BYTES + 1];    // the caller's own, or a random one; printable ASCII
   char traceparent[TRACEPARENT_BYTES + 1];  // W3C Trace Context, or empty
   bool relayed;                             // by a coordinator, which keeps the session itself
-  bool is_local;  // made by this program, whose prompts have their images from Tokenize
-  // The coordinator's Watch call that carries the replies, and this call's name on it
-  // (worker/multiplexer.h). With a `mux_id` of 0, they come on the call itself.
+  bool is_local;  // made in this process, so its images' digests and sizes can be trusted
+  // The coordinator's Watch call that carries the replies, and this call's tag on it
+  // (worker/multiplexer.h). With a `mux_id` of 0, replies come on the call itself.
   uint64_t mux_id, tag;
 } call_origin;
 

@@ -1,6 +1,6 @@
 // Shares a limit, such as on bytes or calls, among tenants. A lone tenant may use all of it. Once
-// it is passed, the tenant that holds the most gives way, with its newest request first. For one
-// thread.
+// the limit is exceeded, the victim is the newest request of the tenant that holds the most. One
+// thread at a time may use it.
 #pragma once
 
 #include <stddef.h>
@@ -8,7 +8,7 @@
 
 typedef struct quota_tenant quota_tenant;
 
-// Starts zeroed, but for its owner.
+// One request's share. Set `owner` and zero the rest.
 typedef struct quota_holder {
   void *owner;
   size_t amount;
@@ -16,7 +16,7 @@ typedef struct quota_holder {
   LIST_ENTRY(quota_holder) link;
 } quota_holder;
 
-// Starts zeroed, but for its limit. It owns nothing once no holder holds anything.
+// Set `limit` and zero the rest. It needs no cleanup once every holder is back at 0.
 typedef struct {
   size_t limit, used;
   LIST_HEAD(, quota_tenant) tenants;
@@ -25,5 +25,5 @@ typedef struct {
 // Sets what a holder holds, always for the same tenant.
 void quota_set(quota *self, quota_holder *holder, const char *tenant, size_t amount);
 
-// The owner of the holder that must give way, or NULL if the limit is kept.
+// The `owner` of the request to end, or NULL if the total is within the limit.
 void *quota_victim(const quota *self);

@@ -13,7 +13,7 @@ LABELLED_COUNTER(requests_total, "Requests that have ended.", "api", "model", "s
 LABELLED_HISTOGRAM(request_seconds, "Time from a request's arrival to its end, if it ended well.",
                    "api", "model");
 
-// For each code, so that a flood of wrong keys can't hide an outage.
+// The log's rate limit, for each status code, so that a flood of wrong keys can't hide an outage.
 enum { BURST_LINES = 20, LINES_PER_SECOND = 2 };
 
 typedef struct {
@@ -39,7 +39,7 @@ void request_record_remove_model(const char *name) {
   pthread_mutex_unlock(&lock);
 }
 
-// With the lock. No name means the only one.
+// With the lock. An empty name means the only served model. Returns "" if there is no match.
 static const char *served_name(byte_string asked) {
   for (size_t i = 0; i < models.count; i++) {
     if (byte_string_equals(asked, models.items[i])) return models.items[i];

@@ -1,4 +1,4 @@
-// What the gRPC and HTTP ports both count and log of each request. Any thread may call these.
+// Request metrics and the log of failures, for both gRPC and HTTP. Any thread may call these.
 #pragma once
 
 #include "rpc/message.h"
@@ -17,7 +17,7 @@ typedef struct {
 // has no status message, as those quote the caller's text.
 void request_record_end(const request_record *ended);
 
-// While a model is served, its name may be a label. Each addition is matched by a removal, and the
-// name must last until then.
+// Only the names of served models become metric labels. Each addition needs a removal with the same
+// pointer, which must stay valid until then.
 void request_record_add_model(const char *name);
 void request_record_remove_model(const char *name);

@@ -3,7 +3,7 @@
 
 #include "session/sessions.h"
 
-// An empty name means the one model, and its fingerprint does as well as its name.
+// Accepts the model's name, its fingerprint, or an empty name.
 MUST_USE status check_model_name(const served_model *served, byte_string name);
 
 // Checks the tokens that a call appends to the `kept` ones, and the list that results.

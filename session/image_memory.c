@@ -24,7 +24,7 @@ static void count_file(image_memory *self, const char *tenant, const prompt_imag
     map_put(&self->calls_by_file, (void *)&file->data, sizeof file->data, file);
   }
   file->calls += change;
-  if (file->calls != (change > 0)) return;
+  if (file->calls != (change > 0)) return;  // only the first and the last call change the total
   int size_bytes = change * (int)image->data.len;
   self->total_bytes += size_bytes;
   tally_add(&self->tenant_bytes, tenant, size_bytes);

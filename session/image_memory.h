@@ -1,4 +1,4 @@
-// Bounds the memory of the image files that calls under way hold. It lives on the loop.
+// Limits the memory of the image files in running calls. It lives on the loop.
 //
 // Once it is full, it still takes a call from a tenant that holds less than an equal share, as
 // session/queue_shares.h does. A zeroed one is empty.

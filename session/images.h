@@ -15,8 +15,9 @@ session_images *session_images_copy(const session_images *self);
 // The room that they take in a store, counted in tokens. Accepts NULL.
 size_t session_images_tokens(const session_images *self);
 
-// Those of `before`, which may be NULL, that lie in its first `kept` tokens, and then those of the
-// tokens that follow these. `*out` starts NULL, and needs freeing even after a failure.
+// The images of `before`, which may be NULL, that lie in its first `kept` tokens, then those of
+// `appended` with their positions shifted. `*out` starts NULL, and needs freeing even after a
+// failure.
 MUST_USE status session_images_join(const session_images *before, size_t kept,
                                     const Sheaf__V1__Tokens *appended, session_images **out);
 
@@ -26,7 +27,7 @@ MUST_USE status check_image_totals(const image_processor *processor, image_total
 // Also refuses images that do not lie, in order, over runs of placeholders.
 MUST_USE status check_images(const image_processor *processor, const Sheaf__V1__Tokens *whole);
 
-// For an image of a session, or of an earlier Tokenize, that another processor has sized.
+// The error for an image, from a session or an earlier Tokenize, that another processor has sized.
 #define IMAGE_MISFIT               \
   failure(STATUS_INVALID_ARGUMENT, \
           "it was sized for other settings of the model: send the chat again")

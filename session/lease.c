@@ -70,7 +70,7 @@ static void revoke_lease(lease *self, status reason) {
   let_go(self);
 }
 
-// A store that is down for a moment does no harm before the last write.
+// Other errors are ignored: only the call's last write must succeed, as it has the whole list.
 static void on_written(void *context, const status *result, opened_session *opened) {
   (void)opened;
   lease *self = context;

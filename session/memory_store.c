@@ -1,3 +1,4 @@
+// The session store of session/store.h, in this process's memory.
 #include <assert.h>
 #include <sys/queue.h>
 
@@ -112,7 +113,7 @@ static size_t equal_share(const memory_store *self) {
   return self->limits.total_tokens / self->tenants.count;
 }
 
-// Of the tenants that have a session to evict. NULL if none has.
+// The tenant with the most tokens, among those that have an idle session to evict, or NULL.
 static tenant *largest_tenant(const memory_store *self) {
   tenant *largest = NULL;
   for (size_t i = 0; i < self->tenants.capacity; i++) {

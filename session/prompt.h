@@ -27,7 +27,7 @@ typedef struct {
   int media_count;
 } scoped_prompt;
 
-// All else that decides whether state may be shared. The first three are strings.
+// What a scope is hashed from: all else that must be equal for state to be shared.
 typedef struct {
   const char *weights;  // their fingerprint
   const char *cache_type;
@@ -38,8 +38,8 @@ typedef struct {
 
 sha256 prompt_scope(const scope_parts *parts);
 
-// The media that start at positions `from` to `to` - 1, of which there are `*count`. A chain of
-// hashes takes them in with those tokens, and so covers the rest of their placeholders too.
+// The media that start at positions `from` to `to` - 1, of which there are `*count`. A chained
+// prefix hash includes them with those tokens, so every later hash depends on them too.
 const prompt_media *prompt_media_from(const scoped_prompt *self, int from, int to, int *count);
 
 // The length of the longest prefix whose state the two may share.

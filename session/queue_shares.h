@@ -1,9 +1,9 @@
-// Who has the calls that run or wait on a worker, or on all the workers of a model.
+// Counts each tenant's running and waiting calls, on one worker or on all the workers of a model,
+// to decide who may still join a full queue.
 //
-// Anyone may fill a queue. A full one still takes calls from a tenant that has less than an equal
-// share of it, so nobody is refused because of another, and no call that was taken is thrown out.
-// With n tenants, it passes its limit by a factor that grows as log n at worst. A zeroed one is
-// empty.
+// One tenant may fill a queue. A full queue still takes calls from a tenant that has less than an
+// equal share of it. So no tenant shuts out another, and no accepted call is evicted. With n
+// tenants, the queue exceeds its limit by a factor of about log n at worst. A zeroed one is empty.
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,7 @@ typedef struct {
 void queue_shares_add(queue_shares *self, const char *tenant, uint64_t group_id, int amount);
 
 // Whether a queue that has reached its `limit` should take this call. For a request's first call,
-// the tenant's other requests count as one call each, so that their choices don't shut it out.
+// each of the tenant's other requests counts as one call, however many choices it has.
 bool queue_shares_entitle(const queue_shares *self, const char *tenant, uint64_t group_id,
                           size_t limit);
 

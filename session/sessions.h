@@ -18,7 +18,7 @@ typedef struct {
   uint32_t vocabulary_size;
   uint32_t context_length;
   sampling default_sampling;
-  uint32_t tokenizer_id;  // stands for the name and the tokenizer, and starts each session's id
+  uint32_t tokenizer_id;  // a hash of the name and the tokenizer, which starts each session's id
   image_processor images;
 } served_model;
 
@@ -28,7 +28,7 @@ bool session_is_of(const served_model *served, byte_string id);
 // Its entry in ListModels, which borrows from it.
 Sheaf__V1__Model served_model_entry(const served_model *served);
 
-// With sessions of its own, in memory.
+// Creates the layer with a keeper of its own, which holds sessions in memory.
 service *sessions_create(const served_model *served, session_limits limits, service *below);
 
 // The keeper must outlive the layer.

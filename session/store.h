@@ -1,12 +1,12 @@
 // Where sessions are kept between calls: in this process, or in Valkey for several to share.
 //
-// Each call on a session opens it and draws an epoch, which only grows. Its first write makes that
-// the session's own, and from then on a write with an older one fails. So a call that was overtaken
-// or paused, in any process, can't undo a newer one.
+// Epochs are fencing tokens. Each call that opens a session gets a higher one, and its first write
+// makes that the session's current epoch. A write with a lower one then fails. So a call that was
+// overtaken or paused, in any process, can't undo a newer one.
 //
-// One tenant may fill a store. Others then make room by evicting the longest idle sessions of the
-// tenant that holds the most, and that one is refused. So a tenant that holds no more than an equal
-// share is never refused and loses nothing.
+// One tenant may fill a store. Other tenants then get room by evicting the longest idle sessions of
+// the tenant that holds the most, whose own calls are refused. So a tenant that holds no more than
+// an equal share is never refused and loses nothing.
 //
 // A store lives on the loop. Its operations take effect in order, and each ends with one call of
 // `done`, which may come before the operation returns.
@@ -29,20 +29,22 @@ typedef struct {
 
 typedef struct {
   uint64_t epoch;
-  uint64_t basis;  // the epoch of the last call that had finished; a write fails if another has
+  // The epoch of the last finished call, as of the opening. A write fails if another call has
+  // finished since, as the tokens that this one read are then out of date.
+  uint64_t basis;
 } session_claim;
 
 typedef struct {
   session_claim claim;
   token_list tokens;
   session_images *images;
-  uint64_t worker;     // that last computed it, or 0
-  size_t room_tokens;  // the most that it may come to hold
+  uint64_t worker;     // the instance that last computed it, or 0
+  size_t room_tokens;  // the most tokens that it may grow to
 } opened_session;
 
 typedef enum {
   CALL_RUNNING,  // the session does not expire, if such writes come every RENEWAL_SECONDS
-  CALL_BROKEN,
+  CALL_BROKEN,   // it has failed or was cancelled
   CALL_FINISHED,
 } call_stage;
 
@@ -51,7 +53,7 @@ typedef enum {
 typedef struct {
   session_claim claim;
   call_stage stage;
-  const token_list *tokens;  // the whole list; NULL leaves it, and what follows, as they are
+  const token_list *tokens;  // the whole list; NULL keeps the tokens, worker and images
   uint64_t worker;
   const session_images *images;
 } session_change;

@@ -41,7 +41,7 @@ typedef struct {
   Sheaf__V1__Usage usage;
   bool replied;
   message *last_reply;  // while the session is being stored
-  int waits;            // for that, and for the call below
+  int waits;            // pending operations: that write, and the call below
   status result;
 } turn;
 
@@ -193,6 +193,7 @@ static status decode(turn *self, Sheaf__V1__Prompt *whole) {
   return ok();
 }
 
+// Tells a coordinator's router which worker last had the session, and how long a prefix it shares.
 static void note_affinity(const turn *self, const opened_session *found) {
   media_list had = {0}, has = {0};
   list_media(found->images, &had);
@@ -276,7 +277,7 @@ static status tokenize(turn *self) {
   return call_start(self->shared->below, &options, NULL);
 }
 
-// A caller's own word for an image's digest is not taken: a wrong one would poison the cache.
+// A client's digests are not trusted, as a wrong one would poison the prefix cache.
 static bool must_measure_images(const turn *self) {
   const call_origin *origin = call_get_origin(self->incoming);
   return self->asked.prompt->tokens->n_images && !origin->relayed && !origin->is_local;

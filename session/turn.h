@@ -2,9 +2,9 @@
 //
 //     open the session -> tokenize -> call below -> pass replies on -> store -> last reply
 //
-// A turn builds its whole list of tokens aside. It holds the session, and ends the turn before it,
-// only once the layer below has taken the call, and it saves the list only at the first reply. So
-// a call that is refused, or that fails before it has sent anything, changes no token.
+// A turn builds its new list of tokens in a copy. It takes the session, which aborts the previous
+// turn, only once the layer below has accepted the call. It saves the list only at the first reply.
+// So a call that is refused, or that fails before it has sent anything, changes no token.
 #pragma once
 
 #include "session/sessions.h"

@@ -13,7 +13,8 @@
 
 COUNTER(store_errors_total, "Operations of the session store that failed.");
 
-// Counted in beats, so that a pause of this process is not taken for the server's silence.
+// The timeout is counted in timer ticks (beats), so that a pause of this process is not mistaken
+// for the server's silence.
 #define BEAT_SECONDS 0.5
 enum { SILENT_BEAT_LIMIT = 10 };
 
@@ -30,7 +31,7 @@ struct valkey {
   loop *loop, *resolver;
   valkey_url url;
 
-  bool resolving;  // the resolver's thread then has `url.password` and these
+  bool resolving;  // meanwhile the resolver's thread owns `url.password` and this group
   secret_file authority, password;
   SSL_CTX *tls;
   int resolve_error;
@@ -49,7 +50,7 @@ struct valkey {
   sem_t closed;
 };
 
-// ---- Ends
+// ---- Failing and closing
 
 // hiredis puts off freeing a connection while it is inside one of its callbacks.
 static void drop_connection(valkey *self) {
@@ -101,8 +102,8 @@ static void on_beat(void *context) {
 
 static void start_connecting(valkey *self);
 
-// When none of the waiting commands has run. A lone address gets a second try, as the name or a
-// proxy behind it may lead to a new primary by now.
+// Retries at the next address, which is safe only if none of the waiting commands has run. A lone
+// address gets a second try, as the name or a proxy behind it may lead to a new primary by now.
 static void try_elsewhere(valkey *self, const char *cause) {
   self->turn++;
   if (++self->lost_connections > self->address_count) {
@@ -187,7 +188,7 @@ void valkey_send(valkey *self, const byte_string *words, int count, valkey_done 
 
 // ---- A new connection
 
-// Commands wait for the last answer, or after a failed SELECT they would run in another database.
+// Commands are held back until SELECT has succeeded, or they could run in the wrong database.
 static void on_login_step(redisAsyncContext *connection, void *answer, void *is_last) {
   valkey *self = connection->data;
   const redisReply *reply = answer;

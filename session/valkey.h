@@ -12,7 +12,7 @@
 
 typedef struct valkey valkey;
 
-// `reply` is NULL after a failure, which an error from the server is too.
+// `reply` is NULL after a failure, which includes an error reply from the server.
 typedef void valkey_done(void *context, const status *result, const redisReply *reply);
 
 // From another thread.

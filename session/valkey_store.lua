@@ -11,9 +11,9 @@ local OVERHEAD_BYTES = 512
 local function key(owner, name) return 'sheaf:{' .. owner .. '}:' .. name end
 local record, index, usage = key(tenant, id), key(tenant, 'index'), 'sheaf:usage'
 
--- Valkey's cap on memory stops a script only at its first write. Neither of these writes changes
--- anything. The first tells whether the store is full, or a replica. The second is of a kind that a
--- full store allows, and so lets the rest go on.
+-- Valkey applies its memory limit to a script only until the script's first write. Neither of these
+-- writes changes anything. The ZADD fails if the store is full, or is a replica. The ZREM is
+-- allowed in a full store, and so lets all later writes through.
 local probe = redis.pcall('ZADD', usage, 'XX', 'GT', '-inf', tenant)
 local full = type(probe) == 'table'
 if full and not probe.err:find('^OOM') then return probe end

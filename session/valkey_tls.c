@@ -47,13 +47,13 @@ static int outcome(redisContext *context, int result) {
   return -1;
 }
 
-// hiredis has room for a whole record, so OpenSSL holds nothing back.
+// hiredis's buffer fits a whole TLS record, so no bytes stay hidden from the loop inside OpenSSL.
 static ssize_t read_some(redisContext *context, char *room, size_t size_bytes) {
   ERR_clear_error();
   return outcome(context, SSL_read(tls_of(context), room, (int)size_bytes));
 }
 
-// Writes all that it can, as hiredis then moves the rest to the front of its buffer.
+// Writes all that it can, since after each call hiredis moves the rest to the front of its buffer.
 static ssize_t write_some(redisContext *context) {
   size_t sent_bytes = 0, size_bytes = sdslen(context->obuf);
   for (int moved = 1; moved && sent_bytes < size_bytes; sent_bytes += moved) {

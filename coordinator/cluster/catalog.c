@@ -12,7 +12,7 @@ typedef struct entry {
   catalog *owner;
   uint64_t id;
   call *fetching;
-  bool loading;  // the builder's thread has the next three
+  bool loading;  // meanwhile the builder's thread may be using the next three
   message *description;
   model_version *model_version;
   status result;

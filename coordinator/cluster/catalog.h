@@ -1,9 +1,9 @@
 // The model versions that a coordinator knows, and which of them a call is for. It lives on the
 // loop.
 //
-// A model version is fetched from the first worker that has it. It outlasts its workers, so that
-// its calls get UNAVAILABLE and not NOT_FOUND, until another of its name has taken over or an hour
-// has passed.
+// A model version is fetched from the first worker that has it. It is kept after its last worker
+// leaves, so that its calls get UNAVAILABLE and not NOT_FOUND. It is dropped once another version
+// of that name is served, or after an hour.
 #pragma once
 
 #include "coordinator/cluster/model_version.h"
@@ -15,8 +15,8 @@ catalog *catalog_create(session_keeper *keeper, double failover_seconds);
 // From another thread, once no call and no worker is left.
 void catalog_destroy(catalog *self);
 
-// Finds a model version. One that is new is asked of `worker`, and is UNAVAILABLE until it has
-// loaded.
+// Finds a model version by its id. An unknown one is fetched from `worker` in the background, and
+// the result is UNAVAILABLE until it has loaded.
 MUST_USE status catalog_obtain(catalog *self, uint64_t id, service *worker, model_version **out);
 
 // Drops the model versions whose time is up.

@@ -38,7 +38,8 @@ static void on_discovered(void *context, const address_list *found) {
   }
 }
 
-// A pod leaves its Service before it has drained, so an address stays as long as its link.
+// Kubernetes removes a pod from its Service before the pod has drained, so an unlisted address is
+// kept until its link ends.
 static void drop_unlisted(coordinator *self) {
   size_t kept = 0;
   for (size_t i = 0; i < self->members.count; i++) {

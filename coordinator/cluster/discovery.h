@@ -1,5 +1,5 @@
-// Turns a list of HOST:PORT into the addresses that the names have now, again and again, on a
-// thread of its own. Create and destroy it from a thread other than the loop.
+// Finds workers through DNS: it resolves a list of HOST:PORT every two seconds, on a thread of its
+// own. Create and destroy it from a thread other than the loop.
 #pragma once
 
 #include "base/loop.h"

@@ -60,7 +60,7 @@ static void leave(member *self, const status *why) {
   free(self->link.fingerprint);
 }
 
-// Logs each kind of trouble once. A worker that is only not there yet is none.
+// Logs a problem when its code changes, except for the usual ones, such as a worker not yet up.
 static void set_problem(member *self, status problem) {
   bool usual = problem.code == STATUS_OK || problem.code == STATUS_UNAVAILABLE ||
                problem.code == STATUS_ALREADY_EXISTS;
@@ -95,7 +95,7 @@ static void on_news(void *context, message *received) {
 static void on_link_end(void *context, const status *result) {
   member *self = context;
   leave(self, result);
-  // What a first link runs into, such as a wrong certificate, is worth a line.
+  // Log once why links keep failing. The cause may be a wrong certificate, say.
   if (self->failures == RETRY_BEAT_LIMIT && result->code == STATUS_UNAVAILABLE) {
     log_warning("worker %s is out of reach: %s", self->address, result->message);
   }

@@ -1,8 +1,10 @@
-// One address at which a worker may be: its link, its reports, and its place in a model version. It
-// lives on the loop.
+// One address at which a worker may be. It lives on the loop.
 //
-// Each link is a new connection, since the old one may be cut with no word from the network. Time
-// is counted in beats, so a pause of this process is never taken for a worker's silence.
+// Its link is a connection with a Watch call, which brings the worker's reports. Once the worker is
+// ready, it joins a model version and gets calls.
+//
+// Each link is a new connection, since the old one may have been cut silently. Timeouts are counted
+// in timer ticks (beats), so a pause of this process is never mistaken for a worker's silence.
 #pragma once
 
 #include "base/map.h"

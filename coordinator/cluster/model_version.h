@@ -1,6 +1,7 @@
 // A model as clients see it, and its stack in a coordinator:  sessions -> text front -> router.
 //
-// Workers whose descriptions are equal serve one model version, even if their weights differ.
+// Workers whose Describe replies are equal (name, tokenizer, templates and defaults) serve one
+// model version, even if their weights differ.
 #pragma once
 
 #include "coordinator/cluster/router.h"

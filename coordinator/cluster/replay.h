@@ -1,4 +1,4 @@
-// A Prefill or Decode and the tokens that it has had: enough to go on from there on any worker.
+// A Prefill or Decode request and its tokens so far: all that is needed to resume it on any worker.
 //
 // The request is copied whole, so a field that is added to it carries over by itself.
 #pragma once
@@ -20,10 +20,11 @@ typedef struct {
 void replay_init(replay *self, const call *incoming);
 void replay_deinit(replay *self);
 
-// Of a worker's first reply to either kind of call.
+// The `cached_tokens` of a Prefill's or a Decode's reply.
 uint32_t reply_cached_tokens(const message *reply);
 
-// Takes a reply in, and makes it read as if from the first worker. Returns its count of tokens.
+// Records a reply, and returns its count of tokens. It rewrites `cached_tokens` to the first
+// worker's, so that the client sees no trace of a failover.
 size_t replay_note(replay *self, message *reply);
 
 typedef struct {

@@ -17,16 +17,18 @@ COUNTER(poisonous_calls_total, "Calls failed because three workers crashed while
 
 typedef struct relay relay;
 
-// A call on one worker.
+// One try of a call, on one worker.
 typedef struct {
   relay *owner;
   call *inner;
   uint64_t tag, instance, mux_id;
-  // Its replies come by `router_deliver`, and those of `inner` must wait for them.
+  // Its replies still come on the Watch, through `router_deliver`. Meanwhile `inner` is paused, so
+  // that its replies can't overtake those.
   bool multiplexed;
   bool replied;
 } attempt;
 
+// A client's call, over all its attempts.
 struct relay {
   router *router;
   call *incoming;
@@ -58,7 +60,8 @@ static void drop_attempt(relay *self) {
 }
 
 static void update_pause(const attempt *self) {
-  // A first token clears a call of suspicion, and must not wait for a slow reader.
+  // Back-pressure starts only after the first reply, as that ends a suspect's trial (routing.h),
+  // which must not wait for a slow reader.
   call_pause(self->inner,
              self->multiplexed || (self->replied && call_backed_up(self->owner->incoming)));
 }
@@ -151,7 +154,7 @@ static void on_end(void *context, const status *result) {
   router *owner = self->router;
   if (self->current == ended) {
     drop_attempt(self);
-    self->holds--;  // its route has another
+    self->holds--;  // never the last hold, as the route has one too
     judge(self, result);
     router_apply_decisions(owner);
   } else {

@@ -11,7 +11,7 @@
 #include "rpc/cluster.h"
 #include "rpc/inference.h"
 
-// The owner of each of routing's workers.
+// How to reach a worker. This is the `owner` of its `target` in routing.h.
 typedef struct {
   service *client;
   const char *address;
@@ -31,7 +31,7 @@ typedef struct {
 void router_init(router *self, loop *owner, double failover_seconds);
 void router_deinit(router *self);
 
-// Carries out routing's decisions. It must follow each event that routing is told.
+// Carries out routing's decisions. Call it after each event that is passed to routing.h.
 void router_apply_decisions(router *self);
 
 // Takes the replies that came on the worker's Watch (worker/multiplexer.h).

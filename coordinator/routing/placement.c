@@ -12,6 +12,8 @@ enum { STREAM_PENALTY_TOKENS = 32, CROWDING_PENALTY_TOKENS = 512, QUEUE_PENALTY_
 // On an H200, Gemma 4 and Qwen3.6 load 30 to 80 tokens from host memory while they compute one.
 enum { LOADS_PER_TOKEN = 32 };
 
+// A worker may be this far above the mean load before it is penalized. Each token that it has
+// lately computed beyond that adds EXCESS_PENALTY tokens to its cost.
 #define FAIR_SHARE 1.05
 #define EXCESS_PENALTY 0.2
 

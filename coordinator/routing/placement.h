@@ -1,13 +1,15 @@
-// Which worker suits a call best. The time to its first token is reckoned in tokens of prefill:
+// Chooses the worker on which a call's first token should come soonest. That time is estimated in
+// tokens of prefill:
 //
 //     the prompts ahead of it + its own prompt's uncached part + a penalty for each stream
 //
-// That is divided by the worker's speed, which also sets its share of the load. Tokens that it has
-// cached only in host memory count a little.
+// The sum is divided by the worker's speed, which also sets its fair share of the load. Tokens that
+// it has cached only in host memory cost a small fraction of a token each.
 //
-// The penalty is higher for streams beyond the worker's share, and for those that have no slot. A
-// worker that has lately computed more than its share, and so evicts sooner, pays one too. So a
-// session stays with its pages until waiting there would cost more than computing them again.
+// The penalty is higher for streams beyond the worker's fair share, and for those that wait for a
+// slot. There is also one for a worker that has lately computed more than its share, as it evicts
+// sooner. So a session stays with its KV pages until waiting there would cost more than computing
+// them again.
 #pragma once
 
 #include "coordinator/routing/state.h"
@@ -28,5 +30,5 @@ placement choose_worker(routing *self, const route *call);
 // The same, as if no worker's queue had a limit.
 placement choose_full_worker(routing *self, const route *call);
 
-// The one with the fewest calls to clear away.
+// Where a suspect (routing.h) should run alone: the worker with the fewest calls to move away.
 placement choose_for_trial(const routing *self, const route *call);

@@ -1,12 +1,13 @@
 // A guess at which prefixes a worker still has in its cache, from the prompts that it was sent.
 //
-// A prompt is hashed up to marks whose spacing grows with their position, so that a long one has
-// few and a match is found to within a fifth:
+// A prompt's prefixes are hashed at fixed lengths, called marks. Their spacing grows with the
+// length, so that a long prompt has few, and a match is found to within a fifth:
 //
 //     32  64  96 ... 256  320  384  448  512  640  768  896  1024  1280 ...
 //
-// A mark counts as evicted once the worker has computed a cacheful since it last used it. The index
-// has a fixed size, and a wrong guess costs only time.
+// This models an LRU cache: a prefix counts as evicted once the worker has computed as many tokens
+// as its cache holds since the prefix's last use. The index has a fixed size, and a wrong guess
+// costs only time.
 #pragma once
 
 #include <stddef.h>
@@ -21,7 +22,7 @@ typedef struct {
   uint64_t hashes[PREFIX_HASH_LIMIT];
 } prefix_hashes;
 
-// Equal marks need equal seeds.
+// Hashes can be compared only if they were made with the same seed.
 void prefix_hashes_init(prefix_hashes *self, uint64_t seed, const scoped_prompt *prompt);
 
 typedef struct {

@@ -8,6 +8,7 @@
 // A report that was sent before a crash may still be on its way.
 enum { REPORTS_TO_CLEAR_A_CRASH = 2 };
 
+// The time constant with which `recent_tokens` decays: a minute of reports.
 enum { REPORTS_REMEMBERED = 300 };
 
 // Workers this near the mean count as equal, since their measurements differ by as much.
@@ -61,7 +62,7 @@ static void age_caches(target *worker, size_t computed_tokens) {
   prefix_index_age(&worker->on_device, computed_tokens);
 }
 
-// Pages that come back push others off the device, but out of neither tier.
+// Pages loaded from host memory evict others from the GPU, but those stay cached on the host.
 static void note_prefix(target *worker, const route *call) {
   if (worker->facts.host_cache_tokens) {
     prefix_index_age(&worker->on_device, target_host_tokens(worker, call));
@@ -133,7 +134,7 @@ static bool start_trial(routing *self) {
   return false;
 }
 
-// With `freed`, only that worker can have made a difference to those who wait.
+// Places the waiting calls that it can. `freed` is the only worker that has gained room, or NULL.
 static void serve_waiting(routing *self, const target *freed) {
   if (!self->on_trial && start_trial(self)) freed = NULL;
   for (route *call = TAILQ_FIRST(&self->waiting), *next; call; call = next) {
@@ -181,7 +182,8 @@ target *routing_add_worker(routing *self, const target_facts *facts) {
   return worker;
 }
 
-// A stream that would only wait in a peer's queue is better off where it is.
+// Moves calls off a draining worker, but only to free slots: a stream that would wait in another
+// worker's queue is better off where it is.
 static void hand_over(routing *self, target *worker) {
   for (route *call = TAILQ_FIRST(&worker->routes), *next; call; call = next) {
     next = TAILQ_NEXT(call, link);
@@ -238,7 +240,8 @@ double routing_pressure(const routing *self) {
 
 // ---- Calls
 
-// A call that no worker takes now may wait for one that is in doubt or in a trial.
+// A call that no worker takes now may wait here, if a worker has room but is late with its reports
+// or is running a trial.
 static status check_may_wait(const routing *self, const route *call) {
   long room = 0, able = 0;
   for (size_t i = 0; i < self->workers.count; i++) {

@@ -3,11 +3,12 @@
 // Events go in, and `routing_next_decision` then tells which calls have a new place.
 //
 // - A call goes where its first token should come soonest (placement.h).
-// - When all are full, one still gets a call whose tenant has less than its share of them
-//   (session/queue_shares.h). The worker, which sees every coordinator's calls, has the last word.
+// - When all workers are full, a call is still sent if its tenant has less than an equal share
+//   (session/queue_shares.h). The worker, which sees every coordinator's calls, may yet refuse it.
 // - When a worker is lost or drains, its calls go to others with the same weights, or wait.
-// - A call that has seen two crashes with no new token is a suspect. Suspects stand trial one at a
-//   time, each on a worker that is cleared for it until its next token. A third crash fails it.
+// - A call may itself be what crashes workers. After two crashes with no new token it is a suspect.
+//   One suspect at a time is put on trial: it runs alone, on a worker whose other calls are moved
+//   away, until its next token. A third crash fails it.
 #pragma once
 
 #include <stddef.h>
@@ -30,8 +31,8 @@ void routing_destroy(routing *self);
 
 typedef struct {
   void *owner;
-  uint64_t instance;  // not 0
-  uint64_t weights;   // not 0; a call that has had a token stays with them
+  uint64_t instance;  // names the worker's process; not 0
+  uint64_t weights;   // a hash, not 0; after its first token a call stays on equal weights
   uint32_t context;
   uint32_t cache_tokens;
   int slots, max_queue;
@@ -56,7 +57,7 @@ void routing_doubt(target *worker);
 // Unless it has crashed, its calls are left to end by themselves.
 void routing_remove_worker(routing *self, target *worker, bool crashed);
 
-// Calls for each slot of the workers that are not draining; infinite if there is none.
+// The ratio of calls to slots, over the workers that are not draining. Infinite if there is none.
 double routing_pressure(const routing *self);
 
 // ---- Calls
@@ -74,7 +75,8 @@ typedef struct {
 // Fails with RESOURCE_EXHAUSTED if the workers are full, and with UNAVAILABLE if there is none.
 MUST_USE status routing_admit(routing *self, const route_request *request, route **out);
 
-// Before its first progress on a worker: how much of its prompt was really cached there.
+// Corrects the guess at how much of the prompt its worker had cached. Call it before the first
+// `routing_progress` on each worker.
 void routing_correct(routing *self, route *call, size_t cached_tokens);
 
 // Its worker has given it this many new tokens.

@@ -37,14 +37,14 @@ struct route {
 struct target {
   target_facts facts;
   bool draining;
-  int doubts;  // reports that must come before it gets calls again
-  int own_calls, other_calls;
+  int doubts;                  // reports that must come before it gets calls again
+  int own_calls, other_calls;  // from this coordinator, and from others
   size_t own_backlog_tokens, other_backlog_tokens;
   double recent_tokens;  // computed; they fade with each report
   double prefill_rate;
   double speed;            // as a multiple of the mean of all workers
-  prefix_index cached;     // in either tier
-  prefix_index on_device;  // only if it has two
+  prefix_index cached;     // on the GPU or in host memory
+  prefix_index on_device;  // used only if it has a host tier
   route_list routes;
 };
 

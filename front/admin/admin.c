@@ -29,7 +29,8 @@ static void respond(struct evhttp_request *request, int code, const char *text) 
   evhttp_send_reply(request, code, NULL, NULL);
 }
 
-// Probes are spared this check: they tell nothing, and a load balancer may send any name.
+// Only /metrics checks Host and Origin. The probes reveal nothing, and a load balancer may send
+// them with any Host.
 static void answer_metrics(const admin *self, struct evhttp_request *request) {
   status allowed = origin_check_keyless(&self->origins, evhttp_request_get_input_headers(request));
   char *text = allowed.code == STATUS_OK ? metrics_text() : format_string("%s\n", allowed.message);

@@ -1,4 +1,4 @@
-// What stands behind the routes.
+// The handlers that routes.c maps paths to.
 #pragma once
 
 #include "front/api/generation.h"
@@ -9,6 +9,6 @@ extern const generation_api chat_api, completions_api, responses_api, messages_a
 typedef struct lookup_api lookup_api;
 extern const lookup_api models_api, tokenize_api, detokenize_api, count_tokens_api;
 
-// A route's `read` and `start`, where its detail is a `lookup_api`.
+// The `read` and `start` of an `http_route` whose `detail` is a `lookup_api`.
 void *lookup_read(const void *api, span body, status *fault);
 void lookup_start_route(void *task, exchange *client, const status *fault);

@@ -20,7 +20,7 @@ static bool adds_to_message(const generation *self, const reply_event *event) {
          (event->type == EVENT(DELTA) || (event->type == EVENT(BLOCK_START) && is_call(event)));
 }
 
-// Writes nothing, and says so, if the reply has no text in blocks of this kind.
+// Writes the text of the reply's blocks of this kind. Returns false, with nothing written, if none.
 static bool write_text(byte_array *out, const char *key, const decode_reply *reply,
                        Sheaf__V1__BlockType kind) {
   bool has_text = false;
@@ -35,8 +35,8 @@ static bool write_text(byte_array *out, const char *key, const decode_reply *rep
   return has_text;
 }
 
-// Writes what the reply has of the call whose first event is at `at`, and returns the next event's
-// position.
+// Writes this reply's part of the tool call whose first event is at `at`. Returns the index of the
+// next event.
 static size_t write_call(const generation *self, choice *from, const decode_reply *reply, size_t at,
                          byte_array *out) {
   const reply_event *first = reply->events[at];

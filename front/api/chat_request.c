@@ -2,7 +2,8 @@
 #include "front/api/constraints.h"
 #include "front/api/requests.h"
 
-// A tool, a call and a choice of tool each keep their members under the name of their type.
+// A tool, a tool call and a tool_choice all have the form {"type": T, T: {...}}. This returns the
+// inner object.
 static fields typed_members(const fields *outer, bool *out_is_custom) {
   const json_t *type = string_field(outer, "type");
   *out_is_custom = is_word(type, "custom");
@@ -21,7 +22,7 @@ static void read_call(chat_message *to, fields from) {
       ->custom = is_custom;
 }
 
-// Clients send back the messages that they got, so a message's unknown fields are let pass.
+// Clients send back the messages that they got, so a message's unknown fields are ignored.
 static void read_message(chat_request *chat, fields from) {
   static const char *const unsupported[] = {"audio", "function_call", "images"};
   for (size_t i = 0; i < COUNT_OF(unsupported); i++) {

@@ -11,7 +11,7 @@ typedef void choice_writer(const generation *self, choice *from, const decode_re
 struct choices_form {
   const char *whole_object, *chunk_object;
   choice_writer *write;
-  bool has_one_prompt;  // whose ids then stand beside the choices, and not in each
+  bool has_one_prompt;  // `prompt_token_ids` then goes beside the choices, and not in each
 };
 
 // Writers for a `generation_api` that has a `form`.

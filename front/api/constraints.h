@@ -1,4 +1,4 @@
-// What a request says that the reply's text must be.
+// Reads a request's structured output: a JSON Schema, a regular expression or a list of choices.
 #pragma once
 
 #include "front/api/conversation.h"

@@ -1,5 +1,5 @@
-// Builds the Chat that each API's request stands for. As all of them build it here, a history
-// renders the same through any, and finds the same cached prefix.
+// Builds a sheaf.v1.Chat from a request. All the APIs use these helpers, so a history renders to
+// the same prompt through any of them, and hits the same cached prefix.
 #pragma once
 
 #include "front/api/fields.h"
@@ -28,7 +28,7 @@ void add_part(const chat_request *chat, chat_message *to, const char *separator,
 void add_content(const chat_request *chat, chat_message *to, const char *separator,
                  const fields *from, const char *key);
 
-// `arguments` is a string, or the value that it would hold.
+// `arguments` is JSON in a string, or the JSON value itself.
 Sheaf__V1__ToolCall *add_call(chat_message *to, const json_t *id, const json_t *name,
                               const json_t *arguments);
 

@@ -1,4 +1,4 @@
-// The calls, each where it is needed: a Prefill for the scores, then a Detokenize.
+// An echo makes up to two calls: a Prefill for the log-probabilities, then a Detokenize.
 #include "front/api/echo.h"
 
 #include <math.h>
@@ -49,7 +49,7 @@ static void ask(echo *self, const method *called, const message *request, messag
   if (result.code != STATUS_OK) finish(self, &result);
 }
 
-// A list with `count` items of `first` before the others, for the token that has no scores.
+// A new list of `count` copies of `*first`, then `rest`: the first token has no scores of its own.
 static void *after_blanks(const void *first, size_t count, const void *rest, size_t rest_count) {
   int32_t *items = NEW_ARRAY(int32_t, count + rest_count);  // floats are as wide
   for (size_t i = 0; i < count; i++) memcpy(&items[i], first, sizeof *items);

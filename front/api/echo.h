@@ -1,4 +1,4 @@
-// A prompt as if it had been generated: its text and, if they are asked for, its tokens' scores.
+// The `echo` option of /v1/completions: a prompt's text and, if asked for, its log-probabilities.
 #pragma once
 
 #include "front/api/scores.h"

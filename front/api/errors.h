@@ -9,7 +9,7 @@ void write_openai_error(byte_array *out, const status *reason);
 // {"type": "error", "error": {"type", "message"}}
 void write_anthropic_error(byte_array *out, const status *reason);
 
-// The error with this message also has the code on which Anthropic's clients send all of it.
+// This error also gets the code that makes Anthropic's clients resend the whole conversation.
 #define THREAD_REFUSAL "Sheaf stores no threads: send the whole conversation each time"
 
 // The same status, with a message that is UTF-8.

@@ -1,7 +1,7 @@
 // Reads the fields of a request's JSON into messages, on any one thread.
 //
-// A null field is an absent one. The first fault is kept, and a field that is at fault reads as
-// absent, so readers need no checks. What they make is released by `message_free`.
+// A null field counts as absent. The first error is kept in `fault`, and a bad field reads as
+// absent, so callers need not check each read. Free the messages with `message_free`.
 #pragma once
 
 #include <jansson.h>
@@ -15,18 +15,18 @@ typedef struct {
   json_t *unread;  // only of a body
 } fields;
 
-// `fields_finish` releases it, and makes a fault of any field that has not been read and says
-// something.
+// `fields_finish` frees the body, and refuses any field that is not blank and was never read.
 fields fields_of_body(span body, status *fault);
 void fields_finish(fields *body);
 
 // Counts these fields as read. The list ends with NULL.
 void fields_accept(const fields *body, const char *const *keys);
 
-// Counts all the rest as read, and logs their names as `note_passed_over` does.
+// Ignores all the unread fields, and logs their names with `note_passed_over`.
 void fields_pass_over_rest(const fields *body);
 
-// Logs that requests hold such a thing, once for each name, if the name looks like an API's.
+// Logs, once for each name, that a field, tool or the like is ignored. Only a name in snake_case is
+// logged, since any other might be a user's text.
 void note_passed_over(const char *what, const char *name);
 
 // An object within another. `name` is for messages.

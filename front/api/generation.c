@@ -1,8 +1,8 @@
-// The steps: ListModels; for each prompt a Tokenize and an echo, where they are needed; the
-// Decodes.
+// A request first calls ListModels. Each prompt then gets a Tokenize and an echo, if it needs them,
+// and a Decode for each of its choices.
 //
-// A prompt's other choices start once its first has a token. They then find the prompt in the
-// cache, and a prompt that is refused is refused once.
+// A prompt's other choices start only once its first has a token. They then hit the prefix cache,
+// and a bad prompt is refused only once.
 #include "front/api/generation.h"
 
 #include <inttypes.h>
@@ -17,7 +17,7 @@ enum {
   ECHOED_SCORE_LIMIT = 2 << 20,
   // Each layer copies a Decode's request on the loop, so a longer prompt is tokenized first.
   DIRECT_LIMIT_BYTES = 512 << 10,
-  // For the same reason, choices wait while those that run have this much in their requests.
+  // For the same reason, further choices wait while the running ones' requests add up to this.
   RUNNING_LIMIT_BYTES = 16 << 20,
   ID_BYTES = sizeof "262144",  // about the longest id, and its comma
 };
@@ -50,7 +50,7 @@ static fan_out *owner_of(const generation_prompt *prompt) {
 
 // ---- The end
 
-// Off the loop. Leaves only the response.
+// Off the loop: writes the response, unless it was streamed, and frees all else.
 static void wind_up(void *context) {
   fan_out *self = context;
   generation *base = &self->base;
@@ -116,7 +116,7 @@ static void send_unsent(fan_out *self) {
   exchange_send(self->client, &self->unsent);
 }
 
-// It may begin the stream, after which an error is an event.
+// This may send the response's 200 status, after which an error can only be reported as an event.
 static void keep_alive(void *context) {
   fan_out *self = context;
   if (clock_seconds() >= self->sent_at + KEEP_ALIVE_SECONDS) {

@@ -15,7 +15,7 @@ typedef struct {
   Sheaf__V1__ReplyFormat *format;  // once a chat has become tokens
   echoed_prompt echoed;
 
-  // The fan-out's own.
+  // Private to generation.c.
   generation *owner;
   call *tokenizing;
 } generation_prompt;
@@ -31,12 +31,12 @@ typedef struct {
 typedef struct {
   size_t index;
   generation_prompt *prompt;
-  decode_reply *whole;  // without a stream: its replies, merged, but for their log-probabilities
+  decode_reply *whole;  // if not streaming: its replies, merged, without log-probabilities
   score_lists scores;   // those that are not yet written, which the writer clears
-  size_t replies;       // before the one in hand
+  size_t replies;       // how many came before the current one
   size_t blocks;        // for the writer to count with
 
-  // The fan-out's own.
+  // Private to generation.c.
   call *running;
   size_t request_bytes;
   size_t charged_score_bytes;  // the most that `scores` has held between replies
@@ -46,7 +46,8 @@ typedef struct {
   size_t prompt, cached, generated, reasoning;
 } token_counts;
 
-// The writers append to `out`. Only `read` and `write_whole` run off the loop.
+// One API's parser and writers. The writers append to `out`. Only `read` and `write_whole` run off
+// the loop.
 typedef struct {
   const char *id_prefix;
   void (*read)(const fields *body, generation *out);  // fills in `asked`, and maybe `state`
@@ -74,7 +75,7 @@ struct generation {
 // Adds an empty prompt of this kind, for a reader to fill in.
 Sheaf__V1__Prompt *add_prompt(generation_request *self, Sheaf__V1__Prompt__KindCase kind);
 
-// A route's `read` and `start`, where its detail is a `generation_api`.
+// The `read` and `start` of an `http_route` whose `detail` is a `generation_api`.
 void *generation_read(const void *api, span body, status *fault);
 void generation_start_route(void *task, exchange *client, const status *fault);
 

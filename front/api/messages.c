@@ -17,7 +17,7 @@ static void read_request(const fields *body, generation *out) {
   fields_pass_over_rest(body);
 }
 
-// ---- Parts of both forms
+// ---- Shared by streams and whole responses
 
 // `signature` is opaque to clients, but some send thinking back only if it has one.
 static void write_block(byte_array *out, const reply_event *start, byte_string text,
@@ -41,7 +41,7 @@ static void write_stop(byte_array *out, const decode_reply *reply) {
   put_json(out, reply->stop_string.len ? "%b" : "null", reply->stop_string);
 }
 
-// Here the input's tokens leave out those that were cached.
+// In this API, `input_tokens` leaves out the cached tokens.
 static void write_usage(const generation *self, byte_array *out) {
   const token_counts *usage = &self->usage;
   put_json(out,

@@ -3,7 +3,7 @@
 #include "front/api/errors.h"
 #include "front/api/requests.h"
 
-// What Anthropic's own servers wrote, for their hosted tools or to hide reasoning.
+// A block that only Anthropic's servers write: for their hosted tools, or redacted reasoning.
 static bool is_hosted_block(const json_t *type) {
   const char *name = json_string_value(type);
   return is_word(type, "redacted_thinking") ||

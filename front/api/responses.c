@@ -11,7 +11,7 @@ typedef struct {
   byte_array output;     // the items that are done, without the list's brackets
   size_t item_count, event_count;
   reply_event *start;  // of the open block
-  byte_array text;     // of that
+  byte_array text;     // of the open block
   byte_array scores;   // its tokens' log-probabilities; in a stream, only the latest delta's
   size_t token_count;  // as of the latest event
   bool is_cut_short;
@@ -21,7 +21,8 @@ typedef struct {
 
 #define LEAST_REPEATED "{\"parallel_tool_calls\":true,\"tool_choice\":\"auto\",\"tools\":[]}"
 
-// A stream's events repeat them on the loop, so very long ones are left out.
+// The request's fields that a response echoes. A stream's events are written on the loop, so very
+// long fields are replaced by the least that the API requires.
 static byte_string copy_repeated(const fields *body) {
   enum { REPEATED_LIMIT_BYTES = 256 << 10 };
   static const char *const keys[] = {

@@ -67,7 +67,7 @@ static void read_tool_choice(reader *self, const fields *body) {
   }
 }
 
-// ---- Items. The assistant's that follow one another are one turn, as the model wrote them.
+// ---- Items. Consecutive items of the assistant make one message, as the model wrote them.
 
 static void read_message(reader *self, const fields *item) {
   const json_t *role = string_field(item, "role");

@@ -8,7 +8,7 @@
 
 enum { PAGE_BYTES = 28 << 10 };  // so that the token that fills one seldom doubles it
 
-// A chat has only the first.
+// The four lists of a completion's `logprobs`. A chat uses only the first, for whole entries.
 enum { TOKENS, LOGPROBS, TOP_LOGPROBS, OFFSETS, LIST_COUNT };
 
 // The items of each list for some tokens, without brackets.
@@ -112,7 +112,7 @@ static bool have_same_name(scored_token left, scored_token right) {
              : left.id == right.id;
 }
 
-// The likeliest tokens, and then the one that came, each name once.
+// The likeliest tokens and then the actual one, as an object with no key twice.
 static void write_top_logprobs(byte_array *out, const decode_reply *reply, size_t position) {
   size_t count = top_count(reply) + 1;
   put_json(out, ",{");

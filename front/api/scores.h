@@ -6,8 +6,8 @@
 
 typedef struct score_page score_page;
 
-// Starts zeroed. It grows by pages, since the lists of many choices would all move at the same
-// step.
+// Starts zeroed. It grows by pages: with one buffer each, a request's many choices would all be
+// reallocated at the same step.
 typedef struct {
   ARRAY(score_page) pages;
   size_t size_bytes;

@@ -7,7 +7,7 @@
 
 enum { TOP_LOGPROBS_LIMIT = 20 };
 
-// More than the most stop strings and biases. Each choice gets a copy.
+// Each choice gets a copy of the settings. The largest valid stop strings and biases fit in this.
 enum { SETTINGS_LIMIT_BYTES = 512 << 10 };
 
 #define READ_REAL(key, field, FIELD)      \
@@ -114,7 +114,7 @@ void read_openai_settings(const fields *body, generation_request *out) {
       fields_refuse(body, "the only modality is text");
     }
   }
-  // vLLM's, which its clients often spell out.
+  // vLLM's options that Sheaf supports only at their defaults, which clients often send explicitly.
   static const struct {
     const char *key;
     bool usual;

@@ -1,4 +1,4 @@
-// Decides from a request's head who is asking, whether they may, and which route answers.
+// Authenticates and routes a request, from its head alone. Answers /health and CORS preflights.
 #include <event2/bufferevent_ssl.h>
 #include <strings.h>
 

@@ -1,8 +1,9 @@
 // Watches the bytes of a connection, and refuses requests that are too long, too slow or not
 // allowed.
 //
-// evhttp parses and frames, but shows a request only once all its body is in memory. So this file
-// follows the connection's two buffers, and admits a long request from a copy of its head.
+// libevent's evhttp does the parsing, but hands over a request only once its whole body is in
+// memory. So this file watches the connection's input and output buffers. It copies each request's
+// head, and from that authenticates a long request before the body has all been read.
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
 #include <event2/event.h>
@@ -14,12 +15,12 @@
 #include "base/numbers.h"
 #include "front/http/internals.h"
 
-// A request has this long, and a second more for each so many bytes.
+// A request must arrive within the grace period, plus the time that its bytes take at this rate.
 enum { GRACE_SECONDS = 5, LEAST_BYTES_PER_SECOND = 16 << 10 };
 
 enum { WRITE_BYTES = 256 << 10 };  // in one turn of the loop
 
-// ---- A request that has not all come
+// ---- A request that is still arriving
 
 // Adds the last `size` bytes of the input to the copy of the head, up to its blank line.
 static void copy_head(connection *self, struct evbuffer *input, size_t size) {
@@ -171,8 +172,9 @@ static void on_written(struct bufferevent *socket, void *handle) {
   if (!evbuffer_get_length(bufferevent_get_output(socket))) evhttp_on_written(socket, handle);
 }
 
-// Under TLS, word that the output is empty comes late. evhttp would take word of an earlier write
-// for the end of the response, and never send the rest.
+// Under TLS, the write callback can come late. evhttp would take the callback of an earlier write
+// for the end of the response, and never send the rest. So it is passed on only once the output is
+// empty.
 void connection_await_output(connection *self) {
   bufferevent_data_cb writer;
   bufferevent_event_cb on_event;
@@ -207,7 +209,8 @@ static const char *verb_of(const struct evhttp_request *request) {
   }
 }
 
-// Whether a proxy in front must agree with evhttp on where the request ends.
+// Whether the request's length is unambiguous. If it is not, a proxy might disagree with evhttp on
+// where it ends (request smuggling), so the connection is closed after the response.
 static bool is_plainly_framed(const char *verb, const struct evkeyvalq *headers) {
   int count = 0;
   const struct evkeyval *each;

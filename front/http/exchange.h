@@ -1,7 +1,7 @@
 // One request and its response, as a route sees them. All of it runs on the loop, unless marked.
 //
-// A route that is handed an exchange owes it exactly one ending, even if the client has gone:
-// `exchange_fail`, `exchange_answer` or `exchange_end_stream`. After that the exchange is not its.
+// A route must end each exchange exactly once, even if the client has gone, with `exchange_fail`,
+// `exchange_answer` or `exchange_end_stream`. It may not use the exchange after that.
 #pragma once
 
 #include "rpc/call.h"
@@ -10,7 +10,7 @@
 typedef struct exchange exchange;
 
 typedef struct {
-  const char *verb, *path;  // a path that ends in a slash takes more
+  const char *verb, *path;  // a path that ends in a slash matches as a prefix
   const char *api;          // its label in metrics and logs
   // Off the loop: turns the body into a task. `start` follows, even after a fault.
   void *(*read)(const void *detail, span body, status *fault);
@@ -29,8 +29,8 @@ const char *exchange_path_rest(const exchange *self);
 
 size_t exchange_body_bytes(const exchange *self);
 
-// The body has held image files of this size. They stop counting as part of it, as the sessions
-// bound their memory. Fails if the rest is too long.
+// Stops charging the request for image files of this size in its body, as the session layer limits
+// their memory. Fails if the rest of the body is too long.
 MUST_USE status exchange_discount_images(exchange *self, size_t size_bytes);
 
 // For the metrics.
@@ -46,14 +46,15 @@ void exchange_forget(exchange *self, const call *ended);
 // Cancels the calls, and fails any more.
 void exchange_cancel(exchange *self, status reason);
 
-// Runs `work` off the loop, where its time should go with `size_bytes`, and then `done` on it.
+// Runs `work` on a thread pool, and then `done` on the loop. `size_bytes` is the size of its input,
+// which decides whether it counts as a quick or a slow task.
 void exchange_offload(exchange *self, size_t size_bytes, loop_task *work, loop_task *done,
                       void *context);
 
 // Charges memory to the request until it ends. Past a limit, the exchange is cancelled.
 void exchange_charge(exchange *self, size_t size_bytes);
 
-// ---- The response. A `byte_array` is left empty.
+// ---- The response. Each function empties the `byte_array` that it is given.
 
 // Before a stream has begun.
 void exchange_fail(exchange *self, status reason);

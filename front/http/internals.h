@@ -21,7 +21,7 @@ enum {
   BODY_LIMIT_BYTES = TEXT_LIMIT_BYTES + IMAGES_LIMIT_BYTES,
   REQUEST_LIMIT_BYTES = 256 << 20,  // a request's body and what its route holds for the response
   ALL_REQUESTS_LIMIT_BYTES = 512 << 20,
-  // A request this small is never refused for memory. The limit on connections bounds such ones.
+  // A request this small is never refused for memory: the limit on connections bounds their total.
   UNCHARGED_BYTES = 32 << 10,
 };
 
@@ -61,11 +61,11 @@ typedef struct {
   http_server *server;
   struct bufferevent *socket;
   struct evhttp_connection *handle;
-  loop_timer *timeout;  // runs while the peer owes bytes, or has some to take
+  loop_timer *timeout;  // runs while waiting for the client to send or to read
   char *client_chain;   // NULL until its first request
   enum { CONNECTION_RECEIVING, CONNECTION_ANSWERING, CONNECTION_CLOSING } state;
 
-  // Of the request in hand.
+  // Of the current request.
   double started_at;
   size_t received_bytes;
   byte_array head;  // a copy, since evhttp shows a request only once all its body has come
@@ -101,10 +101,10 @@ struct exchange {
 struct bufferevent *connection_open(struct event_base *base, void *context);
 void connection_dispatch(struct evhttp_request *request, void *server);
 
-// Follows the last bytes of a response.
+// Call it after queueing the last bytes of a response.
 void connection_await_output(connection *self);
 
-// Answers a request that has not all come with its exchange's refusal, and then closes.
+// Sends the exchange's refusal for a request that is still arriving, and then closes.
 void connection_refuse(connection *self);
 
 // ---- long_body.c

@@ -23,7 +23,7 @@ static bool ends_with(const char *name, const char *suffix) {
   return size > suffix_size && strcasecmp(name + size - suffix_size, suffix) == 0;
 }
 
-// Whether no stranger's page can have this HOST[:PORT] as its own, unless it is served from here.
+// Whether this HOST[:PORT] is safe from DNS rebinding: an IP address, or a local or allowed name.
 static bool is_own_name(const origin_policy *self, const char *authority) {
   if (authority[0] == '[') return true;
   char name[NI_MAXHOST];
@@ -37,7 +37,8 @@ static bool is_own_name(const origin_policy *self, const char *authority) {
          (address_split(self->address, &own).code == STATUS_OK && !strcasecmp(own.host, name));
 }
 
-// A port that other hosts reach may go by any name of a Service, a proxy or a scraper's.
+// A port that other hosts can reach may be called by any name, such as a Service's or a proxy's. So
+// its Host is checked only if `hosts` is given.
 origin_policy origin_policy_of(const char *address, const char *hosts, const char *origins) {
   listen_address bound;
   bool is_loopback =

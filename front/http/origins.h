@@ -1,4 +1,5 @@
-// Keeps web pages away from a port that asks for no key, and lets in those that are allowed.
+// Checks Host and Origin, so that a web page can't use a visitor's browser to call a port that
+// needs no key. Also decides which pages get CORS access.
 //
 // A page can point its own name at this host (DNS rebinding), after which the browser treats the
 // port as the page's own. The page's name then shows in `Host`, and for a POST in `Origin` too.
@@ -10,10 +11,10 @@
 
 // The lists are separated by commas, and "*" allows all. Each may be NULL.
 typedef struct {
-  const char *address;  // the port's own HOST:PORT
-  const char *hosts;    // further names that callers may know the port by
-  const char *origins;  // pages that may call it, such as "https://chat.example.com"
-  bool knows_its_names;
+  const char *address;   // the port's own HOST:PORT
+  const char *hosts;     // further names that callers may know the port by
+  const char *origins;   // pages that may call it, such as "https://chat.example.com"
+  bool knows_its_names;  // Host is checked: the port is on loopback, or `hosts` is set
 } origin_policy;
 
 // The strings must outlive it.

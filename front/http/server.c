@@ -55,7 +55,8 @@ static void open_port(void *context) {
   tick(self);
 }
 
-// Or else the loop would encrypt for as long as a client keeps up: 1 MiB in each millisecond.
+// Limits a TLS connection to 1 MiB each millisecond. Without that, the loop would go on encrypting
+// for as long as one client kept up.
 static struct ev_token_bucket_cfg *create_tls_pace(void) {
   const size_t size_bytes = 1 << 20;
   return ev_token_bucket_cfg_new(size_bytes, size_bytes, size_bytes, size_bytes,

@@ -1,4 +1,4 @@
-// The HTTP port. It moves bytes and enforces limits; its routes (front/api) give the bytes meaning.
+// The HTTP port: connections, TLS and limits. Its routes (front/api) parse and answer the requests.
 //
 // Sockets are handled on the service's loop. Call these from another thread.
 #pragma once
@@ -30,5 +30,5 @@ void http_server_set_healthy(http_server *self, bool healthy);
 // Refuses new requests, and gives the running ones `drain_seconds` from now.
 void http_server_drain(http_server *self, double drain_seconds);
 
-// Waits for that, and ends the rest.
+// Waits for the drain, and ends the requests that are left.
 void http_server_destroy(http_server *self);

@@ -95,7 +95,7 @@ static status add_parts(chat_prompt *self, const Sheaf__V1__ChatMessage *given, 
   return ok();
 }
 
-// A list of parts if there is an image, as every template knows a string and not all a list.
+// The content is a list of parts only if there is an image, as not all templates handle lists.
 static status set_content(chat_prompt *self, const Sheaf__V1__ChatMessage *given, json_t *added) {
   for (size_t i = 0; i < given->n_parts; i++) {
     if (!part_is_image(given->parts[i])) continue;
@@ -198,7 +198,7 @@ static status read_tools(chat_prompt *self) {
   return ok();
 }
 
-// Templates take an effort, or else only a switch.
+// Some templates read `reasoning_effort`, and others only `enable_thinking`, so both are set.
 static status read_arguments(chat_prompt *self) {
   const Sheaf__V1__Chat *asked = self->asked;
   TRY(with_context(parse_object(self, asked->template_arguments, &self->chat.arguments),

@@ -1,5 +1,5 @@
-// What a request says that the text of its reply must be: JSON of a schema, a match of a regular
-// expression, or one of some choices.
+// Turns a request's structured output (a JSON Schema, a regular expression or a list of choices)
+// into what text/ needs to build its grammar.
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,5 @@
 // Finds where a prompt's images lie among its tokens. It reads their headers and hashes their
-// files, so not on the loop, but decodes none.
+// files, but decodes none. Hashing takes a while, so call it off the loop.
 #pragma once
 
 #include "image/processor.h"
@@ -14,8 +14,8 @@ typedef ARRAY(image_entry) image_list;
 MUST_USE status image_list_add(image_list *self, const image_processor *processor, byte_string file,
                                uint32_t number);
 
-// A chat template has written one placeholder for each image. This makes each a run, as the
-// processor does. `numbers` has the images' order in the prompt.
+// A chat template has written one placeholder for each image. This expands each to the image's full
+// run of placeholders. `numbers` has the images' order in the prompt.
 MUST_USE status image_list_expand(image_list *self, const image_processor *processor,
                                   const image_numbers *numbers, token_array *tokens);
 

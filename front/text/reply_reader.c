@@ -115,7 +115,8 @@ static void take_chat_token(reply_reader *self, int32_t token, bool is_end) {
   }
 }
 
-// The events' last `size_bytes` come from the last of the unshown tokens. This counts the others.
+// How many of the unshown tokens come before those that spell the events' last `size_bytes`. Those
+// are a block's opening marker.
 static size_t count_markers(const reply_reader *self, size_t size_bytes) {
   size_t count = self->unshown.count;
   for (size_t spelled = 0; count && spelled < size_bytes;) {

@@ -1,5 +1,6 @@
-// Turns the tokens that a Decode generates into events: through the detokenizer, which watches for
-// stop strings, and for a chat through the reply parser. Any other reply is deltas of no block.
+// Turns a Decode's tokens into events. They pass through the detokenizer, which watches for stop
+// strings, and for a chat through the reply parser. A plain completion has only deltas, in no
+// block.
 #pragma once
 
 #include "rpc/inference.h"
@@ -28,8 +29,8 @@ MUST_USE status reply_reader_init(reply_reader *self, const language *lang,
                                   const decode_request *request);
 void reply_reader_deinit(reply_reader *self);
 
-// `is_end` says that the token has ended the reply, so that it is no text if it is a control token,
-// or if a grammar has allowed it as the end.
+// `is_end` says that the token ended the reply. It then adds no text if it is a control token, or
+// if it is the end token that a grammar allowed.
 void reply_reader_take(reply_reader *self, int32_t token, bool is_end);
 
 // `is_cut` says that the model did not choose to end here.
@@ -40,6 +41,6 @@ bool reply_reader_has_ended(const reply_reader *self);
 
 bool reply_reader_has_called(const reply_reader *self);
 
-// After tokens that an earlier call has sent. Their events are dropped, but for those of a tool
-// call that is still open, which starts again.
+// For a resumed call, after taking the tokens that were already sent: drops their events. Those of
+// a tool call that is still open are kept, so that it is sent again from its start.
 void reply_reader_forget(reply_reader *self);

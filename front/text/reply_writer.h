@@ -18,7 +18,7 @@ typedef struct {
   char call_id[CALL_ID_LENGTH];
   byte_array tool, arguments;
 
-  // Of the reply in hand.
+  // Of the reply that is being sent.
   byte_array text, reasoning;
   ARRAY(sent_event) events;
   ARRAY(reply_event *) event_list;

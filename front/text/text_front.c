@@ -10,7 +10,7 @@
 
 enum { SHORT_TEXT_BYTES = 64 << 10, SHORT_IMAGE_BYTES = 2 << 20, SHORT_CHAT_MESSAGES = 256 };
 
-// Once this much text of one kind waits, only a tenant that has none of it may add more.
+// Once this much text waits for one kind of thread, only a tenant with none there may add more.
 enum { WAITING_LIMIT_BYTES = 128 << 20 };
 
 typedef struct {

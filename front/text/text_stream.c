@@ -119,7 +119,7 @@ static bool pass_on(text_stream *self, decode_reply reply, bool heeds_budget) {
   return is_last;
 }
 
-// Sends tokens that the model did not draw. They were certain, and nothing else was possible.
+// Sends tokens that the model did not draw. Each is reported with a probability of 1.
 static bool pass_on_forced(text_stream *self, const token_array *forced) {
   const decode_request *request = self->request;
   size_t room = request->max_tokens - self->sent.count, count = MIN(forced->count, room);
@@ -155,7 +155,7 @@ static status close_reasoning(text_stream *self) {
 static void on_reply(void *context, message *received) {
   text_stream *self = context;
   decode_reply reply = *(decode_reply *)received;
-  if (self->has_closed_reasoning) reply.usage = NULL;  // the caller's prompt is the first call's
+  if (self->has_closed_reasoning) reply.usage = NULL;  // only the first call's usage counts
   if (reply.usage) self->usage.cached_tokens = reply.usage->cached_tokens;
   if (pass_on(self, reply, true)) {
     if (!reply.finish_reason) call_cancel(self->inner, ok());

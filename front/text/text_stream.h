@@ -2,9 +2,9 @@
 // with the token that completes a stop string, and holds the reasoning to its budget. It lives on
 // the loop and frees itself.
 //
-// At the budget it cuts the call below, sends the tokens that close the reasoning as if the model
-// had drawn them, and makes a new call that resumes after those. So no layer below knows of
-// budgets.
+// At the thinking budget it cancels the call below, sends the tokens that close the reasoning as if
+// the model had drawn them, and starts a new call that resumes after those. So no layer below knows
+// of budgets.
 #pragma once
 
 #include "rpc/inference.h"

@@ -10,8 +10,8 @@ typedef struct {
   map by_digest;
 } api_keys;
 
-// Replaces the keys by those in a `secret_file`'s lines of "TENANT KEY". A failure names the first
-// bad line, and the good ones count all the same, so a typo never keeps a removed key alive.
+// Replaces the keys by those in `text`, a `secret_file`'s lines of "TENANT KEY". A failure names
+// the first bad line. The good lines still take effect, so a typo never keeps a removed key alive.
 MUST_USE status api_keys_parse(api_keys *self, const char *text);
 void api_keys_deinit(api_keys *self);
 

@@ -40,7 +40,7 @@ void client_authority_set(client_authority *self, const certificate_list *truste
   X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(self->trusted), 1);  // no MD5 or SHA-1
 }
 
-// A trusted one is kept too, as it may later be trusted only through its own issuer.
+// This keeps the trusted CA too, as it may later be trusted only through its own issuer.
 static void keep_issuers(client_authority *self, const certificate_list *verified) {
   for (int i = 1; i < sk_X509_num(verified); i++) {
     X509_add_cert(self->intermediates, sk_X509_value(verified, i),

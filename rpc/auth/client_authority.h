@@ -1,8 +1,8 @@
-// The authorities that vouch for clients' certificates.
+// Verifies client certificates (mutual TLS) against the trusted CAs.
 //
-// TLS checks a certificate once, when its connection opens. This checks it for each call, so that a
-// connection is worth nothing once its authority is removed or its certificate has expired. A chain
-// that passes is remembered for a minute. One thread at a time.
+// TLS checks a certificate once, when its connection opens. This checks it for each call, so an
+// open connection loses access once its CA is removed or its certificate expires. A chain that
+// passes is cached for a minute. One thread at a time may use it.
 #pragma once
 
 #include "base/map.h"
@@ -12,8 +12,8 @@
 // A zeroed one trusts nobody.
 typedef struct {
   X509_STORE *trusted;
-  // Those that have led to a trusted one. A client that resumes a TLS session sends none, and only
-  // its own certificate is kept with the session.
+  // The issuers from chains that have passed. They are needed when a client resumes a TLS session,
+  // which keeps only the client's own certificate.
   certificate_list *intermediates;
   map passed;  // by the chain's digest
   double emptied_at;
@@ -22,6 +22,6 @@ typedef struct {
 void client_authority_set(client_authority *self, const certificate_list *trusted);
 void client_authority_deinit(client_authority *self);
 
-// The common name of a PEM chain, leaf first, if it is vouched for and the name is a tenant's.
-// Otherwise NULL. It is valid until the next call.
+// The tenant of a PEM chain, leaf first: the leaf's common name. NULL if the chain is not trusted
+// or that is no valid tenant name. The result is valid until the next call.
 const char *client_authority_find(client_authority *self, byte_string chain);

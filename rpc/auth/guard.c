@@ -22,7 +22,7 @@ enum { KEYS, CERTIFICATE, PRIVATE_KEY, CLIENT_AUTHORITY, FILE_COUNT };
 
 struct guard {
   bool no_auth;
-  pthread_mutex_t lock;  // guards all below, but the files' paths
+  pthread_mutex_t lock;  // guards all below, except the files' paths
   secret_file files[FILE_COUNT];
   api_keys keys;
   client_authority clients;
@@ -68,7 +68,8 @@ static status adopt_authority(guard *self) {
   certificate_list *trusted;
   status parsed = pem_read_certificates(file->path, file->text, &trusted);
   client_authority_set(&self->clients, trusted);
-  // TLS can't do with none. The old ones then pass the handshake, and fail each call.
+  // TLS needs at least one CA. So if none is left, the old ones stay for the handshake, and their
+  // clients are refused at each call instead.
   if (sk_X509_num(trusted) > 0) {
     replace_text(&self->tls.client_authority, certificate_list_text(trusted));
     self->tls.version++;

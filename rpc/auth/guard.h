@@ -1,9 +1,8 @@
-// Who may call a server: its API keys, its certificate, and the authority of its clients'.
+// A server's authentication: its API keys, its TLS certificate, and the CAs of client certificates.
 //
-// The gRPC and HTTP ports share one guard, and any thread may use it. A file that has changed is
-// read again within a second. Only the keys and authorities that it then holds let anyone in, even
-// on a connection that is open. An unusable certificate of the server's own leaves the last in
-// force.
+// The gRPC and HTTP ports share one guard, and any thread may use it. A file that changes is read
+// again within a second. A removed key or CA then stops working, even on open connections. If the
+// server's own new certificate is unusable, the old one stays in force.
 #pragma once
 
 #include <stdint.h>
@@ -30,10 +29,10 @@ void guard_destroy(guard *self);
 // Whether callers need a key or a certificate.
 bool guard_asks_for_proof(const guard *self);
 
-// Refuses a HOST:PORT that other hosts can reach, unless callers must prove who they are.
+// Refuses to listen where other hosts can connect, unless callers authenticate or `no_auth` is set.
 MUST_USE status guard_check_address(const guard *self, const char *address);
 
-// What came with a call. Each may be empty.
+// A call's credentials and tracing headers. Each may be empty.
 typedef struct {
   byte_string authorization;  // "Bearer KEY"
   byte_string client_chain;   // the PEM certificates that the client sent in TLS, its own first

@@ -6,7 +6,8 @@
 
 #include "base/memory.h"
 
-// Part of a block's first and last lines, of which a typo may spoil the rest.
+// Only part of a block's first and last lines is matched, so that a block with a typo in the rest
+// is reported and not skipped.
 #define BEGIN "BEGIN"
 #define END "END CERTIFICATE"
 

@@ -1,5 +1,5 @@
-// Reads certificates and keys before a TLS library gets them, which would only log why it can't use
-// them, or would quietly stop at a damaged one.
+// Parses and checks PEM certificates and keys before they go to a TLS library. The library would
+// only log why it can't use them, or silently stop at a damaged one.
 #pragma once
 
 #include <openssl/x509.h>
@@ -8,8 +8,8 @@
 
 typedef STACK_OF(X509) certificate_list;
 
-// Gives every certificate that is whole, even with a failure, which names the line of the first
-// that is not. Having none is a failure too. `source` names the text.
+// Fails if a certificate is damaged, naming its line, or if there is none. `*out` has the intact
+// ones even then, and needs freeing. `source` names the text in messages.
 MUST_USE status pem_read_certificates(const char *source, const char *text, certificate_list **out);
 void certificate_list_free(certificate_list *self);
 void certificate_list_trust(const certificate_list *self, X509_STORE *store);

@@ -17,12 +17,12 @@ enum { API_KEY, AUTHORITY, CERTIFICATE, PRIVATE_KEY, FILE_COUNT };
 struct dialer {
   loop *loop;
   wire *wire;
-  bool relays;
+  bool relays;  // its clients are a coordinator's, and send each call's tenant
   secret_file files[FILE_COUNT];
   char *authorization;  // or NULL
   grpc_channel_credentials *credentials;
   size_t opened_count;
-  sem_t client_gone;  // posted for each of those
+  sem_t client_gone;  // posted once for each opened client, as it is freed
 };
 
 typedef struct {
@@ -127,7 +127,8 @@ static status start(service *base, call *incoming) {
   return ok();
 }
 
-// A proxy's loopback is not this host's. Listeners' wildcard addresses lead here too.
+// Such an address must bypass any HTTP proxy, whose loopback is not this host's. The wildcard
+// addresses reach this host too.
 static bool is_this_host(const char *address) {
   listen_address where;
   if (address_split(address, &where).code != STATUS_OK) return host_is_loopback(address);

@@ -1,4 +1,4 @@
-// Services whose calls go to gRPC servers.
+// gRPC clients, each of which is a `service` (rpc/call.h) that forwards its calls to a server.
 //
 // A client connects at its first call, and again after a loss; a call that finds no server ends
 // with UNAVAILABLE.
@@ -21,8 +21,11 @@ MUST_USE status client_connect(loop *owner, const char *address, const client_op
 // Once its callers have seen every call end.
 void client_destroy(service *base);
 
-// ---- A coordinator's workers, which share a thread and credentials, and are told each call's
-// tenant. A new key applies from the next call, and new certificates from the next client.
+// ---- A coordinator's clients of its workers
+//
+// A dialer's clients share one thread and one set of credentials, and send each call's tenant in a
+// header. A changed key file applies from the next call, and changed certificates from the next
+// client.
 
 typedef struct dialer dialer;
 

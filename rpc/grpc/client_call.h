@@ -1,5 +1,6 @@
 // One gRPC call on the client: it sends the request, and reads replies as fast as the caller takes
-// them. It frees itself, and lives on the loop but for the reads of a `read_eagerly` method.
+// them. It frees itself. It runs on the loop, except that a `read_eagerly` method's replies are
+// read on the completion queue's thread.
 #pragma once
 
 #include "rpc/call.h"
@@ -10,7 +11,7 @@ typedef struct {
   loop *loop;
   wire *wire;
   const char *authorization;  // optional: that header's value
-  bool relays;                // names the call's tenant
+  bool relays;                // sends the call's tenant in a header, as a coordinator does
   loop_task *on_gone;         // runs when nothing of the call is left
   void *context;
 } client_call_options;

@@ -25,11 +25,11 @@ enum {
   ACCEPTOR_COUNT = 32,  // a burst of calls is taken this many at a time
 };
 
-// Past this, gRPC ends any tenant's calls. So it is above what the uploads and each open call's
-// window of 64 KiB can hold.
+// Past this limit gRPC ends calls itself, regardless of tenant. So it is set above all that the
+// uploads and the open calls' 64 KiB windows can hold.
 static const size_t BUFFER_LIMIT_BYTES = (size_t)4 << 30;
 
-// A standing request for the next call.
+// One pending `grpc_server_request_call`, which is renewed as each call arrives.
 typedef struct {
   server *owner;
   completion arrived;

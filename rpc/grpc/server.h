@@ -13,7 +13,7 @@ typedef struct {
   const char *address;   // HOST:PORT; port 0 picks a free one
   double stall_seconds;  // a call ends when its peer takes this long to send or take a message
   guard *guard;          // must outlive the server; NULL: no keys and no TLS
-  bool is_worker;        // takes a tenant's name from a coordinator
+  bool is_worker;        // accepts calls that a coordinator relays for other tenants
 } server_options;
 
 #define SERVER_STALL_SECONDS 60.0

@@ -1,7 +1,7 @@
 // One gRPC call on the server: it reads the request, calls a service, and writes what comes back.
 //
-// It lives on the loop and frees itself. While a write is in flight its call is paused, which is
-// all the back-pressure that there is.
+// It lives on the loop and frees itself. Back-pressure comes from pausing the inner call while a
+// write is in flight.
 #pragma once
 
 #include "rpc/call.h"
@@ -27,7 +27,7 @@ typedef struct {
   bool recorded;  // counts as a request (rpc/request_record.h), which a health check does not
   double deadline;
   double stall_seconds;
-  status refusal;      // unless OK, the whole answer, and `method` and `callee` are not used
+  status refusal;      // unless OK, the call only sends this status
   loop_task *on_gone;  // runs when nothing of the call is left
   void *context;
 } server_call_options;

@@ -1,4 +1,4 @@
-// A guard, as gRPC's server needs it: credentials for the port, and an origin for each call.
+// Adapts a guard (rpc/auth/guard.h) to gRPC: TLS credentials for the port, and each call's origin.
 #pragma once
 
 #include <grpc/credentials.h>

@@ -1,10 +1,12 @@
-// Decides when a server may read each call's request. For one loop.
+// Limits how many requests a gRPC server reads at once. It lives on the loop.
 //
-// gRPC does not say how much of an unfinished request it holds, so memory is bounded by reading
-// only a few at once. The others wait, held back by HTTP/2's flow control. A lone tenant may have
-// all the turns. A tenant that has none never waits, and a free turn goes to the tenant that has
-// the fewest. A slow read loses its turn to a call that waits, of its own tenant or of one with
-// fewer turns.
+// gRPC does not say how much of an unfinished request it has buffered, so that memory is bounded by
+// handing out turns to read. Calls without one wait, held back by HTTP/2's flow control.
+//
+// - A lone tenant may have all the turns.
+// - A tenant that has none gets one at once, even past the limit.
+// - A free turn goes to the tenant that has the fewest.
+// - A slow read loses its turn to a waiting call of its own tenant, or of one with fewer turns.
 #pragma once
 
 #include <stdbool.h>

@@ -30,7 +30,7 @@ void wire_destroy(wire *self);
 
 grpc_completion_queue *wire_queue(const wire *self);
 
-// Every tag for the queue comes from this.
+// Turns a completion into a gRPC tag. Every tag must come from this, for ThreadSanitizer's sake.
 void *wire_tag(completion *done);
 
 void wire_start(grpc_call *rpc, const grpc_op *operations, size_t count, completion *done);
