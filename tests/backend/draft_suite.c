@@ -7,6 +7,7 @@
 #include "model/run/forward.h"
 #include "model/run/runner.h"
 #include "tests/backend/random_model.h"
+#include "tests/backend/run_op.h"
 #include "tests/backend/suites.h"
 #include "tests/support/check.h"
 
@@ -70,7 +71,7 @@ static void rig_deinit(rig *self) {
   random_weights_destroy(self->weights);
 }
 
-// Stream 0 is greedy and has penalties. The others draw, and stream 2 only tokens of one kind.
+// Stream 0 is greedy and has penalties. The others sample, and stream 2 does so under a mask.
 static step_sequence rows_of(const rig *self, int stream, int position, int count) {
   const int32_t *pages = self->pages[stream];
   return (step_sequence){
@@ -124,7 +125,7 @@ static void collect(rig *self, int rows, int drafts, transcript *out) {
   out->steps++;
 }
 
-// Of the drafts for a step, so many are right. Stream 1's always all are.
+// How many of a step's drafts are right. For stream 1 all of them always are.
 static int right_drafts(int stream, int step_number) {
   return stream == 1 ? DRAFTS : (step_number + stream) % ROWS;
 }
@@ -178,7 +179,7 @@ TEST(drafts_change_no_token) {
   assert_true(drafted.lengths[0] > drafted.steps + 3);
 }
 
-// Returns how many of a decode step's rows stand, and appends them.
+// Returns how many of a step's rows are accepted, and appends their tokens.
 static int run_masked(rig *self, int mask_count, transcript *out) {
   uint32_t masks[ROWS][MASK_WORDS(RANDOM_MODEL_VOCABULARY)] = {{1}, {1}, {1}, {1}};
   int length = out->lengths[2];
@@ -255,8 +256,7 @@ static float *run_second_pass(bool shares_kv, size_t *page_bytes, int *count) {
     test.device->download(test.device, shown + position * hidden, test.shown,
                           sizeof(float) * chunks[i] * hidden);
   }
-  test.device->record_event(test.device, 0);
-  assert_ok(test.device->wait(test.device, 0));
+  finish_queued(test.device);
   rig_deinit(&test);
   return shown;
 }

@@ -33,7 +33,7 @@ static const sampling RULES[] = {
     {0, 5, 3, 1, 0.5F, 1, 0, 0},      // so hot that the edge of top-k matters
     {0, 2, 0, 1, 0.4F, 1, 0, 0},      // min-p
     {0, 0, 0, 1, 0, 1.3F, -0.5F, 2},  // penalties
-    {0, 1.5F, 300, 1, 0, 1, 0, 0},    // more leaders than chunks
+    {0, 1.5F, 300, 1, 0, 1, 0, 0},    // a top-k above the number of chunks of logits
     {0, 1, 0, 0.8F, 0, 1, 0, 0},      // top-p alone
     {0, 1, 0, 0.8F, 0.1F, 1, 0, 0},   // top-p and min-p, which take the stored head
 };
@@ -204,19 +204,6 @@ typedef struct {
   float exact[SEEDS][VOCABULARY];
 } refine_rig;
 
-static void *device_copy(backend *device, const void *from, size_t size_bytes) {
-  void *memory;
-  assert_ok(device->allocate(device, size_bytes, &memory));
-  device->upload(device, memory, from, size_bytes);
-  return memory;
-}
-
-static void fetch(backend *device, void *to, const void *from, size_t size_bytes) {
-  device->download(device, to, from, size_bytes);
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
-}
-
 // Sums have a deviation near 1, and each may be scanned wrong by up to `reach`.
 static refine_rig *refine_rig_create(float reach) {
   refine_rig *self = NEW(refine_rig);
@@ -232,21 +219,20 @@ static refine_rig *refine_rig_create(float reach) {
     memcpy(input + i * size, (char *)&value + sizeof value - size, size);
   }
   float *reaches = random_floats(self->made, VOCABULARY, reach / INPUT_LENGTH, 0);
-  self->op = (refine_op){{SEEDS, VOCABULARY, .logit_scale = 1,
-                          .outputs = device_copy(device, (batch_output[SEEDS]){{.slot = 0}},
-                                                 sizeof(batch_output[SEEDS])),
-                          .sums = device_copy(device, self->exact, sizeof self->exact),
-                          .results = device_copy(device, (step_output[SEEDS + 1]){{0}},
-                                                 sizeof(step_output[SEEDS + 1])),
-                          .top_p_alone = true},
-                         weights,
-                         VOCABULARY,
-                         .reaches = device_copy(device, reaches, VOCABULARY * sizeof *reaches),
-                         .input = device_copy(device, input, sizeof input)};
+  self->op = (refine_op){
+      {SEEDS, VOCABULARY, .logit_scale = 1,
+       .outputs = copy_in(device, (batch_output[SEEDS]){{.slot = 0}}, sizeof(batch_output[SEEDS])),
+       .sums = copy_in(device, self->exact, sizeof self->exact),
+       .results = copy_in(device, (step_output[SEEDS + 1]){{0}}, sizeof(step_output[SEEDS + 1])),
+       .top_p_alone = true},
+      weights,
+      VOCABULARY,
+      .reaches = copy_in(device, reaches, VOCABULARY * sizeof *reaches),
+      .input = copy_in(device, input, sizeof input)};
   self->op.refined_rows = &self->op.sample.results[SEEDS].token;
   run_op(device,
          op_linear((linear_op){SEEDS, weights, self->op.input, .output = self->op.sample.sums}));
-  fetch(device, self->exact, self->op.sample.sums, sizeof self->exact);
+  copy_out(device, self->exact, self->op.sample.sums, sizeof self->exact);
   return self;
 }
 
@@ -284,7 +270,7 @@ static refine_cost draw_refined(refine_rig *self, sampling rules, int steps, flo
     run_op(device, op_refine(self->op));
     run_op(device, op_sample(*sample));
     step_output results[SEEDS + 1];
-    fetch(device, results, sample->results, sizeof results);
+    copy_out(device, results, sample->results, sizeof results);
     for (int row = 0; row < SEEDS; row++) {
       assert_int_equal(results[row].token, exact_draw(chances[row], VOCABULARY, row, position));
     }

@@ -2,6 +2,7 @@
 #include "base/numbers.h"
 #include "model/run/host_copier.h"
 #include "model/state/host_plan.h"
+#include "tests/backend/run_op.h"
 #include "tests/backend/suites.h"
 #include "tests/support/check.h"
 
@@ -24,11 +25,6 @@ typedef struct {
   int32_t *blocks;  // in a random order
   copy_marks queued;
 } rig;
-
-static void finish_queued(backend *device) {
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
-}
 
 static void rig_init(rig *self) {
   *self = (rig){create_backend(), .capacity = {.pool_count = POOLS}};
@@ -68,7 +64,7 @@ static void rig_deinit(rig *self) {
   free(self->blocks);
 }
 
-// Between the host's pages from `first` to `end` and the device's that are `shift` further on.
+// Copies the host's pages from `first` to `end`. Host page p pairs with device page p + `shift`.
 static void queue_batch(rig *self, copy_direction direction, int first, int end, int shift) {
   const host_layout *layout = &self->capacity.host;
   ARRAY(int32_t) words = {0};

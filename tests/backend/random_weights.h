@@ -9,8 +9,10 @@ typedef struct random_weights random_weights;
 random_weights *random_weights_create(uint64_t seed);
 void random_weights_destroy(random_weights *self);
 
-// Zeroed memory, and `count` floats that are uniform within `spread` of `center`.
+// Zeroed memory that lives as long as `self`.
 void *random_weights_hold(random_weights *self, size_t count, size_t item_bytes);
+
+// Uniform within `spread` of `center`.
 float *random_floats(random_weights *self, size_t count, float center, float spread);
 
 // Its `placed` starts as its `values`, which suits the CPU backend.
@@ -59,7 +61,7 @@ typedef struct {
   gating gate;
 } matrix_recipe;
 
-// Each row has a length near 1, so it keeps the size of its inputs. Row scales all differ.
+// Each row has a norm near 1, so outputs are about as large as inputs. Row scales all differ.
 matrix *random_matrix(random_weights *self, const matrix_recipe *recipe);
 
 // One row's weights as `encoding_decode_row` gives them, in the order of the inputs.

@@ -59,7 +59,7 @@ static step_sequence chunk_of(const rig *self, int stream, int position, int cou
   };
 }
 
-// Spoils every page but those that hold keys which a stream's next token sees.
+// Poisons every page, except those with keys that a stream's next token attends to.
 static void spoil_free_pages(rig *self, const int positions[STREAMS]) {
   for (int pool = 0; pool < self->capacity->pool_count; pool++) {
     const pool_shape *shape = &self->capacity->pools[pool];
@@ -79,8 +79,8 @@ static void spoil_free_pages(rig *self, const int positions[STREAMS]) {
 
 typedef struct {
   int together;  // streams in a step
-  int least;     // and most: tokens that each brings
-  int most;
+  int least;     // the fewest tokens that each brings
+  int most;      // and the most
   bool spoil;
 } schedule;
 

@@ -60,7 +60,7 @@ double exact_logprob(const double *logits, int vocabulary, int token) {
   return -log(total);
 }
 
-// Pearson's test on at most BINS runs of tokens. Chance passes its limit once in 10,000.
+// Pearson's chi-square test, on at most BINS bins. A correct sampler fails it once in 10,000.
 void assert_drawn_from(const token_chance *chances, const int *counts, int vocabulary, int draws) {
   enum { BINS = 12, LIMIT = 37 };
   double expected[BINS] = {0}, seen[BINS] = {0}, before = 0, statistic = 0;

@@ -103,10 +103,10 @@ static void run(rig *self) {
   device->upload(device, (void *)self->op.outputs, self->outputs, sizeof self->outputs);
   batch_sequence sequences[ROWS];
   for (int row = 0; row < ROWS; row++) {
+    const batch_output *output = &self->outputs[row];
+    int samples = output->target == SAMPLE;
     sequences[row] =
-        (batch_sequence){ROWS_PREFILL, self->outputs[row].slot,
-                         row,          1,
-                         row,          .sample_count = self->outputs[row].target == SAMPLE};
+        (batch_sequence){ROWS_PREFILL, output->slot, row, 1, row, .sample_count = samples};
   }
   device->upload(device, (void *)self->work.sequences, sequences, sizeof sequences);
   run_op(device, op_sample(self->op));
@@ -114,8 +114,7 @@ static void run(rig *self) {
                                        .results = self->op.results}));
   device->download(device, self->results, self->op.results, sizeof self->results);
   device->download(device, self->cursors, self->op.slots.cursors, sizeof self->cursors);
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
+  finish_queued(device);
 }
 
 // Draws differ by position, or by seed. Returns how often each token was drawn.

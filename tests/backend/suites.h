@@ -16,6 +16,8 @@ int run_draft_suite(backend_factory *create, bool exact);
 // The host tier's copies.
 int run_host_suite(backend_factory *create);
 
-// Each plan for the head, against the stored head. The check is one of its tests, for any ranks.
+// Each plan for the head, against the stored head.
 int run_head_suite(backend_factory *create);
+
+// One of that suite's tests, which several ranks can run together. `peers` may be NULL.
 void check_refined_head(backend_factory *create, collectives *peers);

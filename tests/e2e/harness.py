@@ -28,6 +28,7 @@ CONTEXT = 16384
 BEYOND_BUFFERS = 800  # more tokens than an unread stream can hold
 END_TOKENS = {1, 50, 106}
 GREEDY = {"temperature": 0}
+SEEDED = {"temperature": 0.8, "seed": 5}
 
 
 def environment(**variables):
@@ -90,6 +91,11 @@ class Server(server.Server):
     def decode(self, **fields):
         """Greedy and past end tokens, unless told otherwise."""
         return Completion(self.api.Decode(**{"sampling": GREEDY, "ignore_eos": True, **fields}))
+
+    def sample(self, prompt, count, salt="", **fields):
+        """`count` seeded tokens after these ids. Calls share a prefix only under one `salt`."""
+        usual = {"prompt": ids(prompt), "max_tokens": count, "cache_salt": salt, "sampling": SEEDED}
+        return self.decode(**usual | fields)
 
     def unread_stream(self, **fields):
         """A Decode that stays open until it is read: gRPC may buffer only a little of it."""

@@ -46,8 +46,7 @@ def latent(tmp_path_factory):
 
 
 def turn(server, prompt, salt="", count=8):
-    fields = {"sampling": {"temperature": 0.8, "seed": 5}, "logprobs": True}
-    return server.decode(prompt=ids(prompt), max_tokens=count, cache_salt=salt, **fields)
+    return server.sample(prompt, count, salt, logprobs=True)
 
 
 def evict_all(server):

@@ -11,6 +11,7 @@ from tests.e2e.harness import (
     BEYOND_BUFFERS,
     DEVICE,
     EXACT,
+    SEEDED,
     Completion,
     Server,
     assert_same_tokens,
@@ -34,7 +35,6 @@ MODEL = replace(
 )
 PROMPT = random_ids(150, seed=1)  # past the indexer's top-k
 LENGTH = 60
-SEEDED = {"temperature": 0.8, "seed": 5}
 RANKS = [1, 3] if EXACT else [1]
 
 
@@ -50,12 +50,6 @@ def serve(model, ranks, *options):
     return Server(model, "--devices", devices, "--rank-timeout", 60, "--context", 2048, *options)
 
 
-def decode(server, prompt, count, salt="", **fields):
-    return server.decode(
-        prompt=ids(prompt), max_tokens=count, cache_salt=salt, **{"sampling": SEEDED} | fields
-    )
-
-
 @pytest.fixture(scope="module")
 def plain(model):
     with serve(model, 1, "--draft", "none") as running:
@@ -64,17 +58,17 @@ def plain(model):
 
 @pytest.fixture(scope="module")
 def alone(plain):
-    return decode(plain, PROMPT, LENGTH).tokens
+    return plain.sample(PROMPT, LENGTH).tokens
 
 
 @pytest.mark.parametrize("ranks", RANKS)
 def test_prefix_hits_batches_and_small_steps_change_nothing(model, alone, ranks):
     with serve(model, ranks, "--step-tokens", 23, "--max-streams", 3) as server:
         with ThreadPoolExecutor(4) as threads:
-            calls = [threads.submit(decode, server, PROMPT, LENGTH, str(i)) for i in range(4)]
+            calls = [threads.submit(server.sample, PROMPT, LENGTH, str(i)) for i in range(4)]
         for call in calls:
             assert_same_tokens(call.result().tokens, alone)
-        next_turn = decode(server, PROMPT + alone[:50], 10, "0")
+        next_turn = server.sample(PROMPT + alone[:50], 10, "0")
     assert next_turn.last.usage.cached_tokens == 192 or not EXACT
     assert_same_tokens(next_turn.tokens, alone[50:])
 
@@ -82,19 +76,19 @@ def test_prefix_hits_batches_and_small_steps_change_nothing(model, alone, ranks)
 def test_drafts_change_nothing_and_ranks_make_the_same(model, plain):
     """The bias leaves few tokens, so that some of the MTP layer's drafts are right."""
     fields = {"sampling": SEEDED | {"logit_bias": dict.fromkeys([7, 8, 9], 14)}}
-    expected, counts = decode(plain, PROMPT, LENGTH, **fields).tokens, set()
+    expected, counts = plain.sample(PROMPT, LENGTH, **fields).tokens, set()
     for ranks in RANKS:
         with serve(model, ranks) as server:
-            assert_same_tokens(decode(server, PROMPT, LENGTH, **fields).tokens, expected)
+            assert_same_tokens(server.sample(PROMPT, LENGTH, **fields).tokens, expected)
             server.api.Prefill(prompt=ids([2]))  # A step's metrics follow its replies.
             counts.add(tuple(server.metric(f"draft_{s}tokens_total") for s in ["accepted_", ""]))
     [(accepted, made)] = counts
     assert 0 < accepted < made
 
 
-@pytest.mark.skipif(not EXACT, reason="needs only a CPU")
+@pytest.mark.skipif(not EXACT, reason="a GPU would show nothing more")
 def test_eight_ranks_hold_eight_times_the_tokens(model):
-    """Each has the memory of the one. They also hold less of the weights."""
+    """Each rank has the memory of the single one. Its smaller share of weights adds a little."""
 
     def longest_context(ranks):
         options = "--prompt-ids 2,3 --gpu-memory 64MB --step-tokens 8 --context 200000"
@@ -110,14 +104,14 @@ def test_a_preempted_stream_resumes(model, plain, alone):
     with serve(model, 1, "--max-streams", 1) as single:
         stalled = single.unread_stream(prompt=ids(PROMPT), max_tokens=count, sampling=SEEDED)
         first = next(stalled)
-        assert_same_tokens(decode(single, PROMPT, LENGTH, "other").tokens, alone)
+        assert_same_tokens(single.sample(PROMPT, LENGTH, "other").tokens, alone)
         resumed = Completion([first, *stalled])
         assert single.metric("preemptions_total") > 0
-    assert_same_tokens(resumed.tokens, decode(plain, PROMPT, count).tokens)
+    assert_same_tokens(resumed.tokens, plain.sample(PROMPT, count).tokens)
 
 
 def test_decode_agrees_with_scoring(plain):
-    made = decode(plain, PROMPT, 20, "scored", logprobs=True)
+    made = plain.sample(PROMPT, 20, "scored", logprobs=True)
     scored = plain.api.Prefill(prompt=ids(PROMPT + made.tokens), logprobs=True).logprobs
     errors = [abs(a - b) for a, b in zip(scored[-20:], made.logprobs, strict=True)]
     # On a GPU, rounding tips a few of the indexer's choices.

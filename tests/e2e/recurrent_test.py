@@ -8,6 +8,7 @@ import pytest
 from tests.e2e.harness import (
     BEYOND_BUFFERS,
     EXACT,
+    SEEDED,
     Completion,
     Server,
     assert_same_tokens,
@@ -21,7 +22,6 @@ from tools.synthetic.qwen3_5 import Qwen35
 
 PROMPT = random_ids(150, seed=1)
 LENGTH = 130  # past the reply's first snapshot
-SEEDED = {"temperature": 0.8, "seed": 5}
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +37,9 @@ def plain(hybrid):
         yield running
 
 
-def decode(server, prompt, count, salt, **fields):
-    return server.decode(
-        prompt=ids(prompt), max_tokens=count, cache_salt=salt, **{"sampling": SEEDED} | fields
-    )
-
-
 @pytest.fixture(scope="module")
 def alone(plain):
-    return decode(plain, PROMPT, LENGTH, "first").tokens
+    return plain.sample(PROMPT, LENGTH, "first").tokens
 
 
 @pytest.mark.parametrize(
@@ -54,29 +48,29 @@ def alone(plain):
     ids=["the_prompt_again", "a_cut", "a_next_turn"],
 )
 def test_a_snapshot_changes_nothing(plain, alone, kept, cached):
-    made = decode(plain, PROMPT + alone[:kept], 10, "first")
+    made = plain.sample(PROMPT + alone[:kept], 10, "first")
     assert made.last.usage.cached_tokens == cached
     assert_same_tokens(made.tokens, alone[kept : kept + 10])
 
 
 def test_a_turn_without_the_last_ones_reasoning_resumes_before_it(plain, alone):
     prompt = PROMPT[:-8] + random_ids(30, seed=2)
-    made = decode(plain, prompt, 10, "first")
+    made = plain.sample(prompt, 10, "first")
     assert made.last.usage.cached_tokens == 128
-    assert_same_tokens(made.tokens, decode(plain, prompt, 10, "second").tokens)
+    assert_same_tokens(made.tokens, plain.sample(prompt, 10, "second").tokens)
 
 
 def test_a_stop_leaves_the_cache_right(plain, alone):
     stop = next(at for at in range(114, LENGTH) if alone[at] not in alone[:at])
-    decode(plain, PROMPT, LENGTH, "stopped", stop_token_ids=[alone[stop]])
-    made = decode(plain, PROMPT + alone[:stop], LENGTH - stop, "stopped")
+    plain.sample(PROMPT, LENGTH, "stopped", stop_token_ids=[alone[stop]])
+    made = plain.sample(PROMPT + alone[:stop], LENGTH - stop, "stopped")
     assert_same_tokens(made.tokens, alone[stop:])
 
 
 def test_batches_and_small_steps_change_nothing(hybrid, alone):
     with Server(hybrid, "--context", 320, "--step-tokens", 23, "--max-streams", 3) as small:
         with ThreadPoolExecutor(6) as threads:
-            calls = [threads.submit(decode, small, PROMPT, LENGTH, str(i % 4)) for i in range(6)]
+            calls = [threads.submit(small.sample, PROMPT, LENGTH, str(i % 4)) for i in range(6)]
         for call in calls:
             assert_same_tokens(call.result().tokens, alone)
 
@@ -86,10 +80,10 @@ def test_a_preempted_stream_resumes(hybrid, plain, alone):
     with Server(hybrid, "--context", 2048, "--max-streams", 1) as single:
         stalled = single.unread_stream(prompt=ids(PROMPT), max_tokens=count, sampling=SEEDED)
         first = next(stalled)
-        assert_same_tokens(decode(single, PROMPT, LENGTH, "other").tokens, alone)
+        assert_same_tokens(single.sample(PROMPT, LENGTH, "other").tokens, alone)
         resumed = Completion([first, *stalled])
         assert single.metric("preemptions_total") > 0
-    assert_same_tokens(resumed.tokens, decode(plain, PROMPT, count, "long").tokens)
+    assert_same_tokens(resumed.tokens, plain.sample(PROMPT, count, "long").tokens)
 
 
 @pytest.mark.parametrize("model", [NemotronNvfp4(), Gemma4E4B()], ids=["mamba", "shared_kv"])
@@ -97,7 +91,7 @@ def test_decode_agrees_with_scoring(tmp_path, model):
     """A prompt that is not scored skips the layers that share KV, but for its last token."""
     write_checkpoint(tmp_path, model.tiny())
     with Server(tmp_path, "--context", 512, "--step-tokens", 64, "--max-streams", 2) as server:
-        first, again = (decode(server, PROMPT, 20, "", logprobs=True) for _ in range(2))
+        first, again = (server.sample(PROMPT, 20, "", logprobs=True) for _ in range(2))
         scored = server.api.Prefill(prompt=ids(PROMPT + first.tokens), logprobs=True).logprobs
     assert scored[-20:] == pytest.approx(first.logprobs, abs=1e-6 if EXACT else 0.25)
     assert again.last.usage.cached_tokens == 128

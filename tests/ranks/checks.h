@@ -15,7 +15,3 @@ void check_model(const rank_rig *rig);
 
 // Leaves the collectives aborted.
 void check_abort(const rank_rig *rig);
-
-// A copy of host memory on a device, and the reverse once its queue is done.
-void *copy_in(backend *device, const void *from, size_t size_bytes);
-void copy_out(backend *device, void *to, const void *from, size_t size_bytes);

@@ -2,21 +2,9 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "tests/backend/run_op.h"
 #include "tests/ranks/checks.h"
 #include "tests/support/check.h"
-
-void *copy_in(backend *device, const void *from, size_t size_bytes) {
-  void *memory;
-  assert_ok(device->allocate(device, size_bytes, &memory));
-  device->upload(device, memory, from, size_bytes);
-  return memory;
-}
-
-void copy_out(backend *device, void *to, const void *from, size_t size_bytes) {
-  device->download(device, to, from, size_bytes);
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
-}
 
 static float value_at(size_t i, int rank, int round) {
   return (float)((i * 7 + round) % 1000) * (float)(rank + 1);
@@ -24,10 +12,10 @@ static float value_at(size_t i, int rank, int round) {
 
 // The second round replays the first, on other values.
 static void check_size(backend *device, collectives *peers, size_t count, int variant) {
-  size_t size_bytes = count * sizeof(float);
-  float *host = NEW_ARRAY(float, peers->ranks *count);
-  float *sums = copy_in(device, host, size_bytes),
-        *gathered = copy_in(device, host, peers->ranks * size_bytes);
+  size_t size_bytes = count * sizeof(float), gathered_count = peers->ranks * count;
+  float *host = NEW_ARRAY(float, gathered_count);
+  float *sums = copy_in(device, host, size_bytes);
+  float *gathered = copy_in(device, host, peers->ranks * size_bytes);
   const any_op ops[] = {op_all_reduce((all_reduce_op){peers, sums, .count = count}),
                         op_all_gather((all_gather_op){peers, gathered, size_bytes})};
   for (int round = 0; round < 2; round++) {
@@ -39,7 +27,7 @@ static void check_size(backend *device, collectives *peers, size_t count, int va
     int triangle = peers->ranks * (peers->ranks + 1) / 2;
     for (size_t i = 0; i < count; i++) assert_true(host[i] == value_at(i, triangle - 1, round));
     copy_out(device, host, gathered, peers->ranks * size_bytes);
-    for (size_t i = 0; i < peers->ranks * count; i++) {
+    for (size_t i = 0; i < gathered_count; i++) {
       assert_true(host[i] == value_at(i % count, i / count, round));
     }
   }
@@ -73,8 +61,7 @@ static void check_operand_sums(backend *device, collectives *peers) {
   for (size_t i = 0; i < COUNT_OF(host); i++) host[i] = (float)(i % 7 * (peers->rank + 1));
   float *sums = copy_in(device, host, sizeof host);
   any_op op = op_all_reduce((all_reduce_op){peers, sums, COUNT_OF(host), .as_operands = true});
-  assert_ok(device->reserve(device, &op, 1));
-  device->run(device, &op, 1, NO_GRAPH);
+  run_op(device, op);
   copy_out(device, host, sums, sizeof host);
   int triangle = peers->ranks * (peers->ranks + 1) / 2;
   for (size_t i = 0; i < COUNT_OF(host); i++) assert_true(host[i] == (float)(i % 7 * triangle));

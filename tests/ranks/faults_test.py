@@ -146,7 +146,7 @@ def assert_exit(rank, code, words):
 
 
 def with_bytes_changed(model, folder, name, which):
-    """A copy in which a slice of the first tensor whose name ends so is different."""
+    """A copy of the model, with the bytes `which` changed in the first tensor ending in `name`."""
     shutil.copytree(model, folder)
     shards = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
     key = next(key for key in shards if key.endswith(name))
@@ -226,7 +226,7 @@ def read_children(rank):
 
 
 def test_a_host_with_two_devices_fails_with_either(model, tmp_path):
-    """One place stays open, so no rank 0 tells the other."""
+    """One rank never joins, so it is not rank 0 that tells the second process to stop."""
     with Cluster(model, tmp_path, ranks=4) as cluster:
         host = cluster.join(model, more=TWO_DEVICES)
         pids = read_children(host)

@@ -23,14 +23,8 @@ class Cluster(contextlib.ExitStack):
         self.address = wait_for(lambda: re.search(r"ranks join on (\S+)\n", self.server.log()))[1]
 
     def join(self, model, token=None, binary=BINARY, more=()):
-        options = [
-            *more,
-            "--join",
-            self.address,
-            *self._sharers,
-            "--rank-token",
-            token or self.token,
-        ]
+        options = [*more, "--join", self.address, *self._sharers]
+        options += ["--rank-token", token or self.token]
         rank = subprocess.Popen(
             [binary, "rank", model, *options],
             env=environment(NCCL_SOCKET_IFNAME="lo"),

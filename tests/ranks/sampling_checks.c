@@ -43,8 +43,9 @@ static batch_output random_output(uint64_t *seed, int row, int vocabulary) {
 // Rows are flat, peaked or full of ties. Row 0 has a NaN, row 1 an empty mask, and row 2 one token.
 static problem problem_create(int vocabulary, uint64_t seed) {
   size_t count = (size_t)ROWS * vocabulary, words = MASK_WORDS(vocabulary);
+  size_t all_words = ROWS * words;
   problem self = {vocabulary, .sums = NEW_ARRAY(float, count), NEW_ARRAY(uint32_t, count),
-                  NEW_ARRAY(float, count), NEW_ARRAY(uint32_t, ROWS *words)};
+                  NEW_ARRAY(float, count), NEW_ARRAY(uint32_t, all_words)};
   for (int row = 0; row < ROWS; row++) {
     self.outputs[row] = random_output(&seed, row, vocabulary);
     self.outputs[row].result = self.result_count;
@@ -57,7 +58,7 @@ static problem problem_create(int vocabulary, uint64_t seed) {
       self.biases[i] = random_float(&seed);
     }
   }
-  for (size_t i = 3 * words; i < ROWS * words; i++) self.masks[i] = random_bits(&seed);
+  for (size_t i = 3 * words; i < all_words; i++) self.masks[i] = random_bits(&seed);
   self.sums[vocabulary - 2] = NAN;
   self.masks[2 * words + words / 2] = 4;
   self.outputs[1].adjustments = self.outputs[2].adjustments = ADJUST_MASK;
@@ -66,7 +67,8 @@ static problem problem_create(int vocabulary, uint64_t seed) {
 
 static sample_op place_problem(backend *device, const problem *given, index_range tokens) {
   size_t table_bytes = sizeof(float) * ROWS * given->vocabulary;
-  float *sums = NEW_ARRAY(float, ROWS *tokens.count);
+  size_t sum_count = (size_t)ROWS * tokens.count;
+  float *sums = NEW_ARRAY(float, sum_count);
   for (size_t row = 0; row < ROWS; row++) {
     memcpy(sums + row * tokens.count, given->sums + row * given->vocabulary + tokens.first,
            tokens.count * sizeof *sums);
@@ -78,7 +80,7 @@ static sample_op place_problem(backend *device, const problem *given, index_rang
       .logit_scale = 1.5F,
       .logit_cap = 60,
       .outputs = copy_in(device, given->outputs, sizeof given->outputs),
-      .sums = copy_in(device, sums, sizeof *sums * ROWS * tokens.count),
+      .sums = copy_in(device, sums, sum_count * sizeof *sums),
       .slots = {NULL, copy_in(device, given->token_counts, table_bytes),
                 copy_in(device, given->biases, table_bytes),
                 copy_in(device, given->masks,
@@ -111,7 +113,7 @@ static void compare(const problem *given, const answer *whole, const answer *sha
   }
 }
 
-// Rank 0 has fewer tokens than a row may list.
+// Rank 0 gets only 7 tokens of the vocabulary, fewer than a row may list as its likeliest.
 static void check_vocabulary(const rank_rig *rig, int vocabulary, uint64_t seed) {
   backend *device = rig->create_backend();
   int rank = rig->peers->rank, others = rig->peers->ranks - 1;
