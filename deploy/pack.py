@@ -16,7 +16,7 @@ NEUTRAL_PREFIX = b"/opt/sheaf"
 OPENED_ON_A_GPU = ["targets/x86_64-linux/lib/libcublasLt.so.13", "lib/libnccl.so.2"]
 LINKED_FOR_A_GPU = "targets/x86_64-linux/lib/libcudart_static.a"
 CERTIFICATES = "ssl/cacert.pem"
-# The toolchain's ncurses can't read a distribution's descriptions, whose folders have other names.
+# The toolchain's ncurses can't read a distribution's terminfo, whose folders have other names.
 TERMINALS = ["alacritty", "foot", "linux", "rxvt", "screen", "tmux", "vt", "xterm"]
 
 
@@ -26,7 +26,7 @@ def copy(source: Path, target: Path) -> Path:
 
 
 def libraries_of(program: Path, host: Path) -> set[str]:
-    """Those that it needs from the toolchain, directly or not, relative to `host`."""
+    """The toolchain's shared libraries that it needs, directly or not, relative to `host`."""
     found: set[str] = set()
     unread = [program]
     while unread:

@@ -1,4 +1,4 @@
-"""Measures full-size models of random weights at a gRPC client, beside their floors and a peer.
+"""Measures full-size models of random weights at a gRPC client, beside their floors and llama.cpp.
 
 Each figure is printed as a line of JSON as soon as it is known, and in short on standard error.
 """
@@ -70,7 +70,7 @@ class Benchmark:
         self.failed = False
 
     def record(self, model: str, row: str, results: Iterable[Json]) -> None:
-        """A failure is a line too, so that the other rows survive it."""
+        """Prints each result. A failure is printed as a line too, and the other rows go on."""
         try:
             for figures in results:
                 self.print(figures | {"model": model, "row": row})
@@ -187,10 +187,10 @@ def main() -> None:
     parser.epilog = f"Models: {', '.join(MODELS)}. Loads: {', '.join(ALL_LOADS)}."
     parser.add_argument("folder", type=user_path, help="where checkpoints are found, or written")
     parser.add_argument("choices", nargs="*", type=choice, metavar="MODEL[:LOAD,...]")
-    parser.add_argument("--floor", type=program, help="that of //tools/gpu:floor")
-    parser.add_argument("--ceiling", type=program, help="that of //tools/gpu:ceiling")
+    parser.add_argument("--floor", type=program, help="the program //tools/gpu:floor")
+    parser.add_argument("--ceiling", type=program, help="the program //tools/gpu:ceiling")
     parser.add_argument("--llama", type=user_path, help="a folder with llama.cpp's benchmarks")
-    parser.add_argument("--gains", default="3", help="that the loads with drafts force, as 2,3,4")
+    parser.add_argument("--gains", default="3", help="forced gains for the draft loads: 2,3,4")
     parser.add_argument("--discard", action="store_true", help="delete what this run writes")
     parser.add_argument("--tiny", action="store_true", help="rehearse with tiny models and loads")
     benchmark = Benchmark(parser.parse_intermixed_args())

@@ -4,7 +4,6 @@ Each figure is printed as a line of JSON. Every image is new, so no cache has it
 """
 
 import argparse
-import base64
 import io
 import json
 import random
@@ -20,6 +19,7 @@ from PIL import Image, ImageDraw
 sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
 
 from tools.arguments import program, user_path
+from tools.measure.chats import url_of
 from tools.measure.features import text, tokens
 from tools.measure.server import Server
 from tools.measure.stub import ids
@@ -50,7 +50,7 @@ def ask_by_grpc(server: Server, image: bytes) -> None:
 
 
 def ask_by_http(server: Server, image: bytes) -> None:
-    url = f"data:image/png;base64,{base64.b64encode(image).decode()}"
+    url = url_of(image)
     parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": QUESTION}]
     messages = [{"role": "user", "content": parts}]
     server.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1})
@@ -76,7 +76,7 @@ def first_tokens(server: Server, ask: Callable[[Server, bytes], None], images: l
 
 
 def gaps_beside(server: Server, image: bytes) -> Json:
-    """Of one stream, while another call brings an image."""
+    """The gaps between one stream's tokens, while another call brings an image."""
     stream = server.api.Decode(prompt=ids(tokens(8)), max_tokens=4000, ignore_eos=True)
     next(stream)
     other = threading.Thread(target=ask_by_grpc, args=(server, image))

@@ -26,10 +26,10 @@ def main() -> None:
     models = {name: model for name, model in MODELS.items() if isinstance(model, GlmFlashFp8)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=models)
-    parser.add_argument("folder", type=user_path, help="of the first layers; written if absent")
+    parser.add_argument("folder", type=user_path, help="for the checkpoint; written if absent")
     parser.add_argument("--ranks", type=positive, default=8)
-    parser.add_argument("--trace", type=program, required=True, help="that of //tools/gpu:trace")
-    parser.add_argument("--floor", type=program, required=True, help="that of //tools/gpu:floor")
+    parser.add_argument("--trace", type=program, required=True, help="built by //tools/gpu:trace")
+    parser.add_argument("--floor", type=program, required=True, help="built by //tools/gpu:floor")
     options = parser.parse_args()
     model = models[options.model]
     if not (options.folder / "config.json").exists():

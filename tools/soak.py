@@ -56,7 +56,7 @@ class Caller:
             }
 
     def length(self, most: int) -> int:
-        """Each doubling is as likely as the next, and five fit the context."""
+        """A log-uniform length, of at most a fifth of the context."""
         return round(
             min(most / self.shrink + 1, self.model.context_length / 5) ** self.random.random()
         )
@@ -93,13 +93,13 @@ class Caller:
         self.api.Release(session_id=session.session_id)
 
     def come_back(self) -> None:
-        """Other calls may have pushed its prompt into the host tier. Some leave as it loads."""
+        """Repeats a prompt that may be in the host tier, and at times cancels as it loads."""
         if self.random.random() < 0.3:
             self.cancel_early(prompt=self.idle_prompt)
         self.complete(prompt=self.idle_prompt)
 
     def repeat_itself(self) -> None:
-        """So that drafts stand, even under random weights."""
+        """Forces one token, so that drafts are accepted even with random weights."""
         token = self.random.randrange(self.model.vocabulary_size)
         self.complete(sampling={"logit_bias": {token: 100}})
 
@@ -133,7 +133,7 @@ class Caller:
 
 
 class Memory(NamedTuple):
-    host_mib: int  # beside the host tier, which grows to its limit
+    host_mib: int  # without the host tier, which grows to its limit
     gpu_mib: int
 
 
@@ -167,7 +167,7 @@ def soak(options: argparse.Namespace) -> list[str]:
     """Returns what is wrong."""
     before_mib = gpu_memory_mib()
     with (
-        ThreadPoolExecutor(options.callers) as threads,  # left last, once their calls are cut off
+        ThreadPoolExecutor(options.callers) as threads,  # exits last, once the server has stopped
         Server(options.sheaf, "serve", [options.model, *options.serve.split()]) as server,
     ):
         memories = run_rounds(server, threads, options)

@@ -1,6 +1,6 @@
 """Times each feature through gRPC, the HTTP APIs and the command line, to find the slow spots.
 
-Inputs are small, usual and ten times the usual, so a growth above 10 is faster than the input's.
+Inputs are small, usual and ten times the usual, so a growth above 10 is worse than linear.
 The model needs a tokenizer and a chat template.
 """
 
@@ -79,7 +79,7 @@ def evict_all(server: Server) -> None:
 
 
 def cpu_seconds(server: Server) -> float:
-    """Of the server, and of the commands that have ended."""
+    """The CPU time of the server, and of the commands that have ended."""
     commands = resource.getrusage(resource.RUSAGE_CHILDREN)
     clock = ~server.process.pid << 3 | 2  # as Linux's clock_getcpuclockid makes it
     return time.clock_gettime(clock) + commands.ru_utime + commands.ru_stime
@@ -170,8 +170,8 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=names, metavar="FEATURE", help=", ".join(names)
     )
-    parser.add_argument("--callers", type=positive, default=1, help="who use a feature at once")
-    parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock's")
+    parser.add_argument("--callers", type=positive, default=1, help="callers of a feature at once")
+    parser.add_argument("--cpu-time", action="store_true", help="measure CPU time, not wall time")
     sweep = Sweep(parser.parse_args())
     try:
         sweep.run()

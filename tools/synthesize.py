@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("path", type=user_path, help="a new GGUF file, or a new or empty folder")
     parser.add_argument("--layers", type=int, help="in place of the model's own number")
     parser.add_argument("--tiny", action="store_true", help="a shape of a few megabytes")
-    parser.add_argument("--tokenizer", action="store_true", help="add one, with a chat template")
+    parser.add_argument("--tokenizer", action="store_true", help="add a tokenizer and a template")
     parser.add_argument("--tower", action="store_true", help="add a vision tower, and a tokenizer")
     parser.add_argument("--drafter", action="store_true", help="write a drafter for it instead")
     parser.add_argument("--seed", type=int, default=0)

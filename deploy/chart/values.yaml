@@ -1,8 +1,8 @@
 # A Hugging Face ID[@REVISION][:FILE], or with modelVolume a path under /models.
 model: ""
-# What guesses tokens ahead: auto, none, lookup, or a drafter, named as a model is.
+# Speculative decoding: auto, none, lookup, or a drafter's ID or path, written as for `model`.
 draft: auto
-# True takes no images, and leaves the vision tower's memory to the KV cache.
+# If true, images are refused, which leaves the vision tower's memory to the KV cache.
 noImages: false
 # The most tokens that an image becomes. 0: as the checkpoint says.
 imageTokens: 0
@@ -11,9 +11,9 @@ imageTokens: 0
 modelVolume: {}
 # The volume for downloads. By default each worker has an emptyDir, so a new pod downloads again.
 cacheVolume: {}
-# More models behind the same coordinators, each with workers of its own. An entry has a `model`, and
-# may replace the values above and any key of `worker` and `autoscaling`. It inherits all but `draft`,
-# `imageTokens` and worker.extraArgs. For example:
+# More models behind the same coordinators, each with workers of its own. An entry has a `model`,
+# and may replace the values above and any key of `worker` and `autoscaling`. It inherits all but
+# `draft`, `imageTokens` and worker.extraArgs. For example:
 # {small: {model: Qwen/Qwen3-8B, worker: {replicas: 1}}}
 extraModels: {}
 
@@ -23,7 +23,7 @@ hub:
   existingSecret: ""
 
 image:
-  # Goes before both names, with a slash.
+  # The prefix of both images' names: REGISTRY/sheaf and REGISTRY/sheaf-cpu.
   registry: ""
   gpu: sheaf
   # For coordinators, and for workers with no GPU.
@@ -48,7 +48,7 @@ podUser:
 # Kubernetes.
 serviceAccount:
   create: false
-  # That of an existing one, or with `create` by default the release's.
+  # An existing account's name. With `create`, the new account's, by default the release's name.
   name: ""
   annotations: {}
   mountToken: false
@@ -57,17 +57,17 @@ serviceAccount:
 apiKeys:
   # With the key `api-keys`, a file of lines TENANT KEY.
   existingSecret: ""
-# What clients see.
+# TLS between clients and coordinators.
 tls:
   enabled: true
   # With `tls.crt` and `tls.key`.
   existingSecret: ""
-# Between the pods.
+# TLS between coordinators, workers and Valkey.
 internalTls:
   # With `tls.crt`, `tls.key` and `ca.crt`. The certificate is for servers and clients, its common
   # name is `coordinator`, and its DNS names are RELEASE-worker and RELEASE-valkey.
   existingSecret: ""
-# What the nodes of one worker prove to each other.
+# The shared secret with which the nodes of one worker join each other.
 rankToken:
   # With the key `token`, of 16 characters or more.
   existingSecret: ""
@@ -84,7 +84,7 @@ ingress:
   # With the host's `tls.crt` and `tls.key`. By default the controller uses its own.
   tlsSecret: ""
   annotations: {}
-  # Whom the network policy lets reach that port for it: by default the pods of any namespace.
+  # The ingress controller's pods, for the network policy: by default those of any namespace.
   controllers:
     - namespaceSelector: {}
 
@@ -92,13 +92,13 @@ worker:
   replicas: 2
   # GPUs on each node of a worker, which all share one copy of the model. 0 runs it on the CPU.
   gpus: 1
-  # More than 1 needs the LeaderWorkerSet controller. Each node's pod gets the values of this section,
-  # but only the first gets extraArgs.
+  # Nodes for each worker. More than 1 needs the LeaderWorkerSet controller. Each node's pod gets
+  # the values of this section, but only the first gets extraArgs.
   nodes: 1
-  # /dev/shm, through which NCCL joins a worker's GPUs.
+  # The size of /dev/shm, which NCCL uses between a worker's GPUs.
   sharedMemory: 1Gi
-  # Host memory for the sessions that leave a pod's GPUs, such as 100Gi, or 0. With auto, the pod's
-  # memory request gives 2Gi to each GPU and 2Gi more to the rest, and this gets 3/4 of what is left.
+  # Host memory for KV pages that are evicted from a pod's GPUs, such as 100Gi, or 0. auto takes the
+  # pod's memory request, subtracts 2Gi for each GPU and 2Gi more, and uses 3/4 of what is left.
   hostKv: auto
   # How long the download and the load may take.
   startSeconds: 3600
@@ -110,8 +110,8 @@ worker:
   minReadySeconds: 35
   resources:
     requests: {cpu: 2, memory: 8Gi}
-  # They may mount the volumes `cache` and `models`, and extraVolumes. One with no securityContext
-  # gets that of the other containers.
+  # Init containers may mount the volumes `cache` and `models`, and extraVolumes. One with no
+  # securityContext gets that of the other containers.
   initContainers: []
   extraArgs: []
   extraEnv: []
@@ -148,8 +148,8 @@ coordinator:
 valkey:
   # With false and no external host, each coordinator keeps its own sessions in memory.
   enabled: true
-  # With the key `password`, whose punctuation is written as %XX. The chart's own Valkey takes
-  # only letters and digits.
+  # With the key `password`, percent-encoded as in a URL. The chart's own Valkey takes only
+  # letters and digits.
   existingSecret: ""
   # A primary to use in place of the chart's own.
   external:
@@ -160,7 +160,7 @@ valkey:
     # With `ca.crt`, unless a public authority signed its certificate.
     caSecret: ""
   image: valkey/valkey:9.1.0
-  # Once sessions fill it, the tenant that holds the most gives way. A token takes 4 bytes.
+  # Once it is full, the tenant that holds the most loses its idle sessions. A token takes 4 bytes.
   maxMemory: 1gb
   storage: 4Gi
   storageClassName: ""
@@ -202,5 +202,5 @@ monitoring:
   podMonitor: false
   alerts: false
   dashboard: false
-  # For all three, so that their readers select them.
+  # Labels for all three objects, by which Prometheus and Grafana can select them.
   labels: {}

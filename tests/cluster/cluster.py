@@ -44,7 +44,7 @@ class Process(Server):
         return [line for line in lines if fields.items() <= line.items()]
 
     def calls(self, **fields):
-        """Those of them for calls that have ended."""
+        """Its log's lines for calls that have ended, and that have these fields."""
         return [line for line in self.lines(**fields) if "prompt_tokens" in line]
 
 
@@ -97,7 +97,7 @@ def listen():
 
 
 def free_address():
-    """It stays free: other tests draw other hosts, and outgoing connections use 127.0.0.1."""
+    """A random loopback host. Other tests draw others, and outgoing connections use 127.0.0.1."""
     return f"127.1.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}:16379"
 
 
@@ -133,7 +133,7 @@ class Slot:
         self.worker.__exit__(*failure)
 
     def restart(self, model=None):
-        """Once the worker has been told to end."""
+        """Waits for the worker, which must have been told to end, and starts another."""
         self.worker.process.wait(PATIENCE)
         self.past_calls += self.worker.calls()
         self.worker.__exit__(None)
@@ -184,15 +184,7 @@ class Valkey:
         self.host, self.port = self.address.split(":")
         self.url = f"valkey://{self.address}"
         self._log = folder / "valkey.log"
-        self._command = [
-            "valkey-server",
-            "--bind",
-            self.host,
-            "--port",
-            0,
-            port_option,
-            self.port,
-        ]
+        self._command = ["valkey-server", "--bind", self.host, "--port", 0, port_option, self.port]
         self._command += ["--dir", folder, "--save", "", "--appendonly", "yes"]
         # Its log outlives a killed process without fsync, for which a busy disk may take seconds.
         self._command += ["--appendfsync", "no", *options]

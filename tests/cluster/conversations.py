@@ -25,7 +25,7 @@ class Conversation:
     seed: int
     turn_tokens: int
     stop: str = ""  # of the first turn
-    penalty: float = 1  # a factor on all three
+    penalty: float = 1  # scales all three penalties
 
     def hold(self, api, name="", on_reply=lambda: None):
         outcome = Outcome()
@@ -94,7 +94,7 @@ def where_resumed(planned, line, tokenizer):
 
 
 class Crowd:
-    """A client for each conversation, which holds it again and again and checks each outcome."""
+    """A client for each conversation, which repeats it in a loop and checks each outcome."""
 
     def __init__(self, api, planned):
         self._leaving = False
@@ -131,7 +131,7 @@ class Crowd:
             self._failures.append(failure)
 
     def await_progress(self):
-        """Until every client has had new replies."""
+        """Waits until every client has had new replies."""
         before = list(self._replies)
         wait_for(
             lambda: (

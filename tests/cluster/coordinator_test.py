@@ -1,4 +1,4 @@
-"""A coordinator on a quiet day: members, models, routing, limits, the drain, and what it shows."""
+"""A coordinator without faults: members, models, routing, limits, the drain, logs and status."""
 
 import contextlib
 import json

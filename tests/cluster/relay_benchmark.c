@@ -22,7 +22,7 @@ static const char TOKENIZER[] =
     "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"word\": 0}, \"merges\": []},"
     " \"decoder\": {\"type\": \"ByteLevel\"}}";
 
-// Stands in for the engine's at link time.
+// Replaces the real engine's function at link time.
 engine_load engine_get_load(service *base) {
   (void)base;
   return (engine_load){.slots = 4096};

@@ -25,7 +25,8 @@ LEAST_MODEL = {
 }
 SMALL_CACHES = ["--kv-tokens", 256, "--host-kv", "0.1MB"]  # Both tiers are soon full.
 KEY = [("authorization", "Bearer key-of-ann-0123456789")]
-# The sanitizer's own stores would fill all through a run, and be most of its resident memory.
+# AddressSanitizer's quarantine and stack records would grow all through a run, and be most of the
+# resident memory. These options keep them small.
 SMALL_STORES = [
     "quarantine_size_mb=0",  # Blocks that leave it are scattered over every thread's cache.
     "thread_local_quarantine_size_kb=0",

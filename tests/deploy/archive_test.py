@@ -124,12 +124,5 @@ def test_it_holds_the_protos_and_the_licences(unpacked):
     assert "Apache License" in (unpacked / "LICENSE").read_text()
     licensed = {each.name for each in unpacked.glob("licenses/*/") if any(each.iterdir())}
     assert {"libgrpc", "openssl", "libstdcxx", "icu", "libdeflate", "ca-certificates"} <= licensed
-    assert {
-        "libpng",
-        "libdeflate",
-        "libjpeg-turbo",
-        "libwebp-base",
-        "giflib",
-        "libexif",
-    } <= licensed
+    assert {"libpng", "libjpeg-turbo", "libwebp-base", "giflib", "libexif"} <= licensed
     assert re.search(r"^openssl-3.*Apache", (unpacked / "licenses/packages.txt").read_text(), re.M)

@@ -6,24 +6,17 @@ from pathlib import Path
 
 
 def instruction(name):
-    """The words of one in the Dockerfile."""
+    """The arguments of the Dockerfile's instruction with this name."""
     text = Path("deploy/Dockerfile").read_text().replace("\\\n", " ")
     return shlex.split(re.search(rf"^{name} (.*)", text, re.M)[1].strip("[]"))
 
 
 def sandbox(mounts, variables, writable=()):
-    """A command line's start. `mounts` has a source for each path inside."""
+    """The start of a bwrap command. `mounts` has a source for each path inside the sandbox."""
     user, group = instruction("USER")[0].split(":")
     words = ["bwrap", "--unshare-user", "--uid", user, "--gid", group, "--cap-drop", "ALL"]
-    words += [
-        "--unshare-pid",
-        "--as-pid-1",
-        "--die-with-parent",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-    ]
+    words += ["--unshare-pid", "--as-pid-1", "--die-with-parent"]
+    words += ["--proc", "/proc", "--dev", "/dev"]
     for path in "/usr", "/bin", "/lib", "/lib64":
         words += ["--ro-bind", path, path]
     for path, source in mounts.items():

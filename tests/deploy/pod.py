@@ -139,7 +139,7 @@ class Pod(threading.Thread):
         return False
 
     def _verdict(self, kind):
-        """None until the probe is due, and passes or has failed often enough."""
+        """True if the probe is due and passes, False once it has failed too often, else None."""
         probe = self._container[kind]
         if time.monotonic() < self._probed_at.get(kind, 0) + probe["periodSeconds"]:
             return None

@@ -71,15 +71,9 @@ class Release:
         )
 
     def install(self, *options, name="sheaf", **values):
-        """Or upgrades. Returns Helm's notes, once every pod is new and can be reached."""
-        words = [
-            "upgrade",
-            "--install",
-            f"--timeout={PATIENCE}s",
-            "--namespace",
-            self.namespace,
-            name,
-        ]
+        """Installs or upgrades. Returns Helm's notes, once every pod is new and can be reached."""
+        words = ["upgrade", "--install", f"--timeout={PATIENCE}s"]
+        words += ["--namespace", self.namespace, name]
         notes = helm(*words, *options, values=values)
         self.settle(name)
         return notes

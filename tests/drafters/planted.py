@@ -66,9 +66,8 @@ def write_target(folder, **sizes):
 def write_assistant(folder, target):
     config, tensors = draw(folder, replace(drafter_for(TARGET, tiny=True), hidden_size=HIDDEN))
     config["text_config"]["max_position_embeddings"] = 64  # less than the tests' prompts
-    tensors["model.embed_tokens.weight"] = read_floats(target)[
-        "model.language_model.embed_tokens.weight"
-    ]
+    embedding = read_floats(target)["model.language_model.embed_tokens.weight"]
+    tensors["model.embed_tokens.weight"] = embedding
     tensors["pre_projection.weight"] = 4 * FIRST_HALF
     tensors["model.norm.weight"] = np.full(HIDDEN, 1.2)
     return write(folder, config, tensors)
@@ -78,9 +77,8 @@ def write_dflash(folder, _):
     """Each row takes the mean of the last few rows of the context and the block."""
     config, tensors = draw(folder, DFlash(TARGET, 1, 1, 1, HIDDEN, sliding_window=9))
     config |= {"layer_types": ["sliding_attention"], "max_position_embeddings": 64}
-    config["dflash_config"]["input_embedding_scale"] = (
-        1e-5  # Masks vanish beside the norm's epsilon.
-    )
+    # So small that the mask tokens' embeddings vanish beside the norm's epsilon.
+    config["dflash_config"]["input_embedding_scale"] = 1e-5
     tensors["fc.weight"] = FIRST_HALF
     tensors["layers.0.self_attn.q_proj.weight"] = 0 * SAME
     tensors["layers.0.self_attn.v_proj.weight"] = SAME

@@ -140,7 +140,7 @@ def test_a_preempted_stream_resumes_with_drafts(pair, plain):
 
 @pytest.mark.parametrize("kind", ["assistant", "dflash", "mtp"])
 def test_ranks_draft_together(tmp_path, kind):
-    """Ranks share the assistant's heads out, and each run all of any other drafter."""
+    """Ranks split the assistant by its heads. Each runs the whole of these other drafters."""
     pair = write_pair(tmp_path, kind)
     ranks = ["--devices", f"{DEVICE},{DEVICE}", "--rank-timeout", 60]
     with serve(pair[0], "none", *ranks) as plain, serve(*pair, *ranks) as drafting:
@@ -152,17 +152,8 @@ def test_ranks_draft_together(tmp_path, kind):
 def test_only_a_local_bench_forces_a_gain(tmp_path):
     pair = write_pair(tmp_path, "assistant")
     bench = ["bench", "--prompt-tokens", 20, "--max-tokens", 200, "--requests", 2, "--forced-gain"]
-    local = [
-        pair[0],
-        "--draft",
-        pair[1],
-        "--context",
-        CONTEXT,
-        "--draft-tokens",
-        4,
-        "--max-streams",
-        2,
-    ]
+    local = [pair[0], "--draft", pair[1], "--context", CONTEXT]
+    local += ["--draft-tokens", 4, "--max-streams", 2]
     assert 2.3 < json.loads(sheaf(*bench, 2.5, *local, "--json").stdout)["gain"] < 2.7
     assert "from 1 to 5" in sheaf(*bench, 6, *local, code=1).stderr
     assert "needs MODEL" in sheaf(*bench, 2, "--server", "127.0.0.1:1", code=2).stderr
@@ -251,7 +242,7 @@ def test_a_drafter_that_does_not_fit_is_refused_by_its_key(tmp_path, kind):
 
 
 def test_the_assistant_fits_a_target_whose_rotation_came_from_gguf(tmp_path):
-    """Its converter stops the dimensions that don't turn with a divisor of 1e30."""
+    """llama.cpp's converter gives the dimensions that RoPE leaves alone a divisor of 1e30."""
     target, drafter = write_pair(tmp_path, "assistant")
     config = json.loads((target / "config.json").read_text())
     pairs = config["text_config"]["global_head_dim"] // 2

@@ -237,7 +237,7 @@ FAMILIES = {
         torch.bfloat16,
         {"text_config": MINISTRAL3 | {"model_type": "ministral3"}, "vision_config": TOWER},
     ),
-    # With equal widths, only the family tells which way round a bank lies.
+    # With equal widths, the shapes don't tell whether the experts' matrices are transposed.
     "gpt_oss": (
         "gpt_oss",
         torch.bfloat16,
@@ -253,7 +253,7 @@ def randomize(name: str, weight: torch.Tensor) -> None:
     """Makes each weight large enough, and unlike 1 enough, to move the result."""
     if name.endswith("model.norm.weight"):
         weight.normal_(0, 3)
-    elif name.endswith("e_score_correction_bias"):  # Larger ones would choose alone.
+    elif name.endswith("e_score_correction_bias"):  # Larger ones would decide the routing alone.
         weight.normal_(0, 0.1)
     elif name.endswith(("bias", "sinks")):
         weight.normal_(0, 0.5)

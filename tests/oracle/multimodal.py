@@ -88,7 +88,7 @@ FULL_WIDTH = {
 
 
 def make_processor(folder: Path, model_type: str, full_width: bool) -> transformers.ProcessorMixin:
-    """Gemma's makes up to 70 tokens of an image, and Qwen's from 4 to 256; or 280 and 4,096."""
+    """An image gets up to 70 tokens in Gemma and 256 in Qwen; at `full_width`, 280 and 4,096."""
     write_tokenizer(folder, TEXT_TOKENS)
     tokens = QWEN_TOKENS if model_type.startswith("qwen") else GEMMA_TOKENS
     tokenizer = transformers.TokenizersBackend.from_pretrained(folder, extra_special_tokens=tokens)

@@ -84,7 +84,7 @@ def logprobs(folder: Path, tokens: list[int], dtype: torch.dtype = torch.float32
 
 
 class RoutingMargins(TorchFunctionMode):
-    """While it is active, finds how near each token comes to other experts, in any layer.
+    """While it is active, finds how near each token's routing comes to a tie, in any layer.
 
     A margin is the gap between the last chosen score and the next, over the spread of all scores.
     """

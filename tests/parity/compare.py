@@ -1,4 +1,4 @@
-"""Runs Sheaf and holds it to transformers.
+"""Runs Sheaf and compares it with transformers.
 
 SHEAF_BINARY is the program, and SHEAF_DEVICES is where it runs (by default, on the CPU).
 """
@@ -30,7 +30,8 @@ def sheaf(*arguments: object) -> dict:
 
 def write_case(folder, case, **changes):
     """On a GPU, models with latent attention choose all experts. Their routed scale is so large
-    that a few tipped choices would drown attention's error, and GLM-4.5 covers their router."""
+    that a few choices flipped by rounding would hide attention's error. GLM-4.5's cases test the
+    same router."""
     settings = FAMILIES[case][2]
     text = settings.get("text_config", settings)
     if not ON_CPU and "kv_lora_rank" in text:

@@ -9,7 +9,8 @@ import torch
 from tests.oracle import multimodal
 from tests.parity.compare import ON_CPU, rms
 
-# Replies of two tokens repeat themselves, so drafts stand, and hold no placeholder.
+# A reply made of only these two tokens repeats itself, so drafts are accepted. It also never holds
+# an image's placeholder.
 SAMPLING = {"temperature": 0, "logit_bias": {300: 50, 301: 50}}
 
 
@@ -49,7 +50,7 @@ class Chat:
         }
 
     def expected(self, reply, dtype):
-        """For each token after the first."""
+        """transformers' log-probability of each token after the first."""
         if (key := (*reply, dtype)) not in self.oracles:
             every = multimodal.all_logprobs(self.folder, self.inputs, reply, dtype)
             self.oracles[key] = every[:-1].gather(1, torch.tensor(self.tokens + reply)[1:, None])

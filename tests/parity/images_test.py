@@ -33,7 +33,7 @@ def test_whole(chats, case):
     chat = chats(case)
     with Server(chat.folder, "--draft", "none") as server:
         reply = chat.assert_scores_and_reply(server)
-        assert reply.last.usage.cached_tokens > 0  # that the scores left
+        assert reply.last.usage.cached_tokens > 0  # cached when the prompt was scored
         assert server.metric("images_encoded_total") == 2
 
 
@@ -59,7 +59,7 @@ def test_mtp(chats, tmp_path):
 
 @pytest.mark.parametrize("case", ["gemma4", "qwen3_5"])
 def test_after_a_preemption(chats, case):
-    """A stream that nobody reads gives its slot to a call with another salt, and so other rows."""
+    """A stream that nobody reads gives its slot to a call with another salt, which encodes anew."""
     chat = chats(case)
     with Server(chat.folder, "--max-streams", "1") as server:
         stream = server.unread_stream(

@@ -1,5 +1,7 @@
 // Times one layer's attention, from its projections to its output, and prints a Markdown table.
 //
+//     tools/bazel run //tools/gpu:attention [-- fp8]
+//
 // Layers follow each other as in a step, and their keys and values never stay in the L2 cache.
 // With the argument `fp8` they are held in FP8.
 #include <stdio.h>
@@ -20,7 +22,7 @@ static const size_t CACHE_BYTES = (size_t)5 << 30;
 static const struct {
   const char *name;
   attention_spec shape;
-  bool normalized;  // or else it has sinks
+  bool normalized;  // it has query and key norms; otherwise it has sinks
 } KINDS[] = {
     {"Qwen3-30B-A3B", {.heads = 32, .kv_heads = 4, .head_size = 128}, true},
     {"gpt-oss-20b, full", {.heads = 64, .kv_heads = 8, .head_size = 64}, false},
@@ -31,8 +33,8 @@ static const struct {
 
 typedef struct {
   int streams;
-  int tokens;   // that each brings
-  int context;  // with those
+  int tokens;   // new tokens for each stream
+  int context;  // each stream's length, with the new tokens
 } load;
 
 static const load LOADS[] = {

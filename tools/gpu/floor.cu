@@ -2,8 +2,9 @@
 //
 // Usage: floor LAYERS HEAD_MB STAGE_MB...
 //
-// Each stage is a kernel in a graph with dependent launch. It starts its loads before its input is
-// ready, unless its size is negative: then it stands for experts, whose address the input decides.
+// Each stage is a kernel in a CUDA graph, with programmatic dependent launch. It starts its loads
+// before the previous stage ends. A negative size marks a stage that must wait first, as experts
+// do, whose addresses depend on the router.
 // tools/measure/references.py works out a model's stages. It prints one JSON object, which also
 // holds the card's bandwidth on one read of 4 GB.
 #include "tools/gpu/timing.cuh"

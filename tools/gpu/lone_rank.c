@@ -42,7 +42,7 @@ lone_rank lone_rank_of(int rank, int ranks) {
   return (lone_rank){.peers = {.kind = &left_out, .rank = rank, .ranks = ranks}};
 }
 
-// Makes every rank's part the rank's own.
+// Returns this rank's part of a gathered buffer, and zeroes the stride, so it stands for all parts.
 static const void *own_part(const void *all, size_t *rank_bytes, latent_layer layer) {
   const char *own = (const char *)all + layer.spec->rank * *rank_bytes;
   *rank_bytes = 0;

@@ -5,7 +5,7 @@
 #include "model/backend.h"
 #include "model/description.h"
 
-// Its collectives only count.
+// Its collectives move no data. They only count their calls and bytes.
 typedef struct {
   collectives peers;
   size_t calls;
@@ -14,8 +14,9 @@ typedef struct {
 
 lone_rank lone_rank_of(int rank, int ranks);
 
-// Has latent attention read the rank's own part wherever other ranks' would have come, so that it
-// does as much work as among them, on real numbers. The next call overwrites the result.
+// Returns a copy of `ops` in which latent attention reads the rank's own data in place of what the
+// other ranks would have sent. So it does as much work as among real ranks, and on valid numbers.
+// The next call overwrites the copy.
 const any_op *lone_rank_stand_in(const any_op *ops, int count);
 
 // Lengthens a model with copies of its last layer, which a rank then loads like any other.

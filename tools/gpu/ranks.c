@@ -67,7 +67,7 @@ static void run_alone(backend *device, const any_op *ops, int count, uint64_t gr
   plain.run(device, lone_rank_stand_in(ops, count), count, graph_key);
 }
 
-// The candidates of absent ranks must hold numbers.
+// No all-gather fills in the other ranks' sampling candidates, so they must start as numbers.
 static status allocate_zeroed(backend *device, size_t size_bytes, void **out) {
   TRY(plain.allocate(device, size_bytes, out));
   device->fill(device, *out, 0, size_bytes);

@@ -34,11 +34,11 @@ def url_of(image: bytes) -> str:
 
 @dataclass(frozen=True)
 class Chat:
-    texts: list[str]  # the user's and the assistant's in turn, from the user's to the user's
+    texts: list[str]  # the user's and the assistant's in turn; the user's come first and last
     max_tokens: int
     images: list[bytes] = field(default_factory=list)  # after the last text
     schema: Json | None = None
-    tools: dict[str, Json] = field(default_factory=dict)  # their parameters; one must be called
+    tools: dict[str, Json] = field(default_factory=dict)  # schemas by name; one must be called
 
     def history(self) -> list[Json]:
         roles = ["user", "assistant"]

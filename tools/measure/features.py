@@ -33,7 +33,7 @@ class Feature:
     request: Callable[[int], Request]
     small: int
     usual: int
-    runs_model: bool = True  # for as long as its size says
+    runs_model: bool = True  # the model's work grows with the size, so --shrink divides that
     needs: str = ""  # what not every server has: "tools", "images" or "a host tier"
 
 
@@ -85,7 +85,7 @@ def completion(tokens_in: int, tokens_out: int, **sampling: float) -> Request:
 
 
 def completion_with(tokens_out: int, fields: Json, body: Json) -> Request:
-    """With something that the command line lacks."""
+    """A completion with further gRPC `fields` and HTTP `body`, which the command line lacks."""
     plain = completion(8, tokens_out)
     return Request(("Decode", plain.grpc[1] | fields), ("/v1/completions", plain.http[1] | body))
 
@@ -196,7 +196,7 @@ def masks(count: int) -> Request:
 
 
 def choices(count: int) -> Request:
-    """Here only a few are."""
+    """Inside an enum, only a few tokens are allowed."""
     return list_of({"enum": [word() for _ in range(20)]}, count)
 
 

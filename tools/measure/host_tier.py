@@ -66,7 +66,7 @@ def streams_beside(client: Client, prompts: list[Json], sessions: list[str]) -> 
 
 
 def time_returns(client: Client) -> Iterator[Json]:
-    """The sessions are one more than the device holds, and take turns."""
+    """Sessions take turns. There is one more than the device holds, so each turn is a restore."""
     api, room = client.server.api, client.server.report().cache_tokens * client.divisor
     prompts = [client.prompt(128) for _ in range(STREAMS)]
     alone = streams_beside(client, prompts, [])

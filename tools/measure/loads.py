@@ -20,7 +20,7 @@ from tools.synthetic.tensors import Json
 GREEDY = "--temperature 0"
 SAMPLED = "--temperature 0.7 --top-k 64 --top-p 0.95"
 TOP_P = "--temperature 1 --top-k 0 --top-p 0.9"
-FLOOR_STREAM_LIMIT = 256  # More are bound by arithmetic.
+FLOOR_STREAM_LIMIT = 256  # Steps with more streams are compute-bound, and have no floor.
 DEFAULT_MAX_STREAMS = 256
 SWEEP_STREAMS = [2**power for power in range(11)]
 FIRST_CALL_LENGTHS = [20, 50, 90, 150, 270, 420, 700, 1100, 1700, 2900, 4700, 7000]
@@ -46,7 +46,7 @@ def gpu_memory_mib() -> int:
 
 
 def bench(program: Path, subject: list[object], sizes: tuple[int, int, int], options: str) -> Json:
-    """`subject` is a model or a server, and `sizes` any streams, and the tokens in and out."""
+    """Runs `sheaf bench` on a model or a server. `sizes` is (streams or 0, tokens in, out)."""
     arguments = "bench --prompt-tokens {1} --max-tokens {2}".format(*sizes).split()
     arguments += ["--streams", str(sizes[0])] * bool(sizes[0]) + options.split()
     printed = output_of(program, *arguments, *subject, "--json")
@@ -83,7 +83,7 @@ class Client:
 class Load:
     run: Callable[[Client], Iterator[Json]]
     streams: int = 1  # the most at once
-    steps: tuple[tuple[int, int], ...] = ()  # the context and streams of those that have a floor
+    steps: tuple[tuple[int, int], ...] = ()  # (context, streams) of each step that has a floor
 
 
 def with_figure(figures: Json, key: str, unit: str = "tokens/s") -> Json:
@@ -98,7 +98,7 @@ def one_stream(context: int, options: str) -> Load:
 
 
 def decoding(counts: list[int], context: int) -> Load:
-    """With one seed, each count finds the prompts of the one before it cached."""
+    """Decoding at each count of streams. Runs share a seed, so earlier prompts stay cached."""
 
     def run(client: Client) -> Iterator[Json]:
         options = f"--prefilled --seed {random.getrandbits(32)} {GREEDY}"
@@ -253,8 +253,8 @@ LOADS = {
     "sweep-1k": decoding(SWEEP_STREAMS, 1025),
 }
 
-# No server can force a gain, so each of these loads the model itself. They give the streams, the
-# tokens in and out, more options, and the figure.
+# A server can't force a gain, so for these `sheaf bench` loads the model itself. Each is: streams,
+# tokens in, tokens out, further options, and the JSON key of its figure.
 DRAFT_LOADS = {
     "drafts-1-stream": (1, 1024, 384, "--requests 3", "stream_tokens_per_second"),
     "drafts-16k": (1, 16384, 384, "--requests 3", "stream_tokens_per_second"),

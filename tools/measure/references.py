@@ -1,4 +1,4 @@
-"""What Sheaf's figures stand beside: the floor under a decode step, and llama.cpp."""
+"""What Sheaf's figures are compared with: the floor under a decode step, and llama.cpp."""
 
 import json
 import os
@@ -72,7 +72,7 @@ def floor(program: Path, model: Model, context: int, streams: int, ranks: int = 
 
 
 def llama_cpp(folder: Path, gguf: Path, loads: list[str], divisor: int) -> Iterator[Json]:
-    """Those of the loads that its benchmarks have too, with the best batch sizes known."""
+    """Runs the loads that llama.cpp's benchmarks have too, with the best batch sizes known."""
     libraries = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
 
     def run(program: str, options: str, key: str, names: list[str]) -> Iterator[Json]:

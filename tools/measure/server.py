@@ -28,7 +28,7 @@ def wait_for(condition: Callable[[], Any]) -> Any:
 
 
 class Server:
-    """Leaving it stops it, and checks its exit code."""
+    """A context manager, which on exit stops the server and checks its exit code."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Server:
         return float(value)
 
     def report(self) -> Any:
-        """What it says of itself to a coordinator."""
+        """The report of its capacity and load that a coordinator would get."""
         return self.connect("sheaf.v1.Cluster").Status().members[0].report
 
     def wait_until_idle(self) -> None:

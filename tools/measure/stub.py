@@ -11,7 +11,7 @@ PATIENCE = 120  # seconds
 
 
 def ids(tokens: list[int]) -> dict[str, Any]:
-    """A prompt."""
+    """A Prompt message of these token ids."""
     return {"tokens": {"ids": tokens}}
 
 

@@ -14,7 +14,7 @@ INDEX_SIZE = 128
 
 @dataclass(frozen=True)
 class GlmFlashFp8(FolderDecoder):
-    """`head_dim` is the part of a query that turns. Embedding, routers and head are BF16."""
+    """`head_dim` is the rotary part of a query. Embedding, routers and head are BF16."""
 
     num_hidden_layers: int = 47
     vocab_size: int = 154880

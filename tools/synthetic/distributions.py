@@ -1,4 +1,4 @@
-"""Random numbers in each stored type. Those with a `deviation` have that and a mean of zero."""
+"""Random numbers in each stored type. A `deviation` is a standard deviation, around zero."""
 
 from functools import cache
 from typing import Any
@@ -49,7 +49,7 @@ def factor(center: float) -> Distribution:
 
 
 def draw_e4m3(rng: Generator, count: int) -> NDArray[np.uint8]:
-    """F32's exponent and top three bits, rounded, under the other bias."""
+    """Rounds normal F32s to three bits of mantissa, and rebiases their exponents for E4M3."""
     bits = normal("F32", E4M3_DEVIATION).draw(rng, count).view("<i4")
     size = np.clip(((bits & 0x7FFFFFFF) + (1 << 19) >> 20) - (120 << 3), 0, 0x7E)
     return (size | (bits < 0) << 7).astype(np.uint8)

@@ -1,6 +1,6 @@
 """Checkpoints as folders of safetensors, and the tensors of a linear module in each format.
 
-A module with a `gain` of 1 keeps the size of its input.
+A module's `gain` is the RMS of its outputs over that of its inputs.
 """
 
 import json
@@ -75,7 +75,7 @@ class FolderModel(Protocol):
     def tensors(self) -> Iterator[Tensor]: ...
 
     def side_files(self) -> dict[str, Json]:
-        """The config comes last."""
+        """JSON files by name. config.json must come last, as it marks a folder as complete."""
 
 
 def lay_out_shard(path: Path, tensors: Iterable[Tensor]) -> Layout:
@@ -97,7 +97,7 @@ def lay_out_shard(path: Path, tensors: Iterable[Tensor]) -> Layout:
 
 
 def write_checkpoint(folder: Path, model: FolderModel, seed: int = 0) -> None:
-    """A folder that has its config is complete."""
+    """config.json is written last, so a folder that has it is complete."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = list(model.tensors())
     names = [f"model-{i + 1:05}-of-{SHARDS:05}.safetensors" for i in range(SHARDS)]

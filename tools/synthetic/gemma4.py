@@ -183,7 +183,7 @@ class Gemma4:
 
 
 class Gemma4Fp8(Gemma4):
-    """All linear modules but the routers have a scale for each channel, and inputs one by token."""
+    """All linear modules but the routers are FP8, scaled by channel, and their inputs by token."""
 
     def projection(self, module: str, rows: int, columns: int) -> Iterator[Tensor]:
         return fp8_by_channel(module, rows, columns)

@@ -35,7 +35,7 @@ class NemotronNvfp4(FolderDecoder):
         return self.hybrid_override_pattern[: self.num_hidden_layers]
 
     def kv_bytes(self, context: int) -> int:
-        """With the recurrent states, which are read and written."""
+        """Includes the recurrent states, which a step both reads and writes."""
         keys = super().kv_bytes(context) // self.num_hidden_layers
         state = 2 * 4 * self.mamba_num_heads * MAMBA_HEAD_SIZE * STATE_SIZE
         pattern = self.pattern

@@ -35,7 +35,7 @@ class Qwen35(FolderDecoder):
     quantized: bool = True
 
     def kv_bytes(self, context: int) -> int:
-        """With the recurrent states, which are read and written."""
+        """Includes the recurrent states, which a step both reads and writes."""
         states = 2 * 4 * self.linear_num_value_heads * DELTA_SIZE**2 * self.num_hidden_layers
         return (super().kv_bytes(context) + (ATTENTION_INTERVAL - 1) * states) // ATTENTION_INTERVAL
 

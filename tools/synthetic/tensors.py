@@ -1,7 +1,7 @@
 """Tensors of seeded random items, and the filling of files with them at the speed of memory.
 
-A small tensor is drawn. A large one is pieced together from a pool of drawn items, at random
-offsets, and XORed with noise that no other piece meets at the same shift. So no two rows are equal.
+A small tensor is drawn item by item. A large one is pieced together from slices of a pool of drawn
+items. Each slice is XORed with noise at a shift of its own, so that no two rows are equal.
 """
 
 import errno
@@ -30,11 +30,11 @@ PIECE_BYTES = 1 << 21
 
 @dataclass(frozen=True)
 class Distribution:
-    """Of stored items: numbers, or blocks of them. Equal distributions share a pool."""
+    """How stored items, numbers or blocks of them, are drawn. Equal distributions share a pool."""
 
     dtype: str
     draw: Callable[[Generator, int], NDArray[Any]]  # that many items
-    free_bits: bytes  # of one item: those that can flip and leave the distribution as it is
+    free_bits: bytes  # a mask of one item's bits that can flip without changing the distribution
     item_values: int = 1
 
     @property
@@ -72,12 +72,12 @@ class Layout:
         return len(self.header) + max(at + each.size_bytes for at, each in self.tensors.items())
 
     def create(self) -> None:
-        """The tensors are holes."""
+        """Writes the header, and leaves a sparse file's hole for the tensors."""
         self.path.write_bytes(self.header)
         os.truncate(self.path, self.size_bytes)
 
     def places(self) -> Iterator[tuple[Tensor, NDArray[np.uint8]]]:
-        # A file takes one write() at a time, but any number of page faults.
+        # Mapped, because the kernel serializes write() calls on a file, but not page faults.
         with self.path.open("r+b") as file:
             data = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8, offset=len(self.header))
         for at, tensor in self.tensors.items():

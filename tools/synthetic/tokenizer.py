@@ -47,7 +47,8 @@ def bpe_model(vocabulary: int) -> Json:
 def write_tokenizer(
     folder: Path, vocabulary: int, chat: bool = False, last: Sequence[str] = (), image: str = ""
 ) -> None:
-    """Texts start with <bos>. The `last` tokens are special, and a chat marks an `image` so."""
+    """Texts start with <bos>. `last` lists special tokens that end the vocabulary, and `image` is
+    what the chat template writes for an image."""
     vocabulary -= len(last)
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     pieces = [

@@ -17,7 +17,7 @@ cc_library(
     ],
 )
 
-# For tools that cannot do without it. Sheaf itself loads it when needed.
+# cuBLASLt, for tools that link it. Sheaf itself opens it only when needed.
 cc_library(
     name = "blas",
     linkopts = [LIBRARIES + "/libcublasLt.so"],

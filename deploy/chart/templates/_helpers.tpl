@@ -150,7 +150,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{ include "sheaf.containerSecurity" . }}
 {{- end }}
 
-{{/* The admin port has no TLS, which Kubernetes' probes of gRPC could not speak. */}}
+{{/* Probes use the plain admin port, because Kubernetes' gRPC probes can't speak TLS. */}}
 {{- define "sheaf.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: admin}

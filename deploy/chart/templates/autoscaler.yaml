@@ -26,7 +26,7 @@ spec:
         metric: {name: sheaf_{{ $metric }}}
         target: {type: AverageValue, averageValue: {{ mulf $target 1000 | int }}m}
     {{- end }}
-  {{- /* A worker takes its cached prefixes with it, so they leave one at a time. */}}
+  {{- /* A worker's prefix cache is lost with it, so workers are removed one at a time. */}}
   behavior:
     scaleDown:
       policies: [{type: Pods, value: 1, periodSeconds: 120}]

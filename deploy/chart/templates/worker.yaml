@@ -1,6 +1,7 @@
 {{- /*
 The value of --host-kv. A pod often has a request and no limit, and its cgroup would then offer it
-the whole node. Each process takes about 2 GiB for itself, and experts may take all the rest.
+the whole node. Each process takes about 2 GiB for itself. With --expert-memory the experts may
+take all the rest, so the value is 0.
 */}}
 {{- define "sheaf.hostKv" -}}
 {{- $memory := dig "requests" "memory" (dig "limits" "memory" 0 (.resources | default dict)) (.resources | default dict) | toString }}
@@ -19,7 +20,7 @@ the whole node. Each process takes about 2 GiB for itself, and experts may take 
 {{- end }}
 {{- end }}
 
-{{- /* The pod of a worker, or with the role of sheaf.rankRole that of its other nodes. */}}
+{{- /* A worker's pod. Given the role from sheaf.rankRole, the pod on each of its other nodes. */}}
 {{- define "sheaf.modelPod" -}}
 {{- $ := first . }}
 {{- $serves := last . | hasPrefix "worker" }}
@@ -147,7 +148,7 @@ spec:
     {{- include "sheaf.modelPod" . | nindent 4 }}
 {{- end }}
 
-{{- /* Its controller makes a Service of the same name, so that can't be the worker's. */}}
+{{- /* Its controller makes a Service with the set's name, so the set can't be RELEASE-worker. */}}
 {{- define "sheaf.leaderWorkerSet" -}}
 {{- $ := first . }}
 {{- $worker := $.Values.worker }}
