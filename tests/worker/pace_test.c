@@ -248,11 +248,21 @@ static void check_chat_beside_streams(const gpu *device, int streams, int slots)
 
 TEST(a_short_chat_waits_for_one_step_of_another_tenants_streams) {
   for (const gpu *device = GPUS; device < GPUS + COUNT_OF(GPUS); device++) {
-    for (int streams = 16; streams <= 256; streams *= 2) {
+    for (int streams = 16; streams <= 1024; streams *= 2) {
       check_chat_beside_streams(device, streams, SLOTS);
       check_chat_beside_streams(device, streams, streams);
     }
   }
+}
+
+TEST(streams_keep_their_pace_beside_another_tenants_chats) {
+  begin(&GPUS[0], 1);
+  start_streams(1024, 32);
+  world.longest_gap_seconds = 0;
+  for (int32_t token = 2; token < 50; token++)
+    seconds_to_first_token(add_as("other", token, 64, 1));
+  advance();
+  assert_true(world.longest_gap_seconds < GAP_SECONDS);
 }
 
 TEST(short_steps_are_queued_ahead_on_a_shared_worker_too) {
@@ -306,6 +316,7 @@ int main(void) {
       cmocka_unit_test(a_short_prompt_passes_a_long_one_within_150_ms),
       cmocka_unit_test(a_short_chat_waits_for_one_full_step_of_another_tenant),
       cmocka_unit_test(a_short_chat_waits_for_one_step_of_another_tenants_streams),
+      cmocka_unit_test(streams_keep_their_pace_beside_another_tenants_chats),
       cmocka_unit_test(short_steps_are_queued_ahead_on_a_shared_worker_too),
       cmocka_unit_test(a_second_turn_that_drops_2000_tokens_takes_under_a_fifth_of_the_first),
   };

@@ -38,6 +38,10 @@ enum { LONG_STEP_LEAST_TOKENS = 512 };
 static const double SHORT_CHAT_SLOWDOWN = 2.8;
 enum { SHORT_CHAT_TOKENS = 64 };
 
+// Streams that take this many times as long as a short chat would use up that allowance, once the
+// chat's own tokens and the host's work are added.
+static const double DWARFING_RATIO = 1.5;
+
 static double keys_seen(double position, double token_count) {
   return token_count * (position + token_count / 2);
 }
@@ -103,12 +107,21 @@ bool pace_runs_alone(const pace *self, const step_work *work) {
          dot(self->prices, work->amounts) > LONG_STEP_SECONDS / 2;
 }
 
-bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count) {
+static double short_chat_seconds(const pace *self) {
   step_work chat = {0};
   step_work_add(&chat, ROWS_PREFILL, 0, SHORT_CHAT_TOKENS);
+  return dot(self->prices, chat.amounts);
+}
+
+bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count) {
   double wait_seconds = step_count * dot(self->prices, work->amounts) +
                         self->prices[WORK_PROMPT_TOKENS] * SHORT_CHAT_TOKENS;
-  return self->gap_seconds && wait_seconds > SHORT_CHAT_SLOWDOWN * dot(self->prices, chat.amounts);
+  return self->gap_seconds && wait_seconds > SHORT_CHAT_SLOWDOWN * short_chat_seconds(self);
+}
+
+bool pace_dwarfs_short_chat(const pace *self, const step_work *streams) {
+  return self->gap_seconds &&
+         dot(self->prices, streams->amounts) > DWARFING_RATIO * short_chat_seconds(self);
 }
 
 prompt_budget pace_budget(const pace *self, const step_work *streams) {

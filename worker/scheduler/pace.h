@@ -54,6 +54,9 @@ bool pace_runs_alone(const pace *self, const step_work *work);
 // like this one, the last with the chat's prompt added.
 bool pace_delays_short_chat(const pace *self, const step_work *work, int step_count);
 
+// Whether a step with these streams would take much longer than a short chat's step without them.
+bool pace_dwarfs_short_chat(const pace *self, const step_work *streams);
+
 // What a step has left for prompts. It is spent once `tokens` is 0.
 typedef struct {
   int tokens;

@@ -327,6 +327,13 @@ void policy_pass_over(policy *self, sequence *chosen, shortage lacking) {
   tenant->blocked_at = self->started_tokens;
 }
 
+bool policy_is_outnumbered(const policy *self, const sequence *running) {
+  int all = 0, most = 0;
+  const tenant_share *each;
+  TAILQ_FOREACH(each, &self->tenants, link) all += each->running, most = MAX(most, each->running);
+  return running->tenant->running == 1 && most > 1 && 2 * most > all;
+}
+
 // ---- Preemption
 
 // Whether `a` is a better victim than `b`.

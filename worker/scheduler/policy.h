@@ -59,6 +59,9 @@ void policy_charge(policy *self, sequence *chosen, double seconds);
 // The sequence can't be in this step.
 void policy_pass_over(policy *self, sequence *chosen, shortage lacking);
 
+// Whether this is its tenant's only running sequence, while another tenant runs most of them.
+bool policy_is_outnumbered(const policy *self, const sequence *running);
+
 // ---- Preemption
 
 // The running sequence that should make room for a waiting one, or NULL.

@@ -31,6 +31,7 @@ struct scheduler {
   ARRAY(int) free_slots;
   step_record *records;  // a ring of `queue_depth`
   int oldest_record;
+  bool streams_sat_out;  // The latest step has none.
   scheduler_stats stats;
 
   step_plan plan;
@@ -412,12 +413,30 @@ static bool has_work(const scheduler *self) {
   return self->images.encodings.count > 0;
 }
 
+// Where one tenant's streams make steps long, another tenant's lone prompt ends in a step without
+// them. They never sit out two steps in a row.
+static void hurry_outnumbered_prompt(scheduler *self, const step_work *streams) {
+  if (self->streams_sat_out || !pace_dwarfs_short_chat(&self->pace, streams)) return;
+  sequence *each;
+  bool found = false;
+  TAILQ_FOREACH(each, &self->running, link) {
+    found |= !each->decodes && sequence_samples(each) && policy_is_outnumbered(&self->policy, each);
+  }
+  if (!found) return;
+  TAILQ_FOREACH(each, &self->running, link) {
+    if (each->decodes) each->chunk = 0;
+  }
+}
+
 // Sizes every chunk. Returns false if there can be no step for lack of pages.
 static bool size_chunks(scheduler *self) {
   step_work streams = {0};
   bool has_prompts = self->stats.waiting > 0;
   if (!add_streams(self, &streams, &has_prompts)) return false;
-  return !has_prompts || add_prompts(self, pace_budget(&self->pace, &streams)) || has_work(self);
+  if (!has_prompts) return true;
+  bool had_pages = add_prompts(self, pace_budget(&self->pace, &streams));
+  hurry_outnumbered_prompt(self, &streams);
+  return had_pages || has_work(self);
 }
 
 // Lists the uploads that the slot needs before its next sample: history, biases and mask.
@@ -488,6 +507,7 @@ static const step_plan *queue_chunks(scheduler *self) {
   }
   if (!self->rows.count && !self->images.encodings.count) return NULL;
   self->stats.steps_under_way++;
+  self->streams_sat_out = !record->work.amounts[WORK_STREAMS];
   self->plan = (step_plan){
       .history_count = self->histories.count,
       .histories = self->histories.items,
