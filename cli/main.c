@@ -1,10 +1,12 @@
 // The `sheaf` program: finds the subcommand, and turns its status into an exit code.
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/numbers.h"
 #include "cli/options.h"
 #include "cli/ranks.h"
 
@@ -33,6 +35,12 @@ static void allow_open_files(void) {
   if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+
+  // Once there are threads, each doubling of the kernel's table of files stalls `accept` for tens
+  // of milliseconds. So it gets its size now.
+  enum { TABLE_SIZE = 32768 };
+  int last = fcntl(STDERR_FILENO, F_DUPFD, (int)MIN(files.rlim_cur, TABLE_SIZE) - 1);
+  if (last >= 0) close(last);
 }
 
 static status run_in_users_folder(const command *chosen, const settings *asked) {

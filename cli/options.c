@@ -188,7 +188,7 @@ const option_spec option_specs[] = {
     {OPTIONS_BATCHING | OPTIONS_RANK, "host-kv", "SIZE", AT(host_kv), read_size_or_0, NULL,
      "host memory for pages that leave the GPUs, or 0 (default: half of what is left)"},
     {OPTIONS_BATCHING, "max-streams", "N", AT(max_streams), read_positive, NULL,
-     "calls that run at once (default: 256 to 2048, by the device's memory)"},
+     "calls that run at once (default: up to 2048, by the device's memory)"},
     {OPTIONS_BATCHING, "token-gap", "SECONDS", AT(token_gap), read_seconds, "0.04",
      "how long prompts may make a batch that has streams; 0: any time"},
     {OPTIONS_BATCHING, "max-queue", "N", AT(max_queue), read_count, "1024",
