@@ -13,7 +13,6 @@ from pathlib import Path
 import torch
 
 from tests.oracle import reference
-from tests.oracle.families import FAMILIES, write_family
 
 BINARY = Path(os.environ.get("SHEAF_BINARY", "bazel-bin/sheaf")).absolute()
 DEVICES = os.environ.get("SHEAF_DEVICES", "cpu")
@@ -26,18 +25,6 @@ def sheaf(*arguments: object) -> dict:
     torch.cuda.empty_cache()  # The oracle may hold the GPU's memory.
     command = [BINARY, *map(str, arguments), "--devices", DEVICES, "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def write_case(folder, case, **changes):
-    """On a GPU, models with latent attention choose all experts. Their routed scale is so large
-    that a few choices flipped by rounding would hide attention's error. GLM-4.5's cases test the
-    same router."""
-    settings = FAMILIES[case][2]
-    text = settings.get("text_config", settings)
-    if not ON_CPU and "kv_lora_rank" in text:
-        changes |= {"num_experts_per_tok": text["n_routed_experts"], "n_group": 1, "topk_group": 1}
-        changes = changes if text is settings else {"text_config": text | changes}
-    return write_family(folder, case, **changes)
 
 
 def as_option(tokens: list[int]) -> tuple[str, str]:

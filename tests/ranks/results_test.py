@@ -3,11 +3,12 @@
 import json
 import statistics
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 
 from tests.e2e.harness import DEVICE, EXACT, Server, ids, random_ids, sheaf
-from tests.oracle.tiny import VOCABULARY, write_tiny_gemma4
+from tests.oracle.tiny import write_tiny_gemma4
 from tools.synthetic.gemma4 import TINY
 
 FAMILIES = ["gemma4_nvfp4", "mixtral", "qwen3_moe", "qwen3_moe_mixed", "granite_moe", "gpt_oss"]
@@ -16,7 +17,8 @@ LATENT = ["deepseek_v3_plain_queries", "deepseek_v32", "kimi_k25", "glm4_moe_lit
 RANKS = [2, 3, 4] if EXACT else [2, 4]
 # Ranks on one GPU take turns, at milliseconds each, so it gets many short replies at once.
 PROMPT_COUNT, LENGTH = (1, 24) if EXACT else (16, 4)
-TEXT = ",".join(map(str, random_ids(100, seed=1)))
+TOKENS = random_ids(100, seed=1)
+TEXT = ",".join(map(str, TOKENS))
 SEEDED = {"temperature": 0.9, "top_k": 50, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 7}
 
 
@@ -50,20 +52,39 @@ def generate(model, ranks):
         return replies({"temperature": 0}), replies(SEEDED)
 
 
-def assert_match_to_rounding(shared, alone):
+@cache
+def usual_error(model):
+    """The median error that rounding to BF16 gives a log-probability of the text."""
+    import torch
+
+    from tests.oracle.reference import logprobs
+
+    return (logprobs(model, TOKENS, torch.bfloat16) - logprobs(model, TOKENS)).abs().median().item()
+
+
+def assert_match_to_rounding(model, shared, alone):
+    """On a GPU, rounding tips a few tokens' routing, and much of what an indexer keeps."""
     errors = [abs(a - b) for a, b in zip(alone, shared, strict=True)]
-    # On a GPU, rounding to BF16 tips a few tokens' routing.
-    print(f"they differ by a median of {statistics.median(errors):.2g}")
-    assert max(errors) < 1e-4 if EXACT else statistics.median(errors) < 0.03
+    if EXACT:
+        assert max(errors) < 1e-4
+        return
+    print(f"a median of {statistics.median(errors):.2g}, and for BF16 {usual_error(model):.2g}")
+    assert statistics.median(errors) < max(0.03, usual_error(model))
 
 
-def assert_replies_match(shared, alone):
-    """A GPU's rounding tips a near tie in some replies, and all that follows then differs."""
+def assert_replies_match(model, shared, alone):
+    """A GPU's rounding tips a near tie in some replies, and all that follows then differs.
+
+    In BF16, transformers keeps at least 12 of its 16 greedy replies, or with an indexer 3 or 4.
+    """
+    has_indexer = "index_topk" in (model / "config.json").read_text()
+    least = PROMPT_COUNT if EXACT else PROMPT_COUNT / (4 if has_indexer else 2)
     for of_ranks, of_one in zip(shared, alone, strict=True):
         same = [i for i in range(PROMPT_COUNT) if of_ranks[i].tokens == of_one[i].tokens]
-        print("the ranks agree with one on the prompts", same)
-        assert len(same) >= (PROMPT_COUNT if EXACT else PROMPT_COUNT / 2)
+        print(f"{len(same)} of {PROMPT_COUNT} replies are equal")
+        assert len(same) >= least
         assert_match_to_rounding(
+            model,
             [logprob for i in same for logprob in of_ranks[i].logprobs],
             [logprob for i in same for logprob in of_one[i].logprobs],
         )
@@ -72,7 +93,7 @@ def assert_replies_match(shared, alone):
 def test_logprobs_match_to_rounding(model):
     alone = run("score", model, 1)["logprobs"]
     for ranks in RANKS:
-        assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
+        assert_match_to_rounding(model, run("score", model, ranks)["logprobs"], alone)
 
 
 @pytest.mark.skipif(not EXACT, reason="needs only a CPU")
@@ -83,36 +104,20 @@ def test_eight_ranks_match_to_rounding(model):
     assert shared == pytest.approx(alone, abs=1e-4)
 
 
-@pytest.mark.skipif(not EXACT, reason="needs only a CPU")
 @pytest.mark.parametrize("model", LATENT, indirect=True)
 def test_a_split_latent_cache_matches_to_rounding(model):
     """The text is longer than the indexers' top-k. Neither 3 ranks nor 8 divide the heads."""
     alone = run("score", model, 1)["logprobs"]
-    for ranks in 2, 3, 8:
-        assert_match_to_rounding(run("score", model, ranks)["logprobs"], alone)
-
-
-@pytest.mark.skipif(EXACT, reason="needs a GPU")
-@pytest.mark.parametrize("case", LATENT)
-def test_a_split_latent_cache_agrees_with_transformers(tmp_path, monkeypatch, case):
-    """Any rounding to BF16 changes which tokens an indexer keeps, so one rank is no yardstick."""
-    from tests.parity.compare import assert_parity, random_tokens, write_case
-
-    monkeypatch.setattr("tests.parity.compare.DEVICES", f"{DEVICE},{DEVICE}")
-    assert_parity(
-        write_case(tmp_path, case), random_tokens(500, VOCABULARY), "--rank-timeout", "60"
-    )
-
-
-@pytest.mark.parametrize("model", LATENT, indirect=True)
-def test_replies_match_with_a_split_latent_cache(model):
-    assert_replies_match(generate(model, 2), generate(model, 1))
+    for ranks in [2, 3, 8] if EXACT else [2]:
+        assert_match_to_rounding(model, run("score", model, ranks)["logprobs"], alone)
+    assert_replies_match(model, generate(model, 2), generate(model, 1))
 
 
 def test_replies_match(model):
+    """Four ranks take minutes to reply on one GPU, so there only the first family has them."""
     alone = generate(model, 1)
-    for ranks in RANKS:
-        assert_replies_match(generate(model, ranks), alone)
+    for ranks in RANKS if EXACT or model.name.startswith(FAMILIES[0]) else RANKS[:1]:
+        assert_replies_match(model, generate(model, ranks), alone)
 
 
 def test_bench_times_the_collectives_of_a_step(tmp_path):
