@@ -216,7 +216,6 @@ __device__ inline void pin(uint32_t (&pairs)[kSteps][4]) {
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 2)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 4)
 #define SUMS_80(i) SUMS_64(i), SUMS_16(i + 8)
-#define SUMS_96(i) SUMS_64(i), SUMS_32(i + 8)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 8)
 #define NAMES_16 "%6,%7,%8,%9,%10,%11,%12,%13"
 #define NAMES_32 NAMES_16 ",%14,%15,%16,%17,%18,%19,%20,%21"
@@ -243,7 +242,6 @@ __device__ inline void wgmma(float (&sums)[kTiles][4], uint32_t (&a)[4], uint64_
   WGMMA(16, 0);
   else WGMMA(32, 0);
   else WGMMA(64, 0);
-  else WGMMA(96, 0);
   else WGMMA(128, 0);
   else WGMMA(64, 1);
   else WGMMA(80, 1);

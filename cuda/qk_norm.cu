@@ -1,6 +1,7 @@
 // The norms that span all heads of the queries and of the keys (qk_norm_op). A block takes one of
 // the two in one row, and a thread four columns at a time.
 #include "cuda/plan/planner.cuh"
+#include "cuda/quads.cuh"
 
 namespace {
 
@@ -18,15 +19,6 @@ struct QkNormArguments {
   qk_norm_op op;
   Part parts[QK_PARTS];
 };
-
-__device__ inline float squares_of(float4 x) {
-  return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
-}
-
-__device__ inline float4 scaled(float4 x, float factor, float4 weights) {
-  return {x.x * factor * weights.x, x.y * factor * weights.y, x.z * factor * weights.z,
-          x.w * factor * weights.w};
-}
 
 __global__ __launch_bounds__(kThreads) void qk_norm_kernel(const QkNormArguments in) {
   __shared__ float partials[kWarp];
@@ -48,10 +40,11 @@ __global__ __launch_bounds__(kThreads) void qk_norm_kernel(const QkNormArguments
   for (int i = 0; i < kHeldQuads; i++) {
     int at = i * kThreads + threadIdx.x;
     if (at < part.quads) held[i] = values[at];
-    squares += squares_of(held[i]);
+    squares += dot(held[i], held[i]);
   }
   if (in.op.measures) {
-    for (int at = first_unheld; at < part.quads; at += kThreads) squares += squares_of(values[at]);
+    for (int at = first_unheld; at < part.quads; at += kThreads)
+      squares += dot(values[at], values[at]);
     mean = block_sum(squares, partials) * part.share;
     if (threadIdx.x == 0) *mean_square = mean;
   } else {
@@ -63,10 +56,10 @@ __global__ __launch_bounds__(kThreads) void qk_norm_kernel(const QkNormArguments
 #pragma unroll
   for (int i = 0; i < kHeldQuads; i++) {
     int at = i * kThreads + threadIdx.x;
-    if (at < part.quads) values[at] = scaled(held[i], factor, weights[i]);
+    if (at < part.quads) values[at] = held[i] * factor * weights[i];
   }
   for (int at = first_unheld; at < part.quads; at += kThreads) {
-    values[at] = scaled(values[at], factor, part.weights[at]);
+    values[at] = values[at] * factor * part.weights[at];
   }
 }
 

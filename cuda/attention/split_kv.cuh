@@ -57,11 +57,7 @@ __device__ Split find_split(const Arguments &in) {
       passed += sum;
       continue;
     }
-    int end = splits;
-    for (int step = 1; step < kWarp; step *= 2) {
-      int earlier = __shfl_up_sync(kAllLanes, end, step);
-      if (lane >= step) end += earlier;
-    }
+    int end = lanes_through(splits);
     int owner = __popc(__ballot_sync(kAllLanes, passed + end <= place));
     int start = passed + __shfl_sync(kAllLanes, end - splits, owner);
     int count = __shfl_sync(kAllLanes, splits, owner);

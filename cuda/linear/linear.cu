@@ -163,15 +163,15 @@ struct Half {
   ProductArguments in;
 };
 
-void multiply_pair(Planner &planner, const std::vector<ProductPlan> &plans, Half first, Half second,
-                   SharedGate gate = {}) {
+void multiply_pair(Planner &planner, const std::vector<ProductPlan> &plans, Half first,
+                   Half second) {
   prepare_segment(planner, first.op, first.segment, plans[0], first.in);
   prepare_segment(planner, second.op, second.segment, plans[1], second.in);
   const LaunchShape &a = plans[0].shape, &b = plans[1].shape;
   Launch &both = planner.launch(
       pair_kernel_for(first.segment, second.segment),
       {dim3(a.grid.x + b.grid.x), MAX(a.threads, b.threads), MAX(a.shared_bytes, b.shared_bytes)},
-      {first.in, second.in, b.grid.x, gate});
+      {first.in, second.in, b.grid.x});
   note_residency(both, MIN(plans[0].spare_bytes, plans[1].spare_bytes),
                  MAX(plans[0].secondary_bytes, plans[1].secondary_bytes));
 }
@@ -251,22 +251,19 @@ void plan_linear(Planner &planner, const linear_op &op) {
                   op.squares, op.output});
 }
 
-void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other,
-                      const sigmoid_gate_op *gate) {
+void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other) {
   auto [first, second] = order_pair(planner, one, other);
-  SharedGate shared_gate = {};
-  if (gate) {
-    shared_gate = {reinterpret_cast<const float4 *>(gate->weights->placed),
-                   reinterpret_cast<const uint2 *>(gate->input), gate->weights->length / 4};
-  }
   auto half = [](const linear_op &op) {
     const Segment &segment = op.matrix->placed->segments[0];
     return Half{op, segment, output_side(op, segment)};
   };
-  multiply_pair(planner,
-                plan_pair(planner, {half(*first).segment.weights, workload_here(planner, *first)},
-                          {half(*second).segment.weights, workload_here(planner, *second)}),
-                half(*first), half(*second), shared_gate);
+  auto plan = [&](auto workload) {
+    return plan_pair(planner, {half(*first).segment.weights, workload(planner, *first)},
+                     {half(*second).segment.weights, workload(planner, *second)});
+  };
+  // The room beside the kernel before may suit only the first. `pairs_products` assumed none.
+  std::vector<ProductPlan> plans = plan(workload_here);
+  multiply_pair(planner, plans.empty() ? plan(workload_of) : plans, half(*first), half(*second));
 }
 
 void plan_listed_rows(Planner &planner, const linear_op &op, RowList list) {

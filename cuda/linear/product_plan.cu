@@ -363,13 +363,6 @@ bool pairs_products(const Card &card, const linear_op &one, const linear_op &oth
          !plan_pair(card, product_of(card, *first), product_of(card, *second)).empty();
 }
 
-// The kernel applies the gate to the plain product's sums in place of its input, so that product
-// must have no bias.
-bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate) {
-  return other.routes.routing && one.rows == 1 && !linear_activates(&one) && !one.matrix->bias &&
-         !gate.gates && gate.values == one.input;
-}
-
 uint32_t slot_bytes(const Packed &weights, int tiles) {
   return slot_head_bytes(weights.is_dense()) +
          tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes

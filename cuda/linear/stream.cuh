@@ -9,7 +9,6 @@
 #pragma once
 
 #include "cuda/linear/stream_inputs.cuh"
-#include "cuda/quads.cuh"
 
 // The float4s of a warp's partial sums.
 __host__ __device__ inline int stream_partials(int tile_size) {
@@ -97,25 +96,8 @@ __device__ inline void write_few(const ProductArguments &in, const RowWriter &wr
   }
 }
 
-// A shared expert's gate, for one token: sigmoid(weights . input).
-struct SharedGate {
-  const float4 *weights;  // NULL: none
-  const uint2 *input;     // It is complete before the kernel starts.
-  int quads;
-
-  // By a warp.
-  __device__ float value() const {
-    float sum = 0;
-#pragma unroll 8
-    for (int i = lane_index(); i < quads; i += kWarp)
-      sum += dot(__ldg(weights + i), widen_quad(__ldcg(input + i)));
-    return 1 / (1 + __expf(-lane_sum(sum)));
-  }
-};
-
 template <class Codec>
-__device__ inline void stream_block(const ProductArguments &in, uint32_t index,
-                                    const SharedGate &gate = {}) {
+__device__ inline void stream_block(const ProductArguments &in, uint32_t index) {
   uint8_t *shared = dynamic_shared();
   const Packed &weights = in.weights;
   if (!in.triggers_late) let_next_kernel_start();
@@ -146,7 +128,6 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index,
   int end_tile = DIVIDE_UP(uint32_t(list.rows ? __ldcg(list.count) : weights.rows), kTileRows);
 
   int expert = 0, output_row = 0;
-  float gate_value = 1;
   auto next_run = [&, tile = first_tile - tile_step]() mutable {
     tile += tile_step;
     Run run = {uint32_t(expert * weights.tiles + tile) * kTileRows, own.unit, own.end_unit};
@@ -165,7 +146,6 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index,
       if (chosen.count == 0) break;
       expert = chosen.expert, inputs.count = chosen.count;
       pipeline.trickle(in.early_bytes);
-      if (gate.weights && split == 0) gate_value = gate.value();
       output_row = chosen.output_row(in, lane_index() % kStreamInputs);
     }
     RowWriter writer;
@@ -189,7 +169,6 @@ __device__ inline void stream_block(const ProductArguments &in, uint32_t index,
       auto partials = reinterpret_cast<float4 *>(shared + in.tile_size * in.input_bytes);
       add_splits(sums, in, partials + first_warp * stream_partials(in.tile_size), team, split);
     }
-    for (float &sum : sums) sum *= gate_value;
     if (split == 0) write_few(in, writer, inputs.count, output_row, sums);
   }
   if (blockIdx.x == 0) await_inputs();  // Perhaps no other block has.
@@ -209,7 +188,6 @@ __global__ __maxnreg__(kStreamRegisters) void stream_kernel(
 struct PairArguments {
   ProductArguments first, second;
   uint32_t second_blocks;
-  SharedGate gate;  // which scales the second's sums
 };
 
 template <class First, class Second>
@@ -218,6 +196,6 @@ __global__ __maxnreg__(kStreamRegisters) void pair_kernel(
   if (blockIdx.x >= in.second_blocks) {
     if (warp_index() < in.first.warps) stream_block<First>(in.first, blockIdx.x - in.second_blocks);
   } else if (warp_index() < in.second.warps) {
-    stream_block<Second>(in.second, blockIdx.x, in.gate);
+    stream_block<Second>(in.second, blockIdx.x);
   }
 }

@@ -13,8 +13,7 @@ Plan plan_ops(const Card &card, const Resources &resources, std::span<const any_
       continue;
     }
     if (op.kind == OP_LINEAR && !stage.fused.empty()) {
-      plan_linear_pair(planner, op.linear, stage.fused[0]->linear,
-                       stage.fused.size() > 1 ? &stage.fused[1]->sigmoid_gate : nullptr);
+      plan_linear_pair(planner, op.linear, stage.fused[0]->linear);
       continue;
     }
     if (!stage.fused.empty()) {

@@ -192,12 +192,9 @@ bool fuses_experts(const Card &card, const linear_op &gate_up, const linear_op &
 bool fuses_shared_expert(const Card &card, const ExpertBlock &block);
 void plan_expert_block(Planner &planner, const ExpertBlock &block);
 
-// Two independent products as one kernel, for few tokens. When they are a shared expert's down
-// projection and a bank, the kernel may apply the shared expert's sigmoid gate too.
+// Two independent products as one kernel, for few tokens.
 bool pairs_products(const Card &card, const linear_op &one, const linear_op &other);
-bool pair_takes_gate(const linear_op &one, const linear_op &other, const sigmoid_gate_op &gate);
-void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other,
-                      const sigmoid_gate_op *gate);
+void plan_linear_pair(Planner &planner, const linear_op &one, const linear_op &other);
 
 // As `plan_linear` for a dense matrix and up to 8 inputs, to the bit, but only some rows.
 void plan_listed_rows(Planner &planner, const linear_op &op, RowList list);

@@ -160,23 +160,6 @@ void pair_products(const Card &card, std::span<Stage> stages) {
   }
 }
 
-// Fuses a shared expert's sigmoid gate into the pair that follows it. The pair reads the gate's
-// input before it waits.
-void fuse_gates(std::span<Stage> stages) {
-  for (size_t i = 1; i < stages.size(); i++) {
-    Stage &gate = stages[i - 1], &own = stages[i];
-    if (!is_kind(gate, OP_SIGMOID_GATE) || !is_kind(own, OP_LINEAR) || own.experts.banks[0] ||
-        own.fused.empty() ||
-        !pair_takes_gate(own.op->linear, own.fused[0]->linear, gate.op->sigmoid_gate)) {
-      continue;
-    }
-    for (memory_access &access : gate.accesses) {
-      if (access.mode == ACCESS_READ) access.mode = ACCESS_READ_EARLY;
-    }
-    absorb(own, &gate, &own);
-  }
-}
-
 class OverlapFinder {
  public:
   OverlapFinder(const Card &card, std::vector<Stage> &stages) : card_(card), stages_(stages) {}
@@ -250,8 +233,6 @@ std::vector<Stage> schedule_ops(const Card &card, std::span<const any_op> ops) {
   fuse_routers(card, stages);
   drop_absorbed();
   pair_products(card, stages);
-  drop_absorbed();
-  fuse_gates(stages);
   drop_absorbed();
   OverlapFinder(card, stages).run();
   return stages;

@@ -26,7 +26,7 @@
 struct Stage {
   const any_op *op;
   // The other operations. After an add-norm: a router's product and route. After a product: the
-  // other of a pair and perhaps a sigmoid gate, or else the rest of `experts`.
+  // other of a pair, or else the rest of `experts`.
   std::vector<const any_op *> fused;
   ExpertBlock experts = {};  // set if they run as expert_block.cuh
   bool sorts_routes = true;  // false for routes that only an `ExpertBlock` reads
