@@ -111,7 +111,7 @@ const operand *forward_layers_for_outputs(pass *p) {
   const matrix *layer_table = model->per_layer.table;
   block_iterator rest;
   const layer_block *last = last_stateful_block(model, &rest);
-  if (!last || p->listener) return forward_layers(p);
+  if (!last) return forward_layers(p);
   copy_rows_op tokens = output_picker(p, sizeof(batch_token));
   copy_rows_op hidden = output_picker(p, sizeof(float) * model->hidden);
   copy_rows_op inputs = output_picker(p, layer_table ? sizeof(float) * layer_table->columns : 0);

@@ -12,7 +12,10 @@ void program_record(program *self, const step_shape *shape) {
   pass_record(&target, op_prepare((prepare_op){work, shared->slots.cursors}));
   forward_embedding(&target);
   forward_images(&target);
-  const operand *normalized = forward_layers_for_outputs(&target);
+  // A drafter with KV of its own computes it from the target's states of every row.
+  bool reads_every_row = self->drafter && (self->drafter->stores || self->drafter->tap);
+  const operand *normalized =
+      reads_every_row ? forward_layers(&target) : forward_layers_for_outputs(&target);
 
   self->outputs_at = shared->ops.count;
   forward_outputs(&target, normalized, shape->refines);
