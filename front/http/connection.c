@@ -41,10 +41,19 @@ static void copy_head(connection *self, struct evbuffer *input, size_t size) {
   }
 }
 
+// The rest of the head after `start`, or "".
+static const char *head_after(const connection *self, const char *start) {
+  const char *line = self->has_head ? strcasestr(self->head.items, start) : NULL;
+  return line ? line + strlen(start) : "";
+}
+
 static size_t declared_bytes(const connection *self) {
-  static const char name[] = "\nContent-Length:";
-  const char *line = self->has_head ? strcasestr(self->head.items, name) : NULL;
-  return line ? strtoull(line + strlen(name), NULL, 10) : 0;
+  return strtoull(head_after(self, "\nContent-Length:"), NULL, 10);
+}
+
+// evhttp can disagree only on a request that is not plainly framed, which ends its connection.
+static bool is_chunked(const connection *self) {
+  return strcasestr(head_after(self, "\nTransfer-Encoding:"), "chunked");
 }
 
 static void admit_from_copy(connection *self) {
@@ -71,6 +80,13 @@ static void discard_input(struct bufferevent *socket, void *unused) {
   evbuffer_drain(input, evbuffer_get_length(input));
 }
 
+static void drop_body(connection *self) {
+  struct evbuffer *dropped = evbuffer_new();
+  evbuffer_add_buffer(dropped, bufferevent_get_input(self->socket));
+  chunks_end(&self->chunks, dropped);
+  long_body_drop(dropped, self->server->pool);
+}
+
 // Takes reading and writing from evhttp, which still closes the connection when the peer does.
 static void set_reader(connection *self, bufferevent_data_cb reader) {
   bufferevent_event_cb on_event;
@@ -87,8 +103,7 @@ void connection_refuse(connection *self) {
   exchange_detach(self->current);
   self->state = CONNECTION_CLOSING;
   set_reader(self, discard_input);
-  long_body_drop(bufferevent_get_input(self->socket), self->server->pool);
-  discard_input(self->socket, NULL);
+  drop_body(self);
   struct evbuffer *output = bufferevent_get_output(self->socket);
   evbuffer_add_printf(output, "HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %zu\r\n",
                       http_status, body.count);
@@ -119,7 +134,19 @@ static void note_arrival(connection *self, struct evbuffer *input, size_t size) 
   double now = clock_seconds();
   if (!self->received_bytes) self->started_at = now;
   self->received_bytes += size;
-  if (!self->has_head) copy_head(self, input, size);
+  size_t unread_head_bytes = 0;
+  if (!self->has_head) {
+    copy_head(self, input, size);
+    if (is_chunked(self)) {
+      chunks_begin(&self->chunks);
+      unread_head_bytes = evbuffer_get_length(input) - (self->received_bytes - self->head.count);
+    }
+  }
+  if (self->chunks.state == CHUNKS_OPEN) {
+    evbuffer_cb_clear_flags(input, self->input_watch, EVBUFFER_CB_ENABLED);
+    chunks_take(&self->chunks, input, unread_head_bytes);
+    evbuffer_cb_set_flags(input, self->input_watch, EVBUFFER_CB_ENABLED);
+  }
   size_t credited = MIN(self->received_bytes, BODY_LIMIT_BYTES);
   double allowed_seconds = GRACE_SECONDS + (double)credited / LEAST_BYTES_PER_SECOND;
   loop_timer_start(self->timeout, self->started_at + allowed_seconds - now);
@@ -136,9 +163,13 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
   note_arrival(self, input, change->n_added);
   size_t body_bytes = self->received_bytes - self->head.count;
   bool is_too_long = MAX(body_bytes, self->current ? 0 : declared_bytes(self)) > BODY_LIMIT_BYTES;
-  if (body_bytes <= UNCHARGED_BYTES && !is_too_long) return;
+  bool is_malformed = self->chunks.state == CHUNKS_MALFORMED;
+  if (body_bytes <= UNCHARGED_BYTES && !is_too_long && !is_malformed) return;
   if (!self->current) admit_from_copy(self);
-  if (is_too_long) {
+  if (is_malformed) {
+    exchange_refuse(self->current, HTTP_BADREQUEST,
+                    failure(STATUS_INVALID_ARGUMENT, "a chunk of the body has no valid size"));
+  } else if (is_too_long) {
     exchange_refuse(
         self->current, HTTP_ENTITYTOOLARGE,
         failure(STATUS_INVALID_ARGUMENT, "the body is longer than %d MiB", BODY_LIMIT_BYTES >> 20));
@@ -146,7 +177,7 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
   if (self->current->refusal.code != STATUS_OK) {
     connection_refuse(self);
   } else {
-    long_body_make_room(input, change);
+    if (!self->chunks.data) long_body_make_room(input, change->n_added);
     exchange_set_body_bytes(self->current, body_bytes);
   }
 }
@@ -230,6 +261,7 @@ void connection_dispatch(struct evhttp_request *request, void *server) {
   self->state = CONNECTION_ANSWERING;
   self->current = exchange_create(self);
   self->current->request = request;
+  chunks_end(&self->chunks, evhttp_request_get_input_buffer(request));
   loop_timer_stop(self->timeout);
   evhttp_request_set_on_complete_cb(request, on_answered, self);
   // Reading goes on, to notice a client that leaves.
@@ -261,7 +293,7 @@ static void on_closed(struct evhttp_connection *handle, void *context) {
   }
   evbuffer_remove_cb(bufferevent_get_input(self->socket), on_input, self);
   evbuffer_remove_cb(bufferevent_get_output(self->socket), on_output, self);
-  long_body_drop(bufferevent_get_input(self->socket), self->server->pool);
+  drop_body(self);
   map_remove(&self->server->connections, (void *)&self->handle, sizeof(void *));
   self->server->connection_count--;
   loop_timer_destroy(self->timeout);
@@ -284,7 +316,7 @@ static void adopt(evutil_socket_t unused, short events, void *context) {
     return;
   }
   evhttp_connection_set_closecb(self->handle, on_closed, self);
-  evbuffer_add_cb(bufferevent_get_input(self->socket), on_input, self);
+  self->input_watch = evbuffer_add_cb(bufferevent_get_input(self->socket), on_input, self);
   evbuffer_add_cb(bufferevent_get_output(self->socket), on_output, self);
   bufferevent_set_max_single_write(self->socket, WRITE_BYTES);
   self->timeout = loop_timer_create(server->inference->loop, on_timeout, self);

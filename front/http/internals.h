@@ -58,8 +58,15 @@ struct http_server {
 };
 
 typedef struct {
+  enum { CHUNKS_NONE, CHUNKS_OPEN, CHUNKS_ENDED, CHUNKS_MALFORMED } state;
+  struct evbuffer *data;
+  size_t awaited_bytes;  // of the current chunk
+} chunked_body;
+
+typedef struct {
   http_server *server;
   struct bufferevent *socket;
+  struct evbuffer_cb_entry *input_watch;
   struct evhttp_connection *handle;
   loop_timer *timeout;  // runs while waiting for the client to send or to read
   char *client_chain;   // NULL until its first request
@@ -70,6 +77,7 @@ typedef struct {
   size_t received_bytes;
   byte_array head;  // a copy, since evhttp shows a request only once all its body has come
   bool has_head;
+  chunked_body chunks;
   exchange *current;  // NULL until the request is whole or long
 } connection;
 
@@ -109,14 +117,24 @@ void connection_refuse(connection *self);
 
 // ---- long_body.c
 
-// Follows each read of a body.
-void long_body_make_room(struct evbuffer *input, const struct evbuffer_cb_info *change);
+// Call it whenever a body has grown.
+void long_body_make_room(struct evbuffer *body, size_t added_bytes);
 
 // Frees an evbuffer. Not on the loop.
 void long_body_free(void *body);
 
-// If the input is long, empties it and has the pool free its bytes.
-void long_body_drop(struct evbuffer *input, thread_pool *pool);
+// Frees an evbuffer, in the pool if it is long.
+void long_body_drop(struct evbuffer *body, thread_pool *pool);
+
+// ---- chunks.c
+
+void chunks_begin(chunked_body *self);
+
+// Takes the chunks that follow the first `head_bytes` of the input. The state must be CHUNKS_OPEN.
+void chunks_take(chunked_body *self, struct evbuffer *input, size_t head_bytes);
+
+// Moves what was taken, if anything, to the front of `body`.
+void chunks_end(chunked_body *self, struct evbuffer *body);
 
 // ---- admission.c
 

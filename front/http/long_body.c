@@ -8,16 +8,19 @@
 
 #include "front/http/internals.h"
 
-enum { PIECE_BYTES = 1 << 20 };
+enum { LEAST_PIECE_BYTES = UNCHARGED_BYTES, LARGEST_PIECE_BYTES = 1 << 20 };
 
-void long_body_make_room(struct evbuffer *input, const struct evbuffer_cb_info *change) {
-  size_t before = change->orig_size, after = before + change->n_added;
-  if (before / PIECE_BYTES != after / PIECE_BYTES) evbuffer_expand(input, PIECE_BYTES);
+// Pieces double as the body grows.
+void long_body_make_room(struct evbuffer *body, size_t added_bytes) {
+  size_t after = evbuffer_get_length(body), before = after - added_bytes;
+  size_t piece = LEAST_PIECE_BYTES;
+  while (piece < LARGEST_PIECE_BYTES && 2 * piece <= after) piece *= 2;
+  if (before / piece != after / piece) evbuffer_expand(body, piece);
 }
 
 static void release_pages(struct evbuffer_iovec piece) {
   size_t page_bytes = getpagesize(), skipped = -(uintptr_t)piece.iov_base % page_bytes;
-  if (piece.iov_len < PIECE_BYTES / 2) return;
+  if (piece.iov_len < LEAST_PIECE_BYTES / 2) return;
   size_t size_bytes = (piece.iov_len - skipped) / page_bytes * page_bytes;
   madvise((char *)piece.iov_base + skipped, size_bytes, MADV_DONTNEED);
 }
@@ -31,9 +34,10 @@ void long_body_free(void *body) {
   evbuffer_free(body);
 }
 
-void long_body_drop(struct evbuffer *input, thread_pool *pool) {
-  if (evbuffer_get_length(input) < PIECE_BYTES) return;
-  struct evbuffer *dropped = evbuffer_new();
-  evbuffer_add_buffer(dropped, input);
-  thread_pool_post(pool, TASK_QUICK, "", long_body_free, dropped);
+void long_body_drop(struct evbuffer *body, thread_pool *pool) {
+  if (evbuffer_get_length(body) <= LEAST_PIECE_BYTES) {
+    evbuffer_free(body);
+  } else {
+    thread_pool_post(pool, TASK_QUICK, "", long_body_free, body);
+  }
 }

@@ -85,6 +85,38 @@ def test_requests_may_be_pipelined_chunked_or_announced(server):
     assert b'"ok"' not in replies
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_chunks_of_any_size_may_arrive_in_any_pieces(server, seed):
+    chance = random.Random(seed)
+    text = "".join(chance.choices("abc", k=chance.choice([9, 70_000])))
+    body = json.dumps({"prompt": text}).encode()
+    request = b"POST /tokenize HTTP/1.1\r\ntransfer-encoding: Chunked\r\n\r\n"
+    while True:
+        size = min(len(body), chance.choice([1, 15, 4096, 40_000]))
+        request += b"%X%s\r\n" % (size, chance.choice([b"", b" ", b";name=value"]))
+        if not size:
+            break
+        request, body = request + body[:size] + b"\r\n", body[size:]
+    sent = (request + b"A-Trailer: b\r\n\r\n") * 2 + b"GET /health HTTP/1.0\r\n\r\n"
+    with connect(server) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while sent:
+            sent = sent[connection.send(sent[: chance.choice([1, 7, 60, 9000])]) :]
+        replies = connection.makefile("rb").read()
+    found = [json.loads(each) for each in re.findall(rb'"tokens": ?(\[.*?\])', replies)]
+    assert found == [server.whole("/tokenize", {"prompt": text})["tokens"]] * 2
+
+
+@pytest.mark.parametrize(
+    "line", [b"-2\r\n", b"0x2\r\n", b"2 x\r\n", b"f" * 16 + b"\n", b"0" * 2000]
+)
+def test_a_bad_chunk_size_is_refused(server, line):
+    with connect(server) as connection:
+        connection.sendall(head(None) + b"1\r\n{\r\n" + line)
+        reply = connection.recv(999)
+    assert reply.startswith(b"HTTP/1.1 400") and b"no valid size" in reply
+
+
 def test_damaged_requests_and_clients_that_leave_harm_nothing(server):
     server.say("Hi")
     for seed in range(FUZZ_ROUNDS):
@@ -146,24 +178,38 @@ def test_a_long_body_is_read_whole(keyed):
     assert keyed.client.post(CHAT, content=pieces, headers=AS_BOB).status_code == 200
 
 
-def test_a_request_has_a_cap_on_memory_and_gives_it_back(keyed):
-    def megabytes(kind):
-        return int(re.search(rf"{kind}:\s*(\d+)", (process / "status").read_text())[1]) >> 10
+def megabytes(server, kind="VmRSS"):
+    """0 under a sanitizer, which keeps freed memory."""
+    process = Path(f"/proc/{server.process.pid}")
+    if re.search("lib[at]san", (process / "maps").read_text()):
+        return 0
+    return int(re.search(rf"{kind}:\s*(\d+)", (process / "status").read_text())[1]) >> 10
 
-    process = Path(f"/proc/{keyed.process.pid}")
-    # Sanitizers keep freed memory.
-    is_plain = not re.search("lib[at]san", (process / "maps").read_text())
-    wait_for(lambda: not is_plain or megabytes("VmRSS") < 200)
-    (process / "clear_refs").write_text("5")  # resets the peak
+
+def test_refused_chunks_are_freed_while_their_connections_last(keyed):
+    """Each body has 64 MiB. The last one or two may not have been freed yet."""
+    before = megabytes(keyed)
+    too_long = head(None, f"x-api-key: {KEYS['ann']}") + b"2000\r\n%8192s\r\n" % b"" * 8192
+    with ExitStack() as stack:
+        for _ in range(6):
+            upload = stack.enter_context(connect(keyed))
+            upload.sendall(too_long)
+            assert upload.recv(99).startswith(b"HTTP/1.1 413")
+        assert megabytes(keyed) < before + 3 * 64
+
+
+def test_a_request_has_a_cap_on_memory_and_gives_it_back(keyed):
+    wait_for(lambda: megabytes(keyed) < 200)
+    Path(f"/proc/{keyed.process.pid}/clear_refs").write_text("5")  # resets the peak
     keyed.say("Hi")
     many = HELLO | {"n": 256, "chat_template_kwargs": {"unused": "a" * 4_000_000}}
     assert len(keyed.post(CHAT, many, headers=AS_BOB).json()["choices"]) == 256
-    assert not is_plain or megabytes("VmHWM") < 300
+    assert megabytes(keyed, "VmHWM") < 300
     keyed.say([[keyed.tokenizer.token_to_id(LONG_TOKEN)]] * 9)
     refused = keyed.post(CHAT, many, headers=AS_BOB)
     keyed.say("Hi")
     assert refused.status_code == 400 and "may take 256 MiB" in refused.text
-    wait_for(lambda: not is_plain or megabytes("VmRSS") < 200)
+    wait_for(lambda: megabytes(keyed) < 200)
 
 
 def test_a_stream_that_is_not_read_is_ended(keyed):
