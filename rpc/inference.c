@@ -83,6 +83,12 @@ status check_context(size_t length, uint32_t context_length) {
       context_length, length);
 }
 
+size_t scored_token_limit(uint32_t top_logprobs) {
+  enum { REPLY_LIMIT_BYTES = 4 << 20, OTHER_FIELDS_BYTES = 64 };
+  size_t score_bytes = sizeof(float) + top_logprobs * (sizeof(float) + sizeof(int32_t));
+  return (REPLY_LIMIT_BYTES - OTHER_FIELDS_BYTES) / score_bytes;
+}
+
 image_totals images_of_tokens(const Sheaf__V1__Tokens *tokens) {
   image_totals totals = {tokens ? tokens->n_images : 0, 0};
   for (size_t i = 0; i < totals.count; i++) totals.size_bytes += tokens->images[i]->data.len;

@@ -74,8 +74,9 @@ void resume_decode(decode_request *request, int32_t *ids, size_t count, resumed_
 // Refuses a list of tokens that is longer than the context.
 MUST_USE status check_context(size_t length, uint32_t context_length);
 
-// The largest reply that stock clients accept.
-enum { REPLY_LIMIT_BYTES = 4 << 20 };
+// The most tokens that one Prefill scores: their reply must fit the 4 MiB that stock clients
+// accept.
+size_t scored_token_limit(uint32_t top_logprobs);
 
 // A request may hold both. A million tokens of text take about a quarter of the first.
 enum { TEXT_LIMIT_BYTES = 16 << 20, IMAGES_LIMIT_BYTES = 48 << 20 };

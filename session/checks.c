@@ -94,9 +94,7 @@ status check_cache_salt(byte_string salt) {
 }
 
 status complete_scoring(prefill_request *request, size_t kept, size_t length) {
-  enum { OTHER_FIELDS_BYTES = 64 };
-  size_t score_bytes = sizeof(float) + request->top_logprobs * (sizeof(float) + sizeof(int32_t));
-  size_t most_scores = (REPLY_LIMIT_BYTES - OTHER_FIELDS_BYTES) / score_bytes;
+  size_t most_scores = scored_token_limit(request->top_logprobs);
   bool given = request->optional_logprobs_from_case;
   if (!request->logprobs) {
     return given ? failure(STATUS_INVALID_ARGUMENT, "logprobs_from needs logprobs") : ok();

@@ -249,6 +249,12 @@ static status check_tokens(fan_out *self, size_t count) {
   const generation_request *asked = &self->base.asked;
   if (self->context_length) TRY(check_context(count, self->context_length));
   if (!asked->echo || !asked->settings->logprobs) return ok();
+  size_t most_tokens = 1 + scored_token_limit(asked->settings->top_logprobs);  // one has no score
+  if (count > most_tokens) {
+    return failure(STATUS_INVALID_ARGUMENT,
+                   "with logprobs of %u, an echoed prompt may have at most %zu tokens",
+                   asked->settings->top_logprobs, most_tokens);
+  }
   self->echoed_scores += count * (asked->settings->top_logprobs + 1) * asked->choices_each;
   if (self->echoed_scores <= ECHOED_SCORE_LIMIT) return ok();
   return failure(STATUS_INVALID_ARGUMENT, "a request may echo at most %d log-probabilities",

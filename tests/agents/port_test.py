@@ -230,6 +230,14 @@ def test_an_echo_makes_no_session(keyed):
     assert choice["logprobs"]["tokens"] == [*"abc"] and keyed.metric("sessions") == 1
 
 
+def test_an_echo_with_too_many_scores_is_not_blamed_on_the_context(tmp_path):
+    body = {"prompt": [2] * 25_576, "echo": True, "logprobs": 20, "max_tokens": 0}
+    with Scripted(tmp_path, context=32768) as server:
+        error = server.post(COMPLETIONS, body).json()["error"]
+    assert "at most 25575 tokens" in error["message"]
+    assert error["code"] != "context_length_exceeded"
+
+
 def test_requests_are_counted_and_refusals_logged(keyed):
     def count(labels):
         found = re.search(
