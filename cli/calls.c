@@ -30,11 +30,9 @@ status release_session(service *callee, byte_string session_id) {
 
 Sheaf__V1__Sampling sampling_message(const settings *asked) {
   Sheaf__V1__Sampling rules = SHEAF__V1__SAMPLING__INIT;
-#define COPY_IF_GIVEN(field, FIELD)                                                  \
-  if (settings_has(asked, &asked->field)) {                                          \
-    rules.optional_##field##_case = SHEAF__V1__SAMPLING__OPTIONAL_##FIELD##_##FIELD; \
-    rules.field = asked->field;                                                      \
-  }
+#define COPY_IF_GIVEN(field, FIELD)       \
+  if (settings_has(asked, &asked->field)) \
+    SET_OPTIONAL(&rules, SAMPLING, field, FIELD, asked->field);
   COPY_IF_GIVEN(temperature, TEMPERATURE)
   COPY_IF_GIVEN(top_k, TOP_K)
   COPY_IF_GIVEN(top_p, TOP_P)
@@ -66,8 +64,7 @@ decode_request decode_message(const settings *asked, Sheaf__V1__Prompt *prompt,
   request.sampling = rules;
   request.ignore_eos = asked->ignore_eos;
   if (asked->max_tokens) {
-    request.optional_max_tokens_case = SHEAF__V1__DECODE_REQUEST__OPTIONAL_MAX_TOKENS_MAX_TOKENS;
-    request.max_tokens = asked->max_tokens;
+    SET_OPTIONAL(&request, DECODE_REQUEST, max_tokens, MAX_TOKENS, asked->max_tokens);
   }
   return request;
 }

@@ -46,7 +46,7 @@ static void on_reply(void *context, message *received) {
   }
   self->tokens += reply->n_tokens;
   if (reply->usage) self->cached_tokens = reply->usage->cached_tokens;
-  self->ran_out = reply->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  self->ran_out = FINISHED(reply, LENGTH);
 
   print_plainly(stderr, reply->reasoning, true);
   self->is_reasoning |= reply->reasoning.len > 0;

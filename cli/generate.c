@@ -40,7 +40,7 @@ static void print_as_json(const completion *self) {
   for (size_t i = 0; i < self->tokens.count; i++) {
     json_array_append_new(tokens, json_integer(self->tokens.items[i]));
   }
-  bool ended = self->finish_reason == SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS;
+  bool ended = self->finish_reason == FINISH_REASON(EOS);
   print_json(json_pack("{s:o, s:s%, s:s, s:o}", "tokens", tokens, "text",
                        self->text.count ? self->text.items : "", self->text.count, "finish_reason",
                        ended ? "eos" : "length", "seed", seed_json(self->seed)));

@@ -120,9 +120,8 @@ static void reply_with_tokens(job *self, const sequence_report *report) {
   reply.top_logprobs = self->top_scores.items;
   bool finishes = report->outcome == OUTCOME_END_TOKEN || report->outcome == OUTCOME_LENGTH;
   if (finishes) {
-    reply.finish_reason = report->outcome == OUTCOME_END_TOKEN
-                              ? SHEAF__V1__FINISH_REASON__FINISH_REASON_EOS
-                              : SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+    reply.finish_reason =
+        report->outcome == OUTCOME_END_TOKEN ? FINISH_REASON(EOS) : FINISH_REASON(LENGTH);
   }
   if (!self->record.generated_tokens || finishes) reply.usage = &usage;
   call_record_reply(&self->record, report->cached_tokens, report->output_count);

@@ -167,8 +167,7 @@ static status send_request(load_state *self, agent *speaker, timed_call *timed) 
   prompt.kind_case = SHEAF__V1__PROMPT__KIND_TOKENS;
   prompt.tokens = &tokens;
   Sheaf__V1__Sampling rules = sampling_message(self->asked);
-  rules.optional_seed_case = SHEAF__V1__SAMPLING__OPTIONAL_SEED_SEED;
-  rules.seed = draw_number(&self->random);
+  SET_OPTIONAL(&rules, SAMPLING, seed, SEED, draw_number(&self->random));
   decode_request request = decode_message(self->asked, &prompt, &rules);
   request.model = self->plan.model;
   request.max_tokens = self->plan.max_tokens;

@@ -80,7 +80,7 @@ status end_events(const completion_stream *self, call *incoming) {
   usage.prompt_tokens = ((const decode_request *)call_request(incoming))->prompt->tokens->n_ids;
   usage.cached_tokens = self->cached_tokens;
   decode_reply reply = SHEAF__V1__DECODE_RESPONSE__INIT;
-  reply.finish_reason = SHEAF__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+  reply.finish_reason = FINISH_REASON(LENGTH);
   reply.usage = &usage;
   call_reply(incoming, &reply.base);
   return ok();

@@ -5,6 +5,7 @@
 
 #include "base/numbers.h"
 #include "front/api/json_writer.h"
+#include "front/text/spans.h"
 
 enum { PAGE_BYTES = 28 << 10 };  // so that the token that fills one seldom doubles it
 
@@ -142,9 +143,7 @@ static void write_completion_token(score_lists *self, byte_array *lists, const d
     write_top_logprobs(&lists[TOP_LOGPROBS], reply, position);
   }
   put_json(&lists[OFFSETS], ",%z", self->characters);
-  for (size_t at = 0; token.text && at < token.text->len; at++) {
-    self->characters += (token.text->data[at] & 0xC0) != 0x80;
-  }
+  if (token.text) self->characters += character_count(span_of_bytes(*token.text));
 }
 
 void add_completion_scores(score_lists *self, const decode_reply *reply) {

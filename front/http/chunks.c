@@ -12,7 +12,7 @@ enum { LINE_LIMIT_BYTES = 1024, SIZE_DIGIT_LIMIT = 15 };
 
 // A chunk's size with its extensions, or the line end after its data. False if it is not all there.
 static bool take_line(chunked_body *self, struct evbuffer *input) {
-  char line[LINE_LIMIT_BYTES + 1];
+  char line[LINE_LIMIT_BYTES];
   size_t size_bytes = evbuffer_copyout(input, line, LINE_LIMIT_BYTES);
   char *end = memchr(line, '\n', size_bytes);
   if (!end) {
