@@ -7,6 +7,11 @@
 
 #include "cuda/plan/planner.cuh"
 
+struct Graph {
+  cudaGraphExec_t executable;
+  uint64_t last_launch;  // by `Gpu::graph_launches`
+};
+
 struct Gpu : backend {
   Card card = {};
   int ordinal = 0;  // -1 where it is simulated
@@ -22,8 +27,12 @@ struct Gpu : backend {
   std::unordered_map<void *, size_t> allocations;  // with the bytes that each takes of the card
   std::vector<void *> host_allocations;
   std::vector<std::shared_ptr<placed_matrix>> matrices;
-  std::unordered_map<uint64_t, cudaGraphExec_t> graphs;
   std::unordered_set<const void *> loaded_kernels;
+
+  // By graph key.
+  std::unordered_map<uint64_t, Graph> graphs;
+  std::unordered_map<uint64_t, int> misses;  // since a graph was last evicted
+  uint64_t graph_launches = 0;
 
   Resources resources;
   PerBuffer<size_t> buffer_bytes = {};

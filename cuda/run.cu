@@ -1,14 +1,20 @@
 // Carries plans out: launch by launch, or as CUDA graphs.
 #include <cudaTypedefs.h>
 
+#include <algorithm>
+
 #include "cuda/attention/split_kv_merge.cuh"
 #include "cuda/gpu.cuh"
 #include "cuda/linear/blas.cuh"
 
 namespace {
 
-// A graph of 300 kernels takes about a megabyte of the card. Beyond this many, all are made anew.
-constexpr size_t kGraphLimit = 256;
+// A step's graph takes about a megabyte of the card and three of the host.
+constexpr size_t kGraphLimit = 64;
+
+// A step must recur this often before its graph evicts another. For Qwen3.6 on an H200's host,
+// making a graph takes 4.3 ms, and launching its kernels one by one 1.7.
+constexpr int kMissesToEvict = 4;
 
 void load_kernel(Gpu &gpu, const Launch &launch) {
   if (!gpu.loaded_kernels.insert(launch.kernel).second) return;
@@ -37,6 +43,18 @@ cudaGraph_t capture(Gpu &gpu, Queue queue) {
   queue();
   gpu.check(cudaStreamEndCapture(gpu.stream, &graph), "ending a graph");
   return graph;
+}
+
+// Whether there is room for this key's graph, perhaps after evicting the least recently used.
+bool makes_room(Gpu &gpu, uint64_t graph_key) {
+  if (gpu.graphs.size() < kGraphLimit) return true;
+  if (++gpu.misses[graph_key] < kMissesToEvict) return false;
+  auto oldest =
+      std::ranges::min_element(gpu.graphs, {}, [](auto &each) { return each.second.last_launch; });
+  cudaGraphExecDestroy(oldest->second.executable);  // A launch under way still ends.
+  gpu.graphs.erase(oldest);
+  gpu.misses.clear();
+  return true;
 }
 
 }  // namespace
@@ -71,19 +89,22 @@ void Gpu::queue_launch(const Launch &launch) {
 }
 
 void drop_graphs(Gpu &gpu) {
-  for (auto [key, graph] : gpu.graphs) cudaGraphExecDestroy(graph);  // Those under way still end.
+  for (auto [key, graph] : gpu.graphs) cudaGraphExecDestroy(graph.executable);
   gpu.graphs.clear();
 }
 
 void run_ops(Gpu &gpu, std::span<const any_op> ops, uint64_t graph_key) {
-  if (graph_key == NO_GRAPH) return queue_all(gpu, gpu.plan(ops));
+  auto queue = [&] { queue_all(gpu, gpu.plan(ops)); };
   if (!gpu.graphs.contains(graph_key)) {
-    if (gpu.graphs.size() == kGraphLimit) drop_graphs(gpu);
-    cudaGraph_t graph = capture(gpu, [&] { queue_all(gpu, gpu.plan(ops)); });
-    gpu.check(cudaGraphInstantiate(&gpu.graphs[graph_key], graph), "preparing a graph");
-    cudaGraphDestroy(graph);
+    if (graph_key == NO_GRAPH || !makes_room(gpu, graph_key)) return queue();
+    cudaGraph_t captured = capture(gpu, queue);
+    gpu.check(cudaGraphInstantiate(&gpu.graphs[graph_key].executable, captured),
+              "preparing a graph");
+    cudaGraphDestroy(captured);
   }
-  gpu.check(cudaGraphLaunch(gpu.graphs[graph_key], gpu.stream), "launching a graph");
+  Graph &graph = gpu.graphs[graph_key];
+  graph.last_launch = ++gpu.graph_launches;
+  gpu.check(cudaGraphLaunch(graph.executable, gpu.stream), "launching a graph");
 }
 
 // cuBLASLt loads a kernel as it first launches it, so its calls go into a graph that never runs.
