@@ -57,6 +57,13 @@ static void fill(backend *device, void *to, int byte, size_t size_bytes) {
 
 // There is no queue, so nothing to prepare, record or wait for.
 
+// `cpu_place` has read the weights already.
+static status finish_placing(backend *device, matrix *const *matrices, int count,
+                             status (*meanwhile)(void *context), void *context) {
+  (void)device, (void)matrices, (void)count;
+  return meanwhile ? meanwhile(context) : ok();
+}
+
 static status reserve(backend *device, const any_op *ops, int count) {
   (void)device, (void)ops, (void)count;
   return ok();
@@ -120,6 +127,7 @@ backend *cpu_backend_create_with(cpu_level level, int threads) {
       .allocate = allocate_memory,
       .allocate_host = allocate_host,
       .place = cpu_place,
+      .finish_placing = finish_placing,
       .reserve = reserve,
       .reserve_bytes = reserve_bytes,
       .load_kernels = load_kernels,

@@ -9,7 +9,7 @@
 namespace {
 
 // On an H200 with driver 580, a process's context takes about 520 MB. Kernels as they load,
-// cuBLASLt and graphs take up to 384 MB more, which is left free.
+// cuBLASLt, graphs and the weights on their way in take up to 384 MB more, which is left free.
 constexpr size_t kLaterDriverBytes = size_t{384} << 20;
 constexpr size_t kDriverBytes = (size_t{512} << 20) + kLaterDriverBytes;
 
@@ -71,7 +71,13 @@ status allocate_host(backend *self, size_t size_bytes, void **out) {
 }
 
 status place(backend *self, matrix *const *matrices, int count) {
-  return place_matrices(enter(self), matrices, count);
+  return allocate_matrices(enter(self), {matrices, size_t(count)});
+}
+
+status finish_placing(backend *self, matrix *const *matrices, int count,
+                      status (*meanwhile)(void *context), void *context) {
+  return read_matrices(enter(self), {matrices, size_t(count)},
+                       [&] { return meanwhile ? meanwhile(context) : ok(); });
 }
 
 status place_offloaded(backend *self, const expert_banks *layers, int count, size_t size_bytes) {
@@ -259,6 +265,7 @@ backend gpu_table() {
       .allocate = allocate,
       .allocate_host = allocate_host,
       .place = place,
+      .finish_placing = finish_placing,
       .place_offloaded = place_offloaded,
       .reserve = reserve,
       .reserve_bytes = reserve_bytes,

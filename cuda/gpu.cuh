@@ -1,6 +1,7 @@
 // One GPU as the backend holds it: its streams, its memory, and its graphs.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <unordered_set>
@@ -69,9 +70,10 @@ inline size_t allocation_bytes(size_t size_bytes) {
   return ROUND_UP(MAX(size_bytes, 1), size_bytes > 1 << 20 ? size_t{2} << 20 : 512);
 }
 
-// `allocate_matrices` only takes the matrices' memory. `place_matrices` fills it too.
-MUST_USE status allocate_matrices(Gpu &gpu, matrix *const *matrices, int count);
-MUST_USE status place_matrices(Gpu &gpu, matrix *const *matrices, int count);
+// The backend's `place` and `finish_placing`.
+MUST_USE status allocate_matrices(Gpu &gpu, std::span<matrix *const> matrices);
+MUST_USE status read_matrices(Gpu &gpu, std::span<matrix *const> matrices,
+                              const std::function<status()> &meanwhile);
 
 MUST_USE status place_and_offload(Gpu &gpu, std::span<const expert_banks> layers,
                                   size_t size_bytes);

@@ -52,8 +52,10 @@ status cuda_simulated_backend_create(const cuda_card *card, size_t memory_bytes,
   gpu->allocate = allocate;
   gpu->allocate_host = allocate_host;
   gpu->place = [](backend *self, matrix *const *matrices, int count) {
-    return allocate_matrices(simulated(self), matrices, count);
+    return allocate_matrices(simulated(self), {matrices, size_t(count)});
   };
+  gpu->finish_placing = [](backend *, matrix *const *, int, status (*meanwhile)(void *),
+                           void *context) { return meanwhile ? meanwhile(context) : ok(); };
   gpu->place_offloaded = nullptr;
   gpu->reserve = [](backend *self, const any_op *ops, int count) {
     return reserve_buffers(simulated(self), {ops, size_t(count)});

@@ -40,11 +40,15 @@ struct backend {
   status (*allocate)(backend *self, size_t size_bytes, void **out);
   status (*allocate_host)(backend *self, size_t size_bytes, void **out);
 
-  // Loads matrices into the backend's memory, and sets each one's `placed`.
+  // Loads matrices in two parts. `place` gives them memory and sets each one's `placed`, which is
+  // enough to plan with. They hold their weights once `finish_placing` returns. Other threads may
+  // read those while this one runs `meanwhile`, if that is not NULL.
   status (*place)(backend *self, matrix *const *matrices, int count);
+  status (*finish_placing)(backend *self, matrix *const *matrices, int count,
+                           status (*meanwhile)(void *context), void *context);
 
-  // The same for all of a model's experts, which stay in host memory with at most `size_bytes` of
-  // them cached on the device. NULL for a backend that computes in host memory anyway.
+  // Both parts, for all of a model's experts, which stay in host memory with at most `size_bytes`
+  // of them cached on the device. NULL for a backend that computes in host memory anyway.
   status (*place_offloaded)(backend *self, const expert_banks *layers, int count,
                             size_t size_bytes);
 
@@ -80,3 +84,14 @@ struct backend {
   void (*record_event)(backend *self, int event);
   status (*wait)(backend *self, int event);
 };
+
+MUST_USE static inline status backend_load(backend *self, matrix *const *matrices, int count) {
+  TRY(self->place(self, matrices, count));
+  return self->finish_placing(self, matrices, count, NULL, NULL);
+}
+
+// Waits for all that is queued. It uses event 0.
+MUST_USE static inline status backend_finish(backend *self) {
+  self->record_event(self, 0);
+  return self->wait(self, 0);
+}

@@ -163,7 +163,7 @@ namespace {
 // Places a layer's experts as usual, and moves them to the host.
 status move_to_host(Gpu &gpu, const expert_banks &layer, std::vector<Kind> &kinds) {
   int experts = layer.banks[0]->bank;
-  TRY(place_matrices(gpu, layer.banks, std::size(layer.banks)));
+  TRY(backend_load(&gpu, layer.banks, std::size(layer.banks)));
   Kind own;
   for_each_piece(layer, [&](void *, size_t size_bytes) {
     own.piece_bytes.push_back(size_bytes);

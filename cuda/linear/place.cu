@@ -9,7 +9,8 @@
 namespace {
 
 constexpr size_t kTaskBytes = size_t{4} << 20;
-constexpr unsigned kThreadLimit = 16;  // enough to fill the bus from the page cache
+// Enough to fill the bus from the page cache. With 16 on as many cores, kernels load more slowly.
+constexpr unsigned kThreadLimit = 12;
 
 struct LoadTask {
   const matrix_part *part;
@@ -29,10 +30,21 @@ status allocate_zeroed(Gpu &gpu, size_t count, Item **out) {
   return ok();
 }
 
-// Gives a segment its memory, and lists the tasks that will fill it.
-status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector<LoadTask> &tasks) {
-  auto &[weights, kernels, first_row, first, end] = segment;
-  const matrix_part &leader = source.parts[first];
+// Calls visit(part, range) for each part of each matrix in the segment's bank. `range` has no rows.
+template <class Visit>
+void for_each_part(const matrix &source, const Segment &segment, Visit visit) {
+  int first = segment.first_part, end = segment.end_part;
+  bool paired = source.gate.kind != GATE_NONE && end - first == 2;
+  for (int p = first, start = 0; p < end; start += source.parts[p++].rows) {
+    for (int index = 0; index < source.bank; index++) {
+      visit(source.parts[p], RowRange{segment.weights, index, start, paired ? p : -1});
+    }
+  }
+}
+
+status allocate_segment(Gpu &gpu, const matrix &source, Segment &segment) {
+  Packed &weights = segment.weights;
+  const matrix_part &leader = source.parts[segment.first_part];
   size_t tiles = size_t(source.bank) * weights.tiles;
   TRY(allocate_zeroed(gpu, tiles * weights.tile_bytes, &weights.bytes));
   TRY(allocate_zeroed(gpu, weights.is_dense() ? 0 : tiles * kTileRows, &weights.row_scales));
@@ -41,34 +53,34 @@ status add_segment(Gpu &gpu, const matrix &source, Segment &segment, std::vector
     TRY(gpu.allocate_array(count, &weights.order));
     gpu.upload(&gpu, weights.order, leader.order, count * sizeof(int32_t));
   }
-  std::vector<float> bias(source.bias ? tiles * kTileRows : 0);
-  TRY(allocate_zeroed(gpu, bias.size(), &weights.bias));
-
-  bool paired = source.gate.kind != GATE_NONE && end - first == 2;
-  for (int p = first, start = 0; p < end; start += source.parts[p++].rows) {
-    const matrix_part &part = source.parts[p];
-    int task_rows = MAX(1, kTaskBytes / encoding_row_bytes(&part.encoding, source.columns));
-    for (int index = 0; index < source.bank; index++) {
-      RowRange range = {weights, index, start, paired ? p : -1};
-      for (int i = 0; source.bias && i < part.rows; i++) {
-        bias[range.packed_row(i)] =
-            source.bias[size_t(index) * source.rows + first_row + start + i];
-      }
-      for (; range.first_row < part.rows; range.first_row += task_rows) {
-        range.row_count = MIN(task_rows, part.rows - range.first_row);
-        tasks.push_back({&part, kernels, range});
-      }
-    }
-  }
-  if (source.bias) gpu.upload(&gpu, weights.bias, bias.data(), bias.size() * sizeof(float));
+  if (!source.bias) return ok();
+  std::vector<float> bias(tiles * kTileRows);
+  TRY(gpu.allocate_array(bias.size(), &weights.bias));
+  for_each_part(source, segment, [&](const matrix_part &part, RowRange range) {
+    size_t first = size_t(range.index) * source.rows + segment.first_row + range.part_start;
+    for (int i = 0; i < part.rows; i++) bias[range.packed_row(i)] = source.bias[first + i];
+  });
+  gpu.upload(&gpu, weights.bias, bias.data(), bias.size() * sizeof(float));
   return ok();
 }
 
-status add_matrix(Gpu &gpu, matrix &source, std::vector<LoadTask> &tasks) {
+status allocate_matrix(Gpu &gpu, matrix &source) {
   source.placed = gpu.matrices.emplace_back(std::make_shared<placed_matrix>()).get();
   TRY(plan_segments(source, source.placed));
-  for (Segment &segment : source.placed->segments) TRY(add_segment(gpu, source, segment, tasks));
+  for (Segment &segment : source.placed->segments) TRY(allocate_segment(gpu, source, segment));
   return ok();
+}
+
+void list_tasks(const matrix &source, std::vector<LoadTask> &tasks) {
+  for (const Segment &segment : source.placed->segments) {
+    for_each_part(source, segment, [&](const matrix_part &part, RowRange range) {
+      int task_rows = MAX(1, kTaskBytes / encoding_row_bytes(&part.encoding, source.columns));
+      for (; range.first_row < part.rows; range.first_row += task_rows) {
+        range.row_count = MIN(task_rows, part.rows - range.first_row);
+        tasks.push_back({&part, segment.kernels, range});
+      }
+    });
+  }
 }
 
 // One thread's two buffers: the rows of one task, in pinned memory and on the GPU.
@@ -92,7 +104,7 @@ status run_task(const LoadTask &task, Staging staging) {
 }
 
 status run_tasks(Gpu &gpu, const std::vector<LoadTask> &tasks, unsigned threads, Staging all,
-                 size_t task_bytes) {
+                 size_t task_bytes, const std::function<status()> &meanwhile) {
   std::atomic<size_t> next = 0;
   auto work = [&](size_t offset) {
     status result = cuda_status(cudaSetDevice(gpu.ordinal), "selecting the device");
@@ -106,27 +118,22 @@ status run_tasks(Gpu &gpu, const std::vector<LoadTask> &tasks, unsigned threads,
   for (size_t i = 0; i < threads; i++) {
     workers.push_back(std::async(std::launch::async, work, i * task_bytes));
   }
+  TRY(meanwhile());
   for (auto &worker : workers) TRY(worker.get());
-  return ok();
-}
-
-status add_matrices(Gpu &gpu, matrix *const *matrices, int count, std::vector<LoadTask> &tasks) {
-  for (int i = 0; i < count; i++) {
-    TRY(with_context(add_matrix(gpu, *matrices[i], tasks), "%s", matrices[i]->name));
-  }
   return ok();
 }
 
 }  // namespace
 
-status allocate_matrices(Gpu &gpu, matrix *const *matrices, int count) {
-  std::vector<LoadTask> never_run;
-  return add_matrices(gpu, matrices, count, never_run);
+status allocate_matrices(Gpu &gpu, std::span<matrix *const> matrices) {
+  for (matrix *each : matrices) TRY(with_context(allocate_matrix(gpu, *each), "%s", each->name));
+  return ok();
 }
 
-status place_matrices(Gpu &gpu, matrix *const *matrices, int count) {
+status read_matrices(Gpu &gpu, std::span<matrix *const> matrices,
+                     const std::function<status()> &meanwhile) {
   std::vector<LoadTask> tasks;
-  TRY(add_matrices(gpu, matrices, count, tasks));
+  for (const matrix *each : matrices) list_tasks(*each, tasks);
   TRY(cuda_status(cudaStreamSynchronize(gpu.stream), "clearing memory"));
 
   size_t task_bytes = 256;
@@ -138,5 +145,5 @@ status place_matrices(Gpu &gpu, matrix *const *matrices, int count) {
   std::unique_ptr<void, decltype(&cudaFreeHost)> host_owner(all.host, cudaFreeHost);
   TRY(cuda_status(cudaMalloc(&all.device, threads * task_bytes), "taking staging memory"));
   std::unique_ptr<void, decltype(&cudaFree)> device_owner(all.device, cudaFree);
-  return run_tasks(gpu, tasks, threads, all, task_bytes);
+  return run_tasks(gpu, tasks, threads, all, task_bytes, meanwhile);
 }

@@ -38,6 +38,10 @@ typedef struct {
   model_description *models[MODEL_LIMIT];
   int state_count;
   state_spec *states;
+
+  // The weights that have their memory, and have yet to be read into it.
+  ARRAY(matrix *) matrices;
+  ARRAY(vector *) vectors;
 } load;
 
 // The bytes that may still be taken.
@@ -86,33 +90,42 @@ static bool is_among(const bank_list *layers, const matrix *weights) {
   return false;
 }
 
-static status place_matrices(backend *device, model_description *model, size_t expert_bytes) {
-  if (!expert_bytes) return device->place(device, model->matrices, model->matrix_count);
+static status offload_experts(backend *device, const bank_list *layers, size_t expert_bytes) {
   if (!device->place_offloaded) {
     return failure(STATUS_INVALID_ARGUMENT, "only a GPU can leave experts in host memory, not %s",
                    device->name);
   }
-  bank_list layers = list_banks(model);
-  ARRAY(matrix *) others = {0};
+  return device->place_offloaded(device, layers->items, (int)layers->count, expert_bytes);
+}
+
+static status place_weights(load *self, model_description *model, size_t expert_bytes) {
+  backend *device = self->device;
+  bank_list offloaded = expert_bytes ? list_banks(model) : (bank_list){0};
+  status result = expert_bytes ? offload_experts(device, &offloaded, expert_bytes) : ok();
+  size_t first = self->matrices.count;
   for (int i = 0; i < model->matrix_count; i++) {
-    if (!is_among(&layers, model->matrices[i])) ARRAY_PUSH(&others, model->matrices[i]);
+    if (!is_among(&offloaded, model->matrices[i])) ARRAY_PUSH(&self->matrices, model->matrices[i]);
   }
-  status result = device->place_offloaded(device, layers.items, (int)layers.count, expert_bytes);
-  if (result.code == STATUS_OK) result = device->place(device, others.items, (int)others.count);
-  free(layers.items);
-  free(others.items);
-  return result;
+  free(offloaded.items);
+  TRY(result);
+  TRY(device->place(device, self->matrices.items + first, (int)(self->matrices.count - first)));
+  for (int i = 0; i < model->vector_count; i++) {
+    vector *weights = model->vectors[i];
+    TRY(device->allocate(device, weights->length * sizeof(float), (void **)&weights->placed));
+    ARRAY_PUSH(&self->vectors, weights);
+  }
+  return ok();
 }
 
 // Vectors come last, since some are made as matrices are read.
-static status place_weights(backend *device, model_description *model, size_t expert_bytes) {
-  TRY(place_matrices(device, model, expert_bytes));
-  for (int i = 0; i < model->vector_count; i++) {
-    vector *weights = model->vectors[i];
-    void *placed;
-    TRY(device->allocate(device, weights->length * sizeof(float), &placed));
-    device->upload(device, placed, weights->values, weights->length * sizeof(float));
-    weights->placed = placed;
+static status read_weights(load *self, status (*meanwhile)(void *self)) {
+  backend *device = self->device;
+  TRY(device->finish_placing(device, self->matrices.items, (int)self->matrices.count, meanwhile,
+                             self));
+  for (size_t i = 0; i < self->vectors.count; i++) {
+    const vector *weights = self->vectors.items[i];
+    device->upload(device, (void *)weights->placed, weights->values,
+                   weights->length * sizeof(float));
   }
   return ok();
 }
@@ -128,9 +141,9 @@ static status place_models(load *self, model_description *target) {
   TRY(head_create(target, self->options->head, self->device->scans_faster ? scan_bytes : 0,
                   &loaded->head));
   loaded->program.target = self->models[self->model_count++] = head_model(loaded->head);
-  TRY(place_weights(self->device, self->models[0], self->options->expert_bytes));
+  TRY(place_weights(self, self->models[0], self->options->expert_bytes));
   if (!draft) return ok();
-  return place_weights(self->device, self->models[self->model_count++] = draft, 0);
+  return place_weights(self, self->models[self->model_count++] = draft, 0);
 }
 
 // ---- States and their pools
@@ -225,7 +238,7 @@ static status load_tower(load *self, vision_tower *tower) {
         1e-9 * size_bytes, 1e-9 * left_bytes, self->device->name);
     return ok();
   }
-  TRY(place_weights(self->device, &tower->model, 0));
+  TRY(place_weights(self, &tower->model, 0));
   TRY(image_encoder_create(tower, self->device, &loaded->encoder, &loaded->capacity.images));
   loaded->program.shared.encoded_images = image_encoder_cache(loaded->encoder);
   return ok();
@@ -358,9 +371,19 @@ static void load_kernels(load *self) {
   if (encoder) image_encoder_load_kernels(encoder, &self->loaded->program.shared);
 }
 
-static status finish_queued(backend *device) {
-  device->record_event(device, 0);
-  return device->wait(device, 0);
+// What needs no weights, and takes about as long as reading them.
+static status prepare_steps(void *context) {
+  load *self = context;
+  backend *device = self->device;
+  const runner_capacity *capacity = &self->loaded->capacity;
+  load_kernels(self);
+  for (int i = 0; i < capacity->queue_depth; i++) {
+    queue_entry *entry = &self->loaded->queue[i];
+    TRY(device->allocate_host(device, batch_bytes_limit(capacity), (void **)&entry->arrays));
+    TRY(device->allocate_host(device, result_limit(capacity) * sizeof(step_output),
+                              (void **)&entry->outputs));
+  }
+  return ok();
 }
 
 // All ranks must call this together. They reduce whatever their buffers happen to hold.
@@ -379,10 +402,10 @@ static status time_collectives(load *self) {
   }
   backend *device = self->device;
   for (int i = 0; i < WARM_UP; i++) device->run(device, ops->items, calls, graph_key);
-  TRY(finish_queued(device));
+  TRY(backend_finish(device));
   double start = clock_seconds();
   for (int i = 0; i < TIMED; i++) device->run(device, ops->items, calls, graph_key);
-  TRY(finish_queued(device));
+  TRY(backend_finish(device));
   self->loaded->collective_time = (collective_time){calls, (clock_seconds() - start) / TIMED};
   return ok();
 }
@@ -410,9 +433,9 @@ static status load_all(load *self, model_description *model, vision_tower *tower
   if (tower) TRY(load_tower(self, tower));
   TRY(allocate_working_memory(self));
   TRY(allocate_pools(self));
-  load_kernels(self);
+  TRY(read_weights(self, prepare_steps));
   if (peers && self->options->times_collectives) TRY(time_collectives(self));
-  return finish_queued(device);
+  return backend_finish(device);
 }
 
 static void plan_drafts(loaded_model *self, const runner_options *options) {
@@ -450,6 +473,8 @@ status load_model(loaded_model *self, backend *device, model_description *model,
   load work = {self, device, .options = options};
   status result = load_all(&work, model, parts->tower);
   free(work.states);
+  free(work.matrices.items);
+  free(work.vectors.items);
   return result;
 }
 

@@ -1,5 +1,6 @@
 // Fits a model into a backend's memory, in this order: weights, the working memory of all passes,
-// and then the pools, which take what is left. A step allocates nothing.
+// and then the pools, which take what is left. A step allocates nothing. The weights are read
+// last, while the kernels load.
 //
 // Whatever the options leave open is chosen from the memory that the weights leave: the head's
 // 8-bit copy, the vision tower, the slots, and the size of a step. So a small card gives up some
@@ -13,6 +14,13 @@
 #include "model/run/runner.h"
 #include "model/tower/encoder.h"
 
+// The host's side of one step under way.
+typedef struct {
+  uint8_t *arrays;
+  step_output *outputs;
+  const step_output *refined;  // NULL, or the extra output of a step that refines
+} queue_entry;
+
 typedef struct {
   backend *device;
   runner_capacity capacity;
@@ -20,6 +28,7 @@ typedef struct {
   head *head;
   image_encoder *encoder;  // NULL: it takes no images
   uint8_t *batch_arrays;   // on the device
+  queue_entry queue[EVENT_LIMIT];
 
   // Among several ranks.
   model_description *share;

@@ -8,37 +8,17 @@
 #include "model/run/load.h"
 #include "model/state/host_plan.h"
 
-// The host's side of one step under way.
-typedef struct {
-  uint8_t *arrays;
-  step_output *outputs;
-  const step_output *refined;  // NULL, or the extra output of a step that refines
-} queue_entry;
-
 struct runner {
   loaded_model loaded;
   step_shape shape;      // of the newest step
   bool holds_outputs;    // The newest step's head and samples are held back until its masks come.
   int32_t *mask_counts;  // of each slot, as its cursor has it
-  queue_entry queue[EVENT_LIMIT];
   _Atomic uint64_t submitted;
   _Atomic uint64_t collected;
   host_copier *copier;  // NULL without a host tier
   runner_relay *relay;
   void *relay_context;
 };
-
-static status allocate_queue(runner *self) {
-  backend *device = self->loaded.device;
-  const runner_capacity *capacity = &self->loaded.capacity;
-  self->mask_counts = NEW_ARRAY(int32_t, capacity->slots);
-  for (queue_entry *entry = self->queue; entry < self->queue + capacity->queue_depth; entry++) {
-    TRY(device->allocate_host(device, batch_bytes_limit(capacity), (void **)&entry->arrays));
-    TRY(device->allocate_host(device, result_limit(capacity) * sizeof(step_output),
-                              (void **)&entry->outputs));
-  }
-  return ok();
-}
 
 status runner_create(backend *device, model_description *model, const runner_options *options,
                      runner **out) {
@@ -49,8 +29,9 @@ status runner_create_with(backend *device, model_description *model, const runne
                           const runner_options *options, runner **out) {
   runner *self = NEW(runner);
   status result = load_model(&self->loaded, device, model, parts, options);
-  if (result.code == STATUS_OK) result = allocate_queue(self);
-  if (result.code != STATUS_OK) {
+  if (result.code == STATUS_OK) {
+    self->mask_counts = NEW_ARRAY(int32_t, self->loaded.capacity.slots);
+  } else {
     runner_destroy(self);
     self = NULL;
   }
@@ -123,7 +104,7 @@ static void copy_pages(runner *self, const runner_command *command, const int32_
 }
 
 static queue_entry *entry_of(runner *self, uint64_t step_number) {
-  return &self->queue[step_number % self->loaded.capacity.queue_depth];
+  return &self->loaded.queue[step_number % self->loaded.capacity.queue_depth];
 }
 
 static uint8_t *next_arrays(runner *self) {
@@ -146,7 +127,7 @@ static void run_part(runner *self, program_part part) {
   entry->refined = shape->refines ? &entry->outputs[shape->work.result_count] : NULL;
   device->download(device, entry->outputs, all->shared.results,
                    (shape->work.result_count + shape->refines) * sizeof(step_output));
-  device->record_event(device, (int)(entry - self->queue));
+  device->record_event(device, (int)(entry - self->loaded.queue));
 }
 
 static void queue_step(runner *self, const runner_command *command, const uint8_t *arrays) {
@@ -168,7 +149,7 @@ static void queue_step(runner *self, const runner_command *command, const uint8_
 static void queue_empty_step(runner *self) {
   queue_entry *entry = entry_of(self, self->submitted++);
   entry->refined = NULL;
-  self->loaded.device->record_event(self->loaded.device, (int)(entry - self->queue));
+  self->loaded.device->record_event(self->loaded.device, (int)(entry - self->loaded.queue));
 }
 
 static void encode_image(runner *self, const runner_command *command, const uint8_t *pixels) {
@@ -282,7 +263,7 @@ status runner_collect(runner *self, const step_output **outputs) {
   if (self->collected + 1 == self->submitted) release_outputs(self);
   const queue_entry *entry = entry_of(self, self->collected);
   *outputs = entry->outputs;
-  status result = self->loaded.device->wait(self->loaded.device, (int)(entry - self->queue));
+  status result = self->loaded.device->wait(self->loaded.device, (int)(entry - self->loaded.queue));
   self->collected++;
   if (self->copier && result.code == STATUS_OK) result = host_copier_health(self->copier);
   if (entry->refined && result.code == STATUS_OK)

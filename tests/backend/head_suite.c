@@ -211,7 +211,7 @@ static refine_rig *refine_rig_create(float reach) {
   self->made = random_weights_create(9);
   matrix_recipe recipe = {.columns = COLUMNS, .parts = {{VOCABULARY, SAMPLE_ENCODINGS[LIKE_BF16]}}};
   matrix *weights = random_matrix(self->made, &recipe);
-  assert_ok(device->place(device, &weights, 1));
+  assert_ok(backend_load(device, &weights, 1));
   char input[SEEDS * COLUMNS * sizeof(float)];
   size_t size = device->operand_bytes;  // BF16 is a float's high bytes
   for (uint64_t i = 0, seed = 3; i < SEEDS * COLUMNS; i++) {

@@ -11,8 +11,7 @@ static inline void run_op(backend *device, any_op op) {
 }
 
 static inline void finish_queued(backend *device) {
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
+  assert_ok(backend_finish(device));
 }
 
 // Returns a copy of host memory on the device.

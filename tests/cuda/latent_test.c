@@ -152,8 +152,7 @@ static void store(stage *self, bool shown) {
 static void download(const stage *self, void *to, const void *from, size_t size_bytes) {
   backend *device = self->rig->device;
   device->download(device, to, from, size_bytes);
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
+  assert_ok(backend_finish(device));
 }
 
 static const batch_token *download_tokens(stage *self) {

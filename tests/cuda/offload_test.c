@@ -27,8 +27,7 @@ static size_t fetches(rig *self, int layer, int expert) {
   scores[expert] = 1;
   run_op(device, op_route((route_op){1, &ROUTERS[layer], rig_bytes(self, scores, sizeof scores),
                                      rig_output(self, 1), rig_output(self, 1)}));
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
+  assert_ok(backend_finish(device));
   return (cuda_fetched_bytes(device) - before) / EXPERT_BYTES;
 }
 

@@ -26,7 +26,7 @@ void rig_start(rig *self) {
     vector *weights = model->vectors[i];
     weights->placed = rig_bytes(self, weights->values, weights->length * sizeof(float));
   }
-  assert_ok(self->device->place(self->device, model->matrices, model->matrix_count));
+  assert_ok(backend_load(self->device, model->matrices, model->matrix_count));
 }
 
 float *rig_random_sums(rig *self, size_t count, float spread) {
@@ -66,8 +66,7 @@ void rig_show(rig *self, const void *output, element_kind kind, size_t count, to
   int32_t *raw = NEW_ARRAY(int32_t, count);
   float *values = NEW_ARRAY(float, count);
   device->download(device, raw, output, count * item_bytes);
-  device->record_event(device, 0);
-  assert_ok(device->wait(device, 0));
+  assert_ok(backend_finish(device));
   encoding_widen(item_bytes == sizeof(float) ? NUMBER_F32 : NUMBER_BF16, (uint8_t *)raw, (int)count,
                  values);
   for (size_t i = 0; i < count; i++) {

@@ -124,8 +124,7 @@ static status time_layer(bench *self, double *seconds) {
     for (int i = 0; i < repeats; i++) {
       device->run(device, ops, self->layers, self->graphs);
     }
-    device->record_event(device, 0);
-    TRY(device->wait(device, 0));
+    TRY(backend_finish(device));
     *seconds = (clock_seconds() - start) / (repeats * self->layers);
   }
   return ok();

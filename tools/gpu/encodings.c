@@ -35,8 +35,7 @@ static status time_product(backend *device, linear_op op, double *seconds) {
   for (int round = 0; round < ROUNDS; round++) {
     double start = clock_seconds();
     device->run(device, ops, repeats, NO_GRAPH);
-    device->record_event(device, 0);
-    TRY(device->wait(device, 0));
+    TRY(backend_finish(device));
     times[round] = (clock_seconds() - start) / repeats;
   }
   qsort(times, ROUNDS, sizeof *times, compare_doubles);
@@ -53,7 +52,7 @@ static status print_row(backend *device, random_weights *made, const encoding *s
                       .source = random_matrix(made, &recipe)->parts};
   part.activations = activations;
   matrix *weights = &(matrix){"weights", 1, rows, COLUMNS, 1, {part}, .bias = NULL};
-  TRY(device->place(device, &weights, 1));
+  TRY(backend_load(device, &weights, 1));
 
   size_t input_count = (size_t)INPUT_LIMIT * COLUMNS;
   uint16_t *values = random_weights_hold(made, input_count, sizeof *values);

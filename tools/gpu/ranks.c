@@ -162,8 +162,7 @@ static status measure_bus(double *speed) {
   for (int i = 0; i < COPIES; i++) {
     double start = clock_seconds();
     device->upload(device, to, from, SIZE_BYTES);
-    device->record_event(device, 0);
-    TRY(device->wait(device, 0));
+    TRY(backend_finish(device));
     *speed = fmax(*speed, SIZE_BYTES / (clock_seconds() - start));
   }
   device->destroy(device);

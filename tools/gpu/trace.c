@@ -336,8 +336,7 @@ static status run(const char *path, char **steps, int step_count) {
       print_stages(device, size);
     }
   }
-  device->record_event(device, 0);
-  return device->wait(device, 0);
+  return backend_finish(device);
 }
 
 int main(int argc, char **argv) {
