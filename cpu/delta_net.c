@@ -52,7 +52,7 @@ static void transfer_token(const head_task *self, int table, int index, bool sto
 }
 
 static float silu(float x) {
-  return x * sigmoid_affinity(x);
+  return x * sigmoid_of(x);
 }
 
 static void set_length(float *values, int count, float length) {
@@ -85,7 +85,7 @@ static void advance(head_task *self, float *out) {
   self->kernels->delta_rule(
       &(delta_token){spec->key_size, spec->value_size, query, key, value,
                      expf(spec->decay_rate->placed[self->head] * time_step),
-                     spec->mamba ? time_step : sigmoid_affinity(gates[0]), !spec->mamba},
+                     spec->mamba ? time_step : sigmoid_of(gates[0]), !spec->mamba},
       self->state, out);
   for (int v = 0; spec->skip && v < spec->value_size; v++)
     out[v] += spec->skip->placed[self->head] * value[v];

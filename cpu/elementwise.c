@@ -9,13 +9,13 @@ static void gate_row(const void *context, int row) {
   float *values = (float *)op->values + (size_t)row * op->width;
   if (op->gates) {
     const float *gates = op->gates + (size_t)row * op->width;
-    for (int i = 0; i < op->width; i++) values[i] *= sigmoid_affinity(gates[i]);
+    for (int i = 0; i < op->width; i++) values[i] *= sigmoid_of(gates[i]);
     return;
   }
   const float *input = (const float *)op->input + (size_t)row * op->weights->length;
   float sum = 0;
   for (int i = 0; i < op->weights->length; i++) sum += op->weights->placed[i] * input[i];
-  float gate = sigmoid_affinity(sum);
+  float gate = sigmoid_of(sum);
   for (int i = 0; i < op->width; i++) values[i] *= gate;
 }
 

@@ -46,14 +46,13 @@ static void route_by_sigmoid(const routing_spec *routing, const float *scores, i
                              float *weights) {
   float ranked_by[routing->experts];
   for (int i = 0; i < routing->experts; i++) {
-    ranked_by[i] = sigmoid_affinity(scores[i]);
+    ranked_by[i] = sigmoid_of(scores[i]);
     if (routing->selection_bias) ranked_by[i] += routing->selection_bias->placed[i];
   }
   if (routing->groups) drop_groups(routing, ranked_by);
   choose_experts(ranked_by, routing->experts, routing->top_k, chosen);
   float total = LEAST_AFFINITY_TOTAL;
-  for (int i = 0; i < routing->top_k; i++)
-    total += weights[i] = sigmoid_affinity(scores[chosen[i]]);
+  for (int i = 0; i < routing->top_k; i++) total += weights[i] = sigmoid_of(scores[chosen[i]]);
   for (int i = 0; i < routing->top_k; i++) {
     weights[i] = weights[i] / (routing->renormalize ? total : 1) * routing->scale;
   }

@@ -16,8 +16,7 @@ struct AddNormRouteArguments {
 
 constexpr int kFusedWarps = 8;
 constexpr int kFewUnits = 4, kUnitLimit = 6;  // in a slice
-constexpr uint32_t kFusedSlotBytes =
-    slot_head_bytes(true) + DenseCodec::kUnits * DenseCodec::kUnitBytes;
+constexpr uint32_t kFusedSlotBytes = kSlotHeadBytes + DenseCodec::kUnits * DenseCodec::kUnitBytes;
 
 // A warp's tiles of the router's weights for its block's slice: kUnits of each. Up to kUnitLimit
 // units are in registers, and two more stay in their slot.
@@ -26,8 +25,7 @@ struct RouterTiles {
   static constexpr int kHeld = MIN(kTiles * kUnits, kUnitLimit);
   static_assert(kTiles * kUnits <= kHeld + DenseCodec::kUnits);
   UnitWeights weights[kHeld] = {};
-  const uint8_t *last_slot =
-      dynamic_shared() + warp_index() * kFusedSlotBytes + slot_head_bytes(true);
+  const uint8_t *last_slot = dynamic_shared() + warp_index() * kFusedSlotBytes + kSlotHeadBytes;
   int last_units = 0;
 
   // The weights come through TMA, since ordinary loads that wait for memory would hold up the

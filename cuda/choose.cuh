@@ -47,7 +47,7 @@ __device__ void choose(const RouteArguments &in, int token, float score, float e
   bool real = expert < in.experts;
   bool finite = isfinite(score);
   float affinity = score = finite ? score : 0;
-  if (kSigmoid) score = sigmoid_rank_key(in, affinity = sigmoid_affinity(score), scores, ranked);
+  if (kSigmoid) score = sigmoid_rank_key(in, affinity = sigmoid_of(score), scores, ranked);
   scores[expert] = score = real ? score : -INFINITY;
   bool broken = __syncthreads_or(real && !finite);
 

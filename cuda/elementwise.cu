@@ -37,7 +37,7 @@ __global__ __launch_bounds__(kThreads) void sigmoid_gate_kernel(const GateArgume
   } else {
     auto times_input = [&](float4 weights, int at) {
       float4 x = widen_quad(at < in.input_quads ? in.input[row * in.input_quads + at] : uint2{});
-      return weights.x * x.x + weights.y * x.y + weights.z * x.z + weights.w * x.w;
+      return dot(weights, x);
     };
     float sum = 0;
 #pragma unroll
@@ -49,9 +49,8 @@ __global__ __launch_bounds__(kThreads) void sigmoid_gate_kernel(const GateArgume
     gates = {sum, sum, sum, sum};
   }
   if (quad >= in.quads) return;
-  in.values[own] = {
-      pack_pair(values.x * sigmoid_affinity(gates.x), values.y * sigmoid_affinity(gates.y)),
-      pack_pair(values.z * sigmoid_affinity(gates.z), values.w * sigmoid_affinity(gates.w))};
+  in.values[own] = {pack_pair(values.x * sigmoid_of(gates.x), values.y * sigmoid_of(gates.y)),
+                    pack_pair(values.z * sigmoid_of(gates.z), values.w * sigmoid_of(gates.w))};
 }
 
 __global__ __launch_bounds__(kThreads) void activate_kernel(const activate_op op) {

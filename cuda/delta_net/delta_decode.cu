@@ -122,7 +122,7 @@ struct State {
     if (!turn.start || !has_values()) return;
 #pragma unroll
     for (int i = 0; i < kStagedRows; i++)
-      copy_async(staged + i * kThreads, &place(turn.from, i), true);
+      copy_async(staged + i * kThreads, &place(turn.from, i), true, cache_policy(true));
   }
 
   // `staged` is NULL, or as for `stage`.

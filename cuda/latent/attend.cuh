@@ -28,7 +28,8 @@ struct AttendArguments : LatentArguments {
   int count;
   int tile_size;  // in queries, and a stage has as many keys
   int teams, shares, most_splits;
-  int slots;  // in the ring of `attend_mma.cu`
+  int slots;       // in the ring of `attend_mma.cu`
+  bool read_once;  // no two blocks are likely to read the same keys
 
   __device__ query_block rows_of(int sequence) const {
     return query_blocks ? query_blocks[count - 1 - sequence] : query_block{count - 1 - sequence, 1};
@@ -110,7 +111,8 @@ struct LatentTile {
 
   // A warp group starts to copy the rows that source(round) gives, or zeros where it gives NULL.
   template <class Source>
-  __device__ void fetch(const LatentArguments &in, Source source) {
+  __device__ void fetch(const LatentArguments &in, bool read_once, Source source) {
+    uint64_t policy = cache_policy(read_once);
     int column = threadIdx.x % 8 * 8;
 #pragma unroll
     for (int round = 0; round < kRounds; round++) {
@@ -119,14 +121,14 @@ struct LatentTile {
       int latent_left = row ? in.latent_size - column : 0;
 #pragma unroll
       for (int panel = 0; panel < kPanels - 1; panel++, to += sizeof(Panel) / sizeof *to) {
-        copy_async(to, from + panel * kColumns, panel * kColumns < latent_left);
+        copy_async(to, from + panel * kColumns, panel * kColumns < latent_left, policy);
       }
-      copy_async(to, from + in.latent_size, row && column < in.rope_size);
+      copy_async(to, from + in.latent_size, row && column < in.rope_size, policy);
     }
   }
 
   __device__ void fetch_queries(const QueryTile<kRows> &queries) {
-    fetch(queries.in, [&](int round) {
+    fetch(queries.in, false, [&](int round) {
       return row_in(round) < queries.count ? queries.absorbed(row_in(round)) : nullptr;
     });
   }
@@ -174,7 +176,7 @@ struct KeySplit {
   // False if none is left.
   __device__ bool fetch_stage(Tile &tile) {
     if (next >= end) return false;
-    tile.fetch(queries.in, [&](int round) {
+    tile.fetch(queries.in, queries.in.read_once, [&](int round) {
       int key = next + Tile::row_in(round);
       return key < end ? queries.in.entry(pages[round] * page_slots + key % page_tokens) : nullptr;
     });

@@ -43,7 +43,7 @@ struct HeadProduct {
       const bf16 *from = in.weights + (size_t{blockIdx.y} * in.height + row) * in.weight_stride;
       bool real = blockIdx.y < in.heads && row < in.height && column < in.width;
       weights[i / kSteps][i % kSteps] =
-          real ? __ldg(reinterpret_cast<const uint4 *>(from + column)) : uint4{};
+          real ? __ldcs(reinterpret_cast<const uint4 *>(from + column)) : uint4{};
     }
   }
 

@@ -48,6 +48,7 @@ void attend_sequences(Planner &planner, AttendArguments in, int rows) {
   bool wide = planner.hopper && queries > kMmaTileSize && !few;
   in.tile_size = wide ? kWgmmaTileSize : kMmaTileSize;
   in.teams = DIVIDE_UP(queries, in.tile_size);
+  in.read_once = in.teams == 1 && in.count <= planner.multiprocessors;
   in.most_splits = planner.multiprocessors;
   bool fills_card = in.chosen.places && in.count * in.teams >= planner.multiprocessors;
   in.shares = fills_card ? 1 : MAX(1, planner.multiprocessors / in.teams);

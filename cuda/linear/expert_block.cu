@@ -28,7 +28,7 @@ const Segment &segment_of(const linear_op &op) {
 // Whether the kernel can take a product, whatever its encoding.
 bool suits(const Card &card, const linear_op &op) {
   const Packed &weights = segment_of(op).weights;
-  int ring_bytes = block_room_bytes(card) - DenseCodec::kRowBytes -
+  int ring_bytes = block_room_bytes(card) - kLineBytes -
                    MIN(op.rows, kStreamInputs) * int(stream_input_bytes(weights));
   return op.matrix->placed->segments.size() == 1 && !weights.order && !op.adds && !op.rounds &&
          weights.rows % 2 == 0 && ring_bytes >= kLeastSlots * int(slot_bytes(weights, 1));
@@ -48,7 +48,7 @@ auto kernel_for(const linear_op &gate_up, const linear_op &down) {
 }
 
 ProductArguments describe(Planner &planner, const linear_op &op) {
-  ProductArguments in = {};
+  ProductArguments in = output_side(op, segment_of(op));
   in.weights = segment_of(op).weights;
   in.dense_map = describe_dense(planner, in.weights);
   in.rings = {.slot_bytes = slot_bytes(in.weights, 1),
@@ -58,11 +58,7 @@ ProductArguments describe(Planner &planner, const linear_op &op) {
   in.early_bytes = in.rings.slot_bytes;
   in.input = reinterpret_cast<const bf16 *>(op.input);
   in.input_count = op.rows;
-  in.gate = op.matrix->gate;
-  in.squares = op.squares;
   in.inputs_per_route = linear_activates(&op) ? 1.0F / linear_fan_out(&op) : 1;
-  in.output = op.output;
-  in.output_width = op.matrix->rows >> (in.gate.kind != GATE_NONE);
   return in;
 }
 

@@ -148,8 +148,7 @@ __device__ inline void find_gates(const ExpertBlockArguments &in, ExpertPiece &p
     for (int at = 4 * threadIdx.x; at < gate_up.weights.columns; at += 4 * blockDim.x) {
       float4 weights = __ldg(reinterpret_cast<const float4 *>(in.gate_weights + at));
       float4 values = widen_quad(__ldcg(reinterpret_cast<const uint2 *>(input + at)));
-      sum +=
-          weights.x * values.x + weights.y * values.y + weights.z * values.z + weights.w * values.w;
+      sum += dot(weights, values);
     }
     memory.gate_parts[i][warp_index()] = lane_sum(sum);
   }
@@ -157,7 +156,7 @@ __device__ inline void find_gates(const ExpertBlockArguments &in, ExpertPiece &p
   if (threadIdx.x >= piece.count) return;
   float sum = 0;
   for (int i = 0; i < blockDim.x / kWarp; i++) sum += memory.gate_parts[threadIdx.x][i];
-  piece.gates[threadIdx.x] = 1 / (1 + __expf(-sum));
+  piece.gates[threadIdx.x] = sigmoid_of(sum);
 }
 
 // The warps that multiply a piece share its stages evenly.
@@ -216,7 +215,7 @@ __device__ inline void multiply_piece(const ProductArguments &in, const ExpertPi
 
   // Where many inputs leave too few slots, some warps rest.
   Rings rings = in.rings;
-  rings.start = ROUND_UP(count * in.input_bytes, DenseCodec::kRowBytes);
+  rings.start = ROUND_UP(count * in.input_bytes, kLineBytes);
   uint32_t slots = min(block.room_bytes - rings.start, kRingByteLimit) / rings.slot_bytes;
   StageShares shares = {uint32_t(tiles.y - tiles.x) * weights.stages()};
   shares.warps = min(min(slots, shares.stages), in.warps);

@@ -104,7 +104,7 @@ Launch &plan_cluster_product(Planner &planner, const linear_op &op, const Fp8Ker
     in.slots = offloaded_slots(planner, *op.routes.routing);
   }
   in.input_slots = kInputSlots;
-  uint32_t slot = slot_bytes(in.weights, 1);
+  uint32_t slot = kShortHeadBytes + in.weights.stage_bytes();
   int extra_bytes = kernels.table_bytes + kInputSlots * 2 * kernels.slot_scale_bytes;
   in.rings.start = kInputSlots * (sizeof(Fp8Ring::Slot) + 2 * sizeof(Barrier));
   int depth = (planner.shared_bytes - in.rings.start - extra_bytes) / (kTiledWarps * slot);

@@ -242,7 +242,7 @@ __device__ inline void multiply_cluster_items(const Fp8ClusterArguments &in, Fp8
     }
     return Run{};
   };
-  using Pipeline = WeightPipeline<typename Weights::Codec, 1, decltype(next_run)>;
+  using Pipeline = WeightPipeline<typename Weights::Codec, 1, decltype(next_run), kShortHeadBytes>;
   Pipeline pipeline(in, in.rings, shared, next_run);
   pipeline.trickle(0);
   pipeline.fill();

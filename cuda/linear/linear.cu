@@ -176,17 +176,6 @@ void multiply_pair(Planner &planner, const std::vector<ProductPlan> &plans, Half
                  MAX(plans[0].secondary_bytes, plans[1].secondary_bytes));
 }
 
-// The output fields of a product that writes the operation's output itself.
-ProductArguments output_side(const linear_op &op, const Segment &segment) {
-  ProductArguments in = {};
-  in.gate = op.matrix->gate;
-  in.squares = op.squares;
-  in.output = static_cast<float *>(op.output) + segment.first_row;
-  in.output_width = op.matrix->rows >> (in.gate.kind != GATE_NONE);
-  in.adds = op.adds;
-  return in;
-}
-
 // The shared memory that the latest product holds as a secondary kernel.
 int latest_secondary_bytes(const Planner &planner) {
   auto latest =
@@ -203,6 +192,16 @@ Workload workload_here(const Planner &planner, const linear_op &op) {
 }
 
 }  // namespace
+
+ProductArguments output_side(const linear_op &op, const Segment &segment) {
+  ProductArguments in = {};
+  in.gate = op.matrix->gate;
+  in.squares = op.squares;
+  in.output = static_cast<float *>(op.output) + segment.first_row;
+  in.output_width = op.matrix->rows >> (in.gate.kind != GATE_NONE);
+  in.adds = op.adds;
+  return in;
+}
 
 CUtensorMap describe_dense(Planner &planner, const Packed &weights) {
   if (!weights.is_dense() || !planner.hopper) return {};

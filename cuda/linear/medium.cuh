@@ -34,8 +34,11 @@ struct MediumRing {
   __device__ uint8_t *inputs() const {
     return shared + place.slot * in.rings.slot_bytes;
   }
-  __device__ uint8_t *weights(int tile) const {
-    return inputs() + in.rings.start + tile * in.tile_stride_bytes;
+  // A stage lies as far into a line as its `source` does, as `copy_bulk` wants.
+  template <class Codec>
+  __device__ uint8_t *weights(int tile, uint32_t source) const {
+    uint32_t shift = kFillsLines<Codec> ? 0 : source % kLineBytes;
+    return inputs() + in.rings.start + tile * in.tile_stride_bytes + shift;
   }
   __device__ Barrier &await_emptied() const {
     emptied[place.slot].await(place.parity ^ 1);
@@ -106,7 +109,8 @@ __device__ inline void fetch_medium_weights(const ProductArguments &in, MediumRi
       if (ring.place.parity) let_next_kernel_start();  // Only after the wait is a slot emptied.
       if (lane_index() == 0) filled.arrive_expecting(tiles * size_bytes);
       __syncwarp();
-      uint8_t *to = ring.weights(lane_index());
+      const uint8_t *from = weights.stage_of(row, unit * kUnitColumns);
+      uint8_t *to = ring.weights<Codec>(lane_index(), uintptr_t(from));
       if (lane_index() >= tiles) continue;
       if constexpr (kIsDense<Codec>) {
         for (int i = 0; i < units; i++) {
@@ -114,7 +118,7 @@ __device__ inline void fetch_medium_weights(const ProductArguments &in, MediumRi
                    {(unit + i) * kUnitColumns, int(row / 2), 0}, filled, policy);
         }
       } else {
-        copy_bulk(to, weights.stage_of(row, unit * kUnitColumns), size_bytes, filled, policy);
+        copy_bulk(to, from, size_bytes, filled, policy);
       }
     }
     __syncwarp();
@@ -155,16 +159,18 @@ __device__ inline void gather_medium_inputs(const ProductArguments &in, MediumRi
   await_copy_groups<0>();
 }
 
-// With no inputs it only releases the slots.
+// With no inputs it only releases the slots. `source` is the low word of the first stage's address.
 template <class Codec, int kInputs>
-__device__ inline void multiply_fragment(MediumSums &sums, MediumRing &ring, int warp, int units) {
+__device__ inline void multiply_fragment(MediumSums &sums, MediumRing &ring, int warp, int units,
+                                         uint32_t source) {
   constexpr int kUnits = kSlotUnits<Codec>;
   uint32_t unit_step = medium_input_bytes(ring.in.tile_size, 1) / 16;
 #pragma unroll 1
   for (; units > 0; units -= kUnits, ring.advance()) {
     ring.filled[ring.place.slot].await(ring.place.parity);
     if constexpr (kInputs > 0) {
-      Codec codec(ring.in.weights, ring.weights(warp));
+      Codec codec(ring.in.weights, ring.weights<Codec>(warp, source));
+      source += ring.in.weights.scale_bytes;  // Units fill whole lines.
       uint64_t inputs = describe_swizzled(ring.inputs());
       codec.load(0);
 #pragma unroll
@@ -232,14 +238,16 @@ __device__ inline void multiply_fragments(const ProductArguments &in, MediumRing
     await_inputs();
     let_next_kernel_start();
     MediumSums sums = {};
+    uint32_t bank_row = (own.inputs.expert * in.weights.tiles + tile) * kTileRows;
+    uint32_t source = uintptr_t(in.weights.stage_of(bank_row, own.unit * kUnitColumns));
     if (tile - warp % kGroupWarps >= in.weights.tiles) {
-      multiply_fragment<Codec, 0>(sums, ring, warp, units);
+      multiply_fragment<Codec, 0>(sums, ring, warp, units, source);
     } else if (own.inputs.count > kMediumInputs / 2) {
-      multiply_fragment<Codec, kMediumInputs>(sums, ring, warp, units);
+      multiply_fragment<Codec, kMediumInputs>(sums, ring, warp, units, source);
     } else if (own.inputs.count > kMediumInputs / 4) {
-      multiply_fragment<Codec, kMediumInputs / 2>(sums, ring, warp, units);
+      multiply_fragment<Codec, kMediumInputs / 2>(sums, ring, warp, units, source);
     } else {
-      multiply_fragment<Codec, kMediumInputs / 4>(sums, ring, warp, units);
+      multiply_fragment<Codec, kMediumInputs / 4>(sums, ring, warp, units, source);
     }
     if (tile >= in.weights.tiles || !join_fragments(sums, own, warp)) continue;
     write_tiles<1>(in, &writer, &sums, own.inputs.count, own.rows, Unscaled());

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "cuda/linear/fp8.cuh"
@@ -12,7 +13,7 @@ constexpr int kLeastRingBytes = 40 << 10;  // in flight for a block, to cover th
 
 // Ends a block's shared memory with rings that are as deep as its room allows, or as `wanted`.
 void add_rings(ProductPlan &plan, int warps, int slot_bytes, int wanted, int room_bytes) {
-  plan.shape.shared_bytes = ROUND_UP(plan.shape.shared_bytes, DenseCodec::kRowBytes);
+  plan.shape.shared_bytes = ROUND_UP(plan.shape.shared_bytes, kLineBytes);
   int depth = std::clamp((room_bytes - plan.shape.shared_bytes) / (warps * slot_bytes), 0,
                          MIN(wanted, kDepthLimit));
   plan.layout.rings = {uint32_t(plan.shape.shared_bytes), uint32_t(slot_bytes),
@@ -90,14 +91,20 @@ void deal_blocks(ProductPlan &plan, int blocks, int input_tiles) {
   plan.layout.shares = share_blocks(blocks, input_tiles);
 }
 
+// Whether few warps can widen packed weights as fast as memory brings them. With that in mind,
+// Qwen3.6-27B in FP8 gains 6% at one stream on an H200.
+bool widens_easily(const Packed &weights, int tokens) {
+  return weights.scheme.code_bits == 8 && tokens <= 2;
+}
+
 // Whether a product gains more from all of the card than from an early start. A primary kernel has
-// too few warps to widen packed weights as fast as memory brings them.
+// too few warps for most packed weights.
 bool is_long(const Card &card, const Packed &weights, Workload work, int input_tiles) {
   constexpr size_t kLongBytes = 1 << 20;  // for one multiprocessor
   constexpr size_t kLongUnits = 600;      // likewise
   size_t tiles = size_t(weights.tiles) * input_tiles;
   return tiles * weights.tile_bytes > kLongBytes * card.multiprocessors ||
-         (!weights.is_dense() && !work.route_tiles &&
+         (!weights.is_dense() && !widens_easily(weights, work.tokens) && !work.route_tiles &&
           tiles * weights.units > kLongUnits * card.multiprocessors);
 }
 
@@ -106,8 +113,11 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
   int half_bytes = card.pair_bytes() / 2;
   if (needed_bytes > half_bytes) return {Residency::kSole, 32, card.shared_bytes};
   if (is_long(card, weights, work, input_tiles) || (work.tokens > 1 && input_tiles > 1) ||
-      !card.hopper)
-    return {Residency::kWaves, 16, half_bytes};
+      !card.hopper) {
+    // Fewer warps get deeper rings, which read a head's 8-bit copy 4% faster on an H200.
+    bool is_lean = card.hopper && !work.route_tiles && widens_easily(weights, work.tokens);
+    return {Residency::kWaves, is_lean ? 12 : 16, half_bytes};
+  }
 
   // A primary kernel's warps and a secondary kernel's must fit the registers together.
   int warps = weights.is_dense() ? 8 : 12;
@@ -117,9 +127,15 @@ Residency choose_residency(const Card &card, const Packed &weights, Workload wor
 
   // 160 kB for a projection leave room for the kernel after it, which gains Gemma 4 11% of a step
   // on an H200. 118 kB for a bank are about the least that keep a second block of it off the
-  // multiprocessor, and more gain nothing.
+  // multiprocessor, and more gain nothing. They also suit a short packed projection of one token,
+  // which gains Qwen3-8B in AWQ and Gemma 4 in FP8 1.6%.
+  constexpr size_t kShortBytes = 224 << 10;  // for one multiprocessor
+  bool is_short = !weights.is_dense() && work.tokens == 1 &&
+                  size_t(weights.tiles) * weights.tile_bytes < kShortBytes * card.multiprocessors;
   int least_bytes = half_bytes + (3 << 10);
-  if (!work.route_tiles) return {Residency::kPrimary, warps, 160 << 10, least_bytes};
+  if (!work.route_tiles) {
+    return {Residency::kPrimary, warps, (is_short ? 118 : 160) << 10, least_bytes};
+  }
   return {Residency::kPrimary, weights.is_dense() ? 8 : 20, 118 << 10, least_bytes};
 }
 
@@ -208,7 +224,9 @@ ProductPlan lay_out_medium(const Packed &weights, int tile_size, int groups, int
   int warps = groups * kGroupWarps;
   uint32_t input_bytes =
       medium_input_bytes(tile_size, weights.is_dense() ? DenseCodec::kUnits : kStageUnits);
-  uint32_t stride_bytes = slot_bytes(weights, 1) - slot_head_bytes(weights.is_dense());
+  uint32_t stage_bytes = slot_bytes(weights, 1) - kSlotHeadBytes;
+  uint32_t most_shift = kLineBytes - std::gcd(stage_bytes, kLineBytes);
+  uint32_t stride_bytes = ROUND_UP(stage_bytes + most_shift, kLineBytes);
   uint32_t slot = ROUND_UP(input_bytes + warps * stride_bytes, kSwizzleBytes);
   int slots = MIN(room_bytes / int(slot + kBarrierBytes), kDepthLimit);
   return {Method::kMedium,
@@ -268,7 +286,8 @@ bool medium_is_faster(const Card &card, const Packed &weights, int tokens, size_
   bool has_many_inputs = weights.is_dense() && tokens > 2 && tokens <= kMediumDenseInputs &&
                          units < kHeadUnits &&
                          tokens * weights.columns * sizeof(bf16) > kManyInputBytes;
-  bool has_few_tiles = weights.tiles < 3 * card.multiprocessors &&
+  bool has_few_tiles = !widens_easily(weights, tokens) &&
+                       weights.tiles < 3 * card.multiprocessors &&
                        size_t(weights.tiles) * weights.tile_bytes > kLongBytes;
   return has_many_inputs || has_few_tiles;
 }
@@ -364,9 +383,8 @@ bool pairs_products(const Card &card, const linear_op &one, const linear_op &oth
 }
 
 uint32_t slot_bytes(const Packed &weights, int tiles) {
-  return slot_head_bytes(weights.is_dense()) +
-         tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes
-                                     : weights.stage_bytes());
+  return kSlotHeadBytes + tiles * (weights.is_dense() ? DenseCodec::kUnits * DenseCodec::kUnitBytes
+                                                      : weights.stage_bytes());
 }
 
 double likely_experts(int tokens, const routing_spec &routing) {
@@ -377,7 +395,7 @@ double likely_experts(int tokens, const routing_spec &routing) {
 // An expert with more routes than a tile holds is read again for each further tile, from L2. Real
 // routing is uneven, so the medium kernel's tiles hold several times the mean.
 Workload routed_workload(const Card &card, int tokens, const routing_spec &routing) {
-  constexpr int kFewMeanRoutes = 7, kMediumMeanRoutes = 48;
+  constexpr int kFewMeanRoutes = 9, kMediumMeanRoutes = 48;
   constexpr int kLeastMediumRoutes = 32;  // fewer gain more from the stream kernel's early start
   int experts = routing.experts;
   int routes = tokens * routing.top_k;

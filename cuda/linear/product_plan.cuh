@@ -28,6 +28,9 @@ struct placed_matrix {
 // The shapes of a matrix's segments, as yet without memory.
 MUST_USE status plan_segments(const matrix &source, placed_matrix *out);
 
+// The output fields of a product that writes the operation's output itself.
+ProductArguments output_side(const linear_op &op, const Segment &segment);
+
 // The TMA descriptor for `WeightSource::dense_map`. It is empty unless the weights are dense and
 // the card is Hopper.
 CUtensorMap describe_dense(Planner &planner, const Packed &weights);

@@ -11,10 +11,15 @@
 template <class Codec>
 constexpr int kSlotUnits = kIsDense<Codec> ? DenseCodec::kUnits : kStageUnits;
 
-// A slot's barrier comes before its stages. TMA wants dense ones aligned.
-__host__ __device__ constexpr int slot_head_bytes(bool dense) {
-  return dense ? DenseCodec::kRowBytes : 16;
-}
+// A slot's barrier comes before its stages, with room to shift them as `copy_bulk` wants. A kernel
+// that is bound by arithmetic may do without that room.
+constexpr int kSlotHeadBytes = kLineBytes;
+constexpr int kShortHeadBytes = 16;
+
+// Whether every stage starts a line of the cache, so that none needs shifting.
+template <class Codec>
+constexpr bool kFillsLines =
+    kIsDense<Codec> || requires { requires Codec::Scales::kBytes % kLineBytes == 0; };
 
 // The rings of a block's warps, in its shared memory.
 struct Rings {
@@ -38,7 +43,7 @@ struct Run {
 
 // A slot holds up to kSlotUnits units of kTiles consecutive tiles, or two stages of one. next_run()
 // gives one run after another, and then an empty one.
-template <class Codec, int kTiles, class NextRun>
+template <class Codec, int kTiles, class NextRun, int kHeadBytes = kSlotHeadBytes>
 class WeightPipeline {
  public:
   __device__ WeightPipeline(const WeightSource &source, const Rings &rings, uint8_t *shared,
@@ -73,10 +78,12 @@ class WeightPipeline {
   // Awaits the next slot. It stays until `refill`.
   __device__ void await() {
     landed(at_).await(parity_);
+    if (kShifts) head_bytes_ = head(at_).size_bytes;
   }
 
   __device__ Codec open(int tile = 0, int later_stages = 0) const {
-    return Codec(source_.weights, stage(tile) + later_stages * source_.weights.stage_bytes());
+    return Codec(source_.weights,
+                 stage(tile, head_bytes_) + later_stages * source_.weights.stage_bytes());
   }
 
   __device__ void refill() {
@@ -94,21 +101,31 @@ class WeightPipeline {
 
  private:
   static constexpr bool kDense = kIsDense<Codec>;
+  static constexpr bool kShifts = kHopper && kHeadBytes == kLineBytes && !kFillsLines<Codec>;
+
+  struct alignas(kShortHeadBytes) Head {
+    Barrier landed;
+    uint32_t size_bytes;  // with kShifts: up to the stages
+  };
 
   __device__ bool copies_in_bulk() const {
     return kHopper && !(kDense && source_.list.rows);
   }
 
+  __device__ Head &head(uint32_t at) const {
+    return *reinterpret_cast<Head *>(ring_ + at);
+  }
+
   __device__ Barrier &landed(uint32_t at) const {
-    return *reinterpret_cast<Barrier *>(ring_ + at);
+    return head(at).landed;
   }
 
   __device__ uint32_t stage_bytes() const {
-    return (rings_.slot_bytes - slot_head_bytes(kDense)) / kTiles;
+    return (rings_.slot_bytes - kHeadBytes) / kTiles;
   }
 
-  __device__ uint8_t *stage(int tile) const {
-    return ring_ + at_ + slot_head_bytes(kDense) + tile * stage_bytes();
+  __device__ uint8_t *stage(int tile, uint32_t head_bytes = kHeadBytes) const {
+    return ring_ + at_ + head_bytes + tile * stage_bytes();
   }
 
   __device__ void begin_run() {
@@ -139,11 +156,17 @@ class WeightPipeline {
       if (!is_elected()) return;
       uint64_t policy = cache_policy(rings_.read_once);
       Barrier &own = landed(at_);
+      uint32_t head_bytes = kHeadBytes;
+      if (kShifts) {
+        head_bytes -= (shared_address(&own) - uintptr_t(from_)) % kLineBytes;
+        head(at_).size_bytes = head_bytes;
+      }
       own.arrive_expecting(kTiles * amount * (kDense ? DenseCodec::kUnitBytes : 1));
 #pragma unroll
       for (int tile = 0; tile < kTiles; tile++) {
         if (!kDense)
-          copy_bulk(stage(tile), from_ + tile * source_.weights.tile_bytes, amount, own, policy);
+          copy_bulk(stage(tile, head_bytes), from_ + tile * source_.weights.tile_bytes, amount, own,
+                    policy);
 #pragma unroll
         for (int unit = 0; kDense && unit < DenseCodec::kUnits && unit < amount; unit++) {
           int3 corner = {(run_.end_unit - left_ + unit) * kUnitColumns,
@@ -183,4 +206,5 @@ class WeightPipeline {
   int left_;                       // of the run: bytes of a packed tile, or dense units
   uint32_t at_ = 0;
   uint32_t parity_ = 0;
+  uint32_t head_bytes_ = kHeadBytes;  // of the awaited slot
 };

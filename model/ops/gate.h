@@ -1,10 +1,14 @@
-// The activation between an MLP's two products. Both backends compile it.
+// Activations, as between an MLP's two products. Both backends compile them.
 #pragma once
 
 #include <math.h>
 
 #include "model/ops/formula.h"
 #include "model/weights/weights.h"
+
+FORMULA float sigmoid_of(float x) {
+  return 1 / (1 + expf(-x));
+}
 
 FORMULA float squared_relu(float x) {
   return x < 0 ? 0 : x * x;  // The comparison lets a NaN through.

@@ -10,6 +10,7 @@
 #include <math.h>
 
 #include "model/ops/formula.h"
+#include "model/ops/gate.h"
 #include "model/weights/weights.h"
 
 typedef struct {
@@ -34,10 +35,6 @@ enum { NO_EXPERT = -1 };
 FORMULA int held_expert(index_range held, int expert) {
   int place = expert - held.first;
   return !held.count || (place >= 0 && place < held.count) ? place : NO_EXPERT;
-}
-
-FORMULA float sigmoid_affinity(float score) {
-  return 1 / (1 + expf(-score));
 }
 
 // The sum of a group's two best.
