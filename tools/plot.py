@@ -79,7 +79,8 @@ def draw_curve(points: list[Point], across: Axis, up: Axis) -> Iterator[str]:
     yield f'<polyline points="{path}" fill="none" stroke="currentColor" stroke-width="2"/>'
     for streams, (x, y) in places.items():
         yield f'<circle cx="{x}" cy="{y}" r="3"/>'
-        yield text(x + 5, y - 5, str(streams), 'font-size="10"')
+        if streams == 2 or streams - 1 not in places:  # Neighbours' labels would overlap.
+            yield text(x + 5, y - 5, str(streams), 'font-size="10"')
 
 
 def draw(curves: dict[str, list[Point]], cards: set[str]) -> Iterator[str]:

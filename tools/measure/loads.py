@@ -23,6 +23,8 @@ TOP_P = "--temperature 1 --top-k 0 --top-p 0.9"
 FLOOR_STREAM_LIMIT = 256  # Steps with more streams are compute-bound, and have no floor.
 DEFAULT_MAX_STREAMS = 256
 SWEEP_STREAMS = [2**power for power in range(11)]
+# A GPU changes its kernels or their tiles just past some powers of two.
+STEP_STREAMS = [1, 2, 4, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256]
 FIRST_CALL_LENGTHS = [20, 50, 90, 150, 270, 420, 700, 1100, 1700, 2900, 4700, 7000]
 
 
@@ -235,7 +237,7 @@ LOADS = {
     "64k": one_stream(65536, f"--requests 1 {GREEDY}"),
     "8-streams": decoding([8], 1024),
     "64-streams": decoding([64], 1024),
-    "steps": decoding([1, 2, 4, 8, 16, 64, 256], 1024),
+    "steps": decoding(STEP_STREAMS, 1024),
     "prefill": Load(prefill),
     "100-streams": whole_calls(100, 512),
     "saturated-256": whole_calls(256, 1024),
