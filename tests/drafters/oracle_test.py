@@ -18,7 +18,7 @@ from transformers.models.gemma4_assistant.modeling_gemma4_assistant import (
 )
 
 from tests.oracle import reference
-from tests.oracle.families import randomize, write_family
+from tests.oracle.families import FAMILIES, randomize, write_family
 from tests.oracle.tiny import VOCABULARY, write_tiny_gemma4
 from tools.synthetic.drafters import drafter_for
 from tools.synthetic.folder import write_checkpoint
@@ -66,6 +66,18 @@ def gemma(tmp_path_factory):
         tmp_path_factory.mktemp("gemma"), tokenizer=False, num_hidden_layers=4
     )
     return folder, reference.load(folder)
+
+
+def write_mtp_target(folder, case):
+    """On a GPU each token takes all experts and all keys. BF16 would tip choices among them, and
+    change these tiny models' scores by more than a fault does."""
+    settings = FAMILIES[case][2]
+    text = settings.get("text_config", settings)
+    every = {"num_experts_per_tok": 8, "topk_group": text.get("n_group"), "index_topk": 512}
+    changes = text | {key: every[key] for key in every.keys() & text.keys() if DEVICE != "cpu"}
+    if text is not settings:
+        changes = {"text_config": changes}
+    return reference.load(write_family(folder, case, **changes))
 
 
 def dump(target, drafter):
@@ -340,7 +352,7 @@ MTP_NAMES = {
 
 @pytest.mark.parametrize("case", ["qwen3_5", "qwen3_5_moe"])
 def test_mtp(tmp_path, case):
-    target = reference.load(write_family(tmp_path, case))
+    target = write_mtp_target(tmp_path, case)
     config = target.config.get_text_config()
     parts = mtp_model_classes[config.model_type]
     layer, rotary = randomized(parts.first_layer_class(config)), parts.rotary_emb_class(config)
@@ -375,7 +387,7 @@ GGUF_MTP_NAMES["shared_head.norm"] = "nextn.shared_head_norm"
 )
 def test_deepseek_and_glm_mtp(tmp_path, case, renamed):
     """transformers' own layer, joined to its inputs as in llama.cpp's src/models/glm4-moe.cpp."""
-    target = reference.load(write_family(tmp_path, case))
+    target = write_mtp_target(tmp_path, case)
     config, last = target.config, target.model.layers[-1]
     layer = randomized(type(last)(config, config.num_hidden_layers - 1))
     fc = randomized(torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False))
@@ -408,7 +420,7 @@ def test_deepseek_and_glm_mtp(tmp_path, case, renamed):
 @pytest.mark.parametrize("folded", [False, True], ids=["published", "gguf_names"])
 def test_nemotron_mtp(tmp_path, folded):
     """transformers' own blocks, joined as in SGLang's nemotron_h_mtp.py."""
-    target = reference.load(write_family(tmp_path, "nemotron_h_latent"))
+    target = write_mtp_target(tmp_path, "nemotron_h_latent")
     config = target.config
     by_type = {block.block_type: block for block in target.model.layers}
     blocks = [randomized(copy.deepcopy(by_type[kind])) for kind in ("full_attention", "moe")]
