@@ -91,8 +91,8 @@ void deal_blocks(ProductPlan &plan, int blocks, int input_tiles) {
   plan.layout.shares = share_blocks(blocks, input_tiles);
 }
 
-// Whether few warps can widen packed weights as fast as memory brings them. With that in mind,
-// Qwen3.6-27B in FP8 gains 6% at one stream on an H200.
+// Whether few warps can widen packed weights as fast as memory brings them. Such products can be
+// primary kernels up to a greater size, which gains Qwen3.6-27B in FP8 6% at one stream on an H200.
 bool widens_easily(const Packed &weights, int tokens) {
   return weights.scheme.code_bits == 8 && tokens <= 2;
 }

@@ -207,6 +207,7 @@ typedef struct {
   random_weights *made;
   backend *device;
   runner *runner;
+  model_description *model;
 } rig;
 
 static plan_counts latest;
@@ -221,7 +222,7 @@ static void run_checked(backend *device, const any_op *ops, int count, uint64_t 
 static rig rig_create(const model_shape *shape, int layers, int card, size_t memory_bytes) {
   rig self = {.made = random_weights_create(1)};
   doing[0] = shape->name, doing[1] = CARDS[card].name;
-  model_description *model = random_weights_hold(self.made, 1, sizeof *model);
+  model_description *model = self.model = random_weights_hold(self.made, 1, sizeof *model);
   *model = (model_description){shape->vocabulary, shape->hidden, 131072, .layer_count = layers};
   model->layers = random_weights_hold(self.made, layers, sizeof *model->layers);
   model->matrices = random_weights_hold(self.made, 16 * layers, sizeof(matrix *));
@@ -308,12 +309,29 @@ TEST(small_cards_get_long_contexts) {
   check_context(&GPT_OSS, (size_t)16e9, 16000);
 }
 
+static status fail_to_read(backend *device, matrix *const *matrices, int count,
+                           status (*meanwhile)(void *context), void *context) {
+  (void)device, (void)matrices, (void)count, (void)meanwhile, (void)context;
+  return failure(STATUS_DATA_LOSS, "the weights were read");
+}
+
+TEST(a_context_that_does_not_fit_is_refused_before_the_weights_are_read) {
+  rig test = rig_create(&GPT_OSS, 2, 0, (size_t)80e9);
+  test.device->finish_placing = fail_to_read;
+  runner *other;
+  runner_options options = {.context = 4096, .kv_tokens = 1024};
+  assert_status(runner_create(test.device, test.model, &options, &other), STATUS_RESOURCE_EXHAUSTED,
+                "does not fit");
+  rig_destroy(&test);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_step_is_free_of_races_and_fits_every_card),
       cmocka_unit_test(on_hopper_gemmas_experts_overlap_its_dense_block),
       cmocka_unit_test(on_hopper_latent_attention_fetches_its_keys_with_no_fence),
       cmocka_unit_test(small_cards_get_long_contexts),
+      cmocka_unit_test(a_context_that_does_not_fit_is_refused_before_the_weights_are_read),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
