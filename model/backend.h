@@ -41,8 +41,8 @@ struct backend {
   status (*allocate_host)(backend *self, size_t size_bytes, void **out);
 
   // Loads matrices in two parts. `place` gives them memory and sets each one's `placed`, which is
-  // enough to plan with. They hold their weights once `finish_placing` returns. Other threads may
-  // read those while this one runs `meanwhile`, if that is not NULL.
+  // enough to plan with. They hold their weights once `finish_placing` returns. It also calls
+  // `meanwhile`, unless that is NULL, perhaps while other threads are still loading them.
   status (*place)(backend *self, matrix *const *matrices, int count);
   status (*finish_placing)(backend *self, matrix *const *matrices, int count,
                            status (*meanwhile)(void *context), void *context);

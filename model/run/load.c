@@ -117,19 +117,6 @@ static status place_weights(load *self, model_description *model, size_t expert_
   return ok();
 }
 
-// Vectors come last, since some are made as matrices are read.
-static status read_weights(load *self, status (*meanwhile)(void *self)) {
-  backend *device = self->device;
-  TRY(device->finish_placing(device, self->matrices.items, (int)self->matrices.count, meanwhile,
-                             self));
-  for (size_t i = 0; i < self->vectors.count; i++) {
-    const vector *weights = self->vectors.items[i];
-    device->upload(device, (void *)weights->placed, weights->values,
-                   weights->length * sizeof(float));
-  }
-  return ok();
-}
-
 static status place_models(load *self, model_description *target) {
   loaded_model *loaded = self->loaded;
   const drafter *guesser = loaded->program.drafter;
@@ -386,6 +373,19 @@ static status prepare_steps(void *context) {
   return ok();
 }
 
+// Vectors come last, since some are made as matrices are read.
+static status read_weights(load *self) {
+  backend *device = self->device;
+  TRY(device->finish_placing(device, self->matrices.items, (int)self->matrices.count, prepare_steps,
+                             self));
+  for (size_t i = 0; i < self->vectors.count; i++) {
+    const vector *weights = self->vectors.items[i];
+    device->upload(device, (void *)weights->placed, weights->values,
+                   weights->length * sizeof(float));
+  }
+  return ok();
+}
+
 // All ranks must call this together. They reduce whatever their buffers happen to hold.
 static status time_collectives(load *self) {
   enum { WARM_UP = 4, TIMED = 32 };
@@ -433,7 +433,7 @@ static status load_all(load *self, model_description *model, vision_tower *tower
   if (tower) TRY(load_tower(self, tower));
   TRY(allocate_working_memory(self));
   TRY(allocate_pools(self));
-  TRY(read_weights(self, prepare_steps));
+  TRY(read_weights(self));
   if (peers && self->options->times_collectives) TRY(time_collectives(self));
   return backend_finish(device);
 }

@@ -149,16 +149,10 @@ static void store(stage *self, bool shown) {
   if (shown && count) rig_show(self->rig, op.normalized, OPERANDS, count, ROUNDED);
 }
 
-static void download(const stage *self, void *to, const void *from, size_t size_bytes) {
-  backend *device = self->rig->device;
-  device->download(device, to, from, size_bytes);
-  assert_ok(backend_finish(device));
-}
-
 static const batch_token *download_tokens(stage *self) {
   batch_token *tokens =
       random_weights_hold(self->rig->made, self->work.token_count, sizeof *tokens);
-  download(self, tokens, self->work.tokens, self->work.token_count * sizeof *tokens);
+  copy_out(self->rig->device, tokens, self->work.tokens, self->work.token_count * sizeof *tokens);
   return tokens;
 }
 
@@ -169,7 +163,7 @@ static void show_scores(stage *self, const index_candidate *candidates) {
   const batch_token *tokens = download_tokens(self);
   index_candidate *listed = random_weights_hold(self->rig->made, count, sizeof *listed);
   float *scores = random_weights_hold(self->rig->made, count, sizeof *scores);
-  download(self, listed, candidates, count * sizeof *listed);
+  copy_out(self->rig->device, listed, candidates, count * sizeof *listed);
   for (size_t i = 0; i < count; i++) {
     bool counts = listed[i].position != NO_POSITION && tokens[i / top_k].position >= top_k;
     scores[i] = counts ? listed[i].score : 0;
@@ -180,7 +174,7 @@ static void show_scores(stage *self, const index_candidate *candidates) {
 static void show_chosen(stage *self, chosen_tokens chosen) {
   int rows = self->work.token_count, top_k = self->ranks->spec.indexer.top_k;
   int32_t *counts = random_weights_hold(self->rig->made, rows, sizeof *counts);
-  download(self, counts, chosen.counts, rows * sizeof *counts);
+  copy_out(self->rig->device, counts, chosen.counts, rows * sizeof *counts);
   const batch_token *tokens = download_tokens(self);
   for (int row = rows - 1; row >= 0; row -= rows > 50 ? 7 : 1) {
     if (tokens[row].position < top_k) continue;

@@ -4,6 +4,7 @@
 
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
+#include "tests/backend/run_op.h"
 #include "tests/support/check.h"
 
 backend *gpu_backend(void) {
@@ -65,8 +66,7 @@ void rig_show(rig *self, const void *output, element_kind kind, size_t count, to
   size_t item_bytes = kind == OPERANDS ? device->operand_bytes : sizeof(float);
   int32_t *raw = NEW_ARRAY(int32_t, count);
   float *values = NEW_ARRAY(float, count);
-  device->download(device, raw, output, count * item_bytes);
-  assert_ok(backend_finish(device));
+  copy_out(device, raw, output, count * item_bytes);
   encoding_widen(item_bytes == sizeof(float) ? NUMBER_F32 : NUMBER_BF16, (uint8_t *)raw, (int)count,
                  values);
   for (size_t i = 0; i < count; i++) {
