@@ -9,7 +9,7 @@
 namespace {
 
 constexpr size_t kTaskBytes = size_t{4} << 20;
-// Enough to fill the bus from the page cache. With 16 on as many cores, kernels load more slowly.
+// On a host of 16 cores, this leaves some for loading kernels and hashing the checkpoint meanwhile.
 constexpr unsigned kThreadLimit = 12;
 
 struct LoadTask {
